@@ -10,6 +10,7 @@ mod http;
 mod load;
 mod log;
 mod objects;
+mod protected;
 mod protocol;
 #[doc(hidden)]
 pub mod sandbox;

@@ -26,6 +26,7 @@ mod history;
 mod limits;
 mod load;
 mod pressure;
+mod protected;
 mod protocol;
 mod query_shapes;
 mod rust_driver;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use seine_storage::types::{Oid, Type};
-use seine_storage::{Error, Result};
+use seine_storage::{Error, Result, err};
 
 use crate::env::Env;
 use crate::syntax::NamedOption;
@@ -67,6 +67,8 @@ pub struct CopyIn {
     pub opened: Option<std::fs::File>,
     pub options: Vec<NamedOption>,
     pub progress: Arc<CopyProgress>,
+    /// A column of the file that the table lacks is an error: nobody reads the notices of a source's loads.
+    pub(super) needs_every_column: bool,
     pub(super) loader: Loader,
 }
 
@@ -74,6 +76,19 @@ impl CopyIn {
     /// The name and type of each column of a batch.
     pub fn columns(&self) -> &[(String, Type)] {
         self.loader.columns()
+    }
+
+    pub fn is_by_superuser(&self) -> bool {
+        self.env.snapshot.is_superuser(self.env.user)
+    }
+
+    /// Fails if the load may not leave out these columns of the file. `names` is a list to show, or empty.
+    pub fn leave_out(&self, names: &str) -> Result<()> {
+        if self.needs_every_column && !names.is_empty() {
+            return Err(err!(BAD_COPY_FILE_FORMAT, "the file has {names}, which the table lacks")
+                .hint("Add to the table, or list the columns to load, as in COPY t (a, b) FROM SOURCE."));
+        }
+        Ok(())
     }
 
     /// Whether the order of pushes shows in the rows, as when a sequence numbers them.

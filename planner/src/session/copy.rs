@@ -57,7 +57,17 @@ impl Session {
                     }
                     let (progress, table, file, options) =
                         (progress.clone(), table.name.clone(), file.clone(), options.clone());
-                    Ok(CopyIn { env, progress, table, file, opened: None, options, loader })
+                    let needs_every_column = source.is_some() && columns.is_empty();
+                    Ok(CopyIn {
+                        env,
+                        progress,
+                        table,
+                        file,
+                        opened: None,
+                        options,
+                        needs_every_column,
+                        loader,
+                    })
                 };
                 if let Some(source) = source {
                     return super::source::load(source, &env, &open, client);

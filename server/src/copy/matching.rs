@@ -34,6 +34,8 @@ pub(super) struct Pairs {
     /// The table's columns that the file fills, and for each its position in the file.
     pub(super) columns: Vec<String>,
     pub(super) sources: Vec<usize>,
+    /// The file's columns that the table lacks, as a list to show.
+    pub(super) left_out: String,
     /// What a user should be told about the pairing.
     pub(super) note: Option<String>,
 }
@@ -59,7 +61,7 @@ pub(super) fn pair(headings: &[String], present: &[usize], table: &[String]) -> 
     }
     if free.len() == present.len() && present.len() == table.len() {
         let note = Some("no name in the file is one of the table's, so columns are taken by position".into());
-        return Ok(Pairs { columns: table.to_vec(), sources: free, note });
+        return Ok(Pairs { columns: table.to_vec(), sources: free, left_out: String::new(), note });
     }
     let unfilled = quoted_list(
         table.iter().zip(&sources).filter(|(_, source)| source.is_none()).map(|(column, _)| column),
@@ -78,5 +80,5 @@ pub(super) fn pair(headings: &[String], present: &[usize], table: &[String]) -> 
     };
     let (columns, sources) =
         table.iter().zip(sources).filter_map(|(column, source)| Some((column.clone(), source?))).unzip();
-    Ok(Pairs { columns, sources, note })
+    Ok(Pairs { columns, sources, left_out: unused, note })
 }

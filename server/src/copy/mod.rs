@@ -41,6 +41,7 @@ use options::{Format, Options};
 pub(crate) use pattern::Pattern;
 
 use crate::objects::S3;
+use crate::protected;
 use crate::protocol::Encoding;
 
 /// The client's end of a COPY. A COPY of a file on the server leaves it alone.
@@ -74,6 +75,7 @@ pub(crate) fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -
         let paths = files::matching(pattern, s3, &copy.env.cancel)?;
         let several = paths != [Path::new(pattern)];
         return paths.iter().try_for_each(|path| {
+            protected::check_read(&path.to_string_lossy(), copy.is_by_superuser())?;
             let loaded = Input::fetch(path, s3, &copy.env)
                 .and_then(|input| read_input(copy, &columns, &options, input));
             loaded.map_err(|error| if several { in_file(error, path) } else { error })
@@ -128,6 +130,7 @@ pub(crate) fn write(mut copy: CopyOut, s3: &Arc<S3>, channel: &mut dyn Channel) 
         channel.begin_sending(options.format.is_binary(), copy.columns.len())?;
         return unload(copy, &options, &mut |bytes, ends| channel.send(bytes, ends));
     };
+    protected::check_write(&path)?;
     let mut output = Output::create(&path, s3, &copy.env.cancel)?;
     let rows = unload(copy, &options, &mut |bytes, _| output.write(bytes))?;
     output.finish().map(|()| rows)

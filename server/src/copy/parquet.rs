@@ -160,6 +160,7 @@ pub(super) fn load(copy: &mut CopyIn, table: &[String], options: &Options, input
     let headings: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
     let pairs = matching::pair(&headings, &data_columns(&reader), table)?;
     pairs.note.iter().for_each(|note| copy.env.notice(err!(SUCCESSFUL_COMPLETION, "{note}")));
+    copy.leave_out(&pairs.left_out)?;
     copy.choose_columns(&pairs.columns)?;
     // A projected batch keeps the file's order of columns.
     let source = |&at: &usize| {

@@ -61,8 +61,9 @@ impl Server {
 
         let (s3, options) = (S3::new(&config.s3), StoreOptions { cache_bytes: config.cache_bytes });
         let (folder, store) = DataFolder::open(&config.data, config.segment_store.as_deref(), &s3, &options)?;
-        let engine =
-            Engine::new(store.clone(), engine_options(config, scratch_dirs(config)?, tls.is_some()))?;
+        let scratch_dirs = scratch_dirs(config)?;
+        crate::protected::protect(&config.data, &scratch_dirs, folder.location());
+        let engine = Engine::new(store.clone(), engine_options(config, scratch_dirs, tls.is_some()))?;
         crate::workers::connect(&engine, config, folder.location())?;
         let new_login = settle_password(&engine, config.password.as_deref())?;
 

@@ -3,6 +3,7 @@
 //! Servers and workers may be given the same `scratch_dirs`. Each locks a numbered folder inside for as
 //! long as it lives, so what it finds there at the start is what a crash left, and can go.
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -13,13 +14,14 @@ use seine_storage::{Error, Result};
 /// Far more than the processes that one machine would run.
 const MAX_SHARERS: usize = 1000;
 const FOLDER_MODE: u32 = 0o700;
+const NAME_PREFIX: &str = "seine-";
 
 /// An empty folder of this process's own inside `parent`, which is made if need be.
 pub(crate) fn claim(parent: &Path) -> Result<PathBuf> {
     let failed = |cause| Error::io(format_args!("use the scratch folder {}", parent.display()), &cause);
     fs::create_dir_all(parent).map_err(failed)?;
     for number in 0..MAX_SHARERS {
-        let folder = parent.join(format!("seine-{number}"));
+        let folder = parent.join(format!("{NAME_PREFIX}{number}"));
         match DirBuilder::new().mode(FOLDER_MODE).create(&folder) {
             Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => return Err(failed(cause)),
             _ => {}
@@ -33,6 +35,12 @@ pub(crate) fn claim(parent: &Path) -> Result<PathBuf> {
         return Ok(folder);
     }
     Err(failed(io::Error::other("every folder in it is taken")))
+}
+
+/// Whether [`claim`] may empty a folder of this name.
+pub(crate) fn is_claimable(name: &OsStr) -> bool {
+    let number = name.to_str().and_then(|name| name.strip_prefix(NAME_PREFIX)?.parse::<usize>().ok());
+    number.is_some_and(|number| number < MAX_SHARERS)
 }
 
 fn clear(folder: &Path) -> io::Result<()> {

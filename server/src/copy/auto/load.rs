@@ -97,6 +97,7 @@ pub(in crate::copy) fn load(
 
     let survey = sheet.survey(&copy.table, copy.env.settings.threads, &copy.env.cancel)?;
     let pairs = pair(&sheet, &survey, table)?;
+    copy.leave_out(&pairs.left_out)?;
     copy.choose_columns(&pairs.columns)?;
     let copy = &*copy;
     let columns = spellings(&sheet, &survey, &pairs.sources, copy.columns())?;
@@ -125,7 +126,12 @@ fn pair(sheet: &Sheet<'_>, survey: &Survey, table: &[String]) -> Result<Pairs> {
         );
         return Err(error.hint("List the columns to load, as in COPY t (a, b), or name the DELIMITER."));
     }
-    Ok(Pairs { columns: table.to_vec(), sources: (0..table.len()).collect(), note: None })
+    Ok(Pairs {
+        columns: table.to_vec(),
+        sources: (0..table.len()).collect(),
+        left_out: String::new(),
+        note: None,
+    })
 }
 
 /// For each of the table's columns, its position in the file and its spelling there.
