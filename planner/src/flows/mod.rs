@@ -62,6 +62,7 @@ pub fn start(engine: &Arc<Engine>, host: Arc<dyn Host>) -> Result<()> {
             if seen != Some(engine.store.snapshot().commits()) {
                 seen = follow_catalog(engine).inspect_err(|error| tracing::error!("{error}")).ok();
             }
+            engine.flows.schedules.lock().values().for_each(|schedule| schedule.supervise(engine));
             if !engine.flows.pause() {
                 return;
             }

@@ -26,6 +26,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 const IDLE_COST_FACTOR: u32 = 200;
 const BUSY_COST_FACTOR: u32 = 4;
 const MAX_IDLE_PAUSE: Duration = Duration::from_secs(30);
+/// A rule that has run this long gives up its turn among the heavy statements to any that wait for one.
+const MAX_CONTESTED_TEST: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(crate) struct Schedule(Mutex<Live>);
@@ -34,6 +36,8 @@ pub(crate) struct Schedule(Mutex<Live>);
 struct Live {
     /// The session of the latest test or run.
     backend: Option<Arc<Backend>>,
+    /// The flow whose rule that session is testing, and since when.
+    testing: Option<(Arc<Flow>, Instant)>,
     ended: Option<Error>,
     /// An unfinished run with a lower number is over.
     running_from: Option<u64>,
@@ -71,6 +75,11 @@ pub(crate) fn retry_micros(run: &Run) -> Option<i64> {
     Some(run.finished_micros? + (FIRST_BACK_OFF_MICROS << doublings).min(MAX_BACK_OFF_MICROS))
 }
 
+/// False once a flow has been held, replaced, triggered, dropped or changed in any other way.
+fn is_current(flow: &Flow, engine: &Engine) -> bool {
+    engine.store.snapshot().flow(flow.oid).is_some_and(|now| **now == *flow)
+}
+
 /// Stores a run, and forgets the oldest.
 fn record(transaction: &Transaction, flow: Oid, number: u64, run: Run) -> Result<()> {
     if let Some(oldest) = number.checked_sub(MAX_RUNS) {
@@ -91,6 +100,23 @@ impl Schedule {
         let mut live = self.0.lock();
         live.backend.iter().for_each(|backend| backend.end(reason.clone()));
         live.ended = Some(reason);
+    }
+
+    /// Ends the test of a rule if its flow has changed, or if it keeps other statements from running.
+    pub(super) fn supervise(&self, engine: &Engine) {
+        let live = self.0.lock();
+        let (Some((flow, started)), Some(backend)) = (&live.testing, &live.backend) else { return };
+        let has_turn = || backend.activity.lock().memory.as_ref().is_some_and(|memory| memory.has_turn());
+        if !is_current(flow, engine) {
+            backend.end(err!(QUERY_CANCELED, "the flow has been changed"));
+        } else if started.elapsed() >= MAX_CONTESTED_TEST && engine.memory.queued() > 0 && has_turn() {
+            let seconds = MAX_CONTESTED_TEST.as_secs();
+            backend.end(
+                err!(QUERY_CANCELED, "canceling the rule, because other statements wait for its memory")
+                    .detail(format!("It has run for more than {seconds} seconds."))
+                    .hint("Move the costly query into the flow's statements."),
+            );
+        }
     }
 
     /// Whether a run that the catalog has as unfinished is under way. Read the catalog first.
@@ -124,7 +150,7 @@ impl Schedule {
         }
     }
 
-    fn step(&self, flow: &Flow, pace: &mut Pace, engine: &Arc<Engine>) -> Result<()> {
+    fn step(&self, flow: &Arc<Flow>, pace: &mut Pace, engine: &Arc<Engine>) -> Result<()> {
         let snapshot = engine.store.snapshot();
         let number = snapshot.journal(flow.oid).next_number();
         let last = snapshot.journal(flow.oid).last_run().map(|(_, run)| run.clone()).unwrap_or_default();
@@ -153,15 +179,22 @@ impl Schedule {
             let standing = standing(flow, engine)?;
             let (started, last_triggered) = (Instant::now(), run.last_success.map(|(started, _)| started));
             let values = rule_values(last_triggered, standing.as_ref().map(|(standing, _)| standing));
-            let answer =
-                self.session(flow, false, engine).and_then(|mut session| session.test_rule(rule, values));
+            let answer = self.session(flow, engine).and_then(|mut session| {
+                self.0.lock().testing = Some((flow.clone(), started));
+                session.test_rule(rule, values)
+            });
+            self.0.lock().testing = None;
+            if !is_current(flow, engine) {
+                // What the test gave or cost says nothing of the flow as it is now.
+                *pace = Pace { ran: pace.ran, ..Pace::default() };
+                return Ok(());
+            }
             let cost = started.elapsed() + standing.map_or(Duration::ZERO, |(_, cost)| cost);
             *pace =
                 Pace { tested: Some(Instant::now()), inputs, costs: [cost, pace.costs[0]], ran: pace.ran };
             match answer {
-                // The flow may have been held or replaced during the test.
-                Ok(true) if engine.store.snapshot().flow(flow.oid).is_some_and(|now| **now == *flow) => {}
-                Ok(_) => {
+                Ok(true) => {}
+                Ok(false) => {
                     let mut live = self.0.lock();
                     (live.checked_micros, live.problem) = (Some(now), None);
                     return Ok(());
@@ -177,8 +210,8 @@ impl Schedule {
         outcome
     }
 
-    fn session(&self, flow: &Flow, listed: bool, engine: &Arc<Engine>) -> Result<Session> {
-        let session = Session::for_flow(engine, flow, listed)?;
+    fn session(&self, flow: &Flow, engine: &Arc<Engine>) -> Result<Session> {
+        let session = Session::for_flow(engine, flow)?;
         let mut live = self.0.lock();
         live.backend = Some(session.backend().clone());
         live.ended.clone().map_or(Ok(session), Err)
@@ -211,7 +244,7 @@ impl Schedule {
             if exists { record(transaction, flow.oid, number, run) } else { Ok(()) }
         };
         let mut client = engine.flows.host()?.client();
-        let session = self.session(flow, true, engine);
+        let session = self.session(flow, engine);
         let outcome = session.and_then(|mut session| session.run_flow(flow, &mut *client, &succeed));
         outcome.or_else(|error| self.fail(flow, number, run.clone(), error, engine))
     }

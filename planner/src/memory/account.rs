@@ -155,6 +155,11 @@ impl Account {
         *self.standing.evict.lock() = Some(evict);
     }
 
+    /// Whether it is one of the few heavy statements that may run at once.
+    pub(crate) fn has_turn(&self) -> bool {
+        self.standing.admitted.load(Relaxed)
+    }
+
     pub(crate) fn is_small(&self) -> bool {
         self.usage().bytes() <= self.pool.small_bytes()
     }

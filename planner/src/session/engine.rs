@@ -10,6 +10,7 @@ use datafusion_execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use parking_lot::Mutex;
 use seine_storage::catalog::{Role, oids};
 use seine_storage::transaction::{Isolation, LockMode, Wait};
+use seine_storage::types::Oid;
 use seine_storage::{Error, Result, Store, bail, err};
 use tokio::runtime::{Builder, Handle, Runtime};
 
@@ -71,6 +72,8 @@ pub struct Engine {
 #[derive(Debug, Default)]
 struct Sessions {
     open: BTreeMap<u32, Arc<Backend>>,
+    /// The role of each session that counts towards the limits on connections. A flow's does not.
+    limited: BTreeMap<u32, Oid>,
     last_id: u32,
     closed: bool,
 }
@@ -183,12 +186,12 @@ impl Engine {
         if sessions.closed {
             bail!(ADMIN_SHUTDOWN, "the database system is shutting down");
         }
-        if limited && sessions.open.len() >= self.options.max_connections {
+        if limited && sessions.limited.len() >= self.options.max_connections {
             let limit = self.options.max_connections;
             return Err(err!(TOO_MANY_CONNECTIONS, "sorry, too many clients already")
                 .detail(format!("The setting max_connections is {limit}.")));
         }
-        let of_role = || sessions.open.values().filter(|backend| backend.login == role.oid).count();
+        let of_role = || sessions.limited.values().filter(|&&login| login == role.oid).count();
         if limited
             && !role.superuser
             && role.connection_limit.is_some_and(|limit| of_role() >= limit as usize)
@@ -204,11 +207,14 @@ impl Engine {
         let backend = Arc::new(make(id));
         sessions.last_id = id;
         sessions.open.insert(id, backend.clone());
+        sessions.limited.extend(limited.then_some((id, role.oid)));
         Ok(backend)
     }
 
     pub(super) fn dismiss(&self, id: u32) {
-        self.sessions.lock().open.remove(&id);
+        let mut sessions = self.sessions.lock();
+        sessions.open.remove(&id);
+        sessions.limited.remove(&id);
     }
 }
 

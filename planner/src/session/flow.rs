@@ -14,8 +14,8 @@ use crate::syntax::{TransactionControl, TransactionModes};
 use crate::{bind, exec, flows, parse};
 
 impl Session {
-    /// One that is `listed` shows in `pg_stat_activity`, and can be cancelled from there.
-    pub(crate) fn for_flow(engine: &Arc<Engine>, flow: &Flow, listed: bool) -> Result<Self> {
+    /// It shows in `pg_stat_activity`, and can be cancelled from there.
+    pub(crate) fn for_flow(engine: &Arc<Engine>, flow: &Flow) -> Result<Self> {
         let snapshot = engine.store.snapshot();
         let database = snapshot.schema(flow.schema).and_then(|schema| snapshot.database(schema.database));
         let (database, owner) = (database.zip(snapshot.role(flow.access.owner)))
@@ -29,12 +29,15 @@ impl Session {
             client: nowhere,
             server: nowhere,
         };
-        Self::enter(engine, &login, if listed { Entrance::Flow } else { Entrance::Rule })
+        Self::enter(engine, &login, Entrance::Flow)
     }
 
     /// NULL counts as false.
     pub(crate) fn test_rule(&mut self, rule: &str, values: Vec<(String, Type, Value)>) -> Result<bool> {
         self.start_clock();
+        // A test each second would crowd every other statement out of the history.
+        self.mark_as_watcher();
+        self.announce_text(&format!("WHEN {rule}"));
         self.guarded(|session| {
             let modes = TransactionModes { read_only: Some(true), ..TransactionModes::default() };
             session.control(&TransactionControl::Begin { modes, start: false })?;

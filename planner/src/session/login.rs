@@ -28,10 +28,8 @@ pub struct Login {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Entrance {
     Client,
-    /// A flow's run, whose owner need not be able to log in.
+    /// A flow's run or the test of its rule. Its owner need not be able to log in.
     Flow,
-    /// The test of a flow's rule, which other sessions do not see.
-    Rule,
 }
 
 impl Session {
@@ -89,10 +87,7 @@ impl Session {
             notices: Mutex::default(),
             ending: Cancel::default(),
         };
-        let backend = match entrance {
-            Entrance::Rule => Arc::new(make(0)),
-            _ => engine.admit(role, entrance == Entrance::Client, make)?,
-        };
+        let backend = engine.admit(role, entrance == Entrance::Client, make)?;
         Ok(Self {
             engine: engine.clone(),
             backend,

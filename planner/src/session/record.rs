@@ -26,7 +26,7 @@ impl Session {
         self.announce_text(&history::shown_text(statement, text))
     }
 
-    fn announce_text(&self, text: &str) -> Rc<Running> {
+    pub(super) fn announce_text(&self, text: &str) -> Rc<Running> {
         let is_watcher = self.backend.activity.lock().is_watcher;
         let running = Running::start(&self.engine, &self.backend, text.into(), is_watcher);
         let mut activity = self.backend.activity.lock();

@@ -28,10 +28,14 @@ struct Inbox {
 
 impl Inbox {
     fn new(settle: &str) -> Self {
+        Self::with_settings(settle, &[])
+    }
+
+    fn with_settings(settle: &str, settings: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let clock = folder.path().join("clock");
         fs::write(&clock, "2030-01-01T00:00:00Z").unwrap();
-        let server = Seine::start_with(&[("clock_file", clock.to_str().unwrap())]);
+        let server = Seine::start_with(&[settings, &[("clock_file", clock.to_str().unwrap())]].concat());
         let mut inbox = Self { sql: server.connect(), server, folder, seconds: 0 };
         let pattern = inbox.path("*.csv");
         inbox

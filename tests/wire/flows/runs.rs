@@ -184,3 +184,57 @@ fn a_flow_works_in_its_own_database_and_goes_with_it() {
     inbox.restart();
     assert_eq!(inbox.ids(), "NULL");
 }
+
+const ENDLESS: &str =
+    "WHEN (WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n) > 0";
+const TESTING: &str = "FROM pg_stat_activity WHERE query LIKE 'WHEN (WITH%' AND state = 'active'";
+
+#[test]
+fn an_endless_rule_is_shown_and_can_be_ended() {
+    let mut inbox = Inbox::new("0s");
+    let create = format!("CREATE OR REPLACE FLOW f {ENDLESS} AS 'SELECT 1'");
+    let shown = format!("SELECT application_name {TESTING}");
+    for (start, end) in [
+        (create.as_str(), "ALTER FLOW f HOLD"),
+        ("ALTER FLOW f RELEASE", "CREATE OR REPLACE FLOW f WHEN false AS 'SELECT 1'"),
+        (&create, "DROP FLOW f"),
+    ] {
+        inbox.sql.run(start);
+        inbox.expect(&shown, &["flow f"]);
+        inbox.sql.run(end);
+        inbox.expect(&shown, &[]);
+        inbox.expect_runs("f", &[]);
+    }
+
+    inbox.sql.run(&create);
+    inbox.expect(&shown, &["flow f"]);
+    inbox.sql.run("TRIGGER FLOW f");
+    inbox.expect_runs("f", &["succeeded"]);
+    inbox.expect(&shown, &["flow f"]);
+    assert!(inbox.server.stop().success());
+    assert!(!inbox.server.log_tail().contains("did not end in time"));
+    inbox.restart();
+    inbox.expect(&format!("SELECT pg_cancel_backend(pid) {TESTING}"), &["t"]);
+    inbox.expect_runs("f", &["succeeded", "failed"]);
+    assert_eq!(inbox.sql.one(STATE), "backing_off");
+}
+
+#[test]
+fn endless_rules_starve_no_flow_and_take_no_connection() {
+    let settings = [("memory_limit", "128MB"), ("threads", "2"), ("max_connections", "2")];
+    let mut inbox = Inbox::with_settings("0s", &settings);
+    // Each keeps a hash table, which makes it a heavy statement, while it probes for ever.
+    let heavy = "WHEN (SELECT count(*) FROM generate_series(1, 1000000000000) a
+        LEFT JOIN (SELECT b, repeat('x', 1000) || b AS wide FROM generate_series(1, 8000::int8) b) s
+        ON a = b WHERE wide IS DISTINCT FROM a::text) < 0";
+    for name in ["a", "b"] {
+        inbox.sql.run(&format!("CREATE FLOW {name} {heavy} AS 'SELECT 1'"));
+    }
+    inbox.expect("SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'WHEN%'", &["2"]);
+    let mut second = inbox.server.connect();
+    second.run(
+        "CREATE FLOW sort AS $$ SELECT repeat('y', 1000) || i FROM generate_series(1, 20000) i ORDER BY 1 $$;
+        TRIGGER FLOW sort",
+    );
+    inbox.expect_runs("sort", &["succeeded"]);
+}
