@@ -68,7 +68,14 @@ fn convert(json: Json<'_>, ty: &Type, env: &Env) -> Result<Value> {
     match (json.kind(), ty) {
         (_, Type::Json | Type::Jsonb) => parse_text(json.source(), ty, env),
         (Kind::Array, Type::Array(element)) => {
+            // The first element settles the number of dimensions.
+            if json.elements().next().is_some_and(|first| first.kind() == Kind::Array) {
+                bail!(FEATURE_NOT_SUPPORTED, "arrays of more than one dimension are not supported");
+            }
             Ok(json.elements().map(|each| convert(each, element, env)).collect::<Result<Vec<_>>>()?.into())
+        }
+        (kind, Type::Array(_)) if kind != Kind::String => {
+            bail!(INVALID_TEXT_REPRESENTATION, "expected JSON array")
         }
         (Kind::Object, Type::Record(inner)) => Ok(fields(json, inner, &[], env)?.into()),
         _ => parse_text(&text, ty, env),

@@ -68,8 +68,9 @@ pub(super) fn read(text: &str, template: &[Item]) -> Result<Moment> {
         match item {
             Piece::Pattern(Pattern { field: Field::Exact, .. }) => exact = true,
             Piece::Pattern(pattern) => {
-                if !exact {
-                    input.skip_spaces();
+                // A separator counts as a sign only if the template had none to match it with.
+                if exact || input.skip_spaces() > 0 || spare <= 0 {
+                    input.skipped = None;
                 }
                 let runs_on = match template.get(position + 1) {
                     _ if pattern.unpadded || pattern.ordinal.is_some() => false,

@@ -232,11 +232,7 @@ impl Decimal {
             return too_large();
         }
         if magnitude + 2.0 < -f64::from(scale) {
-            return Ok(Self::ZERO.round(if magnitude + 1.0 < -f64::from(MAX_INEXACT_SCALE) {
-                MAX_INEXACT_SCALE
-            } else {
-                scale
-            }));
+            return Ok(Self::ZERO.round(scale));
         }
         let digits = scale + magnitude.max(0.0) as i32 + GUARD_DIGITS;
         let shortened = |number: Self| number.round(number.scale().min(digits - number.whole_digits()));

@@ -23,7 +23,7 @@ pub(crate) fn date(text: &[u8], env: &Env) -> Result<i32> {
     match iso_date(text) {
         Some((days, [])) => Ok(days as i32),
         _ => match read(text, "date", env)? {
-            Moment::Infinite(timestamp) => Ok(super::timestamp_to_date(timestamp)),
+            Moment::Special(timestamp) => Ok(super::timestamp_to_date(timestamp)),
             Moment::Finite { days, .. } => checked_date(days).map_err(|error| quoting(&error, text)),
         },
     }
@@ -39,7 +39,10 @@ pub(crate) fn time(text: &[u8], env: &Env) -> Result<i64> {
         if reading.year.is_some() || reading.month.is_some() || reading.day.is_some() {
             reading.days()?;
         }
-        reading.time_of_day()?.filter(|_| reading.infinite.is_none()).ok_or(Fault::Syntax)
+        reading
+            .time_of_day()?
+            .filter(|_| reading.time.is_some() && reading.special.is_none())
+            .ok_or(Fault::Syntax)
     });
     time.map_err(|fault| explain(fault, "time", text))
 }
@@ -49,7 +52,7 @@ pub(crate) fn timestamp(text: &[u8], env: &Env) -> Result<i64> {
     match iso_timestamp(text) {
         Some((local, [])) => Ok(local),
         _ => match read(text, "timestamp", env)? {
-            Moment::Infinite(timestamp) => Ok(timestamp),
+            Moment::Special(timestamp) => Ok(timestamp),
             Moment::Finite { days, time, .. } => {
                 zone::resolve(None, join(days, time)).map_err(|error| quoting(&error, text))
             }
@@ -65,7 +68,7 @@ pub(crate) fn timestamptz(text: &[u8], env: &Env) -> Result<i64> {
         _ => {}
     }
     match read(text, "timestamp with time zone", env)? {
-        Moment::Infinite(timestamp) => Ok(timestamp),
+        Moment::Special(timestamp) => Ok(timestamp),
         Moment::Finite { days, time, zone } => {
             zone::resolve(Some(zone.as_ref().unwrap_or(session)), join(days, time))
                 .map_err(|error| quoting(&error, text))
@@ -118,14 +121,14 @@ fn iso_offset(text: &[u8]) -> Option<i64> {
 }
 
 enum Moment {
-    Infinite(i64),
+    Special(i64),
     Finite { days: i64, time: i64, zone: Option<TimeZone> },
 }
 
 fn read(text: &[u8], type_name: &str, env: &Env) -> Result<Moment> {
     let lower = utf8(text)?.to_ascii_lowercase();
-    let moment = Reading::of(&lower, false, env).and_then(|reading| match reading.infinite {
-        Some(timestamp) => Ok(Moment::Infinite(timestamp)),
+    let moment = Reading::of(&lower, false, env).and_then(|reading| match reading.special {
+        Some(timestamp) => Ok(Moment::Special(timestamp)),
         None => {
             let (days, time) = (reading.days()?, reading.time_of_day()?.unwrap_or(0));
             Ok(Moment::Finite { days, time, zone: reading.zone })
@@ -177,7 +180,8 @@ struct Reading {
     zone: Option<TimeZone>,
     before_christ: Option<bool>,
     afternoon: Option<bool>,
-    infinite: Option<i64>,
+    /// The timestamp of an infinity or of `epoch`, beside which no other field counts.
+    special: Option<i64>,
     month_is_word: bool,
     short_year: bool,
     /// The year came from a day number, so it is astronomical.
@@ -203,7 +207,7 @@ impl Reading {
                     _ => return Err(Fault::Syntax),
                 },
                 Token::Word(word) => reading.word(word, env)?,
-                Token::Signed(true, "infinity") => fill(&mut reading.infinite, i64::MIN)?,
+                Token::Signed(true, "infinity") => fill(&mut reading.special, i64::MIN)?,
                 Token::Signed(negative, offset) => reading.offset(negative, offset)?,
                 Token::Time(time) => fill(&mut reading.time, clock_micros(time, false)?)?,
                 Token::Number(time) if time_only => reading.packed_time(time)?,
@@ -251,7 +255,7 @@ impl Reading {
             "am" | "pm" => fill(&mut self.afternoon, word == "pm"),
             "ad" | "bc" => fill(&mut self.before_christ, word == "bc"),
             "at" | "on" => Ok(()),
-            "infinity" => fill(&mut self.infinite, i64::MAX),
+            "infinity" => fill(&mut self.special, i64::MAX),
             "today" => self.set_day(today),
             "tomorrow" => self.set_day(today + 1),
             "yesterday" => self.set_day(today - 1),
@@ -260,7 +264,7 @@ impl Reading {
                 self.zone = zone::fixed(zone::offset_at(session, now));
                 fill(&mut self.time, time)
             }
-            "epoch" => self.set_day(0).and_then(|()| fill(&mut self.zone, TimeZone::UTC)),
+            "epoch" => fill(&mut self.special, 0),
             "allballs" => fill(&mut self.time, 0).and_then(|()| fill(&mut self.zone, TimeZone::UTC)),
             _ if is_weekday(word) => Ok(()),
             _ => match month_number(word) {
@@ -383,6 +387,9 @@ impl Reading {
             year => year,
         };
         if let Some(day) = self.day_of_year {
+            if self.month.is_some() {
+                return Err(Fault::Syntax);
+            }
             return Ok(Civil::new(year, 1, day).days());
         }
         let civil = Civil::new(year, self.month.ok_or(Fault::Syntax)?, self.day.ok_or(Fault::Syntax)?);

@@ -86,6 +86,7 @@ const CHANGED_ABBREVIATIONS: &[(&str, &str)] = &[
     ("Pacific/Rarotonga", "CKT"),
 ];
 
+const MOSCOW_WINTER_TIME: &str = "MSK";
 /// MSK is Moscow's winter time, which was +04 between these two instants and +03 otherwise.
 const MOSCOW_AHEAD_SECONDS: [i32; 2] = [1_301_180_400, 1_414_274_400];
 
@@ -100,7 +101,7 @@ pub(crate) fn fixed(seconds_east: i64) -> Option<TimeZone> {
 
 pub(super) fn abbreviation(name: &str) -> Option<TimeZone> {
     let listed = |names: &str| names.split(' ').any(|known| known.eq_ignore_ascii_case(name));
-    if name.eq_ignore_ascii_case("MSK") {
+    if name.eq_ignore_ascii_case(MOSCOW_WINTER_TIME) {
         return moscow_winter_time();
     }
     if let Some((zone, _)) = CHANGED_ABBREVIATIONS.iter().find(|(_, names)| listed(names)) {
@@ -124,7 +125,7 @@ fn moscow_winter_time() -> Option<TimeZone> {
         file.extend((hours * 3600).to_be_bytes().into_iter().chain([0, 0]));
     }
     file.extend(LABEL);
-    TimeZone::tzif("MSK", &file).ok()
+    TimeZone::tzif(MOSCOW_WINTER_TIME, &file).ok()
 }
 
 /// Takes an abbreviation, a zone's name, or a POSIX rule, whose offsets count westward.
@@ -190,6 +191,8 @@ pub(crate) fn resolve(zone: Option<&TimeZone>, local: i128) -> Result<i64> {
     let seconds = (local.clamp(i64::MIN.into(), i64::MAX.into()) as i64).div_euclid(SECOND);
     let offset = match zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(stand_in(seconds))).offset() {
         AmbiguousOffset::Unambiguous { offset } => offset,
+        // An abbreviation stands for an offset, and has its new meaning as soon as the clocks change.
+        AmbiguousOffset::Gap { after, .. } if zone.iana_name() == Some(MOSCOW_WINTER_TIME) => after,
         AmbiguousOffset::Gap { before, .. } => before,
         AmbiguousOffset::Fold { after, .. } => after,
     };

@@ -47,20 +47,24 @@ fn is_silent(row: Row<'_>) -> bool {
 
 /// The items found, and whether the search got to its end rather than to a silenced error.
 fn query(row: Row<'_>) -> Result<(Vec<String>, bool)> {
+    search(row, Goal::Items)
+}
+
+fn search(row: Row<'_>, goal: Goal) -> Result<(Vec<String>, bool)> {
     let (path, variables) = (parse(row.text(1))?, Json::new(row.optional_text(2).unwrap_or("{}")));
     if variables.kind() != Kind::Object {
         bail!(INVALID_PARAMETER_VALUE, "\"vars\" argument is not an object");
     }
     let mut found = Vec::new();
     let search = Search { root: json(row, 0), variables, strict: path.strict, last: -1, row };
-    match search.items(&path.body, search.root, &mut found) {
+    match search.find(goal, &path.body, search.root, &mut found) {
         Err(error) if !(is_silent(row) && is_mismatch(&error)) => Err(error),
         outcome => Ok((found, outcome.is_ok())),
     }
 }
 
 fn exists(row: Row<'_>) -> Result<Cell<'_>> {
-    let (found, finished) = query(row)?;
+    let (found, finished) = search(row, Goal::Existence)?;
     Ok(finished.then_some(!found.is_empty()).into())
 }
 
@@ -88,22 +92,56 @@ struct Search<'a> {
     row: Row<'a>,
 }
 
-/// An item, and whether it comes from `.**`, after which even strict mode passes over what is missing.
-type Item = (String, bool);
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Goal {
+    Items,
+    /// In lax mode the first item settles it, and errors after that item go unseen.
+    Existence,
+}
+
+/// An item that has yet to go through the rest of a path.
+struct Pending {
+    text: String,
+    steps_done: usize,
+    /// What is missing is passed over: always in lax mode, and in strict mode after `.**`.
+    lenient: bool,
+}
+
+/// Stacks what one step gave, so that its items come off in order and its error after them.
+fn push_in_order(
+    stack: &mut Vec<Result<Pending>>,
+    items: Vec<String>,
+    outcome: Result<()>,
+    steps_done: usize,
+    lenient: bool,
+) {
+    stack.extend(outcome.err().map(Err));
+    stack.extend(items.into_iter().rev().map(|text| Ok(Pending { text, steps_done, lenient })));
+}
 
 impl Search<'_> {
     fn items(&self, node: &Node, current: Json<'_>, found: &mut Vec<String>) -> Result<()> {
+        self.find(Goal::Items, node, current, found)
+    }
+
+    /// Searches depth first, so that the items before an error are those that PostgreSQL finds.
+    fn find(&self, goal: Goal, node: &Node, current: Json<'_>, found: &mut Vec<String>) -> Result<()> {
         let Node::Items(start, steps) = node else {
             found.push(self.test(node, current)?.map_or("null".into(), |truth| truth.to_string()));
             return Ok(());
         };
-        let starts = self.start(start, current)?.into_iter().rev();
-        // Depth first, so that the items before an error are those that PostgreSQL finds.
-        let mut pending: Vec<(Item, usize)> = starts.map(|text| ((text, !self.strict), 0)).collect();
-        while let Some(((text, lenient), done)) = pending.pop() {
+        let first_only = goal == Goal::Existence && !self.strict;
+        let mut stack = Vec::new();
+        let mut starts = Vec::new();
+        let outcome = self.start(start, current, first_only && steps.is_empty(), &mut starts);
+        push_in_order(&mut stack, starts, outcome, 0, !self.strict);
+        while let Some(Pending { text, steps_done, lenient }) = stack.pop().transpose()? {
             self.row.call.env.cancel.check()?;
-            let Some(step) = steps.get(done) else {
+            let Some(step) = steps.get(steps_done) else {
                 found.push(text);
+                if first_only {
+                    break;
+                }
                 continue;
             };
             let unwraps = matches!(
@@ -111,17 +149,23 @@ impl Search<'_> {
                 Step::Member(_) | Step::AllMembers | Step::Filter(_) | Step::Numeric(_) | Step::Double
             );
             let mut next = Vec::new();
-            for item in self.unwrapped(Json::new(&text), unwraps) {
-                self.step(step, item, current, lenient, &mut next)?;
-            }
+            let mut items = self.unwrapped(Json::new(&text), unwraps).into_iter();
+            let outcome = items.try_for_each(|item| self.step(step, item, current, lenient, &mut next));
             let lenient = lenient || matches!(step, Step::Descendants(_));
-            pending.extend(next.into_iter().rev().map(|text| ((text, lenient), done + 1)));
+            push_in_order(&mut stack, next, outcome, steps_done + 1, lenient);
         }
         Ok(())
     }
 
-    fn start(&self, start: &Start, current: Json<'_>) -> Result<Vec<String>> {
-        Ok(vec![match start {
+    /// If `any_will_do`, a sign passes over the items that are not numbers.
+    fn start(
+        &self,
+        start: &Start,
+        current: Json<'_>,
+        any_will_do: bool,
+        out: &mut Vec<String>,
+    ) -> Result<()> {
+        let only = match start {
             Start::Root => self.root.source().into(),
             Start::Current => current.source().into(),
             Start::Last => self.last.to_string(),
@@ -131,14 +175,19 @@ impl Search<'_> {
                 self.variables.member(name)?.ok_or_else(missing)?.source().into()
             }
             Start::Signed { negative, operand } => {
-                let signed = |number: Option<Decimal>| match number {
-                    Some(number) => Ok(if *negative { -&number } else { number }.to_string()),
-                    None => Err(err!(SQL_JSON_NUMBER_NOT_FOUND, "a sign in a JSON path needs a number")),
-                };
-                return self.numbers(operand, current)?.into_iter().map(signed).collect();
+                for number in self.numbers(operand, current)? {
+                    match number {
+                        Some(number) => out.push(if *negative { -&number } else { number }.to_string()),
+                        None if any_will_do => {}
+                        None => bail!(SQL_JSON_NUMBER_NOT_FOUND, "a sign in a JSON path needs a number"),
+                    }
+                }
+                return Ok(());
             }
             Start::Arithmetic(first, rest) => self.compute(first, rest, current)?.to_string(),
-        }])
+        };
+        out.push(only);
+        Ok(())
     }
 
     /// A node's items, with `None` for each that is not a number.
@@ -250,9 +299,9 @@ impl Search<'_> {
     }
 
     /// The items of a test's operand, or nothing after a mismatch.
-    fn operand(&self, node: &Node, current: Json<'_>) -> Result<Option<Vec<String>>> {
+    fn operand(&self, goal: Goal, node: &Node, current: Json<'_>) -> Result<Option<Vec<String>>> {
         let mut found = Vec::new();
-        match self.items(node, current, &mut found) {
+        match self.find(goal, node, current, &mut found) {
             Err(error) if is_mismatch(&error) => Ok(None),
             outcome => outcome.map(|()| Some(found)),
         }
@@ -264,7 +313,9 @@ impl Search<'_> {
         match &**test {
             Test::Not(inner) => Ok(self.test(inner, current)?.map(|truth| !truth)),
             Test::IsUnknown(inner) => Ok(Some(self.test(inner, current)?.is_none())),
-            Test::Exists(inner) => Ok(self.operand(inner, current)?.map(|found| !found.is_empty())),
+            Test::Exists(inner) => {
+                Ok(self.operand(Goal::Existence, inner, current)?.map(|found| !found.is_empty()))
+            }
             Test::All(terms) | Test::Any(terms) => {
                 let decisive = matches!(**test, Test::Any(_));
                 let truths = terms.iter().map(|term| self.test(term, current)).collect::<Result<Vec<_>>>()?;
@@ -296,7 +347,9 @@ impl Search<'_> {
         current: Json<'_>,
         holds: &PairTest<'_>,
     ) -> Result<Option<bool>> {
-        let Some((left, right)) = self.operand(left, current)?.zip(self.operand(right, current)?) else {
+        let Some((left, right)) =
+            self.operand(Goal::Items, left, current)?.zip(self.operand(Goal::Items, right, current)?)
+        else {
             return Ok(None);
         };
         let [left, right] = [&left, &right].map(|side| {
