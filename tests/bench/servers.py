@@ -111,7 +111,7 @@ class Postgres(Server):
             data.mkdir()
             if os.geteuid() == 0:
                 shutil.chown(data, "postgres")
-            self.run("initdb", "--username=postgres", "--auth=trust", "--locale=C", "--encoding=UTF8")
+            self.run("initdb", "--username=postgres", "--auth=trust", "--locale=C.UTF-8", "--encoding=UTF8")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         buffers = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4 >> 20

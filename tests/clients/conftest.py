@@ -105,7 +105,7 @@ def postgres_server() -> Iterator[Database]:
 
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        run("initdb", "--username=seine", "--auth=trust", "--locale=C", "--encoding=UTF8", "--no-sync")
+        run("initdb", "--username=seine", "--auth=trust", "--locale=C.UTF-8", "--encoding=UTF8", "--no-sync")
         options = f"-p {port} -h 127.0.0.1 -k '' -c fsync=off -c timezone=UTC"
         run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
         try:

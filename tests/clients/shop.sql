@@ -17,7 +17,7 @@ CREATE TABLE orders (
     details jsonb
 );
 CREATE INDEX orders_by_customer ON orders (customer, amount DESC);
-CREATE TABLE "Back office"."Odd notes" ("the text" text);
+CREATE TABLE "Back office"."Odd notes" ("the text" text COLLATE "C");
 CREATE VIEW spending AS
     SELECT c.name, sum(o.amount) AS total FROM customers c JOIN orders o ON o.customer = c.id GROUP BY c.name;
 CREATE VIEW big_spenders (who) AS SELECT name FROM spending WHERE total > 5;

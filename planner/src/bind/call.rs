@@ -57,6 +57,9 @@ impl Binder<'_> {
             let oid = types::oid(&Type::Unknown, self.env);
             return Ok(Expr::constant(oid, Type::Reg(RegKind::Type)));
         }
+        if let ("pg_collation_for", [argument]) = (function, &arguments[..]) {
+            return self.collation_for(argument);
+        }
         let names: Vec<_> = argument_names.iter().map(|name| name.text.as_str()).collect();
         let overloads = Table::overloads(function);
         let chosen = choose(&mut overloads.iter().map(overload_of), &arguments, &names, false);
@@ -203,7 +206,7 @@ impl Binder<'_> {
             }
         }
         let ty = self.fit(&function.signature, function.refine, &mut arguments)?;
-        Ok(Expr::call(function, arguments, ty))
+        Ok(Expr::call(self.collated_function(function)?, arguments, ty))
     }
 
     /// Leaves a set-returning call for `select` to expand, and gives what stands for its values.

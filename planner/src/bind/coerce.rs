@@ -182,10 +182,9 @@ impl Binder<'_> {
                 Exact(Type::Numeric(_)) if refine.is_some() => cast::convert(given, &wanted, self.env)?,
                 // A vector keeps its type, which is what tells that its subscripts start at 0.
                 AnyArray | AnyCompatibleArray
-                    if let Some(vector) = as_vector(&given)
-                        && vector.ty.element() == wanted.element() =>
+                    if is_zero_based(&given.ty) && given.ty.element() == wanted.element() =>
                 {
-                    vector.clone()
+                    given
                 }
                 _ if loosened(&given.ty) == wanted => given,
                 _ => self.cast(given, &wanted)?,
@@ -196,14 +195,13 @@ impl Binder<'_> {
     }
 }
 
-/// One of the catalogs' vectors, even if it was cast to an array.
-fn as_vector(expr: &Expr) -> Option<&Expr> {
-    let inner = if let ExprKind::Relabel(inner) = &expr.kind { inner } else { expr };
-    matches!(inner.ty, Type::Int2Vector | Type::OidVector).then_some(inner)
+/// Whether it is one of the catalogs' vectors, even if that was cast to an array.
+pub(super) fn is_zero_based(ty: &Type) -> bool {
+    matches!(ty, Type::Int2Vector | Type::OidVector | Type::ZeroBasedArray(_))
 }
 
 pub(super) fn array_of(element: Type) -> Result<Type> {
-    if matches!(element, Type::Array(_)) {
+    if matches!(element, Type::Array(_) | Type::ZeroBasedArray(_)) {
         bail!(FEATURE_NOT_SUPPORTED, "multidimensional arrays are not supported");
     }
     Ok(Type::array_of(element))

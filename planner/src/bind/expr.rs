@@ -1,20 +1,18 @@
 //! Binds scalar expressions: the dispatch on their kind, and the kinds that need little.
 
 use seine_storage::types::{NumericForm, Type, Value};
-use seine_storage::{Result, bail};
+use seine_storage::{Error, Result, bail};
 
 use super::Binder;
-use super::coerce::at_literal;
+use super::coerce::{at_literal, is_zero_based};
+use super::collation::{self, Derivation};
+use super::scope::Column;
 use crate::functions::{cast, loosened};
 use crate::plan::{Comparison, Expr, ExprKind, Var};
-use crate::syntax::{self, IsTest, Literal, QualifiedName, SpecialValue, TypeName};
-use crate::types::{self, Category};
+use crate::syntax::{self, IsTest, Literal, SpecialValue, TypeName};
 
 /// A bigger operand is computed once rather than copied, or nesting would multiply its size.
 const MAX_COPIED_NODES: usize = 64;
-
-/// The collations that order by bytes, which is the only order there is.
-const COLLATIONS: [&str; 4] = ["C", "POSIX", "default", "ucs_basic"];
 
 /// Operands that are computed once for an expression that names them several times.
 #[derive(Default)]
@@ -31,7 +29,17 @@ impl Shared {
 
 impl Binder<'_> {
     pub(super) fn expr(&mut self, expr: &syntax::Expr) -> Result<Expr> {
-        self.expr_kind(expr).map_err(|error| error.at(expr.position))
+        let (bound, collation) = self.collated_expr(expr)?;
+        self.level.operands.push(collation);
+        Ok(bound)
+    }
+
+    /// Binds an expression whose collation does not pass to the expression around it.
+    pub(super) fn collated_expr(&mut self, expr: &syntax::Expr) -> Result<(Expr, Derivation)> {
+        let place = |error: Error| error.at(expr.position);
+        let (bound, operands) = self.with_operands(|binder| binder.expr_kind(expr)).map_err(place)?;
+        let collation = collation::derive(expr, &bound.ty, operands).map_err(place)?;
+        Ok((bound, collation))
     }
 
     pub(super) fn exprs(&mut self, exprs: &[syntax::Expr]) -> Result<Vec<Expr>> {
@@ -53,10 +61,10 @@ impl Binder<'_> {
                 None => literal(value),
             },
             Kind::Literal(value) => literal(value),
-            Kind::Column(names) => Ok(self.column(names, position)?.expr),
+            Kind::Column(names) => self.column(names, position).map(|column| self.operand(column)),
             Kind::Star(names) => {
                 let range = self.range(names)?;
-                self.whole_row(range, position)
+                self.whole_row(range, position).map(|row| self.operand(row))
             }
             Kind::Parameter(number) => self.parameter(*number),
             Kind::Default => bail!(SYNTAX_ERROR, "DEFAULT is not allowed in this context"),
@@ -103,6 +111,12 @@ impl Binder<'_> {
                 bail!(FEATURE_NOT_SUPPORTED, "row expansion via \"*\" is not supported here")
             }
         }
+    }
+
+    /// Uses a column as an operand of the expression that is being bound.
+    pub(super) fn operand(&mut self, column: Column) -> Expr {
+        self.level.operands.push(column.derivation());
+        column.expr
     }
 
     /// Gives an expression for `value` that may be cloned, inside `shared.around`.
@@ -190,13 +204,14 @@ impl Binder<'_> {
         written_otherwise: Option<&syntax::Expr>,
     ) -> Result<Expr> {
         let mut shared = Shared::default();
-        let operand = operand.map(|operand| self.known_expr(operand)).transpose()?;
+        let (operand, _) =
+            self.with_operands(|binder| operand.map(|operand| binder.known_expr(operand)).transpose())?;
         let operand = operand.map(|operand| self.share(operand, &mut shared));
         let mut arms = Vec::with_capacity(written_arms.len());
         for (when, then) in written_arms {
             let test = match &operand {
                 Some(operand) => {
-                    let value = self.expr(when)?;
+                    let (value, _) = self.collated_expr(when)?;
                     self.operator("=", operand.clone(), value).map_err(|error| error.at(when.position))?
                 }
                 None => self.condition("CASE/WHEN", when)?,
@@ -252,27 +267,15 @@ impl Binder<'_> {
         {
             return Ok(named);
         }
-        cast::cast(bound, &ty, true, self.env).map_err(|error| at_literal(error, [value]))
+        let keeps_subscripts = is_zero_based(&bound.ty);
+        let converted = cast::cast(bound, &ty, true, self.env).map_err(|error| at_literal(error, [value]))?;
+        Ok(match ty {
+            Type::Array(element) if keeps_subscripts => {
+                cast::known(converted, &Type::ZeroBasedArray(element))
+            }
+            _ => converted,
+        })
     }
-
-    fn collate(&mut self, value: &syntax::Expr, collation: &QualifiedName) -> Result<Expr> {
-        let value = self.expr(value)?;
-        let element = value.ty.element().unwrap_or(&value.ty);
-        if !matches!(types::category(element), Category::String | Category::Unknown) {
-            bail!(DATATYPE_MISMATCH, "collations are not supported by type {}", self.type_name(&value.ty));
-        }
-        require_collation(collation)?;
-        Ok(value)
-    }
-}
-
-pub(crate) fn require_collation(collation: &QualifiedName) -> Result<()> {
-    if !COLLATIONS.contains(&collation.name.text.as_str())
-        || collation.schema.as_ref().is_some_and(|schema| schema.text != "pg_catalog")
-    {
-        bail!(UNDEFINED_OBJECT, "collation \"{collation}\" for encoding \"UTF8\" does not exist");
-    }
-    Ok(())
 }
 
 pub(super) fn negated_if(negated: bool, test: Expr) -> Expr {

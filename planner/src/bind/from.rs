@@ -1,10 +1,11 @@
 //! The items of FROM. Each gives a plan, and adds the range that names its columns.
 
 use seine_storage::types::Type;
-use seine_storage::{Result, bail, err};
+use seine_storage::{Error, Result, bail, err};
 
 use super::call::{is_aggregate, is_shapeless, names_its_one_column, refuse_shapeless, result_columns};
 use super::coerce::Unknowns;
+use super::collation::Derivation;
 use super::naming::output_name;
 use super::scope::{ALL_RANGES, Clause, Column, Range};
 use super::{Binder, Output};
@@ -56,21 +57,31 @@ impl Binder<'_> {
     ) -> Result<(Plan, Range)> {
         let mut bound = Vec::new();
         for function in written {
-            let calls = self.table_function(function).map_err(|error| error.at(function.call.position))?;
-            bound.extend(calls.into_iter().map(|call| (output_name(&function.call), call)));
+            let place = |error: Error| error.at(function.call.position);
+            let (calls, operands) =
+                self.with_operands(|binder| binder.table_function(function)).map_err(place)?;
+            let collations =
+                if calls.len() == 1 { vec![Derivation::combine(operands).map_err(place)?] } else { operands };
+            let calls = calls.into_iter().zip(collations);
+            bound.extend(calls.map(|(call, collation)| (output_name(&function.call), call, collation)));
         }
-        let name = bound.first().map_or("", |(name, _)| name);
+        let name = bound.first().map_or("", |(name, ..)| name);
         let mut range = Range::named(name, Vec::new());
         let alone = bound.len() == 1;
         let mut calls = Vec::with_capacity(bound.len());
-        for (name, call) in bound {
+        for (name, call, collation) in bound {
             range.scalar =
                 alone && !ordinality && (!matches!(call.ty, Type::Record(_)) || names_its_one_column(&call));
             let name = alias.filter(|_| alone).map_or(name, |alias| &alias.name.text);
             let mut columns = Vec::new();
             for (name, ty) in result_columns(&call, name) {
                 let var = self.vars.fresh(&name, ty);
-                range.columns.push(Column::new(name, var.expr()));
+                let collation = if matches!(call.ty, Type::Record(_)) {
+                    collation.field(&name)
+                } else {
+                    collation.clone()
+                };
+                range.columns.push(Column::new(name, var.expr()).collated(collation));
                 columns.push(var);
             }
             calls.push(SetCall { call, columns });

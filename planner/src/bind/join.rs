@@ -4,6 +4,7 @@ use seine_storage::types::Type;
 use seine_storage::{Result, bail};
 
 use super::Binder;
+use super::collation::Derivation;
 use super::scope::{Clause, Column, Range};
 use crate::functions;
 use crate::plan::{self, Expr, ExprKind, Plan, Var, VarSet};
@@ -118,11 +119,19 @@ impl Binder<'_> {
             JoinKind::Inner | JoinKind::Left => left,
             JoinKind::Right => right,
             JoinKind::Full => {
+                let collation =
+                    Derivation::combine([&left, &right].map(|side| side.derivation().implicit()))?;
                 let sides = vec![self.cast(left.expr, &ty)?, self.cast(right.expr, &ty)?];
-                return Ok(Column::new(left.name, Expr { kind: ExprKind::Coalesce(sides), ty }));
+                return Ok(
+                    Column::new(left.name, Expr { kind: ExprKind::Coalesce(sides), ty }).collated(collation)
+                );
             }
         };
-        if kept.expr.ty == ty { Ok(kept) } else { Ok(Column::new(kept.name, self.cast(kept.expr, &ty)?)) }
+        if kept.expr.ty == ty {
+            return Ok(kept);
+        }
+        let collation = kept.derivation();
+        Ok(Column::new(kept.name, self.cast(kept.expr, &ty)?).collated(collation))
     }
 
     /// Defines the markers that whole-row references asked for, each below its outer join.

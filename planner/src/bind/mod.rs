@@ -16,6 +16,7 @@ mod aggregate;
 mod call;
 pub(crate) mod change;
 mod coerce;
+mod collation;
 mod compare;
 mod cte;
 mod expr;
@@ -47,7 +48,6 @@ mod window;
 
 use std::sync::Arc;
 
-pub(crate) use expr::require_collation;
 use seine_storage::transaction::LockMode;
 use seine_storage::types::{Oid, Type, Value};
 use seine_storage::{Result, bail, err};
@@ -57,6 +57,7 @@ pub(crate) use naming::UNNAMED;
 
 use self::change::Step;
 use self::coerce::Unknowns;
+use self::collation::Derivation;
 use self::cte::Cte;
 use self::names::Names;
 use self::privileges::Actor;
@@ -86,6 +87,7 @@ pub(crate) struct OutputColumn {
     pub(crate) var: Var,
     /// The relation and column number, if this is a plain column of one.
     pub(crate) origin: Option<(Oid, i16)>,
+    collation: Derivation,
 }
 
 /// What `write` must do before a statement's plan can run.
@@ -210,7 +212,12 @@ impl<'a> Binder<'a> {
             return Err(error.at(position));
         }
         let columns = output.columns.into_iter().zip(output.plan.columns());
-        let columns = columns.map(|(Column { name, origin, .. }, var)| OutputColumn { name, var, origin });
+        let columns = columns.map(|(Column { name, origin, collation, .. }, var)| OutputColumn {
+            name,
+            var,
+            origin,
+            collation,
+        });
         Ok(Bound {
             columns: columns.collect(),
             plan: output.plan,

@@ -4,6 +4,7 @@ use seine_storage::types::Type;
 use seine_storage::{Result, bail, err};
 
 use super::coerce::{Unknowns, start_of};
+use super::collation::{self, Derivation};
 use super::scope::{Clause, Column, Range};
 use super::{Binder, Output};
 use crate::functions;
@@ -56,14 +57,19 @@ impl Binder<'_> {
     }
 
     fn values(&mut self, written: &[Vec<syntax::Expr>]) -> Result<Output> {
-        let mut rows = self.value_rows(written, Self::expanded)?;
+        let (mut rows, operands) = self.with_operands(|binder| binder.value_rows(written, Self::expanded))?;
+        let width = rows.first().map_or(0, Vec::len);
         let mut vars = Vec::new();
-        for position in 0..rows.first().map_or(0, Vec::len) {
+        let mut columns = Vec::new();
+        for position in 0..width {
             let mut cells: Vec<_> = rows.iter_mut().map(|row| &mut row[position]).collect();
             let ty = self.unify(&mut cells, "VALUES", |row| written[row].get(position))?;
-            vars.push(self.vars.fresh(format!("column{}", position + 1), ty));
+            let collation = Derivation::combine(operands.iter().skip(position).step_by(width).cloned())?;
+            let name = format!("column{}", position + 1);
+            let var = self.vars.fresh(&name, ty);
+            columns.push(Column::new(name, var.expr()).collated(collation.implicit()));
+            vars.push(var);
         }
-        let columns = vars.iter().map(|var| Column::new(self.vars.label(var.id), var.expr())).collect();
         Ok(Output { plan: Plan::Values { columns: vars, rows }, columns })
     }
 
@@ -97,6 +103,7 @@ impl Binder<'_> {
         written: &[Query],
     ) -> Result<Output> {
         let types = self.set_types(operator, all, &sides, written)?;
+        let collations = collation::of_set_operation(&sides, !all || operator != SetOperator::Union)?;
         let names: Vec<_> = sides[0].columns.iter().map(|column| column.name.clone()).collect();
         let vars: Vec<_> =
             names.iter().zip(&types).map(|(name, ty)| self.vars.fresh(name, ty.clone())).collect();
@@ -115,7 +122,7 @@ impl Binder<'_> {
                 Plan::SetOperation { kind, all, left: Box::new(left), right: Box::new(right), columns: vars }
             }
         };
-        Ok(Output::named(plan, names))
+        Ok(Output::named(plan, names.into_iter().zip(collations)))
     }
 
     /// The type of each column of a set operation, found from left to right.
@@ -174,8 +181,10 @@ impl Binder<'_> {
 }
 
 impl Output {
-    pub(super) fn named(plan: Plan, names: impl IntoIterator<Item = String>) -> Self {
-        let columns = names.into_iter().zip(plan.columns()).map(|(name, var)| Column::new(name, var.expr()));
+    pub(super) fn named(plan: Plan, names: impl IntoIterator<Item = (String, Derivation)>) -> Self {
+        let columns = names.into_iter().zip(plan.columns());
+        let columns =
+            columns.map(|((name, collation), var)| Column::new(name, var.expr()).collated(collation));
         Self { columns: columns.collect(), plan }
     }
 }

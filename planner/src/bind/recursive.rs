@@ -8,7 +8,7 @@ use super::cte::{State, count_scans, rename};
 use super::overload::same_type;
 use super::query::item_position;
 use super::scope::Column;
-use super::{Binder, Output, trail};
+use super::{Binder, Output, collation, trail};
 use crate::plan::{CteId, Expr, JoinKind, Plan, SetKind};
 use crate::syntax::{self, Query, SetOperator};
 use crate::types;
@@ -34,6 +34,9 @@ impl Binder<'_> {
             columns.iter_mut().zip(self.set_types(SetOperator::Union, all, &sides, leading)?)
         {
             column.expr = Expr::null(if ty == Type::Unknown { Type::Text } else { ty });
+        }
+        for (column, collation) in columns.iter_mut().zip(collation::of_set_operation(&sides, !all)?) {
+            column.collation = collation;
         }
         let id = self.new_cte_id();
         let declared: Vec<_> = columns.iter().map(|column| column.expr.ty.clone()).collect();
@@ -64,6 +67,7 @@ impl Binder<'_> {
             );
             return Err(error.at(last.position));
         }
+        collation::check_recursive_term(&cte.name, &columns, &step)?;
         let passed_on = step.columns.split_off(step.columns.len() - trail::added_columns(cte).len());
         sides.push(step);
         let overall = self.set_types(SetOperator::Union, all, &sides, inputs)?;
@@ -106,7 +110,7 @@ impl Binder<'_> {
             all,
             columns: self.vars_for(&columns),
         };
-        Ok(Output::named(plan, columns.into_iter().map(|column| column.name)))
+        Ok(Output::named(plan, columns.into_iter().map(|column| (column.name, column.collation))))
     }
 
     /// Binds the term that reads the rows so far. If it gives a column another scale or

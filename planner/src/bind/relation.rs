@@ -9,6 +9,7 @@ use seine_storage::{Result, bail, err};
 
 use super::Binder;
 use super::coerce::Unknowns;
+use super::collation::Derivation;
 use super::scope::{Clause, Column, Range};
 use crate::env::{Env, Found};
 use crate::plan::{Expr, Plan, RowSource, Sample, Scan, ScanColumn, SystemRows, Var};
@@ -95,7 +96,8 @@ impl Binder<'_> {
         for column in &relation.columns {
             let var = self.vars.fresh([label, ".", &column.name].concat(), column.ty.clone());
             let origin = i16::try_from(column.id.0).ok().map(|number| (relation.oid, number));
-            columns.push(Column { name: column.name.clone(), expr: var.expr(), origin });
+            let collation = column.collation.map_or(Derivation::None, Derivation::Implicit);
+            columns.push(Column { name: column.name.clone(), expr: var.expr(), origin, collation });
             vars.push(var);
         }
         (vars, Range { table: Some(relation.oid), ..Range::named(label, columns) })
@@ -149,10 +151,11 @@ impl Binder<'_> {
         self.actor.user = user;
         self.open_views.pop();
         let output = output?;
-        let (vars, range) = self.relation_range(view, &view.name);
+        let (vars, mut range) = self.relation_range(view, &view.name);
         self.guard(view, &vars);
         let mut columns = Vec::with_capacity(vars.len());
-        for (var, column) in vars.into_iter().zip(output.columns) {
+        for ((var, column), shown) in vars.into_iter().zip(output.columns).zip(&mut range.columns) {
+            shown.collation = column.collation;
             let expr = self.cast(column.expr, &var.ty)?;
             columns.push((var, expr));
         }

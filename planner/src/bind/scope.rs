@@ -9,6 +9,7 @@ use seine_storage::types::{Oid, Type};
 use seine_storage::{Error, Result, bail, err};
 
 use super::Binder;
+use super::collation::Derivation;
 use super::window::PendingWindow;
 use crate::plan::{AggregateCall, Expr, ExprKind, SetCall, Var, VarId};
 use crate::syntax::{self, Alias, Name};
@@ -19,11 +20,12 @@ pub(super) struct Column {
     /// A variable, unless USING merged two columns into this one.
     pub(super) expr: Expr,
     pub(super) origin: Option<(Oid, i16)>,
+    pub(super) collation: Derivation,
 }
 
 impl Column {
     pub(super) fn new(name: impl Into<String>, expr: Expr) -> Self {
-        Self { name: name.into(), expr, origin: None }
+        Self { name: name.into(), expr, origin: None, collation: Derivation::None }
     }
 }
 
@@ -160,6 +162,8 @@ pub(super) struct Level {
     pub(super) sets: Vec<SetCall>,
     /// Output names that stand for their expressions. Only `extremes` allows that.
     pub(super) aliases: Vec<(String, syntax::Expr)>,
+    /// The collations of the operands so far of the expression that is being bound.
+    pub(super) operands: Vec<Derivation>,
 }
 
 pub(super) const ALL_RANGES: ops::Range<usize> = 0..usize::MAX;
@@ -179,6 +183,7 @@ impl Level {
             named_windows: Vec::new(),
             sets: Vec::new(),
             aliases: Vec::new(),
+            operands: Vec::new(),
         }
     }
 
@@ -298,13 +303,14 @@ impl Binder<'_> {
             }
         }
         if let Some(at) = self.find_range(None, name)? {
-            return Ok(Column::new(&name.text, self.whole_row(at, position)?));
+            return Ok(Column { name: name.text.clone(), ..self.whole_row(at, position)? });
         }
         if let Some(alias) = self.level.aliases.iter().position(|(alias, _)| *alias == name.text) {
             let aliases = std::mem::take(&mut self.level.aliases);
-            let expr = self.expr(&aliases[alias].1);
+            let bound = self.collated_expr(&aliases[alias].1);
             self.level.aliases = aliases;
-            return Ok(Column::new(&name.text, expr?));
+            let (expr, collation) = bound?;
+            return Ok(Column::new(&name.text, expr).collated(collation));
         }
         bail!(UNDEFINED_COLUMN, "column \"{name}\" does not exist")
     }
@@ -326,7 +332,10 @@ impl Binder<'_> {
             .detail("LATERAL cannot reach the table being changed, or across a RIGHT or FULL join."));
         }
         let column = match (found, range.table_oid.clone()) {
-            (Found::Column(position), _) => range.columns[position].clone(),
+            (Found::Column(position), _) => {
+                let column = &range.columns[position];
+                column.clone().collated(column.collation.clone().implicit())
+            }
             (Found::RowId, _) => {
                 Column::new("ctid", range.row_id.as_ref().map_or(Expr::null(Type::Int8), Var::expr))
             }
@@ -425,17 +434,18 @@ impl Binder<'_> {
         (0..count).map(|column| self.use_column(at, Found::Column(column), position, None)).collect()
     }
 
-    pub(super) fn whole_row(&mut self, at: RangeAt, position: usize) -> Result<Expr> {
+    pub(super) fn whole_row(&mut self, at: RangeAt, position: usize) -> Result<Column> {
         let mut columns = self.all_columns(at, position)?;
         if self.range_at(at).scalar {
-            return Ok(columns.remove(0).expr);
+            return Ok(Column { origin: None, ..columns.remove(0) });
         }
+        let collation = Derivation::of_fields(&columns);
         let mut row = record(columns.into_iter().map(|column| (column.name, column.expr)));
         if let Type::Record(fields) = &mut row.ty {
             fields.relation =
                 self.range_at(at).table.filter(|&table| self.env.snapshot.relation(table).is_some());
         }
-        Ok(self.where_present(at, row))
+        Ok(Column::new("row", self.where_present(at, row)).collated(collation))
     }
 
     /// Makes `value` NULL where an outer join found no row of the range.

@@ -83,14 +83,15 @@ impl Binder<'_> {
                     self.column(names, expr.position).map_err(|error| error.at(expr.position))?
                 }
                 _ => {
-                    let bound = self.expr(expr)?;
-                    match (&expr.kind, bound.as_subquery()) {
+                    let (bound, collation) = self.collated_expr(expr)?;
+                    let column = match (&expr.kind, bound.as_subquery()) {
                         // Only the bound subquery knows the name of a column that a star gave.
                         (syntax::ExprKind::Subquery(_), Some(subquery)) => {
                             Column::new(self.vars.label(subquery.plan.columns()[0].id), bound)
                         }
                         _ => Column::new(output_name(expr), bound),
-                    }
+                    };
+                    column.collated(collation)
                 }
             };
             if let Some(alias) = alias {

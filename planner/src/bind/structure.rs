@@ -54,7 +54,7 @@ impl Binder<'_> {
         let mut bound = Vec::with_capacity(items.len());
         for item in items {
             match self.expansion(item)? {
-                Some(columns) => bound.extend(columns.into_iter().map(|column| column.expr)),
+                Some(columns) => bound.extend(columns.into_iter().map(|column| self.operand(column))),
                 None => bound.push(self.expr(item)?),
             }
         }
@@ -72,13 +72,14 @@ impl Binder<'_> {
     }
 
     fn all_fields(&mut self, value: &syntax::Expr) -> Result<Vec<Column>> {
-        let ty = self.expr(value)?.ty;
+        let (Expr { ty, .. }, collation) = self.collated_expr(value)?;
         let Type::Record(fields) = &ty else {
             bail!(WRONG_OBJECT_TYPE, "type {} is not composite", self.type_name(&ty));
         };
         // Each field binds the value afresh, since a subquery's variables may be defined only once.
         let field = |(position, (name, _)): (usize, &(String, Type))| {
-            Ok(Column::new(name, field_at(self.expr(value)?, position)))
+            let (row, _) = self.collated_expr(value)?;
+            Ok(Column::new(name, field_at(row, position)).collated(collation.field(name)))
         };
         fields.iter().enumerate().map(field).collect()
     }
@@ -125,16 +126,7 @@ impl Binder<'_> {
         match subscripts {
             [Subscript::Index(index)] => {
                 let index = self.array_index(index)?;
-                // A cast keeps a vector's subscripts, which start at 0.
-                let uncast = value.children().into_iter().next().filter(|_| cast::is_cast(&value));
-                match uncast.filter(|uncast| matches!(uncast.ty, Type::Int2Vector | Type::OidVector)).cloned()
-                {
-                    Some(vector) => {
-                        let picked = self.builtin("array_subscript", vec![vector, index])?;
-                        cast::cast(picked, &element, true, self.env)
-                    }
-                    None => self.builtin("array_subscript", vec![value, index]),
-                }
+                self.builtin("array_subscript", vec![value, index])
             }
             [Subscript::Slice(low, high)] => {
                 let bounds = self.slice_bounds(low, high)?;

@@ -16,7 +16,9 @@ impl Binder<'_> {
         if !self.level.clause.subqueries {
             bail!(FEATURE_NOT_SUPPORTED, "cannot use subquery in {}", self.level.clause.name);
         }
-        self.query(query, Unknowns::AsText)
+        let output = self.query(query, Unknowns::AsText)?;
+        self.level.operands.extend(output.columns.iter().map(|column| column.derivation().implicit()));
+        Ok(output)
     }
 
     fn one_column(&mut self, query: &Query) -> Result<(Plan, Type)> {

@@ -6,6 +6,7 @@
 use seine_storage::types::Type;
 use seine_storage::{Result, bail, err};
 
+use super::collation::Derivation;
 use super::scope::{Column, record};
 use super::structure::field_at;
 use super::{Binder, Output};
@@ -63,8 +64,9 @@ impl Binder<'_> {
     /// Adds the columns to one term. `columns` are the CTE's own, and the term has their types. A
     /// recursive term goes on with the added columns of the row before, which these replace.
     pub(super) fn with_trail(&mut self, cte: &Cte, columns: &[Column], mut plan: Plan) -> Result<Output> {
+        let own = columns.iter().map(|column| (column.name.clone(), column.collation.clone()));
         if added_columns(cte).is_empty() {
-            return Ok(Output::named(plan, columns.iter().map(|column| column.name.clone())));
+            return Ok(Output::named(plan, own));
         }
         let mut vars = plan.columns();
         let mut before = vars.split_off(columns.len()).into_iter().map(|var| var.expr());
@@ -113,10 +115,10 @@ impl Binder<'_> {
             });
             added.push(self.path_to(path, row)?);
         }
-        let names = columns.iter().map(|column| column.name.clone());
-        let names: Vec<_> =
-            names.chain(added_columns(cte).into_iter().map(|name| name.text.clone())).collect();
-        let exprs = names.iter().zip(vars.iter().map(|var| var.expr()).chain(added));
+        let names: Vec<_> = own
+            .chain(added_columns(cte).into_iter().map(|name| (name.text.clone(), Derivation::None)))
+            .collect();
+        let exprs = names.iter().map(|(name, _)| name).zip(vars.iter().map(|var| var.expr()).chain(added));
         let projected = exprs.map(|(name, expr)| (self.vars.fresh(name, expr.ty.clone()), expr)).collect();
         Ok(Output::named(plan.project(projected), names))
     }

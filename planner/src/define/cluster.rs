@@ -61,8 +61,8 @@ impl Editor {
         match source {
             ClusterSource::Members(names) => {
                 let tables = self.claim_members(names)?;
-                for (name, ty) in tables.iter().take(1).flat_map(|first| first.shape()) {
-                    push_column(&mut cluster, name, ty.clone())?;
+                for column in tables.iter().take(1).flat_map(|first| &first.columns) {
+                    push_column(&mut cluster, &column.name, column.ty.clone())?.collation = column.collation;
                 }
                 let cluster = self.succeed(old.as_deref(), cluster)?;
                 let oid = cluster.oid;
@@ -157,7 +157,9 @@ impl Editor {
             Relation::new(self.new_oid()?, &*self.schema_of(&cluster)?, name, cluster.access.owner, kind);
         member.options = cluster.options.clone();
         for column in &cluster.columns {
-            push_column(&mut member, &column.name, column.ty.clone())?.not_null = column.not_null;
+            let copy = push_column(&mut member, &column.name, column.ty.clone())?;
+            copy.collation = column.collation;
+            copy.not_null = column.not_null;
         }
         let (added, indexes) = (member.oid, cluster.indexes.clone());
         if let RelationKind::Cluster(record) = &mut cluster.kind {
@@ -174,7 +176,7 @@ impl Editor {
     fn succeed(&mut self, old: Option<&Relation>, new: Relation) -> Result<Relation> {
         match old {
             None => Ok(new),
-            Some(old) if old.shape().eq(new.shape()) => {
+            Some(old) if old.shape().eq(new.shape()) && old.collations().eq(new.collations()) => {
                 Ok(Relation { kind: new.kind, options: new.options, ..old.clone() })
             }
             Some(old) => {
@@ -272,7 +274,16 @@ impl Editor {
         let type_name = |ty| types::name(ty, &self.env);
         let problem = loop {
             break match (wanted.next(), found.next()) {
-                (None, None) => return Ok(()),
+                (None, None) => match cluster
+                    .collations()
+                    .zip(table.collations())
+                    .position(|(wanted, found)| wanted != found)
+                {
+                    Some(position) => {
+                        format!("its column \"{}\" has another collation", table.columns[position].name)
+                    }
+                    None => return Ok(()),
+                },
                 (wanted, found) if wanted == found => continue,
                 (Some((name, ty)), None) => format!("it lacks column \"{name}\" of type {}", type_name(ty)),
                 (None, Some((name, ty))) => {
@@ -291,7 +302,7 @@ impl Editor {
             table.name,
             cluster.name
         )
-        .hint("Members must have the same column names, order and types."))
+        .hint("Members must have the same column names, order, types and collations."))
     }
 
     pub(super) fn alter_cluster(&mut self, name: &QualifiedName, action: &ClusterAction) -> Result<()> {

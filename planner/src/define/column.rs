@@ -1,19 +1,19 @@
 //! Columns: their types, and where their values come from.
 
-use seine_storage::catalog::{Column, ConstraintKind, Fill, Item, Relation, RelationKind};
+use seine_storage::catalog::{Collation, Column, ConstraintKind, Fill, Item, Relation, RelationKind};
 use seine_storage::segment::ColumnId;
 use seine_storage::types::{NumericForm, Oid, Type, Value};
 use seine_storage::{Error, Result, bail, err};
 
 use super::Editor;
 use crate::bind::stored::{self, Purpose};
+use crate::parse;
 use crate::syntax::{
     ColumnAction, ColumnDefinition, ColumnFill, Expr, Identity, Name, QualifiedName, SequenceOptions,
     Sourced, TypeName,
 };
-use crate::types::{self, Category};
+use crate::types::{self, collation};
 use crate::write::Rule;
-use crate::{bind, parse};
 
 /// Dropped columns count, since their numbers are not used again.
 const MAX_COLUMNS: u32 = 1600;
@@ -24,7 +24,7 @@ pub(super) fn stored_type(column: &str, ty: &Type) -> Result<Type> {
     Ok(match ty {
         // The scale is only what the binder knows of one expression. Later rows may have any.
         Type::Numeric(NumericForm::Scaled(_)) => Type::NUMERIC,
-        Type::Array(element) => Type::array_of(stored_type(column, element)?),
+        Type::Array(element) | Type::ZeroBasedArray(element) => Type::array_of(stored_type(column, element)?),
         Type::Record(_) => bail!(INVALID_TABLE_DEFINITION, "column \"{column}\" has pseudo-type record"),
         Type::Void => bail!(INVALID_TABLE_DEFINITION, "column \"{column}\" has pseudo-type void"),
         Type::Unknown => bail!(INVALID_TABLE_DEFINITION, "column \"{column}\" has pseudo-type unknown"),
@@ -53,6 +53,7 @@ pub(super) fn push_column<'a>(relation: &'a mut Relation, name: &str, ty: Type) 
         id: ColumnId(relation.columns_made),
         name: name.to_owned(),
         ty,
+        collation: None,
         not_null: false,
         fill: Fill::Null,
         missing: Value::Null,
@@ -86,25 +87,21 @@ fn serial_type(written: &TypeName) -> Option<Type> {
 }
 
 impl Editor {
-    pub(super) fn column_type(
+    pub(super) fn column_type(&self, column: &str, ty: &TypeName) -> Result<Type> {
+        stored_type(column, &types::resolve(ty, &self.env)?)
+    }
+
+    /// What a column of this type records of its COLLATE clause.
+    pub(super) fn column_collation(
         &self,
-        column: &str,
-        ty: &TypeName,
-        collation: Option<&QualifiedName>,
-    ) -> Result<Type> {
-        let ty = stored_type(column, &types::resolve(ty, &self.env)?)?;
-        let element = ty.element().unwrap_or(&ty);
-        if let Some(collation) = collation {
-            if types::category(element) != Category::String {
-                bail!(
-                    DATATYPE_MISMATCH,
-                    "collations are not supported by type {}",
-                    types::name(&ty, &self.env)
-                );
-            }
-            bind::require_collation(collation)?;
+        ty: &Type,
+        written: Option<&QualifiedName>,
+    ) -> Result<Option<Collation>> {
+        let Some(written) = written else { return Ok(None) };
+        if collation::of_type(ty).is_none() {
+            return Err(collation::not_collatable(ty, &self.env));
         }
-        Ok(ty)
+        Ok(collation::recorded(collation::resolve(written)?, ty))
     }
 
     /// Adds a column to a record, as yet with no default.
@@ -126,8 +123,10 @@ impl Editor {
             );
         }
         let not_null = *not_null || serial.is_some() || matches!(fill, Some(ColumnFill::Identity(_)));
-        let ty = serial.map_or_else(|| self.column_type(&name.text, ty, collation.as_ref()), Ok)?;
+        let ty = serial.map_or_else(|| self.column_type(&name.text, ty), Ok)?;
+        let collation = self.column_collation(&ty, collation.as_ref())?;
         let column = push_column(relation, &name.text, ty)?;
+        column.collation = collation;
         column.not_null = not_null;
         Ok(column.id)
     }

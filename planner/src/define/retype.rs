@@ -53,13 +53,18 @@ impl Editor {
                 bail!(FEATURE_NOT_SUPPORTED, "cannot alter type of column \"{name}\" twice");
             }
             changed.push(position);
-            let ty = self.column_type(&name.text, written, collation.as_ref())?;
+            let ty = self.column_type(&name.text, written)?;
+            let collation = self.column_collation(&ty, collation.as_ref())?;
             if let Some(using) = using {
                 stored::check_transform(before.snapshot.require(oid)?, &using.node, before)?;
                 usings.push((table.columns[position].id, typed(&using.node, written)));
             }
             rewrites |= using.is_some() || !keeps_values(&table.columns[position].ty, &ty);
+            // Checks and unique expressions can give other answers under another collation.
+            let has_rules = !table.constraints.is_empty() || !table.indexes.is_empty();
+            rewrites |= has_rules && table.columns[position].collation != collation;
             self.retype(&table, position, ty, using.is_some())?;
+            self.edit(oid, |table| table.columns[position].collation = collation)?;
         }
         if !rewrites {
             return Ok(());

@@ -7,6 +7,7 @@ use seine_storage::{Error, Result, SqlState, bail, err};
 
 use super::Editor;
 use crate::syntax::{Name, NamedOption, RoleName};
+use crate::types::collation::DATABASE_LOCALE;
 
 /// How long a database's other sessions get to end. A client that has just left may still be listed.
 const SESSION_GRACE: Duration = Duration::from_secs(5);
@@ -67,7 +68,9 @@ impl Editor {
                 }
                 "template" => &["template0", "template1"],
                 "encoding" => &["utf8", "utf-8", "unicode"],
-                "locale" | "lc_collate" | "lc_ctype" => &["c", "posix", "c.utf-8", "c.utf8"],
+                "locale" | "lc_ctype" => &[DATABASE_LOCALE, "C.utf8"],
+                // These all sort by code point.
+                "lc_collate" => &[DATABASE_LOCALE, "C.utf8", "C", "POSIX"],
                 "locale_provider" => &["libc"],
                 "tablespace" => &["pg_default"],
                 "strategy" => &["wal_log", "file_copy"],
@@ -76,7 +79,7 @@ impl Editor {
                 "is_template" => &["false", "off"],
                 other => bail!(SYNTAX_ERROR, "option \"{other}\" not recognized"),
             };
-            if !supported.contains(&value.to_lowercase().as_str()) {
+            if !supported.iter().any(|known| known.eq_ignore_ascii_case(value)) {
                 return Err(err!(FEATURE_NOT_SUPPORTED, "{} \"{value}\" is not supported", option.name)
                     .hint(format!("Leave the option out, or give {}.", supported[0])));
             }

@@ -31,7 +31,8 @@ pub(super) fn push_query_columns(
         let name = names.get(position).map_or(&column.name, |name| &name.text);
         let stored = stored_type(name, &column.var.ty)?;
         let is_view = matches!(relation.kind, RelationKind::View(_));
-        push_column(relation, name, if is_view { column.var.ty.clone() } else { stored })?;
+        let ty = if is_view { column.var.ty.clone() } else { stored };
+        push_column(relation, name, ty)?.collation = column.recorded_collation()?;
     }
     Ok(())
 }
@@ -139,8 +140,11 @@ impl Editor {
         }
         self.snapshot().require_privilege(self.env.user, model.oid, Privileges::SELECT)?;
         self.lock([model.oid], LockMode::Reference)?;
-        for Column { name, ty, not_null, comment, .. } in &self.snapshot().require(model.oid)?.columns {
+        for Column { name, ty, collation, not_null, comment, .. } in
+            &self.snapshot().require(model.oid)?.columns
+        {
             let column = push_column(relation, name, stored_type(name, ty)?)?;
+            column.collation = *collation;
             column.not_null = *not_null;
             column.comment = comment.clone().filter(|_| options.comments);
         }

@@ -40,7 +40,7 @@ pub(super) fn expr(tested: &Expr) -> bool {
 fn names_objects(ty: &Type) -> bool {
     match ty {
         Type::Reg(_) => true,
-        Type::Array(element) => names_objects(element),
+        Type::Array(element) | Type::ZeroBasedArray(element) => names_objects(element),
         Type::Record(fields) => fields.iter().any(|(_, field)| names_objects(field)),
         _ => false,
     }

@@ -13,6 +13,7 @@ use seine_storage::{Result, bail};
 
 use super::{Function, Invocation, SetRows, Table};
 use crate::memory::{ResultMeter, value_bytes};
+use crate::types::ctype::Ctype;
 
 /// The longest text or bytea that a function may make.
 const MAX_VALUE_BYTES: usize = (1 << 30) - 5;
@@ -38,6 +39,7 @@ enum Column<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Row<'a> {
     pub(super) call: &'a Invocation<'a>,
+    pub(super) ctype: Ctype,
     columns: &'a [Column<'a>],
     number: usize,
 }
@@ -223,7 +225,7 @@ fn columns<'a>(call: &Invocation<'a>) -> Vec<Column<'a>> {
 }
 
 /// Runs a kernel on every row, or if `strict` on those without a NULL.
-pub(super) fn each_cell(call: &Invocation<'_>, strict: bool, kernel: CellKernel) -> Result<ArrayRef> {
+fn each_cell(call: &Invocation<'_>, strict: bool, ctype: Ctype, kernel: CellKernel) -> Result<ArrayRef> {
     let (columns, layout) = (columns(call), call.result.layout());
     let skipped = if strict { call.nulls() } else { None };
     let mut output = Output::new(&layout, call.rows);
@@ -231,7 +233,7 @@ pub(super) fn each_cell(call: &Invocation<'_>, strict: bool, kernel: CellKernel)
     for number in 0..call.rows {
         call.env.cancel.check()?;
         let skip = skipped.as_ref().is_some_and(|nulls| nulls.is_null(number));
-        let cell = if skip { Cell::NULL } else { kernel(Row { call, columns: &columns, number })? };
+        let cell = if skip { Cell::NULL } else { kernel(Row { call, ctype, columns: &columns, number })? };
         meter.add(match &cell {
             Cell::Text(text) => text.len(),
             Cell::Bytes(bytes) => bytes.len(),
@@ -242,7 +244,7 @@ pub(super) fn each_cell(call: &Invocation<'_>, strict: bool, kernel: CellKernel)
     output.finish(&layout)
 }
 
-fn set_rows(call: &Invocation<'_>, strict: bool, kernel: ColumnsKernel) -> Result<SetRows> {
+fn set_rows(call: &Invocation<'_>, strict: bool, ctype: Ctype, kernel: ColumnsKernel) -> Result<SetRows> {
     if strict && call.nulls().is_some_and(|nulls| nulls.is_null(0)) {
         return Ok(Box::new(std::iter::empty()));
     }
@@ -250,7 +252,7 @@ fn set_rows(call: &Invocation<'_>, strict: bool, kernel: ColumnsKernel) -> Resul
         DataType::Struct(fields) => fields.iter().map(|field| field.data_type().clone()).collect(),
         single => vec![single],
     };
-    let values = kernel(Row { call, columns: &columns(call), number: 0 })?;
+    let values = kernel(Row { call, ctype, columns: &columns(call), number: 0 })?;
     let arrays = layouts.iter().zip(&values).map(|(layout, values)| Value::array(layout, values));
     Ok(Box::new(std::iter::once(arrays.collect())))
 }
@@ -264,7 +266,8 @@ impl Table {
     }
 
     pub(super) fn cell(&mut self, name: &'static str, signature: &str, kernel: CellKernel) -> &mut Function {
-        self.scalar(name, signature, move |call| each_cell(call, true, kernel))
+        let ctype = self.ctype();
+        self.scalar(name, signature, move |call| each_cell(call, true, ctype, kernel))
     }
 
     pub(super) fn cell_with_nulls(
@@ -273,7 +276,8 @@ impl Table {
         signature: &str,
         kernel: CellKernel,
     ) -> &mut Function {
-        self.scalar(name, signature, move |call| each_cell(call, false, kernel)).takes_nulls()
+        let ctype = self.ctype();
+        self.scalar(name, signature, move |call| each_cell(call, false, ctype, kernel)).takes_nulls()
     }
 
     /// Declares a strict set-returning function whose rows are no bigger than its arguments.
@@ -283,10 +287,12 @@ impl Table {
         signature: &str,
         kernel: ColumnsKernel,
     ) -> &mut Function {
-        self.set(name, signature, move |call| set_rows(call, true, kernel))
+        let ctype = self.ctype();
+        self.set(name, signature, move |call| set_rows(call, true, ctype, kernel))
     }
 
     pub(super) fn cell_set_with_nulls(&mut self, name: &'static str, signature: &str, kernel: ColumnsKernel) {
-        self.set(name, signature, move |call| set_rows(call, false, kernel)).takes_nulls();
+        let ctype = self.ctype();
+        self.set(name, signature, move |call| set_rows(call, false, ctype, kernel)).takes_nulls();
     }
 }

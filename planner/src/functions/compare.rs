@@ -40,7 +40,7 @@ pub(crate) fn loosened(ty: &Type) -> Type {
         Type::Numeric(form) => {
             Type::Numeric(form.fixed_scale().map_or(NumericForm::Free, NumericForm::Scaled))
         }
-        Type::Array(element) => Type::array_of(loosened(element)),
+        Type::Array(element) | Type::ZeroBasedArray(element) => Type::array_of(loosened(element)),
         other => unmodified(other),
     }
 }
@@ -93,7 +93,7 @@ fn unify(types: &[&Type], construct: &str, env: &Env) -> Result<Type> {
                 Type::NUMERIC
             }
         }
-        Type::Array(_) => {
+        Type::Array(_) | Type::ZeroBasedArray(_) => {
             let elements: Vec<_> = types.iter().map(|ty| ty.element().unwrap_or(&Type::Unknown)).collect();
             Type::array_of(unify(&elements, construct, env)?)
         }

@@ -59,7 +59,7 @@ pub(crate) fn is_own_key(ty: &Type) -> bool {
 pub(crate) fn has_keys(ty: &Type) -> bool {
     match ty {
         Type::Json | Type::Void => false,
-        Type::Array(element) => has_keys(element),
+        Type::Array(element) | Type::ZeroBasedArray(element) => has_keys(element),
         Type::Record(fields) => fields.iter().all(|(_, field)| has_keys(field)),
         _ => true,
     }

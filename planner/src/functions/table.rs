@@ -10,6 +10,7 @@ use seine_storage::types::{RegKind, Type, Value};
 
 use super::Invocation;
 use crate::plan::Expr;
+use crate::types::ctype::Ctype;
 
 /// A declared parameter or result type.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,6 +72,8 @@ pub(crate) struct Function {
     pub(crate) refine: Option<Refine>,
     /// It reads the session or the catalog, which a worker does not have.
     pub(crate) needs_server: bool,
+    /// Set if it looks at case or classes of characters. It then has a twin for the other [`Ctype`].
+    pub(crate) ctype: Option<Ctype>,
     pub(crate) body: Body,
 }
 
@@ -86,8 +89,16 @@ impl Function {
             strict: true,
             refine: None,
             needs_server: false,
+            ctype: None,
             body,
         }
+    }
+
+    /// The twin of one of [`Table::overloads`] for a collation's `ctype`.
+    pub(crate) fn under(&'static self, ctype: Ctype) -> &'static Self {
+        let namesakes = Table::overloads(self.name).iter().filter(|namesake| namesake.ctype.is_some());
+        let mut twins = namesakes.zip(Table::ascii_twins(self.name)).filter(|_| ctype == Ctype::Ascii);
+        twins.find(|(namesake, _)| *namesake == self).map_or(self, |(_, twin)| twin)
     }
 
     pub(crate) fn stable(&mut self) -> &mut Self {
@@ -136,8 +147,12 @@ impl fmt::Debug for Function {
 #[derive(Default)]
 pub(crate) struct Table {
     by_name: HashMap<&'static str, Vec<Function>>,
+    /// For each function in `by_name` that has a `ctype`, in the same order.
+    ascii_twins: HashMap<&'static str, Vec<Function>>,
     /// What is being declared needs the server.
     for_server: bool,
+    /// What is being declared looks at case or classes in this way.
+    ctype: Option<Ctype>,
 }
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
@@ -150,6 +165,10 @@ impl Table {
     /// Every function or operator of this name.
     pub(crate) fn overloads(name: &str) -> &'static [Function] {
         TABLE.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn ascii_twins(name: &str) -> &'static [Function] {
+        TABLE.ascii_twins.get(name).map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -165,6 +184,20 @@ impl Table {
         self.for_server = true;
         declare(self);
         self.for_server = false;
+    }
+
+    /// Declares functions whose results depend on the collation of their arguments.
+    pub(super) fn for_each_ctype(&mut self, declare: fn(&mut Self)) {
+        for ctype in [Ctype::Unicode, Ctype::Ascii] {
+            self.ctype = Some(ctype);
+            declare(self);
+        }
+        self.ctype = None;
+    }
+
+    /// The one that functions are being declared for.
+    pub(super) fn ctype(&self) -> Ctype {
+        self.ctype.unwrap_or_default()
     }
 
     /// Declares an immutable, strict function: `scalar("substr", "text, int4 -> text", kernel)`.
@@ -188,9 +221,15 @@ impl Table {
     }
 
     fn add(&mut self, name: &'static str, signature: &str, body: Body) -> &mut Function {
-        let overloads = self.by_name.entry(name).or_default();
+        let functions =
+            if self.ctype == Some(Ctype::Ascii) { &mut self.ascii_twins } else { &mut self.by_name };
+        let overloads = functions.entry(name).or_default();
         let position = overloads.len();
-        overloads.push(Function { needs_server: self.for_server, ..Function::new(name, signature, body) });
+        overloads.push(Function {
+            needs_server: self.for_server,
+            ctype: self.ctype,
+            ..Function::new(name, signature, body)
+        });
         &mut overloads[position]
     }
 }

@@ -41,6 +41,7 @@ macro_rules! by_place {
 
 by_place!(Function, |name| Table::overloads(name)
     .iter()
+    .chain(Table::ascii_twins(name))
     .chain(cast::unlisted_functions().filter(move |function| function.name == name)));
 by_place!(AggregateFunction, |name| AggregateFunction::overloads(name).iter());
 by_place!(WindowOnlyFunction, |name| WindowOnlyFunction::overloads(name).iter());

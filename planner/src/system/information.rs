@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use seine_storage::Result;
 use seine_storage::catalog::{
-    Column, Constraint, ConstraintKind, Fill, Privileges, Relation, RelationKind, oids,
+    Collation, Column, Constraint, ConstraintKind, Fill, Privileges, Relation, RelationKind, oids,
 };
 use seine_storage::types::{NumericForm, Type, Value};
 
@@ -73,7 +73,7 @@ pub(super) fn add(registry: &mut Registry) {
         character_octet_length int4, numeric_precision int4, numeric_precision_radix int4, numeric_scale int4,
         datetime_precision int4, interval_type varchar, interval_precision int4=null,
         character_set_catalog name=null, character_set_schema name=null, character_set_name name=null,
-        collation_catalog name=null, collation_schema name=null, collation_name name=null,
+        collation_catalog name, collation_schema name, collation_name name,
         domain_catalog name=null, domain_schema name=null, domain_name name=null, udt_catalog name,
         udt_schema name, udt_name name, scope_catalog name=null, scope_schema name=null, scope_name name=null,
         maximum_cardinality int4=null, dtd_identifier name, is_self_referencing varchar=NO, is_identity varchar,
@@ -127,7 +127,7 @@ pub(super) fn add(registry: &mut Registry) {
         "information_schema.character_sets",
         "character_set_catalog name=null, character_set_schema name=null, character_set_name name=UTF8,
         character_repertoire name=UCS, form_of_use name=UTF8, default_collate_catalog name,
-        default_collate_schema name=pg_catalog, default_collate_name name=C",
+        default_collate_schema name=pg_catalog, default_collate_name name=C.utf8",
         |env| Ok(vec![row![env.database_name()]]),
     );
     add_constraints(registry);
@@ -275,11 +275,18 @@ fn column(table: &Relation, column: &Column, env: &Env) -> Result<Vec<Value>> {
     };
     let counts =
         identity.map(|(s, _)| [s.start, s.increment, s.max, s.min].map(|number| number.to_string().into()));
+    let collation = types::collation::of_column(column).filter(|&collation| collation != Collation::Default);
     let parts = [
         place(table, &table.name, env),
         row![&column.name, column.id, default, yes(!column.not_null), data_type, length, bytes],
         precision(ty),
-        row![second_digits, interval_type, env.database_name()],
+        row![second_digits, interval_type],
+        row![
+            collation.map(|_| env.database_name()),
+            collation.map(|_| "pg_catalog"),
+            collation.map(types::collation::name)
+        ],
+        row![env.database_name()],
         catalog_type_name(ty, env),
         row![
             column.id.0.to_string(),
@@ -299,7 +306,11 @@ fn column(table: &Relation, column: &Column, env: &Env) -> Result<Vec<Value>> {
 
 /// The type's schema and its name in `pg_type`.
 fn catalog_type_name(ty: &Type, env: &Env) -> Vec<Value> {
-    let (prefix, ty) = if let Type::Array(element) = ty { ("_", &**element) } else { ("", ty) };
+    let (prefix, ty) = if let Type::Array(element) | Type::ZeroBasedArray(element) = ty {
+        ("_", &**element)
+    } else {
+        ("", ty)
+    };
     let oid = types::oid(ty, env);
     let (schema, name) = match env.snapshot.enumeration(oid) {
         Some(enumeration) => (enumeration.schema, enumeration.name.as_str()),

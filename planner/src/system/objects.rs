@@ -1,17 +1,18 @@
 //! The catalogs of databases, schemas and comments, and of the things that Seine has just one of.
 
-use seine_storage::catalog::{Access, oids};
+use seine_storage::catalog::{Access, Collation, oids};
 use seine_storage::types::Oid;
 
 use super::rows::{Rows, row};
-use super::type_rows::{C_COLLATION, DEFAULT_COLLATION};
 use super::{Registry, access, class, enumerations, schemas, stored};
 use crate::env::Env;
+use crate::types::collation::{self, DATABASE_LOCALE};
 
 /// PostgreSQL's number for each encoding that Seine knows.
 pub(super) const ENCODINGS: [(i32, &str); 4] =
-    [(0, "SQL_ASCII"), (6, "UTF8"), (8, "LATIN1"), (24, "WIN1252")];
-const POSIX_COLLATION: u32 = 951;
+    [(0, "SQL_ASCII"), (UTF8, "UTF8"), (8, "LATIN1"), (24, "WIN1252")];
+const UTF8: i32 = 6;
+const ANY_ENCODING: i32 = -1;
 
 pub(super) fn add(registry: &mut Registry) {
     fn granted(access: &Access, env: &Env) -> Option<Vec<String>> {
@@ -25,10 +26,10 @@ pub(super) fn add(registry: &mut Registry) {
         "pg_database",
         "oid oid, datname name, datdba oid, encoding int4=6, datlocprovider char=c, datistemplate bool=f,
         datallowconn bool=t, datconnlimit int4=-1, datfrozenxid oid=0, datminmxid oid=0, dattablespace oid=1663,
-        datcollate text=C, datctype text=C, daticulocale text=null, datcollversion text=null, datacl text[]",
+        datcollate text, datctype text, daticulocale text=null, datcollversion text=null, datacl text[]",
         |env| {
             let databases = env.snapshot.databases();
-            Ok(databases.map(|d| row![d.oid, &d.name, d.access.owner, granted(&d.access, env)]).collect())
+            Ok(databases.map(|d| row![d.oid, &d.name, d.access.owner, DATABASE_LOCALE, DATABASE_LOCALE, granted(&d.access, env)]).collect())
         },
     );
     registry.add(
@@ -69,14 +70,20 @@ pub(super) fn add(registry: &mut Registry) {
         3456,
         "pg_collation",
         "oid oid, collname name, collnamespace oid=11, collowner oid=10, collprovider char,
-        collisdeterministic bool=t, collencoding int4=-1, collcollate text, collctype text,
+        collisdeterministic bool=t, collencoding int4, collcollate text, collctype text,
         colliculocale text=null, collversion text=null",
         |_| {
-            Ok(vec![
-                row![DEFAULT_COLLATION, "default", 'd', None::<&str>, None::<&str>],
-                row![C_COLLATION, "C", 'c', "C", "C"],
-                row![POSIX_COLLATION, "POSIX", 'c', "POSIX", "POSIX"],
-            ])
+            let rows = collation::ALL.map(|collation| {
+                let name = collation::name(collation);
+                let (provider, encoding, locale) = match collation {
+                    Collation::Default => ('d', ANY_ENCODING, None),
+                    Collation::C | Collation::Posix => ('c', ANY_ENCODING, Some(name)),
+                    Collation::UcsBasic => ('c', UTF8, Some("C")),
+                    Collation::CUtf8 => ('c', UTF8, Some(name)),
+                };
+                row![collation::oid(collation), name, provider, encoding, locale, locale]
+            });
+            Ok(rows.into())
         },
     );
 }

@@ -311,7 +311,7 @@ fn attribute(relation: Oid, column: &Column, dropped: bool, env: &Env) -> Vec<Va
         },
         if matches!(column.fill, Fill::Generated(_)) { "s" } else { "" },
         dropped,
-        type_rows::collation(ty),
+        type_rows::collation_oid(types::collation::of_column(column)),
         (!column.grants.is_empty()).then(|| access::items(&column.grants, env)),
     ]
 }
@@ -351,7 +351,8 @@ fn indexes(env: &Env) -> Result<Rows> {
     let rows = each_index(env).map(|(table, relation, index)| {
         let columns = index_columns(index);
         let keys = &columns[..index.keys.len()];
-        let collation = |&id| table.column(id).map_or(0, |column| type_rows::collation(&column.ty));
+        let collation =
+            |&id| type_rows::collation_oid(table.column(id).and_then(types::collation::of_column));
         let expressions = index.keys.iter().filter_map(|key| match &key.source {
             KeySource::Expression(sql) => Some(print_expression(sql, env)),
             KeySource::Column(_) => None,

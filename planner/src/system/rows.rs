@@ -169,6 +169,7 @@ pub(super) fn plain_column(number: u32, name: &str, ty: &Type) -> Column {
         id: ColumnId(number),
         name: name.into(),
         ty: ty.clone(),
+        collation: None,
         not_null: false,
         fill: Fill::Null,
         missing: Value::Null,

@@ -1,7 +1,7 @@
 //! `pg_type`, `pg_enum` and `pg_cast`.
 
 use seine_storage::Result;
-use seine_storage::catalog::oids;
+use seine_storage::catalog::{Collation, oids};
 use seine_storage::types::{Oid, Type, Value};
 
 use super::rows::{Rows, row};
@@ -11,8 +11,6 @@ use crate::functions::Parameter;
 use crate::functions::cast::{self, Context};
 use crate::types::{self, BUILTINS, row_type};
 
-pub(super) const DEFAULT_COLLATION: u32 = 100;
-pub(super) const C_COLLATION: u32 = 950;
 /// Casts are numbered from here, in the order of the types.
 const FIRST_CAST: u32 = 10_000;
 
@@ -153,7 +151,7 @@ fn type_row(
         receive,
         send,
         storage(ty),
-        collation(ty),
+        collation_oid(types::collation::of_type(ty)),
     ]
 }
 
@@ -187,10 +185,7 @@ pub(super) fn storage(ty: &Type) -> char {
     }
 }
 
-pub(super) fn collation(ty: &Type) -> u32 {
-    match ty.element().unwrap_or(ty) {
-        Type::Text | Type::Varchar(_) | Type::Char(_) => DEFAULT_COLLATION,
-        Type::Name => C_COLLATION,
-        _ => 0,
-    }
+/// 0 stands for none.
+pub(super) fn collation_oid(collation: Option<Collation>) -> Oid {
+    collation.map_or(Oid(0), types::collation::oid)
 }

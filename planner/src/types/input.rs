@@ -285,7 +285,9 @@ impl<'a> Field<'a> {
             bail!(FEATURE_NOT_SUPPORTED, "input of anonymous composite types is not implemented");
         };
         let elements = match (self, ty) {
-            (Self::Text(text), Type::Array(_)) => nested::parse_array(utf8(text)?, element, env),
+            (Self::Text(text), Type::Array(_) | Type::ZeroBasedArray(_)) => {
+                nested::parse_array(utf8(text)?, element, env)
+            }
             (Self::Text(text), _) => {
                 utf8(text)?.split_ascii_whitespace().map(|item| parse_text(item, element, env)).collect()
             }

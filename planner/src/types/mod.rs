@@ -3,6 +3,8 @@
 //! Values come in through a [`ColumnInput`] and go out through a [`ColumnOutput`], a column at a
 //! time, so that the choice of type is made once and not for every value.
 
+pub(crate) mod collation;
+pub(crate) mod ctype;
 pub(crate) mod float;
 pub(crate) mod geometry;
 mod input;

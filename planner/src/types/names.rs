@@ -128,7 +128,7 @@ pub fn oid(ty: &Type, env: &Env) -> Oid {
     match ty {
         Type::Enum(oid) => *oid,
         Type::Record(fields) => fields.relation.map_or(Oid(RECORD_OID), row_type::oid),
-        Type::Array(element) => match &**element {
+        Type::Array(element) | Type::ZeroBasedArray(element) => match &**element {
             Type::Enum(oid) => env.snapshot.enumeration(*oid).map_or(Oid(0), |found| found.array_oid),
             Type::Record(fields) => fields.relation.map_or(Oid(RECORD_ARRAY_OID), row_type::array_oid),
             other => Oid(builtin(other).map_or(0, |builtin| builtin.array_oid)),
@@ -165,7 +165,7 @@ pub fn modifier(ty: &Type) -> i32 {
         }
         Type::Interval(Some(bits)) => *bits as i32,
         Type::Geometry(Some(packed)) | Type::Geography(Some(packed)) => *packed,
-        Type::Array(element) => modifier(element),
+        Type::Array(element) | Type::ZeroBasedArray(element) => modifier(element),
         _ => -1,
     }
 }
@@ -213,7 +213,7 @@ pub fn name(ty: &Type, env: &Env) -> String {
         Type::Geometry(Some(packed)) | Type::Geography(Some(packed)) => {
             format!("{}{}", bare_name(ty, env), seine_geometry::Modifier::from_packed(*packed))
         }
-        Type::Array(element) => name(element, env) + "[]",
+        Type::Array(element) | Type::ZeroBasedArray(element) => name(element, env) + "[]",
         _ => bare_name(ty, env),
     }
 }
@@ -221,7 +221,7 @@ pub fn name(ty: &Type, env: &Env) -> String {
 /// The name as messages and `regtype` give it, without a modifier.
 pub(crate) fn bare_name(ty: &Type, env: &Env) -> String {
     match ty {
-        Type::Array(element) => bare_name(element, env) + "[]",
+        Type::Array(element) | Type::ZeroBasedArray(element) => bare_name(element, env) + "[]",
         Type::Enum(oid) => {
             let Some(found) = env.snapshot.enumeration(*oid) else { return oid.0.to_string() };
             let name = quote_identifier(&found.name);
@@ -261,14 +261,14 @@ pub(crate) fn unmodified(ty: &Type) -> Type {
         Type::TimestampTz(_) => Type::TimestampTz(None),
         Type::Geometry(_) => Type::Geometry(None),
         Type::Geography(_) => Type::Geography(None),
-        Type::Array(element) => Type::array_of(unmodified(element)),
+        Type::Array(element) | Type::ZeroBasedArray(element) => Type::array_of(unmodified(element)),
         other => other.clone(),
     }
 }
 
 pub(crate) fn category(ty: &Type) -> Category {
     match ty {
-        Type::Array(_) => Category::Array,
+        Type::Array(_) | Type::ZeroBasedArray(_) => Category::Array,
         Type::Enum(_) => Category::Enum,
         other => builtin(other).map_or(Category::Pseudo, |builtin| builtin.category),
     }

@@ -190,6 +190,21 @@ pub(super) fn array_text<'a>(lists: &'a ListArray, element: &Type, env: &'a Env)
     }))
 }
 
+/// Writes the bounds first, as in `[0:1]={4,5}`.
+pub(super) fn zero_based_array_text<'a>(
+    lists: &'a ListArray,
+    element: &Type,
+    env: &'a Env,
+) -> Result<Writer<'a>> {
+    let elements = array_text(lists, element, env)?;
+    Ok(Box::new(move |row, out| {
+        if let Some(last) = positions(lists, row).len().checked_sub(1) {
+            out.extend_from_slice(format!("[0:{last}]=").as_bytes());
+        }
+        elements(row, out)
+    }))
+}
+
 pub(super) fn vector_text<'a>(lists: &'a ListArray, element: &Type, env: &'a Env) -> Result<Writer<'a>> {
     let elements = ColumnOutput::text(lists.values(), element, env)?;
     Ok(Box::new(move |row, out| {

@@ -8,6 +8,7 @@
 //! any change to them needs a new format version.
 
 mod access;
+mod collation;
 mod contents;
 mod dependency;
 mod extract;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use access::{Access, DefaultGrants, Grant, Membership, Privileges, Role};
+pub use collation::Collation;
 pub use contents::{Contents, Part};
 pub use dependency::{Dependency, Item, Tie};
 pub use extract::{Extract, Share};

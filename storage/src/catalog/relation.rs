@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Grant, StoredSql};
+use super::collation::ColumnRecord;
+use super::{Access, Collation, Grant, StoredSql};
 use crate::segment::{ColumnId, MAX_PARTITIONS};
 use crate::types::{Oid, Type, Value};
 
@@ -114,6 +115,11 @@ impl Relation {
         self.columns.iter().map(|column| (column.name.as_str(), &column.ty))
     }
 
+    /// The collations of its columns, which a cluster's members must share too.
+    pub fn collations(&self) -> impl Iterator<Item = Option<Collation>> {
+        self.columns.iter().map(|column| column.collation)
+    }
+
     /// The table that an index or an owned sequence belongs to.
     pub fn holder(&self) -> Option<Oid> {
         match &self.kind {
@@ -180,11 +186,14 @@ impl Relation {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "ColumnRecord", into = "ColumnRecord")]
 pub struct Column {
     /// Counts from 1 and is never reused, so it is also the column's number to clients.
     pub id: ColumnId,
     pub name: String,
     pub ty: Type,
+    /// `None` for its type's own.
+    pub collation: Option<Collation>,
     pub not_null: bool,
     pub fill: Fill,
     /// Its value in the segments that were written before it was added.

@@ -29,7 +29,7 @@ impl Type {
     pub fn key_type(&self) -> Option<Type> {
         match self {
             Self::Json | Self::Jsonb | Self::Void | Self::Record(_) => None,
-            Self::Array(_) | Self::Int2Vector | Self::OidVector => None,
+            Self::Array(_) | Self::ZeroBasedArray(_) | Self::Int2Vector | Self::OidVector => None,
             Self::Interval(_) => Some(Self::Numeric(NumericForm::Scaled(0))),
             Self::Char(_) => Some(Self::Text),
             other => Some(other.clone()),

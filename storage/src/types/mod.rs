@@ -82,6 +82,8 @@ pub enum Type {
     Geography(Option<i32>),
     Box2d,
     Box3d,
+    /// A vector cast to an array. To a client it is that array type, but its subscripts still start at 0.
+    ZeroBasedArray(Arc<Type>),
 }
 
 /// All three are `numeric` to a client; only `Declared` shows a modifier.
@@ -134,7 +136,7 @@ impl Type {
     /// The element type of an array or vector.
     pub fn element(&self) -> Option<&Type> {
         match self {
-            Self::Array(element) => Some(element),
+            Self::Array(element) | Self::ZeroBasedArray(element) => Some(element),
             Self::Int2Vector => Some(&Self::Int2),
             Self::OidVector => Some(&Self::Oid),
             _ => None,
@@ -161,7 +163,7 @@ impl Type {
             Self::Json | Self::Jsonb | Self::Unknown | Self::Void => DataType::Utf8View,
             Self::Bytea | Self::Interval(_) | Self::Uuid => DataType::BinaryView,
             Self::Geometry(_) | Self::Geography(_) | Self::Box2d | Self::Box3d => DataType::BinaryView,
-            Self::Array(element) => DataType::List(element.list_field()),
+            Self::Array(element) | Self::ZeroBasedArray(element) => DataType::List(element.list_field()),
             Self::Int2Vector => DataType::List(Self::Int2.list_field()),
             Self::OidVector => DataType::List(Self::Oid.list_field()),
             Self::Record(fields) => DataType::Struct(Self::struct_fields(fields)),

@@ -173,6 +173,7 @@ fn new_relation(transaction: &Transaction, name: &str, kind: RelationKind) -> Re
             id,
             name: format!("c{}", id.0),
             ty: Type::Int8,
+            collation: None,
             not_null: false,
             fill: Fill::Null,
             missing: Value::Null,

@@ -1,4 +1,4 @@
-//! A real PostgreSQL, the oracle: C locale, UTC, on the loopback address, and never synced to disk.
+//! A real PostgreSQL, the oracle: C.UTF-8, UTC, on the loopback address, and never synced to disk.
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -49,7 +49,8 @@ impl Postgres {
             command
         };
 
-        let options = ["--username=seine", "--auth=trust", "--locale=C", "--encoding=UTF8", "--no-sync"];
+        let options =
+            ["--username=seine", "--auth=trust", "--locale=C.UTF-8", "--encoding=UTF8", "--no-sync"];
         let made = command("initdb").args(options).output().expect("could not run initdb");
         assert!(made.status.success(), "initdb failed: {}", String::from_utf8_lossy(&made.stderr));
 

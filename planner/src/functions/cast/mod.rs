@@ -176,7 +176,7 @@ fn keeps_bits(from: &Type, to: &Type) -> bool {
         (Record(from), Record(to)) => {
             from.iter().zip(to.iter()).all(|((_, from), (_, to))| keeps_bits(from, to))
         }
-        (_, Array(to)) => from.element().is_some_and(|from| keeps_bits(from, to)),
+        (_, Array(to) | ZeroBasedArray(to)) => from.element().is_some_and(|from| keeps_bits(from, to)),
         _ => false,
     }
 }

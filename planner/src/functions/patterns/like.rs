@@ -13,19 +13,22 @@ use seine_storage::types::Type;
 use seine_storage::{Result, bail, err};
 
 use crate::functions::{Invocation, Operand, Table};
+use crate::types::ctype::Ctype;
 
 pub(super) fn declare(table: &mut Table) {
-    for (name, negated, any_case) in
-        [("~~", false, false), ("!~~", true, false), ("~~*", false, true), ("!~~*", true, true)]
-    {
-        let kernel = move |call: &Invocation<'_>| like(call, negated, any_case);
-        for signature in super::TESTS {
-            table.scalar(name, signature, kernel);
-        }
-        if !any_case {
-            table.scalar(name, "bytea, bytea -> bool", kernel);
+    for (name, negated) in [("~~", false), ("!~~", true)] {
+        for signature in super::TESTS.iter().chain(&["bytea, bytea -> bool"]) {
+            table.scalar(name, signature, move |call| like(call, negated, None));
         }
     }
+    table.for_each_ctype(|table| {
+        let ctype = table.ctype();
+        for (name, negated) in [("~~*", false), ("!~~*", true)] {
+            for signature in super::TESTS {
+                table.scalar(name, signature, move |call| like(call, negated, Some(ctype)));
+            }
+        }
+    });
     table.cell("like_escape", "text, text -> text", |row| {
         let pattern = with_backslashes(row.text(0).chars(), super::escape_character(row.text(1))?, '\\');
         Ok(String::from_iter(pattern).into())
@@ -159,40 +162,38 @@ fn bytes_of(operand: &Operand) -> BinaryViewArray {
     }
 }
 
-fn like(call: &Invocation<'_>, negated: bool, any_case: bool) -> Result<ArrayRef> {
+/// ILIKE is LIKE on the lower case of both sides, by the rules of `any_case`.
+fn like(call: &Invocation<'_>, negated: bool, any_case: Option<Ctype>) -> Result<ArrayRef> {
     let (subject, pattern) = (&call.arguments[0], &call.arguments[1]);
     let (texts, patterns) = (bytes_of(subject), bytes_of(pattern));
-    let compile = |pattern: &[u8]| {
-        let binary = call.types[0] == Type::Bytea;
-        if any_case {
-            Pattern::new(&pattern.to_ascii_lowercase(), binary)
-        } else {
-            Pattern::new(pattern, binary)
-        }
+    let text_folding = any_case.zip(subject.array.as_string_view_opt());
+    let pattern_folding = any_case.zip(pattern.array.as_string_view_opt());
+    let compile = |row: usize| match pattern_folding {
+        Some((ctype, patterns)) => Pattern::new(ctype.lower(patterns.value(row)).as_bytes(), false),
+        None => Pattern::new(patterns.value(row), call.types[0] == Type::Bytea),
     };
-    let (mut lowered, mut reached_escape) = (Vec::new(), false);
-    let mut test = |pattern: &Pattern, text: &[u8]| {
-        let matched = if any_case {
-            lowered.clear();
-            lowered.extend(text.iter().map(u8::to_ascii_lowercase));
-            pattern.matches(&lowered)
-        } else {
-            pattern.matches(text)
+    let mut lowered = String::new();
+    let mut reached_escape = false;
+    let mut test = |pattern: &Pattern, row: usize| {
+        let matched = match text_folding {
+            Some((ctype, texts)) => {
+                lowered.clear();
+                ctype.push_lower(texts.value(row), &mut lowered);
+                pattern.matches(lowered.as_bytes())
+            }
+            None => pattern.matches(texts.value(row)),
         };
         reached_escape |= matched && pattern.unfinished;
         matched != negated
     };
     let results = if pattern.constant && patterns.is_valid(0) && !subject.constant {
-        let pattern = compile(patterns.value(0));
-        let bits = BooleanBuffer::collect_bool(call.rows, |row| {
-            texts.is_valid(row) && test(&pattern, texts.value(row))
-        });
+        let pattern = compile(0);
+        let bits = BooleanBuffer::collect_bool(call.rows, |row| texts.is_valid(row) && test(&pattern, row));
         BooleanArray::new(bits, texts.nulls().cloned())
     } else {
         let rows = (0..call.rows).map(|row| (subject.index(row), pattern.index(row)));
         rows.map(|(text, pattern)| {
-            (texts.is_valid(text) && patterns.is_valid(pattern))
-                .then(|| test(&compile(patterns.value(pattern)), texts.value(text)))
+            (texts.is_valid(text) && patterns.is_valid(pattern)).then(|| test(&compile(pattern), text))
         })
         .collect()
     };

@@ -3,9 +3,12 @@
 mod groups;
 mod like;
 mod regex;
+mod repertoire;
 mod similar;
 mod translate;
 mod tree;
+
+use std::rc::Rc;
 
 use seine_storage::types::Value;
 use seine_storage::{Result, bail, err};
@@ -15,28 +18,32 @@ use self::translate::Flags;
 use super::Table;
 use super::cells::{Cell, Row, check_length};
 use super::strings::byte_offset;
+use crate::types::ctype::Ctype;
 
 /// A `char(n)` is tested with its padding.
 const TESTS: &[&str] = &["text, text -> bool", "bpchar, text -> bool", "name, text -> bool"];
 
 pub(super) fn declare(table: &mut Table) {
     like::declare(table);
+    table.cells("similar_to_escape", &["text -> text", "text, text -> text"], |row| {
+        Ok(similar::to_regex(row.text(0), row.optional_text(1).unwrap_or("\\"))?.into())
+    });
+    table.for_each_ctype(declare_regular_expressions);
+}
+
+fn declare_regular_expressions(table: &mut Table) {
     table.cells("~", TESTS, |row| Ok(test(row, "")?.into()));
     table.cells("!~", TESTS, |row| Ok((!test(row, "")?).into()));
     table.cells("~*", TESTS, |row| Ok(test(row, "i")?.into()));
     table.cells("!~*", TESTS, |row| Ok((!test(row, "i")?).into()));
-    table.cells("similar_to_escape", &["text -> text", "text, text -> text"], |row| {
-        Ok(similar::to_regex(row.text(0), row.optional_text(1).unwrap_or("\\"))?.into())
-    });
-    table.cell("substring", "text, text -> text", |row| substring(row.text(0), row.text(1)));
+    table.cell("substring", "text, text -> text", |row| substring(row, row.text(1)));
     table.cell("substring", "text, text, text -> text", |row| {
-        substring(row.text(0), &similar::to_regex(row.text(1), row.text(2))?)
+        substring(row, &similar::to_regex(row.text(1), row.text(2))?)
     });
     for given in with_optional(&["text"]) {
         table.cell("regexp_like", &format!("{given} -> bool"), |row| Ok(test(row, flags_at(row, 2))?.into()));
         table.cell("regexp_match", &format!("{given} -> text[]"), |row| {
-            let found =
-                Regex::get(row.text(1), Flags::without_global(flags_at(row, 2))?)?.find(row.text(0), 0)?;
+            let found = compiled(row, Flags::without_global(flags_at(row, 2))?)?.find(row.text(0), 0)?;
             Ok(found.map(|found| captured(row.text(0), &found)).into())
         });
         table.cell_set("regexp_matches", &format!("{given} -> text[]"), matches);
@@ -45,7 +52,7 @@ pub(super) fn declare(table: &mut Table) {
     }
     for given in with_optional(&["int4", "text"]) {
         table.cell("regexp_count", &format!("{given} -> int4"), |row| {
-            let regex = Regex::get(row.text(1), Flags::without_global(flags_at(row, 3))?)?;
+            let regex = compiled(row, Flags::without_global(flags_at(row, 3))?)?;
             Ok(regex.find_all(row.text(0), start(row, 2)?, usize::MAX)?.len().into())
         });
     }
@@ -101,17 +108,24 @@ fn start(row: Row<'_>, argument: usize) -> Result<usize> {
     Ok(if skipped > text.chars().count() { text.len() + 1 } else { byte_offset(text, skipped) })
 }
 
-fn test(row: Row<'_>, flags: &str) -> Result<bool> {
-    is_match(row.text(0), row.text(1), flags)
+/// The pattern in the second argument, for searching the first.
+fn compiled(row: Row<'_>, flags: Flags) -> Result<Rc<Regex>> {
+    Regex::get(row.text(1), flags, row.ctype, row.text(0))
 }
 
+fn test(row: Row<'_>, flags: &str) -> Result<bool> {
+    compiled(row, Flags::without_global(flags)?)?.is_match(row.text(0))
+}
+
+/// Tests under the default collation.
 pub(super) fn is_match(text: &str, pattern: &str, flags: &str) -> Result<bool> {
-    Regex::get(pattern, Flags::without_global(flags)?)?.is_match(text)
+    Regex::get(pattern, Flags::without_global(flags)?, Ctype::default(), text)?.is_match(text)
 }
 
 /// The first group if the pattern has one, else the whole match.
-fn substring<'a>(text: &'a str, pattern: &str) -> Result<Cell<'a>> {
-    let found = Regex::get(pattern, Flags::default())?.find(text, 0)?;
+fn substring<'a>(row: Row<'a>, pattern: &str) -> Result<Cell<'a>> {
+    let text = row.text(0);
+    let found = Regex::get(pattern, Flags::default(), row.ctype, text)?.find(text, 0)?;
     let span = found.and_then(|found| found.groups.into_iter().next().unwrap_or(Some(found.whole)));
     Ok(span.map(|span| &text[span]).into())
 }
@@ -125,16 +139,12 @@ fn captured(text: &str, found: &Match) -> Vec<Value> {
 
 fn matches(row: Row<'_>) -> Result<Vec<Vec<Value>>> {
     let flags = Flags::parse(flags_at(row, 2))?;
-    let found = Regex::get(row.text(1), flags)?.find_all(
-        row.text(0),
-        0,
-        if flags.global { usize::MAX } else { 1 },
-    )?;
+    let found = compiled(row, flags)?.find_all(row.text(0), 0, if flags.global { usize::MAX } else { 1 })?;
     Ok(vec![found.iter().map(|found| captured(row.text(0), found).into()).collect()])
 }
 
 fn split(row: Row<'_>) -> Result<Vec<Value>> {
-    let (text, regex) = (row.text(0), Regex::get(row.text(1), Flags::without_global(flags_at(row, 2))?)?);
+    let (text, regex) = (row.text(0), compiled(row, Flags::without_global(flags_at(row, 2))?)?);
     let (mut parts, mut done) = (Vec::new(), 0);
     for Match { whole, .. } in regex.find_all(text, 0, usize::MAX)? {
         // An empty match at either end, or straight after another match, splits nothing.
@@ -151,7 +161,7 @@ fn split(row: Row<'_>) -> Result<Vec<Value>> {
 fn nth_group(row: Row<'_>, flags: usize) -> Result<Option<std::ops::Range<usize>>> {
     let (from, nth, group) =
         (start(row, 2)?, at_least(row, 3, 1, "n")?, at_least(row, flags + 1, 0, "subexpr")?);
-    let regex = Regex::get(row.text(1), Flags::without_global(flags_at(row, flags))?)?;
+    let regex = compiled(row, Flags::without_global(flags_at(row, flags))?)?;
     let found = regex.find_all(row.text(0), from, nth)?.into_iter().nth(nth - 1);
     Ok(found.and_then(|found| found.group(if group == 1 && found.groups.is_empty() { 0 } else { group })))
 }
@@ -169,8 +179,7 @@ fn instr(row: Row<'_>) -> Result<Cell<'_>> {
 fn replace<'a>(row: Row<'a>, from: usize, nth: Option<usize>, flags: &str) -> Result<Cell<'a>> {
     let (text, flags) = (row.text(0), Flags::parse(flags)?);
     let nth = nth.unwrap_or(usize::from(!flags.global));
-    let found =
-        Regex::get(row.text(1), flags)?.find_all(text, from, if nth == 0 { usize::MAX } else { nth })?;
+    let found = compiled(row, flags)?.find_all(text, from, if nth == 0 { usize::MAX } else { nth })?;
     let (mut out, mut done) = (String::new(), 0);
     for found in found.iter().skip(nth.saturating_sub(1)) {
         out.push_str(&text[done..found.whole.start]);

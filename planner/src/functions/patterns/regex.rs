@@ -14,10 +14,14 @@ use regex_automata::{Anchored, Input, MatchKind, meta};
 use seine_storage::{Error, Result, err};
 
 use super::groups::Parts;
-use super::translate::{Flags, Translation, translate};
+use super::repertoire::Repertoire;
+use super::translate::{Flags, Settings, Translation, translate};
+use crate::types::ctype::Ctype;
 
 /// How many compiled patterns each thread keeps.
 const KEPT_PATTERNS: usize = 32;
+/// Room for a few Unicode classes at the greatest repetition count, as in `\w{1,255}`.
+const MAX_AUTOMATON_BYTES: usize = 64 << 20;
 
 thread_local! {
     /// The most recently used comes first.
@@ -46,10 +50,12 @@ impl Match {
 
 pub(super) struct Regex {
     pattern: String,
-    flags: Flags,
+    settings: Settings,
     translation: Translation,
     is_flat: bool,
     engine: Engine,
+    /// The same pattern for the common and the full repertoire, compiled on first use.
+    wider: [OnceCell<Result<Rc<Regex>>>; 2],
 }
 
 enum Engine {
@@ -68,12 +74,14 @@ fn too_complex<E>(_: E) -> Error {
     err!(INVALID_REGULAR_EXPRESSION, "invalid regular expression: regular expression is too complex")
 }
 
+fn automaton(syntax: &str, kind: MatchKind) -> Result<meta::Regex> {
+    let config = meta::Config::new().match_kind(kind).nfa_size_limit(Some(MAX_AUTOMATON_BYTES));
+    meta::Builder::new().configure(config).build(syntax).map_err(too_complex)
+}
+
 /// A regex whose anchored searches give the longest match.
 pub(super) fn longest_regex(syntax: &str) -> Result<meta::Regex> {
-    meta::Builder::new()
-        .configure(meta::Config::new().match_kind(MatchKind::All))
-        .build(syntax)
-        .map_err(too_complex)
+    automaton(syntax, MatchKind::All)
 }
 
 impl EndSearch {
@@ -104,12 +112,26 @@ impl EndSearch {
 }
 
 impl Regex {
-    pub(super) fn get(pattern: &str, flags: Flags) -> Result<Rc<Self>> {
+    /// A pattern that is compiled for searching `text`, and no other.
+    pub(super) fn get(pattern: &str, flags: Flags, ctype: Ctype, text: &str) -> Result<Rc<Self>> {
+        let narrowest = Self::recent(pattern, Settings { flags, ctype, repertoire: Repertoire::Ascii })?;
+        let repertoire = Repertoire::of(text, narrowest.translation.widest);
+        let wider = match repertoire {
+            Repertoire::Ascii => return Ok(narrowest),
+            Repertoire::Common => &narrowest.wider[0],
+            Repertoire::Full => &narrowest.wider[1],
+        };
+        wider
+            .get_or_init(|| Self::compile(pattern, Settings { flags, ctype, repertoire }).map(Rc::new))
+            .clone()
+    }
+
+    fn recent(pattern: &str, settings: Settings) -> Result<Rc<Self>> {
         RECENT.with_borrow_mut(|recent| {
-            match recent.iter().position(|regex| regex.flags == flags && regex.pattern == pattern) {
+            match recent.iter().position(|regex| regex.settings == settings && regex.pattern == pattern) {
                 Some(position) => recent[..=position].rotate_right(1),
                 None => {
-                    recent.insert(0, Rc::new(Self::compile(pattern, flags)?));
+                    recent.insert(0, Rc::new(Self::compile(pattern, settings)?));
                     recent.truncate(KEPT_PATTERNS);
                 }
             }
@@ -117,23 +139,27 @@ impl Regex {
         })
     }
 
-    fn compile(pattern: &str, flags: Flags) -> Result<Self> {
-        let translation = translate(pattern, flags)?;
+    fn compile(pattern: &str, settings: Settings) -> Result<Self> {
+        let translation = translate(pattern, settings)?;
         let engine = if translation.backtracks {
             let unsupported = |cause| err!(FEATURE_NOT_SUPPORTED, "unsupported regular expression: {cause}");
-            Engine::Backtracking(fancy_regex::Regex::new(&translation.syntax).map_err(unsupported)?)
+            let built = fancy_regex::RegexBuilder::new(&translation.syntax)
+                .delegate_size_limit(MAX_AUTOMATON_BYTES)
+                .build();
+            Engine::Backtracking(built.map_err(unsupported)?)
         } else {
             Engine::Automata {
-                start: meta::Regex::new(&translation.syntax).map_err(too_complex)?,
+                start: automaton(&translation.syntax, MatchKind::LeftmostFirst)?,
                 end: OnceCell::new(),
             }
         };
         Ok(Self {
             pattern: pattern.to_owned(),
-            flags,
+            settings,
             is_flat: translation.tree.is_flat(),
             translation,
             engine,
+            wider: Default::default(),
         })
     }
 
@@ -164,9 +190,14 @@ impl Regex {
             }
             Engine::Backtracking(regex) => {
                 // The engines disagree on a few back references, and then the search goes on from the next character.
+                // PostgreSQL does not try the end of the text once a back reference has failed at the last character.
+                let last = text.char_indices().next_back().map(|(at, _)| at).filter(|&last| last >= from);
+                let skips_end =
+                    || tree.refers_back && last.is_some_and(|last| tree.may_be_empty_at(text, last));
                 let mut from = from;
                 while from <= text.len()
                     && let Some(first) = regex.find_from_pos(text, from).map_err(too_complex)?
+                    && !(first.start() == text.len() && skips_end())
                 {
                     if let Some(found) = tree.match_at(text, first.start(), *groups) {
                         return Ok(Some(found));

@@ -1,19 +1,19 @@
 //! Rewrites PostgreSQL's regular expressions in the syntax of Rust's engines.
 //!
 //! The two look alike but differ in many corners, so nothing is passed through: each literal is
-//! written as a code point, and each class as its ranges. Classes and case are those of the C locale.
+//! written as a code point, and each class as its members. Classes and case are those of the collation.
 
 use std::fmt::Write;
 use std::rc::Rc;
 
 use seine_storage::{Error, Result, bail, err};
 
-use super::tree::{Count, Kind, Node, Preference, Test};
+use super::repertoire::Repertoire;
+use super::tree::{Count, Kind, Node, Preference, Test, WordSides};
+use crate::types::ctype::{Ctype, LAST_CASED};
 
 const MAX_REPEAT: u32 = 255;
 const MAX_NESTING: usize = 60;
-const WORD: &str = "0-9A-Za-z_";
-const SPACE: &str = "\\t-\\r\\x20";
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Flags {
@@ -68,6 +68,14 @@ impl Flags {
     }
 }
 
+/// All that a translation depends on, besides the pattern.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Settings {
+    pub(super) flags: Flags,
+    pub(super) ctype: Ctype,
+    pub(super) repertoire: Repertoire,
+}
+
 pub(super) struct Translation {
     pub(super) syntax: String,
     /// The pattern as a whole prefers its shortest match.
@@ -79,23 +87,26 @@ pub(super) struct Translation {
     pub(super) parts: Vec<(usize, bool)>,
     pub(super) tree: Node,
     pub(super) groups: usize,
+    /// No wider repertoire would change the translation.
+    pub(super) widest: Repertoire,
 }
 
 fn invalid(reason: &str) -> Error {
     err!(INVALID_REGULAR_EXPRESSION, "invalid regular expression: {reason}")
 }
 
-pub(super) fn translate(mut pattern: &str, mut flags: Flags) -> Result<Translation> {
+pub(super) fn translate(mut pattern: &str, mut settings: Settings) -> Result<Translation> {
+    let flags = &mut settings.flags;
     if !flags.literal {
         if let Some(rest) = pattern.strip_prefix("***=") {
             (pattern, flags.literal) = (rest, true);
         } else {
-            pattern = embedded_options(pattern.strip_prefix("***:").unwrap_or(pattern), &mut flags)?;
+            pattern = embedded_options(pattern.strip_prefix("***:").unwrap_or(pattern), flags)?;
         }
     }
     // The backtracking engine spells word boundaries differently, so needing it means starting again.
-    let translation = Translator::run(pattern, flags, false)?;
-    if translation.backtracks { Translator::run(pattern, flags, true) } else { Ok(translation) }
+    let translation = Translator::run(pattern, settings, false)?;
+    if translation.backtracks { Translator::run(pattern, settings, true) } else { Ok(translation) }
 }
 
 fn embedded_options<'a>(pattern: &'a str, flags: &mut Flags) -> Result<&'a str> {
@@ -126,6 +137,9 @@ enum Member {
 struct Translator<'a> {
     rest: &'a str,
     flags: Flags,
+    ctype: Ctype,
+    repertoire: Repertoire,
+    widest: Repertoire,
     out: String,
     backtracks: bool,
     /// For each group so far, what it holds, once it has been closed.
@@ -138,10 +152,14 @@ struct Translator<'a> {
 }
 
 impl Translator<'_> {
-    fn run(rest: &str, flags: Flags, backtracks: bool) -> Result<Translation> {
+    fn run(rest: &str, settings: Settings, backtracks: bool) -> Result<Translation> {
+        let Settings { flags, ctype, repertoire } = settings;
         let mut this = Translator {
             rest,
             flags,
+            ctype,
+            repertoire,
+            widest: Repertoire::Ascii,
             out: String::new(),
             backtracks,
             groups: Vec::new(),
@@ -166,6 +184,7 @@ impl Translator<'_> {
             shortest: tree.preference == Some(Preference::Shortest),
             backtracks: this.backtracks,
             groups: this.groups.len(),
+            widest: if ctype == Ctype::Ascii { Repertoire::Ascii } else { this.widest },
             tree,
         })
     }
@@ -190,7 +209,7 @@ impl Translator<'_> {
     fn skip_comments(&mut self) {
         loop {
             if self.flags.expanded {
-                self.rest = self.rest.trim_ascii_start();
+                self.rest = self.rest.trim_start_matches(|c| self.ctype.is_space(c));
             }
             let end = match () {
                 () if self.eat("(?#") => ')',
@@ -283,8 +302,8 @@ impl Translator<'_> {
         if self.at_bound() || self.rest.starts_with(['*', '+', '?']) {
             return Err(invalid("quantifier operand invalid"));
         }
-        if let Some(test) = self.constraint() {
-            return Ok(Atom::Constraint(Kind::Place(test)));
+        if let Some(kind) = self.constraint() {
+            return Ok(Atom::Constraint(kind));
         }
         let start = self.out.len();
         match self.next().unwrap_or_default() {
@@ -301,29 +320,47 @@ impl Translator<'_> {
         Ok(Atom::Repeatable(Node::new(Kind::Character(Test::new(&self.out[start..])))))
     }
 
-    fn constraint(&mut self) -> Option<Test> {
+    fn constraint(&mut self) -> Option<Kind> {
         let (start, end) = if self.flags.newline_anchors { ("(?m:^)", "(?m:$)") } else { ("\\A", "\\z") };
         let anchors = [("^", start), ("$", end), ("\\A", "\\A"), ("\\Z", "\\z")];
         if let Some((_, syntax)) = anchors.into_iter().find(|(written, _)| self.eat(written)) {
             self.out.push_str(syntax);
-            return Some(Test::new(syntax));
+            return Some(Kind::Place(Test::new(syntax)));
         }
-        let (word_start, word_end) = (("\\b{start}", "(?<!w)(?=w)"), ("\\b{end}", "(?<=w)(?!w)"));
+        let word_start: (_, _, WordSides) = ("\\b{start}", "(?<!w)(?=w)", |before, after| !before && after);
+        let word_end: (_, _, WordSides) = ("\\b{end}", "(?<=w)(?!w)", |before, after| before && !after);
         let boundaries = [
             ("\\m", word_start),
             ("[[:<:]]", word_start),
             ("\\M", word_end),
             ("[[:>:]]", word_end),
-            ("\\y", ("\\b", "(?<!w)(?=w)|(?<=w)(?!w)")),
-            ("\\Y", ("\\B", "(?<=w)(?=w)|(?<!w)(?!w)")),
+            ("\\y", ("\\b", "(?<!w)(?=w)|(?<=w)(?!w)", |before, after| before != after)),
+            ("\\Y", ("\\B", "(?<=w)(?=w)|(?<!w)(?!w)", |before, after| before == after)),
         ];
-        let (_, (plain, lookaround)) = boundaries.into_iter().find(|(written, _)| self.eat(written))?;
-        let plain = format!("(?-u:{plain})");
-        _ = match self.backtracks {
-            true => write!(self.out, "(?:{})", lookaround.replace('w', &format!("[{WORD}]"))),
-            false => write!(self.out, "{plain}"),
-        };
-        Some(Test::new(&plain))
+        let (_, (plain, lookaround, sides)) =
+            boundaries.into_iter().find(|(written, _)| self.eat(written))?;
+        let word = self.class("word")?;
+        let lookaround = format!("(?:{})", lookaround.replace('w', &format!("[{word}]")));
+        self.widest = Repertoire::Full;
+        self.backtracks |= self.repertoire == Repertoire::Full;
+        let plain =
+            if self.repertoire == Repertoire::Ascii { format!("(?-u:{plain})") } else { plain.to_owned() };
+        self.out.push_str(if self.backtracks { &lookaround } else { &plain });
+        Some(if self.repertoire == Repertoire::Full {
+            Kind::WordBoundary(sides)
+        } else {
+            Kind::Place(Test::new(&plain))
+        })
+    }
+
+    /// A POSIX class, as members of a bracket expression.
+    fn class(&mut self, name: &str) -> Option<String> {
+        let ascii = Ctype::Ascii.class(name)?;
+        let exact = self.ctype.class(name)?;
+        if exact != ascii {
+            self.widest = self.widest.max(Repertoire::Common);
+        }
+        Some(if self.repertoire == Repertoire::Ascii { ascii } else { exact })
     }
 
     fn group(&mut self, depth: usize) -> Result<Atom> {
@@ -366,25 +403,31 @@ impl Translator<'_> {
         let group = group.ok_or_else(|| invalid("invalid backreference number"))?;
         self.backtracks = true;
         _ = write!(self.out, "(?{}:\\{number})", if self.flags.any_case { "i" } else { "" });
-        Ok(Some(Kind::BackReference { number: number - 1, group, any_case: self.flags.any_case }))
+        Ok(Some(Kind::BackReference {
+            number: number - 1,
+            group,
+            any_case: self.flags.any_case.then_some(self.ctype),
+        }))
     }
 
     /// After a backslash.
     fn escape(&mut self) -> Result<Member> {
-        let class = |ranges: &str, letter: char| {
-            Ok(Member::Class(if letter.is_ascii_uppercase() {
-                format!("[^{ranges}]")
+        let classes = [('d', "digit"), ('s', "space"), ('w', "word")];
+        let letter = self.rest.chars().next().unwrap_or_default();
+        if let Some((_, name)) = classes.into_iter().find(|(short, _)| short.eq_ignore_ascii_case(&letter))
+            && let Some(members) = self.class(name)
+        {
+            self.next();
+            return Ok(Member::Class(if letter.is_ascii_uppercase() {
+                format!("[^{members}]")
             } else {
-                ranges.into()
-            }))
-        };
+                members
+            }));
+        }
         let code = if self.rest.starts_with(|c: char| c.is_digit(8)) {
             self.number(8, 1, 3)
         } else {
             match self.next() {
-                Some(letter @ ('d' | 'D')) => return class("0-9", letter),
-                Some(letter @ ('s' | 'S')) => return class(SPACE, letter),
-                Some(letter @ ('w' | 'W')) => return class(WORD, letter),
                 Some('a') => Some(7),
                 Some('b') => Some(8),
                 Some('t') => Some(9),
@@ -407,21 +450,42 @@ impl Translator<'_> {
     }
 
     fn literal(&mut self, character: char) {
-        _ = match self.flags.any_case && character.is_ascii_alphabetic() {
-            true => {
-                write!(self.out, "[{}{}]", character.to_ascii_lowercase(), character.to_ascii_uppercase())
-            }
-            false => write!(self.out, "\\x{{{:x}}}", u32::from(character)),
-        };
+        if self.cases(character) == [character; 2] {
+            self.code_point(character);
+        } else {
+            self.out.push('[');
+            self.single(character);
+            self.out.push(']');
+        }
+    }
+
+    fn code_point(&mut self, character: char) {
+        _ = write!(self.out, "\\x{{{:x}}}", u32::from(character));
+    }
+
+    /// What a character matches. As in PostgreSQL, a title-case letter such as `ǅ` is not among its own cases.
+    fn cases(&self, character: char) -> [char; 2] {
+        if self.flags.any_case {
+            [self.ctype.to_lower(character), self.ctype.to_upper(character)]
+        } else {
+            [character; 2]
+        }
+    }
+
+    /// A character in a bracket expression.
+    fn single(&mut self, character: char) {
+        self.cases(character).into_iter().for_each(|case| self.code_point(case));
     }
 
     fn range(&mut self, low: char, high: char) {
-        _ = write!(self.out, "\\x{{{:x}}}-\\x{{{:x}}}", u32::from(low), u32::from(high));
+        self.code_point(low);
+        self.out.push('-');
+        self.code_point(high);
         if self.flags.any_case {
-            let letters = (low..=high.min('z')).filter(char::is_ascii_alphabetic);
-            self.out.extend(
-                letters.flat_map(|letter| [letter.to_ascii_lowercase(), letter.to_ascii_uppercase()]),
-            );
+            for character in low..=high.min(LAST_CASED) {
+                let outside = self.cases(character).into_iter().filter(|case| !(low..=high).contains(case));
+                outside.for_each(|case| self.code_point(case));
+            }
         }
     }
 
@@ -438,7 +502,7 @@ impl Translator<'_> {
             let dash_follows = self.rest.starts_with('-') && !self.rest.starts_with("-]");
             match (first, last) {
                 (Member::Class(ranges), None) => self.out.push_str(&ranges),
-                (Member::Character(only), None) => self.range(only, only),
+                (Member::Character(only), None) => self.single(only),
                 (Member::Character(low), Some(Member::Character(high))) if low <= high && !dash_follows => {
                     self.range(low, high);
                 }
@@ -465,11 +529,7 @@ impl Translator<'_> {
         if close != ":]" {
             return name.parse().map(Member::Character).map_err(|_| invalid("invalid collating element"));
         }
-        Ok(Member::Class(match name {
-            "lower" | "upper" if self.flags.any_case => "[:alpha:]".into(),
-            "alnum" | "alpha" | "ascii" | "blank" | "cntrl" | "digit" | "graph" | "lower" | "print"
-            | "punct" | "space" | "upper" | "word" | "xdigit" => format!("[:{name}:]"),
-            _ => return Err(invalid("invalid character class")),
-        }))
+        let name = if self.flags.any_case && matches!(name, "lower" | "upper") { "alpha" } else { name };
+        self.class(name).map(Member::Class).ok_or_else(|| invalid("invalid character class"))
     }
 }

@@ -12,6 +12,7 @@ use std::rc::Rc;
 use regex_automata::{Anchored, Input, meta};
 
 use super::regex::Match;
+use crate::types::ctype::Ctype;
 
 /// Whether part of a pattern prefers the longest match or the shortest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub(super) enum Kind {
     Character(Test),
     /// An anchor or a word boundary.
     Place(Test),
+    /// A word boundary in Unicode text that Rust's engines would misplace.
+    WordBoundary(WordSides),
     Sequence(Vec<Node>),
     Alternatives(Vec<Node>),
     /// Numbered from 0.
@@ -48,9 +51,12 @@ pub(super) enum Kind {
     BackReference {
         number: usize,
         group: Rc<Node>,
-        any_case: bool,
+        any_case: Option<Ctype>,
     },
 }
+
+/// Judges a place by whether the characters before and after it are in words.
+pub(super) type WordSides = fn(bool, bool) -> bool;
 
 #[derive(Clone, Copy)]
 pub(super) struct Count {
@@ -155,6 +161,12 @@ impl Node {
         !self.captures || is_sequence && !self.is_mixed && self.kind.children().iter().all(is_flat_part)
     }
 
+    /// Whether it would match the empty text at a byte, if back references could stand for any text of their groups.
+    pub(super) fn may_be_empty_at(&self, text: &str, at: usize) -> bool {
+        let [forward, _] = walks(text, &(at..at));
+        !forward.reach(self, [at].into()).is_empty()
+    }
+
     /// The match that starts at a byte, of a pattern with this many groups.
     pub(super) fn match_at(&self, text: &str, start: usize, groups: usize) -> Option<Match> {
         let walk = Walk { text, bounds: start..text.len(), forward: true, tests_places: true };
@@ -185,9 +197,16 @@ impl Walk<'_> {
         match &node.kind {
             _ if from.is_empty() => from,
             Kind::Character(test) => from.into_iter().filter_map(|at| self.step(test, at)).collect(),
-            Kind::Place(_) | Kind::Lookaround { .. } if !self.tests_places => from,
+            Kind::Place(_) | Kind::WordBoundary(_) | Kind::Lookaround { .. } if !self.tests_places => from,
             Kind::Place(test) => {
                 from.retain(|&at| test.holds(self.text, at..at));
+                from
+            }
+            Kind::WordBoundary(sides) => {
+                let is_word = |c: char| c == '_' || Ctype::Unicode.is_alphanumeric(c);
+                from.retain(|&at| {
+                    sides(self.text[..at].ends_with(is_word), self.text[at..].starts_with(is_word))
+                });
                 from
             }
             Kind::Lookaround { node, ahead, wanted } => {
@@ -263,7 +282,7 @@ fn share(node: &Node, text: &str, span: Range<usize>, groups: &mut Groups) -> bo
         }
         Kind::BackReference { number, any_case, .. } => groups[*number].clone().is_some_and(|earlier| {
             let (earlier, own) = (&text[earlier], &text[span]);
-            earlier == own || *any_case && earlier.eq_ignore_ascii_case(own)
+            earlier == own || any_case.is_some_and(|ctype| ctype.lower(earlier) == ctype.lower(own))
         }),
         Kind::Alternatives(branches) => branches.iter().any(|branch| {
             let [forward, _] = walks(text, &span);
@@ -272,7 +291,7 @@ fn share(node: &Node, text: &str, span: Range<usize>, groups: &mut Groups) -> bo
         }),
         Kind::Sequence(nodes) => share_sequence(nodes, text, span, groups),
         Kind::Repeat(inner, count) => share_repeat(inner, *count, text, span, groups),
-        Kind::Character(_) | Kind::Place(_) | Kind::Lookaround { .. } => true,
+        Kind::Character(_) | Kind::Place(_) | Kind::WordBoundary(_) | Kind::Lookaround { .. } => true,
     }
 }
 

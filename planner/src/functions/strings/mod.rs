@@ -1,5 +1,4 @@
-//! Functions on text. Positions count characters from 1. Case follows the C locale, in which only
-//! ASCII letters have any.
+//! Functions on text. Positions count characters from 1.
 
 mod binary;
 mod format;
@@ -20,6 +19,13 @@ pub(super) fn declare(table: &mut Table) {
     declare_measures(table);
     declare_parts(table);
     declare_rewrites(table);
+    table.for_each_ctype(declare_case);
+}
+
+fn declare_case(table: &mut Table) {
+    table.cell("lower", "text -> text", |row| Ok(row.ctype.lower(row.text(0)).into()));
+    table.cell("upper", "text -> text", |row| Ok(row.ctype.upper(row.text(0)).into()));
+    table.cell("initcap", "text -> text", |row| Ok(row.ctype.initcap(row.text(0)).into()));
 }
 
 fn declare_measures(table: &mut Table) {
@@ -82,15 +88,6 @@ fn declare_parts(table: &mut Table) {
 }
 
 fn declare_rewrites(table: &mut Table) {
-    table.cell("lower", "text -> text", |row| Ok(row.text(0).to_ascii_lowercase().into()));
-    table.cell("upper", "text -> text", |row| Ok(row.text(0).to_ascii_uppercase().into()));
-    table.cell("initcap", "text -> text", |row| {
-        let recased = row.text(0).chars().scan(false, |in_word, c| {
-            let within = std::mem::replace(in_word, c.is_ascii_alphanumeric());
-            Some(if within { c.to_ascii_lowercase() } else { c.to_ascii_uppercase() })
-        });
-        Ok(recased.collect::<String>().into())
-    });
     table.cell("reverse", "text -> text", |row| Ok(row.text(0).chars().rev().collect::<String>().into()));
     table.cell("repeat", "text, int4 -> text", |row| {
         let (text, times) = (row.text(0), row.int(1).max(0) as usize);
