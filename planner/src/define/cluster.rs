@@ -61,6 +61,10 @@ impl Editor {
         match source {
             ClusterSource::Members(names) => {
                 let tables = self.claim_members(names)?;
+                let staying: HashSet<_> = tables.iter().map(|table| table.oid).collect();
+                for member in old.iter().flat_map(|old| members(old)).filter(|oid| !staying.contains(oid)) {
+                    self.env.transaction.require_seen_rows(*member)?;
+                }
                 for column in tables.iter().take(1).flat_map(|first| &first.columns) {
                     push_column(&mut cluster, &column.name, column.ty.clone())?.collation = column.collation;
                 }
@@ -71,7 +75,7 @@ impl Editor {
             }
             ClusterSource::Columns(elements) => {
                 if let Some(old) = &old {
-                    self.require_members_owner(old)?;
+                    self.claim_replaced_members(old)?;
                     (cluster.access, cluster.comment) = (old.access.clone(), old.comment.clone());
                     self.drop_items(
                         [old.oid].iter().chain(members(old)).map(|&oid| Item::Object(oid)).collect(),
@@ -93,8 +97,7 @@ impl Editor {
                 self.apply_cluster_options(oid, &named).map(|()| None)
             }
             ClusterSource::Query(query) => {
-                self.lock(old.iter().flat_map(|old| members(old)).copied(), LockMode::Exclusive)?;
-                old.iter().try_for_each(|old| self.require_members_owner(old))?;
+                old.iter().try_for_each(|old| self.claim_replaced_members(old))?;
                 let (bound, source) = write::ready(query, &self.env.parameter_types, &self.env)?;
                 push_query_columns(&mut cluster, &bound.columns, &[])?;
                 let retired = old.as_deref().map_or(&[][..], members);
@@ -109,6 +112,14 @@ impl Editor {
                 self.load_cluster(oid, bound, &source, &sizing, rate.map(|rate| (rows, rate))).map(Some)
             }
         }
+    }
+
+    /// Locks the members that CREATE OR REPLACE will drop. It fails (40001) rather than drop rows that
+    /// the transaction's snapshot does not show.
+    fn claim_replaced_members(&mut self, cluster: &Relation) -> Result<()> {
+        self.lock(members(cluster).iter().copied(), LockMode::Exclusive)?;
+        self.require_members_owner(cluster)?;
+        members(cluster).iter().try_for_each(|&member| self.env.transaction.require_seen_rows(member))
     }
 
     /// A member may have been given away since it joined.
@@ -251,6 +262,7 @@ impl Editor {
             if let Some(other) = taken.get(&table.oid) {
                 bail!(OBJECT_IN_USE, "table \"{}\" is already a member of cluster \"{other}\"", table.name);
             }
+            self.env.transaction.require_current_definition(table.oid)?;
             self.require_shape(&cluster, table)?;
             if let Some((column, _)) =
                 cluster.columns.iter().zip(&table.columns).find(|(ours, its)| ours.not_null && !its.not_null)
@@ -322,6 +334,7 @@ impl Editor {
             ClusterAction::Replace { old, new } => {
                 joining = self.claim_members(std::slice::from_ref(new))?;
                 let position = self.member_position(&cluster, &listed, old)?;
+                self.env.transaction.require_seen_rows(listed[position])?;
                 let (rows, new_rows) = (
                     self.snapshot().contents(listed[position]).rows(),
                     self.snapshot().contents(joining[0].oid).rows(),

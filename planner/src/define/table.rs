@@ -231,6 +231,7 @@ impl Editor {
                 }
                 self.lock([relation.oid], LockMode::Exclusive)?;
             };
+            self.env.transaction.require_current_definition(relation.oid)?;
             clusters.extend(relation.as_cluster().map(|_| relation.oid));
             tables.extend(self.snapshot().tables_of(relation.oid)?.iter().map(|table| table.oid));
         }

@@ -256,7 +256,9 @@ impl Snapshot {
             let Object::Relation(relation) = object else { continue };
             for &member in relation.as_cluster().iter().flat_map(|cluster| &cluster.members) {
                 let table = self.require(member)?;
-                if !members.insert(member) || !table.shape().eq(relation.shape()) {
+                let mut columns = relation.columns.iter().zip(&table.columns);
+                let allows_more_nulls = columns.any(|(ours, its)| ours.not_null && !its.not_null);
+                if !members.insert(member) || !table.shape().eq(relation.shape()) || allows_more_nulls {
                     bail!(DATA_CORRUPTED, "\"{}\" cannot be a member of cluster \"{name}\"", table.name);
                 }
             }

@@ -23,11 +23,30 @@ impl Transaction {
         }
     }
 
-    /// Fails if a table has gained or lost rows that a fixed snapshot cannot see. Whatever checks or
-    /// rewrites every row must call this, under a lock that keeps writers out.
+    /// Fails (40001) if an object has been changed or dropped since the snapshot. It is for a statement
+    /// that acts on what a definition says, without replacing that definition.
+    pub fn require_current_definition(&self, oid: Oid) -> Result<()> {
+        self.require_current(&*self.open()?, oid)
+    }
+
+    /// Fails (40001) if a table has gained or lost rows that a fixed snapshot cannot see. Whatever puts
+    /// other rows in the place of a table's must call this.
+    pub fn require_seen_rows(&self, table: Oid) -> Result<()> {
+        if !self.open()?.is_pinned() {
+            return Ok(());
+        }
+        self.require_base_version(table)
+    }
+
+    /// The same, for a table whose rows will be read, so it must not be damaged either. Whatever checks
+    /// or rewrites every row must call this, under a lock that keeps writers out.
     pub fn require_current_rows(&self, table: Oid) -> Result<()> {
+        self.open()?.work.base.contents(table).require_intact()?;
+        self.require_base_version(table)
+    }
+
+    fn require_base_version(&self, table: Oid) -> Result<()> {
         let base = self.open()?.work.base.clone();
-        base.contents(table).require_intact()?;
         if base.contents(table).version != self.store.snapshot().contents(table).version {
             return Err(concurrent_definition(&base.require(table)?.name));
         }

@@ -37,6 +37,7 @@ impl Transaction {
 
     /// Removes every row of a table that is locked `Exclusive`.
     pub fn truncate(&self, table: Oid) -> Result<()> {
+        self.require_current_definition(table)?;
         self.require_current_rows(table)?;
         let ids: Vec<_> = self.snapshot().contents(table).parts().map(|part| part.segment.id).collect();
         self.replace_parts(table, &ids, Vec::new())
