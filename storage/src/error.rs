@@ -93,6 +93,7 @@ impl Error {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => SqlState::DISK_FULL,
             io::ErrorKind::NotFound => SqlState::UNDEFINED_FILE,
             io::ErrorKind::PermissionDenied => SqlState::INSUFFICIENT_PRIVILEGE,
+            _ if crate::fs::is_out_of_descriptors(cause) => SqlState::INSUFFICIENT_RESOURCES,
             _ => SqlState::IO_ERROR,
         };
         Self::new(state, format!("could not {action}: {cause}"))

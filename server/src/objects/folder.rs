@@ -100,7 +100,7 @@ impl DataFolder {
     /// Verifies a folder that no server has open, and its objects. Gives what is damaged.
     pub(crate) fn check(path: &Path, s3: &Arc<S3>) -> Result<Vec<Error>> {
         let Some(location) = read_store_file(path)?.into_iter().next() else { return Store::check(path) };
-        let (local, segments) = (LocalFileSystem::lock(path)?, StoredSegments::at(s3, &location)?);
+        let (local, segments) = (LocalFileSystem::read_only(path)?, StoredSegments::at(s3, &location)?);
         // An outage is no damage.
         segments.list(FOLDER).map_err(failed("reach the object store"))?;
         Store::check_on(Arc::new(Self { local, stored: Some((location, segments)) }))

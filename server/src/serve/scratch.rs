@@ -19,7 +19,7 @@ const NAME_PREFIX: &str = "seine-";
 /// An empty folder of this process's own inside `parent`, which is made if need be.
 pub(crate) fn claim(parent: &Path) -> Result<PathBuf> {
     let failed = |cause| Error::io(format_args!("use the scratch folder {}", parent.display()), &cause);
-    fs::create_dir_all(parent).map_err(failed)?;
+    DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(parent).map_err(failed)?;
     for number in 0..MAX_SHARERS {
         let folder = parent.join(format!("{NAME_PREFIX}{number}"));
         match DirBuilder::new().mode(FOLDER_MODE).create(&folder) {

@@ -1,6 +1,8 @@
 //! Gives a worker's tasks to the planner, with an engine over the server's segment files.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +11,7 @@ use parking_lot::Mutex;
 use seine_distributed::{Failure, InputFailed, Runner, Task, Work};
 use seine_planner::distribute::{Assignment, encode_error, run_task};
 use seine_planner::session::{Engine, EngineOptions};
-use seine_storage::fs::{FileSystem, LocalFileSystem};
+use seine_storage::fs::{FILE_MODE, FileSystem, LocalFileSystem};
 use seine_storage::{Cancel, Result, SqlState, Store, StoreOptions, bail, err};
 
 use crate::config::Config;
@@ -30,7 +32,13 @@ impl Origin {
 
     /// Lets a worker tell the server's folder from any other. A server on a full disk must still start.
     pub(super) fn mark(&self, data: &Path) {
-        if let Err(cause) = fs::write(data.join(MARK_FILE), &self.0) {
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(FILE_MODE)
+            .open(data.join(MARK_FILE));
+        if let Err(cause) = file.and_then(|mut file| file.write_all(self.0.as_bytes())) {
             tracing::warn!(
                 "could not write \"{MARK_FILE}\", which workers look for in the data folder: {cause}"
             );
@@ -128,8 +136,13 @@ impl Work for Run {
     fn run(&self, task: Task<'_>) -> Result<(), Failure> {
         self.try_run(task).map_err(|mut error| {
             // Another worker may have the file, the room or the way to the store that this one lacks.
-            let is_passing =
-                [SqlState::IO_ERROR, SqlState::UNDEFINED_FILE, SqlState::DISK_FULL].contains(&error.state());
+            let is_passing = [
+                SqlState::IO_ERROR,
+                SqlState::UNDEFINED_FILE,
+                SqlState::DISK_FULL,
+                SqlState::INSUFFICIENT_RESOURCES,
+            ]
+            .contains(&error.state());
             if error.state() == SqlState::UNDEFINED_FILE {
                 error = error.hint("A worker's \"data\" must be the server's own data folder.");
             }

@@ -3,10 +3,32 @@
 //! When a sync fails, the system may drop the unwritten pages and report success the next time. From
 //! then on nothing says what the disk holds, and only recovery at the next start can find out.
 
-use std::io;
 use std::sync::{Arc, OnceLock};
+use std::{error, fmt, io};
 
 use super::{File, FileSystem};
+
+/// A folder could not be opened to be synced. Nothing is in doubt then, and a later sync can do the job.
+#[derive(Debug)]
+pub(super) struct SyncNotAttempted(pub(super) io::Error);
+
+impl SyncNotAttempted {
+    pub(super) fn wrap(cause: io::Error) -> io::Error {
+        io::Error::new(cause.kind(), Self(cause))
+    }
+
+    pub(super) fn inside(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
+}
+
+impl fmt::Display for SyncNotAttempted {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl error::Error for SyncNotAttempted {}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Fuse(Arc<OnceLock<String>>);
@@ -31,7 +53,11 @@ impl Fuse {
 
     fn watch(&self, name: &str, sync: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         self.check()?;
-        sync().inspect_err(|cause| self.blow(format!("a sync of \"{name}\" failed: {cause}")))
+        sync().inspect_err(|cause| {
+            if SyncNotAttempted::inside(cause).is_none() {
+                self.blow(format!("a sync of \"{name}\" failed: {cause}"));
+            }
+        })
     }
 
     /// The same folder, behind this fuse.

@@ -1,24 +1,44 @@
 //! A folder on this machine's disk.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, OpenOptions, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{File, FileSystem};
+use super::{File, FileSystem, SyncNotAttempted};
 use crate::{Error, Result, err};
 
 const LOCK_FILE: &str = "lock";
+
 /// The folder holds password verifiers and every table, so it is its owner's alone.
 const FOLDER_MODE: u32 = 0o700;
+pub const FILE_MODE: u32 = 0o600;
+const GROUP_AND_OTHERS: u32 = 0o077;
+/// Marks a folder that users share, such as `/tmp`.
+const STICKY: u32 = 0o1000;
+
+/// What format 1 left open to other users. Anything else in the folder may not be Seine's.
+const OWN_FILES: [&str; 5] = [LOCK_FILE, "format", "catalog.data", "store", "run"];
+const OWN_SUBFOLDERS: [&str; 3] = ["segments", "uploads", "scratch"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Access {
+    Owner,
+    /// May add files, but opens those that exist for reading only.
+    Worker,
+    ReadOnly,
+}
 
 #[derive(Debug)]
 pub struct LocalFileSystem {
     root: PathBuf,
+    access: Access,
+    /// The owner keeps the folder open, so that the sync after a rename needs no free file descriptor.
+    root_handle: Option<fs::File>,
     /// The subfolders whose own names are known to be synced.
     anchored: Mutex<BTreeSet<String>>,
     /// The system frees the lock when the process ends, however it ends.
@@ -26,23 +46,47 @@ pub struct LocalFileSystem {
 }
 
 impl LocalFileSystem {
-    /// The folder of a running server, as its workers see it.
+    /// The folder of a running server, as its workers see it. Only a load needs it to be writable.
     pub fn shared(root: &Path) -> Self {
-        Self { root: root.to_owned(), anchored: Mutex::default(), _lock: None }
+        Self::new(root, Access::Worker, None)
     }
 
     /// Makes the folder if need be, and keeps other processes out of it until this is dropped.
     pub fn lock(root: &Path) -> Result<Self> {
-        let failed = |cause| Error::io(format_args!("open data folder \"{}\"", root.display()), &cause);
+        let failed = |cause| cannot_open(root, &cause);
         make_folder(root).map_err(failed)?;
-        let lock = OpenOptions::new().create(true).append(true).open(root.join(LOCK_FILE)).map_err(failed)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { root: root.to_owned(), anchored: Mutex::default(), _lock: Some(lock) }),
-            Err(TryLockError::WouldBlock) => {
-                Err(err!(OBJECT_IN_USE, "data folder \"{}\" is in use by another process", root.display())
-                    .hint("Stop the server that has it open, or choose another folder."))
-            }
-            Err(TryLockError::Error(cause)) => Err(failed(cause)),
+        let mut options = OpenOptions::new();
+        options.create(true).append(true).mode(FILE_MODE);
+        let lock = options.open(root.join(LOCK_FILE)).map_err(failed)?;
+        lock.try_lock().map_err(|refusal| cannot_lock(root, refusal))?;
+        restrict_to_owner(root);
+        let root_handle = Some(fs::File::open(root).map_err(failed)?);
+        Ok(Self { root_handle, ..Self::new(root, Access::Owner, Some(lock)) })
+    }
+
+    /// Opens a folder without making or changing anything, so it may be on a read-only volume. Fails if a
+    /// server has the folder, and keeps servers out of it until this is dropped.
+    pub fn read_only(root: &Path) -> Result<Self> {
+        let lock = match fs::File::open(root.join(LOCK_FILE)) {
+            Ok(lock) => Some(lock),
+            // A server makes the file before all else, so none has the folder.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
+            Err(cause) => return Err(cannot_open(root, &cause)),
+        };
+        if let Some(lock) = &lock {
+            lock.try_lock_shared().map_err(|refusal| cannot_lock(root, refusal))?;
+        }
+        Ok(Self::new(root, Access::ReadOnly, lock))
+    }
+
+    fn new(root: &Path, access: Access, lock: Option<fs::File>) -> Self {
+        Self { root: root.to_owned(), access, root_handle: None, anchored: Mutex::default(), _lock: lock }
+    }
+
+    fn require_writable(&self) -> io::Result<()> {
+        match self.access {
+            Access::Owner | Access::Worker => Ok(()),
+            Access::ReadOnly => Err(io::ErrorKind::ReadOnlyFilesystem.into()),
         }
     }
 
@@ -51,6 +95,45 @@ impl LocalFileSystem {
         _ = fs::remove_file(self.root.join(LOCK_FILE));
         let inside = fs::read_dir(&self.root).into_iter().flatten().flatten().map(|entry| entry.path());
         inside.chain(whole.then(|| self.root.clone())).for_each(|folder| _ = fs::remove_dir(folder));
+    }
+}
+
+fn cannot_open(root: &Path, cause: &io::Error) -> Error {
+    Error::io(format_args!("open data folder \"{}\"", root.display()), cause)
+}
+
+fn cannot_lock(root: &Path, refusal: TryLockError) -> Error {
+    match refusal {
+        TryLockError::WouldBlock => {
+            err!(OBJECT_IN_USE, "data folder \"{}\" is in use by another process", root.display())
+                .hint("Stop the server that has it open, or choose another folder.")
+        }
+        TryLockError::Error(cause) => cannot_open(root, &cause),
+    }
+}
+
+/// Takes away other users' access to a data folder and its files. A volume's root often belongs to
+/// another user, so a failure is only logged.
+fn restrict_to_owner(root: &Path) {
+    let subfolders = OWN_SUBFOLDERS.map(|name| root.join(name));
+    let entries = subfolders.iter().flat_map(fs::read_dir).flatten().flatten();
+    let inner_files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+    let paths = [root.to_owned()]
+        .into_iter()
+        .chain(OWN_FILES.map(|name| root.join(name)))
+        .chain(subfolders.clone())
+        .chain(inner_files.map(|entry| entry.path()));
+    let mut is_logged = false;
+    for path in paths {
+        let Ok(mode) = fs::metadata(&path).map(|metadata| metadata.permissions().mode()) else { continue };
+        if mode & GROUP_AND_OTHERS != 0
+            && mode & STICKY == 0
+            && let Err(cause) = fs::set_permissions(&path, Permissions::from_mode(mode & !GROUP_AND_OTHERS))
+            && !is_logged
+        {
+            tracing::warn!("could not take away other users' access to \"{}\": {cause}", path.display());
+            is_logged = true;
+        }
     }
 }
 
@@ -67,21 +150,27 @@ fn make_folder(path: &Path) -> io::Result<()> {
 
 impl FileSystem for LocalFileSystem {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(OpenOptions::new().read(true).write(true).open(self.root.join(name))?))
+        let is_writable = self.access == Access::Owner;
+        Ok(Arc::new(OpenOptions::new().read(true).write(is_writable).open(self.root.join(name))?))
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.require_writable()?;
         if let Some((folder, _)) = name.rsplit_once('/') {
             DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(self.root.join(folder))?;
         }
-        Ok(Arc::new(OpenOptions::new().read(true).write(true).create_new(true).open(self.root.join(name))?))
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create_new(true).mode(FILE_MODE);
+        Ok(Arc::new(options.open(self.root.join(name))?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.require_writable()?;
         fs::rename(self.root.join(from), self.root.join(to))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
+        self.require_writable()?;
         fs::remove_file(self.root.join(name))
     }
 
@@ -105,7 +194,10 @@ impl FileSystem for LocalFileSystem {
             self.sync_folder("")?;
             self.anchored.lock().insert(folder.to_owned());
         }
-        fs::File::open(self.root.join(folder))?.sync_all()
+        match &self.root_handle {
+            Some(root) if folder.is_empty() => root.sync_all(),
+            _ => fs::File::open(self.root.join(folder)).map_err(SyncNotAttempted::wrap)?.sync_all(),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The one door to the data folder. Tests put a faulty disk behind it.
 
+mod descriptors;
 mod fuse;
 mod local;
 
@@ -7,8 +8,10 @@ use std::fmt::Debug;
 use std::io;
 use std::sync::Arc;
 
+pub(crate) use descriptors::{descriptor_limit, is_out_of_descriptors};
 pub(crate) use fuse::Fuse;
-pub use local::LocalFileSystem;
+use fuse::SyncNotAttempted;
+pub use local::{FILE_MODE, LocalFileSystem};
 
 /// A folder of files. Names are relative, with `/` between a subfolder and a file.
 pub trait FileSystem: Debug + Send + Sync {

@@ -5,6 +5,7 @@
 //! every byte is checked against a sum that was itself checked, and a file from another time or
 //! place cannot pass for the right one.
 
+use std::io;
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
@@ -13,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{FOLDER, SegmentId};
-use crate::fs::{File, FileSystem};
+use crate::fs::{File, FileSystem, descriptor_limit, is_out_of_descriptors};
 use crate::{Error, Result, bail, err};
 
 /// The version of the layout of parts.
@@ -24,6 +25,10 @@ const MAGIC: &[u8; 8] = b"PAR1SEIN";
 const HEADER_BYTES: usize = MAGIC.len() + size_of::<u32>();
 
 const MAX_INLINE_BYTES: usize = 32 << 10;
+
+/// The files that stay open between reads take at most one file descriptor in this many. The rest are
+/// for connections, spills and loads.
+const DESCRIPTOR_SHARE: usize = 16;
 const MAX_OPEN_FILES: usize = 256;
 
 /// How much is written, or read for a check, at a time.
@@ -113,22 +118,34 @@ fn file_name(id: SegmentId, kind: PartKind) -> String {
     format!("{FOLDER}/{:012}.{extension}", id.0)
 }
 
-/// Reads parts, keeping the files in most use open.
-#[derive(Debug)]
+/// Reads parts, keeping the files in most use open. Clones share those files.
+#[derive(Clone, Debug)]
 pub(crate) struct Parts {
     fs: Arc<dyn FileSystem>,
-    open: Cache<SegmentId, Arc<dyn File>>,
+    open: Arc<Cache<SegmentId, Arc<dyn File>>>,
 }
 
 impl Parts {
     pub(crate) fn new(fs: Arc<dyn FileSystem>) -> Self {
-        Self { fs, open: Cache::new(MAX_OPEN_FILES) }
+        let most_files = (descriptor_limit() / DESCRIPTOR_SHARE).clamp(1, MAX_OPEN_FILES);
+        Self { fs, open: Arc::new(Cache::new(most_files)) }
+    }
+
+    /// Opens a file. If no descriptor is left, it closes the files that were kept open and tries once more.
+    fn with_descriptor(&self, open: impl Fn() -> io::Result<Arc<dyn File>>) -> io::Result<Arc<dyn File>> {
+        match open() {
+            Err(cause) if is_out_of_descriptors(&cause) => {
+                self.close_all();
+                open()
+            }
+            outcome => outcome,
+        }
     }
 
     pub(crate) fn writer(&self, id: SegmentId, kind: PartKind) -> PartWriter {
         let buffer = [MAGIC.as_slice(), &FORMAT.to_le_bytes()].concat();
         let checksum = crc32fast::Hasher::new();
-        PartWriter { fs: self.fs.clone(), id, kind, file: None, flushed: 0, buffer, checksum }
+        PartWriter { parts: self.clone(), id, kind, file: None, flushed: 0, buffer, checksum }
     }
 
     pub(crate) fn read(&self, part: &Part, span: Span) -> Result<Buffer> {
@@ -155,7 +172,7 @@ impl Parts {
     fn open_file(&self, part: &Part) -> Result<Arc<dyn File>> {
         let name = file_name(part.id, part.kind);
         let failed = |cause| Error::io(format_args!("open file \"{name}\""), &cause);
-        let file = self.fs.open(&name).map_err(failed)?;
+        let file = self.with_descriptor(|| self.fs.open(&name)).map_err(failed)?;
         part.check_header(&read_file(part, &*file, 0, HEADER_BYTES)?)?;
         let size = file.size().map_err(failed)?;
         if size != part.size {
@@ -195,7 +212,7 @@ impl Parts {
 fn read_file(part: &Part, file: &dyn File, offset: u64, size: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; size];
     file.read_at(offset, &mut bytes).map_err(|cause| match cause.kind() {
-        std::io::ErrorKind::UnexpectedEof => part.damaged("It has been cut short."),
+        io::ErrorKind::UnexpectedEof => part.damaged("It has been cut short."),
         _ => Error::io(format_args!("read file \"{}\"", file_name(part.id, part.kind)), &cause),
     })?;
     Ok(bytes)
@@ -204,7 +221,7 @@ fn read_file(part: &Part, file: &dyn File, offset: u64, size: usize) -> Result<V
 /// Appends to a new part. Dropped unfinished, it removes its file.
 #[derive(Debug)]
 pub(crate) struct PartWriter {
-    fs: Arc<dyn FileSystem>,
+    parts: Parts,
     id: SegmentId,
     kind: PartKind,
     file: Option<Arc<dyn File>>,
@@ -227,9 +244,12 @@ impl PartWriter {
     }
 
     pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.buffer.extend_from_slice(bytes);
-        if self.buffer.len() >= BUFFER_BYTES {
-            self.flush()?;
+        // In pieces, so that one large chunk does not leave the buffer large.
+        for piece in bytes.chunks(BUFFER_BYTES) {
+            self.buffer.extend_from_slice(piece);
+            if self.buffer.len() >= BUFFER_BYTES {
+                self.flush()?;
+            }
         }
         Ok(())
     }
@@ -249,7 +269,8 @@ impl PartWriter {
         let file = match &self.file {
             Some(file) => file.clone(),
             None => {
-                let file = self.fs.create(&file_name(self.id, self.kind));
+                let name = file_name(self.id, self.kind);
+                let file = self.parts.with_descriptor(|| self.parts.fs.create(&name));
                 let file = file.map_err(|cause| self.failed("create", &cause))?;
                 self.file.insert(file).clone()
             }
@@ -261,7 +282,7 @@ impl PartWriter {
         Ok(file)
     }
 
-    fn failed(&self, action: &str, cause: &std::io::Error) -> Error {
+    fn failed(&self, action: &str, cause: &io::Error) -> Error {
         Error::io(format_args!("{action} file \"{}\"", file_name(self.id, self.kind)), cause)
     }
 
@@ -282,7 +303,7 @@ impl PartWriter {
 impl Drop for PartWriter {
     fn drop(&mut self) {
         if self.file.take().is_some()
-            && let Err(cause) = self.fs.remove(&file_name(self.id, self.kind))
+            && let Err(cause) = self.parts.fs.remove(&file_name(self.id, self.kind))
         {
             tracing::warn!("{}", self.failed("remove", &cause));
         }

@@ -113,7 +113,7 @@ impl Store {
         if !folder.join(folder::FORMAT_FILE).exists() {
             return Err(err!(UNDEFINED_FILE, "\"{}\" is not a Seine data folder", folder.display()));
         }
-        Self::check_on(Arc::new(LocalFileSystem::lock(folder)?))
+        Self::check_on(Arc::new(LocalFileSystem::read_only(folder)?))
     }
 
     /// The same, on any file system.

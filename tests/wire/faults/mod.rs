@@ -2,11 +2,14 @@
 
 mod backup;
 mod crowd;
+mod descriptors;
 mod disk;
 mod kill;
 mod layout;
 mod ledger;
+mod permissions;
 mod races;
+mod replacing;
 
 use std::env;
 

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::{env, thread};
@@ -31,6 +32,7 @@ pub struct Seine {
     process: Process,
     folder: TempDir,
     settings: Vec<(String, String)>,
+    descriptor_limit: Option<u64>,
     address: SocketAddr,
 }
 
@@ -41,13 +43,22 @@ impl Seine {
 
     /// Starts with these keys set, as in `[("memory_limit", "64MB")]`.
     pub fn start_with(settings: &[(&str, &str)]) -> Self {
+        Self::start_new(settings, None)
+    }
+
+    /// Starts with a hard limit on its open files.
+    pub fn start_with_descriptors(limit: u64) -> Self {
+        Self::start_new(&[], Some(limit))
+    }
+
+    fn start_new(settings: &[(&str, &str)], descriptor_limit: Option<u64>) -> Self {
         let folder = tempfile::Builder::new().prefix("seine-test-").tempdir().unwrap();
         let settings: Vec<_> = settings
             .iter()
             .map(|(key, value)| (format!("SEINE_{}", key.to_uppercase()), (*value).to_owned()))
             .collect();
-        let (process, address) = serve(folder.path(), &settings);
-        Self { process, folder, settings, address }
+        let (process, address) = serve(folder.path(), &settings, descriptor_limit);
+        Self { process, folder, settings, descriptor_limit, address }
     }
 
     /// Starts on a data folder that exists, with these environment variables.
@@ -55,8 +66,8 @@ impl Seine {
         let folder = tempfile::Builder::new().prefix("seine-test-").tempdir().unwrap();
         std::os::unix::fs::symlink(data, folder.path().join("data")).unwrap();
         let settings: Vec<_> = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        let (process, address) = serve(folder.path(), &settings);
-        Self { process, folder, settings, address }
+        let (process, address) = serve(folder.path(), &settings, None);
+        Self { process, folder, settings, descriptor_limit: None, address }
     }
 
     /// Changes with each restart.
@@ -102,7 +113,7 @@ impl Seine {
     /// Kills the server if it is running, and starts it again on the same data.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.address) = serve(self.folder.path(), &self.settings);
+        (self.process, self.address) = serve(self.folder.path(), &self.settings, self.descriptor_limit);
     }
 
     /// The last lines that the server wrote to standard error.
@@ -128,8 +139,21 @@ pub(super) fn command() -> Command {
     command
 }
 
-fn serve(folder: &Path, settings: &[(String, String)]) -> (Process, SocketAddr) {
+fn serve(
+    folder: &Path,
+    settings: &[(String, String)],
+    descriptor_limit: Option<u64>,
+) -> (Process, SocketAddr) {
     let mut command = command();
+    if let Some(limit) = descriptor_limit.map(|limit| libc::rlimit { rlim_cur: limit, rlim_max: limit }) {
+        // SAFETY: the closure makes one system call, which is safe between fork and exec.
+        unsafe {
+            command.pre_exec(move || {
+                libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
+                Ok(())
+            });
+        }
+    }
     command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(folder.join("data"));
     command.env("SEINE_PASSWORD", PASSWORD).envs(settings.iter().cloned());
     command.stdout(File::create(folder.join("stdout")).unwrap());
