@@ -31,5 +31,6 @@ pub mod types;
 mod write;
 
 pub use env::Env;
+pub use functions::json::write_value as write_json;
 pub use history::HistoryOptions;
 pub use meter::Charge;

@@ -236,6 +236,27 @@ fn a_pattern_loads_all_its_files_or_none() {
 }
 
 #[test]
+fn a_failed_export_leaves_the_folder_as_it_was() {
+    let server = Seine::start();
+    let folder = tempfile::tempdir().unwrap();
+    let mut client = server.connect();
+    let old = folder.path().join("old.csv");
+    fs::write(&old, "kept\n").unwrap();
+    for (name, format) in [("old.csv", "csv"), ("new.csv.gz", "csv"), ("new.parquet", "parquet")] {
+        let rows = "SELECT 1 / (50000 - n) FROM generate_series(1, 50000) n";
+        let export = format!("COPY ({rows}) TO '{}/{name}' (FORMAT {format})", folder.path().display());
+        assert_eq!(client.fail(&export).state, "22012");
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(&old).unwrap(), "kept\n");
+
+    let link = folder.path().join("latest");
+    std::os::unix::fs::symlink(&old, &link).unwrap();
+    client.run(&format!("COPY (SELECT 1) TO '{}'", link.display()));
+    assert_eq!(fs::read_to_string(&old).unwrap(), "1\n");
+}
+
+#[test]
 fn a_running_copy_shows_its_progress() {
     let server = Seine::start();
     let (mut loader, mut watcher) = (server.connect(), server.connect());

@@ -9,6 +9,7 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Field, Schema};
 use seine_planner::session::CopyIn;
 use seine_planner::types::ColumnInput;
+use seine_storage::types::Value;
 use seine_storage::{Error, Result, err};
 
 use super::options::Options;
@@ -56,6 +57,8 @@ pub(super) struct Builder<'a> {
     pub(super) inputs: Vec<ColumnInput<'a>>,
     pub(super) tally: Tally,
     copy: &'a CopyIn,
+    /// The one value of each column after those of `inputs`.
+    constants: &'a [Value],
     skips_bad_rows: bool,
     /// The positions in `inputs` of the rows that are left out.
     dropped: Vec<usize>,
@@ -83,7 +86,20 @@ impl<'a> Builder<'a> {
     pub(super) fn new(copy: &'a CopyIn, options: &Options, rows: usize) -> Self {
         let inputs = copy.columns().iter().map(|(_, ty)| ColumnInput::new(ty, rows, &copy.env)).collect();
         let tally = Tally { rows: Vec::with_capacity(rows), ..Tally::default() };
-        Self { inputs, tally, copy, skips_bad_rows: options.skips_bad_rows, dropped: Vec::new() }
+        Self {
+            inputs,
+            tally,
+            copy,
+            constants: &[],
+            skips_bad_rows: options.skips_bad_rows,
+            dropped: Vec::new(),
+        }
+    }
+
+    /// Gives each of the last columns one value in every row.
+    pub(super) fn with_constants(mut self, constants: &'a [Value]) -> Self {
+        self.inputs.truncate(self.inputs.len() - constants.len());
+        Self { constants, ..self }
     }
 
     /// Leaves out a row whose columns before `position` are filled.
@@ -112,8 +128,11 @@ impl<'a> Builder<'a> {
 
     pub(super) fn finish(mut self, bytes: Vec<u8>, fault: Option<Fault>) -> Result<Parsed> {
         let built = self.tally.rows.len() + self.dropped.len();
-        let mut batch =
-            batch_of(self.inputs.iter_mut().map(ColumnInput::finish).collect::<Result<_>>()?, built)?;
+        let mut arrays = self.inputs.iter_mut().map(ColumnInput::finish).collect::<Result<Vec<_>>>()?;
+        for (value, (_, ty)) in self.constants.iter().zip(&self.copy.columns()[self.inputs.len()..]) {
+            arrays.push(Value::array(&ty.layout(), std::iter::repeat_n(value, built))?);
+        }
+        let mut batch = batch_of(arrays, built)?;
         if !self.dropped.is_empty() {
             let mut kept = vec![true; built];
             self.dropped.iter().for_each(|&row| kept[row] = false);

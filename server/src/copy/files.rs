@@ -1,7 +1,8 @@
 //! Files to copy from and to, which may be compressed, on this machine or in the object store.
 
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,13 +12,14 @@ use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use seine_planner::Env;
 use seine_storage::{Cancel, Error, Result, bail, err};
+use tempfile::NamedTempFile;
 
+use super::file_type;
+use super::matching::{FolderValue, folder_values};
 use super::pattern::{Pattern, WILDCARDS};
 use crate::objects::{self, S3, Upload};
 
 const BLOCK_BYTES: usize = 256 << 10;
-const GZIP_MAGIC: &[u8] = b"\x1F\x8B";
-const ZSTD_MAGIC: &[u8] = b"\x28\xB5\x2F\xFD";
 
 /// The file of that name, or else those that it matches as a pattern, in the order of their names.
 pub(super) fn matching(pattern: &str, s3: &Arc<S3>, cancel: &Cancel) -> Result<Vec<PathBuf>> {
@@ -66,6 +68,7 @@ pub(crate) struct Input {
     pub(crate) length: Option<u64>,
     /// How far the latest reader has come in the file.
     pub(super) position: Arc<AtomicU64>,
+    pub(super) folder_values: Vec<FolderValue>,
 }
 
 impl Input {
@@ -100,6 +103,7 @@ impl Input {
             name,
             length: metadata.is_file().then_some(metadata.len()),
             position: Arc::default(),
+            folder_values: folder_values(path),
         })
     }
 
@@ -113,7 +117,13 @@ impl Input {
             length += bytes.len() as u64;
         }
         let file = writer.into_inner().map_err(|error| failed(error.into_error()))?;
-        Ok(Self { file, name: "the data".into(), length: Some(length), position: Arc::default() })
+        Ok(Self {
+            file,
+            name: "the data".into(),
+            length: Some(length),
+            position: Arc::default(),
+            folder_values: Vec::new(),
+        })
     }
 
     /// Spools a pipe into `folder`.
@@ -130,20 +140,17 @@ impl Input {
 
     /// Reads from the start, and decompresses if the first bytes say gzip or zstd.
     pub(super) fn reader(&self) -> Result<Box<dyn Read + '_>> {
-        let open = || -> io::Result<Box<dyn Read + '_>> {
-            if self.length.is_some() {
-                (&self.file).rewind()?;
-            }
-            self.position.store(0, Ordering::Relaxed);
-            let mut reader = BufReader::with_capacity(BLOCK_BYTES, Counted(self));
-            let start = reader.fill_buf()?;
-            Ok(match (start.starts_with(GZIP_MAGIC), start.starts_with(ZSTD_MAGIC)) {
-                (true, _) => Box::new(MultiGzDecoder::new(reader)),
-                (_, true) => Box::new(zstd::Decoder::with_buffer(reader)?),
-                _ => Box::new(reader),
-            })
-        };
-        open().map_err(|cause| self.failure(&cause))
+        let failed = |cause| self.failure(&cause);
+        if self.length.is_some() {
+            (&self.file).rewind().map_err(failed)?;
+        }
+        self.position.store(0, Ordering::Relaxed);
+        let mut reader = BufReader::with_capacity(BLOCK_BYTES, Counted(self));
+        Ok(match file_type::compression(reader.fill_buf().map_err(failed)?)? {
+            file_type::Compression::Gzip => Box::new(MultiGzDecoder::new(reader)),
+            file_type::Compression::Zstd => Box::new(zstd::Decoder::with_buffer(reader).map_err(failed)?),
+            file_type::Compression::None => Box::new(reader),
+        })
     }
 
     /// Adds a block to `bytes`; false at the end.
@@ -186,14 +193,40 @@ enum Writer {
 }
 
 enum Sink {
-    File(File),
+    /// A pipe or a device.
+    Stream(File),
+    /// A hidden file, which takes its final name once it is whole and is removed otherwise.
+    File {
+        staged: NamedTempFile,
+        destination: PathBuf,
+    },
     Object(Box<Upload>),
+}
+
+impl Sink {
+    fn local(path: &Path) -> io::Result<Self> {
+        // Opening checks that a file may be replaced, and leaves it as it is.
+        let (destination, old_permissions) = match File::options().write(true).open(path) {
+            Ok(stream) if !stream.metadata()?.is_file() => return Ok(Self::Stream(stream)),
+            Ok(old) => (fs::canonicalize(path)?, Some(old.metadata()?.permissions())),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => (path.to_owned(), None),
+            Err(cause) => return Err(cause),
+        };
+        let staged = tempfile::Builder::new()
+            .prefix(".seine-export-")
+            .permissions(old_permissions.clone().unwrap_or(Permissions::from_mode(0o666)))
+            .tempfile_in(destination.parent().unwrap_or(path))?;
+        // The umask applies to a new file, but not to one that is replaced.
+        old_permissions.map(|old| staged.as_file().set_permissions(old)).transpose()?;
+        Ok(Self::File { staged, destination })
+    }
 }
 
 impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
-            Self::File(file) => file.write(bytes),
+            Self::Stream(stream) => stream.write(bytes),
+            Self::File { staged, .. } => staged.as_file_mut().write(bytes),
             // The error keeps its SQLSTATE on its way through a compressor.
             Self::Object(upload) => upload.append(bytes).map(|()| bytes.len()).map_err(io::Error::other),
         }
@@ -220,7 +253,7 @@ impl<'a> Output<'a> {
         } else if Path::new(path).is_relative() {
             bail!(INVALID_NAME, "relative path not allowed for COPY to file");
         } else {
-            Sink::File(File::create(path).map_err(failed)?)
+            Sink::local(Path::new(path)).map_err(failed)?
         };
         let writer =
             match path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).as_deref() {
@@ -249,7 +282,10 @@ impl<'a> Output<'a> {
             Writer::Zstd(encoder) => encoder.finish(),
         };
         match finished.map_err(|cause| unwritten(self.path, cause))? {
-            Sink::File(_) => Ok(()),
+            Sink::Stream(_) => Ok(()),
+            Sink::File { staged, destination } => {
+                staged.persist(destination).map(drop).map_err(|failed| unwritten(self.path, failed.error))
+            }
             Sink::Object(mut upload) => upload.finish(),
         }
     }

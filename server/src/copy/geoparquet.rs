@@ -10,8 +10,17 @@ use seine_geometry::{Modifier, Stored};
 use seine_storage::types::Type;
 use seine_storage::{Result, err};
 
+fn entry<'a>(file: &'a FileMetaData, key: &str) -> Option<&'a str> {
+    file.key_value_metadata()?.iter().find(|entry| entry.key == key)?.value.as_deref()
+}
+
 fn description(file: &FileMetaData) -> Option<&str> {
-    file.key_value_metadata()?.iter().find(|entry| entry.key == METADATA_KEY)?.value.as_deref()
+    entry(file, METADATA_KEY)
+}
+
+/// A coordinate system is given in place, or as `projjson:` and the key of an entry in the file's metadata.
+fn crs<'a>(file: &'a FileMetaData, written: Option<&'a str>) -> Option<&'a str> {
+    written.and_then(|crs| entry(file, crs.strip_prefix("projjson:")?)).or(written)
 }
 
 pub(super) fn box_columns(file: &FileMetaData) -> Vec<String> {
@@ -27,8 +36,8 @@ pub(super) fn described(file: &FileMetaData, position: usize) -> Result<Option<C
         return Ok(Some(column));
     }
     Ok(match field.get_basic_info().logical_type_ref() {
-        Some(LogicalType::Geometry(ty)) => Some(Column::from_crs(ty.crs.as_deref(), false)?),
-        Some(LogicalType::Geography(ty)) => Some(Column::from_crs(ty.crs.as_deref(), true)?),
+        Some(LogicalType::Geometry(ty)) => Some(Column::from_crs(crs(file, ty.crs.as_deref()), false)?),
+        Some(LogicalType::Geography(ty)) => Some(Column::from_crs(crs(file, ty.crs.as_deref()), true)?),
         _ => None,
     })
 }

@@ -12,6 +12,7 @@ mod auto;
 mod batch;
 mod binary;
 mod chunks;
+mod file_type;
 mod files;
 mod geoparquet;
 mod hints;
@@ -32,6 +33,7 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use seine_planner::session::{CopyIn, CopyOut};
 use seine_planner::syntax::NamedOption;
+use seine_storage::types::Type;
 use seine_storage::{Error, Result};
 
 pub(crate) use auto::Proposal;
@@ -66,7 +68,7 @@ pub(crate) fn check_options(copy: &CopyIn) -> Result<()> {
 /// Reads every row of a COPY FROM into its table.
 pub(crate) fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -> Result<()> {
     let options = load_options(copy)?;
-    let columns: Vec<_> = copy.columns().iter().map(|(name, _)| name.clone()).collect();
+    let columns = copy.columns().to_vec();
     if let Some(pattern) = &copy.file {
         if let Some(file) = copy.opened.take() {
             let input = Input::of(file, pattern)?;
@@ -96,7 +98,12 @@ pub(crate) fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -
 }
 
 /// `columns` are those that the statement may fill.
-fn read_input(copy: &mut CopyIn, columns: &[String], options: &Options, mut input: Input) -> Result<()> {
+fn read_input(
+    copy: &mut CopyIn,
+    columns: &[(String, Type)],
+    options: &Options,
+    mut input: Input,
+) -> Result<()> {
     copy.progress.total_bytes.store(input.length.unwrap_or(0), Ordering::Relaxed);
     input.position = copy.progress.bytes.clone();
     if !matches!(options.format, Format::Auto | Format::Parquet) {

@@ -4,7 +4,7 @@ use seine_planner::syntax::{NamedOption, OptionValue};
 use seine_storage::types::Type;
 use seine_storage::{Result, bail, err};
 
-use super::auto::{DateOrder, DecimalMark, Hints, is_utf16};
+use super::auto::{DateOrder, DecimalMark, Hints, MAX_FOOTER_ROWS, NO_DELIMITER, NO_QUOTE, is_utf16};
 use crate::protocol::Encoding;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,22 +125,34 @@ impl<'a> Written<'a> {
         })
     }
 
+    /// The word `none` stands for the byte `none`.
+    fn character_or_none(&mut self, name: &str, none: u8) -> Result<Option<u8>> {
+        let Some(option) = self.take(name)? else { return Ok(None) };
+        Ok(Some(if option.text()?.eq_ignore_ascii_case("none") {
+            none
+        } else {
+            one_byte(Some(option), none)?
+        }))
+    }
+
     fn hints(&mut self) -> Result<Hints> {
         let orders = [("dmy", DateOrder::Dmy), ("mdy", DateOrder::Mdy), ("ymd", DateOrder::Ymd)];
         let bad_count =
             |_| err!(INVALID_PARAMETER_VALUE, "argument to option \"skip\" must be a number of lines");
         let hints = Hints {
             encoding: self.word("encoding")?.map(|name| any_encoding_named(&name)).transpose()?,
-            delimiter: self.take("delimiter")?.map(|option| one_byte(Some(option), 0)).transpose()?,
-            quote: one_byte(self.take("quote")?, b'"')?,
+            delimiter: self.character_or_none("delimiter", NO_DELIMITER)?,
+            quote: self.character_or_none("quote", NO_QUOTE)?,
+            escape: self.take("escape")?.map(|option| one_byte(Some(option), 0)).transpose()?,
             null: self.take("null")?.map_or(Ok(""), NamedOption::text)?.to_owned(),
             header: self.take("header")?.map(NamedOption::boolean).transpose()?,
             skip: self.word("skip")?.map(|lines| lines.parse().map_err(bad_count)).transpose()?,
-            footer: self.take("footer")?.map(NamedOption::boolean).transpose()?,
+            footer: self.take("footer")?.map(footer_rows).transpose()?,
             decimal: self.choice("decimal", &[(".", DecimalMark::Point), (",", DecimalMark::Comma)])?,
             date_order: self.choice("date_order", &orders)?,
         };
-        if hints.delimiter == Some(hints.quote) || matches!(hints.quote, b'\r' | b'\n' | b' ') {
+        let quote = hints.quote.unwrap_or(b'"');
+        if hints.delimiter == Some(quote) || matches!(quote, b'\r' | b'\n' | b' ') {
             bail!(INVALID_PARAMETER_VALUE, "COPY quote cannot be the delimiter, a space or a line break");
         }
         Ok(hints)
@@ -175,6 +187,16 @@ fn one_byte(option: Option<&NamedOption>, default: u8) -> Result<u8> {
         &[byte] => Ok(byte),
         _ => bail!(FEATURE_NOT_SUPPORTED, "COPY {} must be a single one-byte character", option.name),
     }
+}
+
+fn footer_rows(option: &NamedOption) -> Result<usize> {
+    let rows = option.boolean().ok().map(usize::from).or_else(|| option.text().ok()?.parse().ok());
+    rows.filter(|&rows| rows <= MAX_FOOTER_ROWS).ok_or_else(|| {
+        err!(
+            INVALID_PARAMETER_VALUE,
+            "argument to option \"footer\" must be true, false or a number of rows up to {MAX_FOOTER_ROWS}"
+        )
+    })
 }
 
 fn encoding_named(name: &str) -> Result<Encoding> {

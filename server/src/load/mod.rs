@@ -38,12 +38,15 @@ pub(crate) struct Arguments {
     /// The columns to load into an existing table [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     columns: Vec<String>,
-    /// The separator; \t for a tab
+    /// The separator; \t for a tab, or none for one column
     #[arg(long, value_name = "CHARACTER")]
     delimiter: Option<String>,
-    /// The character that encloses a field [default: "]
+    /// The character that encloses a field, or none [default: "]
     #[arg(long, value_name = "CHARACTER")]
     quote: Option<String>,
+    /// The character before a quote inside a quoted field
+    #[arg(long, value_name = "CHARACTER")]
+    escape: Option<String>,
     /// Such as UTF8, WIN1250 or Shift_JIS
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
@@ -53,8 +56,8 @@ pub(crate) struct Arguments {
     /// How many lines lie above the table
     #[arg(long, value_name = "LINES")]
     skip: Option<String>,
-    /// Whether to leave out the last row
-    #[arg(long, value_parser = ["true", "false"], num_args = 0..=1, default_missing_value = "true")]
+    /// How many of the last rows to leave out: a number, true for one, or false
+    #[arg(long, value_name = "ROWS", num_args = 0..=1, default_missing_value = "true")]
     footer: Option<String>,
     /// A spelling of missing values, such as n/a
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -72,11 +75,12 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     /// Each of COPY's options that a flag can give.
-    fn options(&self) -> [(&'static str, Option<&str>); 11] {
+    fn options(&self) -> [(&'static str, Option<&str>); 12] {
         [
             ("format", Some("auto")),
             ("delimiter", self.delimiter.as_deref().map(|text| if text == "\\t" { "\t" } else { text })),
             ("quote", self.quote.as_deref()),
+            ("escape", self.escape.as_deref()),
             ("encoding", self.encoding.as_deref()),
             ("header", self.header.as_deref()),
             ("skip", self.skip.as_deref()),

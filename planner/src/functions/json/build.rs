@@ -34,7 +34,8 @@ pub(super) fn declare(table: &mut Table) {
     }
 }
 
-pub(crate) fn write_value(value: &Value, ty: &Type, env: &Env, out: &mut String) -> Result<()> {
+/// Appends a value as `to_json` gives it.
+pub fn write_value(value: &Value, ty: &Type, env: &Env, out: &mut String) -> Result<()> {
     write_separated(value, ty, ",", env, out)
 }
 

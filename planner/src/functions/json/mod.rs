@@ -8,7 +8,8 @@ mod records;
 use seine_storage::types::{Type, Value};
 use seine_storage::{Result, bail};
 
-pub(crate) use build::{write_key, write_value};
+pub(crate) use build::write_key;
+pub use build::write_value;
 
 use super::Table;
 use super::cells::{Cell, Row};

@@ -1,18 +1,20 @@
-//! Finds the table in a file from its first rows: the separator, any titles above it, and its header.
+//! Finds the table in a file from its first rows: its punctuation, where it starts, and its header.
 
-use std::collections::HashSet;
-
+use seine_storage::types::Type;
 use seine_storage::{Result, bail, err};
+use serde_json::Value;
 
-use super::Hints;
-use super::sheet::{Punctuation, Row, Rows};
-use super::spelling::is_value;
-use crate::copy::matching::{column_names, plain_name};
+use super::sample::{self, Line, Position, most, quoted};
+use super::sheet::{BACKSLASH, NO_DELIMITER, Punctuation, Rows, misquoted};
+use super::spelling::Kind;
+use super::{Hints, header};
+use crate::copy::matching::column_names;
 
-const SAMPLE_ROWS: usize = 200;
 const DELIMITERS: [u8; 4] = *b"\t;|,";
-/// No line holds it, so it makes each line one cell.
-pub(super) const NO_DELIMITER: u8 = b'\n';
+/// These occur in values too often to be taken for the separator unasked.
+const RARE_DELIMITERS: [char; 6] = [' ', ':', '^', '~', '\x01', '\x1f'];
+/// Of the lines that SKIP leaves out, this many are quoted.
+const MAX_QUOTED_SKIPS: usize = 50;
 
 pub(super) struct Layout {
     pub(super) punctuation: Punctuation,
@@ -20,201 +22,275 @@ pub(super) struct Layout {
     pub(super) names: Vec<String>,
     /// The header's own text for each column, which may be empty.
     pub(super) headings: Vec<String>,
-    pub(super) header_line: Option<u64>,
+    /// The header's line number and text, for a message.
+    pub(super) header: Option<String>,
     /// A row may leave out the separators of the unnamed columns at its end.
     pub(super) least_cells: usize,
-    /// What comes before the first row of data.
-    pub(super) preamble_bytes: usize,
-    pub(super) preamble_lines: u64,
+    /// Where the first row of data starts.
+    pub(super) data: Position,
+    /// The first rows of data.
+    pub(super) head: String,
+    /// Each line above the table, quoted, with the evidence that it is no data.
+    pub(super) left_out: Vec<String>,
 }
 
-/// The first rows that are not blank, as one delimiter reads them.
-struct Sample<'a> {
+/// The first rows, as one delimiter reads them.
+struct Reading<'a> {
     punctuation: Punctuation,
-    /// Each with the bytes and the lines up to its end.
-    rows: Vec<(Row<'a>, usize, u64)>,
-    /// The number of cells that accounts for most of the sample.
+    lines: Vec<Line<'a>>,
+    /// The first row of several fields that is clearly a header.
+    header: Option<usize>,
+    /// The number of fields in the header, or else in most rows.
     width: usize,
     /// How many rows have it.
     agreeing: usize,
-    start: (usize, u64),
 }
 
-impl<'a> Sample<'a> {
-    fn read(text: &'a str, is_whole: bool, punctuation: Punctuation, skipped_lines: u64) -> Self {
-        let (mut reader, mut row, mut rows) = (Rows::new(text, punctuation), Row::default(), Vec::new());
-        while reader.lines < skipped_lines && reader.at < text.len() {
-            reader.skip_line();
-        }
-        let start = (reader.at, reader.lines);
-        while rows.len() < SAMPLE_ROWS && reader.read(&mut row) && (is_whole || reader.at < text.len()) {
-            if !row.is_blank() {
-                rows.push((row.clone(), reader.at, reader.lines));
-            }
-        }
-        let widths: Vec<_> =
-            rows.iter().filter(|(row, ..)| !row.misquoted).map(|(row, ..)| row.cells.len()).collect();
-        let count = |width: usize| widths.iter().filter(|&&other| other == width).count();
-        let width =
-            widths.iter().rev().copied().max_by_key(|&width| count(width) * width.min(4)).unwrap_or(1);
-        Self { punctuation, width, agreeing: count(width), rows, start }
-    }
-
-    fn row(&self, index: usize) -> &Row<'a> {
-        &self.rows[index].0
-    }
-
-    /// One row with a comma among rows without is text, not a table.
-    fn is_table(&self) -> bool {
-        self.width > 1 && (self.agreeing > 1 || self.row(0).cells.len() == self.width)
-    }
-
-    /// A title, a comment or a row of group names: it leaves much of the table's width empty.
-    fn is_title(&self, row: &Row<'_>) -> bool {
-        let filled = row.filled().count();
-        let lacks_only_first = row.cells[0].text.is_empty() && filled + 1 == self.width;
-        let narrow = row.cells.len() < self.width && !row.cells[1..].is_empty() && filled + 1 < self.width;
-        self.width > 1 && !lacks_only_first && (filled * 2 <= self.width || narrow)
-    }
-
-    /// The row that is the header, if one is.
-    fn header(&self, hints: &Hints, columns: Option<&[String]>) -> Option<usize> {
-        let titles = self.rows.iter().take_while(|(row, ..)| self.is_title(row)).count();
-        if hints.header == Some(false)
-            || self.rows.first().is_none_or(|(row, ..)| row.misquoted && titles == 0)
-        {
-            return None;
-        }
-        if let Some(columns) = columns {
-            let names: HashSet<_> = columns.iter().map(|name| plain_name(name)).collect();
-            let named = |index: &usize| {
-                self.row(*index).filled().filter(|text| names.contains(&plain_name(text))).count()
-            };
-            let best = (0..self.rows.len().min(titles + 1)).rev().max_by_key(named);
-            if let Some(best) = best
-                .filter(|best| named(best) * 2 >= names.len().min(self.row(*best).filled().count()).max(1))
-            {
-                return Some(best);
-            }
-        }
-        let titled = Some(titles).filter(|&titles| hints.skip.is_none() && titles < self.rows.len());
-        let found =
-            titled.into_iter().chain([0]).find(|&index| self.looks_like_header(index, columns.is_none()));
-        found.or(hints.header.map(|_| 0))
-    }
-
-    /// Words above values are a header. Words above words are one only if `by_default`.
-    fn looks_like_header(&self, index: usize, by_default: bool) -> bool {
-        let (row, below) = (self.row(index), &self.rows[index + 1..]);
-        let heads_values = |column: usize| {
-            let cells = below
-                .iter()
-                .filter_map(|(row, ..)| row.cells.get(column))
-                .filter(|cell| !cell.text.is_empty());
-            cells.map(|cell| if is_value(&cell.text) { 1 } else { -1 }).sum::<i32>() > 0
-        };
-        let words =
-            row.cells.iter().enumerate().filter(|(_, cell)| !cell.text.is_empty() && !is_value(&cell.text));
-        let words_over_values = words.filter(|(column, _)| heads_values(*column)).count();
-        let values: Vec<_> = row.filled().filter(|text| is_value(text)).collect();
-        let years: Vec<u16> =
-            values.iter().filter(|text| text.len() == 4).filter_map(|text| text.parse().ok()).collect();
-        let only_years = years.len() == values.len()
-            && years.len() > 1
-            && years.windows(2).all(|pair| pair[0] + 1 == pair[1]);
-        words_over_values > values.len() || (by_default && (values.is_empty() || only_years))
-    }
+/// The start of a file, and what is known of it.
+struct Sample<'a> {
+    text: &'a str,
+    is_whole: bool,
+    /// Past the lines that are to be skipped.
+    start: Position,
+    hints: &'a Hints,
+    table: Option<&'a [(String, Type)]>,
 }
 
 impl Layout {
-    /// `text` is the start of the file, or all of it. `columns` are those of the table, if it exists.
+    /// `text` is the start of the file, or all of it. `table` has the columns to fill, if it exists.
     pub(super) fn find(
         text: &str,
         is_whole: bool,
         hints: &Hints,
-        columns: Option<&[String]>,
+        table: Option<&[(String, Type)]>,
     ) -> Result<Self> {
-        let sample = choose_sample(text, is_whole, hints, columns)?;
-        let Some((first, ..)) = sample.rows.first() else {
-            bail!(
-                BAD_COPY_FILE_FORMAT,
-                "{}",
-                if is_whole { "the file is empty" } else { "the file's first row is too long" }
-            );
+        let mut sample = Sample { text, is_whole, start: Position::default(), hints, table };
+        let stated = stated_delimiter(text);
+        let mut left_out = sample.skip(stated.is_some());
+        let Reading { punctuation, lines, .. } = match hints.delimiter.or(stated) {
+            Some(delimiter) => sample.read(delimiter),
+            None => sample.refuse_json().and_then(|()| sample.choose_delimiter())?,
         };
-        let header = sample.header(hints, columns).map(|index| &sample.rows[index]);
-        let headings: Vec<_> = match header {
-            Some((row, ..)) => row.cells.iter().map(|cell| cell.text.trim().to_owned()).collect(),
-            None => vec![String::new(); first.cells.len()],
+        let Some(last) = lines.last() else {
+            let problem = if is_whole { "the file is empty" } else { "the file's first row is too long" };
+            bail!(BAD_COPY_FILE_FORMAT, "{problem}");
         };
-        let (preamble_bytes, preamble_lines) =
-            header.map_or(sample.start, |(_, bytes, lines)| (*bytes, *lines));
+        refuse_binary(&lines)?;
+        if hints.quote.is_none() {
+            refuse_single_quotes(&lines)?;
+        }
+        let start = header::find(&lines, hints, table)?;
+        left_out.extend(start.left_out);
+        let first = &lines[start.index];
+        // A quote that swallows lines would take rows of data out of sight.
+        let swallows = |line: &&Line<'_>| line.row.misquoted && line.next.lines > line.row.line;
+        if let Some(line) =
+            lines[..start.index].iter().find(swallows).or(first.row.misquoted.then_some(first))
+        {
+            return Err(misquoted().context(line.quoted()));
+        }
+        let heading = |column| if start.is_header { first.cell(column).to_owned() } else { String::new() };
+        let headings: Vec<_> = (0..first.width()).map(heading).collect();
+        let data = match start.index {
+            _ if start.is_header => first.next,
+            0 => sample.start,
+            index => lines[index - 1].next,
+        };
         Ok(Self {
-            punctuation: sample.punctuation,
+            punctuation,
             names: column_names(&headings),
-            header_line: header.map(|(row, ..)| row.line),
-            least_cells: headings
-                .iter()
-                .rposition(|heading| !heading.is_empty())
-                .map_or(headings.len(), |last| last + 1),
             headings,
-            preamble_bytes,
-            preamble_lines,
+            header: start.is_header.then(|| first.quoted()),
+            least_cells: if start.is_header { first.extent } else { first.width() },
+            data,
+            head: text[data.bytes..last.next.bytes].to_owned(),
+            left_out,
         })
     }
 }
 
-/// Takes the delimiter under which most rows have one width.
-fn choose_sample<'a>(
-    text: &'a str,
-    is_whole: bool,
-    hints: &Hints,
-    columns: Option<&[String]>,
-) -> Result<Sample<'a>> {
-    // Excel's way to state the separator is a first line such as `sep=;`.
-    let stated = match text.trim_start_matches('"').as_bytes() {
+/// Excel's way to state the separator is a first line such as `sep=;`.
+fn stated_delimiter(text: &str) -> Option<u8> {
+    match text.trim_start_matches('"').as_bytes() {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter @ ..0x80, b'"' | b'\n' | b'\r', ..] => {
             Some(*delimiter)
         }
         _ => None,
-    };
-    let skipped_lines = hints.skip.unwrap_or(0).max(stated.is_some().into());
-    let read = |delimiter| {
-        Sample::read(text, is_whole, Punctuation { delimiter, quote: hints.quote }, skipped_lines)
-    };
-    if let Some(delimiter) = hints.delimiter.or(stated) {
-        return Ok(read(delimiter));
-    }
-    let mut tables: Vec<_> = DELIMITERS.into_iter().map(read).filter(Sample::is_table).collect();
-    let most = tables.iter().map(|sample| sample.agreeing).max();
-    tables.retain(|sample| Some(sample.agreeing) == most);
-    let fits = |sample: &Sample<'_>| {
-        columns.is_some_and(|columns| {
-            let is_column = |text: &str| columns.iter().any(|column| plain_name(column) == plain_name(text));
-            sample.width == columns.len()
-                || sample
-                    .header(hints, Some(columns))
-                    .is_some_and(|index| sample.row(index).filled().any(is_column))
-        })
-    };
-    if tables.iter().any(fits) || columns.is_some_and(|columns| columns.len() == 1) {
-        tables.retain(fits);
-    }
-    match tables.as_slice() {
-        // A comma that is always part of a number is no separator, and a tab is seldom anything else.
-        [first, second, ..]
-            if first.punctuation.delimiter != b'\t' && !commas_are_in_numbers(first, second) =>
-        {
-            let [first, second] = [first, second].map(|sample| char::from(sample.punctuation.delimiter));
-            let error = err!(BAD_COPY_FILE_FORMAT, "the separator could be \"{first}\" or \"{second}\"");
-            Err(error.hint(format!("Name it, as in DELIMITER '{first}'.")))
-        }
-        [] => Ok(read(NO_DELIMITER)),
-        _ => Ok(tables.swap_remove(0)),
     }
 }
 
-fn commas_are_in_numbers(sample: &Sample<'_>, rival: &Sample<'_>) -> bool {
-    let mut cells = sample.rows.iter().flat_map(|(row, ..)| row.filled());
-    rival.punctuation.delimiter == b',' && cells.all(|text| !text.contains(',') || is_value(text))
+impl<'a> Sample<'a> {
+    /// Passes the lines that SKIP names, or that which states the separator, and quotes them.
+    fn skip(&mut self, states_delimiter: bool) -> Vec<String> {
+        let asked = self.hints.skip.unwrap_or(0);
+        let mut reader = Rows::new(self.text, self.hints.punctuation(NO_DELIMITER));
+        let mut left_out = Vec::new();
+        let mut unquoted = 0;
+        while reader.lines < asked.max(states_delimiter.into()) && reader.at < self.text.len() {
+            let text = reader.skip_line().trim();
+            let evidence = if reader.lines <= asked { "SKIP covers it" } else { "it names the separator" };
+            match text {
+                _ if text.bytes().all(|byte| DELIMITERS.contains(&byte)) => {}
+                _ if left_out.len() == MAX_QUOTED_SKIPS => unquoted += 1,
+                _ => left_out.push(format!("{}: {evidence}", quoted(reader.lines, text))),
+            }
+        }
+        if unquoted > 0 {
+            left_out.push(format!("{unquoted} more of the first {asked} lines: SKIP covers them"));
+        }
+        self.start = Position { bytes: reader.at, lines: reader.lines };
+        left_out
+    }
+
+    fn refuse_json(&self) -> Result<()> {
+        let text = self.text[self.start.bytes..].trim_start();
+        if !text.starts_with(['{', '[']) || matches!(self.table, Some([(_, ty)]) if *ty != Type::Text) {
+            return Ok(());
+        }
+        let mut documents = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+        let is_json = match documents.next() {
+            Some(Ok(_)) => {
+                let rest = text[documents.byte_offset()..].trim_start_matches([' ', ',']);
+                rest.is_empty() || rest.starts_with(['\r', '\n'])
+            }
+            Some(Err(cause)) => cause.is_eof(),
+            None => false,
+        };
+        if is_json {
+            let error = err!(BAD_COPY_FILE_FORMAT, "the file is JSON, not delimited text");
+            return Err(
+                error.hint("Save it as CSV or Parquet, or load its lines into a table of one jsonb column.")
+            );
+        }
+        Ok(())
+    }
+
+    fn read(&self, delimiter: u8) -> Reading<'a> {
+        let read =
+            |punctuation| sample::read(self.text, self.is_whole, self.start, punctuation, &self.hints.null);
+        let misquoted = |lines: &[Line<'_>]| lines.iter().any(|line| line.row.misquoted);
+        let mut punctuation = self.hints.punctuation(delimiter);
+        let mut lines = read(punctuation);
+        if self.hints.escape.is_none() && misquoted(&lines) {
+            let escaped = Punctuation { escape: BACKSLASH, ..punctuation };
+            let other = read(escaped);
+            if !other.is_empty() && !misquoted(&other) {
+                (punctuation, lines) = (escaped, other);
+            }
+        }
+        let named = self.table.and_then(|table| header::naming_row(&lines, table));
+        let header = named
+            .into_iter()
+            .chain((0..lines.len()).filter(|&index| header::heads_values(&lines, index)))
+            .find(|&index| lines[index].width() > 1 && !lines[index].row.misquoted);
+        let rows = &lines[header.unwrap_or(0)..];
+        let count = |width: usize| rows.iter().filter(|line| line.width() == width).count();
+        let commonest = rows.iter().rev().map(Line::width).max_by_key(|&width| count(width) * width.min(4));
+        let width = header.map(|index| lines[index].width()).or(commonest).unwrap_or(1);
+        Reading { punctuation, header, width, agreeing: count(width), lines }
+    }
+
+    /// Takes the delimiter under which most rows have one width.
+    fn choose_delimiter(&self) -> Result<Reading<'a>> {
+        // One row with a comma among rows without is text, not a table.
+        let is_table = |reading: &Reading<'_>| {
+            reading.width > 1
+                && (reading.agreeing > 1
+                    || reading.header.is_some()
+                    || reading.lines[0].width() == reading.width)
+        };
+        let mut tables: Vec<_> =
+            DELIMITERS.into_iter().map(|delimiter| self.read(delimiter)).filter(is_table).collect();
+        let has_header = |reading: &Reading<'_>| reading.header.is_some();
+        if tables.iter().any(has_header) || matches!(self.table, Some([_])) {
+            tables.retain(has_header);
+        }
+        let most = tables.iter().map(|reading| reading.agreeing).max();
+        tables.retain(|reading| Some(reading.agreeing) == most);
+        let fits = |reading: &Reading<'_>| {
+            self.table.is_some_and(|table| {
+                reading.width == table.len() || header::naming_row(&reading.lines, table).is_some()
+            })
+        };
+        if tables.iter().any(fits) {
+            tables.retain(fits);
+        }
+        match tables.as_slice() {
+            // A comma that is always part of a number is no separator, and a tab is seldom anything else.
+            [first, second, ..]
+                if first.punctuation.delimiter != b'\t' && !commas_are_in_numbers(first, second) =>
+            {
+                let [first, second] =
+                    [first, second].map(|reading| char::from(reading.punctuation.delimiter));
+                let error = err!(BAD_COPY_FILE_FORMAT, "the separator could be \"{first}\" or \"{second}\"");
+                Err(error.hint(format!("Name it, as in DELIMITER '{first}'.")))
+            }
+            [] => {
+                let reading = self.read(NO_DELIMITER);
+                if !matches!(self.table, Some([_])) {
+                    refuse_rare_delimiter(&reading.lines)?;
+                }
+                Ok(reading)
+            }
+            _ => Ok(tables.swap_remove(0)),
+        }
+    }
+}
+
+fn commas_are_in_numbers(reading: &Reading<'_>, rival: &Reading<'_>) -> bool {
+    let mut cells = reading.lines[reading.header.unwrap_or(0)..].iter().flat_map(|line| line.row.filled());
+    rival.punctuation.delimiter == b','
+        && cells.all(|text| !text.contains(',') || Kind::of(text) != Kind::Text)
+}
+
+/// Refuses to read as one column the lines that another character parts evenly, into values among others.
+fn refuse_rare_delimiter(lines: &[Line<'_>]) -> Result<()> {
+    let [first, rows @ ..] = lines else { return Ok(()) };
+    for delimiter in RARE_DELIMITERS {
+        let parts = |line: &Line<'_>| -> Vec<Kind> {
+            line.text.split(delimiter).filter(|part| !part.is_empty()).map(Kind::of).collect()
+        };
+        let width = parts(first).len();
+        let is_row = |line: &Line<'_>| {
+            let kinds = parts(line);
+            let has_value =
+                delimiter != ' ' && delimiter != ':' || kinds.iter().any(|kind| *kind != Kind::Text);
+            kinds.len() == width && has_value && line.values == 0 && !line.row.cells[0].quoted
+        };
+        if width > 1 && most(rows, is_row) {
+            let shown = delimiter.escape_debug();
+            let error =
+                err!(BAD_COPY_FILE_FORMAT, "the file could have one column, or the separator \"{shown}\"");
+            return Err(error
+                .hint("Name the separator with DELIMITER. DELIMITER 'none' reads each line as one value."));
+        }
+    }
+    Ok(())
+}
+
+fn refuse_binary(lines: &[Line<'_>]) -> Result<()> {
+    let Some(line) = lines.iter().find(|line| line.row.filled().any(|text| text.contains('\0'))) else {
+        return Ok(());
+    };
+    let error = err!(
+        CHARACTER_NOT_IN_REPERTOIRE,
+        "line {} has zero bytes, so the file is binary, or UTF-16 without a byte-order mark",
+        line.row.line
+    );
+    Err(error.hint("If it is UTF-16, name it with ENCODING 'UTF-16LE' or ENCODING 'UTF-16BE'."))
+}
+
+/// Refuses rows in which all text is between apostrophes, which may or may not be part of it.
+fn refuse_single_quotes(lines: &[Line<'_>]) -> Result<()> {
+    let is_wrapped = |line: &Line<'_>| {
+        let wrapped = |word: &str| word.len() > 1 && word.starts_with('\'') && word.ends_with('\'');
+        line.words().next().is_some()
+            && line.words().all(|(_, word)| wrapped(word))
+            && !line.text.contains('"')
+    };
+    if lines.iter().filter(|line| is_wrapped(line)).count() * 2 < lines.len() {
+        return Ok(());
+    }
+    let error = err!(BAD_COPY_FILE_FORMAT, "the apostrophes around the fields could be quotes or plain text");
+    Err(error.hint("Name the character that encloses a field with QUOTE, or give QUOTE 'none'."))
 }

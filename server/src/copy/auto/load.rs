@@ -5,13 +5,12 @@ use seine_planner::types::ColumnInput;
 use seine_storage::types::{NumericForm, Type};
 use seine_storage::{Result, bail, err};
 
-use super::layout::NO_DELIMITER;
-use super::sheet::{Piece, Row, Rows};
+use super::sheet::{BACKSLASH, NO_DELIMITER, Piece, Row, Rows};
 use super::spelling::{Date, DateOrder, DecimalMark, Number};
 use super::{Hints, Sheet, Survey};
 use crate::copy::batch::{self, Builder, Fault};
 use crate::copy::files::Input;
-use crate::copy::matching::{self, Pairs};
+use crate::copy::matching::{self, Pairs, is_text};
 use crate::copy::options::Options;
 
 /// How a column's cells are read.
@@ -31,7 +30,7 @@ impl Spelling {
     /// What a type's cells are like, before the survey has its say.
     fn of(ty: &Type) -> Self {
         match ty {
-            Type::Text | Type::Varchar(_) | Type::Char(_) | Type::Name => Self::Text,
+            _ if is_text(ty) => Self::Text,
             Type::Int2 | Type::Int4 | Type::Int8 => Self::Number { mark: DecimalMark::Point, whole: true },
             Type::Float4 | Type::Float8 | Type::Numeric(_) => {
                 Self::Number { mark: DecimalMark::Point, whole: false }
@@ -88,50 +87,60 @@ fn refuse_unknown_date(text: &str) -> Result<()> {
 /// `table` has the columns that the statement may fill.
 pub(in crate::copy) fn load(
     copy: &mut CopyIn,
-    table: &[String],
+    table: &[(String, Type)],
     options: &Options,
     hints: &Hints,
     input: &Input,
 ) -> Result<()> {
-    let sheet = Sheet::open(input, hints, Some(table))?;
-
-    let survey = sheet.survey(&copy.table, copy.env.settings.threads, &copy.env.cancel)?;
+    let (sheet, survey) =
+        Sheet::examine(input, hints, Some(table), &copy.table, copy.env.settings.threads, &copy.env.cancel)?;
     let pairs = pair(&sheet, &survey, table)?;
-    copy.leave_out(&pairs.left_out)?;
-    copy.choose_columns(&pairs.columns)?;
+    let constants = pairs.choose_columns(copy)?;
     let copy = &*copy;
     let columns = spellings(&sheet, &survey, &pairs.sources, copy.columns())?;
     let mut notes = describe(&sheet, &survey, &columns);
     notes.extend(pairs.note);
     notes.extend(losses(&survey, &columns, copy.columns()));
     copy.env.notice(err!(SUCCESSFUL_COMPLETION, "{}", notes.join("; ")));
-    batch::load(copy, options, sheet.layout.preamble_lines, &mut sheet.pieces()?, &|piece: Piece| {
-        let mut builder =
-            Builder::new(copy, options, memchr::memchr_iter(b'\n', piece.text.as_bytes()).count());
-        let fault = read_rows(&sheet, &piece.text, &columns, &mut builder).err();
+    for line in left_out(&sheet, &survey) {
+        copy.env.notice(err!(SUCCESSFUL_COMPLETION, "left out {line}"));
+        // A source or a flow has no client to tell.
+        if let Some(file) = &copy.file {
+            tracing::info!("COPY from {file:?} left out {}", line.escape_debug());
+        }
+    }
+    batch::load(copy, options, sheet.layout.data.lines, &mut sheet.pieces()?, &|piece: Piece| {
+        let (data, _) = sheet.split_footer(&piece)?;
+        let rows = memchr::memchr_iter(b'\n', data.as_bytes()).count();
+        let mut builder = Builder::new(copy, options, rows).with_constants(&constants);
+        let fault = read_rows(&sheet, data, &columns, &mut builder).err();
         builder.finish(piece.text.into_bytes(), fault)
     })
 }
 
-fn pair(sheet: &Sheet<'_>, survey: &Survey, table: &[String]) -> Result<Pairs> {
-    let (layout, present) = (&sheet.layout, sheet.present(survey));
-    if layout.header_line.is_some() {
-        return matching::pair(&layout.headings, &present, table);
+fn pair(sheet: &Sheet<'_>, survey: &Survey, table: &[(String, Type)]) -> Result<Pairs> {
+    let layout = &sheet.layout;
+    let present = sheet.present(survey);
+    match layout.header {
+        Some(_) => matching::pair(&layout.headings, &present, table, &sheet.input.folder_values),
+        None => matching::pair_by_position(
+            present.len()..=layout.headings.len(),
+            table,
+            &sheet.input.folder_values,
+        ),
     }
-    if layout.headings.len() < table.len() || present.last().is_some_and(|&last| last >= table.len()) {
-        let (found, wanted) = (layout.headings.len(), table.len());
-        let error = err!(
-            BAD_COPY_FILE_FORMAT,
-            "the file has no header and {found} columns, but the table has {wanted}"
-        );
-        return Err(error.hint("List the columns to load, as in COPY t (a, b), or name the DELIMITER."));
-    }
-    Ok(Pairs {
-        columns: table.to_vec(),
-        sources: (0..table.len()).collect(),
-        left_out: String::new(),
-        note: None,
-    })
+}
+
+/// The lines that are neither blank, nor the header, nor loaded, with the evidence that they are no data.
+fn left_out(sheet: &Sheet<'_>, survey: &Survey) -> Vec<String> {
+    let mut lines = sheet.layout.left_out.clone();
+    lines.extend(survey.repeated_header.describe().map(|first| match survey.repeated_headers - 1 {
+        0 => format!("{first}: it repeats the header"),
+        more => format!("{first}, and {more} more like it: they repeat the header"),
+    }));
+    let footer = sheet.lines(&survey.footer.text, survey.footer.lines_before);
+    lines.extend(footer.iter().map(|line| format!("{}: FOOTER covers it", line.quoted())));
+    lines
 }
 
 /// For each of the table's columns, its position in the file and its spelling there.
@@ -173,11 +182,11 @@ fn describe(sheet: &Sheet<'_>, survey: &Survey, columns: &[(usize, Spelling)]) -
         other => format!("separated by \"{}\"", char::from(other)),
     };
     let mut notes = vec![format!("read {} text {separator}", sheet.encoding.name())];
-    notes.push(match layout.header_line {
-        None => "no header".to_owned(),
-        Some(1) => "header on line 1".to_owned(),
-        Some(line) => format!("header on line {line}, and the lines above it left out"),
-    });
+    notes.extend(sheet.decoded_line.as_ref().map(|line| format!("letters as in \"{line}\"")));
+    if layout.punctuation.escape == BACKSLASH {
+        notes.push("backslashes before quotes".to_owned());
+    }
+    notes.push(layout.header.as_ref().map_or("no header".to_owned(), |line| format!("header on {line}")));
     match survey.blank_rows {
         0 => {}
         1 => notes.push("1 blank row left out".to_owned()),
@@ -205,14 +214,37 @@ fn describe(sheet: &Sheet<'_>, survey: &Survey, columns: &[(usize, Spelling)]) -
 fn losses(survey: &Survey, columns: &[(usize, Spelling)], table: &[(String, Type)]) -> Vec<String> {
     let mut notes = Vec::new();
     for ((position, spelling), (name, ty)) in columns.iter().zip(table) {
-        let (Spelling::Number { mark, .. }, evidence) = (spelling, &survey.columns[*position]) else {
-            continue;
+        let evidence = &survey.columns[*position];
+        let lost = match ty {
+            Type::Date => vec![(&evidence.timed, "its time of day")],
+            Type::Timestamp(_) => {
+                vec![(&evidence.zoned, "its time zone"), (&evidence.too_fine, "its nanoseconds")]
+            }
+            Type::TimestampTz(_) | Type::Time(_) => vec![(&evidence.too_fine, "its nanoseconds")],
+            _ => Vec::new(),
         };
+        for (example, what) in lost {
+            notes.extend(example.describe().map(|example| format!("{example} loses {what} in \"{name}\"")));
+        }
+        let Spelling::Number { mark, .. } = spelling else { continue };
+        // The digits that a float keeps of any whole number, and the most that it keeps of any number.
+        let kept_digits = match ty {
+            Type::Float4 => Some((7, 9)),
+            Type::Float8 => Some((15, 17)),
+            _ => None,
+        };
+        let digits = evidence.digits(*mark);
+        if kept_digits.is_some_and(|(whole, any)| digits.whole > whole || digits.significant > any) {
+            notes.push(format!(
+                "\"{name}\" is rounded, since a float cannot keep {} digits",
+                digits.significant
+            ));
+        }
         if let Some(example) = evidence.code.describe() {
             notes.push(format!("{example} loses its leading zeros, since \"{name}\" is not a text column"));
         }
         if let Type::Numeric(NumericForm::Declared { scale, .. }) = ty
-            && evidence.digits(*mark).fraction as i64 > i64::from(*scale).max(0)
+            && digits.fraction as i64 > i64::from(*scale).max(0)
         {
             notes.push(format!("\"{name}\" is rounded to its {scale} decimals"));
         }
@@ -229,7 +261,7 @@ fn read_rows(
     let (mut rows, mut row, mut plain) =
         (Rows::new(text, sheet.layout.punctuation), Row::default(), String::new());
     'rows: while rows.read(&mut row) {
-        if row.is_blank() {
+        if row.is_blank() || sheet.repeats_header(&row) {
             continue;
         }
         for (column, (position, spelling)) in columns.iter().enumerate() {

@@ -6,46 +6,29 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{DecoderResult, Encoding};
 use memchr::{memchr, memchr2, memchr3, memrchr2};
-use seine_storage::{Result, bail, err};
+use seine_storage::{Error, Result, bail, err};
 
+use super::encoding::is_utf16;
 use crate::copy::chunks::{CHUNK_BYTES, MAX_RECORD_BYTES};
 use crate::copy::files::Input;
 
-const MAX_CHARACTER_BYTES: usize = 4;
+/// No line holds it, so it makes each line one cell.
+pub(in crate::copy) const NO_DELIMITER: u8 = b'\n';
+/// UTF-8 has no such byte, so it makes every quote plain text.
+pub(in crate::copy) const NO_QUOTE: u8 = 0xFF;
+pub(super) const BACKSLASH: u8 = b'\\';
 
-pub(in crate::copy) fn is_utf16(encoding: &'static Encoding) -> bool {
-    encoding == UTF_16LE || encoding == UTF_16BE
+const MISQUOTED: &str = "a quoted field is not closed, or text follows its closing quote";
+
+pub(super) fn misquoted() -> Error {
+    err!(BAD_COPY_FILE_FORMAT, "{MISQUOTED}")
+        .hint("Inside a quoted field, write a quote twice. QUOTE 'none' reads every quote as plain text.")
 }
 
-/// Tells the encoding from a byte-order mark, else from UTF-16's zero bytes, else from the whole input.
-pub(super) fn find_encoding(input: &Input) -> Result<&'static Encoding> {
-    let (mut reader, mut block) = (input.reader()?, Vec::new());
-    input.read_more(&mut reader, &mut block)?;
-    if let Some((encoding, _)) = Encoding::for_bom(&block) {
-        return Ok(encoding);
-    }
-    if block.starts_with(b"PK\x03\x04") || block.starts_with(b"\xD0\xCF\x11\xE0") {
-        let error = err!(BAD_COPY_FILE_FORMAT, "the file is a workbook or an archive, not text");
-        return Err(error.hint("Save the sheet as CSV, or unpack the archive."));
-    }
-    let zeros = |first: usize| block.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
-    match (zeros(0), zeros(1)) {
-        (even, odd) if odd > block.len() / 8 && odd > even => return Ok(UTF_16LE),
-        (even, _) if even > block.len() / 8 => return Ok(UTF_16BE),
-        _ => {}
-    }
-    let mut has_accents = false;
-    loop {
-        let valid = Encoding::utf8_valid_up_to(&block);
-        has_accents |= !block[..valid].is_ascii();
-        block.drain(..valid);
-        if block.len() >= MAX_CHARACTER_BYTES || !input.read_more(&mut reader, &mut block)? {
-            // A bad byte after good UTF-8 is damage, which decoding reports with its line.
-            return Ok(if block.is_empty() || has_accents { UTF_8 } else { WINDOWS_1252 });
-        }
-    }
+pub(super) fn is_misquoted(error: &Error) -> bool {
+    error.fields().message == MISQUOTED
 }
 
 #[derive(Clone, Copy)]
@@ -53,12 +36,29 @@ pub(super) struct Punctuation {
     /// A line break, for a file of one column.
     pub(super) delimiter: u8,
     pub(super) quote: u8,
+    /// What comes before a quote inside a quoted field: another quote, or a backslash.
+    pub(super) escape: u8,
 }
 
 impl Punctuation {
     /// The quote that ends a cell's text, which starts at `from`.
     fn closing_quote(self, bytes: &[u8], from: usize) -> Option<usize> {
-        crate::copy::chunks::closing_quote(bytes, from, self.quote, self.quote)
+        crate::copy::chunks::closing_quote(bytes, from, self.quote, self.escape)
+    }
+
+    /// The text between a cell's quotes, without its escapes.
+    fn unescaped(self, inside: &str) -> Cow<'_, str> {
+        if memchr(self.escape, inside.as_bytes()).is_none() {
+            return inside.into();
+        }
+        let is_special = |c: &char| *c == char::from(self.quote) || *c == char::from(self.escape);
+        let mut characters = inside.chars().peekable();
+        let mut text = String::with_capacity(inside.len());
+        while let Some(next) = characters.next() {
+            let escaped = if next == char::from(self.escape) { characters.next_if(is_special) } else { None };
+            text.push(escaped.unwrap_or(next));
+        }
+        text.into()
     }
 
     /// The length of the rows that are known to be whole.
@@ -207,10 +207,13 @@ impl<'a> Rows<'a> {
         Self { text, punctuation, at: 0, lines: 0 }
     }
 
-    pub(super) fn skip_line(&mut self) {
-        let rest = &self.text.as_bytes()[self.at..];
-        self.at += memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
+    /// Passes a line, whatever its quotes, and gives its text.
+    pub(super) fn skip_line(&mut self) -> &'a str {
+        let rest = &self.text[self.at..];
+        let length = memchr2(b'\n', b'\r', rest.as_bytes()).unwrap_or(rest.len());
+        self.at += length;
         self.end_line();
+        &rest[..length]
     }
 
     fn end_line(&mut self) {
@@ -239,7 +242,8 @@ impl<'a> Rows<'a> {
     }
 
     fn cell(&mut self, misquoted: &mut bool) -> Cell<'a> {
-        let (Punctuation { delimiter, quote }, bytes) = (self.punctuation, self.text.as_bytes());
+        let Punctuation { delimiter, quote, .. } = self.punctuation;
+        let bytes = self.text.as_bytes();
         self.at += bytes[self.at..].iter().take_while(|&&byte| byte == b' ' && byte != delimiter).count();
         if bytes.get(self.at) != Some(&quote) {
             return Cell { text: self.bare_text().into(), quoted: false };
@@ -249,11 +253,7 @@ impl<'a> Rows<'a> {
         self.lines += line_breaks(inside);
         self.at = closing.map_or(bytes.len(), |at| at + 1);
         *misquoted |= !self.bare_text().is_empty() || closing.is_none();
-        let quote = char::from(quote);
-        if !inside.contains(quote) {
-            return Cell { text: inside.into(), quoted: true };
-        }
-        Cell { text: inside.replace(&format!("{quote}{quote}"), &quote.to_string()).into(), quoted: true }
+        Cell { text: self.punctuation.unescaped(inside), quoted: true }
     }
 
     fn bare_text(&mut self) -> &'a str {

@@ -39,25 +39,51 @@ fn leading_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
-pub(super) fn is_boolean(text: &str) -> bool {
-    text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false")
-}
-
 pub(super) fn is_float_word(text: &str) -> bool {
     text == "NaN"
         || ["inf", "infinity"].iter().any(|word| text.trim_start_matches('-').eq_ignore_ascii_case(word))
 }
 
-/// Whether the text is a number, a date, a time or a boolean, which a column's name seldom is.
-pub(super) fn is_value(text: &str) -> bool {
-    [DecimalMark::Point, DecimalMark::Comma].into_iter().any(|mark| Number::read(text, mark).is_some())
-        || Date::read(text).is_some()
-        || clock(text).is_some()
-        || is_boolean(text)
+/// What a cell holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Number,
+    Date,
+    Time,
+    Boolean,
+    Text,
 }
 
+impl Kind {
+    /// The kinds that a column's name seldom has.
+    pub(super) const VALUES: [Self; 4] = [Self::Number, Self::Date, Self::Time, Self::Boolean];
+
+    pub(super) fn of(text: &str) -> Self {
+        if [DecimalMark::Point, DecimalMark::Comma].into_iter().any(|mark| Number::read(text, mark).is_some())
+        {
+            Self::Number
+        } else if Date::read(text).is_some() {
+            Self::Date
+        } else {
+            Self::of_other(text)
+        }
+    }
+
+    /// For text that is neither a number nor a date.
+    pub(super) fn of_other(text: &str) -> Self {
+        if clock(text) == Some(false) {
+            Self::Time
+        } else if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
+            Self::Boolean
+        } else {
+            Self::Text
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
 pub(super) struct Number<'a> {
-    negative: bool,
+    pub(super) negative: bool,
     /// With whatever parts its thousands.
     pub(super) whole: &'a str,
     pub(super) fraction: &'a str,
@@ -97,6 +123,32 @@ impl<'a> Number<'a> {
 
     pub(super) fn whole_digits(&self) -> usize {
         self.whole.bytes().filter(u8::is_ascii_digit).count()
+    }
+
+    /// Near enough to add up.
+    pub(super) fn value(&self) -> f64 {
+        let digits = self.whole.bytes().chain(self.fraction.bytes()).filter(u8::is_ascii_digit);
+        let mut value = digits.fold(0.0, |value, digit| value * 10.0 + f64::from(digit - b'0'));
+        let power =
+            self.exponent.get(1..).map_or(0, |power| power.parse().unwrap_or(0)) - self.fraction.len() as i32;
+        if power != 0 {
+            value *= 10_f64.powi(power);
+        }
+        if self.negative { -value } else { value }
+    }
+
+    /// Whether the nearest `double precision` value is printed with the same digits.
+    pub(super) fn survives_double(&self) -> bool {
+        fn significant(number: &str) -> impl Iterator<Item = u8> {
+            let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+            mantissa.trim_matches(['-', '0', '.']).bytes().filter(|&byte| byte != b'.')
+        }
+        let mut plain =
+            String::with_capacity(self.whole.len() + self.fraction.len() + self.exponent.len() + 3);
+        self.write(false, &mut plain);
+        let printed =
+            plain.parse().ok().and_then(serde_json::Number::from_f64).map(|double| double.to_string());
+        printed.is_some_and(|printed| significant(&printed).eq(significant(&plain)))
     }
 
     /// For an integer column, `12.0` is written as `12`.

@@ -1,5 +1,8 @@
 //! `FORMAT auto` and `seine load`, on files as people save them.
 
+mod kinds;
+mod rules;
+
 use std::fs;
 use std::process::Command;
 
@@ -53,19 +56,20 @@ fn every_way_to_save_a_table_gives_the_same_rows() {
     ];
     let mut files: Vec<_> = texts.into_iter().map(String::into_bytes).collect();
     files.push(format!("\u{feff}{PLAIN}").encode_utf16().flat_map(u16::to_le_bytes).collect());
-    files.push(PLAIN.encode_utf16().flat_map(u16::to_be_bytes).collect());
+    files.push(format!("\u{feff}{PLAIN}").encode_utf16().flat_map(u16::to_be_bytes).collect());
     files.push(PLAIN.chars().map(|latin1| latin1 as u8).collect());
     for file in files {
         let shown = String::from_utf8_lossy(&file);
         let reply = auto(&mut client, "", &file).unwrap_or_else(|failure| panic!("{failure}\nin: {shown}"));
         assert_eq!(client.run("TABLE t ORDER BY zip"), ROWS, "{shown}");
-        assert_eq!(reply.notices.len(), 1, "{shown}");
+        assert!(reply.notices[0].starts_with("NOTICE: read "), "{shown}");
     }
     let reply = auto(&mut client, "", b"Report\n\nzip;amount;day\n1;0,5;31/01/2024\n\n").unwrap();
-    let notice = "NOTICE: read UTF-8 text separated by \";\"; header on line 3, and the lines above it left out; \
+    let notice = "NOTICE: read UTF-8 text separated by \";\"; header on line 3, \"zip;amount;day\"; \
         1 blank row left out; decimal commas in \"amount\"; the day first in \"day\"; \
         used defaults for \"name\", which the file lacks";
-    assert_eq!(reply.notices, [notice]);
+    let title = "NOTICE: left out line 1, \"Report\": it has 1 field, and the header below it 3";
+    assert_eq!(reply.notices, [notice, title]);
 }
 
 #[test]

@@ -1,0 +1,83 @@
+//! Finds a file's encoding. A byte-order mark states it, or else `chardetng` tells it.
+
+use std::collections::HashSet;
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use memchr::memrchr2;
+use seine_storage::{Result, err};
+
+use crate::copy::batch::shown;
+use crate::copy::files::Input;
+
+/// The detector is slow, so it is shown only this much of the lines that are not ASCII.
+const SAMPLE_BYTES: usize = 32 << 10;
+/// Fewer different characters than this do not tell one code page from another: `£5` is also `Ł5`.
+const TELLING_CHARACTERS: usize = 3;
+
+pub(in crate::copy) fn is_utf16(encoding: &'static Encoding) -> bool {
+    encoding == UTF_16LE || encoding == UTF_16BE
+}
+
+/// The encoding, and unless it is Unicode's a line as it reads there, for the user to check.
+pub(super) fn find(input: &Input) -> Result<(&'static Encoding, Option<String>)> {
+    let sample = sample(input)?;
+    if let Some((stated, _)) = Encoding::for_bom(&sample) {
+        return Ok((stated, None));
+    }
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(&sample[..sample.len().min(SAMPLE_BYTES)], sample.len() <= SAMPLE_BYTES);
+    let encoding = detector.guess(None, Utf8Detection::Allow);
+    if encoding == UTF_8 {
+        return Ok((encoding, None));
+    }
+    refuse_other_reading(&sample, encoding)?;
+    Ok((encoding, lines(&sample).next().map(|line| read_as(line, encoding))))
+}
+
+/// The first lines that are not ASCII.
+fn sample(input: &Input) -> Result<Vec<u8>> {
+    let mut reader = input.reader()?;
+    let mut block = Vec::new();
+    let mut sample = Vec::new();
+    let mut ended = false;
+    while sample.len() <= SAMPLE_BYTES && !ended {
+        ended = !input.read_more(&mut reader, &mut block)?;
+        let whole = memrchr2(b'\n', b'\r', &block).filter(|_| !ended).map_or(block.len(), |end| end + 1);
+        if !block[..whole].is_ascii() {
+            sample.extend(lines(&block[..whole]).filter(|line| !line.is_ascii()).flatten());
+        }
+        block.drain(..whole);
+    }
+    Ok(sample)
+}
+
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r'))
+}
+
+fn read_as(line: &[u8], encoding: &'static Encoding) -> String {
+    shown(encoding.decode_without_bom_handling(line).0.trim_end().as_bytes())
+}
+
+/// Refuses a file that reads as plausibly in UTF-8 or Windows-1252 as in the detector's encoding.
+fn refuse_other_reading(sample: &[u8], found: &'static Encoding) -> Result<()> {
+    let characters = |encoding: &'static Encoding| -> HashSet<_> {
+        encoding.decode_without_bom_handling(sample).0.chars().filter(|c| !c.is_ascii()).collect()
+    };
+    let is_utf8 = |line: &&[u8]| str::from_utf8(line).is_ok();
+    // As where files were joined, or a byte of UTF-8 is damaged.
+    let is_partly_utf8 = lines(sample).filter(is_utf8).count() * 4 >= lines(sample).count();
+    let rival = match characters(found).difference(&characters(WINDOWS_1252)).count() {
+        _ if is_partly_utf8 => UTF_8,
+        1..TELLING_CHARACTERS => WINDOWS_1252,
+        _ => return Ok(()),
+    };
+    let differs = |line: &&[u8]| read_as(line, found) != read_as(line, rival);
+    let line = lines(sample).find(differs).unwrap_or(sample);
+    let [first, second] =
+        [rival, found].map(|encoding| format!("\"{}\" in {}", read_as(line, encoding), encoding.name()));
+    let error =
+        err!(CHARACTER_NOT_IN_REPERTOIRE, "the encoding is not known: a line could be {first} or {second}");
+    Err(error.hint(format!("Name it, as in ENCODING '{}' or ENCODING '{}'.", rival.name(), found.name())))
+}

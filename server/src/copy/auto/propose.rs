@@ -1,0 +1,57 @@
+//! Chooses the columns of a new table, such that no value of the file changes on its way in.
+
+use seine_storage::{Cancel, Result};
+
+use super::spelling::{DecimalMark, Kind};
+use super::{Hints, Sheet};
+use crate::copy::files::Input;
+
+/// Spreadsheets count days from 1900, which takes five digits from 1927 on.
+const SERIAL_DATE_DIGITS: usize = 5;
+
+/// The columns of a table that would hold a file.
+pub(crate) struct Proposal {
+    /// Each name with its type, as SQL spells it.
+    pub(crate) columns: Vec<(String, String)>,
+    /// Where a type may not be the one that the user expects.
+    pub(crate) notes: Vec<String>,
+}
+
+pub(in crate::copy) fn propose(input: &Input, hints: &Hints, table: &str) -> Result<Proposal> {
+    let threads = rayon::current_num_threads();
+    let (sheet, survey) = Sheet::examine(input, hints, None, table, threads, &Cancel::default())?;
+    let names = &sheet.layout.names;
+    let has_word =
+        |position: usize, words: &[&str]| names[position].split('_').any(|word| words.contains(&word));
+    // 3.9 comes before 3.11, and is not 3.90.
+    let is_version = |position: usize| {
+        has_word(position, &["version", "release"])
+            && survey.columns[position].digits(DecimalMark::Point).fraction > 0
+    };
+    let numbers: Vec<_> = (0..names.len())
+        .filter(|&position| survey.columns[position].kind().0 == Kind::Number && !is_version(position))
+        .collect();
+    let mut proposal = Proposal { columns: Vec::new(), notes: Vec::new() };
+    for position in sheet.present(&survey) {
+        let evidence = &survey.columns[position];
+        let name = &names[position];
+        let mark = match numbers.contains(&position) {
+            true => sheet.decimal_mark(&survey, position, &numbers, false)?,
+            false => DecimalMark::Point,
+        };
+        if has_word(position, &["date", "day", "datum", "at"])
+            && numbers.contains(&position)
+            && evidence.digits(mark).whole == SERIAL_DATE_DIGITS
+        {
+            proposal
+                .notes
+                .push(format!("column \"{name}\" holds numbers, which may be a spreadsheet's dates"));
+        }
+        let ty = if is_version(position) { "text".to_owned() } else { evidence.type_name(mark) };
+        proposal.columns.push((name.clone(), ty));
+        proposal
+            .notes
+            .extend(evidence.kind().1.map(|cause| format!("column \"{name}\" is text because of {cause}")));
+    }
+    Ok(proposal)
+}
