@@ -26,9 +26,22 @@ const KEPT_OUTPUT_BYTES: usize = 1 << 20;
 /// Is asked during each wait; an error ends the wait.
 pub(super) type Patience<'a> = &'a dyn Fn() -> Result<()>;
 
-trait Transport: Read + Write + Send {}
+trait Transport: Read + Write + Send {
+    /// Is called once, before the socket is closed.
+    fn finish(&mut self) {}
+}
 
-impl<T: Read + Write + Send> Transport for T {}
+impl Transport for TcpStream {}
+
+impl Transport for StreamOwned<ServerConnection, TcpStream> {
+    /// Without close_notify a client takes the end of the stream for an error, as libpq does after a cancel.
+    fn finish(&mut self) {
+        self.conn.send_close_notify();
+        while self.conn.wants_write() && self.conn.write_tls(&mut self.sock).is_ok_and(|written| written > 0)
+        {
+        }
+    }
+}
 
 pub(super) struct Wire {
     socket: TcpStream,
@@ -209,8 +222,15 @@ impl Wire {
     }
 }
 
+impl Drop for Wire {
+    fn drop(&mut self) {
+        self.transport.finish();
+    }
+}
+
+/// The socket's own timeouts give `WouldBlock`. `TimedOut` means that TCP has given the peer up.
 fn is_wake(cause: &io::Error) -> bool {
-    matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut | io::ErrorKind::Interrupted)
+    matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }
 
 pub(crate) fn lost() -> Error {
