@@ -98,6 +98,9 @@ class Store:
         listing = self.client.list_objects_v2(Bucket="test", Prefix=prefix + "/").get("Contents", [])
         return sorted(item["Key"] for item in listing if not item["Key"].endswith("/"))
 
+    def segments(self, prefix: str) -> list[str]:
+        return [key for key in self.keys(prefix) if "/segments/" in key]
+
     def unfinished_uploads(self) -> int:
         return len(self.client.list_multipart_uploads(Bucket="test").get("Uploads", []))
 

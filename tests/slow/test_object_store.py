@@ -78,14 +78,14 @@ def failure(seine, sql):
 def holds_only_live_segments(store, seine):
     location = (seine.data / "store").read_text().split()[0].removeprefix("s3://test/")
     files = sorted(f"{location}/{file}" for (file,) in seine.sql("SELECT unnest(files) FROM sys.segments"))
-    return store.keys(location) == files and store.unfinished_uploads() == 0
+    return store.segments(location) == files and store.unfinished_uploads() == 0
 
 
 def test_segments_live_in_the_store_and_are_read_by_ranges(store, relay, seine, prefix, large):
     seine.sql(f"CREATE TABLE large (i int, noise bytea) WITH (block_rows = 100); {large}")
     seine.sql("CREATE INDEX ON large (i)")
     digest = seine.sql("SELECT md5(noise) FROM large WHERE i = 4321")
-    assert len(store.keys(prefix)) == 2
+    assert len(store.segments(prefix)) == 2
     assert not list(seine.data.glob("segments/*"))
 
     assert seine.start()
@@ -122,11 +122,11 @@ def test_no_object_outlives_its_rows(store, relay, seine, prefix):
     eventually(lambda: relay.refused)
     relay.mend()
     eventually(lambda: holds_only_live_segments(store, seine))
-    assert len(store.keys(prefix)) == 1
+    assert len(store.segments(prefix)) == 1
 
     connection = psycopg2.connect(seine.url)
     connection.cursor().execute(f"CREATE TABLE crashed AS {SMALL}")
-    assert len(store.keys(prefix)) == 2
+    assert len(store.segments(prefix)) == 2
     assert seine.start()
     assert holds_only_live_segments(store, seine)
 
@@ -190,9 +190,26 @@ def test_folders_never_remove_each_others_objects(folders, seine):
     assert seine.start()
     assert seine.sql("SELECT count(*), sum(i) FROM t") == SMALL_SUM
 
+    # The store's own conditional writes and tokens refuse the copy once the original is out of its sight.
+    seine.kill()
+    seine.data = seine.data.rename(seine.data.with_name("moved"))
+    assert not copy.start()
+    assert "since the copy was made" in copy.log.read_text()
+    assert seine.start()
+
     seine.settings["segment_store"] = "s3://test/elsewhere"
     assert not seine.start()
     assert "keeps its segments in" in seine.log.read_text()
+
+
+def test_an_upload_never_replaces_a_segment(store, seine, prefix, large):
+    seine.sql(f"CREATE TABLE large (i int, noise bytea); CREATE TABLE t AS {SMALL}")
+    folder, name = store.segments(prefix)[0].rsplit("/", 1)
+    for number in range(1, 10):
+        store.put(f"{folder}/{int(name.split('.')[0]) + number:012}.parquet", b"another server's")
+    for load in [f"INSERT INTO t {SMALL}", large]:
+        with pytest.raises(psycopg2.Error, match="already exists"):
+            seine.sql(load)
 
 
 def test_a_backup_needs_no_store_and_can_move_into_one(store, relay, folders, seine):
@@ -217,7 +234,7 @@ def test_a_backup_needs_no_store_and_can_move_into_one(store, relay, folders, se
 def test_check_reads_the_objects(store, seine, prefix):
     seine.sql(f"CREATE TABLE flipped AS {SMALL}; CREATE TABLE lost AS {SMALL}")
     assert seine.check().returncode == 0
-    flipped, lost = store.keys(prefix)
+    flipped, lost = store.segments(prefix)
     damaged = bytearray(store.get(flipped))
     damaged[100] ^= 1
     store.put(flipped, bytes(damaged))
@@ -247,6 +264,7 @@ def test_copy_takes_urls(store, seine, prefix, large):
         seine.sql(f"TRUNCATE back; COPY back FROM '{base}/{name}' (FORMAT {form})")
         assert seine.sql("SELECT count(*), sum(i) FROM back") == SMALL_SUM
     assert gzip.decompress(store.get(f"{prefix}/files/b é+.csv.gz")).startswith(b"1,1\n2,2\n")
+    store.put(f"{prefix}/files/marker.csv/", b"")
     seine.sql(f"TRUNCATE back; COPY back FROM '{base}/*.csv*' (FORMAT csv)")
     assert seine.sql("SELECT count(*) FROM back") == [(40000,)]
 

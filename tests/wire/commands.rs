@@ -88,6 +88,108 @@ fn a_bad_setting_is_named() {
 }
 
 #[test]
+fn a_bad_setting_shows_no_secret() {
+    let folder = tempfile::tempdir().unwrap();
+    for toml in [
+        "password = hunter2",
+        "password = 'hunter2",
+        "s3_secret_access_key = 'hunter2' hunter2",
+        "password = 'a'\npassword = 'hunter2'",
+        "password_file = 'hunter2'",
+        "threads = 'hunter2'",
+        "node_timeout = 'hunter2'",
+        "http = 'http://seine:hunter2@127.0.0.1:0'",
+        "scheduler = 'seine:hunter2@127.0.0.1:1'",
+        "s3_endpoint = 'http://key:hunter2@127.0.0.1:1'",
+        "s3_endpoint = 'http://127.0.0.1:1/?token=hunter2'",
+        "segment_store = 's3://key:hunter2@bucket/prefix'",
+    ] {
+        let complaint = complaint(&mut serve(folder.path(), toml));
+        assert!(complaint.starts_with("seine: ") && !complaint.contains("hunter2"), "{complaint}");
+    }
+    assert!(complaint(&mut serve(folder.path(), "\npassword = hunter2")).contains("line 2"));
+}
+
+#[test]
+fn the_variables_of_kubernetes_services_are_not_settings() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = serve(folder.path(), "");
+    for service in ["SEINE", "SEINE_HTTP", "SEINE_SCHEDULER", "SEINE_S3", "SEINE_SERVICE"] {
+        for (suffix, value) in [
+            ("SERVICE_HOST", "127.0.0.1"),
+            ("SERVICE_PORT", "5433"),
+            ("SERVICE_PORT_PG_WIRE", "5433"),
+            ("PORT", "tcp://127.0.0.1:5433"),
+            ("PORT_5433_TCP", "tcp://127.0.0.1:5433"),
+            ("PORT_5433_TCP_PROTO", "tcp"),
+            ("PORT_5433_TCP_PORT", "5433"),
+            ("PORT_53_UDP_ADDR", "::1"),
+        ] {
+            command.env(format!("{service}_{suffix}"), value);
+        }
+    }
+    drop(start(&mut command));
+    for (name, value) in [("SEINE_PORT", "5433"), ("SEINE_HTTP_PORT", "8080"), ("SEINE_HOST", "127.0.0.1")] {
+        assert!(complaint(serve(folder.path(), "").env(name, value)).contains("unknown setting"));
+    }
+}
+
+/// What a server logs at its start, in a namespace whose `/proc` and `/sys` have only these files.
+fn log_with_system_files(files: &[(&str, &str)]) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    let script = r#"mount --bind sys /sys && mount --no-mtab --bind proc /proc && exec "$0" serve --listen 127.0.0.1:0"#;
+    let mut command = Command::new("unshare");
+    command.args(["--user", "--map-root-user", "--mount", "sh", "-c", script]).arg(binary());
+    let log = folder.path().join("log");
+    drop(start(command.current_dir(folder.path()).stderr(fs::File::create(&log).unwrap())));
+    fs::read_to_string(log).unwrap()
+}
+
+#[test]
+fn defaults_follow_the_limits_of_any_cgroup_above_the_server() {
+    const LIMIT: &str = "1048576000\n";
+    const VERSION_1_MOUNTS: &str = "1 0 0:1 / /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu,cpuacct\n\
+                                    2 0 0:2 /pod /sys/fs/cgroup/memory rw shared:1 - cgroup cgroup rw,memory\n";
+    let version_2 = |limit_file| {
+        vec![
+            ("proc/self/cgroup", "0::/a.slice/b.slice/seine.service\n"),
+            ("proc/self/mountinfo", "1 0 0:1 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n"),
+            ("sys/fs/cgroup/cgroup.controllers", "cpu memory\n"),
+            ("sys/fs/cgroup/a.slice/cpu.max", "100000 100000\n"),
+            ("sys/fs/cgroup/a.slice/b.slice/memory.max", "2097152000\n"),
+            ("sys/fs/cgroup/a.slice/b.slice/seine.service/cgroup.controllers", "cpu memory\n"),
+            ("sys/fs/cgroup/a.slice/b.slice/seine.service/memory.max", "max\n"),
+            (limit_file, LIMIT),
+        ]
+    };
+    let version_1 = |limit| {
+        vec![
+            ("proc/self/cgroup", "4:memory:/pod/a/b\n2:cpu,cpuacct:/a/b\n0::/\n"),
+            ("proc/self/mountinfo", VERSION_1_MOUNTS),
+            ("sys/fs/cgroup/cpu/a/cpu.cfs_quota_us", "100000\n"),
+            ("sys/fs/cgroup/cpu/a/cpu.cfs_period_us", "100000\n"),
+            ("sys/fs/cgroup/cpu/a/b/cpu.cfs_quota_us", "-1\n"),
+            ("sys/fs/cgroup/memory/a/b/memory.limit_in_bytes", "9223372036854771712\n"),
+            limit,
+        ]
+    };
+    for files in [
+        version_2("sys/fs/cgroup/a.slice/memory.max"),
+        version_2("sys/fs/cgroup/a.slice/b.slice/seine.service/memory.high"),
+        version_1(("sys/fs/cgroup/memory/a/memory.limit_in_bytes", LIMIT)),
+        version_1(("sys/fs/cgroup/memory/memory.stat", "rss 1\nhierarchical_memory_limit 1048576000\n")),
+    ] {
+        let log = log_with_system_files(&files);
+        assert!(log.contains("threads 1, memory_limit 400MB and cache_size 350MB"), "{log}");
+    }
+}
+
+#[test]
 fn the_first_password_is_shown_once_and_can_be_replaced() {
     let folder = tempfile::tempdir().unwrap();
     let logs_in =

@@ -33,7 +33,7 @@ pub(crate) fn admitted(
                     continue;
                 }
             };
-            _ = socket.set_nodelay(true);
+            _ = super::configure_socket(&socket);
             let (handshake, sender) = (trust.acceptor.accept(socket), sender.clone());
             tokio::spawn(async move {
                 match timeout(HANDSHAKE_TIMEOUT, handshake).await {

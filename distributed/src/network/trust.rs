@@ -59,7 +59,7 @@ impl Trust {
     /// Fails with `PermissionDenied` if the other end has another secret.
     pub(super) async fn connect(&self, address: &str) -> io::Result<Stream> {
         let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
+        super::configure_socket(&socket)?;
         let name = ServerName::try_from(NODE_NAME).map_err(io::Error::other)?;
         match self.connector.connect(name, socket).await {
             Ok(stream) => Ok(stream.into()),

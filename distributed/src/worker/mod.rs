@@ -108,9 +108,11 @@ impl Worker {
         network.spawn(async move {
             let callers = ReceiverStream::new(network::admitted(listener, door));
             let callers = callers.map(|(stream, _)| Ok::<_, io::Error>(stream));
-            if let Err(cause) =
-                tonic::transport::Server::builder().serve_with_incoming(service, callers).await
-            {
+            // Pings find a peer that vanished while rows were on their way to it, which keepalive does not.
+            let server = tonic::transport::Server::builder()
+                .http2_keepalive_interval(Some(network::KEEPALIVE_TIME))
+                .http2_keepalive_timeout(Some(network::KEEPALIVE_TIME));
+            if let Err(cause) = server.serve_with_incoming(service, callers).await {
                 tracing::error!("the shuffle's port has closed: {cause}");
             }
         });

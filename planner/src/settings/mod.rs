@@ -30,6 +30,10 @@ pub struct Settings {
     pub client_encoding: &'static str,
     /// How many threads one statement may keep busy; at least 1.
     pub threads: usize,
+    /// Seconds, seconds and a count. Zero stands for the server's setting.
+    pub tcp_keepalives_idle: u32,
+    pub tcp_keepalives_interval: u32,
+    pub tcp_keepalives_count: u32,
     pub(crate) use_indexes: bool,
     /// Whether the optimizer may make the rewrites that only bear on speed.
     pub(crate) rewrites: bool,
@@ -124,6 +128,9 @@ impl Default for Settings {
             bytea_output: ByteaOutput::Hex,
             client_encoding: "UTF8",
             threads: 1,
+            tcp_keepalives_idle: 0,
+            tcp_keepalives_interval: 0,
+            tcp_keepalives_count: 0,
             use_indexes: true,
             rewrites: true,
             skewed_keys: false,

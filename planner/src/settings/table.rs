@@ -267,9 +267,27 @@ pub(crate) static DEFINITIONS: &[Definition] = &[
     inert("session_replication_role", Kind::Choice(&["origin", "replica", "local"]), "origin"),
     inert("synchronize_seqscans", Kind::Bool, "on"),
     inert("synchronous_commit", Kind::Choice(&["local", "remote_write", "remote_apply", "on", "off"]), "on"),
-    inert("tcp_keepalives_count", COUNT, "0"),
-    inert("tcp_keepalives_idle", COUNT, "0"),
-    inert("tcp_keepalives_interval", COUNT, "0"),
+    setting(
+        "tcp_keepalives_count",
+        COUNT,
+        "0",
+        "Unanswered probes that end a connection; 0 takes the server's setting.",
+    )
+    .applies(store!(tcp_keepalives_count, |text| text.parse().unwrap_or(0))),
+    setting(
+        "tcp_keepalives_idle",
+        COUNT,
+        "0",
+        "Idle seconds before a keepalive probe; 0 takes the server's setting.",
+    )
+    .applies(store!(tcp_keepalives_idle, |text| text.parse().unwrap_or(0))),
+    setting(
+        "tcp_keepalives_interval",
+        COUNT,
+        "0",
+        "Seconds between keepalive probes; 0 takes the server's setting.",
+    )
+    .applies(store!(tcp_keepalives_interval, |text| text.parse().unwrap_or(0))),
     inert("temp_buffers", Kind::Kilobytes, "8MB"),
     inert("transaction_timeout", Kind::Integer(0, 0), "0"),
     inert("work_mem", Kind::Kilobytes, "4MB"),

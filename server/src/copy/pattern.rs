@@ -1,10 +1,9 @@
 //! A path or a URL with wildcards: a fixed folder, and what the rest of a path in it must match.
 
 use glob::MatchOptions;
-use object_store::ObjectMeta;
 use seine_storage::{Cancel, Result, err};
 
-use crate::objects::Object;
+use crate::objects::{Object, ObjectMeta};
 
 pub(crate) const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// As in a shell, so that the hidden files in which uploads are staged are left alone.
@@ -63,7 +62,7 @@ impl Pattern {
     /// The matching objects and their URLs. `prefix` is the fixed folder.
     pub(crate) fn objects(&self, prefix: &Object, cancel: &Cancel) -> Result<Vec<(String, ObjectMeta)>> {
         let objects = prefix.list(self.has_subfolders(), cancel)?.into_iter();
-        let named = objects.map(|object| (prefix.url_of(&object.location), object));
+        let named = objects.map(|object| (prefix.url_of(&object.key), object));
         Ok(named.filter(|(url, _)| self.matches(url)).collect())
     }
 }

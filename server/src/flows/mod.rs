@@ -12,7 +12,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use object_store::ObjectMeta;
 use ring::digest::{Context, SHA256};
 use seine_planner::Env;
 use seine_planner::flows::{Fetched, Host, Lister, News, Sighting};
@@ -21,7 +20,7 @@ use seine_storage::catalog::{Digest, Stamp};
 use seine_storage::{Cancel, Error, Result, SqlState, bail, err};
 
 use crate::copy::{self, Channel, Input, Pattern};
-use crate::objects::{self, S3};
+use crate::objects::{self, ObjectMeta, S3};
 use folder::Folder;
 
 const PIECE_BYTES: u64 = 1 << 20;

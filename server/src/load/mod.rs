@@ -18,6 +18,7 @@ use seine_storage::{Error, Result, bail, err};
 use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
 
 use crate::copy::{self, Input};
+use crate::serve::Keepalive;
 
 const MESSAGE_BYTES: u64 = 256 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -152,12 +153,22 @@ fn table_name(written: &str) -> Result<String> {
 }
 
 async fn connect(url: &str, bar: ProgressBar) -> Result<Client> {
-    let mut config: Config = url.parse().map_err(from_client)?;
+    let mut config: Config = url.parse().map_err(|_| {
+        // The parser's error can quote part of the password.
+        err!(INVALID_PARAMETER_VALUE, "invalid connection URL").hint(
+            "Write postgresql://user:password@host:port/database, and percent-encode signs in the password.",
+        )
+    })?;
     if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
         config.password(password);
     }
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(CONNECT_TIMEOUT);
+    }
+    if config.get_keepalives_idle() == Config::new().get_keepalives_idle() {
+        let Keepalive { idle_seconds, interval_seconds, count } = Keepalive::default();
+        config.keepalives_idle(Duration::from_secs(idle_seconds.into()));
+        config.keepalives_interval(Duration::from_secs(interval_seconds.into())).keepalives_retries(count);
     }
     let (client, mut connection) =
         config.application_name("seine load").connect(NoTls).await.map_err(from_client)?;

@@ -3,20 +3,26 @@
 //! Storage writes a segment once from start to end and then syncs it, which is an upload. It reads spans,
 //! which are ranged requests. A request costs more than the bytes of a few pages do, so a short read
 //! fetches a *window* of what follows it too, and the next pages of its chunk are found there.
+//!
+//! Only the [owner](super::owner) removes or replaces objects. A segment's upload is conditional on its name
+//! being free, so even a worker, or a server that was frozen while it lost its lease, overwrites nothing.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Instant;
 use std::{fmt, io};
 
 use bytes::Bytes;
-use object_store::ObjectStoreExt;
 use parking_lot::Mutex;
 use seine_storage::fs::{File, FileSystem};
+use seine_storage::segment::FOLDER;
 use seine_storage::{Cancel, Error, Result, SqlState};
 
-use super::{Object, S3, Upload};
+use super::owner::Ownership;
+use super::request::Failure;
+use super::{Object, Pending, S3, Upload};
 
 /// Opening an object reads this much of it, which has a segment's header.
 const HEAD_BYTES: u64 = 64;
@@ -29,10 +35,18 @@ const MAX_WINDOWS: usize = 32;
 #[derive(Debug)]
 pub(crate) struct StoredSegments {
     prefix: Object,
+    access: Access,
     removes_later: AtomicBool,
     opened: AtomicU64,
     /// The latest, oldest first.
     windows: Arc<Mutex<VecDeque<Window>>>,
+}
+
+#[derive(Clone, Debug)]
+enum Access {
+    Owner(Arc<Ownership>),
+    /// A worker or a check. It may remove only the objects that it has written, which are listed here.
+    Guest(Arc<Mutex<BTreeSet<String>>>),
 }
 
 #[derive(Debug)]
@@ -49,7 +63,7 @@ impl Window {
     }
 }
 
-fn as_io(error: Error) -> io::Error {
+pub(super) fn as_io(error: Error) -> io::Error {
     let kind = match error.state() {
         SqlState::UNDEFINED_FILE => io::ErrorKind::NotFound,
         _ => io::ErrorKind::Other,
@@ -61,57 +75,134 @@ fn unsupported(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, format!("an object cannot be {what}"))
 }
 
+/// Whether a name is a segment's or an index's. Those are numbers, which one run of a server never uses twice.
+fn is_numbered(name: &str) -> bool {
+    name.rsplit('/')
+        .next()
+        .and_then(|name| name.split('.').next())
+        .is_some_and(|stem| stem.parse::<u64>().is_ok())
+}
+
 impl StoredSegments {
+    /// For a process that does not own the objects.
     pub(crate) fn at(s3: &Arc<S3>, location: &str) -> Result<Arc<Self>> {
-        let (removes_later, opened, windows) = Default::default();
-        Ok(Arc::new(Self { prefix: s3.object(location)?, removes_later, opened, windows }))
+        Ok(Self::new(super::folder::prefix_at(s3, location)?, Access::Guest(Arc::default())))
     }
 
-    /// From now on nobody waits for a removal, and one that meets an outage is done after it. Recovery
-    /// must be over: the names of the files that it removes are used again.
+    pub(super) fn owned(prefix: Object, ownership: Arc<Ownership>) -> Arc<Self> {
+        Self::new(prefix, Access::Owner(ownership))
+    }
+
+    fn new(prefix: Object, access: Access) -> Arc<Self> {
+        Arc::new(Self {
+            prefix,
+            access,
+            removes_later: AtomicBool::new(false),
+            opened: AtomicU64::new(0),
+            windows: Arc::default(),
+        })
+    }
+
+    /// From now on nobody waits for a segment's removal, and one that meets an outage is done after it.
+    /// Recovery must be over: the names of the files that it removes are used again.
     pub(super) fn remove_in_background(&self) {
         self.removes_later.store(true, Ordering::Relaxed);
     }
 
-    fn object(&self, name: &str) -> Object {
-        self.prefix.with_key(name.split('/').fold(self.prefix.key.clone(), |key, part| key.join(part)))
+    /// Starts an upload that replaces any object of that name.
+    pub(super) fn overwrite(&self, name: &str) -> Arc<dyn File> {
+        self.writer(name, Upload::new(self.prefix.join(name), &Cancel::default()))
+    }
+
+    fn writer(&self, name: &str, upload: Upload) -> Arc<dyn File> {
+        Arc::new(Writer {
+            name: name.to_owned(),
+            access: self.access.clone(),
+            upload: Mutex::new(Some(upload)),
+            size: AtomicU64::new(0),
+        })
+    }
+
+    fn require_lease(&self) -> io::Result<()> {
+        match &self.access {
+            Access::Owner(ownership) => ownership.require_lease().map_err(as_io),
+            Access::Guest(_) => Err(unsupported("replaced by a process that does not own it")),
+        }
+    }
+
+    fn remove_now(&self, name: &str) -> io::Result<()> {
+        self.prefix.join(name).remove(&Cancel::default()).map_err(as_io)
+    }
+
+    /// Each attempt follows a renewal, after which every copy of the folder that lists the segment is refused.
+    fn remove_later(&self, name: &str, ownership: &Arc<Ownership>) {
+        let asked_at = Instant::now();
+        let object = self.prefix.join(name);
+        let ownership = ownership.clone();
+        let attempt = move || {
+            let request = object.removal();
+            let ownership = ownership.clone();
+            async move {
+                ownership.renew_since(asked_at).await.map_err(|error| match error.state() {
+                    SqlState::IO_ERROR => Failure::Transient(error),
+                    _ => Failure::Permanent(error),
+                })?;
+                request.attempt().await.map(drop)
+            }
+        };
+        self.prefix.s3.remove_in_background(attempt, || ());
     }
 }
 
 impl FileSystem for StoredSegments {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        let object = self.object(name);
+        let object = self.prefix.join(name);
         let first = object.start_range(0..HEAD_BYTES, None).and_then(|read| read.wait(&Cancel::default()));
-        let (head, size) = first.map_err(as_io)?;
-        let (number, windows) = (self.opened.fetch_add(1, Ordering::Relaxed), self.windows.clone());
-        // A copy, so as not to keep the connection's whole buffer.
-        Ok(Arc::new(Reader { object, head: Bytes::copy_from_slice(&head), size, number, windows }))
+        let first = first.map_err(as_io)?;
+        Ok(Arc::new(Reader {
+            object,
+            // A copy, so as not to keep the connection's whole buffer.
+            head: Bytes::copy_from_slice(&first.bytes),
+            size: first.object_size,
+            number: self.opened.fetch_add(1, Ordering::Relaxed),
+            windows: self.windows.clone(),
+        }))
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        let upload = Upload::new(self.object(name), &Cancel::default());
-        Ok(Arc::new(Writer(Mutex::new((Some(upload), 0)))))
+        Ok(self.writer(name, Upload::new(self.prefix.join(name), &Cancel::default()).exclusive()))
     }
 
-    fn rename(&self, _from: &str, _to: &str) -> io::Result<()> {
-        Err(unsupported("renamed"))
+    /// A copy and a removal. A crash between them leaves the object under both names.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.require_lease()?;
+        // Where removal is denied, every start would make one more copy of a segment that it sets aside.
+        // Removing a name that is not in use finds that out first.
+        if from.starts_with(FOLDER) {
+            self.remove_now(&format!("{from}.probe"))?;
+        }
+        self.prefix.join(from).copy_to(&self.prefix.join(to), &Cancel::default()).map_err(as_io)?;
+        self.remove_now(from).unwrap_or_else(|cause| tracing::warn!("{cause}"));
+        Ok(())
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        let remove = |client: object_store::aws::AmazonS3, key| async move { client.delete(&key).await };
-        if self.removes_later.load(Ordering::Relaxed) {
-            self.object(name).chore(remove, || ());
-            return Ok(());
+        match &self.access {
+            Access::Guest(written) => {
+                let is_own = written.lock().remove(name);
+                if is_own { self.remove_now(name) } else { Ok(()) }
+            }
+            Access::Owner(ownership) if self.removes_later.load(Ordering::Relaxed) && is_numbered(name) => {
+                self.remove_later(name, ownership);
+                Ok(())
+            }
+            Access::Owner(_) => self.require_lease().and_then(|()| self.remove_now(name)),
         }
-        self.object(name)
-            .start("remove", remove)
-            .and_then(|sent| sent.wait(&Cancel::default()))
-            .map_err(as_io)
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
-        let objects = self.object(folder).list(false, &Cancel::default()).map_err(as_io)?;
-        Ok(objects.iter().filter_map(|object| object.location.filename().map(str::to_owned)).collect())
+        let objects = self.prefix.join(folder).list(false, &Cancel::default()).map_err(as_io)?;
+        Ok(objects.iter().map(|object| object.name().to_owned()).collect())
     }
 
     /// An object is durable once it is written.
@@ -132,7 +223,7 @@ struct Reader {
 
 impl Reader {
     fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
-        let request = |range| Ok(self.object.start_range(range, None)?.wait(&Cancel::default())?.0);
+        let request = |range| Ok(self.object.start_range(range, None)?.wait(&Cancel::default())?.bytes);
         let find = |window: &Window| if window.reader == self.number { window.slice(&range) } else { None };
         if let Some(bytes) = self.windows.lock().iter().find_map(find) {
             return Ok(bytes);
@@ -186,12 +277,34 @@ impl File for Reader {
     }
 }
 
-/// The upload until it is synced, and the bytes written.
-struct Writer(Mutex<(Option<Upload>, u64)>);
+struct Writer {
+    name: String,
+    access: Access,
+    /// Until it is synced.
+    upload: Mutex<Option<Upload>>,
+    size: AtomicU64,
+}
+
+impl Writer {
+    fn finish(&self, mut upload: Upload) -> Result<()> {
+        let ownership = match &self.access {
+            Access::Owner(ownership) => ownership.clone(),
+            Access::Guest(written) => {
+                return upload.finish().map(|()| _ = written.lock().insert(self.name.clone()));
+            }
+        };
+        ownership.require_lease()?;
+        // The renewal outdates every copy of the folder from before this segment. It runs beside the upload.
+        let now = Instant::now();
+        let renewal = Pending::start(async move { ownership.renew_since(now).await })?;
+        upload.finish()?;
+        renewal.wait(&Cancel::default())
+    }
+}
 
 impl File for Writer {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.0.lock().1)
+        Ok(self.size.load(Ordering::Relaxed))
     }
 
     fn read_at(&self, _offset: u64, _buffer: &mut [u8]) -> io::Result<()> {
@@ -199,9 +312,10 @@ impl File for Writer {
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let (upload, size) = &mut *self.0.lock();
-        let upload = upload.as_mut().filter(|_| offset == *size).ok_or_else(|| unsupported("changed"))?;
-        *size += bytes.len() as u64;
+        let mut upload = self.upload.lock();
+        let is_at_end = offset == self.size.load(Ordering::Relaxed);
+        let upload = upload.as_mut().filter(|_| is_at_end).ok_or_else(|| unsupported("changed"))?;
+        self.size.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         upload.append(bytes).map_err(as_io)
     }
 
@@ -210,8 +324,8 @@ impl File for Writer {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let upload = self.0.lock().0.take();
-        upload.ok_or_else(|| unsupported("written twice"))?.finish().map_err(as_io)
+        let upload = self.upload.lock().take();
+        self.finish(upload.ok_or_else(|| unsupported("written twice"))?).map_err(as_io)
     }
 
     fn sync_is_atomic(&self) -> bool {

@@ -8,34 +8,75 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fs, mem};
 
-use object_store::multipart::{MultipartStore, PartId};
-use object_store::{MultipartId, ObjectStoreExt};
-use seine_storage::{Cancel, Error, Result};
+use hyper::Method;
+use seine_storage::{Cancel, Error, Result, SqlState, err};
+use serde::{Deserialize, Serialize};
 
-use super::{Object, Pending, S3};
+use super::request::{Condition, Request, found};
+use super::{Object, Pending, S3, wait_for};
 
 /// Every part but the last has exactly this size, as some stores demand.
 const PART_BYTES: usize = 8 << 20;
+/// Each upload stores a random value in this header, by which it knows its own object.
+const MARK_HEADER: &str = "x-amz-meta-upload";
 
 /// Dropping it unfinished leaves nothing in the store.
 pub(crate) struct Upload {
     object: Object,
     cancel: Cancel,
+    condition: Option<Condition>,
+    mark: String,
     buffer: Vec<u8>,
     /// From the first part on.
-    id: Option<MultipartId>,
+    id: Option<String>,
     note: Option<PathBuf>,
-    parts: Vec<PartId>,
+    parts: Vec<Part>,
     /// One part is sent while the next is filled.
-    sending: Option<Pending<PartId>>,
+    sending: Option<Pending<Part>>,
     /// Once a part is lost, the object must never be completed.
     failure: Option<Error>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct InitiateMultipartUploadResult {
+    upload_id: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct CompleteMultipartUpload {
+    part: Vec<Part>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Part {
+    e_tag: String,
+    part_number: usize,
+}
+
 impl Upload {
+    /// Replaces any object of that name.
     pub(crate) fn new(object: Object, cancel: &Cancel) -> Self {
-        let (buffer, parts, cancel) = (Vec::new(), Vec::new(), cancel.clone());
-        Self { object, cancel, buffer, id: None, note: None, parts, sending: None, failure: None }
+        Self {
+            object,
+            cancel: cancel.clone(),
+            condition: None,
+            mark: format!("{:032x}", rand::random::<u128>()),
+            buffer: Vec::new(),
+            id: None,
+            note: None,
+            parts: Vec::new(),
+            sending: None,
+            failure: None,
+        }
+    }
+
+    /// Has [`Upload::finish`] fail (58P02) rather than replace an object.
+    pub(crate) fn exclusive(mut self) -> Self {
+        self.condition = Some(Condition::Absent);
+        self
     }
 
     pub(crate) fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
@@ -54,10 +95,15 @@ impl Upload {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn begin(&mut self) -> Result<MultipartId> {
-        let begin =
-            self.object.start("write", |client, key| async move { client.create_multipart(&key).await });
-        let id = self.id.insert(begin?.wait(&self.cancel)?).clone();
+    fn request(&self, method: Method) -> Request {
+        Request::new(&self.object, "write", method)
+    }
+
+    fn begin(&mut self) -> Result<String> {
+        let request = self.request(Method::POST).query("uploads", "").header(MARK_HEADER, &self.mark);
+        let begun: InitiateMultipartUploadResult =
+            wait_for(async move { request.send_for_xml().await }, &self.cancel)?;
+        let id = self.id.insert(begun.upload_id).clone();
         if let Some(folder) = self.object.s3.notes.get() {
             let note = self.note.insert(folder.join(format!("{:016x}", rand::random::<u64>())));
             fs::create_dir_all(folder)
@@ -77,11 +123,16 @@ impl Upload {
         self.check()?;
         let id = self.id.clone().map_or_else(|| self.begin(), Ok)?;
         self.await_part()?;
-        let number = self.parts.len();
-        let send = self.object.start("write", move |client, key| async move {
-            client.put_part(&key, &id, number, bytes.into()).await
-        });
-        self.sending = Some(send?);
+        let part_number = self.parts.len() + 1;
+        let request = self
+            .request(Method::PUT)
+            .query("partNumber", &part_number.to_string())
+            .query("uploadId", &id)
+            .body(bytes);
+        self.sending = Some(Pending::start(async move {
+            let e_tag = request.send().await?.header("etag").ok_or_else(|| request.malformed())?.to_owned();
+            Ok(Part { e_tag, part_number })
+        })?);
         Ok(())
     }
 
@@ -90,22 +141,34 @@ impl Upload {
         self.check()?;
         let Some(id) = self.id.clone() else {
             let bytes = mem::take(&mut self.buffer);
-            let put =
-                self.object.start("write", |client, key| async move { client.put(&key, bytes.into()).await });
-            return put?.wait(&self.cancel).map(drop);
+            return self.publish(self.request(Method::PUT).header(MARK_HEADER, &self.mark).body(bytes));
         };
         if !self.buffer.is_empty() {
             self.send_part()?;
         }
         self.await_part()?;
-        let parts = mem::take(&mut self.parts);
-        let complete = self
-            .object
-            .start("write", |client, key| async move { client.complete_multipart(&key, &id, parts).await });
-        complete?.wait(&self.cancel)?;
+        let parts = CompleteMultipartUpload { part: mem::take(&mut self.parts) };
+        let body = quick_xml::se::to_string(&parts).map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?;
+        self.publish(self.request(Method::POST).query("uploadId", &id).body(body))?;
         self.id = None;
         forget(self.note.take());
         Ok(())
+    }
+
+    /// Sends the request that makes the object appear.
+    fn publish(&self, request: Request) -> Result<()> {
+        let request = request.condition(self.condition.clone());
+        let Err(error) = wait_for(async move { request.send().await }, &self.cancel) else { return Ok(()) };
+        if ![SqlState::SERIALIZATION_FAILURE, SqlState::UNDEFINED_FILE].contains(&error.state()) {
+            return Err(error);
+        }
+        // If an attempt succeeded but its answer was lost, the retry finds the name taken or the upload gone.
+        let head = Request::new(&self.object, "find", Method::HEAD);
+        match found(wait_for(async move { head.send().await }, &self.cancel))? {
+            Some(head) if head.header(MARK_HEADER) == Some(&self.mark) => Ok(()),
+            _ if error.state() == SqlState::UNDEFINED_FILE => Err(error),
+            _ => Err(err!(DUPLICATE_FILE, "object \"{}\" already exists", self.object)),
+        }
     }
 }
 
@@ -113,7 +176,7 @@ impl Drop for Upload {
     fn drop(&mut self) {
         self.sending = None;
         if let Some(id) = self.id.take() {
-            abort(&self.object, id, self.note.take());
+            abort(&self.object, &id, self.note.take());
         }
     }
 }
@@ -123,12 +186,13 @@ fn forget(note: Option<PathBuf>) {
     _ = note.map(fs::remove_file);
 }
 
-fn abort(object: &Object, id: MultipartId, note: Option<PathBuf>) {
-    let request = move |client: object_store::aws::AmazonS3, key| {
-        let id = id.clone();
-        async move { client.abort_multipart(&key, &id).await }
+fn abort(object: &Object, id: &str, note: Option<PathBuf>) {
+    let request = Arc::new(Request::new(object, "abort the upload of", Method::DELETE).query("uploadId", id));
+    let attempt = move || {
+        let request = request.clone();
+        async move { request.attempt().await.map(drop) }
     };
-    object.chore(request, || forget(note));
+    object.s3.remove_in_background(attempt, || forget(note));
 }
 
 impl S3 {
@@ -137,7 +201,7 @@ impl S3 {
         for note in fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
             let text = fs::read_to_string(&note).unwrap_or_default();
             match text.split_once('\n').map(|(id, url)| (id, self.object(url))) {
-                Some((id, Ok(object))) => abort(&object, id.to_owned(), Some(note)),
+                Some((id, Ok(object))) => abort(&object, id, Some(note)),
                 Some((_, Err(error))) => tracing::warn!("could not abort an upload: {error}"),
                 None => forget(Some(note)),
             }

@@ -1,6 +1,7 @@
 //! A running server: its data folder, its listening socket and a thread for each connection.
 
 mod clients;
+mod keepalive;
 pub(crate) mod scratch;
 mod signals;
 mod trim;
@@ -22,6 +23,7 @@ use crate::http::Http;
 use crate::objects::{DataFolder, S3};
 use crate::protocol::{self, Context, Tls, Verifier};
 use clients::Clients;
+pub(crate) use keepalive::Keepalive;
 pub(crate) use signals::Signals;
 
 const PASSWORD_LENGTH: usize = 20;
@@ -39,6 +41,7 @@ pub(crate) struct Server {
     pub(crate) http: Option<Http>,
     /// The superuser's name and password, if this start made the password up.
     pub(crate) new_login: Option<(String, String)>,
+    folder: Arc<DataFolder>,
     store: Arc<Store>,
     pub(crate) s3: Arc<S3>,
     pub(crate) engine: Arc<Engine>,
@@ -76,14 +79,14 @@ impl Server {
         tracing::info!("starting with threads {threads}, memory_limit {memory}MB and cache_size {cache}MB");
 
         trim::start(&engine, config.memory_limit_bytes.saturating_add(config.cache_bytes))?;
-        let clients = Clients::start(config.max_connections + MAX_LOGINS)?;
+        let clients = Clients::start(config.max_connections + MAX_LOGINS, config.keepalive)?;
         let context =
             Arc::new(Context { engine: engine.clone(), s3: s3.clone(), tls, decoy_key: rand::random() });
         let acceptor = spawn("acceptor", {
             let clients = clients.clone();
             move || accept(&listener, &context, &clients)
         })?;
-        Ok(Self { address, http, new_login, store, s3, engine, clients, acceptor })
+        Ok(Self { address, http, new_login, folder, store, s3, engine, clients, acceptor })
     }
 
     /// Serves until SIGINT or SIGTERM. Calls `announce` once a signal would stop it in good order.
@@ -114,7 +117,7 @@ impl Server {
         if !self.clients.wait_for_sessions(SHUTDOWN_WAIT) {
             tracing::warn!("some sessions did not end in time");
         }
-        self.store.close().inspect(|()| self.s3.finish_chores())
+        self.store.close().inspect(|()| self.folder.close())
     }
 }
 

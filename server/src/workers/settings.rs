@@ -37,7 +37,7 @@ impl Default for NodeSettings {
 impl NodeSettings {
     /// False if the key is not one of these.
     pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<bool> {
-        let invalid = |wanted: &str| err!(CONFIG_FILE_ERROR, "\"{key}\" must be {wanted}, not \"{value}\"");
+        let invalid = |wanted: &str| err!(CONFIG_FILE_ERROR, "\"{key}\" must be {wanted}");
         match key {
             "scheduler" if value.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_err()) => {
                 return Err(invalid("HOST:PORT"));
@@ -65,7 +65,7 @@ impl NodeSettings {
         let secret = match (&self.secret, &self.secret_file) {
             (Some(secret), _) => secret.clone(),
             (None, Some(path)) => fs::read_to_string(path)
-                .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))?,
+                .map_err(|cause| Error::io("read the file that \"node_secret_file\" names", &cause))?,
             (None, None) => {
                 bail!(CONFIG_FILE_ERROR, "distributed mode needs \"node_secret\" or \"node_secret_file\"")
             }

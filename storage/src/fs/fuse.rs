@@ -90,9 +90,12 @@ impl FileSystem for FusedFolder {
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         self.fuse.check()?;
-        // Unless it was for want of room, nothing says which file now has the name.
+        // Unless it was for want of room, nothing says which file now has the name. That matters for the
+        // catalog, at the top. A segment that is moved between subfolders is found in either.
         self.inner.rename(from, to).inspect_err(|cause| {
-            if !matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+            if !to.contains('/')
+                && !matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+            {
                 self.fuse.blow(format!("replacing \"{to}\" failed: {cause}"));
             }
         })

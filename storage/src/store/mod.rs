@@ -131,6 +131,11 @@ impl Store {
         self.fuse.check().is_ok()
     }
 
+    /// Stops all writing until a restart, as a failed sync does.
+    pub fn stop_writing(&self, reason: String) {
+        self.fuse.blow(reason);
+    }
+
     /// The kind of lock that a session is waiting for, if any.
     pub fn lock_awaited_by(&self, session: u32) -> Option<&'static str> {
         self.locks.awaited_by(session)

@@ -134,6 +134,20 @@ impl Client {
         }
     }
 
+    /// Drops every packet that arrives from now on, as if the client's machine were gone. It needs Linux.
+    pub fn vanish(&self) {
+        let mut drop_all =
+            libc::sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: 0 };
+        let program = libc::sock_fprog { len: 1, filter: &raw mut drop_all };
+        let fd = std::os::fd::AsRawFd::as_raw_fd(self.stream.get_ref());
+        let size = size_of_val(&program) as libc::socklen_t;
+        // SAFETY: the program and its one instruction are alive during the call, which copies them.
+        let status = unsafe {
+            libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, (&raw const program).cast(), size)
+        };
+        assert_eq!(status, 0);
+    }
+
     fn authenticate(&mut self, scram: &mut ScramSha256, mut request: Bytes) -> io::Result<()> {
         const OK: i32 = 0;
         const SASL: i32 = 10;

@@ -6,11 +6,13 @@ mod client;
 mod nodes;
 mod postgres;
 mod process;
+mod s3;
 mod seine;
 
 pub use client::{Client, Column, Failure, Reply, Row};
 pub use nodes::{Distributed, Node};
 pub use postgres::Postgres;
+pub use s3::{Fault, MockS3, S3Request};
 pub use seine::{PASSWORD, Seine, binary};
 
 /// Waits for something that should soon be true.

@@ -1,7 +1,12 @@
 //! The server's settings. A flag beats `SEINE_<KEY>`, which beats the TOML file, which beats a default
 //! that follows the size of the machine or container.
+//!
+//! No error quotes a value or a line of the file, since any of them may be a secret in the wrong place.
+
+mod machine;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -10,6 +15,7 @@ use seine_planner::HistoryOptions;
 use seine_storage::{Error, Result, bail, err};
 
 use crate::objects::S3Settings;
+use crate::serve::Keepalive;
 use crate::workers::NodeSettings;
 
 const ENVIRONMENT_PREFIX: &str = "SEINE_";
@@ -38,6 +44,7 @@ pub(crate) struct Config {
     /// Where queries spill. With none, a folder inside the data folder.
     pub(crate) scratch_dirs: Vec<PathBuf>,
     pub(crate) max_connections: usize,
+    pub(crate) keepalive: Keepalive,
     /// An `s3://` URL under which segments are kept, in place of the data folder.
     pub(crate) segment_store: Option<String>,
     pub(crate) s3: S3Settings,
@@ -55,7 +62,7 @@ pub(crate) struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        let memory = memory_bytes();
+        let memory = machine::memory_bytes();
         Self {
             data: DEFAULT_DATA.into(),
             listen: DEFAULT_LISTEN.into(),
@@ -66,6 +73,7 @@ impl Default for Config {
             cache_bytes: memory * CACHE_MEMORY_PERCENT / 100,
             scratch_dirs: Vec::new(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
+            keepalive: Keepalive::default(),
             segment_store: None,
             s3: S3Settings::default(),
             clock_file: None,
@@ -94,8 +102,11 @@ impl Config {
         }
         for (name, value) in env::vars_os() {
             let name = name.to_string_lossy();
-            if let Some(key) = name.strip_prefix(ENVIRONMENT_PREFIX) {
-                let outcome = config.set(&key.to_lowercase(), &value.to_string_lossy());
+            let value = value.to_string_lossy();
+            if let Some(key) = name.strip_prefix(ENVIRONMENT_PREFIX)
+                && !is_service_variable(&name, &value)
+            {
+                let outcome = config.set(&key.to_lowercase(), &value);
                 outcome.map_err(|cause| in_source(&cause, &format!("the environment variable {name}")))?;
             }
         }
@@ -103,13 +114,22 @@ impl Config {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        let invalid = |wanted: &str| err!(CONFIG_FILE_ERROR, "\"{key}\" must be {wanted}, not \"{value}\"");
+        let invalid = |wanted: &str| err!(CONFIG_FILE_ERROR, "\"{key}\" must be {wanted}");
         let count = |max: usize| {
             let number = value.parse().ok().filter(|number| (1..=max).contains(number));
             number.ok_or_else(|| invalid(&format!("a number from 1 to {max}")))
         };
         let size = || parse_size(value).ok_or_else(|| invalid("a size such as 256MB"));
+        // As in PostgreSQL, 0 asks for the default.
+        let keepalive = |default: u32, max: u32| match value {
+            "0" => Ok(default),
+            _ => count(max as usize).map(|number| number as u32),
+        };
+        let usual = Keepalive::default();
         match key {
+            "listen" | "http" | "scheduler" | "node_listen" if value.contains(['@', '/']) => {
+                return Err(invalid("HOST:PORT"));
+            }
             "data" => self.data = value.into(),
             "listen" => self.listen = value.into(),
             "http" => self.http = Some(value.to_owned()).filter(|address| !address.is_empty()),
@@ -124,6 +144,13 @@ impl Config {
                     value.split(',').map(str::trim).filter(|d| !d.is_empty()).map(PathBuf::from).collect();
             }
             "max_connections" => self.max_connections = count(MAX_CONNECTIONS)?,
+            "tcp_keepalives_idle" => {
+                self.keepalive.idle_seconds = keepalive(usual.idle_seconds, Keepalive::MAX_SECONDS)?
+            }
+            "tcp_keepalives_interval" => {
+                self.keepalive.interval_seconds = keepalive(usual.interval_seconds, Keepalive::MAX_SECONDS)?;
+            }
+            "tcp_keepalives_count" => self.keepalive.count = keepalive(usual.count, Keepalive::MAX_COUNT)?,
             "segment_store" => self.segment_store = Some(value.to_owned()).filter(|url| !url.is_empty()),
             _ if key.starts_with("s3_") => self.s3.set(key, value)?,
             "clock_file" => self.clock_file = Some(value.into()),
@@ -147,13 +174,34 @@ impl Config {
     }
 }
 
+/// Whether Kubernetes set a variable to describe a Service. For one named `seine-http` these are
+/// `SEINE_HTTP_SERVICE_HOST`, `SEINE_HTTP_SERVICE_PORT`, the same with a port's name, `SEINE_HTTP_PORT`, and
+/// `SEINE_HTTP_PORT_8080_TCP` with its `_PROTO`, `_PORT` and `_ADDR`. A user's `SEINE_PORT=5433` is not one.
+fn is_service_variable(name: &str, value: &str) -> bool {
+    let is_port = |text: &str| text.parse::<u16>().is_ok();
+    let is_protocol = |text: &str| ["tcp", "udp", "sctp"].contains(&text.to_lowercase().as_str());
+    let words: Vec<_> = name.split('_').collect();
+    match words[..] {
+        [.., "SERVICE", "HOST"] => value.parse::<IpAddr>().is_ok(),
+        _ if words.windows(2).any(|pair| pair == ["SERVICE", "PORT"]) && is_port(value) => true,
+        [.., "PORT", port, protocol] | [.., "PORT", port, protocol, "PROTO" | "PORT" | "ADDR"]
+            if is_port(port) && is_protocol(protocol) =>
+        {
+            true
+        }
+        [.., "PORT"] => value.split_once("://").is_some_and(|(scheme, _)| is_protocol(scheme)),
+        _ => false,
+    }
+}
+
 fn in_source(cause: &Error, source: &str) -> Error {
     err!(CONFIG_FILE_ERROR, "{cause} (in {source})")
 }
 
 /// A file's text, without the line break that editors add.
 fn read_secret(path: &str) -> Result<String> {
-    let text = fs::read_to_string(path).map_err(|cause| Error::io(format_args!("read {path}"), &cause))?;
+    let text = fs::read_to_string(path)
+        .map_err(|cause| Error::io("read the file that \"password_file\" names", &cause))?;
     Ok(text.trim_end_matches(['\r', '\n']).to_owned())
 }
 
@@ -161,7 +209,13 @@ fn read_secret(path: &str) -> Result<String> {
 fn read_file(path: &Path) -> Result<BTreeMap<String, String>> {
     let text =
         fs::read_to_string(path).map_err(|e| Error::io(format_args!("read {}", path.display()), &e))?;
-    let invalid = |cause: ::config::ConfigError| err!(CONFIG_FILE_ERROR, "{}: {cause}", path.display());
+    // The parser's first line gives the position and its last the fault. Those between quote the file.
+    let invalid = |cause: ::config::ConfigError| {
+        let text = cause.to_string();
+        let mut lines = text.lines().filter(|line| !line.is_empty() && !line.contains(" | "));
+        let position = lines.next().unwrap_or_default();
+        err!(CONFIG_FILE_ERROR, "{}: {position}: {}", path.display(), lines.next_back().unwrap_or_default())
+    };
     let source = ::config::File::from_str(&text, ::config::FileFormat::Toml);
     let mut values = BTreeMap::new();
     for (key, value) in ::config::Source::collect(&source).map_err(invalid)? {
@@ -199,14 +253,4 @@ pub(crate) fn parse_time(text: &str) -> Option<Duration> {
         _ => return None,
     };
     Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * unit_seconds).ok()
-}
-
-/// The machine's memory, or the container's limit if that is less.
-fn memory_bytes() -> u64 {
-    // SAFETY: sysconf only reads a value, and takes no pointers.
-    let (pages, page_bytes) =
-        unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
-    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let limits = limits.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
-    limits.fold(pages.unsigned_abs() * page_bytes.unsigned_abs(), u64::min)
 }
