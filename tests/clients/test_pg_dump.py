@@ -108,3 +108,17 @@ def test_tables_of_shapes_are_dumped_both_ways(seine, postgres):
         copy = target.sibling()
         copy.psql(source.dump())
         assert copy.psql(MAP_CONTENTS) == wanted
+
+
+def test_a_system_of_ones_own_is_restored_over_a_built_in_one(seine):
+    seine.psql("""
+        CREATE EXTENSION postgis;
+        UPDATE spatial_ref_sys SET auth_srid = 27700, srtext = 'ours' WHERE srid = 32761;
+        INSERT INTO spatial_ref_sys (srid) VALUES (990000);
+    """)
+    dump = seine.dump()
+    assert "PROJCS" not in dump
+    copy = seine.sibling()
+    copy.psql(dump)
+    contents = "SELECT count(*), md5(string_agg(s::text, '' ORDER BY srid)) FROM spatial_ref_sys s"
+    assert copy.sql(contents) == seine.sql(contents)

@@ -44,10 +44,18 @@ fn sums(client: &mut Client) -> Vec<String> {
     tables.into_iter().map(sum).collect()
 }
 
+/// Format 1 had only some of the reference systems, which the first start adds to.
+fn without_added_systems(question: &str) -> String {
+    question.replace(
+        "public.spatial_ref_sys t",
+        "public.spatial_ref_sys t WHERE srid IN (3857, 4326) OR srid / 100 IN (326, 327) AND srid % 100 BETWEEN 1 AND 60",
+    )
+}
+
 /// The lines of a question and its answer. What it changes is rolled back.
 fn ask(client: &mut Client, question: &str) -> Vec<String> {
     client.run("BEGIN");
-    let answer = client.run(question);
+    let answer = client.run(&without_added_systems(question));
     client.run("ROLLBACK");
     [vec![format!("{PROMPT}{question}")], answer].concat()
 }
@@ -95,6 +103,7 @@ fn open_whole(folder: &Path) {
     for record in &records {
         assert_eq!(ask(&mut client, &record[0][PROMPT.len()..]), *record);
     }
+    assert_eq!(client.one("DELETE FROM spatial_ref_sys WHERE srid = 27700 RETURNING auth_srid"), "27700");
     let mut ann = Client::connect(server.address(), "ann", "a", "seine").unwrap();
     assert_eq!(ann.one("SELECT count(*) FROM customers"), "2");
 
@@ -104,6 +113,7 @@ fn open_whole(folder: &Path) {
     assert_intact(copy.path());
     server.restart();
     let mut client = server.connect();
+    assert_eq!(client.one("SELECT count(*) FROM spatial_ref_sys WHERE srid = 27700"), "0");
     for question in sums(&mut client) {
         let answer = ask(&mut client, &question);
         assert!(records.iter().any(|record| answer == *record), "{answer:?}");

@@ -3,6 +3,8 @@
 //! Its types and functions are built in. Creating it records a schema for them and runs a script,
 //! whose table and views are the extension's members.
 
+use std::sync::Arc;
+
 use seine_storage::catalog::{Database, Extension, Item, Object, Relation, RelationKind};
 use seine_storage::transaction::LockMode;
 use seine_storage::{Result, bail, err};
@@ -10,6 +12,7 @@ use seine_storage::{Result, bail, err};
 use super::Editor;
 use super::drop::{Options, listing};
 use super::editor::missing;
+use crate::env::Env;
 use crate::parse::{self, quote_identifier};
 use crate::syntax::{Name, ObjectKind, QualifiedName, Statement};
 use crate::types::geometry::{self, EXTENSION};
@@ -17,6 +20,23 @@ use crate::write;
 
 const SCRIPT: &str = include_str!("postgis.sql");
 const MEMBERS: [&str; 3] = ["spatial_ref_sys", "geometry_columns", "geography_columns"];
+/// The name of a record beside PostGIS's own, which says that `spatial_ref_sys` has been given the
+/// built-in systems. Format 1 has none.
+const SYSTEMS_RECORD: &str = "epsg";
+
+pub(crate) fn has_old_extension(database: &Database) -> bool {
+    let has = |name| database.extensions.iter().any(|extension| extension.name == name);
+    has(EXTENSION) && !has(SYSTEMS_RECORD)
+}
+
+/// Gives an extension of format 1 what CREATE EXTENSION gives a new one.
+pub(crate) fn upgrade_extension(env: &Arc<Env>) -> Result<()> {
+    let mut editor = Editor::new(env.clone());
+    match editor.claim_extension(EXTENSION, "change")? {
+        Some(extension) => editor.fill_extension(extension),
+        None => editor.edit_extensions(Vec::clear),
+    }
+}
 
 impl Editor {
     /// Keeps others from changing the database's extensions, and gives the one of this name.
@@ -31,10 +51,32 @@ impl Editor {
         Ok(found)
     }
 
-    fn put_extension(&mut self, extension: Option<Extension>) -> Result<()> {
+    fn edit_extensions(&mut self, change: impl FnOnce(&mut Vec<Extension>)) -> Result<()> {
         let database = self.snapshot().database(self.env.database).map(|database| Database::clone(database));
-        let database = database.ok_or_else(|| missing(ObjectKind::Database, self.env.database_name()))?;
-        self.put(Database { extensions: extension.into_iter().collect(), ..database })
+        let mut database = database.ok_or_else(|| missing(ObjectKind::Database, self.env.database_name()))?;
+        change(&mut database.extensions);
+        self.put(database)
+    }
+
+    /// Records the extension, and adds the built-in rows to its table.
+    fn fill_extension(&mut self, extension: Extension) -> Result<()> {
+        let systems =
+            Extension { name: SYSTEMS_RECORD.into(), members: Vec::new(), comment: None, ..extension };
+        self.edit_extensions(|extensions| *extensions = vec![extension, systems])?;
+        self.add_built_in_systems()
+    }
+
+    pub(super) fn run_script(&mut self, script: &str) -> Result<()> {
+        for statement in parse::statements(script)? {
+            match &statement.node {
+                Statement::Define(definition) => super::run(definition, &self.env).map(drop),
+                Statement::Change(change) => write::run(change, &[], &self.env).map(drop),
+                _ => Err(err!(INTERNAL_ERROR, "an extension's script may only define and change")),
+            }
+            .map_err(|error| error.without_position())?;
+            self.refresh()?;
+        }
+        Ok(())
     }
 
     pub(super) fn create_extension(
@@ -55,33 +97,18 @@ impl Editor {
         if schema.temporary {
             bail!(FEATURE_NOT_SUPPORTED, "an extension cannot be created in a temporary schema");
         }
-        let script = SCRIPT.replace("@schema.", &format!("{}.", quote_identifier(&schema.name)));
-        for statement in parse::statements(&script)? {
-            match &statement.node {
-                Statement::Define(definition) => super::run(definition, &self.env).map(drop),
-                Statement::Change(change) => write::run(change, &[], &self.env).map(drop),
-                _ => Err(err!(INTERNAL_ERROR, "an extension's script may only define and change")),
-            }
-            .map_err(|error| error.without_position())?;
-            self.refresh()?;
-        }
+        self.run_script(&SCRIPT.replace("@schema.", &format!("{}.", quote_identifier(&schema.name))))?;
         let members =
             MEMBERS.iter().filter_map(|name| Some(self.env.find_in(&[schema.oid], name)?.oid())).collect();
         let comment = Some("Spatial types and functions, as in PostGIS".into());
         let oid = self.new_oid()?;
-        self.put_extension(Some(Extension {
-            oid,
-            name: EXTENSION.into(),
-            schema: schema.oid,
-            members,
-            comment,
-        }))
+        self.fill_extension(Extension { oid, name: EXTENSION.into(), schema: schema.oid, members, comment })
     }
 
     pub(super) fn comment_on_extension(&mut self, name: &str, comment: Option<String>) -> Result<()> {
         let found =
             self.claim_extension(name, "change")?.ok_or_else(|| missing(ObjectKind::Extension, name))?;
-        self.put_extension(Some(Extension { comment, ..found }))
+        self.edit_extensions(|extensions| extensions[0] = Extension { comment, ..found })
     }
 
     pub(super) fn drop_extension(&mut self, name: &str, options: Options) -> Result<()> {
@@ -109,7 +136,7 @@ impl Editor {
             extension.members.into_iter().filter(|&member| self.snapshot().relation(member).is_some());
         items.extend(members.map(Item::Object));
         self.drop_items(items, options.cascade)?;
-        self.put_extension(None)
+        self.edit_extensions(Vec::clear)
     }
 
     pub(super) fn forbid_extension_member(&self, object: &Object) -> Result<()> {

@@ -19,6 +19,7 @@ mod grant;
 mod index;
 mod naming;
 mod options;
+mod reference_systems;
 mod retype;
 mod role;
 mod schema;
@@ -32,6 +33,8 @@ use std::sync::Arc;
 
 pub(crate) use dealer::{Dealer, Shares};
 use editor::Editor;
+pub(crate) use extension::{has_old_extension, upgrade_extension};
+pub(crate) use reference_systems::{IS_BUILT_IN, copy_over_built_in_systems};
 use seine_storage::Result;
 use seine_storage::types::Oid;
 

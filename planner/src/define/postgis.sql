@@ -8,32 +8,6 @@ CREATE TABLE @schema.spatial_ref_sys (
     proj4text varchar(2048)
 );
 
--- The systems that ST_Transform knows, as the EPSG registry defines them.
-INSERT INTO @schema.spatial_ref_sys VALUES
-    (3857, 'EPSG', 3857,
-     'PROJCS["WGS 84 / Pseudo-Mercator",GEOGCS["WGS 84",DATUM["WGS_1984",'
-     'SPHEROID["WGS 84",6378137,298.257223563]],PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433]],'
-     'PROJECTION["Mercator_1SP"],PARAMETER["central_meridian",0],PARAMETER["scale_factor",1],'
-     'PARAMETER["false_easting",0],PARAMETER["false_northing",0],UNIT["metre",1],'
-     'EXTENSION["PROJ4","+proj=merc +a=6378137 +b=6378137 +units=m +nadgrids=@null +wktext +no_defs"],'
-     'AUTHORITY["EPSG","3857"]]',
-     '+proj=merc +a=6378137 +b=6378137 +units=m +nadgrids=@null +wktext +no_defs'),
-    (4326, 'EPSG', 4326,
-     'GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],PRIMEM["Greenwich",0],'
-     'UNIT["degree",0.0174532925199433],AUTHORITY["EPSG","4326"]]',
-     '+proj=longlat +datum=WGS84 +no_defs');
-
-INSERT INTO @schema.spatial_ref_sys
-SELECT base + zone, 'EPSG', base + zone,
-    format('PROJCS["WGS 84 / UTM zone %s%s",%s,PROJECTION["Transverse_Mercator"],'
-        'PARAMETER["latitude_of_origin",0],PARAMETER["central_meridian",%s],PARAMETER["scale_factor",0.9996],'
-        'PARAMETER["false_easting",500000],PARAMETER["false_northing",%s],UNIT["metre",1],AUTHORITY["EPSG","%s"]]',
-        zone, half, srtext, 6 * zone - 183, northing, base + zone),
-    format('+proj=utm +zone=%s%s +datum=WGS84 +units=m +no_defs', zone, flag)
-FROM @schema.spatial_ref_sys, generate_series(1, 60) zone,
-    (VALUES (32600, 'N', 0, ''), (32700, 'S', 10000000, ' +south')) halves (base, half, northing, flag)
-WHERE srid = 4326;
-
 CREATE VIEW @schema.geometry_columns AS
 SELECT current_database()::varchar(256) AS f_table_catalog, n.nspname AS f_table_schema,
     c.relname AS f_table_name, a.attname AS f_geometry_column,

@@ -45,9 +45,7 @@ impl Session {
                 }
                 privileges::require(env.user, &table, Privileges::INSERT, &[], &env)?;
                 let progress = track(table.oid, true);
-                let open = || {
-                    // Each of a source's files sees the rows of those before it.
-                    let env = if source.is_some() { env.refreshed()? } else { env.clone() };
+                let open = |env: Arc<Env>| {
                     let mut loader = Loader::new(table.oid, columns, &env)?;
                     let positions: Vec<_> =
                         loader.columns().iter().filter_map(|(name, _)| table.position_of(name)).collect();
@@ -70,11 +68,14 @@ impl Session {
                     })
                 };
                 if let Some(source) = source {
-                    return super::source::load(source, &env, &open, client);
+                    // Each of a source's files sees the rows of those before it.
+                    return super::source::load(source, &env, &|| open(env.refreshed()?), client);
                 }
-                let mut copy = open()?;
-                client.copy_in(&mut copy)?;
-                copy.loader.finish()
+                crate::define::copy_over_built_in_systems(table.oid, &env, |env| {
+                    let mut copy = open(env.clone())?;
+                    client.copy_in(&mut copy)?;
+                    copy.loader.finish()
+                })
             }
             CopyDirection::To { statement, table } => {
                 require_file_role(file.as_deref(), oids::WRITE_SERVER_FILES, &env)?;

@@ -30,6 +30,7 @@ mod sequences;
 mod source;
 mod task;
 mod transaction;
+mod upgrade;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -47,6 +48,7 @@ pub(crate) use functions::declare;
 pub use login::Login;
 pub use portal::Progress;
 pub use prepared::{Prepared, RESULT_TYPE_CHANGED};
+pub use upgrade::upgrade_extensions;
 pub(crate) use variables::joined as setting_text;
 
 use crate::env::Env;

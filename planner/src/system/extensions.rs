@@ -5,13 +5,19 @@ use seine_storage::types::{Oid, Type, Value};
 
 use super::rows::row;
 use super::{OWN_EXTENSION, Registry, class};
+use crate::define::IS_BUILT_IN;
 use crate::env::Env;
 use crate::types::BUILTINS;
 use crate::types::geometry::{self, EXTENSION, VERSION};
 
-/// The rows that users add to `spatial_ref_sys`, the extension's first member. `pg_dump` keeps these.
-const ADDED_SYSTEMS: &str =
-    "WHERE NOT (srid IN (3857, 4326) OR srid BETWEEN 32601 AND 32660 OR srid BETWEEN 32701 AND 32760)";
+/// The rows of `spatial_ref_sys` that `pg_dump` keeps: those that users have added or changed. The SRIDs
+/// named here may have the text that format 1 gave them.
+fn added_systems() -> String {
+    format!(
+        "WHERE NOT (srid IN (3857, 4326) OR srid BETWEEN 32601 AND 32660 OR srid BETWEEN 32701 AND 32760) \
+         AND NOT {IS_BUILT_IN}"
+    )
+}
 
 pub(super) fn add(registry: &mut Registry) {
     registry.add(
@@ -31,7 +37,14 @@ pub(super) fn add(registry: &mut Registry) {
             let postgis = geometry::extension(env).map(|found| {
                 let tables: Vec<Value> =
                     found.members.iter().take(1).map(|&systems| systems.into()).collect();
-                row![found.oid, &found.name, found.schema, VERSION, tables, vec![Value::from(ADDED_SYSTEMS)]]
+                row![
+                    found.oid,
+                    &found.name,
+                    found.schema,
+                    VERSION,
+                    tables,
+                    vec![Value::from(added_systems())]
+                ]
             });
             Ok([own].into_iter().chain(postgis).collect())
         },

@@ -68,6 +68,7 @@ impl Server {
         crate::protected::protect(&config.data, &scratch_dirs, folder.location());
         let engine = Engine::new(store.clone(), engine_options(config, scratch_dirs, tls.is_some()))?;
         crate::workers::connect(&engine, config, folder.location())?;
+        seine_planner::session::upgrade_extensions(&engine);
         let new_login = settle_password(&engine, config.password.as_deref())?;
 
         let http =
