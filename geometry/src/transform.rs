@@ -1,7 +1,7 @@
 //! The coordinate systems on the WGS 84 datum, between which no shift is needed: longitude and
 //! latitude, the Mercator projection of web maps, and the zones of UTM.
 
-use std::f64::consts::PI;
+use std::f64::consts::{FRAC_PI_2, PI};
 
 use crate::error::{bail, error};
 use crate::sphere::{EQUATOR_RADIUS_METRES, FLATTENING};
@@ -21,6 +21,8 @@ const UTM_SCALE: f64 =
 const FALSE_EASTING: f64 = 500_000.0;
 /// How far east or west the series are used, in radians. PROJ stops here too.
 const MAX_REACH: f64 = 2.623_395_162_778;
+/// How far past the date line or a pole an angle counts as rounded, as in PROJ.
+const ROUNDING_RADIANS: f64 = 1e-12;
 
 /// Row `j` has the factors of `N^(j+1)` to `N^6` in the term for `sin 2(j+1)ζ`.
 type Series = [&'static [f64]; 6];
@@ -58,7 +60,7 @@ fn shortfall(latitude: f64) -> f64 {
 
 /// An angle that is only rounded past the date line stays on its side.
 fn wrapped(radians: f64) -> f64 {
-    if radians.abs() <= PI + 1e-12 { radians } else { (radians + PI).rem_euclid(2.0 * PI) - PI }
+    if radians.abs() <= PI + ROUNDING_RADIANS { radians } else { (radians + PI).rem_euclid(2.0 * PI) - PI }
 }
 
 #[derive(Clone, Copy)]
@@ -88,7 +90,8 @@ impl System {
     /// Gives radians of longitude and latitude; `None` for a place that is off the map.
     fn unproject(self, [x, y]: [f64; 2]) -> Option<[f64; 2]> {
         match self {
-            Self::Degrees => (y.abs() <= 90.0).then(|| [x, y].map(f64::to_radians)),
+            Self::Degrees => (y.abs().to_radians() <= FRAC_PI_2 + ROUNDING_RADIANS)
+                .then(|| [x, y.clamp(-90.0, 90.0)].map(f64::to_radians)),
             Self::WebMercator => Some([x / EQUATOR_RADIUS_METRES, (y / EQUATOR_RADIUS_METRES).sinh().atan()]),
             Self::Utm { meridian, false_northing } => {
                 let scaled = [x - FALSE_EASTING, y - false_northing].map(|metres| metres / UTM_SCALE);

@@ -143,6 +143,8 @@ impl Writer {
         if let Shape::Parts(Kind::Collection, parts) = shape {
             self.out.push_str(r#""geometries":"#);
             self.list(parts, |writer, part| writer.object(part, ""));
+        } else if shape.is_empty() {
+            self.out.push_str(r#""coordinates":[]"#);
         } else {
             self.out.push_str(r#""coordinates":"#);
             self.coordinates(shape);

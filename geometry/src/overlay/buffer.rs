@@ -9,9 +9,10 @@ use std::f64::consts::{FRAC_PI_2, PI, TAU};
 use i_overlay::core::overlay_rule::OverlayRule;
 
 use super::areas::{self, Ring};
+use super::validity::{is_plain, mended};
 use crate::error::{bail, error};
 use crate::plane::edge::{Xy, side, squared_distance};
-use crate::{Kind, Result, Shape};
+use crate::{Coord, Kind, Result, Shape};
 
 const MAX_QUARTER_EDGES: i32 = 1024;
 const MAX_TRACED_VERTICES: usize = 32 << 20;
@@ -72,31 +73,45 @@ pub fn buffer(shape: &Shape, distance: f64, style: BufferStyle) -> Result<Shape>
     if shape.coords().len() * (4 * style.quarter_edges as usize + 6) > MAX_TRACED_VERTICES {
         bail!(Limit, "the geometry has too many vertices to buffer");
     }
+    if !(distance.is_finite() && shape.is_finite()) {
+        return Err(not_finite());
+    }
     let tracer = Tracer { radius: distance.abs(), style };
     let mut traces = Vec::new();
-    let areas = areas::combine(&checked(areas::rings(shape))?, &[], OverlayRule::Subject);
-    for mut ring in areas::rings(&Shape::Parts(Kind::MultiPolygon, areas)) {
+    let mut rings = Vec::new();
+    if distance <= 0.0 {
+        rings = dissolved(shape);
+    }
+    // Each part grows by itself, since the rounding in a union of the parts could take a sliver.
+    for leaf in shape.leaves().into_iter().filter(|_| distance > 0.0) {
+        match leaf {
+            // A flat part has no area to grow, so the rings themselves are traced.
+            Shape::Polygon(paths) if !is_plain(leaf) => {
+                rings.extend(areas::rings(&mended(leaf)));
+                traces.extend(paths.iter().map(|path| tracer.along(path, Cap::Round)));
+            }
+            Shape::Polygon(_) => rings.extend(dissolved(leaf)),
+            _ => leaf.each_path(&mut |_, path| traces.push(tracer.along(path, style.cap))),
+        }
+    }
+    for mut ring in rings {
         // To shrink an area is to grow what lies outside it.
         if distance < 0.0 {
             ring.reverse();
         }
-        ring = tracer.around(&ring, false);
+        ring = tracer.around(&ring, None);
         if distance < 0.0 {
             ring.reverse();
         }
         traces.push(ring);
     }
-    shape.each_path(&mut |kind, path| {
-        if kind != Kind::Polygon && distance > 0.0 {
-            let mut points: Ring = path.iter().map(|at| at.xy()).collect();
-            points.dedup();
-            traces.push(tracer.along(points));
-        }
-    });
-    if !(distance.is_finite() && shape.is_finite()) {
-        return Err(not_finite());
-    }
     Ok(Shape::gathered(areas::combine(&checked(traces)?, &[], OverlayRule::Subject), Kind::Polygon))
+}
+
+/// The rings of the union of a shape's polygons.
+fn dissolved(shape: &Shape) -> Vec<Ring> {
+    let polygons = areas::combine(&areas::rings(shape), &[], OverlayRule::Subject);
+    areas::rings(&Shape::Parts(Kind::MultiPolygon, polygons))
 }
 
 fn not_finite() -> crate::Error {
@@ -136,7 +151,10 @@ impl Tracer {
         }));
     }
 
-    fn along(&self, mut points: Ring) -> Ring {
+    /// Traces both sides of a path, with `cap` at its ends. A point has the style's own cap.
+    fn along(&self, path: &[Coord], cap: Cap) -> Ring {
+        let mut points: Ring = path.iter().map(|at| at.xy()).collect();
+        points.dedup();
         let (centre, r) = (points[0], self.radius);
         match (points.len(), self.style.cap) {
             (1, Cap::Flat) => Ring::new(),
@@ -150,9 +168,9 @@ impl Tracer {
             }
             (length, _) if length > 3 && points.last() == Some(&centre) => {
                 // Both sides of a closed line, joined at one vertex by a seam that encloses nothing.
-                let mut trace = self.around(&points[1..], false);
+                let mut trace = self.around(&points[1..], None);
                 points.reverse();
-                let inner = self.around(&points[1..], false);
+                let inner = self.around(&points[1..], None);
                 let seam = [inner[0], trace[0]];
                 trace.push(trace[0]);
                 trace.extend(inner.into_iter().chain(seam));
@@ -161,22 +179,22 @@ impl Tracer {
             (length, _) => {
                 let back: Ring = points[1..length - 1].iter().rev().copied().collect();
                 points.extend(back);
-                self.around(&points, true)
+                self.around(&points, Some(cap))
             }
         }
     }
 
-    /// Traces a loop. If it `doubles_back`, it is a line there and back, with a cap at each end.
-    fn around(&self, ring: &[Xy], doubles_back: bool) -> Ring {
+    /// Traces a loop. With a `cap`, it is a line there and back, with that at each end.
+    fn around(&self, ring: &[Xy], cap: Option<Cap>) -> Ring {
         let (mut trace, count) = (Ring::new(), ring.len());
         for (at, &vertex) in ring.iter().enumerate() {
             let (before, after) = (ring[(at + count - 1) % count], ring[(at + 1) % count]);
             let (arriving, leaving) = (self.right(before, vertex), self.right(vertex, after));
             let (turn, ahead) =
                 (side(before, vertex, after), arriving[0] * leaving[0] + arriving[1] * leaving[1]);
-            let is_end = doubles_back && (at == 0 || at == count / 2);
+            let is_end = at == 0 || at == count / 2;
             trace.push(moved(vertex, arriving));
-            match if is_end { self.style.cap } else { Cap::Round } {
+            match cap.filter(|_| is_end).unwrap_or(Cap::Round) {
                 Cap::Flat => {}
                 Cap::Square => {
                     let beyond = moved(vertex, [-arriving[1], arriving[0]]);

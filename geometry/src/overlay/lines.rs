@@ -1,100 +1,146 @@
-//! Cuts the lines of two shapes into pieces that meet other edges only at their ends.
+//! The lines and points of an overlay: the pieces and nodes of the two shapes' arrangement that the
+//! operation keeps, and that nothing of a higher dimension holds.
 
 use std::collections::{HashMap, HashSet};
 
-use crate::plane::edge::{Edge, Xy, squared_distance};
-use crate::{Coord, Kind, Prepared, Shape};
+use super::Operation;
+use crate::plane::arrangement::{Arrangement, Label, Node, Path};
+use crate::plane::edge::{Key, Xy, key};
+use crate::{Kind, Location, Shape};
 
-/// Where along a piece it is tested. Its middle would not do, since other shapes often have a point there.
-const SAMPLED_SHARES: [f64; 2] = [0.381_966_011_250_105, 0.577_215_664_901_533];
-
-type Key = [u64; 2];
-
-fn key(point: Xy) -> Key {
-    point.map(|value| (value + 0.0).to_bits())
+/// How a piece follows the one before it.
+#[derive(Clone, Copy, PartialEq)]
+enum Joint {
+    /// A line ends here, because its path does or because it meets another.
+    Junction,
+    Vertex,
+    /// Only a point lies here, for which the line needs no vertex.
+    Straight,
 }
 
-/// The same for a piece whichever way it runs.
-fn span(from: Xy, to: Xy) -> [Key; 2] {
-    if from <= to { [key(from), key(to)] } else { [key(to), key(from)] }
+/// A piece of the arrangement, with its ends rounded.
+struct Piece {
+    from: Xy,
+    to: Xy,
+    joint: Joint,
 }
 
-#[derive(Default)]
-pub(super) struct Cut {
-    /// The paths, with a vertex added wherever something meets them.
-    paths: Vec<Vec<Xy>>,
-    /// Which of the two shapes have each piece.
-    owners: HashMap<[Key; 2], [bool; 2]>,
-    /// The points at which a line must end, because more than its own two edges meet there.
-    nodes: HashSet<Key>,
-    /// The points at which the two shapes' edges meet.
-    pub(super) meetings: Vec<Xy>,
+impl Piece {
+    /// The same whichever way it runs.
+    fn span(&self) -> [Key; 2] {
+        if self.from <= self.to { [self.from, self.to] } else { [self.to, self.from] }.map(key)
+    }
 }
 
-impl Cut {
-    pub(super) fn new(shapes: [&Shape; 2], prepared: &[Prepared; 2], with_rings: bool) -> Self {
-        let mut cut = Self::default();
-        for (owner, shape) in shapes.into_iter().enumerate() {
-            shape.each_path(&mut |kind, path| {
-                if kind == Kind::LineString || with_rings && kind == Kind::Polygon {
-                    cut.add(path, owner, prepared);
+#[derive(Clone, Copy, Default)]
+struct Membership {
+    operands: [bool; 2],
+    in_result_area: bool,
+}
+
+struct Overlay {
+    operation: Operation,
+    /// Rounding can leave nothing of a thin area. Its edges then stand for it.
+    has_area: bool,
+    pieces: Vec<Piece>,
+    /// Pieces that round to the same span are one.
+    spans: HashMap<[Key; 2], Membership>,
+    points: Vec<Xy>,
+}
+
+/// `has_area` says whether the result has any polygon.
+pub(super) fn combine(operation: Operation, shapes: [&Shape; 2], has_area: bool) -> Vec<Shape> {
+    let dimensions = shapes.map(|shape| shape.leaves().into_iter().map(Shape::dimension).collect::<Vec<_>>());
+    // Only in an intersection can areas leave something thinner, where they touch.
+    let with_rings = operation == Operation::Intersection && dimensions.iter().all(|own| own.contains(&2));
+    if !with_rings && dimensions.iter().flatten().all(|&dimension| dimension == 2) {
+        return Vec::new();
+    }
+    let arrangement = Arrangement::new(shapes);
+    let mut overlay =
+        Overlay { operation, has_area, pieces: Vec::new(), spans: HashMap::new(), points: Vec::new() };
+    for path in arrangement.paths().iter().filter(|path| with_rings || path.kind != Kind::Polygon) {
+        overlay.add_path(&arrangement, path);
+    }
+    let points = overlay.isolated_points();
+    overlay.lines().into_iter().chain(points).collect()
+}
+
+impl Overlay {
+    fn add_path(&mut self, arrangement: &Arrangement, path: &Path) {
+        let mut open: Option<(Xy, Joint, Membership)> = None;
+        arrangement.walk(path, &mut |node, labels| {
+            let at = node.point();
+            if self.keeps_node(&node) {
+                self.points.push(at);
+            }
+            let mut joint = Joint::Junction;
+            if let Some((from, own_joint, membership)) = open.take().filter(|(from, ..)| *from != at) {
+                self.add_piece(Piece { from, to: at, joint: own_joint }, membership);
+                if node.degree == 2 {
+                    joint = if node.is_vertex { Joint::Vertex } else { Joint::Straight };
                 }
-            });
-        }
-        cut
+            }
+            open = labels
+                .map(|labels| (at, joint, self.membership(labels)))
+                .filter(|(.., membership)| path.kind != Kind::Polygon || membership.operands == [true; 2]);
+        });
     }
 
-    fn add(&mut self, path: &[Coord], owner: usize, prepared: &[Prepared; 2]) {
-        let mut vertices = vec![path[0].xy()];
-        for edge in
-            path.windows(2).map(|ends| Edge(ends[0].xy(), ends[1].xy())).filter(|edge| edge.0 != edge.1)
-        {
-            let (mut stops, mut at_end) = (Vec::new(), 0);
-            for (other_owner, shape) in prepared.iter().enumerate() {
-                shape.each_edge_near(&edge.bounds(), &mut |other| {
-                    if other.0 == other.1 || !edge.bounds().intersects(&other.bounds()) {
-                        return;
-                    }
-                    let touches = [other.0, other.1].into_iter().filter(|&end| edge.holds(end));
-                    let touched = [edge.0, edge.1].into_iter().filter(|&end| other.holds(end));
-                    let before = stops.len();
-                    stops.extend(
-                        touches.chain(touched).chain(edge.crosses(other).then(|| edge.crossing(other))),
-                    );
-                    at_end += usize::from(other.holds(edge.1));
-                    if other_owner != owner {
-                        self.meetings.extend_from_slice(&stops[before..]);
-                    }
-                });
+    fn keeps_node(&self, node: &Node) -> bool {
+        let operands = node.location.map(|location| location != Location::Outside);
+        let is_alone = node.degree == 0 && node.in_area == [false; 2];
+        self.operation.keeps(operands)
+            && match self.operation {
+                Operation::Intersection => node.in_area != [true; 2],
+                _ => is_alone,
             }
-            stops.retain(|&stop| stop != edge.0 && stop != edge.1);
-            stops.sort_by(|&a, &b| squared_distance(edge.0, a).total_cmp(&squared_distance(edge.0, b)));
-            stops.dedup();
-            self.nodes.extend(stops.iter().copied().chain((at_end > 2).then_some(edge.1)).map(key));
-            vertices.extend(stops.into_iter().chain([edge.1]));
-        }
-        for piece in vertices.windows(2) {
-            self.owners.entry(span(piece[0], piece[1])).or_default()[owner] = true;
-        }
-        self.paths.push(vertices);
     }
 
-    /// Joins the pieces that are wanted, each once. `wanted` is given two points of a piece, and its owners.
-    pub(super) fn lines(&self, wanted: &dyn Fn([Xy; 2], [bool; 2]) -> bool) -> Vec<Shape> {
-        let (mut lines, mut seen) = (Vec::new(), HashSet::new());
-        for path in &self.paths {
-            let mut goes_on = false;
-            for (&from, &to) in path.iter().zip(&path[1..]) {
-                let samples = SAMPLED_SHARES.map(|share| Coord::from(from).towards(to.into(), share).xy());
-                let span = span(from, to);
-                let is_kept = seen.insert(span) && wanted(samples, self.owners[&span]);
-                match lines.last_mut() {
-                    _ if !is_kept => {}
-                    Some(Shape::Line(line)) if goes_on => line.push(to.into()),
-                    _ => lines.push(Shape::Line(vec![from.into(), to.into()])),
+    fn membership(&self, labels: [Label; 2]) -> Membership {
+        let keeps_side = |side: usize| self.operation.keeps(labels.map(|label| label.areas[side]));
+        Membership {
+            operands: labels.map(|label| label.location() != Location::Outside),
+            in_result_area: self.has_area && (keeps_side(0) || keeps_side(1)),
+        }
+    }
+
+    fn add_piece(&mut self, piece: Piece, membership: Membership) {
+        let known = self.spans.entry(piece.span()).or_default();
+        known.operands = [0, 1].map(|operand| known.operands[operand] || membership.operands[operand]);
+        known.in_result_area |= membership.in_result_area;
+        self.pieces.push(piece);
+    }
+
+    /// The kept nodes at which no kept piece ends, each once.
+    fn isolated_points(&self) -> Vec<Shape> {
+        let mut points = self.points.clone();
+        if !points.is_empty() {
+            let kept = self.spans.iter().filter(|(_, membership)| self.operation.keeps(membership.operands));
+            let mut taken: HashSet<Key> = kept.flat_map(|(span, _)| *span).collect();
+            points.retain(|&point| taken.insert(key(point)));
+        }
+        points.sort_by(|a, b| a[0].total_cmp(&b[0]).then(a[1].total_cmp(&b[1])));
+        points.into_iter().map(|point| Shape::Point(Some(point.into()))).collect()
+    }
+
+    /// Joins the kept pieces, each once, from junction to junction.
+    fn lines(mut self) -> Vec<Shape> {
+        let mut lines = Vec::new();
+        let mut follows_kept = false;
+        for piece in &self.pieces {
+            let membership = self.spans.remove(&piece.span());
+            let is_kept =
+                membership.is_some_and(|own| self.operation.keeps(own.operands) && !own.in_result_area);
+            match lines.last_mut() {
+                _ if !is_kept => {}
+                Some(Shape::Line(line)) if follows_kept && piece.joint != Joint::Junction => {
+                    line.pop_if(|_| piece.joint == Joint::Straight);
+                    line.push(piece.to.into());
                 }
-                goes_on = is_kept && !self.nodes.contains(&key(to));
+                _ => lines.push(Shape::Line(vec![piece.from.into(), piece.to.into()])),
             }
+            follows_kept = is_kept;
         }
         lines
     }

@@ -21,6 +21,7 @@ pub fn interpolate(line: &[Coord], share: f64) -> Result<Option<Coord>> {
     }
     let shares = shares(line);
     Ok(match shares.partition_point(|&before| before <= share) {
+        _ if share == 0.0 => line.first().copied(),
         next if (1..line.len()).contains(&next) => {
             let part = (share - shares[next - 1]) / (shares[next] - shares[next - 1]);
             Some(line[next - 1].towards(line[next], part))

@@ -3,6 +3,12 @@
 use crate::Bounds;
 
 pub(crate) type Xy = [f64; 2];
+/// A point that can be hashed.
+pub(crate) type Key = [u64; 2];
+
+pub(crate) fn key(point: Xy) -> Key {
+    point.map(|value| (value + 0.0).to_bits())
+}
 
 /// Positive if `point` is left of the way from `from` to `to`, and zero exactly if it is in line.
 #[inline]
@@ -19,17 +25,6 @@ pub(crate) fn squared_distance(a: Xy, b: Xy) -> f64 {
 
 pub(crate) fn are_opposite(a: f64, b: f64) -> bool {
     a < 0.0 && b > 0.0 || a > 0.0 && b < 0.0
-}
-
-/// `from + step × part / whole`, with what each operation rounds off added back at the end. Edges that
-/// lie on each other then agree on where a third crosses them.
-fn stepped(from: f64, step: f64, part: f64, whole: f64) -> f64 {
-    let product = step * part;
-    let quotient = product / whole;
-    let remainder = (-quotient).mul_add(whole, product) + step.mul_add(part, -product);
-    let sum = from + quotient;
-    let taken = sum - from;
-    sum + ((from - (sum - taken)) + (quotient - taken) + remainder / whole)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,8 +57,8 @@ impl Edge {
         touching.map(|(_, end)| end).or_else(|| self.crosses(other).then(|| self.crossing(other)))
     }
 
-    /// Where edges cross. It is the same whichever comes first and whichever way they run.
-    pub(crate) fn crossing(self, other: Self) -> Xy {
+    /// About where edges cross. It is the same whichever comes first and whichever way they run.
+    fn crossing(self, other: Self) -> Xy {
         let ordered = |Self(a, b): Self| if a <= b { (a, b) } else { (b, a) };
         let (one, two) = (ordered(self), ordered(other));
         let (along, across) = if one <= two { (one, two) } else { (two, one) };
@@ -71,7 +66,7 @@ impl Edge {
             (side(across.0, across.1, along.0).abs(), side(across.0, across.1, along.1).abs());
         let (own, others) = (self.bounds(), other.bounds());
         [0, 1].map(|axis| {
-            let value = stepped(along.0[axis], along.1[axis] - along.0[axis], before, before + after);
+            let value = along.0[axis] + (along.1[axis] - along.0[axis]) * before / (before + after);
             value.max(own.min[axis].max(others.min[axis])).min(own.max[axis].min(others.max[axis]))
         })
     }

@@ -3,7 +3,9 @@
 //! Which side of an edge a point lies on is decided exactly, so the predicates have no tolerance.
 
 mod along;
+pub(crate) mod arrangement;
 pub(crate) mod edge;
+mod exact;
 mod hull;
 mod measure;
 mod predicate;
@@ -11,6 +13,7 @@ mod prepared;
 mod redraw;
 mod relate;
 mod thin;
+mod validity;
 
 pub use along::{interpolate, locate_along, substring};
 pub use hull::convex_hull;
@@ -22,5 +25,6 @@ pub use measure::{
 pub use predicate::Predicate;
 pub use prepared::{Location, Prepared};
 pub use redraw::{orient, segmentize};
-pub use relate::{invalidity, is_simple, matches_pattern, relate};
+pub use relate::{matches_pattern, relate};
 pub use thin::{simplify, snap_to_grid};
+pub use validity::{invalidity, is_simple};

@@ -97,7 +97,6 @@ impl Prepared {
         Some(match predicate {
             Intersects | Covers => location != Location::Outside,
             Disjoint => location == Location::Outside,
-            Crosses if self.kind == Kind::Collection => return None,
             Crosses | Overlaps => false,
             // The rings of a collection's polygons may lie inside their union.
             _ if self.kind == Kind::Collection && location == Location::Boundary => return None,

@@ -13,6 +13,7 @@ use crate::{Bounds, Coord, Kind, Result, Shape, Stored, same_srid};
 const EDGES_PER_RUN: usize = 8;
 const CHILDREN_PER_NODE: usize = 8;
 
+/// In the order of the intersection matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Location {
     Inside,

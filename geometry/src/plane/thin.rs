@@ -7,10 +7,7 @@ fn thinned(shape: &Shape, thin: &dyn Fn(&[Coord]) -> Vec<Coord>) -> Shape {
     match shape {
         _ if shape.is_empty() => shape.clone(),
         Shape::Point(point) => Shape::Point(thin(point.as_slice()).pop()),
-        Shape::Line(path) => {
-            let path = thin(path);
-            Shape::Line(if path.iter().all(|at| *at == path[0]) { Vec::new() } else { path })
-        }
+        Shape::Line(path) => Shape::Line(Some(thin(path)).filter(|path| path.len() > 1).unwrap_or_default()),
         Shape::Polygon(rings) => {
             let mut rings: Vec<_> = rings.iter().map(|ring| thin(ring)).collect();
             let has_outer = rings[0].len() >= 4;
@@ -27,6 +24,9 @@ fn thinned(shape: &Shape, thin: &dyn Fn(&[Coord]) -> Vec<Coord>) -> Shape {
 /// By Douglas and Peucker's method. `None` if nothing is left.
 pub fn simplify(shape: &Shape, tolerance: f64) -> Option<Shape> {
     let simpler = thinned(shape, &|path| {
+        if path.len() <= 2 {
+            return path.to_vec();
+        }
         let mut kept = vec![false; path.len()];
         let mut spans = vec![(0, path.len() - 1)];
         while let Some((first, last)) = spans.pop() {

@@ -1,7 +1,6 @@
 //! Where shapes on the sphere lie in relation to each other. Every pair of arcs is tried.
 
-use std::f64::consts::PI;
-
+use super::ring::encircles;
 use super::{RADIUS_METRES, unit_vector};
 use crate::bounds::{single_above, single_below};
 use crate::error::bail;
@@ -12,7 +11,7 @@ use crate::{Coord, Metric, Result, Shape, Stored};
 const TOUCHING_METRES: f64 = 1e-5;
 const ANTIPODAL_RADIANS: f64 = 1e-14;
 
-fn vector(at: Coord) -> Vector {
+pub(super) fn vector(at: Coord) -> Vector {
     unit_vector(at.x, at.y)
 }
 
@@ -62,16 +61,6 @@ impl Arc {
 /// Refuses a shape with an edge that could run any way round the globe.
 pub(super) fn check_edges(shape: &Shape) -> Result<()> {
     Arc::all(shape).map(drop)
-}
-
-/// Whether a point is on a ring's smaller side.
-///
-/// The triangles from the point's antipode to each arc add up to the side that the point is not on.
-/// That is the larger one if it is more than a hemisphere.
-fn encircles(ring: &[Coord], point: Vector) -> bool {
-    let offsets: Vec<_> = ring.iter().map(|&at| minus(vector(at), point)).collect();
-    let half_area = |edge: &[Vector]| dot(point, cross(edge[0], edge[1])).atan2(dot(edge[0], edge[1]));
-    offsets.windows(2).map(half_area).sum::<f64>().abs() > PI
 }
 
 fn area_holds(shape: &Shape, point: Vector) -> bool {
@@ -150,8 +139,9 @@ pub(super) fn box_in_space(shape: &Shape) -> Result<[Vector; 2]> {
     }))
 }
 
-/// Geography's `&&`.
+/// Geography's `&&`. It holds of all shapes that touch.
 pub fn boxes_overlap(a: Stored<'_>, b: Stored<'_>) -> Result<bool> {
     let (a, b) = (box_in_space(&a.decode()?.shape)?, box_in_space(&b.decode()?.shape)?);
-    Ok((0..3).all(|axis| a[0][axis] <= b[1][axis] && b[0][axis] <= a[1][axis]))
+    let slack = TOUCHING_METRES / RADIUS_METRES;
+    Ok((0..3).all(|axis| a[0][axis] <= b[1][axis] + slack && b[0][axis] <= a[1][axis] + slack))
 }

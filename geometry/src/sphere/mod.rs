@@ -5,6 +5,7 @@
 
 mod arcs;
 mod buffer;
+mod ring;
 
 use std::f64::consts::TAU;
 use std::sync::LazyLock;
@@ -25,6 +26,8 @@ pub const RADIUS_METRES: f64 =
     (2.0 * EQUATOR_RADIUS_METRES + EQUATOR_RADIUS_METRES * (1.0 - FLATTENING)) / 3.0;
 /// A distance on the spheroid differs from that on the sphere by less than this share.
 pub const SPHEROID_SLACK: f64 = 0.006;
+/// How far past 180 or 90 a coordinate counts as rounded, as in PostGIS.
+const ROUNDING_DEGREES: f64 = 1e-10;
 
 static SPHEROID: LazyLock<Geodesic> = LazyLock::new(|| Geodesic::new(EQUATOR_RADIUS_METRES, FLATTENING));
 static SPHERE: LazyLock<Geodesic> = LazyLock::new(|| Geodesic::new(RADIUS_METRES, 0.0));
@@ -82,14 +85,15 @@ pub fn length(shape: &Shape, of: Kind, on_spheroid: bool) -> f64 {
     total
 }
 
-/// In square metres. A ring encloses the smaller of its two sides.
+/// In square metres.
 pub fn area(shape: &Shape, on_spheroid: bool) -> Result<f64> {
     arcs::check_edges(shape)?;
+    let globe: &Geodesic = if on_spheroid { &SPHEROID } else { &SPHERE };
     let enclosed = |ring: &[Coord]| {
-        let mut polygon =
-            PolygonArea::new(if on_spheroid { &SPHEROID } else { &SPHERE }, Winding::CounterClockwise);
+        let mut polygon = PolygonArea::new(globe, Winding::CounterClockwise);
         ring[1..].iter().for_each(|at| polygon.add_point(at.y, at.x));
-        polygon.compute(true).1.abs()
+        let smaller_side = polygon.compute(true).1.abs();
+        if ring::holds_larger_side(ring) { globe.area() - smaller_side } else { smaller_side }
     };
     let mut total = 0.0;
     shape.each_leaf(&mut |leaf| {
@@ -120,17 +124,22 @@ pub fn store(shape: Stored<'_>, out: &mut Vec<u8>) -> Result<bool> {
     if !geography.shape.is_finite() {
         bail!(Argument, "a geography's coordinates must be finite");
     }
-    geography.shape.each_path(&mut |_, path| moved |= !path.iter().all(|&at| fits(at)));
-    if moved {
-        let latitude = |y: f64| if y.abs() > 90.0 { 180f64.copysign(y) - y } else { y };
-        geography.shape.move_coords(&mut |at| Coord {
-            x: wrapped(at.x),
-            y: latitude(wrapped(at.y)),
-            z: at.z,
-        });
-    }
+    geography.shape.move_coords(&mut |at| {
+        let at = Coord { x: nudged(at.x, 180.0), y: nudged(at.y, 90.0), z: at.z };
+        if fits(at) {
+            return at;
+        }
+        moved = true;
+        let y = wrapped(at.y);
+        Coord { x: wrapped(at.x), y: if y.abs() > 90.0 { 180f64.copysign(y) - y } else { y }, z: at.z }
+    });
     geography.store(out);
     Ok(moved)
+}
+
+/// A coordinate that is past its limit only by rounding is put on the limit, so it stays on its side.
+fn nudged(degrees: f64, limit: f64) -> f64 {
+    if degrees.abs() - limit <= ROUNDING_DEGREES { degrees.clamp(-limit, limit) } else { degrees }
 }
 
 /// The same direction, above -180 and up to 180.

@@ -3,6 +3,7 @@
 //! `PAIRS` sets how many are drawn on each canvas, and `SEED` which.
 
 mod draw;
+mod laws;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;

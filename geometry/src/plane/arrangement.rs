@@ -1,0 +1,396 @@
+//! The arrangement of two shapes: their edges, cut into *pieces* at every *node* where they meet anything.
+//!
+//! It is never stored. A walk along one path reports each node and piece, and where these lie in both
+//! shapes. That is all that the intersection matrix and the overlay of lines need.
+//!
+//! Every decision is exact, and no computed point takes part in one. A walk keeps the set of polygons
+//! on its left. At a node it sweeps clockwise through the *spokes* that leave the node, from the way it
+//! came to the way it goes on, and each spoke of a ring takes it into or out of that ring's polygon.
+//!
+//! ```text
+//!              \   /
+//!         left  \ /  left          Two spokes lie between the left of one piece
+//!     ---------> * --------->      and the left of the next.
+//! ```
+//!
+//! A shape is the union of its parts, which may overlap. Its coordinates must be finite.
+
+use std::cmp::Ordering;
+
+use rstar::primitives::{GeomWithData, Rectangle};
+use rstar::{AABB, RTree};
+
+use super::Location;
+use super::edge::{Edge, Xy};
+use super::exact::{Crossing, orientation};
+use crate::{Bounds, Kind, Shape};
+
+/// The edges that share one box in the tree.
+const EDGES_PER_RUN: usize = 8;
+
+/// A point, line or ring, without repeated vertices. One that has only one vertex is a point.
+pub(crate) struct Path {
+    pub(crate) kind: Kind,
+    /// Which of the two shapes has it.
+    operand: usize,
+    /// The same for the rings of one polygon.
+    leaf: usize,
+    vertices: Vec<Xy>,
+}
+
+#[derive(Clone, Copy)]
+struct Run {
+    path: usize,
+    first_vertex: usize,
+}
+
+type Boxed<T> = GeomWithData<Rectangle<Xy>, T>;
+
+pub(crate) struct Arrangement {
+    paths: Vec<Path>,
+    runs: RTree<Boxed<Run>>,
+    /// Each polygon's leaf number.
+    polygons: RTree<Boxed<usize>>,
+}
+
+/// Where along an edge a node is.
+#[derive(Clone, Copy)]
+enum Place {
+    Vertex(Xy),
+    Crossing(Crossing),
+}
+
+pub(crate) struct Node {
+    place: Place,
+    /// In each shape. A line's boundary is where an odd number of lines end.
+    pub(crate) location: [Location; 2],
+    /// Whether each shape's polygons surround it.
+    pub(crate) in_area: [bool; 2],
+    /// The spokes that leave it: two, where a path goes on and meets nothing.
+    pub(crate) degree: usize,
+    /// Whether it is a vertex of the path that is walked.
+    pub(crate) is_vertex: bool,
+}
+
+impl Node {
+    pub(crate) fn point(&self) -> Xy {
+        match self.place {
+            Place::Vertex(vertex) => vertex,
+            Place::Crossing(crossing) => crossing.point(),
+        }
+    }
+}
+
+/// How a piece lies in one shape.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Label {
+    /// Whether the shape's polygons lie to the left of it, and to the right.
+    pub(crate) areas: [bool; 2],
+    pub(crate) on_ring: bool,
+    pub(crate) on_line: bool,
+}
+
+impl Label {
+    pub(crate) fn location(self) -> Location {
+        match self.areas {
+            [true, true] => Location::Inside,
+            _ if self.on_ring => Location::Boundary,
+            _ if self.on_line => Location::Inside,
+            _ => Location::Outside,
+        }
+    }
+}
+
+/// An edge of a path. As a spoke, it points away from the node that lies on it.
+#[derive(Clone, Copy)]
+struct PathEdge<'a> {
+    edge: Edge,
+    path: &'a Path,
+}
+
+/// What another edge does at a place on the edge that is walked.
+enum Event<'a> {
+    Meets(PathEdge<'a>),
+    /// It runs the same way from here on.
+    Joins(PathEdge<'a>),
+    Leaves,
+}
+
+fn boxed<T>(points: &[Xy], data: T) -> Boxed<T> {
+    let mut bounds = Bounds::NONE;
+    points.iter().for_each(|&point| bounds.add(point));
+    GeomWithData::new(Rectangle::from_corners(bounds.min, bounds.max), data)
+}
+
+impl Path {
+    fn run(&self, first_vertex: usize) -> &[Xy] {
+        &self.vertices[first_vertex..self.vertices.len().min(first_vertex + EDGES_PER_RUN + 1)]
+    }
+}
+
+impl Arrangement {
+    pub(crate) fn new(shapes: [&Shape; 2]) -> Self {
+        let mut paths = Vec::new();
+        let mut polygons = Vec::new();
+        for (operand, shape) in shapes.into_iter().enumerate() {
+            shape.each_leaf(&mut |part| {
+                let leaf = paths.len();
+                part.each_path(&mut |kind, coords| {
+                    let mut vertices: Vec<_> = coords.iter().map(|coord| coord.xy()).collect();
+                    vertices.dedup();
+                    let kind = if vertices.len() == 1 { Kind::Point } else { kind };
+                    paths.push(Path { kind, operand, leaf, vertices });
+                });
+                if part.kind() == Kind::Polygon {
+                    let bounds = part.bounds();
+                    polygons.push(boxed(&[bounds.min, bounds.max], leaf));
+                }
+            });
+        }
+        let runs = paths.iter().enumerate().flat_map(|(number, path)| {
+            let starts = (0..(path.vertices.len() - 1).max(1)).step_by(EDGES_PER_RUN);
+            starts.map(move |first_vertex| boxed(path.run(first_vertex), Run { path: number, first_vertex }))
+        });
+        Self { runs: RTree::bulk_load(runs.collect()), polygons: RTree::bulk_load(polygons), paths }
+    }
+
+    pub(crate) fn paths(&self) -> &[Path] {
+        &self.paths
+    }
+
+    /// Visits the edges whose boxes meet a window. A point is an edge whose ends are the same.
+    fn each_edge_in<'a>(&'a self, window: &Bounds, mut visit: impl FnMut(PathEdge<'a>)) {
+        for run in self.runs.locate_in_envelope_intersecting(AABB::from_corners(window.min, window.max)) {
+            let path = &self.paths[run.data.path];
+            let vertices = path.run(run.data.first_vertex);
+            let last = vertices.len() - 1;
+            for at in 0..last.max(1) {
+                let edge = Edge(vertices[at], vertices[last.min(at + 1)]);
+                if edge.bounds().intersects(window) {
+                    visit(PathEdge { edge, path });
+                }
+            }
+        }
+    }
+
+    /// The polygons just south-east of a point, by the rings that a ray from there to the east crosses.
+    fn polygons_beside(&self, point: Xy) -> Polygons {
+        let mut found = Polygons::default();
+        let mut candidates = Vec::new();
+        let mut ray = Bounds::of_point(point);
+        for polygon in self.polygons.locate_in_envelope_intersecting(AABB::from_point(point)) {
+            candidates.push(polygon.data);
+            ray.add([polygon.geom().upper()[0], point[1]]);
+        }
+        candidates.sort_unstable();
+        self.each_edge_in(&ray, |PathEdge { edge, path }| {
+            let rises = edge.1[1] >= point[1];
+            if rises != (edge.0[1] >= point[1])
+                && candidates.binary_search(&path.leaf).is_ok()
+                && orientation(edge, point) == if rises { Ordering::Greater } else { Ordering::Less }
+            {
+                found.cross(path);
+            }
+        });
+        found
+    }
+
+    /// What happens along an edge, in order. Its far end is left to the next edge, unless it is a point.
+    fn find_events<'a>(&'a self, edge: Edge, events: &mut Vec<(Place, Event<'a>)>) {
+        let bounds = edge.bounds();
+        let spans = |point: Xy| point != edge.1 && bounds.contains(&Bounds::of_point(point));
+        self.each_edge_in(&bounds, |other| {
+            let Edge(from, to) = other.edge;
+            let mut meet = |place| events.push((place, Event::Meets(other)));
+            if edge.0 == edge.1 {
+                if orientation(other.edge, edge.0).is_eq() {
+                    meet(Place::Vertex(edge.0));
+                }
+                return;
+            }
+            match [from, to].map(|end| orientation(edge, end)) {
+                [Ordering::Equal, Ordering::Equal] => {
+                    let aligned = if (from < to) == (edge.0 < edge.1) { other.edge } else { Edge(to, from) };
+                    if aligned.0 != edge.1 {
+                        let start = if spans(aligned.0) { aligned.0 } else { edge.0 };
+                        events
+                            .push((Place::Vertex(start), Event::Joins(PathEdge { edge: aligned, ..other })));
+                    }
+                    events.extend(spans(aligned.1).then_some((Place::Vertex(aligned.1), Event::Leaves)));
+                }
+                [Ordering::Equal, _] if spans(from) => meet(Place::Vertex(from)),
+                [_, Ordering::Equal] if spans(to) => meet(Place::Vertex(to)),
+                [Ordering::Less, Ordering::Greater] | [Ordering::Greater, Ordering::Less] => {
+                    match [edge.0, edge.1].map(|end| orientation(other.edge, end)) {
+                        [Ordering::Equal, _] => meet(Place::Vertex(edge.0)),
+                        [start, end] if start == end.reverse() => {
+                            meet(Place::Crossing(Crossing::new(edge, other.edge)));
+                        }
+                        _ => {}
+                    }
+                }
+                _ => {}
+            }
+        });
+        events.sort_unstable_by(|a, b| a.0.compare(&b.0, edge));
+    }
+
+    /// Visits each node of a path, with the labels of the piece that follows. None follows the last.
+    pub(crate) fn walk(&self, path: &Path, visit: &mut dyn FnMut(Node, Option<[Label; 2]>)) {
+        let start = path.vertices[0];
+        let east = Edge([0.0, start[1]], [1.0, start[1]]);
+        let mut sweep = Sweep { back: east, left: self.polygons_beside(start), spokes: Vec::new() };
+        let mut events = Vec::new();
+        let mut alongside = Vec::new();
+        for (at, &vertex) in path.vertices.iter().enumerate() {
+            let edge = Edge(vertex, *path.vertices.get(at + 1).unwrap_or(&vertex));
+            self.find_events(edge, &mut events);
+            for (number, group) in events.chunk_by(|a, b| a.0.compare(&b.0, edge).is_eq()).enumerate() {
+                let mut places = group.iter().map(|(place, _)| *place);
+                let place = places.find(|place| matches!(place, Place::Vertex(_))).unwrap_or(group[0].0);
+                sweep.spokes.clear();
+                for (_, event) in group {
+                    match *event {
+                        Event::Meets(other) => sweep.add_spokes(other, &place),
+                        Event::Joins(other) => alongside.push(other),
+                        Event::Leaves => {}
+                    }
+                }
+                alongside.retain(|&other| {
+                    sweep.add_spokes(other, &place);
+                    !place.is_at(other.edge.1)
+                });
+                let node = sweep.node(place, number == 0);
+                visit(node, (edge.0 != edge.1).then(|| sweep.turn_to(edge)));
+            }
+            events.clear();
+            alongside.clear();
+        }
+    }
+}
+
+impl Place {
+    fn is_at(&self, point: Xy) -> bool {
+        matches!(*self, Self::Vertex(vertex) if vertex == point)
+    }
+
+    fn compare(&self, other: &Self, along: Edge) -> Ordering {
+        match (self, other) {
+            (Self::Vertex(a), Self::Vertex(b)) if a == b => Ordering::Equal,
+            (Self::Vertex(a), Self::Vertex(b)) if (a < b) == (along.0 < along.1) => Ordering::Less,
+            (Self::Vertex(_), Self::Vertex(_)) => Ordering::Greater,
+            (Self::Crossing(a), Self::Vertex(b)) => a.compare_to_point(*b),
+            (Self::Vertex(a), Self::Crossing(b)) => b.compare_to_point(*a).reverse(),
+            (Self::Crossing(a), Self::Crossing(b)) => a.compare(b),
+        }
+    }
+}
+
+/// The leaf numbers of each shape's polygons that hold some place.
+#[derive(Default)]
+struct Polygons([Vec<usize>; 2]);
+
+impl Polygons {
+    /// Moves the place to the other side of a path.
+    fn cross(&mut self, path: &Path) {
+        let leaves = &mut self.0[path.operand];
+        match leaves.binary_search(&path.leaf) {
+            _ if path.kind != Kind::Polygon => {}
+            Ok(at) => drop(leaves.remove(at)),
+            Err(at) => leaves.insert(at, path.leaf),
+        }
+    }
+
+    fn any(&self) -> [bool; 2] {
+        self.0.each_ref().map(|leaves| !leaves.is_empty())
+    }
+}
+
+/// A walk at a node.
+struct Sweep<'a> {
+    /// The way that it came from.
+    back: Edge,
+    /// The polygons just clockwise of `back`.
+    left: Polygons,
+    /// A point at the node is here too, as a spoke without a length.
+    spokes: Vec<PathEdge<'a>>,
+}
+
+/// Orders the spokes of one node clockwise from `start`. Those along `start` come last.
+fn clockwise(start: Edge, a: Edge, b: Edge) -> Ordering {
+    let half_turns = |spoke: Edge| match orientation(start, spoke.1) {
+        Ordering::Less => 0,
+        Ordering::Equal if (spoke.0 < spoke.1) != (start.0 < start.1) => 1,
+        Ordering::Greater => 2,
+        Ordering::Equal => 3,
+    };
+    half_turns(a).cmp(&half_turns(b)).then_with(|| orientation(a, b.1))
+}
+
+impl<'a> Sweep<'a> {
+    fn add_spokes(&mut self, other: PathEdge<'a>, node: &Place) {
+        let Edge(from, to) = other.edge;
+        if !node.is_at(to) || from == to {
+            self.spokes.push(other);
+        }
+        if !node.is_at(from) {
+            self.spokes.push(PathEdge { edge: Edge(to, from), ..other });
+        }
+    }
+
+    /// Sweeps a whole turn, which leaves `left` as it was.
+    fn node(&mut self, place: Place, is_vertex: bool) -> Node {
+        let back = self.back;
+        self.spokes.sort_unstable_by_key(|spoke| spoke.path.kind);
+        let first_ring = self.spokes.partition_point(|spoke| spoke.path.kind != Kind::Polygon);
+        let rings = &mut self.spokes[first_ring..];
+        rings.sort_unstable_by(|a, b| clockwise(back, a.edge, b.edge));
+        let mut in_area = self.left.any();
+        for coinciding in rings.chunk_by(|a, b| clockwise(back, a.edge, b.edge).is_eq()) {
+            coinciding.iter().for_each(|spoke| self.left.cross(spoke.path));
+            let in_sector = self.left.any();
+            in_area = [0, 1].map(|operand| in_area[operand] && in_sector[operand]);
+        }
+        let location = [0, 1].map(|operand| {
+            let own = self.spokes.iter().filter(|spoke| spoke.path.operand == operand);
+            let count = |kind| own.clone().filter(|spoke| spoke.path.kind == kind).count();
+            if in_area[operand] {
+                Location::Inside
+            } else if count(Kind::Polygon) > 0 || count(Kind::LineString) % 2 == 1 {
+                Location::Boundary
+            } else if own.count() > 0 {
+                Location::Inside
+            } else {
+                Location::Outside
+            }
+        });
+        self.spokes.retain(|spoke| spoke.path.kind != Kind::Point);
+        Node { place, location, in_area, degree: self.spokes.len(), is_vertex }
+    }
+
+    /// Leaves the node along an edge, and labels the piece that starts there.
+    fn turn_to(&mut self, edge: Edge) -> [Label; 2] {
+        let mut labels = [Label::default(); 2];
+        self.spokes.retain(|spoke| {
+            let order = clockwise(self.back, spoke.edge, edge);
+            if order.is_lt() {
+                self.left.cross(spoke.path);
+            }
+            order.is_eq()
+        });
+        for spoke in &self.spokes {
+            let label = &mut labels[spoke.path.operand];
+            label.on_ring |= spoke.path.kind == Kind::Polygon;
+            label.on_line |= spoke.path.kind == Kind::LineString;
+        }
+        // Over the piece to its right, and back again.
+        for side in [1, 0] {
+            self.spokes.iter().for_each(|spoke| self.left.cross(spoke.path));
+            for (label, in_area) in labels.iter_mut().zip(self.left.any()) {
+                label.areas[side] = in_area;
+            }
+        }
+        self.back = Edge(edge.1, edge.0);
+        labels
+    }
+}
