@@ -133,7 +133,9 @@ impl Ctype {
             let within = std::mem::replace(in_word, self.is_alphanumeric(character));
             Some(if within { self.to_lower(character) } else { self.to_upper(character) })
         });
-        recased.collect()
+        let mut out = String::with_capacity(text.len());
+        out.extend(recased);
+        out
     }
 }
 

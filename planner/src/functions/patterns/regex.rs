@@ -16,6 +16,7 @@ use seine_storage::{Error, Result, err};
 use super::groups::Parts;
 use super::repertoire::Repertoire;
 use super::translate::{Flags, Settings, Translation, translate};
+use super::tree::Places;
 use crate::types::ctype::Ctype;
 
 /// How many compiled patterns each thread keeps.
@@ -165,6 +166,9 @@ impl Regex {
 
     pub(super) fn is_match(&self, text: &str) -> Result<bool> {
         match &self.engine {
+            Engine::Automata { start, .. } if self.translation.omits_boundaries => {
+                Ok(!self.true_starts(start, text, 0).is_empty())
+            }
             Engine::Automata { start, .. } => Ok(start.is_match(text)),
             Engine::Backtracking(_) if self.translation.tree.refers_back => Ok(self.find(text, 0)?.is_some()),
             Engine::Backtracking(regex) => regex.is_match(text).map_err(too_complex),
@@ -175,6 +179,7 @@ impl Regex {
     pub(super) fn find(&self, text: &str, from: usize) -> Result<Option<Match>> {
         let Translation { tree, groups, .. } = &self.translation;
         match &self.engine {
+            _ if self.translation.omits_boundaries => Ok(self.find_all(text, from, 1)?.pop()),
             Engine::Automata { start, end } => {
                 let Some(first) = start.find(Input::new(text).range(from..)) else { return Ok(None) };
                 if !self.is_flat {
@@ -209,12 +214,29 @@ impl Regex {
         }
     }
 
+    /// Every byte from `from` on at which a match starts, where `candidates` lacks the word boundaries.
+    fn true_starts(&self, candidates: &meta::Regex, text: &str, from: usize) -> Places {
+        let first = (from <= text.len()).then(|| candidates.find(Input::new(text).range(from..))).flatten();
+        first.map_or_else(Places::new, |first| self.translation.tree.starts(text, first.start()))
+    }
+
     /// Up to `limit` matches that do not overlap. An empty one may come straight after another.
     pub(super) fn find_all(&self, text: &str, mut from: usize, limit: usize) -> Result<Vec<Match>> {
+        let Translation { tree, groups, omits_boundaries, .. } = &self.translation;
+        let starts = match &self.engine {
+            Engine::Automata { start, .. } if *omits_boundaries => Some(self.true_starts(start, text, from)),
+            _ => None,
+        };
+        let find = |from: usize| match &starts {
+            Some(starts) => {
+                Ok(starts.range(from..).next().and_then(|&start| tree.match_at(text, start, *groups)))
+            }
+            None => self.find(text, from),
+        };
         let mut all = Vec::new();
         while all.len() < limit
             && from <= text.len()
-            && let Some(found) = self.find(text, from)?
+            && let Some(found) = find(from)?
         {
             from = found.whole.end;
             if found.whole.is_empty() {

@@ -1,7 +1,7 @@
 //! Which characters a compiled pattern must be ready for.
 //!
 //! Unicode's classes make automata that are hundreds of times bigger than ASCII's, and an exact word
-//! boundary needs the backtracking engine. So a pattern that uses either is compiled for the narrowest
+//! boundary needs a walk of the tree. So a pattern that uses either is compiled for the narrowest
 //! repertoire that holds the text in hand. The choice bears only on speed.
 
 use std::sync::LazyLock;

@@ -82,6 +82,8 @@ pub(super) struct Translation {
     pub(super) shortest: bool,
     /// It has back references or lookaround.
     pub(super) backtracks: bool,
+    /// Only `tree` has the word boundaries, so a match of `syntax` is just a candidate.
+    pub(super) omits_boundaries: bool,
     /// Where each part of varying length starts, and whether it is lazy. Empty unless alternatives
     /// inside the pattern could leave its groups in doubt.
     pub(super) parts: Vec<(usize, bool)>,
@@ -142,6 +144,7 @@ struct Translator<'a> {
     widest: Repertoire,
     out: String,
     backtracks: bool,
+    omits_boundaries: bool,
     /// For each group so far, what it holds, once it has been closed.
     groups: Vec<Option<Rc<Node>>>,
     /// Groups inside lookaround capture nothing.
@@ -162,6 +165,7 @@ impl Translator<'_> {
             widest: Repertoire::Ascii,
             out: String::new(),
             backtracks,
+            omits_boundaries: false,
             groups: Vec::new(),
             lookaround_depth: 0,
             parts: vec![(0, false)],
@@ -183,6 +187,7 @@ impl Translator<'_> {
             syntax: this.out,
             shortest: tree.preference == Some(Preference::Shortest),
             backtracks: this.backtracks,
+            omits_boundaries: this.omits_boundaries,
             groups: this.groups.len(),
             widest: if ctype == Ctype::Ascii { Repertoire::Ascii } else { this.widest },
             tree,
@@ -342,15 +347,16 @@ impl Translator<'_> {
         let word = self.class("word")?;
         let lookaround = format!("(?:{})", lookaround.replace('w', &format!("[{word}]")));
         self.widest = Repertoire::Full;
-        self.backtracks |= self.repertoire == Repertoire::Full;
         let plain =
             if self.repertoire == Repertoire::Ascii { format!("(?-u:{plain})") } else { plain.to_owned() };
-        self.out.push_str(if self.backtracks { &lookaround } else { &plain });
-        Some(if self.repertoire == Repertoire::Full {
-            Kind::WordBoundary(sides)
-        } else {
-            Kind::Place(Test::new(&plain))
-        })
+        let is_plain_exact = self.repertoire != Repertoire::Full;
+        self.out.push_str(match self.backtracks {
+            true => &lookaround,
+            false if is_plain_exact => &plain,
+            false => "(?:)",
+        });
+        self.omits_boundaries |= !self.backtracks && !is_plain_exact;
+        Some(if is_plain_exact { Kind::Place(Test::new(&plain)) } else { Kind::WordBoundary(sides) })
     }
 
     /// A POSIX class, as members of a bracket expression.

@@ -167,6 +167,12 @@ impl Node {
         !forward.reach(self, [at].into()).is_empty()
     }
 
+    /// Every byte from `from` on at which a match starts, in one pass backwards. It must not refer back.
+    pub(super) fn starts(&self, text: &str, from: usize) -> Places {
+        let [_, backward] = walks(text, &(from..text.len()));
+        backward.reach(self, (from..=text.len()).filter(|&at| text.is_char_boundary(at)).collect())
+    }
+
     /// The match that starts at a byte, of a pattern with this many groups.
     pub(super) fn match_at(&self, text: &str, start: usize, groups: usize) -> Option<Match> {
         let walk = Walk { text, bounds: start..text.len(), forward: true, tests_places: true };
@@ -179,7 +185,7 @@ impl Node {
     }
 }
 
-type Places = BTreeSet<usize>;
+pub(super) type Places = BTreeSet<usize>;
 type Groups = Vec<Option<Range<usize>>>;
 
 #[derive(Clone)]

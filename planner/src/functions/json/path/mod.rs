@@ -56,7 +56,8 @@ fn search(row: Row<'_>, goal: Goal) -> Result<(Vec<String>, bool)> {
         bail!(INVALID_PARAMETER_VALUE, "\"vars\" argument is not an object");
     }
     let mut found = Vec::new();
-    let search = Search { root: json(row, 0), variables, strict: path.strict, last: -1, row };
+    let search =
+        Search { root: json(row, 0), variables, strict: path.strict, silent: is_silent(row), last: -1, row };
     match search.find(goal, &path.body, search.root, &mut found) {
         Err(error) if !(is_silent(row) && is_mismatch(&error)) => Err(error),
         outcome => Ok((found, outcome.is_ok())),
@@ -87,6 +88,8 @@ struct Search<'a> {
     root: Json<'a>,
     variables: Json<'a>,
     strict: bool,
+    /// A mismatch will not reach the client as an error.
+    silent: bool,
     /// What `last` means, within a subscript.
     last: i64,
     row: Row<'a>,
@@ -135,7 +138,18 @@ impl Search<'_> {
         let mut starts = Vec::new();
         let outcome = self.start(start, current, first_only && steps.is_empty(), &mut starts);
         push_in_order(&mut stack, starts, outcome, 0, !self.strict);
-        while let Some(Pending { text, steps_done, lenient }) = stack.pop().transpose()? {
+        // As in PostgreSQL, a silent mismatch on the container that `.**` starts from does not keep the search
+        // from its contents. These are the heights of the stack at which such contents wait.
+        let mut fallbacks: Vec<usize> = Vec::new();
+        while let Some(top) = stack.pop() {
+            fallbacks.retain(|&height| height <= stack.len());
+            let Pending { text, steps_done, lenient } = match (top, fallbacks.last()) {
+                (Err(error), Some(&height)) if is_mismatch(&error) => {
+                    stack.truncate(height);
+                    continue;
+                }
+                (top, _) => top?,
+            };
             self.row.call.env.cancel.check()?;
             let Some(step) = steps.get(steps_done) else {
                 found.push(text);
@@ -153,6 +167,12 @@ impl Search<'_> {
             let outcome = items.try_for_each(|item| self.step(step, item, current, lenient, &mut next));
             let lenient = lenient || matches!(step, Step::Descendants(_));
             push_in_order(&mut stack, next, outcome, steps_done + 1, lenient);
+            if self.silent
+                && matches!(step, Step::Descendants(depths) if depths.contains(&0))
+                && !Json::new(&text).kind().is_scalar()
+            {
+                fallbacks.push(stack.len() - 1);
+            }
         }
         Ok(())
     }
@@ -301,7 +321,7 @@ impl Search<'_> {
     /// The items of a test's operand, or nothing after a mismatch.
     fn operand(&self, goal: Goal, node: &Node, current: Json<'_>) -> Result<Option<Vec<String>>> {
         let mut found = Vec::new();
-        match self.find(goal, node, current, &mut found) {
+        match (Self { silent: true, ..*self }).find(goal, node, current, &mut found) {
             Err(error) if is_mismatch(&error) => Ok(None),
             outcome => outcome.map(|()| Some(found)),
         }
