@@ -15,7 +15,7 @@ RUN set -eu; \
     apt-get clean; \
     rm -r client postgresql-client-*.deb /var/lib/apt/lists/*; \
     useradd --uid 10001 --user-group --home-dir /var/lib/seine seine; \
-    install -d -o seine -g seine -m 700 /var/lib/seine; \
+    install -d -o seine -g seine -m 700 /var/lib/seine /backups; \
     install -d /docker-entrypoint-initdb.d
 COPY docker/entrypoint /usr/local/bin/entrypoint
 ENV SEINE_DATA=/var/lib/seine/data SEINE_LISTEN=0.0.0.0:5433 \

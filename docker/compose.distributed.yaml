@@ -32,6 +32,7 @@ services:
     networks: [default, nodes]
     volumes:
       - catalog:/var/lib/seine
+      - backups:/backups
       - ${INIT_DIR:-./init}:/docker-entrypoint-initdb.d:ro
     mem_limit: ${MEMORY:-0}
     cpus: ${CPUS:-0}
@@ -100,5 +101,6 @@ networks:
     internal: true
 
 volumes:
+  backups:
   catalog:
   objects:

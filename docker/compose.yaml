@@ -15,6 +15,7 @@ services:
       - ${PUBLISH:-127.0.0.1:5433}:5433
     volumes:
       - data:/var/lib/seine
+      - backups:/backups
       - ${INIT_DIR:-./init}:/docker-entrypoint-initdb.d:ro
     # Zero is no limit.
     mem_limit: ${MEMORY:-0}
@@ -25,3 +26,4 @@ services:
 
 volumes:
   data:
+  backups:

@@ -2,6 +2,8 @@
 
 #![expect(clippy::print_stdout, clippy::print_stderr, reason = "commands talk to the terminal")]
 
+mod backup;
+mod check;
 mod config;
 mod copy;
 mod demo;
@@ -17,14 +19,13 @@ pub mod sandbox;
 mod serve;
 mod workers;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
-use seine_storage::{Result, bail};
+use seine_storage::Result;
 
 use crate::config::Config;
-use crate::objects::{DataFolder, S3};
 use crate::serve::Server;
 
 /// An analytics server that speaks the PostgreSQL protocol.
@@ -47,15 +48,10 @@ enum Command {
     Scheduler(workers::SchedulerArguments),
     /// Run tasks for a scheduler
     Worker(workers::WorkerArguments),
-    /// Verify every checksum and reference of a data folder that no server has open
-    Check {
-        /// The data folder
-        #[arg(long, value_name = "DIR")]
-        data: PathBuf,
-        /// A TOML file of settings, for the keys of an object store
-        #[arg(long, value_name = "FILE")]
-        config: Option<PathBuf>,
-    },
+    /// Verify every checksum and reference of a backup, or of a data folder that no server has open
+    Check(check::Arguments),
+    /// Make a data folder from a backup
+    Restore(backup::RestoreArguments),
 }
 
 #[derive(Args)]
@@ -81,7 +77,8 @@ pub fn run() -> ExitCode {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Serve(arguments) => serve(arguments),
         Command::Load(arguments) => load::run(&arguments),
-        Command::Check { data, config } => check(&data, config.as_deref()),
+        Command::Check(arguments) => check::run(arguments),
+        Command::Restore(arguments) => backup::restore(arguments),
         Command::Scheduler(arguments) => workers::run_scheduler(arguments),
         Command::Worker(arguments) => workers::run_worker(arguments),
     };
@@ -113,14 +110,4 @@ fn serve(arguments: ServeArguments) -> Result<()> {
             println!("The console is at {}", http.url);
         }
     })
-}
-
-fn check(folder: &Path, config: Option<&Path>) -> Result<()> {
-    let damage = DataFolder::check(folder, &S3::new(&Config::load(config)?.s3))?;
-    damage.iter().for_each(|error| println!("{error}"));
-    if !damage.is_empty() {
-        bail!(DATA_CORRUPTED, "{} did not pass the check", folder.display());
-    }
-    println!("{} is intact", folder.display());
-    Ok(())
 }

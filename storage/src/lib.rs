@@ -22,4 +22,4 @@ pub use error::{Error, ErrorFields, Result, SqlState};
 pub use index::sandbox as index_sandbox;
 #[doc(hidden)]
 pub use store::sandbox as catalog_sandbox;
-pub use store::{Loan, Store, StoreOptions};
+pub use store::{Backup, BackupOptions, Generation, Loan, Medium, SalvageReport, Store, StoreOptions};

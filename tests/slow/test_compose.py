@@ -47,6 +47,18 @@ def test_data_outlives_the_container_which_follows_its_limits(image):
         )
 
 
+def test_a_backup_in_its_volume_restores_the_data(image):
+    with Compose(image, ["compose.yaml"], {"SEINE_PASSWORD": PASSWORD}) as compose:
+        compose.up()
+        compose.psql("CREATE TABLE t AS SELECT generate_series(1, 50000) AS n", PASSWORD)
+        compose.psql("BACKUP TO '/backups/seine';\nDROP TABLE t;", PASSWORD)
+        compose("down")
+        compose("run", "--rm", "-T", "--entrypoint", "mv", "seine", "data", "data.old")
+        compose("run", "--rm", "-T", "seine", "restore", "--from", "/backups/seine", "--data", "data")
+        compose.up()
+        assert compose.psql("SELECT count(*) FROM t", PASSWORD) == "50000"
+
+
 def test_init_scripts_run_once_in_order_and_all_or_nothing(image, init, tmp_path):
     secret = tmp_path / "password"
     secret.write_text(PASSWORD + "\n")

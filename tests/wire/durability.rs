@@ -17,7 +17,7 @@ pub(crate) fn segment_files(server: &Seine) -> BTreeSet<PathBuf> {
 }
 
 /// Runs a command on a data folder, and gives its exit code and all that it wrote.
-fn run(arguments: &[&str], folder: &Path) -> (Option<i32>, String) {
+pub(crate) fn run(arguments: &[&str], folder: &Path) -> (Option<i32>, String) {
     let output = Command::new(binary()).args(arguments).arg("--data").arg(folder).output().unwrap();
     (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }
@@ -26,6 +26,13 @@ fn run(arguments: &[&str], folder: &Path) -> (Option<i32>, String) {
 pub(crate) fn assert_intact(folder: &Path) {
     let (code, output) = run(&["check"], folder);
     assert_eq!(code, Some(0), "{output}");
+}
+
+pub(crate) fn flip_middle_byte(file: &Path) {
+    let mut bytes = fs::read(file).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(file, bytes).unwrap();
 }
 
 /// Waits for the segment files to be just those that are listed. A merge may be under way.
@@ -66,6 +73,7 @@ fn a_crash_keeps_what_was_committed_and_nothing_else() {
     assert_eq!(client.one("SELECT obj_description('notes'::regclass, 'pg_class')"), "kept");
     assert_eq!(client.one("SELECT count(*) FROM pg_class WHERE relname IN ('never', 'passing')"), "0");
     assert_eq!(segment_files(&server), committed);
+    assert!(!server.data_folder().join("set-aside").exists(), "what was never committed is deleted");
     server.kill();
     assert_intact(&server.data_folder());
 }
@@ -149,10 +157,7 @@ fn a_flipped_byte_in_a_segment_is_named_and_spares_other_tables() {
     let file = segment_files(&server).pop_first().unwrap();
     server.connect().run(&format!("CREATE TABLE spared AS {MANY}"));
     server.stop();
-    let mut bytes = fs::read(&file).unwrap();
-    let middle = bytes.len() / 2;
-    bytes[middle] ^= 1;
-    fs::write(&file, bytes).unwrap();
+    flip_middle_byte(&file);
 
     let name = file.file_name().unwrap().to_str().unwrap();
     let (code, output) = run(&["check"], &server.data_folder());

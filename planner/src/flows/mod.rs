@@ -169,7 +169,7 @@ pub(crate) fn usable_source(name: &QualifiedName, env: &Env) -> Result<Arc<Sourc
 
 /// Whether a statement cannot be part of a longer transaction.
 pub(crate) fn runs_alone(statement: &Statement) -> bool {
-    matches!(statement, Statement::Vacuum { vacuum: true, .. } | Statement::Backup(_))
+    matches!(statement, Statement::Vacuum { vacuum: true, .. } | Statement::Backup { .. })
 }
 
 /// The names that a rule may use, with their types and values.

@@ -68,7 +68,8 @@ impl Parser<'_> {
             "checkpoint" => |_| Ok(Statement::Checkpoint),
             "backup" => |parser| {
                 parser.expect("to")?;
-                parser.string().map(Statement::Backup)
+                let target = parser.string()?;
+                Ok(Statement::Backup { target, options: parser.storage_options()? })
             },
             "listen" => |parser| parser.name().map(Statement::Listen),
             "unlisten" => |parser| parser.name_or("*").map(Statement::Unlisten),

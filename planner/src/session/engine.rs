@@ -16,7 +16,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::alarms::Alarms;
 use super::clock::Clock;
-use super::{Backend, now_micros};
+use super::{Backend, BackupTargets, now_micros};
 use crate::distribute::Workers;
 use crate::flows::Flows;
 use crate::history::{History, HistoryOptions, Resources};
@@ -62,6 +62,7 @@ pub struct Engine {
     pub(crate) flows: Flows,
     /// The way to the workers, if the server has a scheduler.
     pub remote: OnceLock<Arc<dyn Workers>>,
+    pub backup_targets: OnceLock<Box<dyn BackupTargets>>,
     pub(super) defaults: Settings,
     pub(super) alarms: Alarms,
     sessions: Mutex<Sessions>,
@@ -117,6 +118,7 @@ impl Engine {
             options,
             started_micros: now_micros(),
             remote: OnceLock::new(),
+            backup_targets: OnceLock::new(),
             defaults,
             alarms: Alarms::start()?,
             sessions: Mutex::default(),

@@ -91,6 +91,7 @@ impl Session {
         Ok(Self {
             engine: engine.clone(),
             backend,
+            entrance,
             block: None,
             running: None,
             portals: BTreeMap::new(),

@@ -12,6 +12,7 @@
 mod advisory;
 mod alarms;
 mod backend;
+mod backup;
 mod client;
 mod clock;
 mod copy;
@@ -42,6 +43,7 @@ use std::time::{Duration, Instant};
 use seine_storage::{Cancel, Error, Result, SqlState, err};
 
 pub use backend::{Backend, Status};
+pub use backup::BackupTargets;
 pub use client::{Client, CopyIn, CopyOut, CopyProgress, Field, Format};
 pub use engine::{Engine, EngineOptions, STACK_BYTES};
 pub(crate) use functions::declare;
@@ -63,6 +65,7 @@ use transaction::Block;
 pub struct Session {
     engine: Arc<Engine>,
     backend: Arc<Backend>,
+    entrance: login::Entrance,
     block: Option<Block>,
     /// The record of the statement that is at work.
     running: Option<Rc<Running>>,

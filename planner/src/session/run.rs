@@ -1,6 +1,5 @@
 //! Hands each kind of statement to the code that runs it.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -118,14 +117,8 @@ impl Session {
                 self.engine.store.compact_catalog()?;
                 "CHECKPOINT"
             }
-            Statement::Backup(folder) => {
-                self.forbid_block("BACKUP")?;
-                // A backup holds every database, and every role's password verifier.
-                require_superuser("BACKUP", &self.passive_env()?)?;
-                if folder.is_empty() {
-                    bail!(INVALID_PARAMETER_VALUE, "BACKUP needs the name of a folder");
-                }
-                self.engine.store.back_up(Path::new(folder), &self.cancel)?;
+            Statement::Backup { target, options } => {
+                self.back_up(target, options)?;
                 "BACKUP"
             }
             Statement::Listen(_) => bail!(FEATURE_NOT_SUPPORTED, "LISTEN is not supported"),
@@ -175,7 +168,7 @@ impl Session {
     }
 }
 
-fn require_superuser(command: &str, env: &Env) -> Result<()> {
+pub(super) fn require_superuser(command: &str, env: &Env) -> Result<()> {
     if !env.is_superuser() {
         bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to do {command}");
     }

@@ -63,8 +63,11 @@ pub enum Statement {
     /// Of a table or an index.
     Reindex(QualifiedName),
     Checkpoint,
-    /// To this folder on the server.
-    Backup(String),
+    Backup {
+        /// A folder on the server, or a URL.
+        target: String,
+        options: Vec<NamedOption>,
+    },
     Listen(Name),
     /// None for `*`.
     Unlisten(Option<Name>),

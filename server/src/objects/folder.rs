@@ -126,18 +126,14 @@ impl DataFolder {
         self.ownership.iter().for_each(Ownership::release);
     }
 
-    /// Verifies a folder that no server has open, and its objects. Gives what is damaged.
-    pub(crate) fn check(path: &Path, s3: &Arc<S3>) -> Result<Vec<Error>> {
-        let Some(location) = read_store_file(path)?.into_iter().next() else { return Store::check(path) };
+    /// Opens a folder that no server has open, with its objects, to check or salvage it.
+    pub(crate) fn for_reading(path: &Path, s3: &Arc<S3>) -> Result<Arc<dyn FileSystem>> {
+        Store::require_folder(path)?;
         let local = LocalFileSystem::read_only(path)?;
+        let Some(location) = read_store_file(path)?.into_iter().next() else { return Ok(Arc::new(local)) };
         require_answer(&prefix_at(s3, &location)?)?;
         let segments = StoredSegments::at(s3, &location)?;
-        Store::check_on(Arc::new(Self {
-            local,
-            stored: Some((location, segments)),
-            ownership: None,
-            s3: s3.clone(),
-        }))
+        Ok(Arc::new(Self { local, stored: Some((location, segments)), ownership: None, s3: s3.clone() }))
     }
 
     /// The URL of the segments, if they are in the object store.
@@ -218,6 +214,14 @@ impl FileSystem for DataFolder {
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         self.home(from).rename(from, to)
+    }
+
+    fn link(&self, name: &str, link: &str) -> io::Result<()> {
+        self.home(name).link(name, link)
+    }
+
+    fn are_linked(&self, name: &str, link: &str) -> bool {
+        self.home(name).are_linked(name, link)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

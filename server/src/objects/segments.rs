@@ -47,6 +47,8 @@ enum Access {
     Owner(Arc<Ownership>),
     /// A worker or a check. It may remove only the objects that it has written, which are listed here.
     Guest(Arc<Mutex<BTreeSet<String>>>),
+    /// The prefix holds a backup, which has no owner: one name always stands for the same bytes.
+    Backup,
 }
 
 #[derive(Debug)]
@@ -89,6 +91,10 @@ impl StoredSegments {
         Ok(Self::new(super::folder::prefix_at(s3, location)?, Access::Guest(Arc::default())))
     }
 
+    pub(crate) fn of_backup(s3: &Arc<S3>, url: &str) -> Result<Arc<Self>> {
+        Ok(Self::new(super::folder::prefix_at(s3, url)?, Access::Backup))
+    }
+
     pub(super) fn owned(prefix: Object, ownership: Arc<Ownership>) -> Arc<Self> {
         Self::new(prefix, Access::Owner(ownership))
     }
@@ -127,6 +133,7 @@ impl StoredSegments {
         match &self.access {
             Access::Owner(ownership) => ownership.require_lease().map_err(as_io),
             Access::Guest(_) => Err(unsupported("replaced by a process that does not own it")),
+            Access::Backup => Ok(()),
         }
     }
 
@@ -170,6 +177,9 @@ impl FileSystem for StoredSegments {
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        if matches!(self.access, Access::Backup) {
+            return Ok(self.overwrite(name));
+        }
         Ok(self.writer(name, Upload::new(self.prefix.join(name), &Cancel::default()).exclusive()))
     }
 
@@ -196,7 +206,7 @@ impl FileSystem for StoredSegments {
                 self.remove_later(name, ownership);
                 Ok(())
             }
-            Access::Owner(_) => self.require_lease().and_then(|()| self.remove_now(name)),
+            Access::Owner(_) | Access::Backup => self.require_lease().and_then(|()| self.remove_now(name)),
         }
     }
 
@@ -289,6 +299,7 @@ impl Writer {
     fn finish(&self, mut upload: Upload) -> Result<()> {
         let ownership = match &self.access {
             Access::Owner(ownership) => ownership.clone(),
+            Access::Backup => return upload.finish(),
             Access::Guest(written) => {
                 return upload.finish().map(|()| _ = written.lock().insert(self.name.clone()));
             }

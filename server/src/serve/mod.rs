@@ -15,8 +15,9 @@ use std::time::Duration;
 use rand::distr::{Alphanumeric, SampleString};
 use seine_planner::flows;
 use seine_planner::session::{Engine, EngineOptions, STACK_BYTES};
-use seine_storage::{Error, Result, Store, StoreOptions, bail};
+use seine_storage::{Backup, Error, Result, Store, StoreOptions, bail};
 
+use crate::backup;
 use crate::config::Config;
 use crate::flows::Files;
 use crate::http::Http;
@@ -62,11 +63,13 @@ impl Server {
         let address = listener.local_addr().map_err(cannot_listen)?;
         start_bulk_pool(config.threads);
 
+        Backup::prepare_to_serve(&config.data)?;
         let (s3, options) = (S3::new(&config.s3), StoreOptions { cache_bytes: config.cache_bytes });
         let (folder, store) = DataFolder::open(&config.data, config.segment_store.as_deref(), &s3, &options)?;
         let scratch_dirs = scratch_dirs(config)?;
         crate::protected::protect(&config.data, &scratch_dirs, folder.location());
         let engine = Engine::new(store.clone(), engine_options(config, scratch_dirs, tls.is_some()))?;
+        engine.backup_targets.get_or_init(|| Box::new(backup::Targets::new(s3.clone())));
         crate::workers::connect(&engine, config, folder.location())?;
         seine_planner::session::upgrade_extensions(&engine);
         let new_login = settle_password(&engine, config.password.as_deref())?;

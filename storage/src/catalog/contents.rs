@@ -24,7 +24,7 @@ impl Drop for Lease {
         if !*self.stored.get_mut()
             && let Err(error) = self.segments.remove(&self.file)
         {
-            tracing::warn!("{error}; the next start will remove it");
+            tracing::warn!("{error}; the next start will try again");
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, OpenOptions, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,9 +21,9 @@ const GROUP_AND_OTHERS: u32 = 0o077;
 /// Marks a folder that users share, such as `/tmp`.
 const STICKY: u32 = 0o1000;
 
-/// What format 1 left open to other users. Anything else in the folder may not be Seine's.
+/// What format 1, or a copy, may have left open to other users. Anything else in the folder may not be Seine's.
 const OWN_FILES: [&str; 5] = [LOCK_FILE, "format", "catalog.data", "store", "run"];
-const OWN_SUBFOLDERS: [&str; 3] = ["segments", "uploads", "scratch"];
+const OWN_SUBFOLDERS: [&str; 5] = ["segments", "uncommitted", "set-aside", "uploads", "scratch"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Access {
@@ -81,6 +81,15 @@ impl LocalFileSystem {
 
     fn new(root: &Path, access: Access, lock: Option<fs::File>) -> Self {
         Self { root: root.to_owned(), access, root_handle: None, anchored: Mutex::default(), _lock: lock }
+    }
+
+    /// The path of a file that is about to be made. Makes its subfolder.
+    fn new_path(&self, name: &str) -> io::Result<PathBuf> {
+        self.require_writable()?;
+        if let Some((folder, _)) = name.rsplit_once('/') {
+            DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(self.root.join(folder))?;
+        }
+        Ok(self.root.join(name))
     }
 
     fn require_writable(&self) -> io::Result<()> {
@@ -155,18 +164,24 @@ impl FileSystem for LocalFileSystem {
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        self.require_writable()?;
-        if let Some((folder, _)) = name.rsplit_once('/') {
-            DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(self.root.join(folder))?;
-        }
         let mut options = OpenOptions::new();
         options.read(true).write(true).create_new(true).mode(FILE_MODE);
-        Ok(Arc::new(options.open(self.root.join(name))?))
+        Ok(Arc::new(options.open(self.new_path(name)?)?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.require_writable()?;
-        fs::rename(self.root.join(from), self.root.join(to))
+        fs::rename(self.root.join(from), self.new_path(to)?)
+    }
+
+    fn link(&self, name: &str, link: &str) -> io::Result<()> {
+        fs::hard_link(self.root.join(name), self.new_path(link)?)
+    }
+
+    fn are_linked(&self, name: &str, link: &str) -> bool {
+        let inode =
+            |name| fs::metadata(self.root.join(name)).map(|file| (file.dev(), file.ino(), file.nlink()));
+        // Some network file systems give all files one number, but then they count no links.
+        matches!((inode(name), inode(link)), (Ok(one), Ok(other)) if one == other && one.2 > 1)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

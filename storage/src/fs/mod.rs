@@ -19,12 +19,21 @@ pub trait FileSystem: Debug + Send + Sync {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
     /// Makes an empty file, and its subfolder if need be. The name must be new.
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    /// Replaces any file at `to`, and makes its subfolder if need be.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
     /// The bare names of the files in a subfolder; none if it is missing.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
     /// Makes the creations, renames and removals in a subfolder (`""` is the top) durable.
     fn sync_folder(&self, folder: &str) -> io::Result<()>;
+    /// Gives a file a second name, as a hard link, and makes its subfolder if need be.
+    fn link(&self, _name: &str, _link: &str) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    /// Whether two names are known to be those of one file.
+    fn are_linked(&self, _name: &str, _link: &str) -> bool {
+        false
+    }
 }
 
 pub trait File: Debug + Send + Sync {

@@ -13,6 +13,9 @@ pub const MAX_SEGMENT_ROWS: u32 = 1 << ROW_BITS;
 pub struct SegmentId(pub u64);
 
 impl SegmentId {
+    /// Every id is below this.
+    pub(crate) const LIMIT: u64 = 1 << (i64::BITS - 1 - ROW_BITS);
+
     /// The id in a file's name, if it is a part's.
     pub(crate) fn of_file(name: &str) -> Option<Self> {
         name.rsplit(['/', '.']).nth(1)?.parse().ok().map(Self)

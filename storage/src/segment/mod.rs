@@ -44,7 +44,7 @@ pub use id::{ColumnId, MAX_SEGMENT_ROWS, RowId, SegmentId};
 use part::{Part, PartKind, Parts, Span};
 pub(crate) use reader::Fetched;
 pub use record::{Column, Segment};
-pub(crate) use record::{IndexPlace, Summary};
+pub(crate) use record::{IndexPlace, SegmentFile, Summary};
 pub(crate) use statistics::Bounds;
 pub use statistics::Statistics;
 pub use writer::{EncodedBlock, SegmentWriter};

@@ -69,7 +69,7 @@ pub(crate) struct Part {
     kind: PartKind,
     pub size: u64,
     /// Of the whole part. Only a check reads all of it.
-    checksum: u32,
+    pub checksum: u32,
     inline: Option<Arc<[u8]>>,
 }
 

@@ -69,7 +69,29 @@ pub(crate) struct IndexPlace {
     pub bytes: u64,
 }
 
+/// One of a segment's files, and what it must hold.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SegmentFile {
+    /// As the file system names it.
+    pub name: String,
+    pub size: u64,
+    /// The CRC-32 of all its bytes.
+    pub checksum: u32,
+}
+
 impl Segment {
+    /// [`Segment::files`], with their sizes and checksums.
+    pub(crate) fn described_files(&self) -> impl Iterator<Item = SegmentFile> {
+        self.parts().filter_map(|part| {
+            Some(SegmentFile { name: part.file()?, size: part.size, checksum: part.checksum })
+        })
+    }
+
+    /// The ids of its own part and of its side parts.
+    pub(crate) fn part_ids(&self) -> impl Iterator<Item = SegmentId> {
+        self.parts().map(|part| part.id)
+    }
+
     /// The files that it needs, as the file system names them. An inline segment has none.
     pub fn files(&self) -> Vec<String> {
         self.parts().filter_map(Part::file).collect()

@@ -12,13 +12,13 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Store;
-use super::log::{CATALOG_FILE, Extent, Log, Update};
+use super::log::{CATALOG_FILE, Log, Records, Update};
 use super::records::{Delta, Key, Marks};
 use crate::catalog::{Object, Part, Snapshot};
 use crate::fs::Fuse;
 use crate::transaction::changes::Changes;
 use crate::types::Oid;
-use crate::{Error, Result, err};
+use crate::{Error, Result, SqlState, err};
 
 #[derive(Debug)]
 pub(crate) struct Commit {
@@ -143,7 +143,9 @@ impl Store {
             whole.updates.push(Key::Counter(reservation.counter).put(&reservation.position)?);
         }
 
-        if let Err(error) = committer.write(whole.updates, self.marks()) {
+        if !whole.updates.is_empty()
+            && let Err(error) = self.write_catalog(committer, whole.updates)
+        {
             let entering = whole.parts.into_iter().filter(|(_, stored)| *stored).map(|(part, _)| part);
             committer.after_failure(entering);
             return Err(error);
@@ -158,6 +160,16 @@ impl Store {
         self.merger.consider(changed);
         Ok(())
     }
+
+    /// Makes the updates and the marks durable. The published snapshot must be what the file holds.
+    pub(super) fn write_catalog(&self, committer: &mut Committer, updates: Vec<Update>) -> Result<()> {
+        if committer.log.is_bloated()
+            && let Err(error) = self.stored().records().and_then(|records| committer.compact(&records))
+        {
+            tracing::warn!("could not compact the catalog: {error}");
+        }
+        committer.write(updates, self.marks())
+    }
 }
 
 /// Writes the catalog file, and keeps the segment files of a write that failed but may be in it.
@@ -167,24 +179,24 @@ pub(super) struct Committer {
     log: Log,
     /// The parts of a failed write, until it is known that the file does not list them.
     in_doubt: Vec<Part>,
+    /// The last write failed, and not for want of room.
+    is_failing: bool,
 }
 
 impl Committer {
     pub(super) fn new(fuse: Fuse, log: Log) -> Self {
-        Self { fuse, log, in_doubt: Vec::new() }
+        Self { fuse, log, in_doubt: Vec::new(), is_failing: false }
     }
 
     fn require_writing(&self) -> Result<()> {
         self.fuse.check().map_err(|cause| Error::io(format_args!("write file \"{CATALOG_FILE}\""), &cause))
     }
 
-    pub(super) fn write(&mut self, mut updates: Vec<Update>, marks: Marks) -> Result<()> {
-        if updates.is_empty() {
-            return Ok(());
-        }
+    fn write(&mut self, mut updates: Vec<Update>, marks: Marks) -> Result<()> {
         self.require_writing()?;
         updates.push(Key::Marks.put(&marks)?);
         let outcome = self.log.update(&updates);
+        self.is_failing = outcome.as_ref().is_err_and(|error| error.state() == SqlState::IO_ERROR);
         if !self.log.has_remains() {
             self.in_doubt.clear();
         }
@@ -197,18 +209,20 @@ impl Committer {
         }
     }
 
-    pub(super) fn extent(&self) -> Extent {
-        self.log.extent()
+    /// False while the file refuses writes, as on a volume that has turned read-only.
+    pub(super) fn can_write(&mut self) -> bool {
+        self.is_failing = self.is_failing && self.log.write_header().is_err();
+        !self.is_failing
     }
 
-    pub(super) fn compact(&mut self) -> Result<()> {
+    pub(super) fn compact(&mut self, records: &Records) -> Result<()> {
         self.require_writing()?;
-        self.log.compact()
+        self.log.compact(records)
     }
 
-    pub(super) fn close(&mut self) -> Result<()> {
+    pub(super) fn close(&mut self, records: impl FnOnce() -> Result<Records>) -> Result<()> {
         self.require_writing()?;
-        self.log.close()
+        self.log.close(records)
     }
 }
 

@@ -28,11 +28,13 @@ struct Counter {
     covered: u64,
     /// The position was set rather than drawn, and is stored exactly.
     was_set: bool,
+    /// What the catalog file has for it.
+    stored: Option<SequencePosition>,
 }
 
 impl Counter {
     fn at(position: SequencePosition) -> Self {
-        Self { position, steps: 0, covered: 0, was_set: false }
+        Self { position, steps: 0, covered: 0, was_set: false, stored: None }
     }
 }
 
@@ -53,7 +55,8 @@ fn step(sequence: &Sequence, position: SequencePosition) -> Option<SequencePosit
 
 impl Counters {
     pub(super) fn new(stored: HashMap<Oid, SequencePosition>) -> Self {
-        Self(Mutex::new(stored.into_iter().map(|(oid, position)| (oid, Counter::at(position))).collect()))
+        let counter = |position| Counter { stored: Some(position), ..Counter::at(position) };
+        Self(Mutex::new(stored.into_iter().map(|(oid, position)| (oid, counter(position))).collect()))
     }
 
     fn with<T>(
@@ -104,12 +107,7 @@ impl Counters {
         self.with(relation, |_, counter| {
             let position = position.unwrap_or(counter.position);
             // Past whatever any reservation covers, even one that is being written now.
-            *counter = Counter {
-                position,
-                steps: counter.steps + AHEAD + 1,
-                covered: counter.covered,
-                was_set: true,
-            };
+            *counter = Counter { position, steps: counter.steps + AHEAD + 1, was_set: true, ..*counter };
             Ok(position)
         })
     }
@@ -137,9 +135,17 @@ impl Counters {
     pub(super) fn settle(&self, stored: &[Reservation], dropped: &[Oid]) {
         let mut counters = self.0.lock();
         for reservation in stored {
-            counters.entry(reservation.counter).and_modify(|counter| counter.covered = reservation.covers);
+            counters.entry(reservation.counter).and_modify(|counter| {
+                counter.covered = reservation.covers;
+                counter.stored = Some(reservation.position);
+            });
         }
         dropped.iter().for_each(|counter| _ = counters.remove(counter));
+    }
+
+    /// The positions that the catalog file has, by counter.
+    pub(super) fn stored(&self) -> HashMap<Oid, SequencePosition> {
+        self.0.lock().iter().filter_map(|(&oid, counter)| Some((oid, counter.stored?))).collect()
     }
 
     /// The records of the exact positions, after which no stored position covers a further draw.
@@ -149,6 +155,7 @@ impl Counters {
         for sequence in snapshot.relations().filter(|r| !r.temporary).filter_map(|r| r.as_sequence()) {
             if let Some(counter) = counters.get_mut(&sequence.counter).filter(|counter| counter.steps > 0) {
                 counter.covered = counter.steps;
+                counter.stored = Some(counter.position);
                 updates.push(Key::Counter(sequence.counter).put(&counter.position)?);
             }
         }

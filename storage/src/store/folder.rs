@@ -1,26 +1,30 @@
-//! The data folder as a whole: making one, telling its format, recovering it and checking it.
+//! The data folder as a whole: making one, telling its format and checking it.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::{fs, io};
 
-use foldhash::HashSet;
 use rayon::prelude::*;
 
+use super::copy::of_table;
 use super::log::{CATALOG_FILE, DRAFT_FILE, Log, damaged};
-use super::records::{self, Key, Marks, Stored};
+use super::records::{self, Identity, Marks, Stored};
+use super::replay::Replay;
+use super::unlisted::SET_ASIDE_FOLDER;
 use crate::catalog::{Access, Database, Object, Role, Schema, oids};
-use crate::fs::FileSystem;
-use crate::segment::{self, SegmentId, Segments};
+use crate::fs::{FileSystem, LocalFileSystem};
+use crate::segment::{self, Segments};
 use crate::{Error, Result, SqlState, bail, err};
 
 pub(super) const FORMAT_FILE: &str = "format";
 const FORMAT_PREFIX: &str = "seine data format ";
 /// The newest format that this build reads, and the one that it writes.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const MAX_FORMAT_FILE_BYTES: u64 = 256;
 /// The name of the first database and of the first superuser.
 const FIRST_NAME: &str = "seine";
 
-pub(super) fn failed(action: &str, name: &str) -> impl Fn(std::io::Error) -> Error {
+pub(super) fn failed(action: &str, name: &str) -> impl Fn(io::Error) -> Error {
     move |cause| Error::io(format_args!("{action} \"{name}\""), &cause)
 }
 
@@ -39,30 +43,95 @@ pub(super) fn prepare(fs: &Arc<dyn FileSystem>) -> Result<()> {
             bail!(DATA_CORRUPTED, "the data folder has segments, but file \"{CATALOG_FILE}\" is missing");
         }
         let marks = Marks { next_oid: oids::FIRST_USER.0.into(), next_segment: 1 };
-        let objects = first_objects().into_iter().map(|object| Key::Object(object.oid()).put(&object));
-        let updates = objects.chain([Key::Marks.put(&marks)]).collect::<Result<Vec<_>>>()?;
-        let records = updates.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        Log::create(fs.clone(), &records.collect())?;
+        let mut stored = Stored { marks, identity: Some(Identity::random()), ..Stored::default() };
+        first_objects().into_iter().try_for_each(|object| stored.snapshot.put_object(object))?;
+        Log::create(fs.clone(), &stored.records()?)?;
     }
     write_format(&**fs)
 }
 
+fn format_line() -> String {
+    format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n")
+}
+
 pub(super) fn write_format(fs: &dyn FileSystem) -> Result<()> {
-    let file = fs.create(DRAFT_FILE).map_err(failed("make file", FORMAT_FILE))?;
-    let line = format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n");
-    file.write_at(0, line.as_bytes())
+    replace_file(fs, FORMAT_FILE, &format_line())
+}
+
+/// Marks a folder of an older format as having this one, so that an older Seine refuses it. The line is
+/// written over the old one, within one sector, so that it works on a full disk.
+pub(super) fn upgrade_format(fs: &dyn FileSystem) -> Result<()> {
+    if read_format(fs)? == FORMAT_VERSION {
+        return Ok(());
+    }
+    let file = fs.open(FORMAT_FILE).map_err(failed("write file", FORMAT_FILE))?;
+    file.write_at(0, format_line().as_bytes())
         .and_then(|()| file.sync())
-        .map_err(failed("write file", FORMAT_FILE))?;
-    let published = fs.rename(DRAFT_FILE, FORMAT_FILE).and_then(|()| fs.sync_folder(""));
-    published.map_err(failed("make file", FORMAT_FILE))
+        .map_err(failed("write file", FORMAT_FILE))
+}
+
+/// Writes a small file in the top folder, whole or not at all.
+pub(super) fn replace_file(fs: &dyn FileSystem, name: &str, text: &str) -> Result<()> {
+    // A crash may have left one. If it stays, making the next says so.
+    _ = fs.remove(DRAFT_FILE);
+    let file = fs.create(DRAFT_FILE).map_err(failed("make file", name))?;
+    file.write_at(0, text.as_bytes()).and_then(|()| file.sync()).map_err(failed("write file", name))?;
+    fs.rename(DRAFT_FILE, name).and_then(|()| fs.sync_folder("")).map_err(failed("make file", name))
+}
+
+/// Whether a name in a folder says nothing of its use: a lock, a draft, or what a new volume has.
+pub(super) fn is_incidental(name: &str) -> bool {
+    ["lock", DRAFT_FILE, "lost+found"].contains(&name)
+}
+
+/// Whether a path is free to become a new folder.
+pub(super) fn is_vacant(path: &Path) -> Result<bool> {
+    match fs::read_dir(path) {
+        Ok(entries) => Ok(entries.flatten().all(|entry| is_incidental(&entry.file_name().to_string_lossy()))),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(true),
+        Err(_) if path.is_file() => Ok(false),
+        Err(cause) => Err(Error::io(format_args!("open folder \"{}\"", path.display()), &cause)),
+    }
+}
+
+/// Has `fill` make a data folder at a vacant path. A failure removes what it wrote.
+pub(super) fn fill_new<T>(path: &Path, fill: impl FnOnce(Arc<dyn FileSystem>) -> Result<T>) -> Result<T> {
+    let require_vacant = || match is_vacant(path)? {
+        true => Ok(()),
+        false => Err(err!(DUPLICATE_FILE, "\"{}\" exists and is not an empty folder", path.display())),
+    };
+    require_vacant()?;
+    let existed = path.exists();
+    let target = Arc::new(LocalFileSystem::lock(path)?);
+    // Another process may have come and gone before the lock was taken.
+    require_vacant()?;
+    fill(target.clone()).inspect_err(|_| {
+        clear(&*target);
+        target.abandon(!existed);
+    })
+}
+
+/// Makes a data folder of one that has just its segment files. Until then no server opens it.
+pub(super) fn complete(fs: &Arc<dyn FileSystem>, stored: &mut Stored) -> Result<()> {
+    stored.identity = stored.identity.map(Identity::descendant);
+    for folder in [segment::FOLDER, SET_ASIDE_FOLDER] {
+        if !fs.list(folder).map_err(failed("list folder", folder))?.is_empty() {
+            fs.sync_folder(folder).map_err(failed("sync folder", folder))?;
+        }
+    }
+    Log::create(fs.clone(), &stored.records()?)?;
+    write_format(&**fs)
 }
 
 /// Removes what it can of a folder that could not be completed.
 pub(super) fn clear(fs: &dyn FileSystem) {
-    let segments = fs.list(segment::FOLDER).unwrap_or_default();
-    let segments = segments.into_iter().map(|name| format!("{}/{name}", segment::FOLDER));
+    let inside =
+        |folder| fs.list(folder).unwrap_or_default().into_iter().map(move |name| format!("{folder}/{name}"));
     let top = [FORMAT_FILE, CATALOG_FILE, DRAFT_FILE].map(str::to_owned);
-    top.into_iter().chain(segments).for_each(|name| _ = fs.remove(&name));
+    top.into_iter()
+        .chain(inside(segment::FOLDER))
+        .chain(inside(SET_ASIDE_FOLDER))
+        .for_each(|name| _ = fs.remove(&name));
 }
 
 pub(super) fn first_objects() -> Vec<Object> {
@@ -96,7 +165,20 @@ pub(super) fn first_objects() -> Vec<Object> {
     objects
 }
 
-fn require_known_format(fs: &dyn FileSystem) -> Result<()> {
+/// For reading a folder whose format file may be damaged or missing.
+pub(super) fn refuse_newer_format(fs: &dyn FileSystem) -> Result<()> {
+    match read_format(fs) {
+        Err(error) if error.state() == SqlState::FEATURE_NOT_SUPPORTED => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn has_own_format(fs: &dyn FileSystem) -> bool {
+    read_format(fs).is_ok_and(|version| version == FORMAT_VERSION)
+}
+
+/// The folder's format version, if this build reads it.
+fn read_format(fs: &dyn FileSystem) -> Result<u32> {
     let read = || {
         let file = fs.open(FORMAT_FILE)?;
         let mut bytes = vec![0; file.size()?.min(MAX_FORMAT_FILE_BYTES) as usize];
@@ -106,7 +188,7 @@ fn require_known_format(fs: &dyn FileSystem) -> Result<()> {
     let line =
         str::from_utf8(&bytes).ok().and_then(|text| text.strip_suffix('\n')?.strip_prefix(FORMAT_PREFIX));
     match line.and_then(|version| version.parse().ok()) {
-        Some(FORMAT_VERSION) => Ok(()),
+        Some(version @ 1..=FORMAT_VERSION) => Ok(version),
         Some(version) if version > FORMAT_VERSION => Err(err!(
             FEATURE_NOT_SUPPORTED,
             "the data folder has format version {version}, but this Seine reads only up to version {FORMAT_VERSION}"
@@ -116,38 +198,19 @@ fn require_known_format(fs: &dyn FileSystem) -> Result<()> {
     }
 }
 
-/// Changes nothing. Also gives the damage to the catalog that leaves the rest of it usable.
-pub(super) fn read(fs: &Arc<dyn FileSystem>, segments: &Arc<Segments>) -> Result<(Log, Stored, Vec<Error>)> {
-    require_known_format(&**fs)?;
-    let (log, replay) = Log::open(fs.clone())?;
-    let stored = records::load(replay.records, segments)?;
-    let tables = stored.snapshot.contents.values().filter_map(|contents| contents.require_intact().err());
-    let damage = replay.damage.into_iter().chain(tables).collect();
-    Ok((log, stored, damage))
-}
-
-/// Removes the files that no commit lists: those of loads that a crash cut short, of temporary
-/// tables, and of segments that a snapshot still needed.
-pub(super) fn remove_orphans(fs: &dyn FileSystem, Stored { snapshot, marks, .. }: &Stored) -> Result<()> {
-    // A damaged record may list any file but those whose ids are about to be given out again.
-    let has_damage = snapshot.contents.values().any(|contents| contents.require_intact().is_err());
-    let is_in_doubt =
-        |file: &str| has_damage && SegmentId::of_file(file).is_some_and(|id| id.0 < marks.next_segment);
-    let parts = snapshot.contents.values().flat_map(|contents| contents.parts());
-    let listed: HashSet<_> = parts.flat_map(|part| part.segment.files()).collect();
-    for name in fs.list(segment::FOLDER).map_err(failed("list folder", segment::FOLDER))? {
-        let file = format!("{}/{name}", segment::FOLDER);
-        if !listed.contains(&file) && !is_in_doubt(&file) {
-            fs.remove(&file).map_err(failed("remove file", &file))?;
-        }
-    }
-    Ok(())
+/// Changes nothing. The replay has the damage that leaves the rest of the catalog usable, and no records.
+pub(super) fn read(fs: &Arc<dyn FileSystem>, segments: &Arc<Segments>) -> Result<(Log, Stored, Replay)> {
+    read_format(&**fs)?;
+    let (log, mut replay) = Log::open(fs.clone())?;
+    let stored = records::load(std::mem::take(&mut replay.records), segments)?;
+    replay.damage.extend(stored.damaged_tables());
+    Ok((log, stored, replay))
 }
 
 pub(super) fn check(fs: Arc<dyn FileSystem>) -> Result<Vec<Error>> {
     let segments = Segments::new(fs.clone(), 0);
     let (snapshot, mut damage) = match read(&fs, &segments) {
-        Ok((_, stored, damage)) => (stored.snapshot, damage),
+        Ok((_, stored, replay)) => (stored.snapshot, replay.damage),
         Err(error) if [SqlState::DATA_CORRUPTED, SqlState::UNDEFINED_FILE].contains(&error.state()) => {
             return Ok(vec![error]);
         }
@@ -157,8 +220,7 @@ pub(super) fn check(fs: Arc<dyn FileSystem>) -> Result<Vec<Error>> {
     let parts: Vec<_> =
         tables.flat_map(|table| snapshot.contents(table.oid).parts().map(move |p| (table, p))).collect();
     let in_segments = parts.par_iter().filter_map(|(table, part)| {
-        let error = segments.verify(&part.segment).err()?;
-        Some(Error::new(error.state(), format!("{} \"{}\": {error}", table.noun(), table.name)))
+        segments.verify(&part.segment).err().map(|error| of_table(table, &error))
     });
     damage.par_extend(in_segments);
     damage.extend(snapshot.validate().map_err(damaged).err());

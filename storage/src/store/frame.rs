@@ -8,15 +8,16 @@
 //! A value has a checksum apart from its head, so a damaged one still says whose it is, and the
 //! frames after it can still be found.
 
-use std::io::{self, Read};
-
+use super::repair;
 use crate::{Result, bail};
 
 const MAGIC: &[u8; 8] = b"SEINECAT";
 pub(super) const HEADER_BYTES: u64 = 20;
 /// The part of a head that comes before the key.
 const FIXED_BYTES: usize = 11;
+const KEY_BYTES: usize = 13;
 const CHECKSUM_BYTES: usize = 4;
+const HEAD_BYTES: usize = FIXED_BYTES + KEY_BYTES + CHECKSUM_BYTES;
 const PUTS: u8 = 1;
 const ENDS_COMMIT: u8 = 2;
 
@@ -27,9 +28,28 @@ pub(super) fn header(sealed: u64) -> Vec<u8> {
     bytes
 }
 
-pub(super) fn sealed_bytes(bytes: &[u8]) -> Option<u64> {
+/// What the header of a file says, if it is sound.
+pub(super) fn sealed_bytes(file: &[u8]) -> Option<u64> {
+    let bytes = file.get(..HEADER_BYTES as usize)?;
     let sealed = u64::from_le_bytes(*bytes.strip_prefix(MAGIC)?.first_chunk()?);
     (bytes == header(sealed) && sealed >= HEADER_BYTES).then_some(sealed)
+}
+
+/// Corrects one damaged byte in the header of a file.
+pub(super) fn repair_header(file: &mut [u8]) -> bool {
+    file.get_mut(..HEADER_BYTES as usize).is_some_and(repair::correct_byte_or_checksum)
+}
+
+/// Corrects one damaged byte in the head of the frame at `offset`.
+pub(super) fn repair_head(file: &mut [u8], offset: u64) -> bool {
+    let Some(head) = file.get_mut(offset as usize..offset as usize + HEAD_BYTES) else { return false };
+    let offset = offset.to_le_bytes();
+    let mut checked = [&offset[..], head].concat();
+    let is_repaired = repair::correct_byte_or_checksum(&mut checked) && checked.starts_with(&offset);
+    if is_repaired {
+        head.copy_from_slice(&checked[offset.len()..]);
+    }
+    is_repaired
 }
 
 /// A value with the checksum that it was first given, so that a copy of a damaged one is damaged too.
@@ -46,6 +66,11 @@ impl Value {
 
     pub(super) fn intact(&self) -> Option<&[u8]> {
         (crc32fast::hash(&self.bytes) == self.checksum).then_some(&self.bytes)
+    }
+
+    /// Corrects one damaged byte, if exactly one such correction fits the checksum.
+    pub(super) fn repair(&mut self) -> bool {
+        repair::correct_byte(&mut self.bytes, self.checksum)
     }
 }
 
@@ -96,28 +121,27 @@ impl Frame {
         self.value.as_ref().is_none_or(|value| value.intact().is_some())
     }
 
-    /// The frame at `offset`, where `input` stands. `None` unless it has a sound head and ends by `end`.
-    pub(super) fn read(input: &mut impl Read, offset: u64, end: u64) -> io::Result<Option<Self>> {
-        let mut left = end.saturating_sub(offset);
-        let mut take = |size: usize| -> io::Result<Option<Vec<u8>>> {
-            let Some(rest) = left.checked_sub(size as u64) else { return Ok(None) };
-            left = rest;
-            let mut bytes = vec![0; size];
-            input.read_exact(&mut bytes).map(|()| Some(bytes))
-        };
-        let Some(fixed) = take(FIXED_BYTES)? else { return Ok(None) };
+    pub(super) fn size(&self) -> u64 {
+        size(&self.key, self.value.as_ref())
+    }
+
+    /// The frame at `offset` in a file. `None` unless it has a sound head and lies wholly in the file.
+    pub(super) fn parse(file: &[u8], offset: u64) -> Option<Self> {
+        let (fixed, rest) = file.get(offset as usize..)?.split_first_chunk::<FIXED_BYTES>()?;
+        let (key, rest) = rest.split_first_chunk::<KEY_BYTES>()?;
+        let (head, rest) = rest.split_first_chunk::<CHECKSUM_BYTES>()?;
         let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u32::from(byte));
-        let (flags, key_size) = (fixed[0], number(&fixed[1..3]) as usize);
-        let Some(mut key) = take(key_size + CHECKSUM_BYTES)? else { return Ok(None) };
-        let head = key.split_off(key_size);
-        // No key is empty, so the zeros that follow the last frame never pass for one.
-        if key.is_empty() || head != head_checksum(offset, &fixed, &key) {
-            return Ok(None);
+        // The test of the key's size also keeps the zeros after the last frame from passing for one.
+        if number(&fixed[1..3]) as usize != KEY_BYTES || *head != head_checksum(offset, fixed, key) {
+            return None;
         }
-        Ok(take(number(&fixed[3..7]) as usize)?.map(|bytes| Self {
-            key,
-            value: (flags & PUTS != 0).then(|| Value { bytes, checksum: number(&fixed[7..]) }),
+        let flags = fixed[0];
+        let bytes = rest.get(..number(&fixed[3..7]) as usize)?;
+        Some(Self {
+            key: key.to_vec(),
+            value: (flags & PUTS != 0)
+                .then(|| Value { bytes: bytes.to_vec(), checksum: number(&fixed[7..]) }),
             ends_commit: flags & ENDS_COMMIT != 0,
-        }))
+        })
     }
 }

@@ -10,13 +10,15 @@
 //! *seals* the commit. That is how a crash is told from damage: a bad byte past the seal is a write
 //! that nobody was told of, and one before it is an error.
 //!
-//! The server reads the file at its start, and again only to compact it.
+//! The server reads the file at its start. A compaction writes it anew from what is in memory, and so
+//! also heals a file that has been damaged since.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufReader, Read};
+use std::io;
 use std::sync::Arc;
 
-use super::frame::{self, Frame, HEADER_BYTES, Value};
+use super::frame::{self, HEADER_BYTES, Value};
+use super::replay::Replay;
 use crate::fs::{File, FileSystem};
 use crate::{Error, Result, err};
 
@@ -31,7 +33,7 @@ const MIN_GROWTH_BYTES: u64 = 4 << 10;
 const MAX_GROWTH_BYTES: u64 = 1 << 20;
 /// The file is compacted once it has this much more than twice what its records need.
 const SLACK_BYTES: u64 = 8 << 20;
-/// How much is read, or written by a compaction, at a time.
+/// How much a compaction writes at a time.
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// A key with its new value, or with none to remove it.
@@ -40,84 +42,25 @@ pub(super) type Records = BTreeMap<Vec<u8>, Value>;
 
 pub(super) fn damaged(detail: impl std::fmt::Display) -> Error {
     err!(DATA_CORRUPTED, "file \"{CATALOG_FILE}\" is damaged: {detail}")
-        .hint("Restore the data folder from a backup.")
+        .hint("Restore the data folder from a backup, or copy what can be read with seine check --salvage.")
 }
 
 fn failed(action: &str) -> impl Fn(io::Error) -> Error {
     move |cause| Error::io(format_args!("{action} file \"{CATALOG_FILE}\""), &cause)
 }
 
-/// The commits up to some moment. Later commits and compactions leave it readable.
-#[derive(Clone, Debug)]
-pub(super) struct Extent {
-    file: Arc<dyn File>,
-    end: u64,
-}
-
-/// What a file's commits come to.
-#[derive(Debug, Default)]
-pub(super) struct Replay {
-    /// Some values may be damaged.
-    pub(super) records: Records,
-    /// Every damaged value, also those that were replaced later.
-    pub(super) damage: Vec<Error>,
-    end: u64,
-}
-
-impl Extent {
-    pub(super) fn records(&self) -> Result<Records> {
-        Ok(self.replay(self.end)?.records)
-    }
-
-    fn replay(&self, sealed: u64) -> Result<Replay> {
-        let capacity = BUFFER_BYTES.min(self.end as usize);
-        let mut input = BufReader::with_capacity(capacity, Reader { extent: self, offset: HEADER_BYTES });
-        let mut replay = Replay { end: HEADER_BYTES, ..Replay::default() };
-        let (mut offset, mut commit) = (HEADER_BYTES, Vec::new());
-        while let Some(frame) = Frame::read(&mut input, offset, self.end).map_err(failed("read"))? {
-            if !frame.is_intact() {
-                if offset >= sealed {
-                    break;
-                }
-                replay.damage.push(damaged(format_args!("the record at offset {offset} fails its checksum")));
-            }
-            offset += frame::size(&frame.key, frame.value.as_ref());
-            commit.push((frame.key, frame.value));
-            if frame.ends_commit {
-                replay.end = offset;
-                for (key, value) in commit.drain(..) {
-                    match value {
-                        Some(value) => replay.records.insert(key, value),
-                        None => replay.records.remove(&key),
-                    };
-                }
-            }
-        }
-        if replay.end < sealed {
-            return Err(damaged(format_args!("the record at offset {offset} fails its checksum")));
-        }
-        Ok(replay)
-    }
-}
-
-struct Reader<'a> {
-    extent: &'a Extent,
-    offset: u64,
-}
-
-impl Read for Reader<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let size = buffer.len().min((self.extent.end - self.offset) as usize);
-        self.extent.file.read_at(self.offset, &mut buffer[..size])?;
-        self.offset += size as u64;
-        Ok(size)
-    }
+/// All of a file's bytes.
+pub(super) fn read_whole(file: &dyn File) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; file.size()? as usize];
+    file.read_at(0, &mut bytes).map(|()| bytes)
 }
 
 #[derive(Debug)]
 pub(super) struct Log {
     fs: Arc<dyn FileSystem>,
-    written: Extent,
+    file: Arc<dyn File>,
+    /// Where the last commit ends.
+    end: u64,
     /// As the header had it when the file was opened.
     sealed: u64,
     /// The file has zeros from the end of what is written up to here.
@@ -132,19 +75,13 @@ impl Log {
     /// Reads the file and changes nothing. [`Log::recover`] must come before an update.
     pub(super) fn open(fs: Arc<dyn FileSystem>) -> Result<(Self, Replay)> {
         let file = fs.open(CATALOG_FILE).map_err(failed("open"))?;
-        let size = file.size().map_err(failed("open"))?;
-        let mut header = vec![0; size.min(HEADER_BYTES) as usize];
-        file.read_at(0, &mut header).map_err(failed("read"))?;
-        let sealed = frame::sealed_bytes(&header).ok_or_else(|| damaged("its header fails its checksum"))?;
-        if size < sealed {
-            return Err(damaged(format_args!("it has been cut short, to {size} of {sealed} bytes")));
-        }
-        let replay = Extent { file: file.clone(), end: size }.replay(sealed)?;
+        let replay = Replay::of(read_whole(&*file).map_err(failed("read"))?)?;
         let live_bytes = replay.records.iter().map(|(key, value)| frame::size(key, Some(value))).sum();
         let log = Self {
             fs,
-            written: Extent { file, end: replay.end },
-            sealed,
+            file,
+            end: replay.end,
+            sealed: replay.sealed,
             room_end: replay.end,
             bloated_at: bloated_at(live_bytes),
             has_remains: true,
@@ -155,15 +92,14 @@ impl Log {
     /// Makes durable what [`Log::open`] found, and drops what a crash tore.
     pub(super) fn recover(&mut self) -> Result<()> {
         // Written again, since after a failed sync the system may show pages that it will never store.
-        let Extent { file, end } = &self.written;
-        let mut unsealed = vec![0; (end - self.sealed) as usize];
-        file.read_at(self.sealed, &mut unsealed).map_err(failed("read"))?;
-        file.write_at(self.sealed, &unsealed).map_err(failed("write"))?;
+        let mut unsealed = vec![0; (self.end - self.sealed) as usize];
+        self.file.read_at(self.sealed, &mut unsealed).map_err(failed("read"))?;
+        self.file.write_at(self.sealed, &unsealed).map_err(failed("write"))?;
         self.fs.sync_folder("").map_err(failed("sync"))?;
         self.clear_remains()?;
         self.seal();
         // A server must start on a full disk too.
-        _ = self.make_room(self.written.end + RESERVE_BYTES);
+        _ = self.make_room(self.end + RESERVE_BYTES);
         Ok(())
     }
 
@@ -179,25 +115,27 @@ impl Log {
             write_whole(&*file, records).and_then(publish).inspect_err(|_| _ = fs.remove(DRAFT_FILE))?;
         // A failure here or in the rename stops all writing, so no commit goes to the old file.
         fs.sync_folder("").map_err(failed("sync"))?;
-        let written = Extent { file, end };
-        Ok(Self { fs, written, sealed: end, room_end: end, bloated_at: bloated_at(end), has_remains: false })
+        Ok(Self {
+            fs,
+            file,
+            end,
+            sealed: end,
+            room_end: end,
+            bloated_at: bloated_at(end),
+            has_remains: false,
+        })
     }
 
-    pub(super) fn extent(&self) -> Extent {
-        self.written.clone()
+    /// Whether a compaction is due.
+    pub(super) fn is_bloated(&self) -> bool {
+        self.end >= self.bloated_at
     }
 
     /// Makes all of the updates durable, with one sync. After a failure none of them is in the file,
     /// unless it [has remains](Log::has_remains).
     pub(super) fn update(&mut self, updates: &[Update]) -> Result<()> {
         self.clear_remains()?;
-        if self.written.end >= self.bloated_at
-            && let Err(error) = self.compact()
-        {
-            tracing::warn!("could not compact the catalog: {error}");
-            self.bloated_at = self.written.end + SLACK_BYTES;
-        }
-        let (start, mut bytes) = (self.written.end, Vec::new());
+        let (start, mut bytes) = (self.end, Vec::new());
         for (position, (key, value)) in updates.iter().enumerate() {
             frame::append(&mut bytes, start, key, value.as_ref(), position + 1 == updates.len())?;
         }
@@ -208,14 +146,14 @@ impl Log {
             return Err(failed("extend")(cause));
         }
         self.has_remains = true;
-        if let Err(cause) = self.written.file.write_at(start, &bytes) {
+        if let Err(cause) = self.file.write_at(start, &bytes) {
             _ = self.clear_remains();
             return Err(failed("write")(cause));
         }
-        self.written.file.sync().map_err(|cause| {
+        self.file.sync().map_err(|cause| {
             failed("sync")(cause).detail("Whether this transaction is committed will show after the restart.")
         })?;
-        (self.written.end, self.has_remains) = (end, false);
+        (self.end, self.has_remains) = (end, false);
         self.seal();
         Ok(())
     }
@@ -234,22 +172,25 @@ impl Log {
     }
 
     fn cut_at_end(&mut self) -> Result<()> {
-        let Extent { file, end } = &self.written;
-        self.room_end = *end;
-        file.resize(*end).map_err(failed("shorten"))?;
-        file.sync().map_err(failed("sync"))
+        self.room_end = self.end;
+        self.file.resize(self.end).map_err(failed("shorten"))?;
+        self.file.sync().map_err(failed("sync"))
+    }
+
+    fn seal(&self) {
+        if let Err(error) = self.write_header() {
+            tracing::warn!("{error}");
+        }
     }
 
     /// The header needs no sync of its own: whenever it reaches the disk, it is true.
-    fn seal(&self) {
-        if let Err(cause) = self.written.file.write_at(0, &frame::header(self.written.end)) {
-            tracing::warn!("{}", failed("write the header of")(cause));
-        }
+    pub(super) fn write_header(&self) -> Result<()> {
+        self.file.write_at(0, &frame::header(self.end)).map_err(failed("write the header of"))
     }
 
     fn make_room(&mut self, needed_end: u64) -> io::Result<()> {
         let fill = |end: u64| {
-            self.written.file.write_at(self.room_end, &vec![0; (end - self.room_end) as usize]).map(|()| end)
+            self.file.write_at(self.room_end, &vec![0; (end - self.room_end) as usize]).map(|()| end)
         };
         if needed_end > self.room_end {
             let growth = (needed_end / 4).clamp(MIN_GROWTH_BYTES, MAX_GROWTH_BYTES);
@@ -258,22 +199,32 @@ impl Log {
         Ok(())
     }
 
-    /// Rewrites the file without what has been replaced or removed.
-    pub(super) fn compact(&mut self) -> Result<()> {
-        *self = Self::create(self.fs.clone(), &self.written.records()?)?;
-        _ = self.make_room(self.written.end + RESERVE_BYTES);
+    /// Replaces the file by one that has just these records, which must be what its commits come to.
+    pub(super) fn compact(&mut self, records: &Records) -> Result<()> {
+        // After a failure, the next attempt waits for the file to grow.
+        self.bloated_at = self.bloated_at.max(self.end + SLACK_BYTES);
+        *self = Self::create(self.fs.clone(), records)?;
+        _ = self.make_room(self.end + RESERVE_BYTES);
         Ok(())
     }
 
-    /// Leaves a file whose every byte is sealed, and compacts a small one if there is room for that.
-    /// No update may follow.
-    pub(super) fn close(&mut self) -> Result<()> {
-        if self.written.end <= SLACK_BYTES
-            && self.written.records().and_then(|records| Self::create(self.fs.clone(), &records)).is_ok()
-        {
-            return Ok(());
+    /// Leaves a file whose every byte is sealed. A small or damaged one is replaced by `records`, if
+    /// there is room for that. No update may follow.
+    pub(super) fn close(&mut self, records: impl FnOnce() -> Result<Records>) -> Result<()> {
+        if self.end > SLACK_BYTES && self.is_intact() {
+            return self.cut_at_end();
         }
-        self.cut_at_end()
+        match records().and_then(|records| Self::create(self.fs.clone(), &records)) {
+            Ok(_) => Ok(()),
+            Err(_) if self.is_intact() => self.cut_at_end(),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether the next start would find every commit in the file, with no damage.
+    fn is_intact(&self) -> bool {
+        Self::open(self.fs.clone())
+            .is_ok_and(|(_, replay)| replay.end >= self.end && replay.damage.is_empty())
     }
 }
 
@@ -282,7 +233,7 @@ fn bloated_at(live_bytes: u64) -> u64 {
 }
 
 /// Fills an empty file and syncs it. Gives its size.
-fn write_whole(file: &dyn File, records: &Records) -> Result<u64> {
+pub(super) fn write_whole(file: &dyn File, records: &Records) -> Result<u64> {
     let end = HEADER_BYTES + records.iter().map(|(key, value)| frame::size(key, Some(value))).sum::<u64>();
     let (mut start, mut bytes) = (0, frame::header(end));
     for (key, value) in records {

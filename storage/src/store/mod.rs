@@ -2,13 +2,19 @@
 
 mod backup;
 mod commit;
+mod copy;
 mod counters;
 mod folder;
 mod frame;
 mod log;
 mod merger;
 mod records;
+mod repair;
+mod replay;
+mod salvage;
 pub mod sandbox;
+mod uncommitted;
+mod unlisted;
 mod workers;
 
 use std::path::Path;
@@ -17,11 +23,15 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 
+pub use backup::{Backup, BackupOptions, Generation, Medium};
 pub(crate) use commit::Commit;
 use commit::{Committer, Queue};
 use counters::Counters;
+use log::Records;
 use merger::Merger;
-use records::Marks;
+use records::{Identity, Key, Marks, Stored};
+pub use salvage::SalvageReport;
+use uncommitted::Uncommitted;
 pub use workers::Loan;
 
 use crate::catalog::Snapshot;
@@ -42,12 +52,18 @@ pub struct StoreOptions {
 pub struct Store {
     fuse: Fuse,
     fs: Arc<dyn FileSystem>,
+    /// What `fs` goes through. A detached store links no files.
+    uncommitted: Option<Arc<Uncommitted>>,
     segments: Arc<Segments>,
     committed: RwLock<Snapshot>,
     queue: Queue,
     /// Gone once the store is closed.
     committer: Mutex<Option<Committer>>,
     merger: Arc<Merger>,
+    /// A detached store has none.
+    identity: Option<Identity>,
+    /// The catalog's records that were damaged at the start. They are kept until their table is dropped.
+    damaged: Records,
     next_oid: AtomicU64,
     next_segment: AtomicU64,
     next_transaction: AtomicU64,
@@ -73,26 +89,33 @@ impl Store {
     }
 
     /// Opens a store that does nothing in the background, on any file system.
-    pub fn open_in(fs: Arc<dyn FileSystem>, options: &StoreOptions) -> Result<Arc<Self>> {
+    pub fn open_in(bare_fs: Arc<dyn FileSystem>, options: &StoreOptions) -> Result<Arc<Self>> {
         let fuse = Fuse::default();
-        let fs = fuse.protect(fs);
+        let uncommitted = Arc::new(Uncommitted::new(bare_fs.clone()));
+        let fs = fuse.protect(uncommitted.clone());
         let segments = Segments::new(fs.clone(), options.cache_bytes);
         folder::prepare(&fs)?;
-        let (mut log, mut stored, damage) = folder::read(&fs, &segments)?;
-        damage.iter().for_each(|error| tracing::error!(sqlstate = error.state().code(), "{error}"));
+        let (mut log, mut stored, replay) = folder::read(&fs, &segments)?;
+        replay.damage.iter().for_each(|error| tracing::error!(sqlstate = error.state().code(), "{error}"));
+        folder::upgrade_format(&*fs)?;
         log.recover()?;
-        folder::remove_orphans(&*fs, &stored)?;
+        // Not behind the fuse: a file that cannot be set aside puts no commit in doubt.
+        unlisted::recover(&*bare_fs, &mut stored, &replay.removed_segments)?;
         stored.snapshot.start_memo(&[]);
         let merger = Arc::new(Merger::default());
         merger.consider(stored.snapshot.contents.keys().copied());
-        Ok(Arc::new(Self {
+        let identity = stored.identity.unwrap_or_else(Identity::random);
+        let store = Arc::new(Self {
             committer: Mutex::new(Some(Committer::new(fuse.clone(), log))),
             fuse,
             fs,
+            uncommitted: Some(uncommitted),
             segments,
             committed: RwLock::new(stored.snapshot),
             queue: Queue::default(),
             merger,
+            identity: Some(identity),
+            damaged: stored.damaged,
             next_oid: AtomicU64::new(stored.marks.next_oid),
             next_segment: AtomicU64::new(stored.marks.next_segment),
             next_transaction: AtomicU64::new(0),
@@ -100,7 +123,19 @@ impl Store {
             counters: Counters::new(stored.counters),
             pinned: AtomicUsize::new(0),
             load_bytes: AtomicUsize::new(usize::MAX),
-        }))
+        });
+        // Neither may stop a start on a full disk, and the next compaction does both.
+        if stored.identity.is_none()
+            && let Err(error) = store.write_records(vec![Key::Identity.put(&identity)?])
+        {
+            tracing::warn!("could not store the data folder's identity: {error}");
+        }
+        if replay.has_corrections
+            && let Err(error) = store.compact_catalog()
+        {
+            tracing::warn!("could not write the corrected catalog: {error}");
+        }
+        Ok(store)
     }
 
     /// Has each later load and merge work within about this much memory.
@@ -108,15 +143,20 @@ impl Store {
         self.load_bytes.store(bytes, Ordering::Relaxed);
     }
 
-    /// Verifies every checksum and reference of a folder that no server has open. Gives what is damaged.
-    pub fn check(folder: &Path) -> Result<Vec<Error>> {
-        if !folder.join(folder::FORMAT_FILE).exists() {
-            return Err(err!(UNDEFINED_FILE, "\"{}\" is not a Seine data folder", folder.display()));
-        }
-        Self::check_on(Arc::new(LocalFileSystem::read_only(folder)?))
+    /// Whether a folder has a catalog.
+    pub fn lies_in(folder: &Path) -> bool {
+        folder.join(log::CATALOG_FILE).exists()
     }
 
-    /// The same, on any file system.
+    /// Fails unless a path is a data folder, however damaged.
+    pub fn require_folder(folder: &Path) -> Result<()> {
+        if !Self::lies_in(folder) && !folder.join(folder::FORMAT_FILE).exists() {
+            return Err(err!(UNDEFINED_FILE, "\"{}\" is not a Seine data folder", folder.display()));
+        }
+        Ok(())
+    }
+
+    /// Verifies every checksum and reference of a folder that no server has open. Gives what is damaged.
     pub fn check_on(fs: Arc<dyn FileSystem>) -> Result<Vec<Error>> {
         folder::check(fs)
     }
@@ -126,9 +166,12 @@ impl Store {
         self.committed.read().clone()
     }
 
-    /// False once a failed sync has stopped all writing.
+    /// False once a failed sync has stopped all writing, and while the catalog file refuses writes.
     pub fn can_write(&self) -> bool {
-        self.fuse.check().is_ok()
+        // A commit under way is not waited for.
+        let takes_writes =
+            || self.committer.try_lock().is_none_or(|mut c| c.as_mut().is_some_and(Committer::can_write));
+        self.fuse.check().is_ok() && takes_writes()
     }
 
     /// Stops all writing until a restart, as a failed sync does.
@@ -175,9 +218,10 @@ impl Store {
         }
     }
 
-    /// Rewrites the catalog file without the records that have been replaced. Commits wait meanwhile.
+    /// Writes the catalog file anew from memory, which shortens it and heals any damage to it since the
+    /// start. Commits wait meanwhile.
     pub fn compact_catalog(&self) -> Result<()> {
-        self.with_committer(Committer::compact)
+        self.with_committer(|committer| committer.compact(&self.stored().records()?))
     }
 
     /// Stops the background merge and closes the catalog. Later commits fail.
@@ -185,10 +229,13 @@ impl Store {
         self.merger.stop();
         let Some(mut committer) = self.committer.lock().take() else { return Ok(()) };
         // Exact positions, so that sequences go on without a gap. The stored ones are safe too.
-        if let Err(error) = committer.write(self.counters.exact_records(&self.snapshot())?, self.marks()) {
+        let positions = self.counters.exact_records(&self.snapshot())?;
+        if !positions.is_empty()
+            && let Err(error) = self.write_catalog(&mut committer, positions)
+        {
             tracing::warn!("sequences may skip some values: {error}");
         }
-        committer.close()
+        committer.close(|| self.stored().records())
     }
 
     pub(crate) fn new_oid(&self) -> Result<Oid> {
@@ -200,9 +247,26 @@ impl Store {
         SegmentId(self.next_segment.fetch_add(1, Ordering::Relaxed))
     }
 
-    pub(crate) fn sync_segment_folder(&self) -> Result<()> {
-        let failed = |cause| Error::io(format_args!("sync folder \"{}\"", segment::FOLDER), &cause);
-        self.fs.sync_folder(segment::FOLDER).map_err(failed)
+    /// Readies new segment files for the commit that will list them.
+    pub(crate) fn prepare_files(&self, files: &[String]) -> Result<()> {
+        self.fs.sync_folder(segment::FOLDER).map_err(folder::failed("sync folder", segment::FOLDER))?;
+        self.uncommitted.as_ref().map_or(Ok(()), |uncommitted| uncommitted.release(files))
+    }
+
+    /// Commits records that no snapshot holds, and the marks.
+    fn write_records(&self, updates: Vec<log::Update>) -> Result<()> {
+        self.with_committer(|committer| self.write_catalog(committer, updates))
+    }
+
+    /// What the catalog file holds, from memory. The caller must keep commits out.
+    fn stored(&self) -> Stored {
+        Stored {
+            snapshot: self.snapshot(),
+            marks: self.marks(),
+            counters: self.counters.stored(),
+            identity: self.identity,
+            damaged: self.damaged.clone(),
+        }
     }
 
     fn marks(&self) -> Marks {

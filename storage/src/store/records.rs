@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::Value;
 use super::log::{Records, Update, damaged};
-use crate::catalog::{Part, SequencePosition, Snapshot};
-use crate::segment::{Segment, SegmentId, Segments};
+use crate::catalog::{Part, Relation, SequencePosition, Snapshot};
+use crate::segment::{Segment, SegmentFile, SegmentId, Segments};
 use crate::transaction::changes::Changes;
 use crate::types::Oid;
 use crate::{Error, Result, err};
@@ -30,6 +30,7 @@ pub(super) enum Key {
     Deleted(Oid, SegmentId),
     Counter(Oid),
     Entry(Oid, u64),
+    Identity,
 }
 
 impl Key {
@@ -41,11 +42,12 @@ impl Key {
             Self::Deleted(table, segment) => (3, table, segment),
             Self::Counter(oid) => (4, oid, SegmentId(0)),
             Self::Entry(owner, number) => (5, owner, SegmentId(number)),
+            Self::Identity => (6, Oid(0), SegmentId(0)),
         };
         [&[tag][..], &oid.0.to_be_bytes(), &segment.0.to_be_bytes()].concat()
     }
 
-    fn parse(bytes: &[u8]) -> Option<Self> {
+    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         let (tag, rest) = bytes.split_first()?;
         let (oid, segment) = rest.split_first_chunk()?;
         let (oid, segment) =
@@ -57,6 +59,7 @@ impl Key {
             Self::Deleted(oid, segment),
             Self::Counter(oid),
             Self::Entry(oid, segment.0),
+            Self::Identity,
         ];
         keys.get(usize::from(*tag)).copied()
     }
@@ -71,7 +74,7 @@ impl Key {
         (self.bytes(), None)
     }
 
-    fn decode<T: DeserializeOwned>(self, value: &[u8]) -> Result<T> {
+    pub(super) fn decode<T: DeserializeOwned>(self, value: &[u8]) -> Result<T> {
         let [RECORD_VERSION, record @ ..] = value else {
             return Err(damaged(format_args!("record {self:?} has an unknown version")));
         };
@@ -83,57 +86,97 @@ impl Key {
     }
 }
 
-fn fails_checksum(key: &[u8]) -> Error {
-    match Key::parse(key) {
-        Some(key) => damaged(format_args!("record {key:?} fails its checksum")),
-        None => damaged("a record has an unknown key"),
-    }
+fn put_part(table: Oid, part: &Part) -> Result<Update> {
+    Key::Part(table, part.segment.id).put(&(part.place, &*part.segment))
 }
 
-pub(super) fn require_intact(records: &Records) -> Result<()> {
-    let first = records.iter().find(|(_, value)| value.intact().is_none());
-    first.map_or(Ok(()), |(key, _)| Err(fails_checksum(key)))
+fn put_deleted(table: Oid, segment: SegmentId, rows: &RoaringBitmap) -> Result<Update> {
+    let mut bytes = Vec::with_capacity(rows.serialized_size());
+    rows.serialize_into(&mut bytes).map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?;
+    Key::Deleted(table, segment).put(&bytes)
 }
 
 /// Counters that every write of the catalog carries.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Marks {
     pub(super) next_oid: u64,
     pub(super) next_segment: u64,
 }
 
+/// Random numbers by which a backup tells data folders apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Identity {
+    /// Shared by a folder and all that are restored or salvaged from it.
+    pub(super) lineage: u128,
+    /// This folder's own.
+    folder: u128,
+}
+
+impl Identity {
+    pub(super) fn random() -> Self {
+        Self { lineage: rand::random(), folder: rand::random() }
+    }
+
+    /// For a folder that is made from this one's data.
+    pub(super) fn descendant(self) -> Self {
+        Self { folder: rand::random(), ..self }
+    }
+}
+
 /// All that the catalog file holds.
+#[derive(Default)]
 pub(super) struct Stored {
     pub(super) snapshot: Snapshot,
     pub(super) marks: Marks,
     pub(super) counters: HashMap<Oid, SequencePosition>,
+    /// A folder of format 1 has none.
+    pub(super) identity: Option<Identity>,
+    /// The records of the segments in [`Contents::damage`](crate::catalog::Contents), as they were read.
+    pub(super) damaged: Records,
 }
 
 /// A damaged record of a table's rows fails only that table. Any other fails the whole.
 pub(super) fn load(records: Records, segments: &Arc<Segments>) -> Result<Stored> {
-    let (mut snapshot, mut marks, mut counters) = (Snapshot::default(), None, HashMap::default());
+    if !records.contains_key(&Key::Marks.bytes()) {
+        return Err(damaged("its first record is missing"));
+    }
+    let mut stored = Stored::default();
     for (bytes, value) in records {
         let key = Key::parse(&bytes).ok_or_else(|| damaged("a record has an unknown key"))?;
-        let stray = || damaged(format_args!("record {key:?} belongs to nothing"));
-        let Some(value) = value.intact() else {
-            let (Key::Part(table, id) | Key::Deleted(table, id)) = key else {
-                return Err(fails_checksum(&bytes));
-            };
-            let name = &snapshot.relation(table).ok_or_else(stray)?.name;
-            let error = damaged(format_args!("a record of the rows of \"{name}\" fails its checksum"));
-            snapshot.contents.entry(table).or_default().damage.insert(id, error);
-            continue;
-        };
+        match (key, value.intact()) {
+            (Key::Deleted(table, id), _) if stored.snapshot.contents(table).damage.contains_key(&id) => {
+                stored.damaged.insert(bytes, value);
+            }
+            (_, Some(intact)) => stored.add(key, intact, segments)?,
+            (Key::Part(table, id) | Key::Deleted(table, id), None) => {
+                let name = &stored.snapshot.relation(table).ok_or_else(|| stray(key))?.name;
+                let error = damaged(format_args!("a record of the rows of \"{name}\" fails its checksum"));
+                stored.snapshot.contents.entry(table).or_default().damage.insert(id, error);
+                stored.damaged.insert(bytes, value);
+            }
+            (_, None) => return Err(damaged(format_args!("record {key:?} fails its checksum"))),
+        }
+    }
+    Ok(stored)
+}
+
+fn stray(key: Key) -> Error {
+    damaged(format_args!("record {key:?} belongs to nothing"))
+}
+
+impl Stored {
+    /// Decodes one record. Those that it needs must have been added.
+    pub(super) fn add(&mut self, key: Key, value: &[u8], segments: &Arc<Segments>) -> Result<()> {
+        let snapshot = &mut self.snapshot;
         match key {
-            Key::Deleted(table, id) if snapshot.contents(table).damage.contains_key(&id) => {}
-            Key::Marks => marks = Some(key.decode(value)?),
+            Key::Marks => self.marks = key.decode(value)?,
             Key::Object(_) => snapshot.put_object(key.decode(value)?).map_err(damaged)?,
             Key::Part(table, id) => {
                 let (place, segment): (u64, Segment) = key.decode(value)?;
                 if !segment.blocks_fit_rows() {
                     return Err(damaged(format_args!("the blocks in record {key:?} do not fit its rows")));
                 }
-                snapshot.relation(table).ok_or_else(stray)?;
+                snapshot.relation(table).ok_or_else(|| stray(key))?;
                 let mut part = Part::new(segment, segments);
                 part.set_stored(true);
                 part.place = place;
@@ -144,17 +187,62 @@ pub(super) fn load(records: Records, segments: &Arc<Segments>) -> Result<Stored>
                     RoaringBitmap::deserialize_from(&key.decode::<Vec<u8>>(value)?[..]).map_err(damaged)?;
                 let part =
                     snapshot.contents(table).part(id).filter(|part| rows.max() < Some(part.segment.rows));
-                let rest = part.ok_or_else(stray)?.without_rows(&rows);
+                let rest = part.ok_or_else(|| stray(key))?.without_rows(&rows);
                 snapshot.contents.entry(table).or_default().set(id, rest);
             }
-            Key::Counter(oid) => _ = counters.insert(oid, key.decode(value)?),
+            Key::Counter(oid) => _ = self.counters.insert(oid, key.decode(value)?),
             Key::Entry(owner, number) => {
-                snapshot.object(owner).ok_or_else(stray)?;
+                snapshot.object(owner).ok_or_else(|| stray(key))?;
                 snapshot.journals.entry(owner).or_default().set(number, Some(key.decode(value)?));
             }
+            Key::Identity => self.identity = Some(key.decode(value)?),
         }
+        Ok(())
     }
-    Ok(Stored { snapshot, marks: marks.ok_or_else(|| damaged("its first record is missing"))?, counters })
+
+    /// The inverse of [`load`]. Temporary objects are left out, and damaged records stay damaged.
+    pub(super) fn records(&self) -> Result<Records> {
+        let snapshot = &self.snapshot;
+        let mut updates = vec![Key::Marks.put(&self.marks)?];
+        updates.extend(self.identity.map(|identity| Key::Identity.put(&identity)).transpose()?);
+        for object in snapshot.objects().filter(|object| !snapshot.is_temporary(object.oid())) {
+            let oid = object.oid();
+            updates.push(Key::Object(oid).put(object)?);
+            for part in snapshot.contents(oid).parts() {
+                updates.push(put_part(oid, part)?);
+                if let Some(rows) = &part.deleted {
+                    updates.push(put_deleted(oid, part.segment.id, rows)?);
+                }
+            }
+            for &id in snapshot.contents(oid).damage.keys() {
+                for key in [Key::Part(oid, id), Key::Deleted(oid, id)].map(Key::bytes) {
+                    updates.extend(self.damaged.get(&key).map(|value| (key, Some(value.clone()))));
+                }
+            }
+            if let Some(sequence) = snapshot.relation(oid).and_then(|relation| relation.as_sequence())
+                && let Some(position) = self.counters.get(&sequence.counter)
+            {
+                updates.push(Key::Counter(sequence.counter).put(position)?);
+            }
+            for (number, entry) in snapshot.journal(oid).entries() {
+                updates.push(Key::Entry(oid, number).put(entry)?);
+            }
+        }
+        Ok(updates.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+    }
+
+    /// Every segment file that it lists, with the table that needs it.
+    pub(super) fn files(&self) -> impl Iterator<Item = (&Relation, SegmentFile)> {
+        self.snapshot.relations().filter(|table| !table.temporary).flat_map(|table| {
+            let parts = self.snapshot.contents(table.oid).parts();
+            parts.flat_map(|part| part.segment.described_files()).map(move |file| (&**table, file))
+        })
+    }
+
+    /// An error for each table that has a damaged record.
+    pub(super) fn damaged_tables(&self) -> impl Iterator<Item = Error> {
+        self.snapshot.contents.values().filter_map(|contents| contents.require_intact().err())
+    }
 }
 
 /// What a commit does to the disk.
@@ -213,17 +301,13 @@ impl Delta {
     fn part(&mut self, table: Oid, id: SegmentId, old: Option<&Part>, new: Option<&Part>) -> Result<()> {
         match (old, new) {
             (Some(old), Some(new)) if Arc::ptr_eq(&old.segment, &new.segment) => {}
-            (_, Some(new)) => self.updates.push(Key::Part(table, id).put(&(new.place, &*new.segment))?),
+            (_, Some(new)) => self.updates.push(put_part(table, new)?),
             (Some(_), None) => self.updates.push(Key::Part(table, id).remove()),
             (None, None) => {}
         }
         match (old.and_then(|part| part.deleted.as_ref()), new.and_then(|part| part.deleted.as_ref())) {
             (old, new) if old == new => {}
-            (_, Some(rows)) => {
-                let mut bytes = Vec::with_capacity(rows.serialized_size());
-                rows.serialize_into(&mut bytes).map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?;
-                self.updates.push(Key::Deleted(table, id).put(&bytes)?);
-            }
+            (_, Some(rows)) => self.updates.push(put_deleted(table, id, rows)?),
             (_, None) => self.updates.push(Key::Deleted(table, id).remove()),
         }
         self.parts.extend(old.map(|part| (part.clone(), false)));

@@ -10,16 +10,13 @@ use crate::segment::Segments;
 
 /// The keys and values that a catalog file's frames put, in order, as far as they can be read.
 pub fn puts(file: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
-    let (mut rest, mut puts) = (file.get(HEADER_BYTES as usize..).unwrap_or_default(), Vec::new());
-    loop {
-        let offset = (file.len() - rest.len()) as u64;
-        let Ok(Some(Frame { key, value, ends_commit: _ })) =
-            Frame::read(&mut rest, offset, file.len() as u64)
-        else {
-            return puts;
-        };
-        puts.extend(value.as_ref().and_then(Value::intact).map(|bytes| (key, bytes.to_vec())));
+    let mut offset = HEADER_BYTES;
+    let mut puts = Vec::new();
+    while let Some(frame) = Frame::parse(file, offset) {
+        offset += frame.size();
+        puts.extend(frame.value.as_ref().and_then(Value::intact).map(|bytes| (frame.key, bytes.to_vec())));
     }
+    puts
 }
 
 /// Reads keys and values as a start of the server does.

@@ -50,6 +50,9 @@ impl Store {
             committer: Mutex::new(None),
             fuse: Default::default(),
             merger: Arc::default(),
+            uncommitted: None,
+            identity: None,
+            damaged: Default::default(),
             next_oid: AtomicU64::new(0),
             next_segment: AtomicU64::new(first_id),
             next_transaction: AtomicU64::new(0),
@@ -67,7 +70,7 @@ impl Store {
     /// The loan is durable, since a worker may still be writing after this server has crashed and started again.
     pub fn lend_segment_ids(self: &Arc<Self>, count: u64) -> Result<Loan> {
         let first = self.next_segment.fetch_add(count, Ordering::Relaxed);
-        self.with_committer(|committer| committer.write(Vec::new(), self.marks()))?;
+        self.write_records(Vec::new())?;
         Ok(Loan { store: self.clone(), ids: first..first + count, adopted: HashSet::default() })
     }
 }
@@ -116,7 +119,7 @@ impl Loan {
 impl Drop for Loan {
     fn drop(&mut self) {
         if let Err(error) = self.sweep() {
-            tracing::warn!("{error}; the next start will remove what a load on the workers left");
+            tracing::warn!("{error}; the next start will set aside what a load on the workers left");
         }
     }
 }

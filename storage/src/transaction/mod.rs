@@ -265,8 +265,10 @@ impl Transaction {
         if changes.is_empty() && sequences.is_empty() {
             return Ok(());
         }
-        if changes.new_parts(view).any(|part| part.has_new_files()) {
-            self.store.sync_segment_folder()?;
+        let new_parts = changes.new_parts(view).filter(|part| part.has_new_files());
+        let new_files: Vec<_> = new_parts.flat_map(|part| part.segment.files()).collect();
+        if !new_files.is_empty() {
+            self.store.prepare_files(&new_files)?;
         }
         let reads = if changes.is_empty() { BTreeSet::new() } else { state.reads.clone() };
         self.store.commit(Commit { base: base.clone(), changes: changes.clone(), reads, sequences })

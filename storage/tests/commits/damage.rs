@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use seine_storage::catalog::oids;
+use seine_storage::fs::FileSystem;
 use seine_storage::{Error, SqlState, Store};
 
+use crate::backups::{back_up, restore};
 use crate::disk::{Disk, Failure, Fault};
-use crate::model::{CATALOG, Model, Table, open};
+use crate::model::{CATALOG, Model, SET_ASIDE, Table, open};
 use crate::workload::{Step, run_all};
 
-const STEPS: [Step; 6] = [
+pub(crate) const STEPS: [Step; 6] = [
     Step::Create("a", 0..600),
     Step::Create("b", 0..2),
     Step::Delete("a", 100),
@@ -19,7 +21,7 @@ const STEPS: [Step; 6] = [
     Step::Append("b", 3..4),
 ];
 /// The only segment file that they make.
-const FIRST_FILE: &str = "segments/000000000001.parquet";
+pub(crate) const FIRST_FILE: &str = "segments/000000000001.parquet";
 
 #[track_caller]
 fn assert_names_catalog(error: &Error) {
@@ -41,7 +43,7 @@ fn lost_tables(disk: &Disk, model: &Model) -> Option<Vec<String>> {
     Some(lost.map(|(name, _)| name.clone()).collect())
 }
 
-fn flipped(disk: &Disk, place: usize) -> Disk {
+pub(crate) fn flipped(disk: &Disk, place: usize) -> Disk {
     let mut bytes = disk.bytes(CATALOG);
     bytes[place] ^= 1 << (place % 8);
     disk.with_bytes(CATALOG, bytes)
@@ -92,7 +94,7 @@ fn other_tables_take_loads_after_a_crash_that_leaves_a_file_and_damage() {
 
     let mut damaged = (0..).map(|place| flipped(&disk, place));
     let disk = damaged.find(|disk| lost_tables(disk, &model).is_some_and(|lost| lost == ["a"])).unwrap();
-    assert_eq!(disk.names(), files);
+    assert!(disk.names().iter().filter(|name| !name.starts_with(SET_ASIDE)).eq(&files));
     load.run(&open(&disk).unwrap()).unwrap();
 }
 
@@ -109,7 +111,13 @@ fn a_damaged_table_stays_damaged_until_it_is_dropped() {
     for refused in [Step::Append("a", 700..701), Step::Truncate("a"), Step::Index("a"), Step::Merge("a")] {
         assert_names_catalog(&refused.run(&store).unwrap_err());
     }
-    assert_names_catalog(&store.back_up_in(Arc::new(Disk::default()), &Default::default()).unwrap_err());
+    let (target, restored) = (Disk::default(), Disk::default());
+    assert_names_catalog(&back_up(&store, &target, None).unwrap()[0]);
+    assert_names_catalog(&restore(&target, &restored)[0]);
+    let copy = open(&restored).unwrap();
+    assert_names_catalog(&Model::shown(&copy).unwrap_err());
+    Step::Drop("a").run(&copy).unwrap();
+    assert_eq!(Model::shown(&copy).unwrap(), Step::Drop("a").expected(&model));
     store.compact_catalog().unwrap();
     assert_eq!(lost_tables(&disk.after_kill(), &model).unwrap(), ["a"]);
 
@@ -117,4 +125,79 @@ fn a_damaged_table_stays_damaged_until_it_is_dropped() {
     store.close().unwrap();
     assert!(Store::check_on(Arc::new(disk.clone())).unwrap().is_empty());
     Model::recover(&disk, &[Step::Drop("a").expected(&model)]).unwrap();
+}
+
+#[test]
+fn a_wrong_byte_in_the_header_or_in_a_head_costs_nothing() {
+    const HEADER_AND_FIRST_HEAD: usize = 20 + 28;
+    let disk = Disk::default();
+    let store = open(&disk).unwrap();
+    let model = run_all(&store, &STEPS);
+    for place in 0..HEADER_AND_FIRST_HEAD {
+        let mut bytes = disk.bytes(CATALOG);
+        bytes[place] ^= 0xA5;
+        let disk = disk.with_bytes(CATALOG, bytes);
+        assert_eq!(lost_tables(&disk, &model), Some(Vec::new()));
+        assert!(Store::check_on(Arc::new(disk)).unwrap().is_empty(), "the start did not heal byte {place}");
+    }
+}
+
+#[test]
+fn a_checkpoint_a_backup_and_a_shutdown_each_heal_the_catalog_of_a_running_store() {
+    let heals: [fn(&Store, &Disk) -> Disk; 3] = [
+        |store, disk| store.compact_catalog().map(|()| disk.after_kill()).unwrap(),
+        |store, disk| store.close().map(|()| disk.after_kill()).unwrap(),
+        |store, _| {
+            let (target, restored) = (Disk::default(), Disk::default());
+            assert!(back_up(store, &target, None).unwrap().is_empty());
+            assert!(restore(&target, &restored).is_empty());
+            restored
+        },
+    ];
+    for heal in heals {
+        let disk = Disk::default();
+        let store = open(&disk).unwrap();
+        let model = run_all(&store, &STEPS);
+        disk.open(CATALOG).unwrap().write_at(20, &[0xFF; 1000]).unwrap();
+        let late = Step::Append("a", 900..901);
+        late.run(&store).unwrap();
+        assert_names_catalog(&open(&disk.after_kill()).unwrap_err());
+        let healed = heal(&store, &disk);
+        assert!(Store::check_on(Arc::new(healed.clone())).unwrap().is_empty());
+        Model::recover(&healed, &[late.expected(&model)]).unwrap();
+    }
+}
+
+#[test]
+fn an_older_catalog_destroys_no_segment() {
+    let disk = Disk::default();
+    let store = open(&disk).unwrap();
+    let old_model = run_all(&store, &STEPS);
+    let old_catalog = disk.bytes(CATALOG);
+    let loads = [Step::Append("a", 1000..1600), Step::Create("c", 0..700), Step::Index("c")];
+    let new_model = loads.iter().fold(old_model.clone(), |model, step| {
+        step.run(&store).unwrap();
+        step.expected(&model)
+    });
+    let new_catalog = disk.bytes(CATALOG);
+
+    let disk = disk.with_bytes(CATALOG, old_catalog);
+    let (store, _) = Model::recover(&disk, &[old_model]).unwrap();
+    assert_eq!(disk.names().iter().filter(|name| name.starts_with(SET_ASIDE)).count(), 3);
+    // Its files must not take the names of those that were set aside.
+    Step::Create("d", 0..800).run(&store).unwrap();
+    Model::recover(&disk.with_bytes(CATALOG, new_catalog), &[new_model]).unwrap();
+}
+
+#[test]
+fn a_file_whose_removal_was_committed_is_deleted_after_a_crash() {
+    let disk = Disk::default();
+    let store = open(&disk).unwrap();
+    let model = run_all(&store, &STEPS);
+    let _reader = store.snapshot();
+    Step::Drop("a").run(&store).unwrap();
+    let crashed = disk.after_kill();
+    assert!(crashed.names().contains(FIRST_FILE));
+    Model::recover(&crashed, &[Step::Drop("a").expected(&model)]).unwrap();
+    assert_eq!(crashed.names(), [CATALOG, "format"].map(str::to_owned).into());
 }

@@ -15,6 +15,7 @@ use seine_storage::{Cancel, Result, Store, StoreOptions, bail};
 use crate::disk::Disk;
 
 pub(crate) const CATALOG: &str = "catalog.data";
+pub(crate) const SET_ASIDE: &str = "set-aside/";
 pub(crate) const COLUMN: ColumnId = ColumnId(1);
 /// Each table's second column is there to make its rows points.
 pub(crate) const PARITY: ColumnId = ColumnId(2);
@@ -107,15 +108,18 @@ impl Model {
         Ok(model)
     }
 
-    /// Opens a folder, which must show one of the `allowed` models and have no other files than it needs.
+    /// Opens a folder, which must show one of the `allowed` models and have no other files than it needs
+    /// or has set aside.
     pub(crate) fn recover(disk: &Disk, allowed: &[Self]) -> Result<(Arc<Store>, Self)> {
         let store = open(disk)?;
         let snapshot = store.snapshot();
         let parts = snapshot.relations().flat_map(|table| snapshot.contents(table.oid).parts());
         let listed = parts.flat_map(|part| part.segment.files());
         let listed: BTreeSet<_> = listed.chain([CATALOG, "format"].map(str::to_owned)).collect();
-        if disk.names() != listed {
-            bail!(INTERNAL_ERROR, "the files are {:?} and not {listed:?}", disk.names());
+        let mut names = disk.names();
+        names.retain(|name| !name.starts_with(SET_ASIDE));
+        if names != listed {
+            bail!(INTERNAL_ERROR, "the files are {names:?} and not {listed:?}");
         }
         let shown = Self::shown(&store)?;
         if !allowed.contains(&shown) {

@@ -10,6 +10,7 @@ mod ledger;
 mod permissions;
 mod races;
 mod replacing;
+mod salvage;
 
 use std::env;
 

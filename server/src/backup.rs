@@ -1,0 +1,140 @@
+//! Backups in folders and in object stores: where BACKUP writes, and the command `seine restore`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::Args;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use parking_lot::Mutex;
+use seine_planner::session::BackupTargets;
+use seine_storage::fs::LocalFileSystem;
+use seine_storage::{Backup, BackupOptions, Cancel, Error, Medium, Result, Store, bail, err};
+
+use crate::config::Config;
+use crate::objects::{self, S3, StoredSegments};
+use crate::protected;
+
+#[derive(Debug)]
+pub(crate) struct Targets {
+    s3: Arc<S3>,
+    /// The URLs that a backup is being written to. A folder has a lock file instead.
+    busy_urls: Mutex<BTreeSet<String>>,
+}
+
+/// Keeps this server's other backups away from a URL until it is dropped.
+struct UrlLock<'a> {
+    busy_urls: &'a Mutex<BTreeSet<String>>,
+    url: &'a str,
+}
+
+impl Drop for UrlLock<'_> {
+    fn drop(&mut self) {
+        self.busy_urls.lock().remove(self.url);
+    }
+}
+
+impl Targets {
+    pub(crate) fn new(s3: Arc<S3>) -> Self {
+        Self { s3, busy_urls: Mutex::default() }
+    }
+
+    fn lock<'a>(&'a self, url: &'a str) -> Result<UrlLock<'a>> {
+        if !self.busy_urls.lock().insert(url.to_owned()) {
+            bail!(OBJECT_IN_USE, "another backup to \"{url}\" is under way");
+        }
+        Ok(UrlLock { busy_urls: &self.busy_urls, url })
+    }
+}
+
+impl BackupTargets for Targets {
+    fn back_up(
+        &self,
+        store: &Store,
+        target: &str,
+        options: BackupOptions,
+        cancel: &Cancel,
+    ) -> Result<Vec<Error>> {
+        let outcome = if objects::is_url(target) {
+            let backup = open(target, &self.s3)?;
+            protected::check_write(target)?;
+            let _lock = self.lock(target.trim_end_matches('/'))?;
+            store.back_up(&backup, options, cancel)
+        } else if target.contains("://") {
+            bail!(INVALID_NAME, "a backup goes to a folder or to an s3:// URL");
+        } else {
+            let folder = Path::new(target);
+            Backup::require_usable_folder(folder)
+                .and_then(|()| protected::check_write(target))
+                .and_then(|()| store.back_up_to_folder(folder, options, cancel))
+        };
+        outcome.map_err(|error| error.context(format!("backup to \"{target}\"")))
+    }
+}
+
+/// Whether a path or a URL names a backup rather than a plain data folder.
+pub(crate) fn is_backup(location: &Path) -> bool {
+    location.to_str().is_some_and(objects::is_url) || Backup::lies_in(location)
+}
+
+/// The backup at a URL or, for reading only, the one in a folder.
+pub(crate) fn open(location: impl AsRef<Path>, s3: &Arc<S3>) -> Result<Backup> {
+    let location = location.as_ref();
+    if let Some(url) = location.to_str().filter(|url| objects::is_url(url)) {
+        return Ok(Backup::new(
+            StoredSegments::of_backup(s3, url.trim_end_matches('/'))?,
+            Medium::ObjectStore,
+        ));
+    }
+    if !Backup::lies_in(location) {
+        return Err(err!(UNDEFINED_FILE, "\"{}\" is not a backup", location.display()).hint(
+            "A backup has a subfolder \"generations\". One without it is a data folder: serve a copy of it.",
+        ));
+    }
+    Ok(Backup::new(Arc::new(LocalFileSystem::shared(location)), Medium::Disk))
+}
+
+#[derive(Args)]
+pub(crate) struct RestoreArguments {
+    /// The backup: a folder or an s3:// URL
+    #[arg(long, value_name = "BACKUP")]
+    from: PathBuf,
+    /// Take the last generation at or before this time, such as "2030-01-01 02:00"; UTC unless it has an offset
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    at: Option<Timestamp>,
+    /// The data folder to make; it must be missing or empty
+    #[arg(long, value_name = "DIR", required_unless_present = "list")]
+    data: Option<PathBuf>,
+    /// List the generations, and restore nothing
+    #[arg(long, conflicts_with_all = ["at", "data"])]
+    list: bool,
+    /// A TOML file of settings, for the keys of an object store
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+fn parse_time(text: &str) -> Result<Timestamp, jiff::Error> {
+    text.parse().or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?))
+}
+
+pub(crate) fn restore(RestoreArguments { from, at, data, list: _, config }: RestoreArguments) -> Result<()> {
+    let backup = open(&from, &S3::new(&Config::load(config.as_deref())?.s3))?;
+    let generation = backup.generation_at(at.map(Timestamp::as_microsecond))?;
+    let Some(data) = data else {
+        backup.generations()?.iter().for_each(|generation| println!("{generation}"));
+        return Ok(());
+    };
+    let damage = backup.restore_to_folder(generation, &data)?;
+    damage.iter().for_each(|error| println!("{error}"));
+    if !damage.is_empty() {
+        return Err(err!(DATA_CORRUPTED, "restored {generation} to {}, but with damage", data.display())
+            .detail("The tables named above give errors. All others are whole.")
+            .hint(
+                "Restore an earlier generation with --at, or run seine check --salvage on the new folder.",
+            ));
+    }
+    println!("Restored {generation} to {}", data.display());
+    Ok(())
+}

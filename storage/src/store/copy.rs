@@ -1,0 +1,110 @@
+//! Copies segment files between folders, and checks them on the way.
+
+use std::io;
+use std::sync::Arc;
+
+use super::folder::failed;
+use crate::catalog::Relation;
+use crate::fs::{File, FileSystem};
+use crate::segment::SegmentFile;
+use crate::{Cancel, Error, Result, err};
+
+/// How much is copied between two looks at the cancel flag.
+const PIECE_BYTES: u64 = 8 << 20;
+
+/// What is wrong with a file, if anything. An outage or a full disk is no damage, but an `Err`.
+pub(super) type Damage = Option<Error>;
+
+/// A file that should hold the bytes of a segment file.
+#[derive(Clone, Copy)]
+pub(super) struct Original<'a> {
+    pub(super) fs: &'a dyn FileSystem,
+    pub(super) name: &'a str,
+    pub(super) expected: &'a SegmentFile,
+}
+
+/// What a copy does with a damaged file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfDamaged {
+    LeaveOut,
+    /// Its sound blocks can then still be read.
+    CopyAsItIs,
+}
+
+impl Original<'_> {
+    pub(super) fn verify(self, cancel: &Cancel) -> Result<Damage> {
+        match self.open()? {
+            Some(file) => self.read(&*file, cancel, |_, _| Ok(())),
+            None => Ok(Some(self.missing())),
+        }
+    }
+
+    /// Makes a new, synced file. Its folder is left for the caller to sync.
+    pub(super) fn copy(
+        self,
+        target: &dyn FileSystem,
+        name: &str,
+        if_damaged: IfDamaged,
+        cancel: &Cancel,
+    ) -> Result<Damage> {
+        let Some(file) = self.open()? else { return Ok(Some(self.missing())) };
+        let unwritten = failed("write file", name);
+        let copy = target.create(name).map_err(&unwritten)?;
+        let damage =
+            self.read(&*file, cancel, |offset, piece| copy.write_at(offset, piece).map_err(&unwritten))?;
+        if damage.is_some() && if_damaged == IfDamaged::LeaveOut {
+            drop(copy);
+            remove_if_present(target, name)?;
+        } else {
+            copy.sync().map_err(&unwritten)?;
+        }
+        Ok(damage)
+    }
+
+    fn open(self) -> Result<Option<Arc<dyn File>>> {
+        match self.fs.open(self.name) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => opened.map(Some).map_err(failed("read file", self.name)),
+        }
+    }
+
+    fn missing(self) -> Error {
+        err!(DATA_CORRUPTED, "file \"{}\" is missing", self.name)
+    }
+
+    /// Passes on the file's bytes in order, with zeros for a piece that the disk cannot read.
+    fn read(
+        self,
+        file: &dyn File,
+        cancel: &Cancel,
+        mut take: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<Damage> {
+        let size = file.size().map_err(failed("read file", self.name))?;
+        let mut buffer = vec![0; size.min(PIECE_BYTES) as usize];
+        let mut checksum = crc32fast::Hasher::new();
+        for offset in (0..size).step_by(PIECE_BYTES as usize) {
+            cancel.check()?;
+            let piece = &mut buffer[..(size - offset).min(PIECE_BYTES) as usize];
+            match file.read_at(offset, piece) {
+                Err(cause) if cause.raw_os_error() == Some(libc::EIO) => piece.fill(0),
+                outcome => outcome.map_err(failed("read file", self.name))?,
+            }
+            checksum.update(piece);
+            take(offset, piece)?;
+        }
+        let is_intact = size == self.expected.size && checksum.finalize() == self.expected.checksum;
+        Ok((!is_intact).then(|| err!(DATA_CORRUPTED, "file \"{}\" is damaged", self.name)))
+    }
+}
+
+pub(super) fn remove_if_present(fs: &dyn FileSystem, name: &str) -> Result<()> {
+    match fs.remove(name) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.map_err(failed("remove file", name)),
+    }
+}
+
+/// An error about a file, with the name of the table that needs it.
+pub(super) fn of_table(table: &Relation, error: &Error) -> Error {
+    Error::new(error.state(), format!("{} \"{}\": {error}", table.noun(), table.name))
+}
