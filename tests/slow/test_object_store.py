@@ -315,3 +315,26 @@ def test_the_store_is_killed_in_mid_load(store, seine):
     store.start()
     assert seine.sql("SELECT count(*), sum(i) FROM t") == SMALL_SUM
     eventually(lambda: holds_only_live_segments(store, seine))
+
+
+def test_a_source_loads_only_the_new_rows_of_an_object(store, seine, prefix):
+    def load(name, body):
+        store.put(f"{prefix}/in/{name}", body)
+        seine.sql("COPY t FROM SOURCE s (FORMAT csv, HEADER)")
+        return [i for (i,) in seine.sql("SELECT i FROM t ORDER BY 1")]
+
+    seine.sql(f"CREATE TABLE t (i int); CREATE SOURCE s FROM 's3://test/{prefix}/in/*' WITH (settle = 0)")
+    assert load("a.csv", b"i\n1\n2") == [1, 2]
+    assert load("a.csv", b"i\n1\n2\n3\n") == [1, 2, 3]
+    assert load("b.csv.gz", gzip.compress(b"i\n1\n2\n3\n4\n")) == [1, 2, 3, 4]
+    assert load("a.csv", b"i\n5\n3\n") == [1, 2, 3, 4]
+    assert seine.sql("SELECT error LIKE '%rewritten%' FROM sys.files WHERE state = 'failed'") == [(True,)]
+
+
+def test_copy_cannot_write_among_the_segments(store, seine, prefix):
+    seine.sql(f"CREATE TABLE t AS {SMALL}")
+    segment = next(key for key in store.keys(prefix) if "/segments/" in key)
+    for key in [segment, segment.split("/segments/")[0] + "/export.csv"]:
+        assert failure(seine, f"COPY t TO 's3://test/{key}'") == "42501"
+    seine.sql(f"COPY t TO 's3://test/{prefix}/export.csv'")
+    assert seine.sql("SELECT count(*), sum(i) FROM t") == SMALL_SUM

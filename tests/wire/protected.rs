@@ -72,4 +72,13 @@ fn only_a_superuser_reads_the_data_folder() {
         assert_eq!(ann.fail(&format!("COPY lines FROM '{path}'")).state, "42501", "{path}");
     }
     assert_eq!(sql.query(&format!("COPY ann.lines FROM '{data}/format'")).unwrap().tag, "COPY 1");
+
+    assert_eq!(ann.fail(&format!("CREATE SOURCE own FROM '{outside}/folder/*'")).state, "42501");
+    ann.run(&format!("CREATE SOURCE own FROM '{outside}/*/format' WITH (settle = 0)"));
+    sql.run(&format!(
+        "CREATE SOURCE lent FROM '{outside}/hard' WITH (settle = 0); GRANT USAGE ON SOURCE lent TO ann"
+    ));
+    assert_eq!(sql.query("COPY ann.lines FROM SOURCE ann.own").unwrap().tag, "COPY 0");
+    assert_eq!(ann.query("COPY lines FROM SOURCE lent").unwrap().tag, "COPY 0");
+    assert_eq!(ann.one("SELECT count(*) FROM sys.files WHERE error LIKE 'must be superuser%'"), "2");
 }

@@ -118,7 +118,7 @@ impl Editor {
                     (AlterAction::SetSchema(schema), _) => self.set_schema(&current, schema)?,
                     (AlterAction::SetOwner(role), _) => self.set_owner(&current, &*self.role(role)?)?,
                     (AlterAction::SetOptions(options), Object::Source(source)) => {
-                        self.put(self.with_timing(Source::clone(source), options)?)?
+                        self.put_source(Source::clone(source), options)?
                     }
                     (_, Object::Relation(relation)) => self.alter_relation(relation, action)?,
                     _ => {

@@ -1,6 +1,10 @@
 //! Sources and flows, as definitions. `flows/` acts on them once they are committed.
 
-use seine_storage::catalog::{Access, Entry, Flow, Namespace, Object, Source};
+use std::sync::Arc;
+
+use seine_storage::catalog::{
+    Access, Doubt, Entry, Fate, FileEntry, Flow, Namespace, Object, Policy, Source,
+};
 use seine_storage::transaction::LockMode;
 use seine_storage::types::{Interval, Oid, Type};
 use seine_storage::{Result, bail, err};
@@ -53,30 +57,45 @@ impl Editor {
             settle_micros: DEFAULT_SETTLE_MICROS,
             poll_micros: DEFAULT_POLL_MICROS,
         };
-        let source = self.with_timing(source, options)?;
-        if let Some(warning) = self.env.engine.flows.host()?.check_pattern(pattern)? {
+        self.put_source(source, options)?;
+        let is_superuser = self.snapshot().is_superuser(self.env.user);
+        if let Some(warning) = self.env.engine.flows.host()?.check_pattern(pattern, is_superuser)? {
             self.env.warn(warning);
         }
-        self.put(source)
+        Ok(())
     }
 
-    pub(super) fn with_timing(&self, mut source: Source, options: &[NamedOption]) -> Result<Source> {
+    /// Stores a source with these of its options changed.
+    pub(super) fn put_source(&mut self, mut source: Source, options: &[NamedOption]) -> Result<()> {
+        let oid = source.oid;
+        let before = self.snapshot().journal(oid).policy();
+        let mut policy = before;
         for option in options {
-            let micros = match option.name.text.as_str() {
-                "settle" => &mut source.settle_micros,
-                "poll" => &mut source.poll_micros,
+            match option.name.text.as_str() {
+                "settle" => source.settle_micros = self.timing_micros(option)?,
+                "poll" => source.poll_micros = self.timing_micros(option)?,
+                "load_duplicates" => policy.loads_duplicates = option.boolean()?,
+                "load_unterminated" => policy.loads_unterminated = option.boolean()?,
                 other => bail!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{other}\""),
-            };
-            let length = types::parse_text(option.text()?, &Type::INTERVAL, &self.env)?;
-            let length = Interval::from_bytes(length.as_bytes().unwrap_or_default())?.span_micros();
-            *micros = i64::try_from(length).ok().filter(|m| (0..=MAX_TIMING_MICROS).contains(m)).ok_or_else(
-                || err!(INVALID_PARAMETER_VALUE, "{} must be between zero and 365 days", option.name),
-            )?;
+            }
         }
-        Ok(source)
+        self.put(source)?;
+        if policy != before {
+            self.env.transaction.set_entry(oid, Policy::NUMBER, Some(Entry::Policy(policy)))?;
+        }
+        Ok(())
     }
 
-    /// Forgets failures, so that those files are new again.
+    fn timing_micros(&self, option: &NamedOption) -> Result<i64> {
+        let length = types::parse_text(option.text()?, &Type::INTERVAL, &self.env)?;
+        let length = Interval::from_bytes(length.as_bytes().unwrap_or_default())?.span_micros();
+        let micros = i64::try_from(length).ok().filter(|micros| (0..=MAX_TIMING_MICROS).contains(micros));
+        micros
+            .ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "{} must be between zero and 365 days", option.name))
+    }
+
+    /// Forgets failures, so that those files are new again. Naming a file also approves it, if it is a duplicate
+    /// or failed for a doubt.
     pub(super) fn retry_source(
         &mut self,
         name: &QualifiedName,
@@ -88,16 +107,28 @@ impl Editor {
         };
         self.require_owner(&object)?;
         self.lock([object.oid()], LockMode::Modify)?;
-        let journal = self.snapshot().journal(object.oid());
-        let is_named = |&number: &u64| match (journal.entry(number), path) {
-            (Some(Entry::File(file)), Some(path)) => *file.path == *path,
-            _ => true,
+        let source = object.oid();
+        let journal = self.snapshot().journal(source);
+        let transaction = &self.env.transaction;
+        let Some(path) = path else {
+            return journal.failed().try_for_each(|number| transaction.set_entry(source, number, None));
         };
-        let numbers: Vec<_> = journal.failed().filter(is_named).collect();
-        if let Some(path) = path.filter(|_| numbers.is_empty()) {
-            bail!(UNDEFINED_OBJECT, "source \"{name}\" has no failed file \"{path}\"");
-        }
-        numbers.into_iter().try_for_each(|number| self.env.transaction.set_entry(object.oid(), number, None))
+        let missing =
+            || err!(UNDEFINED_OBJECT, "source \"{name}\" has no failed or duplicate file \"{path}\"");
+        let (number, file) = journal.file(&path.into()).ok_or_else(missing)?;
+        let doubt = match file.fate {
+            Fate::Failed { .. } => return transaction.set_entry(source, number, None),
+            Fate::Duplicate { .. } => Doubt::Repeated,
+            Fate::Doubted { doubt, .. } | Fate::Approved { doubt } => doubt,
+            Fate::Processed { .. } | Fate::Loaded { .. } => return Err(missing()),
+        };
+        let approved = FileEntry::new(
+            &file.path,
+            file.stamp,
+            self.env.engine.clock.now_micros(),
+            Fate::Approved { doubt },
+        );
+        transaction.set_entry(source, number, Some(Entry::File(Arc::new(approved))))
     }
 
     pub(super) fn create_flow(&mut self, create: &CreateFlow) -> Result<()> {

@@ -2,23 +2,26 @@
 
 use std::fmt::Debug;
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seine_storage::catalog::{Digest, Stamp};
+use seine_storage::catalog::{Digest, FileEntry, Journal, Packing, Stamp};
 use seine_storage::{Cancel, Error, Result};
 
 use crate::session::{Client, CopyIn};
 
 pub trait Host: Debug + Send + Sync {
     /// Refuses a pattern that can never be listed. Gives a warning for one that cannot be now.
-    fn check_pattern(&self, pattern: &str) -> Result<Option<Error>>;
+    fn check_pattern(&self, pattern: &str, is_superuser: bool) -> Result<Option<Error>>;
     fn lister(&self, pattern: &str) -> Result<Box<dyn Lister>>;
     /// `None` if no regular file has this path.
     fn stamp(&self, path: &str) -> Result<Option<Stamp>>;
     /// Opens a file and reads it through. `None` if it is gone, or its stamp is no longer this one.
-    fn fetch(&self, path: &str, stamp: Stamp, scratch: &Path, cancel: &Cancel) -> Result<Option<Fetched>>;
+    fn fetch(&self, request: &Fetch<'_>) -> Result<Option<Fetched>>;
+    /// A scratch file with the bytes of a prefix.
+    fn cut(&self, request: &Fetch<'_>, fetched: &Fetched, prefix: &Prefix) -> Result<File>;
     /// Fails on options that no file could be loaded with.
     fn check_options(&self, copy: &CopyIn) -> Result<()>;
     /// Takes the results of a flow's statements.
@@ -30,6 +33,16 @@ pub trait Lister: Debug + Send {
     fn list(&mut self, visit: &mut dyn FnMut(Sighting), cancel: &Cancel) -> Result<()>;
     /// What has happened since the last call or listing.
     fn news(&mut self) -> News;
+    fn writer(&mut self, path: &str) -> Writer;
+}
+
+/// Whether any process has a file open for writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writer {
+    Open,
+    Closed,
+    /// With the reason, as a clause.
+    Unknown(&'static str),
 }
 
 #[derive(Debug)]
@@ -50,9 +63,70 @@ pub enum News {
     Silent,
 }
 
+#[derive(Clone, Copy)]
+pub struct Fetch<'a> {
+    pub path: &'a Arc<str>,
+    pub stamp: Stamp,
+    /// Whether the server's own files may be read.
+    pub is_superuser: bool,
+    /// The lengths of the prefixes that are wanted, within a range that starts at a power of two. It is given
+    /// the anchor of the bytes up to there.
+    pub sizes: &'a dyn Fn(Range<u64>, u64) -> Vec<u64>,
+    /// Whether prefixes of what a compressed file holds are wanted too.
+    pub unpacks: bool,
+    pub scratch: &'a Path,
+    pub cancel: &'a Cancel,
+}
+
 #[derive(Debug)]
 pub struct Fetched {
     /// The file itself, or a local copy.
     pub file: File,
     pub digest: Digest,
+    /// These three are as in a `Fingerprint`.
+    pub identity: Option<u64>,
+    pub anchor: u64,
+    pub packing: Packing,
+    pub ending: Ending,
+    /// Shortest first, and the unpacked ones after the others.
+    pub prefixes: Vec<Prefix>,
+}
+
+/// The start of a file, or all of it.
+#[derive(Debug)]
+pub struct Prefix {
+    pub bytes: u64,
+    pub digest: Digest,
+    pub ending: Ending,
+    /// It is the start of what the file holds once it is decompressed.
+    pub is_unpacked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    LineEnd,
+    MidLine,
+    /// The bytes are compressed or binary, so their reader can tell if they are cut short.
+    NotText,
+}
+
+impl Fetched {
+    /// The prefix that an entry loaded, if the file begins with it.
+    pub(crate) fn prefix_of(&self, entry: &FileEntry) -> Option<&Prefix> {
+        self.prefixes.iter().find(|prefix| entry.fate.digest() == Some(&prefix.digest))
+    }
+
+    /// The prefix that has been loaded with the most rows, and its load. `path` is this file's.
+    pub(crate) fn longest_prefix<'a>(
+        &'a self,
+        journal: &'a Journal,
+        path: &str,
+    ) -> Option<(&'a Prefix, &'a FileEntry)> {
+        let load = |prefix: &'a Prefix| Some((prefix, journal.load_of(prefix.bytes, &prefix.digest, path)?));
+        let loaded = self.prefixes.iter().filter_map(load);
+        let is_near = |entry: &FileEntry| entry.is_in_partition_of(path);
+        loaded.max_by_key(|(_, entry)| {
+            (is_near(entry), entry.row_summary().map(|rows| rows.count).or(entry.fate.loaded_rows()))
+        })
+    }
 }

@@ -14,6 +14,7 @@
 //! cannot run twice at once.
 
 mod host;
+mod rows;
 mod schedule;
 mod watch;
 
@@ -28,9 +29,10 @@ use seine_storage::catalog::{Namespace, Object, Privileges, Snapshot, Source, oi
 use seine_storage::types::{Oid, Type, Value};
 use seine_storage::{Cancel, Error, Result, bail, err};
 
-pub use host::{Fetched, Host, Lister, News, Sighting};
+pub use host::{Ending, Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
+pub(crate) use rows::{Mismatch, RowTracker};
 pub(crate) use schedule::{Schedule, retry_micros};
-pub(crate) use watch::{Standing, Waiting, Watch, judge_known};
+pub(crate) use watch::{Standing, Waiting, Watch, is_duplicate, judge_known};
 
 use crate::env::Env;
 use crate::session::{Engine, STACK_BYTES};

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
+use parking_lot::Mutex;
 use seine_storage::types::{Oid, Type};
 use seine_storage::{Error, Result, err};
 
 use crate::env::Env;
+use crate::flows::RowTracker;
 use crate::syntax::NamedOption;
 use crate::write::{Loader, Refusal};
 
@@ -69,6 +71,8 @@ pub struct CopyIn {
     pub progress: Arc<CopyProgress>,
     /// A column of the file that the table lacks is an error: nobody reads the notices of a source's loads.
     pub(super) needs_every_column: bool,
+    /// For a source's file, of which only the new rows are loaded.
+    pub(super) tracker: Option<Arc<Mutex<RowTracker>>>,
     pub(super) loader: Loader,
 }
 
@@ -88,12 +92,15 @@ impl CopyIn {
             return Err(err!(BAD_COPY_FILE_FORMAT, "the file has {names}, which the table lacks")
                 .hint("Add to the table, or list the columns to load, as in COPY t (a, b) FROM SOURCE."));
         }
+        if let Some(tracker) = &self.tracker {
+            tracker.lock().omits_columns = !names.is_empty();
+        }
         Ok(())
     }
 
     /// Whether the order of pushes shows in the rows, as when a sequence numbers them.
     pub fn needs_order(&self) -> bool {
-        self.loader.needs_order()
+        self.tracker.is_some() || self.loader.needs_order()
     }
 
     /// Says which of the table's columns later batches have. The others get their defaults.
@@ -103,8 +110,19 @@ impl CopyIn {
 
     /// Takes rows from any thread. An error comes with the row of the batch at fault, if one is.
     pub fn push(&self, batch: &RecordBatch) -> Result<(), (Error, Option<usize>)> {
-        self.progress.rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
-        self.loader.push(batch).map_err(|Refusal { error, row }| (error, row))
+        let old_rows = match &self.tracker {
+            Some(tracker) => {
+                tracker.lock().track(batch, self.columns(), &self.env).map_err(|error| (error, None))?
+            }
+            None => 0,
+        };
+        let new_rows = batch.num_rows() - old_rows;
+        if new_rows == 0 {
+            return Ok(());
+        }
+        self.progress.rows.fetch_add(new_rows as u64, Ordering::Relaxed);
+        let pushed = self.loader.push(&batch.slice(old_rows, new_rows));
+        pushed.map_err(|Refusal { error, row }| (error, row.map(|row| old_rows + row)))
     }
 }
 

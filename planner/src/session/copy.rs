@@ -64,6 +64,7 @@ impl Session {
                         opened: None,
                         options,
                         needs_every_column,
+                        tracker: None,
                         loader,
                     })
                 };

@@ -24,7 +24,8 @@ pub(super) fn add(registry: &mut Registry) {
         14041,
         "sys.files",
         "schema_name text, source_name text, path text, state text, settled bool, bytes int8,
-        modified timestamptz, processed timestamptz, row_count int8, error_line int8, error text",
+        modified timestamptz, processed timestamptz, row_count int8, error_line int8, error text,
+        skipped_rows int8",
         file_rows,
     );
     registry.add(
@@ -95,24 +96,32 @@ fn file_rows(env: &Env) -> Result<Rows> {
             || env.transaction.latest(),
             |path, stamp, state| {
                 let word = match state {
-                    Waiting::Settling | Waiting::Unprocessed => "unprocessed",
+                    Waiting::Settling | Waiting::Open | Waiting::Unprocessed => "unprocessed",
                     Waiting::InProcess => "in_process",
                     Waiting::Duplicate => "duplicate",
                 };
-                let known =
-                    row![&**path, word, state != Waiting::Settling, stamp.bytes, stamp.modified_micros];
-                waiting.push([names.clone(), known, vec![Value::Null; 4]].concat());
+                let is_settled = !matches!(state, Waiting::Settling | Waiting::Open);
+                let known = row![&**path, word, is_settled, stamp.bytes, stamp.modified_micros];
+                let error = (state == Waiting::Open).then_some("the file is open for writing");
+                let unknown = vec![Value::Null; 3];
+                waiting.push([names.clone(), known, unknown, row![error, None::<u64>]].concat());
             },
         )?;
         for (_, entry) in journal.entries() {
             let Entry::File(file) = entry else { continue };
             let (word, count, line, error) = match &file.fate {
-                Fate::Processed { rows, .. } => ("processed", Some(*rows), None, None),
+                Fate::Processed { rows, .. } | Fate::Loaded { rows, .. } => {
+                    ("processed", Some(*rows), None, None)
+                }
                 Fate::Duplicate { .. } => ("duplicate", None, None, None),
                 Fate::Failed { line, error } => ("failed", None, *line, Some(error)),
+                Fate::Doubted { error, .. } => ("failed", None, None, Some(error)),
+                // The watch has it among those that wait.
+                Fate::Approved { .. } => continue,
             };
             let (bytes, modified, settled) = (file.stamp.bytes, file.modified_micros, file.settled_micros);
-            let own = row![&*file.path, word, true, bytes, modified, settled, count, line, error];
+            let skipped = count.map(|_| file.fate.fingerprint().map_or(0, |loaded| loaded.skipped_rows));
+            let own = row![&*file.path, word, true, bytes, modified, settled, count, line, error, skipped];
             rows.push([names.clone(), own].concat());
         }
         rows.append(&mut waiting);

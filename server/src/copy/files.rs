@@ -92,7 +92,7 @@ impl Input {
         Self::of(copy.file, url)
     }
 
-    pub(super) fn of(file: File, path: &str) -> Result<Self> {
+    pub(crate) fn of(file: File, path: &str) -> Result<Self> {
         let name = format!("file \"{path}\"");
         let metadata = file.metadata().map_err(|cause| Error::io(format_args!("read {name}"), &cause))?;
         if metadata.is_dir() {
@@ -139,7 +139,7 @@ impl Input {
     }
 
     /// Reads from the start, and decompresses if the first bytes say gzip or zstd.
-    pub(super) fn reader(&self) -> Result<Box<dyn Read + '_>> {
+    pub(crate) fn reader(&self) -> Result<Box<dyn Read + '_>> {
         let failed = |cause| self.failure(&cause);
         if self.length.is_some() {
             (&self.file).rewind().map_err(failed)?;
@@ -161,7 +161,7 @@ impl Input {
         Ok(length > 0)
     }
 
-    pub(super) fn blocks(&self) -> Result<impl FnMut() -> Result<Option<bytes::Bytes>>> {
+    pub(crate) fn blocks(&self) -> Result<impl FnMut() -> Result<Option<bytes::Bytes>>> {
         let mut reader = self.reader()?;
         Ok(move || {
             let mut block = Vec::new();

@@ -83,7 +83,14 @@ impl Parser<'_> {
             }
             builder.tally.rows.push((records.lines, records.record.clone()));
         }
-        (builder.tally.lines, builder.tally.saw_end_marker) = (records.lines, records.saw_end_marker);
+        // In a source's file, nobody would see the rows after an end marker go missing.
+        let ends_data = records.saw_end_marker && options.csv_has_end_marker;
+        if records.saw_end_marker && !ends_data && chunk.bytes[records.record.end..].trim_ascii() != b"\\." {
+            let error = err!(BAD_COPY_FILE_FORMAT, "the file has data after the end marker \"\\.\"");
+            return Err(Fault::in_record(error, records.lines + 1, &[]));
+        }
+        builder.tally.lines = records.lines;
+        builder.tally.saw_end_marker = ends_data;
         Ok(())
     }
 

@@ -6,11 +6,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use seine_planner::flows::{Lister, News, Sighting};
+use seine_planner::flows::{Lister, News, Sighting, Writer};
 use seine_storage::catalog::Stamp;
 use seine_storage::{Cancel, Error, Result};
 
 use super::notify::{Event, Notifier};
+use super::writers::{self, Writers};
 use super::{SECOND_MICROS, age};
 use crate::copy::Pattern;
 
@@ -22,6 +23,10 @@ pub(super) struct Folder {
     pattern: Pattern,
     /// `None` if the system would not watch every folder of the last listing.
     notifier: Option<Notifier>,
+    writers: Writers,
+    /// What the events have told since the last news: the matching paths, and whether a listing is needed.
+    changed: BTreeSet<Arc<str>>,
+    missed: bool,
 }
 
 pub(super) fn stamp(file: &Metadata) -> Stamp {
@@ -52,7 +57,27 @@ pub(super) fn regular_file(path: &str) -> Result<Option<Metadata>> {
 
 impl Folder {
     pub(super) fn new(pattern: Pattern) -> Self {
-        Self { pattern, notifier: None }
+        Self { pattern, notifier: None, writers: Writers::default(), changed: BTreeSet::new(), missed: false }
+    }
+
+    fn take_events(&mut self) {
+        let Some(notifier) = &mut self.notifier else {
+            self.writers = Writers::default();
+            return;
+        };
+        notifier.drain(&mut |event| match event {
+            Event::File(path, change) => {
+                self.writers.note(&path, change);
+                if self.pattern.matches(&path) {
+                    self.changed.insert(path.into());
+                }
+            }
+            Event::Subfolder => self.missed |= self.pattern.has_subfolders(),
+            Event::Lost => {
+                self.writers = Writers::default();
+                self.missed = true;
+            }
+        });
     }
 
     /// `folder` ends with a slash.
@@ -103,14 +128,22 @@ impl Lister for Folder {
     }
 
     fn news(&mut self) -> News {
-        let Some(notifier) = &mut self.notifier else { return News::Silent };
-        let (mut paths, mut missed) = (BTreeSet::<Arc<str>>::new(), false);
-        notifier.drain(&mut |event| match event {
-            Event::File(path) if self.pattern.matches(&path) => _ = paths.insert(path.into()),
-            Event::File(_) => {}
-            Event::Subfolder => missed |= self.pattern.has_subfolders(),
-            Event::Lost => missed = true,
-        });
-        if missed { News::Missed } else { News::Paths(paths.into_iter().collect()) }
+        self.take_events();
+        let changed = std::mem::take(&mut self.changed);
+        let missed = std::mem::take(&mut self.missed);
+        match self.notifier {
+            None => News::Silent,
+            Some(_) if missed => News::Missed,
+            Some(_) => News::Paths(changed.into_iter().collect()),
+        }
+    }
+
+    fn writer(&mut self, path: &str) -> Writer {
+        let by_lease = writers::by_lease(path);
+        if !matches!(by_lease, Writer::Unknown(_)) {
+            return by_lease;
+        }
+        self.take_events();
+        self.writers.writer(path).unwrap_or(by_lease)
     }
 }

@@ -1,26 +1,30 @@
 //! What sources and flows need of the world: listings, files' contents, and a client that is not there.
 
+mod content;
 mod folder;
 mod notify;
+mod writers;
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use ring::digest::{Context, SHA256};
+use ring::digest::{SHA256, digest};
 use seine_planner::Env;
-use seine_planner::flows::{Fetched, Host, Lister, News, Sighting};
+use seine_planner::flows::{Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
 use seine_planner::session::{Client, CopyIn, CopyOut, Field};
-use seine_storage::catalog::{Digest, Stamp};
+use seine_storage::catalog::{Packing, Stamp};
 use seine_storage::{Cancel, Error, Result, SqlState, bail, err};
 
 use crate::copy::{self, Channel, Input, Pattern};
 use crate::objects::{self, ObjectMeta, S3};
+use crate::protected;
+use content::{Scan, short_hash};
 use folder::Folder;
 
 const PIECE_BYTES: u64 = 1 << 20;
@@ -32,18 +36,19 @@ pub(crate) struct Files {
 }
 
 impl Host for Files {
-    fn check_pattern(&self, text: &str) -> Result<Option<Error>> {
+    fn check_pattern(&self, text: &str, is_superuser: bool) -> Result<Option<Error>> {
         let pattern = Pattern::new(text)?;
         if objects::is_url(text) {
             let prefix = self.s3.object(&pattern.folder)?;
             if prefix.to_string().trim_end_matches('/') != pattern.folder.trim_end_matches('/') {
                 bail!(INVALID_NAME, "invalid URL \"{text}\"");
             }
-            return Ok(None);
+            return protected::check_read(&pattern.folder, is_superuser).map(|()| None);
         }
         if !text.starts_with('/') {
             bail!(INVALID_NAME, "a source needs an absolute path or an s3:// URL");
         }
+        protected::check_read(&pattern.folder, is_superuser)?;
         if !text.ends_with('/') && Path::new(text).is_dir() {
             return Err(err!(WRONG_OBJECT_TYPE, "\"{text}\" is a directory")
                 .hint(format!("Write '{text}/*' for the files in it.")));
@@ -55,7 +60,7 @@ impl Host for Files {
     fn lister(&self, text: &str) -> Result<Box<dyn Lister>> {
         let pattern = Pattern::new(text)?;
         Ok(match objects::is_url(text) {
-            true => Box::new(Prefix { pattern, s3: self.s3.clone() }),
+            true => Box::new(Objects { pattern, s3: self.s3.clone() }),
             false => Box::new(Folder::new(pattern)),
         })
     }
@@ -67,15 +72,54 @@ impl Host for Files {
         Ok(folder::regular_file(path)?.as_ref().map(folder::stamp))
     }
 
-    fn fetch(&self, path: &str, stamp: Stamp, scratch: &Path, cancel: &Cancel) -> Result<Option<Fetched>> {
-        let mut sum = Context::new(&SHA256);
-        let file = match objects::is_url(path) {
-            true => self.download(path, stamp, scratch, &mut sum, cancel)?,
-            false => read_through(path, stamp, &mut sum, cancel)?,
+    fn fetch(&self, request: &Fetch<'_>) -> Result<Option<Fetched>> {
+        let path = &**request.path;
+        protected::check_read(path, request.is_superuser)?;
+        let is_url = objects::is_url(path);
+        let mut scan = Scan::new(request, false);
+        let file =
+            if is_url { self.download(request, &mut scan)? } else { read_through(request, &mut scan)? };
+        let Some(file) = file else { return Ok(None) };
+        let mut prefixes = std::mem::take(&mut scan.prefixes);
+        if request.unpacks && scan.packing() == Packing::Compressed {
+            let input = input_of(&file, path)?;
+            let mut blocks = input.blocks()?;
+            let mut unpacked = Scan::new(request, true);
+            while let Some(block) = blocks()? {
+                request.cancel.check()?;
+                unpacked.update(&block);
+            }
+            prefixes.append(&mut unpacked.prefixes);
+        }
+        let identity = file.metadata().ok().filter(|_| !is_url).as_ref().and_then(identity);
+        Ok(Some(Fetched {
+            file,
+            digest: scan.digest(),
+            identity,
+            anchor: scan.anchor,
+            packing: scan.packing(),
+            ending: scan.ending(),
+            prefixes,
+        }))
+    }
+
+    fn cut(&self, request: &Fetch<'_>, fetched: &Fetched, prefix: &Prefix) -> Result<File> {
+        let input = input_of(&fetched.file, request.path)?;
+        let mut reader: Box<dyn Read> = match prefix.is_unpacked {
+            true => input.reader()?,
+            false => {
+                (&input.file).rewind().map_err(|cause| input.failure(&cause))?;
+                Box::new(&input.file)
+            }
         };
-        let mut digest = Digest::default();
-        digest.copy_from_slice(sum.finish().as_ref());
-        Ok(file.map(|file| Fetched { file, digest }))
+        let mut rest = reader.by_ref().take(prefix.bytes);
+        let mut pieces = || {
+            request.cancel.check()?;
+            let mut piece = Vec::new();
+            rest.by_ref().take(PIECE_BYTES).read_to_end(&mut piece).map_err(|cause| input.failure(&cause))?;
+            Ok((!piece.is_empty()).then(|| piece.into()))
+        };
+        Ok(Input::spool(request.scratch, &mut pieces)?.file)
     }
 
     fn check_options(&self, copy: &CopyIn) -> Result<()> {
@@ -88,20 +132,14 @@ impl Host for Files {
 }
 
 impl Files {
-    fn download(
-        &self,
-        url: &str,
-        stamp: Stamp,
-        scratch: &Path,
-        sum: &mut Context,
-        cancel: &Cancel,
-    ) -> Result<Option<File>> {
-        let object = self.s3.object(url)?;
+    fn download(&self, request: &Fetch<'_>, scan: &mut Scan<'_>) -> Result<Option<File>> {
+        let Fetch { path, stamp, scratch, cancel, .. } = *request;
+        let object = self.s3.object(path)?;
         let Some(head) = object.head(cancel)?.filter(|head| object_stamp(head) == stamp) else {
             return Ok(None);
         };
         let mut pieces = object.pieces(&head, cancel);
-        let mut summed = || Ok(pieces()?.inspect(|piece| sum.update(piece)));
+        let mut summed = || Ok(pieces()?.inspect(|piece| scan.update(piece)));
         match Input::spool(scratch, &mut summed) {
             // It was replaced or removed meanwhile.
             Err(error)
@@ -114,10 +152,28 @@ impl Files {
     }
 }
 
-fn read_through(path: &str, stamp: Stamp, sum: &mut Context, cancel: &Cancel) -> Result<Option<File>> {
+/// A pipe may have taken the file's place, and must not be waited for.
+fn open(path: &str) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+fn input_of(file: &File, path: &str) -> Result<Input> {
+    Input::of(
+        file.try_clone().map_err(|cause| Error::io(format_args!("read file \"{path}\""), &cause))?,
+        path,
+    )
+}
+
+/// An inode's number is used again once its file is gone, so it identifies a file only with the time of birth.
+fn identity(file: &Metadata) -> Option<u64> {
+    let born = file.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(born.as_nanos() as u64 ^ file.ino().reverse_bits())
+}
+
+fn read_through(request: &Fetch<'_>, scan: &mut Scan<'_>) -> Result<Option<File>> {
+    let Fetch { path, stamp, cancel, .. } = *request;
     let failed = |cause| Error::io(format_args!("read file \"{path}\""), &cause);
-    // A pipe may have taken the file's place, and must not be waited for.
-    let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
+    let file = match open(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
         file => file.map_err(failed)?,
     };
@@ -128,7 +184,7 @@ fn read_through(path: &str, stamp: Stamp, sum: &mut Context, cancel: &Cancel) ->
     let mut piece = Vec::with_capacity(PIECE_BYTES.min(stamp.bytes) as usize);
     while (&file).take(PIECE_BYTES).read_to_end(&mut piece).map_err(failed)? > 0 {
         cancel.check()?;
-        sum.update(&piece);
+        scan.update(&piece);
         piece.clear();
     }
     Ok(is_same()?.then_some(file))
@@ -136,11 +192,8 @@ fn read_through(path: &str, stamp: Stamp, sum: &mut Context, cancel: &Cancel) ->
 
 /// A listing gives milliseconds and a quoted ETag, where other requests may not.
 fn object_stamp(object: &ObjectMeta) -> Stamp {
-    let tag = ring::digest::digest(
-        &SHA256,
-        object.e_tag.as_deref().unwrap_or_default().trim_matches('"').as_bytes(),
-    );
-    let version = tag.as_ref().first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
+    let tag = object.e_tag.as_deref().unwrap_or_default().trim_matches('"');
+    let version = short_hash(digest(&SHA256, tag.as_bytes()).as_ref());
     Stamp { bytes: object.size, modified_micros: object.last_modified.timestamp() * SECOND_MICROS, version }
 }
 
@@ -152,12 +205,12 @@ fn age(seconds: i64, nanos: i64) -> Duration {
 
 /// The objects that match a URL.
 #[derive(Debug)]
-struct Prefix {
+struct Objects {
     pattern: Pattern,
     s3: Arc<S3>,
 }
 
-impl Lister for Prefix {
+impl Lister for Objects {
     fn list(&mut self, visit: &mut dyn FnMut(Sighting), cancel: &Cancel) -> Result<()> {
         for (url, object) in self.pattern.objects(&self.s3.object(&self.pattern.folder)?, cancel)? {
             let age = age(object.last_modified.timestamp(), 0);
@@ -168,6 +221,11 @@ impl Lister for Prefix {
 
     fn news(&mut self) -> News {
         News::Silent
+    }
+
+    /// An object appears only once its upload is complete.
+    fn writer(&mut self, _: &str) -> Writer {
+        Writer::Closed
     }
 }
 

@@ -15,12 +15,23 @@ const BUFFER_BYTES: usize = 16 << 10;
 const MAX_READS: usize = 256;
 
 pub(super) enum Event {
-    /// The path was written, made or removed.
-    File(String),
+    File(String, Change),
     /// A folder was made or removed in a watched one.
     Subfolder,
     /// Events were dropped, or a watched folder is gone.
     Lost,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Change {
+    CreatedOrRemoved,
+    Written,
+    /// By a process that had it open for writing.
+    Closed,
+    /// The two halves of a rename have the same number.
+    MovedAway(u32),
+    MovedHere(u32),
+    Attributes,
 }
 
 #[derive(Debug)]
@@ -47,6 +58,8 @@ impl Notifier {
         let names =
             libc::IN_CREATE | libc::IN_DELETE | libc::IN_MOVE | libc::IN_DELETE_SELF | libc::IN_MOVE_SELF;
         let mask = names | libc::IN_MODIFY | libc::IN_ATTRIB | libc::IN_CLOSE_WRITE;
+        // A file that has been removed or replaced may still be written, which says nothing of its old name.
+        let mask = mask | libc::IN_EXCL_UNLINK;
         let path = CString::new(folder)?;
         // SAFETY: `path` ends with a zero and outlives the call, which keeps no pointer to it.
         let watch = unsafe { libc::inotify_add_watch(self.queue.as_raw_fd(), path.as_ptr(), mask) };
@@ -79,7 +92,15 @@ impl Notifier {
                 } else if mask & libc::IN_ISDIR != 0 {
                     visit(Event::Subfolder);
                 } else if let (Some(folder), Ok(name)) = (self.folders.get(&watch), str::from_utf8(name)) {
-                    visit(Event::File([folder, name.trim_end_matches('\0')].concat()));
+                    let change = match mask {
+                        libc::IN_ATTRIB => Change::Attributes,
+                        libc::IN_CLOSE_WRITE => Change::Closed,
+                        libc::IN_MOVED_FROM => Change::MovedAway(word(2)),
+                        libc::IN_MOVED_TO => Change::MovedHere(word(2)),
+                        _ if mask & libc::IN_MODIFY != 0 => Change::Written,
+                        _ => Change::CreatedOrRemoved,
+                    };
+                    visit(Event::File([folder, name.trim_end_matches('\0')].concat(), change));
                 }
             }
         }

@@ -4,10 +4,14 @@
 //! many there are already. An entry commits with the rest of its transaction. That is all there is
 //! to "exactly once": a file's rows and its entry are both stored, or neither is.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Fingerprint, RowSummary};
 
 /// The SHA-256 of a file's bytes.
 pub type Digest = [u8; 32];
@@ -16,6 +20,22 @@ pub type Digest = [u8; 32];
 pub enum Entry {
     File(Arc<FileEntry>),
     Run(Arc<Run>),
+    /// Its number is [`Policy::NUMBER`].
+    Policy(Policy),
+}
+
+/// The options by which a source loads files that it would otherwise leave out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    /// Another file's content, or a rewritten file's rows, count as new.
+    pub loads_duplicates: bool,
+    /// A last line without a line end counts as complete.
+    pub loads_unterminated: bool,
+}
+
+impl Policy {
+    /// Files are numbered from 1.
+    pub const NUMBER: u64 = 0;
 }
 
 /// What a listing tells of a file. While it stays the same, so does the content.
@@ -43,22 +63,90 @@ impl FileEntry {
     pub fn new(path: &Arc<str>, stamp: Stamp, settled_micros: i64, fate: Fate) -> Self {
         Self { path: path.clone(), stamp, modified_micros: stamp.modified_micros, settled_micros, fate }
     }
+
+    pub fn row_summary(&self) -> Option<&RowSummary> {
+        self.fate.fingerprint().map(|fingerprint| &fingerprint.rows)
+    }
+
+    /// Whether another path has the same folders of the form `key=value`. If not, equal bytes may be other rows.
+    pub fn is_in_partition_of(&self, path: &str) -> bool {
+        partition_of(&self.path) == partition_of(path)
+    }
+
+    pub fn is_duplicate(&self) -> bool {
+        matches!(self.fate, Fate::Duplicate { .. })
+    }
+
+    /// Whether it is the load of a file that had any rows.
+    fn had_rows(&self) -> bool {
+        self.row_summary().map(|rows| rows.count).or(self.fate.loaded_rows()).is_some_and(|rows| rows > 0)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fate {
-    Processed { digest: Digest, rows: u64 },
-    Duplicate { digest: Digest },
-    Failed { line: Option<u64>, error: String },
+    /// A load of a whole file, as format 1 recorded it.
+    Processed {
+        digest: Digest,
+        rows: u64,
+    },
+    Duplicate {
+        digest: Digest,
+    },
+    Failed {
+        line: Option<u64>,
+        error: String,
+    },
+    /// `digest` is of the whole file, and `rows` counts only those that this load added.
+    Loaded {
+        digest: Digest,
+        rows: u64,
+        fingerprint: Box<Fingerprint>,
+    },
+    /// It failed because a load might have repeated a row or taken part of one.
+    Doubted {
+        doubt: Doubt,
+        error: String,
+    },
+    /// A RETRY has named it, so it is to be loaded in spite of the doubt, unless it changes first.
+    Approved {
+        doubt: Doubt,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Doubt {
+    /// Some or all of its rows may have been loaded before.
+    Repeated,
+    /// The last row that was loaded from it was not complete.
+    PartialRow,
+    /// Its last line may not be complete.
+    Unterminated,
 }
 
 impl Fate {
     /// The content, if it is one that has been loaded.
     pub fn digest(&self) -> Option<&Digest> {
         match self {
-            Self::Processed { digest, .. } | Self::Duplicate { digest } => Some(digest),
-            Self::Failed { .. } => None,
+            Self::Processed { digest, .. } | Self::Loaded { digest, .. } | Self::Duplicate { digest } => {
+                Some(digest)
+            }
+            Self::Failed { .. } | Self::Doubted { .. } | Self::Approved { .. } => None,
         }
+    }
+
+    /// How many rows it added to a table, if it is a load.
+    pub fn loaded_rows(&self) -> Option<u64> {
+        match self {
+            Self::Processed { rows, .. } | Self::Loaded { rows, .. } => Some(*rows),
+            Self::Duplicate { .. } | Self::Failed { .. } | Self::Doubted { .. } | Self::Approved { .. } => {
+                None
+            }
+        }
+    }
+
+    pub fn fingerprint(&self) -> Option<&Fingerprint> {
+        if let Self::Loaded { fingerprint, .. } = self { Some(fingerprint) } else { None }
     }
 }
 
@@ -102,9 +190,18 @@ impl Tally {
 pub struct Journal {
     entries: OrdMap<u64, Entry>,
     by_path: OrdMap<(Arc<str>, u64), ()>,
-    /// The size and digest of each processed file.
-    contents: OrdMap<(u64, Digest), ()>,
+    /// The number of each load, by the file's size, digest and [partition](partition_of).
+    contents: OrdMap<(u64, Digest, u64), u64>,
+    /// The anchor and the size of each loaded file. Format 1 kept no anchors.
+    sizes: OrdMap<(Option<u64>, u64), ()>,
+    /// The number of the last load of each inode that had rows.
+    by_identity: OrdMap<u64, u64>,
+    /// The hash of each loaded file's first row, and the load's number.
+    by_first_row: OrdMap<(u64, u64), ()>,
     failed: OrdSet<u64>,
+    approved: OrdSet<u64>,
+    /// Whether it has loaded a file that is not compressed, going by the names.
+    pub has_plain_files: bool,
     pub processed: Tally,
     pub duplicates: u64,
     pub last_processed_micros: Option<i64>,
@@ -124,10 +221,18 @@ impl Journal {
         self.entries.get_max().map_or(1, |(number, _)| number + 1)
     }
 
-    /// The number for a path's new content. It takes the place of one that failed.
+    pub fn policy(&self) -> Policy {
+        if let Some(Entry::Policy(policy)) = self.entry(Policy::NUMBER) { *policy } else { Policy::default() }
+    }
+
+    pub fn file_entry(&self, number: u64) -> Option<&FileEntry> {
+        if let Entry::File(file) = self.entry(number)? { Some(file) } else { None }
+    }
+
+    /// The number for a path's new content. It takes the place of one that was not loaded.
     pub fn number_for(&self, path: &Arc<str>) -> u64 {
-        let failed = self.file(path).filter(|(_, file)| matches!(file.fate, Fate::Failed { .. }));
-        failed.map_or_else(|| self.next_number(), |(number, _)| number)
+        let unloaded = self.file(path).filter(|(_, file)| file.fate.digest().is_none());
+        unloaded.map_or_else(|| self.next_number(), |(number, _)| number)
     }
 
     pub fn last_run(&self) -> Option<(u64, &Run)> {
@@ -140,24 +245,74 @@ impl Journal {
     /// The newest entry for a path.
     pub fn file(&self, path: &Arc<str>) -> Option<(u64, &FileEntry)> {
         let ((found, number), ()) = self.by_path.get_prev(&(path.clone(), u64::MAX))?;
-        match self.entries.get(number).filter(|_| found == path)? {
-            Entry::File(file) => Some((*number, file)),
-            Entry::Run(_) => None,
-        }
+        Some((*number, self.file_entry(*number).filter(|_| found == path)?))
     }
 
     /// Whether a file has been dealt with, as it now is.
     pub fn knows(&self, path: &Arc<str>, stamp: Stamp) -> bool {
-        self.file(path).is_some_and(|(_, file)| file.stamp == stamp)
+        self.file(path)
+            .is_some_and(|(_, file)| file.stamp == stamp && !matches!(file.fate, Fate::Approved { .. }))
     }
 
-    pub fn has_content(&self, bytes: u64, digest: &Digest) -> bool {
-        self.contents.contains_key(&(bytes, *digest))
+    /// The doubt that a RETRY has settled for a file, as it now is.
+    pub fn approval(&self, path: &Arc<str>, stamp: Stamp) -> Option<Doubt> {
+        match self.file(path)? {
+            (_, FileEntry { stamp: then, fate: Fate::Approved { doubt }, .. }) if *then == stamp => {
+                Some(*doubt)
+            }
+            _ => None,
+        }
+    }
+
+    /// The entries that have an approval.
+    pub fn approved(&self) -> impl Iterator<Item = &FileEntry> {
+        self.approved.iter().filter_map(|&number| self.file_entry(number))
+    }
+
+    /// The load of a content: one in the partition of `path`, if there is such a one.
+    pub fn load_of(&self, bytes: u64, digest: &Digest, path: &str) -> Option<&FileEntry> {
+        let elsewhere = || self.contents.range((bytes, *digest, 0)..=(bytes, *digest, u64::MAX)).next();
+        let number = self.contents.get(&(bytes, *digest, partition_of(path)));
+        self.file_entry(*number.or_else(|| Some(elsewhere()?.1))?)
+    }
+
+    /// The load of the last rows that a file is known to have had: under its inode, under its path, or under
+    /// the path that it has on the other side of `gzip` or `zstd`. For a duplicate that was only the start of
+    /// a loaded file, it is the duplicate's own entry.
+    pub fn previous_load(&self, path: &Arc<str>, identity: Option<u64>) -> Option<&FileEntry> {
+        let at_path = |path: Arc<str>| {
+            let history = self.by_path.range((path.clone(), 0)..=(path, u64::MAX)).rev();
+            let files = history.filter_map(|((_, number), ())| self.file_entry(*number));
+            let mut loads = files.map(|file| match &file.fate {
+                Fate::Duplicate { digest } => {
+                    self.load_of(file.stamp.bytes, digest, &file.path).unwrap_or(file)
+                }
+                _ => file,
+            });
+            loads.find(|load| load.had_rows() || load.is_duplicate())
+        };
+        let by_identity = identity.and_then(|identity| self.file_entry(*self.by_identity.get(&identity)?));
+        by_identity.or_else(|| at_path(path.clone())).or_else(|| match without_compression(path) {
+            Some(plain) => at_path(plain.into()),
+            None => COMPRESSED_SUFFIXES.iter().find_map(|suffix| at_path(format!("{path}{suffix}").into())),
+        })
+    }
+
+    /// Newest first.
+    pub fn loads_with_first_row(&self, hash: u64) -> impl Iterator<Item = &FileEntry> {
+        let found = self.by_first_row.range((hash, 0)..=(hash, u64::MAX)).rev();
+        found.filter_map(|((_, number), ())| self.file_entry(*number))
+    }
+
+    /// The sizes within a range of the loaded files that may have this [anchor](Fingerprint::anchor).
+    pub fn sizes(&self, within: Range<u64>, anchor: u64) -> Vec<u64> {
+        let with = |anchor| self.sizes.range((anchor, within.start)..(anchor, within.end));
+        with(None).chain(with(Some(anchor))).map(|((_, size), ())| *size).collect()
     }
 
     /// A file of any other size need not be read to tell that its content is new.
     pub fn has_size(&self, bytes: u64) -> bool {
-        self.contents.get_next(&(bytes, Digest::default())).is_some_and(|((found, _), ())| *found == bytes)
+        self.contents.get_next(&(bytes, Digest::default(), 0)).is_some_and(|((found, ..), _)| *found == bytes)
     }
 
     /// The numbers of the failed files.
@@ -170,26 +325,54 @@ impl Journal {
         if let Some(Entry::File(old)) = self.entries.remove(&number) {
             self.by_path.remove(&(old.path.clone(), number));
             match old.fate {
-                Fate::Processed { .. } => {
+                Fate::Processed { .. } | Fate::Loaded { .. } => {
                     self.processed.count -= 1;
                     self.processed.bytes -= old.stamp.bytes;
                 }
                 Fate::Duplicate { .. } => self.duplicates -= 1,
-                Fate::Failed { .. } => _ = self.failed.remove(&number),
+                Fate::Failed { .. } | Fate::Doubted { .. } => _ = self.failed.remove(&number),
+                Fate::Approved { .. } => _ = self.approved.remove(&number),
             }
         }
         if let Some(Entry::File(file)) = &entry {
             self.by_path.insert((file.path.clone(), number), ());
             match file.fate {
-                Fate::Processed { digest, .. } => {
-                    self.contents.insert((file.stamp.bytes, digest), ());
-                    self.processed.add(file.stamp.bytes, file.modified_micros);
-                    self.last_processed_micros = self.last_processed_micros.max(Some(file.settled_micros));
+                Fate::Processed { digest, .. } | Fate::Loaded { digest, .. } => {
+                    self.add_load(number, file, digest)
                 }
                 Fate::Duplicate { .. } => self.duplicates += 1,
-                Fate::Failed { .. } => _ = self.failed.insert(number),
+                Fate::Failed { .. } | Fate::Doubted { .. } => _ = self.failed.insert(number),
+                Fate::Approved { .. } => _ = self.approved.insert(number),
             }
         }
         self.entries.extend(entry.map(|entry| (number, entry)));
     }
+
+    fn add_load(&mut self, number: u64, file: &FileEntry, digest: Digest) {
+        let fingerprint = file.fate.fingerprint();
+        self.contents.insert((file.stamp.bytes, digest, partition_of(&file.path)), number);
+        self.sizes.insert((fingerprint.map(|fingerprint| fingerprint.anchor), file.stamp.bytes), ());
+        if let Some(fingerprint) = fingerprint.filter(|_| file.had_rows()) {
+            self.by_first_row.insert((fingerprint.rows.first, number), ());
+            if let Some(identity) = fingerprint.identity {
+                let latest = self.by_identity.entry(identity).or_default();
+                *latest = number.max(*latest);
+            }
+        }
+        self.has_plain_files |= without_compression(&file.path).is_none();
+        self.processed.add(file.stamp.bytes, file.modified_micros);
+        self.last_processed_micros = self.last_processed_micros.max(Some(file.settled_micros));
+    }
+}
+
+/// A hash of a path's folders of the form `key=value`, which may give columns their values.
+fn partition_of(path: &str) -> u64 {
+    let folders = path.rsplit('/').skip(1).filter(|folder| folder.contains('='));
+    folders.fold(0, |hash, folder| xxh3_64_with_seed(folder.as_bytes(), hash))
+}
+
+const COMPRESSED_SUFFIXES: [&str; 2] = [".gz", ".zst"];
+
+fn without_compression(path: &str) -> Option<&str> {
+    COMPRESSED_SUFFIXES.iter().find_map(|suffix| path.strip_suffix(suffix))
 }

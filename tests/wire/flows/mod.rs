@@ -1,10 +1,12 @@
 //! Sources and flows, on a clock that the tests move.
 
+mod changes;
 mod rules;
 mod runs;
 mod sources;
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::thread::sleep;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -59,6 +61,12 @@ impl Inbox {
             .set_modified(UNIX_EPOCH + Duration::from_secs(START_SECONDS + self.seconds))
             .unwrap();
         fs::rename(draft, self.path(name)).unwrap();
+    }
+
+    /// Opens, appends and closes.
+    fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        let mut file = File::options().create(true).append(true).open(self.path(name)).unwrap();
+        file.write_all(bytes.as_ref()).unwrap();
     }
 
     /// A file with an order of 1.00 for each id.

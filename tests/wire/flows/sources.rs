@@ -1,7 +1,6 @@
 //! Each file lands exactly once.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::thread::{self, sleep};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -57,10 +56,9 @@ fn an_old_snapshot_loads_no_file_twice() {
 #[test]
 fn a_file_waits_until_it_has_settled_and_is_checked_at_the_commit() {
     let mut inbox = Inbox::new("1 minute");
-    let mut file = File::create(inbox.path("a.csv")).unwrap();
     let mut size = 0;
     let mut write = |inbox: &mut Inbox, text: &str| {
-        file.write_all(text.as_bytes()).unwrap();
+        inbox.append("a.csv", text);
         size += text.len();
         inbox.expect("SELECT bytes FROM sys.files", &[&size.to_string()]);
     };
@@ -238,13 +236,18 @@ fn a_narrow_binary_field_or_an_end_marker_fails_its_file_and_loses_no_row() {
     let (narrow, pattern) = (inbox.path("narrow.bin"), inbox.path("*.bin"));
     inbox.sql.run(&format!("COPY (SELECT 1::int2, 1.5) TO '{narrow}' (FORMAT binary)"));
     fs::write(inbox.path("marked.dot"), "1,1\n\\.\n2,2\n").unwrap();
-    for (format, pattern) in [("binary", pattern), ("csv", inbox.path("*.dot"))] {
+    fs::write(inbox.path("marked.tab"), "1\t1\n\\.\n2\t2\n\\.\n").unwrap();
+    for (format, pattern) in
+        [("binary", pattern), ("csv", inbox.path("*.dot")), ("text", inbox.path("*.tab"))]
+    {
         inbox.sql.run(&format!("CREATE SOURCE of_{format} FROM '{pattern}' WITH (settle = 0)"));
         let reply =
             inbox.sql.query(&format!("COPY orders FROM SOURCE of_{format} (FORMAT {format})")).unwrap();
         assert_eq!((reply.tag.as_str(), reply.notices.len()), ("COPY 0", 1), "{format}");
     }
-    assert_eq!(inbox.sql.one("SELECT count(*) FROM sys.files WHERE state = 'failed'"), "2");
+    assert_eq!(inbox.sql.one("SELECT count(*) FROM sys.files WHERE state = 'failed'"), "3");
+    fs::write(inbox.path("marked.tab"), "1\t1\n2\t2\n\\.\n").unwrap();
+    assert_eq!(inbox.sql.query("COPY orders FROM SOURCE of_text").unwrap().tag, "COPY 2");
 }
 
 #[test]

@@ -8,7 +8,22 @@ use seine_storage::transaction::{Isolation, LockMode, Wait};
 use seine_storage::{Result, SqlState};
 
 use super::{Seen, Watch, is_loaded};
+use crate::flows::{Fetch, Fetched};
 use crate::session::Engine;
+
+/// Whether a file is to be left out because its very bytes have been loaded.
+pub(crate) fn is_duplicate(journal: &Journal, path: &Arc<str>, stamp: Stamp, fetched: &Fetched) -> bool {
+    let is_same = |entry: &FileEntry| entry.fate.digest() == Some(&fetched.digest);
+    let is_touched = journal.file(path).is_some_and(|(_, entry)| is_same(entry));
+    let is_loaded = match journal.policy().loads_duplicates {
+        // A file that has only been renamed is still the one that was loaded.
+        true => journal.previous_load(path, fetched.identity).is_some_and(is_same),
+        false => journal
+            .load_of(stamp.bytes, &fetched.digest, path)
+            .is_some_and(|load| load.is_in_partition_of(path)),
+    };
+    (is_touched || is_loaded) && journal.approval(path, stamp).is_none()
+}
 
 /// The entry, and its number, that records a file whose content has been loaded before.
 pub(crate) fn judge_known(
@@ -35,16 +50,25 @@ impl Watch {
             let state = self.state.lock();
             let files =
                 state.unjudged.iter().filter_map(|path| Some((path.clone(), *state.files.get(path)?)));
-            files.filter(|(_, seen)| seen.is_settled(source, now)).collect()
+            files.filter(|(_, seen)| seen.is_ready(source, now)).collect()
         };
         let mut known = Vec::new();
         for (path, Seen { stamp, known: mut digest, .. }) in settled {
             engine.flows.stopping.check()?;
             if digest.is_none() && journal.has_size(stamp.bytes) && !journal.knows(&path, stamp) {
                 // A file that cannot be read is left for a load to report.
-                let fetched = self.host.fetch(&path, stamp, &engine.scratch_folder(), &engine.flows.stopping);
-                digest = fetched.ok().flatten().map(|file| file.digest);
-                digest = digest.filter(|digest| journal.has_content(stamp.bytes, digest));
+                let fetched = self.host.fetch(&Fetch {
+                    path: &path,
+                    stamp,
+                    is_superuser: engine.store.snapshot().is_superuser(source.access.owner),
+                    sizes: &|_, _| Vec::new(),
+                    unpacks: false,
+                    scratch: &engine.scratch_folder(),
+                    cancel: &engine.flows.stopping,
+                });
+                let duplicate =
+                    fetched.ok().flatten().filter(|file| is_duplicate(&journal, &path, stamp, file));
+                digest = duplicate.map(|file| file.digest);
             }
             let state = &mut *self.state.lock();
             let Some(seen) = state.files.get_mut(&path).filter(|seen| seen.stamp == stamp) else { continue };
@@ -72,7 +96,7 @@ impl Watch {
         let (now, mut journal) =
             (engine.clock.now_micros(), transaction.refresh()?.journal(self.oid).clone());
         for (path, stamp, digest) in files {
-            if !journal.knows(&path, stamp) {
+            if !journal.knows(&path, stamp) && journal.approval(&path, stamp).is_none() {
                 let (number, entry) = judge_known(&journal, &path, stamp, digest, now);
                 journal.set(number, Some(entry.clone()));
                 transaction.set_entry(self.oid, number, Some(entry))?;

@@ -5,6 +5,7 @@
 //! stamp for itself, and the journal alone says what has been loaded.
 
 mod duplicates;
+mod writers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,15 +18,17 @@ use seine_storage::transaction::Precondition;
 use seine_storage::types::Oid;
 use seine_storage::{Cancel, Error, Result, err};
 
-pub(crate) use duplicates::judge_known;
+pub(crate) use duplicates::{is_duplicate, judge_known};
 
-use super::{Host, Lister, News, require_reader};
+use super::{Host, Lister, News, Writer, require_reader};
 use crate::session::Engine;
 
 /// Listing a file costs a few microseconds, so this much pause for each keeps a watcher far under 1% of a core.
 const PAUSE_PER_FILE: Duration = Duration::from_millis(1);
 /// With notifications, listings only catch what those miss, such as another machine's writes to a share.
 const NOTIFIED_PAUSE_FACTOR: u32 = 3;
+/// A file that has been unchanged since then has settled, whatever its source's `settle`.
+const LONG_AGO_MICROS: i64 = i64::MIN / 2;
 
 #[derive(Debug)]
 pub(crate) struct Watch {
@@ -44,6 +47,8 @@ struct Listing {
     /// When the last listing ended, and how many files it had.
     last: Option<(Instant, u32)>,
     has_succeeded: bool,
+    /// When the files that were open for writing were last probed.
+    reprobed: Instant,
 }
 
 #[derive(Debug, Default)]
@@ -52,6 +57,8 @@ struct State {
     files: BTreeMap<Arc<str>, Seen>,
     /// Those of `files` whose content has not been compared with what is loaded.
     unjudged: BTreeSet<Arc<str>>,
+    /// Those of `files` that may be open for writing.
+    unprobed: BTreeSet<Arc<str>>,
     claims: Vec<Weak<Claim>>,
     /// Why the last listing failed.
     error: Option<Error>,
@@ -64,6 +71,8 @@ struct Seen {
     since_micros: i64,
     /// Its content has been loaded already, and the journal is yet to be told.
     known: Option<Digest>,
+    /// `None` until it has been probed.
+    writer: Option<Writer>,
 }
 
 /// The state of a file that the journal does not have.
@@ -71,6 +80,8 @@ struct Seen {
 pub(crate) enum Waiting {
     /// It may still be written to, or may turn out to be a duplicate.
     Settling,
+    /// It has not changed of late, but is open for writing.
+    Open,
     Unprocessed,
     InProcess,
     Duplicate,
@@ -92,15 +103,21 @@ pub(crate) struct Standing {
 #[derive(Debug)]
 pub(crate) struct Claim {
     watch: Arc<Watch>,
-    pub(crate) files: BTreeMap<Arc<str>, Stamp>,
+    pub(crate) files: BTreeMap<Arc<str>, (Stamp, Writer)>,
     /// Those whose rows the transaction holds.
     pub(crate) loaded: Mutex<Vec<Arc<str>>>,
+}
+
+impl Claim {
+    fn stamp(&self, path: &str) -> Option<Stamp> {
+        self.files.get(path).map(|&(stamp, _)| stamp)
+    }
 }
 
 impl Precondition for Claim {
     fn check(&self) -> Result<()> {
         for path in self.loaded.lock().iter() {
-            if self.watch.host.stamp(path)?.as_ref() != self.files.get(path) {
+            if self.watch.host.stamp(path)? != self.stamp(path) {
                 return Err(err!(SERIALIZATION_FAILURE, "file \"{path}\" has changed since it was read")
                     .hint("Load it again once it has settled. Its source may need a longer settle."));
             }
@@ -123,6 +140,11 @@ impl Seen {
     fn is_settled(&self, source: &Source, now: i64) -> bool {
         source.settle_micros == 0 || now - self.since_micros >= source.settle_micros
     }
+
+    /// Whether a load may take it.
+    fn is_ready(&self, source: &Source, now: i64) -> bool {
+        self.is_settled(source, now) && self.writer.is_some_and(|writer| writer != Writer::Open)
+    }
 }
 
 impl State {
@@ -132,11 +154,13 @@ impl State {
             return false;
         }
         if let Some(stamp) = stamp {
-            self.files.insert(path.clone(), Seen { stamp, since_micros, known: None });
+            self.files.insert(path.clone(), Seen { stamp, since_micros, known: None, writer: None });
+            self.unprobed.insert(path.clone());
             self.unjudged.insert(path);
         } else {
             self.files.remove(&path);
             self.unjudged.remove(&path);
+            self.unprobed.remove(&path);
         }
         true
     }
@@ -145,13 +169,19 @@ impl State {
         let before = self.files.len();
         self.files.retain(|path, seen| stays(path, seen));
         self.unjudged.retain(|path| self.files.contains_key(path));
+        self.unprobed.retain(|path| self.files.contains_key(path));
         self.files.len() < before
     }
 }
 
 impl Watch {
     pub(super) fn new(source: &Source, host: &Arc<dyn Host>) -> Result<Arc<Self>> {
-        let listing = Listing { lister: host.lister(&source.pattern)?, last: None, has_succeeded: false };
+        let listing = Listing {
+            lister: host.lister(&source.pattern)?,
+            last: None,
+            has_succeeded: false,
+            reprobed: Instant::now(),
+        };
         let (listing, state, changes) = (Mutex::new(listing), Mutex::default(), AtomicU64::new(0));
         Ok(Arc::new(Self { oid: source.oid, host: host.clone(), listing, state, changes }))
     }
@@ -176,6 +206,7 @@ impl Watch {
     /// The watcher's thread, which ends with the source.
     pub(super) fn serve(&self, engine: &Engine) {
         let (mut loaded, mut reported) = ((0, 0), None);
+        let mut requeued = Vec::new();
         loop {
             let Some(source) = engine.store.snapshot().file_source(self.oid).cloned() else { return };
             let cancel = &engine.flows.stopping;
@@ -191,16 +222,54 @@ impl Watch {
             if std::mem::replace(&mut loaded, now_loaded) != now_loaded {
                 self.state.lock().retain(|path, seen| !is_loaded(&journal, path, seen.stamp));
             }
+            let approved: Vec<_> =
+                journal.approved().map(|file| (file.path.clone(), file.settled_micros)).collect();
+            if approved != requeued && self.requeue(&journal).is_ok() {
+                requeued = approved;
+            }
             if !engine.flows.pause() {
                 return;
             }
         }
     }
 
-    /// Takes in the news, and lists the folder if that is due. If `urgent`, it is due unless there are
-    /// notifications to go by.
+    /// Notes the files that a RETRY has approved. They have not changed, so no news tells of them.
+    pub(crate) fn requeue(&self, journal: &Journal) -> Result<()> {
+        for file in journal.approved() {
+            // A listing that began before the RETRY would forget the file again.
+            let mut listing = self.listing.lock();
+            let is_queued = |seen: &Seen| seen.stamp == file.stamp && seen.known.is_none();
+            if !self.state.lock().files.get(&file.path).is_some_and(is_queued)
+                && self.host.stamp(&file.path)? == Some(file.stamp)
+            {
+                let writer = Some(listing.lister.writer(&file.path));
+                let seen = Seen { stamp: file.stamp, since_micros: LONG_AGO_MICROS, known: None, writer };
+                let mut state = self.state.lock();
+                state.files.insert(file.path.clone(), seen);
+                state.unprobed.insert(file.path.clone());
+                self.note_change(true);
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the files up to date, and tells which of the settled ones are open for writing.
     pub(crate) fn look(&self, source: &Source, urgent: bool, engine: &Engine, cancel: &Cancel) -> Result<()> {
         let mut listing = self.listing.lock();
+        self.catch_up(&mut listing, source, urgent, engine, cancel)?;
+        self.probe(&mut listing, source, urgent, engine.clock.now_micros(), cancel)
+    }
+
+    /// Takes in the news, and lists the folder if that is due. If `urgent`, it is due unless there are
+    /// notifications to go by.
+    fn catch_up(
+        &self,
+        listing: &mut Listing,
+        source: &Source,
+        urgent: bool,
+        engine: &Engine,
+        cancel: &Cancel,
+    ) -> Result<()> {
         if let Err(error) = require_reader(source.access.owner, &engine.store.snapshot()) {
             listing.last = None;
             self.state.lock().error = Some(error.clone());
@@ -222,7 +291,7 @@ impl Watch {
             News::Silent | News::Paths(_) if !due && !urgent => return self.error().map_or(Ok(()), Err),
             _ => listing.last = None,
         }
-        let outcome = self.list(&mut listing, engine, cancel);
+        let outcome = self.list(listing, engine, cancel);
         cancel.check()?;
         listing.last = Some((Instant::now(), *outcome.as_ref().unwrap_or(&0)));
         self.state.lock().error = outcome.as_ref().err().cloned();
@@ -263,14 +332,15 @@ impl Watch {
         Ok(())
     }
 
-    /// Takes every settled file that the journal lacks. The caller holds the source's lock.
+    /// Takes every ready file that the journal lacks. The caller holds the source's lock.
     pub(crate) fn claim(self: &Arc<Self>, source: &Source, journal: &Journal, now: i64) -> Arc<Claim> {
         let mut state = self.state.lock();
         let ready = state
             .files
             .iter()
-            .filter(|(path, seen)| seen.is_settled(source, now) && !journal.knows(path, seen.stamp));
-        let files = ready.map(|(path, seen)| (path.clone(), seen.stamp)).collect();
+            .filter(|(path, seen)| seen.is_ready(source, now) && !journal.knows(path, seen.stamp));
+        let files =
+            ready.filter_map(|(path, seen)| Some((path.clone(), (seen.stamp, seen.writer?)))).collect();
         let claim = Arc::new(Claim { watch: self.clone(), files, loaded: Mutex::default() });
         state.claims.retain(|claim| claim.strong_count() > 0);
         state.claims.push(Arc::downgrade(&claim));
@@ -293,15 +363,14 @@ impl Watch {
         for (path, seen) in state.files.iter().filter(|(path, seen)| !journal.knows(path, seen.stamp)) {
             let may_be_known = || state.unjudged.contains(path) && journal.has_size(seen.stamp.bytes);
             let waiting = match seen.known {
-                _ if claims.iter().any(|claim| claim.files.get(path) == Some(&seen.stamp)) => {
-                    Waiting::InProcess
-                }
+                _ if claims.iter().any(|claim| claim.stamp(path) == Some(seen.stamp)) => Waiting::InProcess,
                 Some(digest)
                     if journal.file(path).is_some_and(|(_, old)| old.fate.digest() == Some(&digest)) =>
                 {
                     continue;
                 }
                 Some(_) => Waiting::Duplicate,
+                None if seen.writer == Some(Writer::Open) => Waiting::Open,
                 None if !seen.is_settled(source, now) || may_be_known() => Waiting::Settling,
                 None => Waiting::Unprocessed,
             };
@@ -318,7 +387,7 @@ impl Watch {
     ) -> Result<Standing> {
         let mut sums = Standing::default();
         let journal = self.survey(source, now, latest, |_, stamp, waiting| match waiting {
-            Waiting::Settling => sums.settling.add(stamp.bytes, stamp.modified_micros),
+            Waiting::Settling | Waiting::Open => sums.settling.add(stamp.bytes, stamp.modified_micros),
             Waiting::Unprocessed => sums.unprocessed.add(stamp.bytes, stamp.modified_micros),
             Waiting::InProcess => sums.in_process.add(stamp.bytes, stamp.modified_micros),
             Waiting::Duplicate => sums.duplicates += 1,

@@ -1,16 +1,20 @@
 //! COPY FROM SOURCE: loads each settled file under a savepoint of its own, and records its fate in
 //! the same transaction.
 
+mod copies;
+mod new_rows;
+
 use std::sync::Arc;
 
 use seine_storage::catalog::{Entry, Fate, FileEntry, Journal, Stamp};
 use seine_storage::transaction::LockMode;
 use seine_storage::{Error, Result, SqlState, err};
 
-use super::{Client, CopyIn, contain_panic};
+use super::{Client, CopyIn};
 use crate::env::Env;
-use crate::flows::{self, Host};
+use crate::flows::{self, Fetch, Host, Writer};
 use crate::syntax::QualifiedName;
+use new_rows::{NewRows, Verdict};
 
 /// Readies a load of the statement's table. The first call locks it.
 pub(super) type Open<'a> = &'a dyn Fn() -> Result<CopyIn>;
@@ -33,16 +37,19 @@ pub(super) fn load(name: &QualifiedName, env: &Env, open: Open<'_>, client: &mut
     host.check_options(&open()?)?;
 
     let watch = engine.flows.watch(&source)?;
-    watch.look(&source, true, engine, &env.cancel)?;
     let journal = transaction.latest()?.journal(source.oid).clone();
+    watch.look(&source, true, engine, &env.cancel)?;
+    // After the listing, which goes by what is committed and so forgets what this transaction has approved.
+    watch.requeue(&journal)?;
     let claim = watch.claim(&source, &journal, engine.clock.now_micros());
     transaction.require_at_commit(claim.clone())?;
 
-    let mut load = Load { env, host: &**host, open, client, journal };
+    let is_superuser = [env.user, source.access.owner].iter().all(|&role| env.snapshot.is_superuser(role));
+    let mut load = Load { env, host: &**host, open, client, is_superuser, journal };
     let (mut entries, mut total) = (Vec::new(), 0);
-    for (path, &stamp) in &claim.files {
+    for (path, &(stamp, writer)) in &claim.files {
         env.cancel.check()?;
-        let Some((number, entry)) = load.file(path, stamp)? else {
+        let Some((number, entry)) = load.file(path, stamp, writer)? else {
             watch.recheck(path.clone(), engine)?;
             continue;
         };
@@ -63,13 +70,7 @@ pub(super) fn load(name: &QualifiedName, env: &Env, open: Open<'_>, client: &mut
 }
 
 fn rows_of(entry: &Entry) -> Option<u64> {
-    match entry {
-        Entry::File(file) => match file.fate {
-            Fate::Processed { rows, .. } => Some(rows),
-            _ => None,
-        },
-        Entry::Run(_) => None,
-    }
+    if let Entry::File(file) = entry { file.fate.loaded_rows() } else { None }
 }
 
 struct Load<'a> {
@@ -77,51 +78,75 @@ struct Load<'a> {
     host: &'a dyn Host,
     open: Open<'a>,
     client: &'a mut dyn Client,
+    /// Whether the user and the source's owner both are.
+    is_superuser: bool,
     /// With the files of this statement so far.
     journal: Journal,
 }
 
 impl Load<'_> {
     /// A file's entry and its number. `None` if it has changed or gone, and is left for later.
-    fn file(&mut self, path: &Arc<str>, stamp: Stamp) -> Result<Option<(u64, Entry)>> {
-        let Env { engine, transaction, cancel, .. } = self.env;
+    fn file(&mut self, path: &Arc<str>, stamp: Stamp, writer: Writer) -> Result<Option<(u64, Entry)>> {
+        let Self { env, host, open, .. } = *self;
+        let Env { engine, transaction, cancel, .. } = env;
         transaction.tidy(cancel)?;
         transaction.refresh()?;
         let savepoint = transaction.savepoint();
-        let outcome = match self.host.fetch(path, stamp, &engine.scratch_folder(), cancel) {
+        let journal = &self.journal;
+        let previous_bytes = journal.previous_load(path, None).map(|previous| previous.stamp.bytes);
+        let request = Fetch {
+            path,
+            stamp,
+            is_superuser: self.is_superuser,
+            sizes: &|within, anchor| {
+                journal.sizes(within, anchor).into_iter().chain(previous_bytes).collect()
+            },
+            unpacks: journal.has_plain_files,
+            scratch: &engine.scratch_folder(),
+            cancel,
+        };
+        let outcome = match host.fetch(&request) {
             Ok(None) => return Ok(None),
-            Ok(Some(fetched)) if self.journal.has_content(stamp.bytes, &fetched.digest) => {
+            Ok(Some(fetched)) if flows::is_duplicate(journal, path, stamp, &fetched) => {
                 let now = engine.clock.now_micros();
-                return Ok(Some(flows::judge_known(&self.journal, path, stamp, fetched.digest, now)));
+                return Ok(Some(flows::judge_known(journal, path, stamp, fetched.digest, now)));
             }
             Ok(Some(fetched)) => {
-                let mut copy = (self.open)()?;
-                (copy.file, copy.opened) = (Some(path.to_string()), Some(fetched.file));
-                let rows =
-                    contain_panic(|| self.client.copy_in(&mut copy)).and_then(|()| copy.loader.finish());
-                rows.map(|rows| Fate::Processed { digest: fetched.digest, rows })
+                let client = &mut *self.client;
+                NewRows { env, host, open, client, journal, request, fetched: &fetched, writer }.load()
             }
             Err(error) => Err(error),
         };
-        let has_changed = self.host.stamp(path)? != Some(stamp);
-        if has_changed || outcome.is_err() {
+        let has_changed = host.stamp(path)? != Some(stamp);
+        if has_changed || !matches!(outcome, Ok(Verdict::Settled(Fate::Loaded { .. }))) {
             transaction.rollback_to(&savepoint);
         }
         let fate = match outcome {
             Err(error) if !is_fault_of_file(error.state()) => return Err(error),
             _ if has_changed => return Ok(None),
-            Ok(fate) => fate,
-            Err(error) => {
-                let mut warning = err!(WARNING, "file \"{path}\" was not loaded: {error}");
-                if let Some(context) = &error.fields().context {
-                    warning = warning.context(context);
-                }
-                self.env.warn(warning);
-                Fate::Failed { line: line_of(&error), error: flows::error_text(&error) }
-            }
+            Ok(Verdict::Settled(fate)) => fate,
+            Ok(Verdict::Doubted(doubt, error)) => Fate::Doubted { doubt, error: self.report(path, &error) },
+            Err(error) => Fate::Failed { line: line_of(&error), error: self.report(path, &error) },
         };
         let entry = FileEntry::new(path, stamp, engine.clock.now_micros(), fate);
         Ok(Some((self.journal.number_for(path), Entry::File(Arc::new(entry)))))
+    }
+
+    /// Warns the client that a file has failed, and gives the text for its entry.
+    fn report(&self, path: &str, error: &Error) -> String {
+        let fields = error.fields();
+        let mut warning = err!(WARNING, "file \"{path}\" was not loaded: {error}");
+        if let Some(detail) = &fields.detail {
+            warning = warning.detail(detail);
+        }
+        if let Some(hint) = &fields.hint {
+            warning = warning.hint(hint);
+        }
+        if let Some(context) = &fields.context {
+            warning = warning.context(context);
+        }
+        self.env.warn(warning);
+        flows::error_text(error)
     }
 }
 

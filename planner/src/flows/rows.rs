@@ -1,0 +1,187 @@
+//! Follows the rows of a source's file on their way to the table. It holds back those that were loaded before,
+//! checks that they are still the same, and sums up all of them for the next load.
+//!
+//! It sees values, not bytes, so it works alike for every format, encoding and compression. The hashes are stored:
+//! changing how they are made makes every loaded file look rewritten.
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
+};
+use seine_storage::catalog::RowSummary;
+use seine_storage::types::{Type, Value};
+use seine_storage::{Result, err};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::env::Env;
+use crate::types;
+
+/// A rewritten file that keeps a tenth of its rows has one of this many with a chance of 97%.
+const SAMPLE_ROWS: usize = 32;
+
+#[derive(Debug, Default)]
+pub(crate) struct RowTracker {
+    /// The rows that the file must begin with.
+    known: RowSummary,
+    /// The last known row may have changed, and is then loaded again.
+    reloads_last: bool,
+    /// Rows of which no sampled one may be among the new rows.
+    foreign: Option<RowSummary>,
+    /// The reading is to stop after the known rows.
+    only_verifies: bool,
+    /// The file has columns that are not loaded, and so not hashed.
+    pub(crate) omits_columns: bool,
+    pub(crate) skipped_rows: u64,
+    pub(crate) summary: RowSummary,
+    running_hash: u64,
+    mismatch: Option<Mismatch>,
+}
+
+/// Why a tracker stopped a load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mismatch {
+    /// The file does not begin with the known rows.
+    KnownRows,
+    /// It does, but for the last of them, which has this number.
+    LastRow(u64),
+    /// The row of this number is a foreign one.
+    Repeats(u64),
+    /// The foreign rows had other types, and cannot be compared.
+    Types,
+}
+
+impl RowTracker {
+    pub(crate) fn new(known: RowSummary, reloads_last: bool, foreign: Option<RowSummary>) -> Self {
+        Self { skipped_rows: known.count, known, reloads_last, foreign, ..Self::default() }
+    }
+
+    /// One that lets no row through.
+    pub(crate) fn dry_run() -> Self {
+        Self { skipped_rows: u64::MAX, ..Self::default() }
+    }
+
+    /// One that lets no row through, and fails the reading once it has seen the known rows.
+    pub(crate) fn verifying(known: RowSummary) -> Self {
+        Self { known, only_verifies: true, ..Self::dry_run() }
+    }
+
+    /// Why the load must be taken back, if it must. `has_ended` says that every row was read.
+    pub(crate) fn mismatch(&self, has_ended: bool) -> Option<Mismatch> {
+        let is_short = has_ended && self.summary.count < self.known.count;
+        self.mismatch.or(is_short.then_some(Mismatch::KnownRows))
+    }
+
+    /// Takes the file's next rows, and tells how many at their start are to be left out.
+    pub(crate) fn track(
+        &mut self,
+        batch: &RecordBatch,
+        columns: &[(String, Type)],
+        env: &Env,
+    ) -> Result<usize> {
+        let rows_before = self.summary.count;
+        if rows_before == 0 {
+            self.summary.types = columns.iter().fold(0, |hash, (_, ty)| {
+                link(link(hash, types::oid(ty, env).0.into()), types::modifier(ty) as u64)
+            });
+        }
+        let mut hashes = vec![0; batch.num_rows()];
+        for column in batch.columns() {
+            add_column(column.as_ref(), &mut hashes)?;
+        }
+        for hash in hashes {
+            self.add_row(hash);
+            self.mismatch = self.compare_row(hash);
+            if self.mismatch.is_some() || self.only_verifies && self.summary.count == self.known.count {
+                return Err(err!(DATA_EXCEPTION, "the file's rows were loaded before"));
+            }
+        }
+        Ok(self.skipped_rows.saturating_sub(rows_before).min(batch.num_rows() as u64) as usize)
+    }
+
+    fn add_row(&mut self, hash: u64) {
+        let summary = &mut self.summary;
+        summary.count += 1;
+        if summary.count == 1 {
+            summary.first = hash;
+        }
+        summary.last = hash;
+        summary.before_last = self.running_hash;
+        self.running_hash = link(self.running_hash, hash);
+        if summary.count.is_power_of_two() {
+            summary.checkpoints.push(self.running_hash);
+        }
+        if summary.sample.get(SAMPLE_ROWS - 1).is_none_or(|&greatest| hash < greatest)
+            && let Err(place) = summary.sample.binary_search(&hash)
+        {
+            summary.sample.truncate(SAMPLE_ROWS - 1);
+            summary.sample.insert(place, hash);
+        }
+    }
+
+    fn compare_row(&mut self, hash: u64) -> Option<Mismatch> {
+        let number = self.summary.count;
+        if number == self.known.count {
+            if self.summary.before_last != self.known.before_last || self.summary.types != self.known.types {
+                return Some(Mismatch::KnownRows);
+            }
+            if hash != self.known.last {
+                if !self.reloads_last {
+                    return Some(Mismatch::LastRow(number));
+                }
+                self.skipped_rows -= 1;
+            }
+        }
+        let foreign = self.foreign.as_ref().filter(|_| number > self.skipped_rows)?;
+        if foreign.types != self.summary.types {
+            return Some(Mismatch::Types);
+        }
+        let repeats =
+            hash == foreign.first || hash == foreign.last || foreign.sample.binary_search(&hash).is_ok();
+        repeats.then_some(Mismatch::Repeats(number))
+    }
+}
+
+#[inline]
+fn link(hash: u64, next: u64) -> u64 {
+    xxh3_64_with_seed(&next.to_le_bytes(), hash)
+}
+
+/// Mixes each of a column's values into its row's hash.
+fn add_column(column: &dyn Array, hashes: &mut [u64]) -> Result<()> {
+    match column.data_type() {
+        DataType::Boolean => add(column.as_boolean().iter().map(|flag| Some([u8::from(flag?)])), hashes),
+        DataType::Int16 => add_numbers::<Int16Type, _>(column, i16::to_le_bytes, hashes),
+        DataType::Int32 => add_numbers::<Int32Type, _>(column, i32::to_le_bytes, hashes),
+        DataType::Int64 => add_numbers::<Int64Type, _>(column, i64::to_le_bytes, hashes),
+        DataType::Float32 => add_numbers::<Float32Type, _>(column, f32::to_le_bytes, hashes),
+        DataType::Float64 => add_numbers::<Float64Type, _>(column, f64::to_le_bytes, hashes),
+        DataType::Decimal128(..) => add_numbers::<Decimal128Type, _>(column, i128::to_le_bytes, hashes),
+        DataType::Utf8View => add(column.as_string_view().iter(), hashes),
+        DataType::BinaryView => add(column.as_binary_view().iter(), hashes),
+        _ => {
+            for (row, hash) in hashes.iter_mut().enumerate() {
+                let bytes = postcard::to_stdvec(&Value::at(column, row)?)
+                    .map_err(|cause| err!(INTERNAL_ERROR, "could not hash a value: {cause}"))?;
+                *hash = xxh3_64_with_seed(&bytes, *hash);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn add_numbers<T: ArrowPrimitiveType, Bytes: AsRef<[u8]>>(
+    column: &dyn Array,
+    to_bytes: impl Fn(T::Native) -> Bytes,
+    hashes: &mut [u64],
+) {
+    add(column.as_primitive::<T>().iter().map(|number| number.map(&to_bytes)), hashes);
+}
+
+fn add(values: impl Iterator<Item = Option<impl AsRef<[u8]>>>, hashes: &mut [u64]) {
+    for (value, hash) in values.zip(hashes) {
+        *hash = match value {
+            Some(bytes) => xxh3_64_with_seed(bytes.as_ref(), *hash),
+            None => xxh3_64_with_seed(&[], !*hash),
+        };
+    }
+}

@@ -1,0 +1,272 @@
+//! Loads those rows of one file that the source has not loaded yet.
+//!
+//! The file is always read from its start, so headers, encodings and compression need no care here. A
+//! [`RowTracker`] holds back the rows that an earlier load took, and stops the load if they have changed.
+//!
+//! | The file | Then |
+//! |---|---|
+//! | Begins with the rows that it had when it was last loaded | The rest is loaded |
+//! | Begins with the bytes of any loaded file | The same, unless those bytes ended within a row |
+//! | Has other content than it had | It is loaded whole, unless it has a sampled row of the old content |
+//! | Is an [older or a repacked copy](super::copies) of a loaded file | Only rows that the other lacks are loaded |
+//!
+//! What cannot be told is a [`Doubt`]: the file fails, and a RETRY that names it settles the doubt.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use seine_storage::catalog::{Doubt, Fate, FileEntry, Fingerprint, Journal, RowSummary};
+use seine_storage::{Error, Result, err};
+
+use super::Open;
+use super::copies::{OMITS_COLUMNS, shares_rows};
+use crate::env::Env;
+use crate::flows::{Ending, Fetch, Fetched, Host, Mismatch, Prefix, RowTracker, Writer};
+use crate::session::{Client, CopyIn, contain_panic};
+
+pub(super) enum Verdict {
+    /// It is loaded, or a duplicate.
+    Settled(Fate),
+    Doubted(Doubt, Error),
+}
+
+pub(super) struct NewRows<'a> {
+    pub(super) env: &'a Env,
+    pub(super) host: &'a dyn Host,
+    pub(super) open: Open<'a>,
+    pub(super) client: &'a mut dyn Client,
+    pub(super) journal: &'a Journal,
+    pub(super) request: Fetch<'a>,
+    pub(super) fetched: &'a Fetched,
+    pub(super) writer: Writer,
+}
+
+/// A reading of a file that came to its end.
+struct Pass {
+    tracker: RowTracker,
+    loaded_rows: u64,
+}
+
+impl Pass {
+    fn has_new_rows(&self) -> bool {
+        self.tracker.summary.count > self.tracker.skipped_rows
+    }
+}
+
+/// The rows of a file have been loaded, or else there is a doubt.
+type Outcome = Result<Pass, (Doubt, Error)>;
+
+impl NewRows<'_> {
+    /// Unless the file is loaded, the caller must roll back what this did.
+    pub(super) fn load(&mut self) -> Result<Verdict> {
+        let approved = self.journal.approval(self.request.path, self.request.stamp);
+        let previous = self.journal.previous_load(self.request.path, self.fetched.identity);
+        let savepoint = self.env.transaction.savepoint();
+        let outcome = match approved {
+            Some(Doubt::Repeated) => self.load_whole(None)?,
+            _ => self.load_rest(previous, approved == Some(Doubt::PartialRow))?,
+        };
+        let mut pass = match outcome {
+            Ok(pass) => pass,
+            Err((doubt, error)) => return Ok(Verdict::Doubted(doubt, error)),
+        };
+        let policy = self.journal.policy();
+        let Fetched { digest, identity, anchor, packing, .. } = *self.fetched;
+        if !policy.loads_duplicates && approved != Some(Doubt::Repeated) {
+            if let Some((older, rows)) = self.older_copy(&pass.tracker)? {
+                if pass.tracker.omits_columns {
+                    return Ok(shares_rows(older, OMITS_COLUMNS));
+                }
+                self.env.transaction.rollback_to(&savepoint);
+                let reread = self.read(RowTracker::new(rows.clone(), false, None))?;
+                pass = reread.map_err(|mismatch| doubt(mismatch, &older.path).1)?;
+            }
+            if !pass.has_new_rows() {
+                if self.journal.load_of(self.request.stamp.bytes, &digest, self.request.path).is_some() {
+                    return Ok(Verdict::Settled(Fate::Duplicate { digest }));
+                }
+            } else if let Some(verdict) = self.as_older_copy(&pass.tracker)? {
+                return Ok(verdict);
+            }
+        }
+        if pass.has_new_rows()
+            && !policy.loads_unterminated
+            && approved.is_none()
+            && let Some(error) = self.unterminated(previous)
+        {
+            return Ok(Verdict::Doubted(Doubt::Unterminated, error));
+        }
+        let Pass { tracker, loaded_rows } = pass;
+        let fingerprint = Fingerprint {
+            identity,
+            anchor,
+            packing,
+            skipped_rows: tracker.skipped_rows,
+            rows: tracker.summary,
+        };
+        Ok(Verdict::Settled(Fate::Loaded { digest, rows: loaded_rows, fingerprint: Box::new(fingerprint) }))
+    }
+
+    /// `previous` is what was last loaded of this same file.
+    fn load_rest(&mut self, previous: Option<&FileEntry>, reloads_last: bool) -> Result<Outcome> {
+        let (journal, fetched) = (self.journal, self.fetched);
+        let loads_duplicates = journal.policy().loads_duplicates;
+        let own_prefix = previous.and_then(|previous| fetched.prefix_of(previous));
+        let any_prefix = fetched.longest_prefix(journal, self.request.path).filter(|_| !loads_duplicates);
+        let reaches_further = |any: &Prefix| {
+            own_prefix.is_none_or(|own| any.bytes > own.bytes || any.is_unpacked != own.is_unpacked)
+        };
+        let prefix = any_prefix.filter(|(any, _)| reaches_further(any)).or(own_prefix.zip(previous));
+        let rewritten = previous.filter(|previous| own_prefix.is_none() && !previous.is_duplicate());
+
+        // Parquet, or a file that is compressed anew, grows without keeping its bytes.
+        let prefix_rows = prefix.and_then(|(_, entry)| entry.row_summary()).map_or(0, |rows| rows.count);
+        if let Some(known) =
+            rewritten.and_then(FileEntry::row_summary).filter(|rows| rows.count > prefix_rows)
+            && let Ok(pass) = self.read(RowTracker::new(known.clone(), false, None))?
+        {
+            return Ok(Ok(pass));
+        }
+
+        let rewritten = rewritten.filter(|_| !loads_duplicates);
+        if rewritten.is_some_and(|old| old.row_summary().is_none()) {
+            return Ok(Err(cannot_compare("An earlier release loaded it, and kept no hashes of its rows.")));
+        }
+        let foreign = rewritten.and_then(FileEntry::row_summary);
+        let Some((prefix, entry)) = prefix else { return self.load_whole(foreign) };
+        match self.load_after(prefix, entry, reloads_last, foreign)? {
+            // Two files that share less than one row have nothing to do with each other.
+            Err(Mismatch::LastRow(1)) if own_prefix.is_none() => self.load_whole(foreign),
+            // The same bytes are other rows if the folders give a column another value.
+            Err(Mismatch::KnownRows)
+                if own_prefix.is_none() && !entry.is_in_partition_of(self.request.path) =>
+            {
+                self.load_whole(foreign)
+            }
+            outcome => Ok(outcome.map_err(|mismatch| doubt(mismatch, &entry.path))),
+        }
+    }
+
+    fn load_whole(&mut self, foreign: Option<&RowSummary>) -> Result<Outcome> {
+        let tracker = RowTracker::new(RowSummary::default(), false, foreign.cloned());
+        Ok(self.read(tracker)?.map_err(|mismatch| doubt(mismatch, self.request.path)))
+    }
+
+    /// Loads the rows that follow `prefix`, whose load is `entry`.
+    fn load_after(
+        &mut self,
+        prefix: &Prefix,
+        entry: &FileEntry,
+        reloads_last: bool,
+        foreign: Option<&RowSummary>,
+    ) -> Result<Result<Pass, Mismatch>> {
+        let tracker = |known| RowTracker::new(known, reloads_last, foreign.cloned());
+        if let Some(known) = entry.row_summary() {
+            match self.read(tracker(known.clone()))? {
+                Err(Mismatch::KnownRows) => {}
+                Err(Mismatch::LastRow(_)) if prefix.ending == Ending::LineEnd => {}
+                outcome => return Ok(outcome),
+            }
+        }
+        // No hashes were kept, or the table or the options have changed. The old bytes tell what their rows are now.
+        let old_bytes = self.host.cut(&self.request, self.fetched, prefix)?;
+        match self.read_as(&entry.path, &old_bytes, RowTracker::dry_run())? {
+            Ok(old) => self.read(tracker(old.tracker.summary)),
+            mismatch => Ok(mismatch),
+        }
+    }
+
+    /// Reads the file into the table. After a mismatch, nothing of it is left there.
+    fn read(&mut self, tracker: RowTracker) -> Result<Result<Pass, Mismatch>> {
+        self.read_as(self.request.path, &self.fetched.file, tracker)
+    }
+
+    fn read_as(&mut self, path: &str, file: &File, tracker: RowTracker) -> Result<Result<Pass, Mismatch>> {
+        let savepoint = self.env.transaction.savepoint();
+        let (copy, outcome, tracker) = self.copy(path, file, tracker)?;
+        if let Some(mismatch) = tracker.mismatch(outcome.is_ok()) {
+            drop(copy);
+            self.env.transaction.rollback_to(&savepoint);
+            return Ok(Err(mismatch));
+        }
+        outcome?;
+        Ok(Ok(Pass { tracker, loaded_rows: copy.loader.finish()? }))
+    }
+
+    /// Runs COPY's reader over a file. Gives the unfinished load, how the reader ended, and the tracker back.
+    pub(super) fn copy(
+        &mut self,
+        path: &str,
+        file: &File,
+        tracker: RowTracker,
+    ) -> Result<(CopyIn, Result<()>, RowTracker)> {
+        let file =
+            file.try_clone().map_err(|cause| Error::io(format_args!("read file \"{path}\""), &cause))?;
+        let tracker = Arc::new(Mutex::new(tracker));
+        let mut copy = (self.open)()?;
+        copy.file = Some(path.to_owned());
+        copy.opened = Some(file);
+        copy.tracker = Some(tracker.clone());
+        let outcome = contain_panic(|| self.client.copy_in(&mut copy));
+        let tracker = std::mem::take(&mut *tracker.lock());
+        Ok((copy, outcome, tracker))
+    }
+
+    /// Why a last line without a line end may be only part of a row, if it may.
+    fn unterminated(&self, previous: Option<&FileEntry>) -> Option<Error> {
+        if self.fetched.ending != Ending::MidLine {
+            return None;
+        }
+        let own_prefix = previous.and_then(|previous| self.fetched.prefix_of(previous));
+        let cause = match self.writer {
+            Writer::Unknown(reason) => {
+                format!("It cannot be told whether the file is open for writing: {reason}.")
+            }
+            _ if own_prefix.is_some_and(|prefix| prefix.ending == Ending::LineEnd) => {
+                "The file has grown, and it had a line end when it was last loaded.".to_owned()
+            }
+            _ => return None,
+        };
+        let error = err!(DATA_EXCEPTION, "the last line has no line end, and may be only part of a row");
+        Some(error.detail(cause).hint(
+            "It is tried again when it changes. If it is complete, ALTER SOURCE ... RETRY with its path loads it.",
+        ))
+    }
+}
+
+pub(super) const LOAD_WHOLE: &str =
+    "ALTER SOURCE ... RETRY with the file's path loads every row of it, so delete the old ones first.";
+
+fn cannot_compare(cause: &str) -> (Doubt, Error) {
+    let error =
+        err!(DATA_EXCEPTION, "the file has been rewritten, and it cannot be told which of its rows are new");
+    (Doubt::Repeated, error.detail(cause).hint(LOAD_WHOLE))
+}
+
+/// `loaded` is the path that the known rows came from.
+fn doubt(mismatch: Mismatch, loaded: &str) -> (Doubt, Error) {
+    match mismatch {
+        Mismatch::LastRow(row) => {
+            let error = err!(DATA_EXCEPTION, "row {row} was only partly written when it was loaded from \"{loaded}\"")
+                .detail("The file ended within that row, and has grown since. The table has the partial row.")
+                .hint("Delete the partial row. ALTER SOURCE ... RETRY with the file's path then loads from that row on.");
+            (Doubt::PartialRow, error)
+        }
+        Mismatch::KnownRows => {
+            let error =
+                err!(DATA_EXCEPTION, "the rows that were loaded from \"{loaded}\" read differently now")
+                    .detail("The bytes that were added to the file change the meaning of the earlier ones.");
+            (Doubt::Repeated, error.hint(LOAD_WHOLE))
+        }
+        Mismatch::Repeats(row) => {
+            let error = err!(
+                DATA_EXCEPTION,
+                "the file has been rewritten or truncated, and row {row} was loaded before"
+            )
+            .detail("It does not begin with all the rows that it had, so it cannot be told which are new.");
+            (Doubt::Repeated, error.hint(LOAD_WHOLE))
+        }
+        Mismatch::Types => cannot_compare("It was loaded into columns of other types."),
+    }
+}

@@ -1,0 +1,114 @@
+//! Tells whether a file is open for writing.
+//!
+//! Linux grants a read lease only while no process, of any user or container, has the file open for writing.
+//! But only the file's owner, or a process with CAP_LEASE, may ask. For other files, inotify's events tell:
+//! a write that no close has followed means an open writer. They cover only what was written on this machine
+//! while the folder was watched.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use seine_planner::flows::Writer;
+
+use super::notify::Change;
+
+/// What the events have said of the files in the watched folders, by path. A file that is being written may
+/// get a name that matches only later, so this has every name.
+#[derive(Debug, Default)]
+pub(super) struct Writers {
+    files: HashMap<String, Progress>,
+    /// The number of the last rename, and what was known under the old name.
+    moved: Option<(u32, Option<Progress>)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Progress {
+    Written,
+    Closed,
+    WrittenAgain,
+}
+
+impl Writers {
+    pub(super) fn note(&mut self, path: &str, change: Change) {
+        let before = self.files.get(path).copied();
+        let after = match change {
+            Change::Written if matches!(before, None | Some(Progress::Written)) => Some(Progress::Written),
+            Change::Written => Some(Progress::WrittenAgain),
+            Change::Closed => Some(Progress::Closed),
+            Change::CreatedOrRemoved => None,
+            Change::MovedAway(number) => {
+                self.moved = Some((number, before));
+                None
+            }
+            Change::MovedHere(number) => match self.moved.take() {
+                Some((last, progress)) if last == number => progress,
+                // Moving a file in from elsewhere is how a writer says that it is complete.
+                _ => Some(Progress::Closed),
+            },
+            Change::Attributes => return,
+        };
+        match after {
+            Some(progress) => self.files.insert(path.to_owned(), progress),
+            None => self.files.remove(path),
+        };
+    }
+
+    /// `None` if the events do not tell.
+    pub(super) fn writer(&self, path: &str) -> Option<Writer> {
+        // Setting a file's time is reported as a write too, but only a write leaves its two times equal.
+        let was_last_written = || {
+            fs::metadata(path)
+                .is_ok_and(|file| (file.mtime(), file.mtime_nsec()) == (file.ctime(), file.ctime_nsec()))
+        };
+        match self.files.get(path)? {
+            Progress::Written | Progress::WrittenAgain if was_last_written() => Some(Writer::Open),
+            Progress::Written => None,
+            Progress::Closed | Progress::WrittenAgain => Some(Writer::Closed),
+        }
+    }
+}
+
+/// Asks for a read lease, and gives it up at once.
+#[cfg(target_os = "linux")]
+pub(super) fn by_lease(path: &str) -> Writer {
+    use std::io;
+    use std::os::fd::AsRawFd;
+    use std::sync::Once;
+
+    /// NFS, CIFS, SMB2 and FUSE, where a lease says nothing of other machines or is refused for other reasons.
+    const SHARES: [u32; 4] = [0x6969, 0xFF53_4D42, 0xFE53_4D42, 0x6573_5546];
+    static IGNORE_BREAKS: Once = Once::new();
+
+    let Ok(file) = super::open(path) else { return Writer::Unknown("it could not be opened") };
+    // SAFETY: zeros are a valid `statfs`, and the call keeps no pointer to it.
+    let kind = unsafe {
+        let mut system: libc::statfs = std::mem::zeroed();
+        libc::fstatfs(file.as_raw_fd(), &raw mut system);
+        system.f_type as u32
+    };
+    if SHARES.contains(&kind) {
+        return Writer::Unknown(
+            "it is on a share, and was not written from this machine while it was watched",
+        );
+    }
+    // A writer that opens the file during the lease sends SIGIO, which would end the process.
+    // SAFETY: ignoring a signal installs no handler.
+    IGNORE_BREAKS.call_once(|| _ = unsafe { libc::signal(libc::SIGIO, libc::SIG_IGN) });
+    // SAFETY: the descriptor is open, and the call takes no pointers. Closing the file ends the lease.
+    if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) } == 0 {
+        return Writer::Closed;
+    }
+    match io::Error::last_os_error().kind() {
+        io::ErrorKind::WouldBlock => Writer::Open,
+        io::ErrorKind::PermissionDenied => Writer::Unknown(
+            "it is another user's, the server lacks CAP_LEASE, and it was not written while it was watched",
+        ),
+        _ => Writer::Unknown("its file system has no leases, and it was not written while it was watched"),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn by_lease(_path: &str) -> Writer {
+    Writer::Unknown("only Linux tells that")
+}

@@ -1,0 +1,41 @@
+//! What a journal keeps of a loaded file in order to know its rows again, after the file has grown, or has been
+//! renamed, copied or rewritten. Its size does not depend on the file's, but for a word for each doubling of the rows.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// A hash of the inode and its time of birth, which a rename keeps. `None` where there are none.
+    pub identity: Option<u64>,
+    /// The start of the SHA-256 of the first 2^k bytes, for the greatest k that fits. A file that begins with this
+    /// one has the same anchor there, so the few contents that it may begin with can be looked up.
+    pub anchor: u64,
+    pub packing: Packing,
+    /// How many of the rows an earlier load had taken.
+    pub skipped_rows: u64,
+    pub rows: RowSummary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Packing {
+    Text,
+    Compressed,
+    /// Parquet, or COPY's binary format.
+    Binary,
+}
+
+/// Hashes of all the rows of a file, as values, before any WHERE.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RowSummary {
+    /// A hash of the columns' types. Rows of other types have other hashes.
+    pub types: u64,
+    pub count: u64,
+    pub first: u64,
+    pub last: u64,
+    /// The running hash of every row but the last.
+    pub before_last: u64,
+    /// The running hash after 1, 2, 4, ... rows.
+    pub checkpoints: Vec<u64>,
+    /// The least of the rows' hashes, in order: a bottom-k sample.
+    pub sample: Vec<u64>,
+}
