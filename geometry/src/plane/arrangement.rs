@@ -15,12 +15,11 @@
 //!
 //! A shape is the union of its parts, which may overlap. Its coordinates must be finite.
 
+use std::cell::OnceCell;
 use std::cmp::Ordering;
 
-use rstar::primitives::{GeomWithData, Rectangle};
-use rstar::{AABB, RTree};
-
 use super::Location;
+use super::box_tree::BoxTree;
 use super::edge::{Edge, Xy};
 use super::exact::{Crossing, orientation};
 use crate::{Bounds, Kind, Shape};
@@ -36,6 +35,8 @@ pub(crate) struct Path {
     /// The same for the rings of one polygon.
     leaf: usize,
     vertices: Vec<Xy>,
+    /// The first vertices of a ring's runs, once a point has been located in it.
+    runs: OnceCell<BoxTree<usize>>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,13 +45,11 @@ struct Run {
     first_vertex: usize,
 }
 
-type Boxed<T> = GeomWithData<Rectangle<Xy>, T>;
-
 pub(crate) struct Arrangement {
     paths: Vec<Path>,
-    runs: RTree<Boxed<Run>>,
-    /// Each polygon's leaf number.
-    polygons: RTree<Boxed<usize>>,
+    runs: BoxTree<Run>,
+    /// The numbers of the paths that are rings.
+    rings: BoxTree<usize>,
 }
 
 /// Where along an edge a node is.
@@ -116,22 +115,45 @@ enum Event<'a> {
     Leaves,
 }
 
-fn boxed<T>(points: &[Xy], data: T) -> Boxed<T> {
+fn bounds_of(points: &[Xy]) -> Bounds {
     let mut bounds = Bounds::NONE;
     points.iter().for_each(|&point| bounds.add(point));
-    GeomWithData::new(Rectangle::from_corners(bounds.min, bounds.max), data)
+    bounds
 }
 
 impl Path {
     fn run(&self, first_vertex: usize) -> &[Xy] {
         &self.vertices[first_vertex..self.vertices.len().min(first_vertex + EDGES_PER_RUN + 1)]
     }
+
+    /// The box and the first vertex of each run.
+    fn boxed_runs(&self) -> impl Iterator<Item = (Bounds, usize)> {
+        let starts = (0..(self.vertices.len() - 1).max(1)).step_by(EDGES_PER_RUN);
+        starts.map(|first_vertex| (bounds_of(self.run(first_vertex)), first_vertex))
+    }
+
+    /// Whether a ring holds the place just south-east of a point, by the edges that a ray to the east crosses.
+    fn encloses_beside(&self, point: Xy) -> bool {
+        let ray = Bounds { min: point, max: [f64::INFINITY, point[1]] };
+        let mut is_odd = false;
+        self.runs.get_or_init(|| BoxTree::new(self.boxed_runs().collect())).search(
+            &ray,
+            &mut |&first_vertex| {
+                for ends in self.run(first_vertex).windows(2) {
+                    let rises = ends[1][1] >= point[1];
+                    let west = if rises { Ordering::Greater } else { Ordering::Less };
+                    is_odd ^= rises != (ends[0][1] >= point[1])
+                        && orientation(Edge(ends[0], ends[1]), point) == west;
+                }
+            },
+        );
+        is_odd
+    }
 }
 
 impl Arrangement {
     pub(crate) fn new(shapes: [&Shape; 2]) -> Self {
         let mut paths = Vec::new();
-        let mut polygons = Vec::new();
         for (operand, shape) in shapes.into_iter().enumerate() {
             shape.each_leaf(&mut |part| {
                 let leaf = paths.len();
@@ -139,19 +161,21 @@ impl Arrangement {
                     let mut vertices: Vec<_> = coords.iter().map(|coord| coord.xy()).collect();
                     vertices.dedup();
                     let kind = if vertices.len() == 1 { Kind::Point } else { kind };
-                    paths.push(Path { kind, operand, leaf, vertices });
+                    paths.push(Path { kind, operand, leaf, vertices, runs: OnceCell::new() });
                 });
-                if part.kind() == Kind::Polygon {
-                    let bounds = part.bounds();
-                    polygons.push(boxed(&[bounds.min, bounds.max], leaf));
-                }
             });
         }
-        let runs = paths.iter().enumerate().flat_map(|(number, path)| {
-            let starts = (0..(path.vertices.len() - 1).max(1)).step_by(EDGES_PER_RUN);
-            starts.map(move |first_vertex| boxed(path.run(first_vertex), Run { path: number, first_vertex }))
-        });
-        Self { runs: RTree::bulk_load(runs.collect()), polygons: RTree::bulk_load(polygons), paths }
+        let mut runs = Vec::new();
+        let mut rings = Vec::new();
+        for (number, path) in paths.iter().enumerate() {
+            runs.extend(
+                path.boxed_runs().map(|(bounds, first_vertex)| (bounds, Run { path: number, first_vertex })),
+            );
+            if path.kind == Kind::Polygon {
+                rings.push((bounds_of(&path.vertices), number));
+            }
+        }
+        Self { paths, runs: BoxTree::new(runs), rings: BoxTree::new(rings) }
     }
 
     pub(crate) fn paths(&self) -> &[Path] {
@@ -160,9 +184,9 @@ impl Arrangement {
 
     /// Visits the edges whose boxes meet a window. A point is an edge whose ends are the same.
     fn each_edge_in<'a>(&'a self, window: &Bounds, mut visit: impl FnMut(PathEdge<'a>)) {
-        for run in self.runs.locate_in_envelope_intersecting(AABB::from_corners(window.min, window.max)) {
-            let path = &self.paths[run.data.path];
-            let vertices = path.run(run.data.first_vertex);
+        self.runs.search(window, &mut |run| {
+            let path = &self.paths[run.path];
+            let vertices = path.run(run.first_vertex);
             let last = vertices.len() - 1;
             for at in 0..last.max(1) {
                 let edge = Edge(vertices[at], vertices[last.min(at + 1)]);
@@ -170,26 +194,15 @@ impl Arrangement {
                     visit(PathEdge { edge, path });
                 }
             }
-        }
+        });
     }
 
-    /// The polygons just south-east of a point, by the rings that a ray from there to the east crosses.
+    /// The polygons that hold the place just south-east of a point.
     fn polygons_beside(&self, point: Xy) -> Polygons {
         let mut found = Polygons::default();
-        let mut candidates = Vec::new();
-        let mut ray = Bounds::of_point(point);
-        for polygon in self.polygons.locate_in_envelope_intersecting(AABB::from_point(point)) {
-            candidates.push(polygon.data);
-            ray.add([polygon.geom().upper()[0], point[1]]);
-        }
-        candidates.sort_unstable();
-        self.each_edge_in(&ray, |PathEdge { edge, path }| {
-            let rises = edge.1[1] >= point[1];
-            if rises != (edge.0[1] >= point[1])
-                && candidates.binary_search(&path.leaf).is_ok()
-                && orientation(edge, point) == if rises { Ordering::Greater } else { Ordering::Less }
-            {
-                found.cross(path);
+        self.rings.search(&Bounds::of_point(point), &mut |&ring| {
+            if self.paths[ring].encloses_beside(point) {
+                found.cross(&self.paths[ring]);
             }
         });
         found

@@ -4,6 +4,7 @@
 
 mod along;
 pub(crate) mod arrangement;
+mod box_tree;
 pub(crate) mod edge;
 mod exact;
 mod hull;
