@@ -23,6 +23,8 @@ pub struct Node {
 }
 
 impl Node {
+    pub const SECRET: &str = SECRET;
+
     /// `seine` with these arguments and the tests' secret.
     pub fn command(arguments: &[&str]) -> Command {
         let mut command = command();
@@ -30,7 +32,7 @@ impl Node {
         command
     }
 
-    fn start(mut command: Command) -> Self {
+    pub fn start(mut command: Command) -> Self {
         let folder = tempfile::Builder::new().prefix("seine-test-node-").tempdir().unwrap();
         let (stdout, log) = (folder.path().join("stdout"), folder.path().join("log"));
         command.env("SEINE_SCRATCH_DIRS", folder.path().join("scratch"));

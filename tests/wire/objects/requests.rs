@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{ROWS, SUM, Site};
-use crate::harness::{Fault, MockS3, eventually};
+use crate::harness::{Fault, MockS3, Node, Seine, eventually};
 
 #[test]
 fn a_stalled_request_of_each_kind_is_retried() {
@@ -65,6 +65,29 @@ fn a_store_without_conditional_writes_is_served() {
 }
 
 #[test]
+fn a_worker_loads_into_the_store_without_owning_it() {
+    let site = Site::new();
+    let scheduler = Node::scheduler("127.0.0.1:0", "1h");
+    let nodes = [("SEINE_SCHEDULER", scheduler.address.as_str()), ("SEINE_NODE_SECRET", Node::SECRET)];
+    let variables = [site.variables(), nodes.to_vec()].concat();
+    let server = Seine::start_on(site.root.path(), &variables);
+    let mut worker = Node::command(&["worker", "--name", "only"]);
+    worker.envs(variables);
+    let _worker = Node::start(worker);
+    let mut client = server.connect();
+    eventually("the worker joins", || {
+        client.one("SELECT count(*) FROM sys.nodes WHERE node = 'only'") == "1"
+    });
+    client.run(&format!("CREATE TABLE t AS {ROWS}"));
+    client.run("SET seine.distributed = on");
+    client.run("CREATE TABLE loaded AS SELECT * FROM t");
+    assert_eq!(client.one("SELECT count(*) > 0 FROM sys.tasks"), "t");
+    assert_eq!(client.one("SELECT sum(i) FROM loaded"), SUM);
+    client.run("DROP TABLE loaded");
+    eventually("only the first table's segment is left", || site.segments().len() == 1);
+}
+
+#[test]
 fn odd_keys_and_folder_markers_break_no_pattern_or_source() {
     let site = Site::new();
     for marker in ["in/", "in/sub/", "in/sub//", "in/sub_$folder$"] {
@@ -106,7 +129,7 @@ fn a_refusal_that_quotes_the_keys_shows_none() {
     let token = "session/token+value";
     let variables =
         [site.variables(), vec![("SEINE_S3_SESSION_TOKEN", token), ("SEINE_LOG", "trace")]].concat();
-    let server = crate::harness::Seine::start_on(site.root.path(), &variables);
+    let server = Seine::start_on(site.root.path(), &variables);
     site.s3.intercept(|request| (!request.key.ends_with("/owner")).then_some(Fault::Deny));
     let mut client = server.connect();
     client.run("CREATE TABLE t (a int); CREATE SOURCE s FROM 's3://test/in/*'");
