@@ -113,7 +113,6 @@ impl DataFolder {
         let folder = Arc::new(folder);
         let store = Store::open_on(folder.clone(), options)?;
         folder.ownership.iter().for_each(|ownership| ownership.guard(&store));
-        folder.stored.iter().for_each(|(_, segments)| segments.remove_in_background());
         if let Some(location) = folder.location() {
             tracing::info!("segments are kept in {location}");
         }

@@ -10,7 +10,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 use std::{fmt, io};
 
@@ -36,7 +36,6 @@ const MAX_WINDOWS: usize = 32;
 pub(crate) struct StoredSegments {
     prefix: Object,
     access: Access,
-    removes_later: AtomicBool,
     opened: AtomicU64,
     /// The latest, oldest first.
     windows: Arc<Mutex<VecDeque<Window>>>,
@@ -100,19 +99,7 @@ impl StoredSegments {
     }
 
     fn new(prefix: Object, access: Access) -> Arc<Self> {
-        Arc::new(Self {
-            prefix,
-            access,
-            removes_later: AtomicBool::new(false),
-            opened: AtomicU64::new(0),
-            windows: Arc::default(),
-        })
-    }
-
-    /// From now on nobody waits for a segment's removal, and one that meets an outage is done after it.
-    /// Recovery must be over: the names of the files that it removes are used again.
-    pub(super) fn remove_in_background(&self) {
-        self.removes_later.store(true, Ordering::Relaxed);
+        Arc::new(Self { prefix, access, opened: AtomicU64::new(0), windows: Arc::default() })
     }
 
     /// Starts an upload that replaces any object of that name.
@@ -141,7 +128,8 @@ impl StoredSegments {
         self.prefix.join(name).remove(&Cancel::default()).map_err(as_io)
     }
 
-    /// Each attempt follows a renewal, after which every copy of the folder that lists the segment is refused.
+    /// Nobody waits for it, and after an outage it is done then. Each attempt follows a renewal, after which
+    /// every copy of the folder that lists the segment is refused.
     fn remove_later(&self, name: &str, ownership: &Arc<Ownership>) {
         let asked_at = Instant::now();
         let object = self.prefix.join(name);
@@ -202,7 +190,7 @@ impl FileSystem for StoredSegments {
                 let is_own = written.lock().remove(name);
                 if is_own { self.remove_now(name) } else { Ok(()) }
             }
-            Access::Owner(ownership) if self.removes_later.load(Ordering::Relaxed) && is_numbered(name) => {
+            Access::Owner(ownership) if is_numbered(name) => {
                 self.remove_later(name, ownership);
                 Ok(())
             }

@@ -201,3 +201,25 @@ fn a_folder_without_an_owner_record_gets_one() {
     fs::write(site.folder("copy/store"), format!("{location}inode {inode}\n")).unwrap();
     assert!(site.refusal("copy").contains("since the copy was made"));
 }
+
+#[test]
+fn segments_that_an_older_catalog_does_not_list_are_set_aside_and_come_back() {
+    let site = Site::new();
+    let mut server = site.with_table();
+    let catalog = site.folder("original/catalog.data");
+    assert!(server.stop().success());
+    let older = fs::read(&catalog).unwrap();
+    server.restart();
+    server.connect().run(&format!("CREATE TABLE newer AS {ROWS}"));
+    assert!(server.stop().success());
+    let newer = fs::read(&catalog).unwrap();
+
+    fs::write(&catalog, older).unwrap();
+    server.restart();
+    assert!(server.stop().success());
+    assert_eq!((site.segments().len(), site.s3.keys("/set-aside/").len()), (1, 1));
+    fs::write(&catalog, newer).unwrap();
+    server.restart();
+    assert_eq!(server.connect().one("SELECT sum(i) FROM newer"), SUM);
+    assert!(site.s3.keys("/set-aside/").is_empty());
+}

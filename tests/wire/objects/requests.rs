@@ -6,6 +6,28 @@ use super::{ROWS, SUM, Site};
 use crate::harness::{Fault, MockS3, Node, Seine, eventually};
 
 #[test]
+fn a_denied_delete_is_logged_once_and_does_not_stop_a_start() {
+    let site = Site::new();
+    let mut server = site.start("data");
+    site.s3.intercept(|request| (request.method == "DELETE").then_some(Fault::Deny));
+    server.connect().run(&format!("CREATE TABLE dropped AS {ROWS}"));
+    server.connect().run("DROP TABLE dropped");
+    eventually("the denial is logged", || server.log_tail().contains("AccessDenied"));
+    let mut unfinished = server.connect();
+    unfinished.run(&format!("BEGIN; CREATE TABLE unfinished AS {ROWS}"));
+    assert_eq!(site.s3.requests().iter().filter(|request| request.method == "DELETE").count(), 1);
+
+    server.restart();
+    server.connect().run(&format!("CREATE TABLE t AS {ROWS}"));
+    assert_eq!(site.segments().len(), 3);
+    assert!(site.s3.keys("/set-aside/").is_empty());
+    site.s3.intercept(|_| None);
+    server.restart();
+    eventually("only the table's segment is left", || site.segments().len() == 1);
+    assert_eq!(server.connect().one("SELECT sum(i) FROM t"), SUM);
+}
+
+#[test]
 fn a_stalled_request_of_each_kind_is_retried() {
     let site = Site::new();
     let server = site.start("data");
