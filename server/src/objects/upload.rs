@@ -4,11 +4,14 @@
 //! shows them. So each upload is noted in the data folder while it lasts, and the next start aborts what a
 //! crash left.
 
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fs, mem};
 
 use hyper::Method;
+use seine_storage::fs::{FILE_MODE, FOLDER_MODE};
 use seine_storage::{Cancel, Error, Result, SqlState, err};
 use serde::{Deserialize, Serialize};
 
@@ -106,8 +109,12 @@ impl Upload {
         let id = self.id.insert(begun.upload_id).clone();
         if let Some(folder) = self.object.s3.notes.get() {
             let note = self.note.insert(folder.join(format!("{:016x}", rand::random::<u64>())));
-            fs::create_dir_all(folder)
-                .and_then(|()| fs::write(&*note, format!("{id}\n{}", self.object)))
+            fs::DirBuilder::new()
+                .recursive(true)
+                .mode(FOLDER_MODE)
+                .create(folder)
+                .and_then(|()| fs::File::options().write(true).create_new(true).mode(FILE_MODE).open(&*note))
+                .and_then(|mut file| file.write_all(format!("{id}\n{}", self.object).as_bytes()))
                 .map_err(|cause| Error::io(format_args!("write file \"{}\"", note.display()), &cause))?;
         }
         Ok(id)

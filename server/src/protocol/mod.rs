@@ -39,7 +39,7 @@ pub(crate) struct Context {
 }
 
 /// Serves one client until it leaves. `logged_in` is called if it opens a session.
-pub(crate) fn serve(socket: TcpStream, context: &Context, logged_in: impl FnOnce(&Arc<Backend>)) {
+pub(crate) fn serve(socket: Arc<TcpStream>, context: &Context, logged_in: impl FnOnce(&Arc<Backend>)) {
     let Ok(mut wire) = Wire::new(socket) else { return };
     match login::accept(&mut wire, context) {
         Ok(Some(session)) => {

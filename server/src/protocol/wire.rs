@@ -31,9 +31,32 @@ trait Transport: Read + Write + Send {
     fn finish(&mut self) {}
 }
 
-impl Transport for TcpStream {}
+/// The socket is shared with the watcher and not duplicated, so a connection takes one file descriptor.
+struct SharedSocket(Arc<TcpStream>);
 
-impl Transport for StreamOwned<ServerConnection, TcpStream> {
+impl Read for SharedSocket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.as_ref().read(buffer)
+    }
+}
+
+impl Write for SharedSocket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.as_ref().write(bytes)
+    }
+
+    fn write_vectored(&mut self, pieces: &[io::IoSlice<'_>]) -> io::Result<usize> {
+        self.0.as_ref().write_vectored(pieces)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.as_ref().flush()
+    }
+}
+
+impl Transport for SharedSocket {}
+
+impl Transport for StreamOwned<ServerConnection, SharedSocket> {
     /// Without close_notify a client takes the end of the stream for an error, as libpq does after a cancel.
     fn finish(&mut self) {
         self.conn.send_close_notify();
@@ -44,7 +67,7 @@ impl Transport for StreamOwned<ServerConnection, TcpStream> {
 }
 
 pub(super) struct Wire {
-    socket: TcpStream,
+    socket: Arc<TcpStream>,
     transport: Box<dyn Transport>,
     /// Bytes up to `filled` have arrived; the rest is room for more.
     input: BytesMut,
@@ -57,11 +80,11 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    pub(super) fn new(socket: TcpStream) -> io::Result<Self> {
+    pub(super) fn new(socket: Arc<TcpStream>) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(WAKE_INTERVAL))?;
         socket.set_write_timeout(Some(WAKE_INTERVAL))?;
-        let transport = Box::new(socket.try_clone()?);
+        let transport = Box::new(SharedSocket(socket.clone()));
         Ok(Self {
             socket,
             transport,
@@ -84,8 +107,7 @@ impl Wire {
             bail!(PROTOCOL_VIOLATION, "received unencrypted data after SSL request");
         }
         let tls = ServerConnection::new(config).map_err(|cause| err!(CONNECTION_FAILURE, "{cause}"))?;
-        let socket = self.socket.try_clone().map_err(|cause| Error::io("start TLS", &cause))?;
-        self.transport = Box::new(StreamOwned::new(tls, socket));
+        self.transport = Box::new(StreamOwned::new(tls, SharedSocket(self.socket.clone())));
         Ok(())
     }
 

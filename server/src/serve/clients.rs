@@ -40,7 +40,7 @@ struct State {
 }
 
 struct Connection {
-    socket: TcpStream,
+    socket: Arc<TcpStream>,
     /// From the login on.
     backend: Option<Arc<Backend>>,
     /// What the socket is set to.
@@ -67,12 +67,11 @@ impl Clients {
         Ok(clients)
     }
 
-    pub(super) fn enter(self: &Arc<Self>, socket: &TcpStream) -> io::Result<Place> {
+    pub(super) fn enter(self: &Arc<Self>, socket: Arc<TcpStream>) -> io::Result<Place> {
         let mut state = self.state.lock();
         if state.open.len() >= self.max_open {
             return Err(io::Error::other("too many connections are waiting to log in"));
         }
-        let socket = socket.try_clone()?;
         self.keepalive.apply(&socket)?;
         let fd = socket.as_raw_fd();
         state.open.insert(fd, Connection { socket, backend: None, keepalive: self.keepalive });

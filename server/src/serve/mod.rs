@@ -154,8 +154,8 @@ fn accept(listener: &TcpListener, context: &Arc<Context>, clients: &Arc<Clients>
         if clients.is_closed() {
             return;
         }
-        let started = socket.and_then(|socket| {
-            let (place, context) = (clients.enter(&socket)?, context.clone());
+        let started = socket.map(Arc::new).and_then(|socket| {
+            let (place, context) = (clients.enter(socket.clone())?, context.clone());
             let serve = move || protocol::serve(socket, &context, |backend| place.watch(backend));
             thread::Builder::new().name("session".into()).stack_size(STACK_BYTES).spawn(serve)
         });

@@ -9,11 +9,11 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use seine_storage::fs::FOLDER_MODE;
 use seine_storage::{Error, Result};
 
 /// Far more than the processes that one machine would run.
 const MAX_SHARERS: usize = 1000;
-const FOLDER_MODE: u32 = 0o700;
 const NAME_PREFIX: &str = "seine-";
 
 /// An empty folder of this process's own inside `parent`, which is made if need be.

@@ -15,7 +15,7 @@ use crate::{Error, Result, err};
 const LOCK_FILE: &str = "lock";
 
 /// The folder holds password verifiers and every table, so it is its owner's alone.
-const FOLDER_MODE: u32 = 0o700;
+pub const FOLDER_MODE: u32 = 0o700;
 pub const FILE_MODE: u32 = 0o600;
 const GROUP_AND_OTHERS: u32 = 0o077;
 /// Marks a folder that users share, such as `/tmp`.

@@ -23,13 +23,13 @@ fn set_soft_limit(server: &Seine, descriptors: usize) {
 
 #[test]
 fn many_tables_leave_descriptors_for_many_connections() {
-    let server = with_quick_logins(Seine::start_with_descriptors(256));
+    let server = with_quick_logins(Seine::start_with_descriptors(144));
     let mut client = server.connect();
     for table in 0..80 {
         client.run(&format!("CREATE TABLE t{table} AS {ROWS}"));
         assert_eq!(client.one(&format!("SELECT sum(i) FROM t{table} WHERE i % 2 = 0")), "90300");
     }
-    let mut crowd: Vec<Client> = (0..64).map(|_| server.connect()).collect();
+    let mut crowd: Vec<Client> = (0..80).map(|_| server.connect()).collect();
     for (table, client) in crowd.iter_mut().enumerate() {
         client.run(&format!("INSERT INTO t{table} {ROWS}"));
         assert_eq!(client.one(&format!("SELECT sum(i) FROM t{table} WHERE i % 2 = 0")), "180600");
@@ -68,7 +68,7 @@ fn the_server_recovers_when_connections_have_used_up_its_descriptors() {
     let idle = open_descriptors(&server);
 
     let silent: Vec<_> = (0..LIMIT).map(|_| TcpStream::connect(server.address())).collect();
-    eventually("the descriptors run out", || open_descriptors(&server) + 3 > LIMIT);
+    eventually("the descriptors run out", || open_descriptors(&server) + 1 >= LIMIT);
     let mut rows = 600;
     for _ in 0..10 {
         match client.query(&format!("INSERT INTO t {ROWS}")) {
