@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use arrow::array::RecordBatch;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use seine_storage::segment::width::slices_by_bytes;
 use seine_storage::{Cancel, Result};
 
 use super::operator::Batches;
@@ -40,6 +41,9 @@ struct State {
 
 impl Pump {
     pub(super) fn new(source: Batches, env: &Arc<Env>) -> Self {
+        // A sort or a join fills its batches by rows, and whoever formats one copies all of its bytes.
+        let source =
+            source.map_ok(|batch| stream::iter(slices_by_bytes(batch)).map(Ok)).try_flatten().boxed();
         let state = Mutex::new(State { source: Some(source), ahead: VecDeque::new() });
         let shared = Arc::new(Shared { env: env.clone(), state, dropped: Cancel::default() });
         env.memory.offer(Arc::downgrade(&shared) as _);

@@ -13,7 +13,7 @@ use foldhash::quality::FixedState;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use seine_storage::segment::Segments;
-use seine_storage::subset::{self, Counters, Predicate, Request, Subset};
+use seine_storage::subset::{self, Counters, Members, Predicate, Request, Subset};
 use seine_storage::types::{Type, Value};
 use seine_storage::{Result, bail, err};
 
@@ -28,7 +28,8 @@ use super::project::keep_rows;
 use super::stage::{Stage, schema, slices};
 use crate::explain::{ScanFigures, Step};
 use crate::functions::is_own_key;
-use crate::plan::{Expr, Sample, Scan, ScanColumn, VarId, VarSet};
+use crate::memory::{Exchanges, ScannedColumns};
+use crate::plan::{Expr, Sample, Scan, ScanColumn, Var, VarId, VarSet};
 use crate::spatial::{Narrowing, regions};
 
 /// A scan gets another thread for each this many rows that it may touch. Less is not worth the handover.
@@ -96,6 +97,7 @@ impl Lowering {
             .filter(|(var, _)| is_read(&var.id))
             .map(|(var, at)| (var.clone(), stored(*at)))
             .unzip();
+        self.note_widths(scan, &members, &columns, &read);
         let mut layouts: Vec<_> = columns.iter().map(|column| column.ty.layout()).collect();
         if scan.sample.is_some() {
             read.push(subset::Wanted::RowId);
@@ -154,6 +156,20 @@ impl Lowering {
             stage = self.sample(stage, sample)?;
         }
         if split.rest.is_empty() { Ok(stage) } else { self.filter(stage, &Expr::all(split.rest), wanted) }
+    }
+
+    /// Tells the statement's exchanges of the columns whose values may be large.
+    fn note_widths(&self, scan: &Scan, members: &Arc<Members>, columns: &[Var], read: &[subset::Wanted]) {
+        let varying = columns.iter().zip(read).filter_map(|(var, wanted)| match wanted {
+            subset::Wanted::Column(position) if !var.ty.layout().is_primitive() => Some(*position),
+            _ => None,
+        });
+        let positions: Vec<_> = varying.collect();
+        if !positions.is_empty() {
+            let segments = self.env().engine.store.segments().clone();
+            let columns = ScannedColumns { members: members.clone(), positions, segments };
+            Exchanges::note_scan(self.task(), scan.relation, columns);
+        }
     }
 
     /// Keeps a row by a hash of its id, the stage's last column, so that a seed always picks the same rows.

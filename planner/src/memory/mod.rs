@@ -24,7 +24,7 @@ mod spool;
 pub use account::Account;
 pub(crate) use account::{Evict, Usage};
 pub(crate) use budget::{Budget, Reservation};
-pub(crate) use exchange::Exchanges;
+pub(crate) use exchange::{Exchanges, ScannedColumns};
 pub use pool::Pool;
 pub(crate) use results::{ResultMeter, value_bytes};
 pub(crate) use scratch::{Page, ScratchFile};

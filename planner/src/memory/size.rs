@@ -13,6 +13,7 @@ use arrow::datatypes::DataType;
 use datafusion_common::scalar::copy_array_data;
 use foldhash::HashSet;
 use seine_storage::Result;
+pub(crate) use seine_storage::segment::width::{array_bytes, batch_bytes as own_bytes};
 
 const VIEW_BYTES: usize = 16;
 /// What an array takes beside its buffers, roughly.
@@ -20,29 +21,6 @@ const ARRAY_OVERHEAD_BYTES: usize = 200;
 /// A column is copied if it pins this many times its own size. A batch of a whole block is not.
 const MAX_PINNED_RATIO: usize = 5;
 const MIN_PINNED_BYTES: usize = 4 << 10;
-
-/// The size of a batch's own rows.
-pub(crate) fn own_bytes(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|column| array_bytes(column)).sum()
-}
-
-/// The size of an array's own rows.
-pub(crate) fn array_bytes(array: &dyn Array) -> usize {
-    match array.data_type() {
-        DataType::Utf8View => array.as_string_view().total_buffer_bytes_used() + array.len() * VIEW_BYTES,
-        DataType::BinaryView => array.as_binary_view().total_buffer_bytes_used() + array.len() * VIEW_BYTES,
-        DataType::List(_) => {
-            let list = array.as_list::<i32>();
-            let (first, last) = (list.offsets()[0] as usize, list.offsets()[list.len()] as usize);
-            array_bytes(&list.values().slice(first, last - first)) + list.len() * size_of::<i32>()
-        }
-        DataType::Struct(_) => array.as_struct().columns().iter().map(|field| array_bytes(field)).sum(),
-        layout => match layout.primitive_width() {
-            Some(width) => array.len() * width,
-            None => array.to_data().get_slice_memory_size().unwrap_or_default(),
-        },
-    }
-}
 
 /// What a rearranged copy of a batch takes. The copy shares the text, and has views of its own.
 pub(crate) fn view_bytes(batch: &RecordBatch) -> usize {

@@ -18,6 +18,7 @@ use datafusion_physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Plan
 use futures::{Stream, StreamExt};
 
 use super::{Lane, Meter, nanos};
+use crate::memory::Exchanges;
 use crate::plan::VarId;
 
 /// What stands under a probe. EXPLAIN finds the operators that lowering added by this.
@@ -115,6 +116,10 @@ impl ExecutionPlan for Probe {
 
     fn execute(&self, partition: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let scope = self.meter.enter();
+        let task = match self.role {
+            Role::Exchange(Exchange::Merge | Exchange::Hash(_)) => Exchanges::sized(task),
+            _ => task,
+        };
         let batches = self.input.execute(partition, task)?;
         let (asked, answered) = (scope.entered, scope.leave());
         let probed = Probed { batches, probe: self.clone(), partition, answered, gave_rows: false };

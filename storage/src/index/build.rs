@@ -2,6 +2,9 @@
 //!
 //! Each row is noted as the id of its key. At the end the keys are sorted, and a counting sort
 //! groups the rows by key. A coded chunk's keys are handled once each, not once a row.
+//!
+//! An index that is added later may have more bytes of keys than memory allows. It is then built in
+//! passes over the column, each of which keeps the least keys that fit and have not been written yet.
 
 use arrow::array::Array;
 use arrow::datatypes::DataType;
@@ -22,9 +25,15 @@ const LEAF_BYTES: usize = 4096;
 
 /// The id, and the rank, that stands for NULL.
 const NULL: u32 = 0;
+/// The id of every key that belongs to another pass.
+const OTHER_PASS: u32 = 1;
+const FIRST_KEY: u32 = 2;
 
 /// About what a hash table and the allocator spend on each string.
 const STRING_OVERHEAD_BYTES: usize = 48;
+
+/// A row's id, and at worst a number, a rank, a count and an address of its own.
+const ROW_BYTES: usize = 32;
 
 #[derive(Debug)]
 pub(crate) struct IndexBuilder {
@@ -34,6 +43,12 @@ pub(crate) struct IndexBuilder {
     /// Other keys, with their ids.
     strings: HashMap<Box<[u8]>, u32>,
     string_bytes: usize,
+    most_string_bytes: usize,
+    /// Earlier passes have written the strings up to this one.
+    written_up_to: Option<Box<[u8]>>,
+    /// The strings past this one are left to a later pass.
+    kept_up_to: Option<Box<[u8]>>,
+    next_id: u32,
     /// For each block, the id of each row's key.
     blocks: Vec<Vec<u32>>,
 }
@@ -45,8 +60,39 @@ impl IndexBuilder {
             numbers: Vec::new(),
             strings: HashMap::default(),
             string_bytes: 0,
+            most_string_bytes: usize::MAX,
+            written_up_to: None,
+            kept_up_to: None,
+            next_id: FIRST_KEY,
             blocks: Vec::new(),
         }
+    }
+
+    /// Builds an index while holding about `most_string_bytes` of keys. For each pass, `add_blocks` must
+    /// add all of the column's blocks.
+    pub(crate) fn build_in_passes(
+        ty: &Type,
+        most_string_bytes: usize,
+        part: &mut PartWriter,
+        add_blocks: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<IndexPlace> {
+        let mut writer = IndexWriter::new(part);
+        let mut written_up_to = None;
+        loop {
+            let mut pass = Self { most_string_bytes, written_up_to, ..Self::new(ty) };
+            add_blocks(&mut pass)?;
+            written_up_to = pass.kept_up_to.take();
+            pass.write_leaves(&mut writer, part)?;
+            if written_up_to.is_none() {
+                return writer.finish(part);
+            }
+        }
+    }
+
+    /// About the most memory that an index takes to build, given the bytes of its column's strings, if any.
+    pub(crate) fn peak_bytes(rows: usize, string_bytes: usize) -> usize {
+        let most_strings = rows.min(string_bytes / size_of::<u32>());
+        rows * ROW_BYTES + string_bytes + most_strings * STRING_OVERHEAD_BYTES
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
@@ -74,32 +120,62 @@ impl IndexBuilder {
         Ok(())
     }
 
+    fn new_id(&mut self) -> u32 {
+        self.next_id += 1;
+        self.next_id - 1
+    }
+
     fn number_id(&mut self, number: i128) -> u32 {
-        let id = self.numbers.len() as u32 + 1;
+        let id = self.new_id();
         self.numbers.push(number << u32::BITS | i128::from(id));
         id
     }
 
     fn string_id(&mut self, string: &[u8]) -> u32 {
+        if self.written_up_to.as_deref().is_some_and(|written| string <= written)
+            || self.kept_up_to.as_deref().is_some_and(|kept| string > kept)
+        {
+            return OTHER_PASS;
+        }
         if let Some(&id) = self.strings.get(string) {
             return id;
         }
-        let id = self.strings.len() as u32 + 1;
+        let id = self.new_id();
         self.strings.insert(string.into(), id);
         self.string_bytes += string.len() + STRING_OVERHEAD_BYTES;
+        if self.string_bytes > self.most_string_bytes && self.strings.len() > 1 {
+            self.put_off_greatest_strings();
+        }
         id
+    }
+
+    /// Leaves about a quarter of the keys, and at least one, to a later pass.
+    fn put_off_greatest_strings(&mut self) {
+        let mut keys: Vec<&[u8]> = self.strings.keys().map(|key| &**key).collect();
+        let kept_keys = keys.len() * 3 / 4;
+        let last_kept = Box::<[u8]>::from(*keys.select_nth_unstable(kept_keys - 1).1);
+        self.strings.retain(|key, _| *key <= last_kept);
+        self.string_bytes = self.strings.keys().map(|key| key.len() + STRING_OVERHEAD_BYTES).sum();
+        self.kept_up_to = Some(last_kept);
     }
 
     /// Writes the leaves, then their directory.
     pub(crate) fn finish(self, part: &mut PartWriter) -> Result<IndexPlace> {
-        let Self { mut numbers, strings, blocks, .. } = self;
+        let mut writer = IndexWriter::new(part);
+        self.write_leaves(&mut writer, part)?;
+        writer.finish(part)
+    }
+
+    fn write_leaves(self, writer: &mut IndexWriter, part: &mut PartWriter) -> Result<()> {
+        let Self { mut numbers, strings, blocks, written_up_to, next_id, .. } = self;
         let mut strings: Vec<_> = strings.into_iter().collect();
         strings.sort_unstable();
         numbers.sort_unstable();
         let equal_numbers = || numbers.chunk_by(|a, b| a >> u32::BITS == b >> u32::BITS);
 
-        // Only one of the two kinds of key is in use.
-        let mut ranks = vec![NULL; 1 + numbers.len() + strings.len()];
+        // Only one of the two kinds of key is in use. The rows of other passes rank last, and are not written.
+        let mut ranks = vec![next_id - 1; next_id as usize];
+        ranks[NULL as usize] = NULL;
         for (rank, equal) in (1..).zip(equal_numbers()) {
             equal.iter().for_each(|&number| ranks[number as u32 as usize] = rank);
         }
@@ -109,10 +185,8 @@ impl IndexBuilder {
         let (addresses, ends) = group_rows(blocks, &ranks);
         let mut postings = ends.windows(2).map(|ends| &addresses[ends[0] as usize..ends[1] as usize]);
 
-        let start = part.size();
-        let mut leaves = LeafWriter::default();
-        let mut directory = IndexDirectory::default();
-        if ends[0] > 0 {
+        let IndexWriter { leaves, directory, .. } = writer;
+        if ends[0] > 0 && written_up_to.is_none() {
             leaves.add(part, &[], &addresses[..ends[0] as usize])?;
             directory.nulls = leaves.finish(part)?.pop();
         }
@@ -122,9 +196,27 @@ impl IndexBuilder {
         for ((string, _), rows) in strings.iter().zip(&mut postings) {
             leaves.add(part, string, rows)?;
         }
-        directory.leaves = leaves.finish(part)?;
-        let directory = part.append_record(&directory)?;
-        Ok(IndexPlace { part: part.id(), directory, bytes: part.size() - start })
+        Ok(())
+    }
+}
+
+/// An index whose leaves are being written.
+struct IndexWriter {
+    /// Where it starts in its part.
+    offset: u64,
+    leaves: LeafWriter,
+    directory: IndexDirectory,
+}
+
+impl IndexWriter {
+    fn new(part: &PartWriter) -> Self {
+        Self { offset: part.size(), leaves: LeafWriter::default(), directory: IndexDirectory::default() }
+    }
+
+    fn finish(mut self, part: &mut PartWriter) -> Result<IndexPlace> {
+        self.directory.leaves = self.leaves.finish(part)?;
+        let directory = part.append_record(&self.directory)?;
+        Ok(IndexPlace { part: part.id(), directory, bytes: part.size() - self.offset })
     }
 }
 

@@ -1,10 +1,11 @@
 //! A chunk: one column of one block, decoded. This is what the block cache holds.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::OnceLock;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, UInt32Array};
 
+use super::width;
 use crate::Result;
 
 /// A column with few distinct values stays coded. It then takes two bytes a row, and a filter
@@ -15,11 +16,39 @@ pub(crate) struct Chunk {
     pub values: ArrayRef,
     /// For each row, its position in `values`.
     pub codes: Option<Vec<u16>>,
+    widest_value_bytes: OnceLock<usize>,
 }
 
 impl Chunk {
     pub(crate) fn plain(values: ArrayRef) -> Self {
-        Self { values, codes: None }
+        Self { values, codes: None, widest_value_bytes: OnceLock::new() }
+    }
+
+    pub(crate) fn coded(values: ArrayRef, codes: Vec<u16>) -> Self {
+        Self { codes: Some(codes), ..Self::plain(values) }
+    }
+
+    pub(crate) fn widest_value_bytes(&self) -> usize {
+        *self.widest_value_bytes.get_or_init(|| width::widest_value_bytes(&self.values))
+    }
+
+    /// Adds to `sizes` that of the value of each of `rows`, or of every row.
+    pub(crate) fn add_value_bytes(&self, rows: Option<&[u16]>, sizes: &mut [usize]) {
+        let values = &self.values;
+        let index = |&number: &u16| usize::from(number);
+        match (rows, self.codes.as_deref()) {
+            _ if values.data_type().is_primitive() => {
+                let bytes = self.widest_value_bytes();
+                sizes.iter_mut().for_each(|size| *size += bytes);
+            }
+            (None, None) => width::add_value_bytes(values, 0..values.len(), sizes),
+            (Some(positions), None) | (None, Some(positions)) => {
+                width::add_value_bytes(values, positions.iter().map(index), sizes);
+            }
+            (Some(rows), Some(codes)) => {
+                width::add_value_bytes(values, rows.iter().map(|row| index(&codes[index(row)])), sizes);
+            }
+        }
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -43,9 +72,14 @@ impl Chunk {
 
     /// Every row. A plain chunk is not copied.
     pub(crate) fn all(&self) -> Result<ArrayRef> {
+        self.slice(0..self.codes.as_ref().map_or(self.values.len(), Vec::len))
+    }
+
+    pub(crate) fn slice(&self, rows: Range<usize>) -> Result<ArrayRef> {
         match &self.codes {
-            Some(codes) => take(&self.values, codes.iter().map(|&code| code.into()).collect()),
-            None => Ok(self.values.clone()),
+            Some(codes) => take(&self.values, codes[rows].iter().map(|&code| code.into()).collect()),
+            None if rows.len() == self.values.len() => Ok(self.values.clone()),
+            None => Ok(self.values.slice(rows.start, rows.len())),
         }
     }
 }
@@ -59,15 +93,6 @@ fn warm(codes: &[u16], rows: &[u16]) {
 
 pub(crate) fn take(values: &dyn Array, positions: Vec<u32>) -> Result<ArrayRef> {
     Ok(arrow::compute::take(values, &UInt32Array::from(positions), None)?)
-}
-
-/// Copies a few strings out of the big buffers that they would otherwise keep alive.
-pub(crate) fn compact(array: ArrayRef) -> ArrayRef {
-    match array.data_type() {
-        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
-        _ => array,
-    }
 }
 
 /// Given a code for each row that is present, gives one for every row.

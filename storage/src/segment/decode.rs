@@ -8,6 +8,7 @@ use super::codec::{compress::decompress, hybrid};
 use super::directory::{ChunkEntry, Encoding, Page};
 use super::part::{Part, Parts, Span};
 use super::stored::{Loaded, Physical};
+use super::width;
 use crate::Result;
 
 /// A chunk that is still in its part.
@@ -32,8 +33,7 @@ impl StoredChunk<'_> {
 
     /// The pages that hold `rows`, which are in order, if reading just those saves most of the work.
     pub(super) fn few_pages(&self, rows: &[u16]) -> Option<Vec<usize>> {
-        let mut pages: Vec<usize> = rows.iter().map(|&row| usize::from(row) / self.page_rows()).collect();
-        pages.dedup();
+        let pages = self.entry.pages_of(rows);
         // The bytes to decompress, and two for each row to decode.
         let work = |page: &Page| page.expanded_bytes() + 2 * page.values as usize;
         let dictionary = self.entry.dictionary().map_or(0, work);
@@ -49,7 +49,7 @@ impl StoredChunk<'_> {
             let (page, within) = (usize::from(row) / self.page_rows(), usize::from(row) % self.page_rows());
             (pages.partition_point(|&read| read < page) * self.page_rows() + within) as u16
         });
-        Ok(Chunk::plain(chunk::compact(partial.take(&moved.collect::<Vec<_>>())?)))
+        Ok(Chunk::plain(width::compact(partial.take(&moved.collect::<Vec<_>>())?)))
     }
 
     fn page_rows(&self) -> usize {
@@ -105,13 +105,13 @@ impl StoredChunk<'_> {
                 codes = chunk::spread(codes.into_iter(), flags, entries as u16);
             }
             codes.shrink_to_fit();
-            return Some(Chunk { values, codes: Some(codes) });
+            return Some(Chunk::coded(values, codes));
         }
         if !has_nulls {
             return Some(Chunk::plain(values));
         }
-        let codes = Some(chunk::spread(0..present as u16, flags, present as u16));
-        Chunk { values, codes }.all().ok().map(Chunk::plain)
+        let codes = chunk::spread(0..present as u16, flags, present as u16);
+        Chunk::coded(values, codes).all().ok().map(Chunk::plain)
     }
 }
 

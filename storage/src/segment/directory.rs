@@ -67,6 +67,14 @@ impl ChunkEntry {
         self.dictionary().into_iter().chain(&self.pages).map(Page::expanded_bytes).sum()
     }
 
+    /// The pages that hold `rows`, which are in order.
+    pub(super) fn pages_of(&self, rows: &[u16]) -> Vec<usize> {
+        let mut pages: Vec<usize> =
+            rows.iter().map(|&row| usize::from(row) / self.page_rows as usize).collect();
+        pages.dedup();
+        pages
+    }
+
     pub(super) fn rows_in(&self, page: usize) -> usize {
         (self.bounds.rows as usize - page * self.page_rows as usize).min(self.page_rows as usize)
     }

@@ -88,7 +88,7 @@ fn coded_chunk(present: &ArrayRef, dictionary: Dictionary, nulls: Option<&NullBu
         Some(nulls) => chunk::spread(codes.into_iter(), nulls.iter(), null_code),
         None => codes,
     };
-    Ok(Chunk { values: arrow::compute::take(present, &entries, None)?, codes: Some(codes) })
+    Ok(Chunk::coded(arrow::compute::take(present, &entries, None)?, codes))
 }
 
 struct Pages {

@@ -29,8 +29,11 @@ mod parquet;
 pub(crate) mod part;
 mod reader;
 mod record;
+mod size;
 mod statistics;
 mod stored;
+pub mod width;
+mod windows;
 mod writer;
 
 use std::sync::Arc;
@@ -45,8 +48,10 @@ use part::{Part, PartKind, Parts, Span};
 pub(crate) use reader::Fetched;
 pub use record::{Column, Segment};
 pub(crate) use record::{IndexPlace, SegmentFile, Summary};
+pub(crate) use size::Size;
 pub(crate) use statistics::Bounds;
 pub use statistics::Statistics;
+pub(crate) use windows::Windows;
 pub use writer::{EncodedBlock, SegmentWriter};
 
 use crate::cache::{BlockCache, Place};
@@ -80,13 +85,15 @@ impl Segments {
         SegmentWriter::new(self.parts.writer(id, PartKind::Rows), columns)
     }
 
-    /// The same segment with every index that `columns` ask for. Reads each column once, on this
-    /// thread, and writes one synced side file named by the fresh id `side` (or holds it inline).
+    /// The same segment with every index that `columns` ask for. Reads each column on this thread,
+    /// once for about each `most_key_bytes` of its keys, and writes one synced side file named by the
+    /// fresh id `side` (or holds it inline).
     pub fn add_indexes(
         &self,
         segment: &Segment,
         columns: &[Column],
         side: SegmentId,
+        most_key_bytes: usize,
         cancel: &Cancel,
     ) -> Result<Segment> {
         let mut indexed = segment.clone();
@@ -98,17 +105,30 @@ impl Segments {
             let Some(column) = columns.iter().find(|c| c.id == summary.id && segment.lacks_index(c)) else {
                 continue;
             };
-            let (mut index, layout) = (IndexBuilder::new(&column.ty), column.ty.layout());
-            for block in 0..segment.blocks {
-                cancel.check()?;
-                index.add_block(&*self.read_once(segment, summary, block, &layout)?)?;
-            }
-            summary.index = Some(index.finish(&mut part)?);
+            let layout = column.ty.layout();
+            let index = IndexBuilder::build_in_passes(&column.ty, most_key_bytes, &mut part, |pass| {
+                (0..segment.blocks).try_for_each(|block| {
+                    cancel.check()?;
+                    pass.add_block(&*self.read_once(segment, summary, block, &layout)?)
+                })
+            })?;
+            summary.index = Some(index);
         }
         self.add_spatial_indexes(&mut indexed, columns, &mut part, cancel)?;
         let is_inline = segment.is_inline() && part.fits_inline();
         indexed.sides.push(if is_inline { part.finish_inline() } else { part.finish_file()? });
         Ok(indexed)
+    }
+
+    /// About the most memory that [`Segments::add_indexes`] takes for one pass, and one index, at a time.
+    pub(crate) fn indexing_bytes(&self, segment: &Segment, columns: &[Column]) -> Result<usize> {
+        let mut string_bytes = 0;
+        for column in columns.iter().filter(|column| segment.lacks_index(column)) {
+            if let Some(summary) = segment.summary(column.id) {
+                string_bytes = string_bytes.max(self.string_bytes(segment, summary)?);
+            }
+        }
+        Ok(IndexBuilder::peak_bytes(segment.rows as usize, string_bytes))
     }
 
     /// Reads every byte of a segment's files. Damage is an XX001 error that names the file.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 
-use super::chunk::{self, Chunk};
+use super::chunk::Chunk;
 use super::decode::StoredChunk;
 use super::directory::Directory;
 use super::record::Summary;
@@ -16,16 +16,44 @@ use crate::Result;
 use crate::cache::Place;
 
 /// A column's values for some rows of a block.
+#[derive(Debug)]
 pub(crate) enum Fetched {
     /// The whole block's chunk, found in the cache.
     Cached(Arc<Chunk>),
     /// The whole block's chunk, just read.
     Read(Arc<Chunk>),
-    /// A plain chunk of the wanted rows alone.
+    /// A chunk of the wanted rows alone.
     Rows(Arc<Chunk>),
 }
 
+impl Fetched {
+    pub(crate) fn chunk(&self) -> &Chunk {
+        let (Self::Cached(chunk) | Self::Read(chunk) | Self::Rows(chunk)) = self;
+        chunk
+    }
+
+    /// Which of the chunk's rows are the `wanted` ones. `None` if they all are.
+    pub(crate) fn positions<'a>(&self, wanted: Option<&'a [u16]>) -> Option<&'a [u16]> {
+        wanted.filter(|_| !matches!(self, Self::Rows(_)))
+    }
+}
+
 impl Segments {
+    /// As [`Segments::fetch`], if that needs no read: the chunk is cached, or the column is newer than
+    /// the segment.
+    pub(crate) fn fetch_if_at_hand(
+        &self,
+        segment: &Segment,
+        column: &Column,
+        block: u32,
+        rows: Option<&[u16]>,
+    ) -> Result<Option<Fetched>> {
+        if let Some(chunk) = self.cache.get(Place::Chunk(segment.id, column.id, block)) {
+            return Ok(Some(Fetched::Cached(chunk)));
+        }
+        (!segment.has_column(column.id)).then(|| missing_rows(segment, column, block, rows)).transpose()
+    }
+
     /// A column of a block. `rows`, in order, says that only those are wanted.
     pub(crate) fn fetch(
         self: &Arc<Self>,
@@ -40,9 +68,7 @@ impl Segments {
         }
         let layout = column.ty.layout();
         let Some(summary) = segment.summary(column.id) else {
-            let count = rows.map_or(segment.block_rows(block).len(), <[u16]>::len);
-            let repeated = chunk::take(&column.missing.to_array(&layout)?, vec![0; count])?;
-            return Ok(Fetched::Rows(Arc::new(Chunk::plain(repeated))));
+            return missing_rows(segment, column, block, rows);
         };
         let directory = self.directory(segment, summary)?;
         let stored = self.stored_chunk(segment, summary, &directory, block, &layout);
@@ -50,7 +76,9 @@ impl Segments {
             && let Some(pages) = stored.few_pages(rows)
         {
             let chunk = stored.read_rows(&pages, rows)?;
-            self.fill_later(segment.clone(), column.clone(), block);
+            if stored.entry.expanded_bytes() <= self.whole_block_bytes() {
+                self.fill_later(segment.clone(), column.clone(), block);
+            }
             return Ok(Fetched::Rows(Arc::new(chunk)));
         }
         let chunk = Arc::new(stored.read_whole()?);
@@ -105,4 +133,11 @@ impl Segments {
         let entry = &directory[block as usize];
         StoredChunk { parts: &self.parts, part: &segment.part, entry, physical: summary.physical, layout }
     }
+}
+
+/// A column that was added after the segment was written has one value in every row.
+fn missing_rows(segment: &Segment, column: &Column, block: u32, rows: Option<&[u16]>) -> Result<Fetched> {
+    let count = rows.map_or(segment.block_rows(block).len(), <[u16]>::len);
+    let value = column.missing.to_array(&column.ty.layout())?;
+    Ok(Fetched::Rows(Arc::new(Chunk::coded(value, vec![0; count]))))
 }

@@ -11,6 +11,7 @@ use super::directory::Directory;
 use super::encode::{EncodedChunk, encode};
 use super::part::PartWriter;
 use super::record::Summary;
+use super::size::{Size, column_bytes};
 use super::statistics::{Bounds, Sketch};
 use super::stored::Physical;
 use super::{Arrangement, Column, MAX_BLOCK_ROWS, MAX_SEGMENT_ROWS, Segment, parquet};
@@ -18,8 +19,8 @@ use crate::index::IndexBuilder;
 use crate::spatial::{self, Placed};
 use crate::{Result, bail};
 
-/// A segment is full at any one of these. The last two bound the memory that indexes take to build,
-/// whether with the segment or later.
+/// A segment that is not small is full at any one of these. The last two bound the memory that indexes
+/// take to build, whether with the segment or later.
 const FULL_ROWS: u32 = 1 << 22;
 const FULL_BLOCKS: usize = 1024;
 const FULL_FILE_BYTES: u64 = 512 << 20;
@@ -136,11 +137,22 @@ impl SegmentWriter {
 
     /// Whether it has enough rows, blocks or bytes that the next block should start a new segment.
     pub fn is_full(&self) -> bool {
-        self.rows >= FULL_ROWS
+        let is_at_limit = self.rows >= FULL_ROWS
             || self.block_rows.len() >= FULL_BLOCKS
             || self.part.size() >= FULL_FILE_BYTES
             || self.written.iter().any(|column| column.expanded_bytes >= FULL_COLUMN_BYTES)
-            || self.index_memory_bytes() >= FULL_INDEX_MEMORY_BYTES
+            || self.index_memory_bytes() >= FULL_INDEX_MEMORY_BYTES;
+        is_at_limit && !self.is_small()
+    }
+
+    /// Once this is false, the finished segment will not count as small either.
+    pub(crate) fn is_small(&self) -> bool {
+        let each = self.columns.iter().zip(&self.written).map(|(column, written)| {
+            let has_strings = Physical::of(&column.ty) == Physical::Bytes;
+            column_bytes(self.rows, if has_strings { written.expanded_bytes } else { 0 })
+        });
+        let bytes = self.part.size().max(each.sum());
+        Size { rows: self.rows.into(), blocks: self.block_rows.len() as u32, bytes }.is_small()
     }
 
     pub(crate) fn index_memory_bytes(&self) -> usize {

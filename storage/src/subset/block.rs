@@ -11,7 +11,8 @@ use super::scan::Test;
 use super::selection::Selection;
 use super::{Counters, Source};
 use crate::Result;
-use crate::segment::{Fetched, Segment, Segments};
+use crate::segment::{Fetched, Segment, Segments, Windows};
+use crate::types::Type;
 
 pub(super) struct Block<'a> {
     pub segments: &'a Arc<Segments>,
@@ -19,6 +20,8 @@ pub(super) struct Block<'a> {
     pub segment: &'a Arc<Segment>,
     pub number: u32,
     pub counters: &'a mut Counters,
+    /// Whether a whole chunk has been read for it.
+    pub has_read: bool,
 }
 
 impl Block<'_> {
@@ -30,11 +33,38 @@ impl Block<'_> {
     /// The column at a position, for `rows` or for all.
     pub(super) fn fetch(&mut self, column: usize, rows: Option<&[u16]>) -> Result<Fetched> {
         let fetched = self.segments.fetch(self.segment, &self.source.columns[column], self.number, rows)?;
+        self.count(&fetched);
+        Ok(fetched)
+    }
+
+    /// The same, if it needs no read.
+    pub(super) fn fetch_if_at_hand(
+        &mut self,
+        column: usize,
+        rows: Option<&[u16]>,
+    ) -> Result<Option<Fetched>> {
+        let fetched =
+            self.segments.fetch_if_at_hand(self.segment, &self.source.columns[column], self.number, rows)?;
+        Ok(fetched.inspect(|fetched| self.count(fetched)))
+    }
+
+    fn count(&mut self, fetched: &Fetched) {
         match fetched {
             Fetched::Cached(_) => self.counters.cache_hits += 1,
             Fetched::Read(_) | Fetched::Rows(_) => self.counters.cache_misses += 1,
         }
-        Ok(fetched)
+        self.has_read |= matches!(fetched, Fetched::Read(_));
+    }
+
+    /// The runs of rows to fetch these columns for, one after another, if they are too large for one fetch.
+    pub(super) fn windows(
+        &self,
+        columns: impl Iterator<Item = usize>,
+        rows: Option<&[u16]>,
+        open_blocks: usize,
+    ) -> Result<Option<Windows>> {
+        let columns = columns.map(|column| &self.source.columns[column]);
+        self.segments.windows(self.segment, columns, self.number, rows, open_blocks)
     }
 
     /// The live rows that pass every step, and their number.
@@ -93,23 +123,26 @@ impl Block<'_> {
 
     fn scan(&mut self, test: &Test, within: Selection) -> Result<Selection> {
         let ty = &self.source.columns[test.column].ty;
-        let Selection::List(mut rows) = within else {
-            let (Fetched::Cached(chunk) | Fetched::Read(chunk) | Fetched::Rows(chunk)) =
-                self.fetch(test.column, None)?;
-            return Ok(within.and(Selection::Mask(test.all_rows(ty, &chunk)?)));
+        let listed = match &within {
+            Selection::List(rows) => Some(rows.as_slice()),
+            Selection::All | Selection::Mask(_) => None,
         };
-        let passed = match self.fetch(test.column, Some(&rows))? {
-            Fetched::Cached(chunk) | Fetched::Read(chunk) => test.some_rows(ty, &chunk, &rows)?,
-            Fetched::Rows(chunk) => test.all_rows(ty, &chunk)?,
+        let fetched = if let Some(fetched) = self.fetch_if_at_hand(test.column, listed)? {
+            fetched
+        } else if let Some(windows) = self.windows([test.column].into_iter(), listed, 1)? {
+            let mut passed = Vec::new();
+            for rows in windows {
+                let fetched = self.fetch(test.column, Some(&rows))?;
+                passed.extend(passing_rows(test, ty, &fetched, rows)?);
+            }
+            return Ok(within.and(Selection::List(passed)));
+        } else {
+            self.fetch(test.column, listed)?
         };
-        // Writing every row and counting only those that pass avoids a branch that would mispredict.
-        let mut kept = 0;
-        for position in 0..rows.len() {
-            rows[kept] = rows[position];
-            kept += usize::from(passed.get(position));
-        }
-        rows.truncate(kept);
-        Ok(Selection::List(rows))
+        Ok(match within {
+            Selection::List(rows) => Selection::List(passing_rows(test, ty, &fetched, rows)?),
+            within => within.and(Selection::Mask(test.all_rows(ty, fetched.chunk())?)),
+        })
     }
 
     fn without_deleted(&self, selection: Selection, deleted: &RoaringBitmap) -> Selection {
@@ -127,4 +160,20 @@ impl Block<'_> {
             }
         }
     }
+}
+
+/// Those of `rows` that pass, given what was fetched for them.
+fn passing_rows(test: &Test, ty: &Type, fetched: &Fetched, mut rows: Vec<u16>) -> Result<Vec<u16>> {
+    let passed = match fetched {
+        Fetched::Cached(chunk) | Fetched::Read(chunk) => test.some_rows(ty, chunk, &rows)?,
+        Fetched::Rows(chunk) => test.all_rows(ty, chunk)?,
+    };
+    // Writing every row and counting only those that pass avoids a branch that would mispredict.
+    let mut kept = 0;
+    for position in 0..rows.len() {
+        rows[kept] = rows[position];
+        kept += usize::from(passed.get(position));
+    }
+    rows.truncate(kept);
+    Ok(rows)
 }

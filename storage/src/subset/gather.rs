@@ -1,56 +1,23 @@
-//! Making batches from selected rows.
+//! Making one batch from the sparse matches of many blocks.
 //!
-//! A block with many matches makes a batch of its own. Sparse matches are only noted, as a chunk
-//! and a position in it, and copied together once there are enough: the operators above then pay
-//! their cost for each batch once, not once for each of a thousand blocks.
+//! Each match is only noted, as a chunk and a position in it, and they are copied together once there
+//! are enough: the operators above then pay their cost for each batch once, not once for each of a
+//! thousand blocks.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, new_empty_array};
+use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, new_empty_array};
 
-use super::block::Block;
-use super::{Request, Wanted};
+use super::Request;
+use super::matches::{Matches, Values, batch};
 use crate::Result;
-use crate::segment::chunk::{self, Chunk};
-use crate::segment::{Fetched, RowId};
+use crate::segment::Fetched;
+use crate::segment::chunk::Chunk;
+use crate::segment::width::{self, BATCH_BYTES};
 
-/// Sparse matches become a batch at this many rows, or this many blocks.
+/// Sparse matches become a batch at this many rows or blocks, or at [`BATCH_BYTES`].
 const FULL_ROWS: usize = 8192;
 const FULL_BLOCKS: usize = 1024;
-
-/// A batch of one block's `rows`, or of all its rows.
-pub(super) fn block_batch(request: &Request, block: &mut Block, rows: Option<&[u16]>) -> Result<RecordBatch> {
-    let count = rows.map_or(block.rows().len(), <[u16]>::len);
-    let columns = request.wanted.iter().map(|&wanted| match wanted {
-        Wanted::Column(column) => match (block.fetch(column, rows)?, rows) {
-            (Fetched::Cached(chunk) | Fetched::Read(chunk), Some(rows)) => chunk.take(rows),
-            (Fetched::Cached(chunk) | Fetched::Read(chunk) | Fetched::Rows(chunk), _) => chunk.all(),
-        },
-        Wanted::RowId | Wanted::Table => {
-            let mut numbers = Vec::with_capacity(count);
-            match rows {
-                Some(rows) => identify(wanted, block, rows.iter().map(|&row| row.into()), &mut numbers),
-                None => identify(wanted, block, 0..count as u32, &mut numbers),
-            }
-            Ok(Arc::new(Int64Array::from(numbers)) as ArrayRef)
-        }
-    });
-    batch(request, columns.collect::<Result<_>>()?, count)
-}
-
-/// Appends the row id or the table of each row.
-fn identify(wanted: Wanted, block: &Block, rows: impl Iterator<Item = u32>, out: &mut Vec<i64>) {
-    let (segment, start) = (block.segment.id, block.rows().start);
-    match wanted {
-        Wanted::RowId => out.extend(rows.map(|row| RowId::new(segment, start + row).0)),
-        _ => out.extend(rows.map(|_| i64::from(block.source.table.0))),
-    }
-}
-
-pub(super) fn batch(request: &Request, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(request.schema.clone(), columns, &options)?)
-}
 
 /// Rows of many blocks, on their way into one batch.
 #[derive(Debug)]
@@ -58,6 +25,7 @@ pub(super) struct Gather {
     columns: Vec<Gathered>,
     rows: usize,
     blocks: usize,
+    bytes: usize,
 }
 
 #[derive(Debug, Default)]
@@ -71,7 +39,8 @@ struct Gathered {
 
 impl Gather {
     pub(super) fn new(request: &Request) -> Self {
-        Self { columns: request.wanted.iter().map(|_| Gathered::default()).collect(), rows: 0, blocks: 0 }
+        let columns = request.wanted.iter().map(|_| Gathered::default()).collect();
+        Self { columns, rows: 0, blocks: 0, bytes: 0 }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -79,19 +48,35 @@ impl Gather {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.rows >= FULL_ROWS || self.blocks >= FULL_BLOCKS
+        self.rows >= FULL_ROWS || self.blocks >= FULL_BLOCKS || self.bytes >= BATCH_BYTES
     }
 
-    /// `rows` are in order, and may repeat.
-    pub(super) fn add(&mut self, request: &Request, block: &mut Block, rows: &[u16]) -> Result<()> {
-        for (gathered, &wanted) in self.columns.iter_mut().zip(&request.wanted) {
-            match wanted {
-                Wanted::Column(column) => gathered.add(block.fetch(column, Some(rows))?, rows)?,
-                _ => identify(wanted, block, rows.iter().map(|&row| row.into()), &mut gathered.numbers),
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn add(&mut self, matches: Matches) -> Result<()> {
+        let rows = matches.rows.unwrap_or_else(|| (0..matches.count).map(|row| row as u16).collect());
+        for (gathered, values) in self.columns.iter_mut().zip(matches.columns) {
+            match values {
+                Values::Stored(Fetched::Cached(chunk)) if matches.were_cached => {
+                    gathered.add(chunk, rows.iter().map(|&row| row.into()));
+                }
+                // The cache may not keep it, and holding a thousand such would break its budget.
+                Values::Stored(Fetched::Cached(chunk) | Fetched::Read(chunk)) => {
+                    let copy = Chunk::plain(width::compact(chunk.take(&rows)?));
+                    gathered.add(Arc::new(copy), 0..rows.len());
+                }
+                Values::Stored(Fetched::Rows(chunk)) => gathered.add(chunk, 0..rows.len()),
+                Values::RowIds(first) => {
+                    gathered.numbers.extend(rows.iter().map(|&row| first.0 + i64::from(row)));
+                }
+                Values::Table(table) => gathered.numbers.extend(rows.iter().map(|_| table)),
             }
         }
         self.rows += rows.len();
         self.blocks += 1;
+        self.bytes += matches.bytes;
         Ok(())
     }
 
@@ -102,30 +87,19 @@ impl Gather {
         });
         let columns = columns.collect::<Result<_>>()?;
         self.blocks = 0;
+        self.bytes = 0;
         batch(request, columns, std::mem::take(&mut self.rows))
     }
 }
 
 impl Gathered {
-    fn add(&mut self, fetched: Fetched, rows: &[u16]) -> Result<()> {
+    fn add(&mut self, chunk: Arc<Chunk>, rows: impl Iterator<Item = usize>) {
         let number = self.chunks.len();
-        let only_rows = match fetched {
-            Fetched::Cached(chunk) => {
-                let rows = rows.iter().map(|&row| usize::from(row));
-                match &chunk.codes {
-                    Some(codes) => self.picks.extend(rows.map(|row| (number, codes[row].into()))),
-                    None => self.picks.extend(rows.map(|row| (number, row))),
-                }
-                self.chunks.push(chunk);
-                return Ok(());
-            }
-            // The cache may not have kept it, and holding a thousand such would break its budget.
-            Fetched::Read(chunk) => Arc::new(Chunk::plain(chunk::compact(chunk.take(rows)?))),
-            Fetched::Rows(chunk) => chunk,
-        };
-        self.picks.extend((0..rows.len()).map(|position| (number, position)));
-        self.chunks.push(only_rows);
-        Ok(())
+        match &chunk.codes {
+            Some(codes) => self.picks.extend(rows.map(|row| (number, usize::from(codes[row])))),
+            None => self.picks.extend(rows.map(|row| (number, row))),
+        }
+        self.chunks.push(chunk);
     }
 
     fn finish(&mut self) -> Result<ArrayRef> {
@@ -136,6 +110,6 @@ impl Gathered {
         let values = arrow::compute::interleave(&sources, &self.picks)?;
         self.chunks.clear();
         self.picks.clear();
-        Ok(chunk::compact(values))
+        Ok(width::compact(values))
     }
 }

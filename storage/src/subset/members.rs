@@ -4,14 +4,18 @@
 //! committed snapshot keeps the result for each cluster, with each member's bounds side by side in one
 //! array. A query then pays a few nanoseconds for a member that its filter rules out.
 
+use std::cmp::Reverse;
 use std::sync::OnceLock;
 
 use super::condition::Condition;
 use super::key_set::Verdict;
 use super::{Counters, Predicate, Source};
 use crate::Result;
-use crate::segment::{Bounds, Statistics};
+use crate::segment::{Bounds, Segments, Statistics};
 use crate::types::Oid;
+
+/// How many of the largest segments tell how wide the rows are.
+const SAMPLED_SEGMENTS: usize = 4;
 
 /// A cluster's members, or one table.
 #[derive(Debug)]
@@ -82,6 +86,27 @@ impl Members {
             Ok(merged)
         });
         merged.as_ref().map_err(Clone::clone)
+    }
+
+    /// About how many bytes of strings a row has in the columns at these positions.
+    pub fn string_bytes_per_row(&self, positions: &[usize], segments: &Segments) -> Result<usize> {
+        let each =
+            self.sources.iter().flat_map(|source| source.segments.iter().map(move |live| (source, live)));
+        let mut sample: Vec<_> = each.collect();
+        if sample.len() > SAMPLED_SEGMENTS {
+            sample
+                .select_nth_unstable_by_key(SAMPLED_SEGMENTS, |(_, live)| Reverse(live.segment.data_bytes()));
+            sample.truncate(SAMPLED_SEGMENTS);
+        }
+        let mut bytes = 0;
+        let mut rows = 0;
+        for (source, live) in sample {
+            for summary in positions.iter().filter_map(|&at| live.segment.summary(source.columns[at].id)) {
+                bytes += segments.string_bytes(&live.segment, summary)?;
+            }
+            rows += live.segment.rows as usize;
+        }
+        Ok(bytes / rows.max(1))
     }
 
     /// The members that may have a row that passes, of those that `only` lists if it is given. The counters

@@ -6,14 +6,17 @@
 //! 2. Indexes and block bounds rule out its blocks (`plan`).
 //! 3. In each block left, the indexes' rows are intersected, fewest first, and the other tests
 //!    look only at those (`block`, `scan`).
-//! 4. The wanted columns are fetched for the rows that remain (`gather`).
+//! 4. The wanted columns are fetched for the rows that remain, in batches that are bounded by
+//!    bytes as well as rows (`matches`, `gather`).
 //!
 //! All this happens as the query runs, so it serves keys that are known only then.
 
 mod block;
 mod condition;
+mod fetch;
 mod gather;
 mod key_set;
+mod matches;
 mod members;
 mod ordered;
 mod partitions;
@@ -28,7 +31,6 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -36,7 +38,6 @@ use roaring::RoaringBitmap;
 
 use block::Block;
 use condition::Condition;
-use gather::Gather;
 pub(crate) use key_set::KeySet;
 pub use members::Members;
 pub use ordered::{Order, OrderedReader, Overlap};
@@ -45,9 +46,9 @@ pub use predicate::Predicate;
 pub use reader::Reader;
 pub(crate) use selection::{Mask, Selection};
 
-use crate::segment::{Column, ColumnId, RowId, Segment, SegmentId, Segments, chunk};
+use crate::segment::{Column, ColumnId, Segment, SegmentId, Segments};
 use crate::types::Oid;
-use crate::{Cancel, Result, bail};
+use crate::{Cancel, Result};
 
 /// Reading a page or two of a chunk takes about as long as touching this many cached rows.
 const ROWS_PER_MISS: u64 = 2_000;
@@ -73,7 +74,7 @@ pub struct Source {
 pub enum Wanted {
     /// A position in [`Source::columns`].
     Column(usize),
-    /// An Int64 [`RowId`].
+    /// An Int64 [`RowId`](crate::segment::RowId).
     RowId,
     /// [`Source::table`], as an Int64.
     Table,
@@ -230,40 +231,6 @@ impl Subset {
         Counters { indexes, ..self.counters.lock().clone() }
     }
 
-    /// The wanted columns of the given rows, in the given order, repeats included. The predicate
-    /// and deletions play no part.
-    pub fn fetch(&self, rows: &[RowId]) -> Result<RecordBatch> {
-        let task_by_id = self.task_by_id.get_or_init(|| {
-            (0..self.tasks.len()).map(|task| (self.live_segment(task).1.segment.id, task)).collect()
-        });
-        let mut sorted: Vec<(RowId, usize)> = rows.iter().copied().zip(0..).collect();
-        sorted.sort_unstable();
-        let (mut gather, mut counters) = (Gather::new(&self.request), Counters::default());
-        let mut rest = sorted.as_slice();
-        while let Some(&(first, _)) = rest.first() {
-            self.request.cancel.check()?;
-            let found =
-                task_by_id.get(&first.segment()).map(|&task| (task, &self.live_segment(task).1.segment));
-            let Some((task, segment)) = found.filter(|(_, segment)| first.row() < segment.rows) else {
-                bail!(INTERNAL_ERROR, "no row has the id {}", first.0);
-            };
-            let mut block = self.block(task, segment.block_of(first.row()), &mut counters);
-            let range = block.rows();
-            let is_here = |(id, _): &(RowId, usize)| id.segment() == segment.id && id.row() < range.end;
-            let (here, later) = rest.split_at(rest.partition_point(is_here));
-            let here: Vec<u16> = here.iter().map(|(id, _)| (id.row() - range.start) as u16).collect();
-            gather.add(&self.request, &mut block, &here)?;
-            rest = later;
-        }
-        self.count(counters);
-
-        let mut places = vec![0; rows.len()];
-        sorted.iter().zip(0..).for_each(|(&(_, given), place)| places[given] = place);
-        let gathered = gather.finish(&self.request)?;
-        let columns = gathered.columns().iter().map(|column| chunk::take(column, places.clone()));
-        gather::batch(&self.request, columns.collect::<Result<_>>()?, rows.len())
-    }
-
     fn live_segment(&self, task: usize) -> (&Source, &LiveSegment) {
         let source = &self.request.sources[self.tasks[task].source];
         (source, &source.segments[self.tasks[task].segment])
@@ -271,7 +238,7 @@ impl Subset {
 
     fn block<'a>(&'a self, task: usize, number: u32, counters: &'a mut Counters) -> Block<'a> {
         let (source, live) = self.live_segment(task);
-        Block { segments: &self.segments, source, segment: &live.segment, number, counters }
+        Block { segments: &self.segments, source, segment: &live.segment, number, counters, has_read: false }
     }
 
     /// A segment's plan, made on first use. `None` if it has no blocks left to hand out.

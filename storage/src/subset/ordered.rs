@@ -2,7 +2,7 @@
 //!
 //! A segment is opened only once the rows given so far have reached its least key, so segments that
 //! follow one another are read one at a time, and their blocks pass through untouched. Where several
-//! are open, each holds a block. No row can come before the earliest of those blocks' last rows, so
+//! are open, each holds a batch. No row can come before the earliest of those batches' last rows, so
 //! all rows up to that *frontier* are taken out and merged together:
 //!
 //! ```text
@@ -14,6 +14,7 @@
 //! Threads share the work by ranges of the first key.
 
 use std::cmp::Ordering;
+use std::collections::VecDeque;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -21,11 +22,12 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 
 use super::condition::Condition;
-use super::gather::block_batch;
+use super::matches::BlockBatches;
 use super::plan::{Planner, Step};
 use super::{Counters, Predicate, SegmentPlan, Source, Subset, Wanted};
 use crate::segment::arrangement::{KeyColumn, sort_rows};
 use crate::segment::key::Key;
+use crate::segment::width::{self, BATCH_BYTES};
 use crate::segment::{Bounds, MAX_BLOCK_ROWS};
 use crate::types::Value;
 use crate::{Result, err};
@@ -143,6 +145,8 @@ impl Subset {
             waiting: Vec::new(),
             open: Vec::new(),
             enough_rows: 1,
+            has_wide_rows: false,
+            ready: VecDeque::new(),
             counters: Counters::default(),
         };
         let Some(first) = self.request.sources.first() else { return Ok(reader) };
@@ -177,6 +181,10 @@ pub struct OrderedReader {
     waiting: Vec<(Place, usize)>,
     open: Vec<Cursor>,
     enough_rows: usize,
+    /// Once it has met wide rows, it measures the batches that it joins.
+    has_wide_rows: bool,
+    /// Merged rows that were too many bytes for one batch.
+    ready: VecDeque<RecordBatch>,
     counters: Counters,
 }
 
@@ -188,30 +196,48 @@ struct Cursor {
     within: Step,
     /// Those yet to be read; the next is last.
     blocks: Vec<u32>,
-    /// What is left of the block in hand, and the keys of its last row.
+    /// The later batches of the block in hand.
+    batches: Option<BlockBatches>,
+    /// What is left of the batch in hand, and the keys of its last row.
     rows: RecordBatch,
     last: Vec<Place>,
 }
 
 impl OrderedReader {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let (mut pieces, mut rows) = (Vec::new(), 0);
+        if let Some(batch) = self.ready.pop_front() {
+            return Ok(Some(batch));
+        }
+        let mut pieces = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
         while rows < self.enough_rows
+            && bytes < BATCH_BYTES / 2
             && let Some(piece) = self.up_to_frontier()?
         {
             rows += piece.num_rows();
+            if self.has_wide_rows {
+                bytes += width::batch_bytes(&piece);
+            }
             pieces.push(piece);
         }
         self.enough_rows = FULL_ROWS.min(2 * self.enough_rows);
-        if pieces.len() < 2 {
-            return Ok(pieces.pop());
+        let joined = match &pieces[..] {
+            [] => return Ok(None),
+            [only] => only.clone(),
+            _ => concat_batches(&self.subset.request.schema, &pieces)?,
+        };
+        if bytes <= BATCH_BYTES {
+            return Ok(Some(joined));
         }
-        Ok(Some(concat_batches(&self.subset.request.schema, &pieces)?))
+        self.ready = width::slices_by_bytes(joined).into();
+        Ok(self.ready.pop_front())
     }
 
     fn up_to_frontier(&mut self) -> Result<Option<RecordBatch>> {
+        let open_blocks = self.open.len();
         for mut cursor in std::mem::take(&mut self.open) {
-            if cursor.rows.num_rows() > 0 || self.read_block(&mut cursor)? {
+            if cursor.rows.num_rows() > 0 || self.advance(&mut cursor, open_blocks)? {
                 self.open.push(cursor);
             }
         }
@@ -260,33 +286,42 @@ impl OrderedReader {
             blocks.reverse();
         }
         let rows = RecordBatch::new_empty(subset.request.schema.clone());
-        let mut cursor = Cursor { task, plan, within, blocks, rows, last: Vec::new() };
-        if self.read_block(&mut cursor)? {
+        let mut cursor = Cursor { task, plan, within, blocks, batches: None, rows, last: Vec::new() };
+        if self.advance(&mut cursor, self.open.len() + 1)? {
             self.open.push(cursor);
         }
         Ok(())
     }
 
-    /// Moves on to the next block that has passing rows. False if there is none.
-    fn read_block(&mut self, cursor: &mut Cursor) -> Result<bool> {
+    /// Moves on to a segment's next batch. False if there is none.
+    fn advance(&mut self, cursor: &mut Cursor, open_blocks: usize) -> Result<bool> {
         let subset = &self.subset;
-        while let Some(number) = cursor.blocks.pop() {
-            subset.request.cancel.check()?;
+        let request = &subset.request;
+        loop {
+            request.cancel.check()?;
+            if let Some(batches) = &mut cursor.batches {
+                let mut block = subset.block(cursor.task, batches.block_number, &mut self.counters);
+                if let Some(mut rows) = batches.next(request, &mut block, self.descending)? {
+                    let count = rows.num_rows();
+                    if self.descending {
+                        let backward = UInt32Array::from_iter_values((0..count as u32).rev());
+                        rows = take_record_batch(&rows, &backward)?;
+                    }
+                    cursor.last = places(&rows, count - 1, &self.keys)?;
+                    cursor.rows = rows;
+                    return Ok(true);
+                }
+            }
+            let Some(number) = cursor.blocks.pop() else { return Ok(false) };
             let mut block = subset.block(cursor.task, number, &mut self.counters);
             let deleted = subset.live_segment(cursor.task).1.deleted.as_deref();
             let (selection, count) = block.matches(&[&cursor.within, &cursor.plan.step], deleted)?;
-            if count == 0 {
-                continue;
+            if count > 0 {
+                let batches = BlockBatches::new(request, &mut block, selection.into_list(), open_blocks)?;
+                self.has_wide_rows |= batches.has_wide_rows();
+                cursor.batches = Some(batches);
             }
-            cursor.rows = block_batch(&subset.request, &mut block, selection.into_list().as_deref())?;
-            if self.descending {
-                let backward = UInt32Array::from_iter_values((0..count as u32).rev());
-                cursor.rows = take_record_batch(&cursor.rows, &backward)?;
-            }
-            cursor.last = places(&cursor.rows, count - 1, &self.keys)?;
-            return Ok(true);
         }
-        Ok(false)
     }
 }
 

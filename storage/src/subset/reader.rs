@@ -8,17 +8,20 @@ use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
 
-use super::gather::{Gather, batch, block_batch};
+use super::gather::Gather;
+use super::matches::{BlockBatches, batch};
 use super::{Counters, SegmentPlan, Subset};
 use crate::Result;
+use crate::segment::MAX_BLOCK_ROWS;
 
-/// A block with this many matches makes a batch of its own.
-const MIN_BLOCK_BATCH_ROWS: usize = 2048;
+/// With no column wanted, a batch is only a count, and is given at this many rows.
+const FULL_COUNT: usize = 8192;
 
 /// How many of the last segments a worker without one offers to help with.
 const MAX_HELPED_SEGMENTS: usize = 256;
 
-/// Yields batches of 1 to 65,536 rows. Sparse matches of many blocks share a batch.
+/// Yields batches of 1 to 65,536 rows, and of a few megabytes if the rows are wide. Sparse matches of
+/// many blocks share a batch.
 #[derive(Debug)]
 pub struct Reader {
     subset: Arc<Subset>,
@@ -26,8 +29,10 @@ pub struct Reader {
     current: Option<(usize, Arc<SegmentPlan>)>,
     helped: usize,
     gather: Gather,
-    /// A block's own batch, which waits for the earlier, gathered rows to go first.
-    waiting: Option<RecordBatch>,
+    /// A block of the task in hand that makes batches of its own. The earlier, gathered rows go first.
+    waiting: Option<BlockBatches>,
+    /// Matches not yet given, if no column is wanted.
+    counted: usize,
     /// Not yet added to the subset's.
     counters: Counters,
 }
@@ -35,20 +40,54 @@ pub struct Reader {
 impl Reader {
     pub(super) fn new(subset: Arc<Subset>) -> Self {
         let gather = Gather::new(&subset.request);
-        Self { subset, current: None, helped: 0, gather, waiting: None, counters: Counters::default() }
+        Self {
+            subset,
+            current: None,
+            helped: 0,
+            gather,
+            waiting: None,
+            counted: 0,
+            counters: Counters::default(),
+        }
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        while self.waiting.is_none() && !self.gather.is_full() {
+        loop {
             self.subset.request.cancel.check()?;
-            if !self.read_block()? && !self.claim_segment()? {
-                break;
+            if self.gather.is_full() || self.counted >= FULL_COUNT {
+                return self.take_gathered();
+            }
+            if self.waiting.is_some() {
+                if let Some(batch) = self.take_gathered()? {
+                    return Ok(Some(batch));
+                }
+                if let Some(batch) = self.take_waiting()? {
+                    return Ok(Some(batch));
+                }
+            } else if !self.read_block()? && !self.claim_segment()? {
+                return self.take_gathered();
             }
         }
-        if self.gather.is_empty() {
-            return Ok(self.waiting.take());
+    }
+
+    fn take_gathered(&mut self) -> Result<Option<RecordBatch>> {
+        let request = &self.subset.request;
+        let counted = self.counted.min(MAX_BLOCK_ROWS as usize);
+        if counted > 0 {
+            self.counted -= counted;
+            return batch(request, Vec::new(), counted).map(Some);
         }
-        self.gather.finish(&self.subset.request).map(Some)
+        (!self.gather.is_empty()).then(|| self.gather.finish(request)).transpose()
+    }
+
+    fn take_waiting(&mut self) -> Result<Option<RecordBatch>> {
+        let (Some((task, _)), Some(batches)) = (&self.current, &mut self.waiting) else { return Ok(None) };
+        let mut block = self.subset.block(*task, batches.block_number, &mut self.counters);
+        let batch = batches.next(&self.subset.request, &mut block, false)?;
+        if batch.is_none() {
+            self.waiting = None;
+        }
+        Ok(batch)
     }
 
     /// False if there is none left.
@@ -80,14 +119,14 @@ impl Reader {
         let mut block = self.subset.block(*task, number, &mut self.counters);
         let deleted = self.subset.live_segment(*task).1.deleted.as_deref();
         let (selection, count) = block.matches(&[&plan.step], deleted)?;
-        if count >= MIN_BLOCK_BATCH_ROWS {
-            self.waiting = Some(match request.wanted[..] {
-                [] => batch(request, Vec::new(), count)?,
-                _ => block_batch(request, &mut block, selection.into_list().as_deref())?,
-            });
+        if request.wanted.is_empty() {
+            self.counted += count;
         } else if count > 0 {
-            let rows = selection.into_list().unwrap_or_else(|| (0..count as u16).collect());
-            self.gather.add(request, &mut block, &rows)?;
+            let mut batches = BlockBatches::new(request, &mut block, selection.into_list(), 1)?;
+            match batches.take_if_sparse() {
+                Some(matches) => self.gather.add(matches)?,
+                None => self.waiting = Some(batches),
+            }
         }
         Ok(true)
     }

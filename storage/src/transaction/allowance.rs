@@ -1,7 +1,14 @@
 //! How one load, merge or rewrite divides the memory that it is allowed. It bears on speed alone.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 const BLOCK_BYTES: (usize, usize) = (4 << 20, 64 << 20);
 const RUN_BYTES: (usize, usize) = (4 << 20, 64 << 20);
+/// A segment has up to 256 MiB of keys, so this makes about ten passes at worst.
+const MIN_KEY_BYTES: usize = 32 << 20;
+/// No block or run is ended early with less than this.
+const MIN_EARLY_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Allowance(pub(super) usize);
@@ -25,5 +32,59 @@ impl Allowance {
     /// The rows that are sorted at once, which takes two more copies of them.
     pub(super) fn run_bytes(self) -> usize {
         (self.0 / 8).clamp(RUN_BYTES.0, RUN_BYTES.1)
+    }
+
+    /// The keys that one pass of an index build holds.
+    pub(super) fn key_bytes(self) -> usize {
+        self.0.max(MIN_KEY_BYTES)
+    }
+
+    /// How many indexes of this size may be built at once. A load has at most half of all memory.
+    pub(super) fn index_builds(self, build_bytes: usize) -> usize {
+        (self.0.saturating_mul(2) / build_bytes.max(1)).max(1)
+    }
+
+    /// What may wait in all of a transaction's unfinished blocks and runs. One load never reaches it.
+    fn buffer_bytes(self) -> usize {
+        self.0.max(4 * self.run_bytes())
+    }
+}
+
+/// The bytes in one unfinished block or run. They count towards a total for the transaction, since a
+/// statement on a cluster may be filling one for each of a thousand members.
+#[derive(Debug, Default)]
+pub(super) struct Buffered {
+    own: usize,
+    total: Arc<AtomicUsize>,
+}
+
+impl Buffered {
+    /// An empty one that shares this one's total.
+    pub(super) fn sibling(&self) -> Self {
+        Self { own: 0, total: self.total.clone() }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.own
+    }
+
+    pub(super) fn add(&mut self, bytes: usize) {
+        self.own += bytes;
+        self.total.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.total.fetch_sub(std::mem::take(&mut self.own), Ordering::Relaxed);
+    }
+
+    /// Whether the rows should be written now, though they do not fill their block or run.
+    pub(super) fn must_flush(&self, allowance: Allowance) -> bool {
+        self.own >= MIN_EARLY_BYTES && self.total.load(Ordering::Relaxed) > allowance.buffer_bytes()
+    }
+}
+
+impl Drop for Buffered {
+    fn drop(&mut self) {
+        self.clear();
     }
 }

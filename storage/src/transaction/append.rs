@@ -14,15 +14,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use parking_lot::{Condvar, Mutex};
 
 use super::Transaction;
-use super::allowance::Allowance;
-use super::arrange::Arranger;
-use super::policy::SMALL_ROWS;
+use super::allowance::{Allowance, Buffered};
+use super::arrange::{Arranger, SCRATCH_BLOCK_BYTES};
 use crate::catalog::{Part, Snapshot};
+use crate::segment::width::{self, BATCH_BYTES};
 use crate::segment::{Arrangement, Column, EncodedBlock, MAX_BLOCK_ROWS, SegmentWriter};
 use crate::subset::{Predicate, Request, Source, Subset, Wanted};
 use crate::types::Oid;
@@ -60,6 +60,8 @@ struct Load {
     columns: Arc<[Column]>,
     schema: SchemaRef,
     block_rows: usize,
+    /// A block of wide rows is cut short at about this size.
+    block_bytes: usize,
     allowance: Allowance,
     /// The most that the indexes of one segment have held.
     index_bytes: AtomicUsize,
@@ -76,7 +78,7 @@ struct Input {
     /// The block that is being filled.
     batches: Vec<RecordBatch>,
     rows: usize,
-    bytes: usize,
+    buffered: Buffered,
     blocks_cut: u64,
     largest_block_bytes: usize,
     waiting: VecDeque<(u64, Vec<RecordBatch>)>,
@@ -87,12 +89,17 @@ struct Input {
 }
 
 impl Input {
+    fn new(transaction: &Transaction) -> Mutex<Self> {
+        Mutex::new(Self { buffered: transaction.buffered.sibling(), ..Self::default() })
+    }
+
     fn cut(&mut self) {
         if self.rows > 0 {
             self.waiting.push_back((self.blocks_cut, mem::take(&mut self.batches)));
             self.blocks_cut += 1;
-            self.largest_block_bytes = self.largest_block_bytes.max(self.bytes);
-            (self.rows, self.bytes) = (0, 0);
+            self.largest_block_bytes = self.largest_block_bytes.max(self.buffered.bytes());
+            self.rows = 0;
+            self.buffered.clear();
         }
     }
 }
@@ -120,21 +127,24 @@ impl Appender {
         let columns = view.segment_columns(relation);
         let fields =
             columns.iter().map(|column| Field::new(column.id.0.to_string(), column.ty.layout(), true));
+        let allowance = Allowance(transaction.store.load_bytes.load(Ordering::Relaxed));
         let load = Load {
             store: transaction.store.clone(),
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
             columns,
             block_rows: relation.options.block_rows.unwrap_or(MAX_BLOCK_ROWS).clamp(1, MAX_BLOCK_ROWS)
                 as usize,
-            allowance: Allowance(transaction.store.load_bytes.load(Ordering::Relaxed)),
+            block_bytes: allowance.block_bytes(),
+            allowance,
             index_bytes: AtomicUsize::new(0),
             arrangement: Arrangement::default(),
             cancel: cancel.clone(),
-            input: Mutex::default(),
+            input: Input::new(&transaction),
             done: Condvar::new(),
             output: Mutex::default(),
         };
-        let arranger = Arranger::new(&relation.options, &load.columns, load.block_rows, load.allowance);
+        let buffered = transaction.buffered.sibling();
+        let arranger = Arranger::new(&relation.options, &load.columns, load.block_rows, allowance, buffered);
         Ok(Self { confined: false, watch: None, transaction, table, load: Arc::new(load), arranger })
     }
 
@@ -151,16 +161,22 @@ impl Appender {
             columns: columns.iter().map(column).collect(),
             schema: schema.clone(),
             block_rows: scratch_block_rows.unwrap_or(*block_rows),
+            block_bytes: scratch_block_rows.map_or(self.load.block_bytes, |_| 2 * SCRATCH_BLOCK_BYTES),
             allowance: self.load.allowance,
             index_bytes: AtomicUsize::new(0),
             arrangement,
             cancel: cancel.clone(),
-            input: Mutex::default(),
+            input: Input::new(&self.transaction),
             done: Condvar::new(),
             output: Mutex::default(),
         };
         let (confined, transaction, table) = (self.confined, self.transaction.clone(), self.table);
         Self { confined, watch: None, transaction, table, load: Arc::new(load), arranger: None }
+    }
+
+    /// Has an arranged table's rows split into partitions, however few they are.
+    pub(super) fn always_split(&mut self) {
+        self.arranger.iter_mut().for_each(|arranger| arranger.always_splits = true);
     }
 
     /// The live rows of some of the table's segments, in the form that it takes.
@@ -193,32 +209,50 @@ impl Appender {
         if rows == 0 {
             return Ok(());
         }
+        let sizes: Vec<usize> = columns.iter().map(|array| width::array_bytes(array)).collect();
+        let kept = columns.iter().zip(&sizes).map(|(array, &bytes)| width::release_unused(array, bytes));
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let batch = RecordBatch::try_new_with_options(self.schema(), kept.collect(), &options)?;
+        let bytes = sizes.iter().sum();
+        if bytes <= BATCH_BYTES {
+            return self.append_piece(&batch, bytes);
+        }
+        // A piece's rows are taken to be of one size, so pieces are small enough for that to matter little.
+        let pieces = width::slices_by_bytes(batch);
+        pieces.iter().try_for_each(|piece| self.append_piece(piece, width::batch_bytes(piece)))
+    }
+
+    fn append_piece(&self, batch: &RecordBatch, bytes: usize) -> Result<()> {
         let load = &self.load;
         load.cancel.check()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(load.schema.clone(), columns.to_vec(), &options)?;
-        let row_bytes = (columns.iter().map(|array| bytes_of(array)).sum::<usize>() / rows).max(1);
+        let rows = batch.num_rows();
+        let row_bytes = (bytes / rows).max(1);
         if let Some(arranger) = &self.arranger {
-            arranger.add(self, &batch, row_bytes)?;
+            arranger.add(self, batch, row_bytes)?;
             return self.report_memory();
         }
 
-        let (block_bytes, mut input) = (load.allowance.block_bytes(), load.input.lock());
+        let mut input = load.input.lock();
         let cut_before = input.blocks_cut;
         let mut taken = 0;
         while taken < rows {
-            let room = (load.block_rows - input.rows).min((block_bytes - input.bytes).div_ceil(row_bytes));
+            let room_bytes = load.block_bytes - input.buffered.bytes();
+            let room = (load.block_rows - input.rows).min(room_bytes.div_ceil(row_bytes));
             let length = room.min(rows - taken);
             input.batches.push(batch.slice(taken, length));
             input.rows += length;
-            input.bytes += length * row_bytes;
+            input.buffered.add(length * row_bytes);
             taken += length;
             if length == room {
                 input.cut();
             }
         }
+        let must_flush = input.buffered.must_flush(load.allowance);
+        if must_flush {
+            input.cut();
+        }
         let cut = input.blocks_cut - cut_before;
-        let threads = self.backlog(&input);
+        let threads = if must_flush { 0 } else { self.backlog(&input) };
         let helpers = threads.saturating_sub(input.helpers).min(cut as usize);
         input.helpers += helpers;
         drop(input);
@@ -248,7 +282,9 @@ impl Appender {
         let input = self.load.input.lock();
         // A block that is being encoded is there twice.
         let blocks = (3 * self.backlog(&input) + 2).min(2 * input.blocks_cut as usize);
-        input.bytes + blocks * input.largest_block_bytes + 2 * self.load.index_bytes.load(Ordering::Relaxed)
+        input.buffered.bytes()
+            + blocks * input.largest_block_bytes
+            + 2 * self.load.index_bytes.load(Ordering::Relaxed)
     }
 
     /// Adds the rows to the transaction, and gives their number.
@@ -340,8 +376,7 @@ impl Load {
                 let index_bytes = writer.index_memory_bytes();
                 self.index_bytes.fetch_max(index_bytes, Ordering::Relaxed);
                 // Ending a segment while it is small would have merges rewrite it for ever.
-                let is_costly =
-                    index_bytes >= self.allowance.index_bytes() && u64::from(writer.rows()) >= SMALL_ROWS;
+                let is_costly = index_bytes >= self.allowance.index_bytes() && !writer.is_small();
                 if writer.is_full() || is_costly {
                     full.push(writer);
                 } else {
@@ -359,20 +394,5 @@ impl Load {
         let part = Part::new(segment, self.store.segments());
         self.output.lock().parts.push(part);
         Ok(())
-    }
-}
-
-/// The size of an array's own rows. Arrow's figure counts all of every buffer that it shares.
-fn bytes_of(array: &dyn Array) -> usize {
-    const VIEW_BYTES: usize = size_of::<u128>();
-    match array.data_type() {
-        DataType::Utf8View => array.as_string_view().total_buffer_bytes_used() + array.len() * VIEW_BYTES,
-        DataType::BinaryView => array.as_binary_view().total_buffer_bytes_used() + array.len() * VIEW_BYTES,
-        DataType::List(_) => {
-            let list = array.as_list::<i32>();
-            let (first, last) = (list.offsets()[0] as usize, list.offsets()[list.len()] as usize);
-            bytes_of(&list.values().slice(first, last - first))
-        }
-        other => array.len() * other.primitive_width().unwrap_or(1),
     }
 }

@@ -16,7 +16,7 @@ use arrow::compute::{concat_batches, take_record_batch};
 use parking_lot::Mutex;
 
 use super::Appender;
-use super::allowance::Allowance;
+use super::allowance::{Allowance, Buffered};
 use super::append::Output;
 use crate::Result;
 use crate::catalog::{Part, TableOptions};
@@ -28,13 +28,15 @@ use crate::subset::Order;
 const RUN_BLOCKS: usize = 64;
 
 /// A merge holds a block of each of its runs, so scratch blocks are small.
-const SCRATCH_BLOCK_BYTES: usize = 512 << 10;
+pub(super) const SCRATCH_BLOCK_BYTES: usize = 512 << 10;
 
-/// A load with no more rows than this, and than one block, is not worth splitting into partitions.
+/// A load within these limits, and within one block, is not worth splitting into partitions.
 const MAX_UNSPLIT_ROWS: usize = 512;
+const MAX_UNSPLIT_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Arranger {
+    pub always_splits: bool,
     options: TableOptions,
     sort_by: Vec<KeyColumn>,
     partition_by: Vec<KeyColumn>,
@@ -45,17 +47,30 @@ pub(super) struct Arranger {
     runs: Mutex<BTreeMap<u64, Vec<Run>>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Held {
     batches: Vec<RecordBatch>,
     rows: usize,
-    bytes: usize,
+    buffered: Buffered,
+    widest_row_bytes: usize,
+}
+
+impl Held {
+    fn new(buffered: Buffered) -> Self {
+        Self { batches: Vec::new(), rows: 0, buffered, widest_row_bytes: 0 }
+    }
+
+    fn take(&mut self) -> Self {
+        let empty = Self::new(self.buffered.sibling());
+        mem::replace(self, empty)
+    }
 }
 
 #[derive(Debug)]
 struct Run {
     parts: Vec<Part>,
     block_rows: usize,
+    widest_row_bytes: usize,
 }
 
 impl Arranger {
@@ -65,24 +80,30 @@ impl Arranger {
         columns: &[Column],
         block_rows: usize,
         allowance: Allowance,
+        buffered: Buffered,
     ) -> Option<Self> {
         let find = |id: &ColumnId| columns.iter().position(|column| column.id == *id);
         let keys =
             |ids: &[ColumnId]| ids.iter().filter_map(find).map(|at| (at, columns[at].ty.clone())).collect();
         options.is_arranged().then(|| Self {
+            always_splits: false,
             options: options.clone(),
             sort_by: keys(&options.sort_by),
             partition_by: keys(&options.partition_by),
             block_rows,
             allowance,
-            held: Mutex::default(),
+            held: Mutex::new(Held::new(buffered)),
             runs: Mutex::default(),
         })
     }
 
     /// A load of several runs has one filling, one being sorted, and at the end a merge with indexes.
     pub(super) fn memory_bytes(&self) -> usize {
-        if self.runs.lock().is_empty() { 3 * self.held.lock().bytes } else { 6 * self.allowance.run_bytes() }
+        if self.runs.lock().is_empty() {
+            3 * self.held.lock().buffered.bytes()
+        } else {
+            6 * self.allowance.run_bytes()
+        }
     }
 
     /// The caller that fills a run sorts and writes it, which bounds memory.
@@ -91,14 +112,15 @@ impl Arranger {
         while taken < batch.num_rows() {
             let mut held = self.held.lock();
             let room = (RUN_BLOCKS * self.block_rows - held.rows)
-                .min((self.allowance.run_bytes() - held.bytes).div_ceil(row_bytes));
+                .min((self.allowance.run_bytes() - held.buffered.bytes()).div_ceil(row_bytes));
             let length = room.min(batch.num_rows() - taken);
             held.batches.push(batch.slice(taken, length));
             held.rows += length;
-            held.bytes += length * row_bytes;
+            held.buffered.add(length * row_bytes);
+            held.widest_row_bytes = held.widest_row_bytes.max(row_bytes);
             taken += length;
-            if length == room {
-                let full = mem::take(&mut *held);
+            if length == room || held.buffered.must_flush(self.allowance) {
+                let full = held.take();
                 drop(held);
                 self.write_runs(appender, full)?;
             }
@@ -107,19 +129,24 @@ impl Arranger {
     }
 
     pub(super) fn finish(&self, appender: &Appender) -> Result<Vec<Part>> {
-        let held = mem::take(&mut *self.held.lock());
+        let held = self.held.lock().take();
         if self.runs.lock().is_empty() {
-            let splits = held.rows > MAX_UNSPLIT_ROWS.min(self.block_rows);
+            let splits = self.always_splits
+                || held.rows > MAX_UNSPLIT_ROWS.min(self.block_rows)
+                || held.buffered.bytes() > MAX_UNSPLIT_BYTES;
             let written = self.write(appender, held, splits, None)?;
             return Ok(written.into_iter().flat_map(|(_, parts)| parts).collect());
         }
         self.write_runs(appender, held)?;
-        let (mut parts, most_runs) = (Vec::new(), self.allowance.run_bytes() / SCRATCH_BLOCK_BYTES);
+        let mut parts = Vec::new();
         for (hashes, mut runs) in mem::take(&mut *self.runs.lock()) {
+            let widest_row_bytes = runs.iter().map(|run| run.widest_row_bytes).max().unwrap_or(0);
+            let most_runs = (self.allowance.run_bytes() / widest_row_bytes.max(SCRATCH_BLOCK_BYTES)).max(2);
             while runs.len() > most_runs {
                 let some: Vec<_> = runs.drain(..most_runs).collect();
                 let block_rows = some[0].block_rows;
-                runs.push(Run { parts: self.merge(appender, hashes, &some, Some(block_rows))?, block_rows });
+                let parts = self.merge(appender, hashes, &some, Some(block_rows))?;
+                runs.push(Run { parts, block_rows, widest_row_bytes });
             }
             parts.extend(self.merge(appender, hashes, &runs, None)?);
         }
@@ -127,9 +154,11 @@ impl Arranger {
     }
 
     fn write_runs(&self, appender: &Appender, held: Held) -> Result<()> {
-        let block_rows = (SCRATCH_BLOCK_BYTES * held.rows / held.bytes.max(1)).clamp(1, self.block_rows);
+        let block_rows =
+            (SCRATCH_BLOCK_BYTES * held.rows / held.buffered.bytes().max(1)).clamp(1, self.block_rows);
+        let widest_row_bytes = held.widest_row_bytes;
         for (hashes, parts) in self.write(appender, held, true, Some(block_rows))? {
-            self.runs.lock().entry(hashes).or_default().push(Run { parts, block_rows });
+            self.runs.lock().entry(hashes).or_default().push(Run { parts, block_rows, widest_row_bytes });
         }
         Ok(())
     }

@@ -1,10 +1,13 @@
 //! A transaction's changes to definitions.
 
+use std::sync::atomic::Ordering;
+
 use rayon::prelude::*;
 
+use super::allowance::Allowance;
 use super::changes::concurrent_definition;
 use super::{State, Transaction};
-use crate::catalog::{Fill, Item, Object, OnCommit, Relation, RelationKind};
+use crate::catalog::{Fill, Item, Object, OnCommit, Part, Relation, RelationKind};
 use crate::types::Oid;
 use crate::{Cancel, Result};
 
@@ -146,7 +149,7 @@ impl Transaction {
         if dropped.is_empty() { Ok(()) } else { self.discard_with_dependents(dropped) }
     }
 
-    /// Builds, in parallel, the indexes that a table's segments lack.
+    /// Builds the indexes that a table's segments lack, for as many segments at once as memory allows.
     pub fn build_indexes(&self, table: Oid, cancel: &Cancel) -> Result<()> {
         self.require_current_rows(table)?;
         let view = self.snapshot();
@@ -154,12 +157,24 @@ impl Transaction {
         let segments = self.store.segments();
         let lacking: Vec<_> =
             view.contents(table).parts().filter(|p| p.segment.lacks_indexes(&columns)).collect();
-        let built = lacking.par_iter().with_max_len(1).map(|part| {
+        let needs = lacking.par_iter().map(|part| segments.indexing_bytes(&part.segment, &columns));
+        let build_bytes = needs.try_reduce(|| 0, |a, b| Ok(a.max(b)))?;
+        let allowance = Allowance(self.store.load_bytes.load(Ordering::Relaxed));
+        let builds = allowance.index_builds(build_bytes);
+        let per_task =
+            if builds >= rayon::current_num_threads() { 1 } else { lacking.len().div_ceil(builds) };
+        let build = |part: &&Part| {
+            let side = self.store.new_segment_id();
             let indexed =
-                segments.add_indexes(&part.segment, &columns, self.store.new_segment_id(), cancel)?;
+                segments.add_indexes(&part.segment, &columns, side, allowance.key_bytes(), cancel)?;
             Ok(part.with_segment(indexed, segments))
-        });
-        self.replace_parts(table, &[], built.collect::<Result<_>>()?)
+        };
+        let tasks = lacking.par_chunks(per_task.max(1)).with_max_len(1);
+        self.replace_parts(
+            table,
+            &[],
+            tasks.flat_map_iter(|parts| parts.iter().map(&build)).collect::<Result<_>>()?,
+        )
     }
 
     fn drop_unused_indexes(&self, table: Oid) -> Result<()> {

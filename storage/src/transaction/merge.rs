@@ -8,9 +8,9 @@ use std::sync::Arc;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::changes::concurrent_update;
-use super::policy::{Effort, groups};
+use super::policy::{Candidate, Effort, MergeDebt, groups, must_split};
 use super::{LockMode, Transaction, Wait};
-use crate::catalog::{Contents, Object, Part};
+use crate::catalog::{Contents, Object, Part, Snapshot};
 use crate::types::Oid;
 use crate::{Cancel, Result, bail};
 
@@ -18,11 +18,11 @@ use crate::{Cancel, Result, bail};
 const OWN_SEGMENTS: usize = 64;
 
 /// Deletes from a merge's `outputs` the rows that have left its `inputs` by `now`.
-fn carry_deletes(inputs: &[&Part], now: &Contents, outputs: Vec<Part>) -> Vec<Part> {
+fn carry_deletes(inputs: &[Candidate], now: &Contents, outputs: Vec<Part>) -> Vec<Part> {
     // By their places among all the rows that the merge wrote.
     let mut gone = RoaringTreemap::new();
     let mut first = 0;
-    for input in inputs {
+    for input in inputs.iter().map(|input| input.part) {
         let skipped = input.deleted.clone().unwrap_or_default();
         match now.part(input.segment.id).map(|part| part.deleted.as_deref()) {
             None => _ = gone.insert_range(first..first + input.rows()),
@@ -47,16 +47,46 @@ fn carry_deletes(inputs: &[&Part], now: &Contents, outputs: Vec<Part>) -> Vec<Pa
 }
 
 impl Transaction {
+    fn candidates<'a>(&self, view: &'a Snapshot, table: Oid) -> Result<Vec<Candidate<'a>>> {
+        let Some(relation) = view.relation(table) else { return Ok(Vec::new()) };
+        Candidate::all(view.contents(table).parts(), &relation.options, self.store.segments())
+    }
+
+    /// How far a table is from needing no merge.
+    pub fn merge_debt(&self, table: Oid) -> Result<MergeDebt> {
+        Ok(MergeDebt::of(&self.candidates(&self.snapshot(), table)?))
+    }
+
+    /// Whether [`Transaction::merge`] would rewrite anything.
+    pub(crate) fn is_merge_due(&self, table: Oid, effort: Effort) -> Result<bool> {
+        let view = self.snapshot();
+        // Most tables are one whole segment, which a start need not open.
+        let mut parts = view.contents(table).parts();
+        if effort != Effort::Thorough && parts.len() < 2 && parts.all(|part| part.deleted.is_none()) {
+            return Ok(false);
+        }
+        Ok(!groups(&self.candidates(&view, table)?, effort).is_empty())
+    }
+
     /// The live rows of some parts, as new parts in their place.
-    fn rewrite(self: &Arc<Self>, table: Oid, inputs: &[&Part], cancel: &Cancel) -> Result<Vec<Part>> {
-        let appender = self.appender(table, cancel)?;
-        appender.append_all(appender.read(inputs.iter().copied())?.reader())?;
+    fn rewrite(self: &Arc<Self>, table: Oid, inputs: &[Candidate], cancel: &Cancel) -> Result<Vec<Part>> {
+        let mut appender = self.appender(table, cancel)?;
+        if must_split(inputs) {
+            appender.always_split();
+        }
+        appender.append_all(appender.read(inputs.iter().map(|input| input.part))?.reader())?;
         let mut parts = appender.parts()?;
-        let rows = inputs.iter().map(|part| part.rows()).sum::<u64>();
+        let rows = inputs.iter().map(|input| input.part.rows()).sum::<u64>();
         if parts.iter().map(Part::rows).sum::<u64>() != rows {
             bail!(INTERNAL_ERROR, "a merge of {rows} rows gave another number");
         }
-        parts.iter_mut().for_each(|part| part.place = inputs[0].place);
+        // Committing it would have the background thread merge these rows for ever.
+        let view = self.snapshot();
+        let outputs = Candidate::all(parts.iter(), &view.require(table)?.options, self.store.segments())?;
+        if MergeDebt::of(&outputs) >= MergeDebt::of(inputs) {
+            bail!(INTERNAL_ERROR, "a merge of {} segments made no progress", inputs.len());
+        }
+        parts.iter_mut().for_each(|part| part.place = inputs[0].part.place);
         Ok(parts)
     }
 
@@ -71,9 +101,8 @@ impl Transaction {
             view = self.refresh()?;
         }
         view.contents(table).require_intact()?;
-        let parts: Vec<_> = view.contents(table).parts().collect();
         let Some(options) = view.relation(table).map(|table| &table.options) else { return Ok(()) };
-        let groups = groups(&parts, options, effort);
+        let groups = groups(&self.candidates(&view, table)?, effort);
         if groups.is_empty() {
             return Ok(());
         }
@@ -90,15 +119,16 @@ impl Transaction {
             return Err(concurrent_update());
         }
         // Arranging loses track of where each row went, so deletes cannot follow.
-        let is_intact = |input: &&Part| {
-            now.contents(table).part(input.segment.id).is_some_and(|part| part.deleted == input.deleted)
+        let is_intact = |input: &Candidate| {
+            let now = now.contents(table).part(input.part.segment.id);
+            now.is_some_and(|part| part.deleted == input.part.deleted)
         };
         if options.is_arranged() && !groups.iter().flatten().all(is_intact) {
             return Err(concurrent_update());
         }
         self.open()?.work.changes.only_moves = true;
         for (inputs, outputs) in groups.into_iter().zip(merged) {
-            let ids: Vec<_> = inputs.iter().map(|part| part.segment.id).collect();
+            let ids: Vec<_> = inputs.iter().map(|input| input.part.segment.id).collect();
             self.replace_parts(table, &ids, carry_deletes(&inputs, now.contents(table), outputs))?;
         }
         Ok(())
@@ -116,8 +146,9 @@ impl Transaction {
         };
         for (&table, _) in changes.parts.iter().filter(|(_, parts)| parts.len() >= OWN_SEGMENTS) {
             let own = view.contents(table).parts().filter(|part| changes.added(table, part.segment.id));
-            for inputs in groups(&own.collect::<Vec<_>>(), &view.require(table)?.options, Effort::Routine) {
-                let ids: Vec<_> = inputs.iter().map(|part| part.segment.id).collect();
+            let own = Candidate::all(own, &view.require(table)?.options, self.store.segments())?;
+            for inputs in groups(&own, Effort::Routine) {
+                let ids: Vec<_> = inputs.iter().map(|input| input.part.segment.id).collect();
                 self.replace_parts(table, &ids, self.rewrite(table, &inputs, cancel)?)?;
             }
         }

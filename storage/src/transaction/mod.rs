@@ -23,12 +23,13 @@ use std::sync::atomic::Ordering;
 use parking_lot::{Mutex, MutexGuard};
 
 pub use advisory::{AdvisoryKey, SessionLocks};
+use allowance::Buffered;
 pub use append::{Appender, MemoryWatch};
 use changes::Changes;
 pub use journal::Precondition;
 use lock::{Claim, Key, Owner};
 pub use lock::{LockMode, LockStatus, Locked, Wait};
-pub use policy::Effort;
+pub use policy::{Effort, MergeDebt};
 
 use crate::catalog::{Namespace, Relation, SequencePosition, Snapshot};
 use crate::store::Commit;
@@ -64,6 +65,8 @@ pub struct Transaction {
     store: Arc<Store>,
     id: Owner,
     state: Mutex<State>,
+    /// Always empty. Each of its appenders has a sibling of this.
+    buffered: Buffered,
 }
 
 #[derive(Debug)]
@@ -112,7 +115,7 @@ impl Transaction {
             reads: BTreeSet::new(),
             sequences: BTreeSet::new(),
         };
-        Self { store, id, state: Mutex::new(state) }
+        Self { store, id, state: Mutex::new(state), buffered: Buffered::default() }
     }
 
     pub fn store(&self) -> &Arc<Store> {

@@ -1,19 +1,19 @@
-//! Which segments are worth merging. It bears on speed alone.
+//! Which segments are worth merging.
 //!
 //! Only neighbours are merged, so rows keep their order. While a table is being written, a segment
 //! joins a merge only when those after it hold as many rows as it does, so a row is rewritten a
 //! logarithmic number of times. That leaves a tail of ever smaller segments, which is merged once the
 //! writing stops, as far as the commits that made it have paid for.
+//!
+//! The choices bear on speed alone, but for one: every merge must lower the table's [`MergeDebt`].
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::Result;
 use crate::catalog::{Part, TableOptions};
+use crate::segment::{Segments, Size};
 
-/// A segment with this many rows, blocks or bytes is never merged for being small.
-pub(super) const SMALL_ROWS: u64 = 1 << 19;
-const SMALL_BLOCKS: u32 = 64;
-const SMALL_BYTES: u64 = 32 << 20;
 /// The fewest small segments that are worth a routine merge, and the fewest commits that are worth
 /// merging a tail.
 const FAN_IN: usize = 16;
@@ -50,44 +50,116 @@ impl Effort {
     }
 }
 
-fn is_small(part: &Part) -> bool {
-    part.rows() < SMALL_ROWS && part.segment.blocks < SMALL_BLOCKS && part.segment.data_bytes() < SMALL_BYTES
+/// The measure by which merging ends. Every merge strictly lowers it, comparing the fields in order, and
+/// counts cannot fall for ever. So a table that is no longer written comes to rest.
+///
+/// | The inputs have | The outputs have |
+/// |---|---|
+/// | A deleted row | None |
+/// | Else a stray segment | None: they follow the table's options |
+/// | Else a loose segment, and are split | No loose one |
+/// | Else a loose segment, and are not split | One segment, where two or more inputs were small |
+/// | Else two or more small segments of one partition | At most one small one: the writer ends no other early |
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MergeDebt {
+    deleted_rows: u64,
+    stray_segments: usize,
+    loose_segments: usize,
+    small_segments: usize,
 }
 
-fn is_sparse(part: &Part, effort: Effort) -> bool {
-    let share = match effort {
-        Effort::Routine => BUSY_DELETED_SHARE,
-        Effort::Settle { .. } => QUIET_DELETED_SHARE,
-        Effort::Thorough => return part.deleted.is_some(),
-    };
-    let written = u64::from(part.segment.rows);
-    !part.segment.is_inline() && (written - part.rows()) * share >= written
+impl MergeDebt {
+    pub(super) fn of(segments: &[Candidate]) -> Self {
+        let count = |test: fn(&Candidate) -> bool| segments.iter().filter(|segment| test(segment)).count();
+        Self {
+            deleted_rows: segments.iter().map(Candidate::deleted_rows).sum(),
+            stray_segments: count(|segment| segment.is_stray),
+            loose_segments: count(|segment| segment.partition.is_none()),
+            small_segments: count(|segment| segment.size.is_small()),
+        }
+    }
+}
+
+/// A segment, with what the policy needs to know of it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Candidate<'a> {
+    pub part: &'a Part,
+    size: Size,
+    /// It was written under another `sort_by` or `partition_by`.
+    is_stray: bool,
+    /// The hashes of its partition. `None` for a *loose* segment: a stray one, or one too small to split.
+    partition: Option<u64>,
+}
+
+impl<'a> Candidate<'a> {
+    pub(super) fn all(
+        parts: impl Iterator<Item = &'a Part>,
+        options: &TableOptions,
+        segments: &Segments,
+    ) -> Result<Vec<Self>> {
+        let partitions = options.partitions_by_hash();
+        let candidate = |part: &'a Part| {
+            let size = segments.size(&part.segment, part.rows())?;
+            if !options.is_arranged() {
+                return Ok(Self { part, size, is_stray: false, partition: Some(u64::MAX) });
+            }
+            let arrangement = &part.segment.arrangement;
+            let is_stray = !part.segment.is_sorted_by(&options.sort_by)
+                || arrangement.partition_by != options.partition_by;
+            let partition =
+                Some(arrangement.hashes).filter(|hashes| !is_stray && partitions.contains(hashes));
+            Ok(Self { part, size, is_stray, partition })
+        };
+        parts.map(candidate).collect()
+    }
+
+    fn deleted_rows(&self) -> u64 {
+        u64::from(self.part.segment.rows) - self.size.rows
+    }
+
+    fn is_sparse(&self, effort: Effort) -> bool {
+        let share = match effort {
+            Effort::Routine => BUSY_DELETED_SHARE,
+            Effort::Settle { .. } => QUIET_DELETED_SHARE,
+            Effort::Thorough => return self.deleted_rows() > 0,
+        };
+        let segment = &self.part.segment;
+        !segment.is_inline() && self.deleted_rows() * share >= u64::from(segment.rows)
+    }
+}
+
+/// Whether the rows of a group must be split into partitions, however few they are. One loose segment
+/// is the better result for a few rows, but only where that too lowers the debt.
+pub(super) fn must_split(group: &[Candidate]) -> bool {
+    let MergeDebt { deleted_rows, stray_segments, loose_segments, small_segments } = MergeDebt::of(group);
+    loose_segments == 0 || (deleted_rows == 0 && stray_segments == 0 && small_segments < 2)
 }
 
 /// How many of a run of small neighbours stay out of the merge of the rest.
-fn left_alone(run: &[&Part], effort: Effort) -> usize {
-    let mut rows: u64 = run.iter().map(|part| part.rows()).sum();
-    let mut bytes: u64 = run.iter().map(|part| part.segment.data_bytes()).sum();
+fn left_alone(run: &[Candidate], effort: Effort) -> usize {
+    let mut rows: u64 = run.iter().map(|segment| segment.size.rows).sum();
+    let mut bytes: u64 = run.iter().map(|segment| segment.size.bytes).sum();
     let mut start = 0;
     while let Some(first) = run.get(start)
-        && first.rows() * 2 > rows
+        && first.size.rows * 2 > rows
         && effort.tail_bytes().is_none_or(|paid| bytes > paid)
     {
-        rows -= first.rows();
-        bytes -= first.segment.data_bytes();
+        rows -= first.size.rows;
+        bytes -= first.size.bytes;
         start += 1;
     }
     if run.len() - start < if effort.merges_tail() { 2 } else { FAN_IN } { run.len() } else { start }
 }
 
 /// Groups of neighbours, each to be rewritten as one.
-fn plan<'a>(parts: &[&'a Part], effort: Effort) -> Vec<Vec<&'a Part>> {
+fn plan<'a>(segments: &[Candidate<'a>], effort: Effort) -> Vec<Vec<Candidate<'a>>> {
     let mut groups: Vec<Range<usize>> = Vec::new();
-    let rows = |group: &Range<usize>| parts[group.clone()].iter().map(|part| part.rows()).sum::<u64>();
+    let rows = |group: &Range<usize>| segments[group.clone()].iter().map(|one| one.size.rows).sum::<u64>();
     let mut first = 0;
-    for run in parts.chunk_by(|a, b| is_small(a) && is_small(b)) {
-        let (tail, end) = (first + left_alone(run, effort), first + run.len());
-        let sparse = (first..tail).filter(|&place| is_sparse(parts[place], effort));
+    for run in segments.chunk_by(|a, b| a.size.is_small() && b.size.is_small()) {
+        let tail = first + left_alone(run, effort);
+        let end = first + run.len();
+        let sparse = (first..tail).filter(|&place| segments[place].is_sparse(effort));
         for group in sparse.map(|place| place..place + 1).chain((tail < end).then_some(tail..end)) {
             // Neighbours that are rewritten anyway might as well fill one segment.
             match groups.last_mut() {
@@ -97,30 +169,19 @@ fn plan<'a>(parts: &[&'a Part], effort: Effort) -> Vec<Vec<&'a Part>> {
         }
         first = end;
     }
-    groups.into_iter().map(|group| parts[group].to_vec()).collect()
+    groups.into_iter().map(|group| segments[group].to_vec()).collect()
 }
 
 /// Like [`plan`], but an arranged table's segments are merged within their partitions.
-pub(super) fn groups<'a>(parts: &[&'a Part], options: &TableOptions, effort: Effort) -> Vec<Vec<&'a Part>> {
-    if !options.is_arranged() {
-        return plan(parts, effort);
-    }
-    let is_stray = |part: &Part| {
-        let arrangement = &part.segment.arrangement;
-        !part.segment.is_sorted_by(&options.sort_by) || arrangement.partition_by != options.partition_by
-    };
-    let partitions = options.partitions_by_hash();
-    // `None` for a segment that was too small to split, or was written under other options.
-    let partition = |part: &Part| {
-        Some(part.segment.arrangement.hashes).filter(|hashes| !is_stray(part) && partitions.contains(hashes))
-    };
-    let mut families: BTreeMap<Option<u64>, Vec<&Part>> = BTreeMap::new();
-    parts.iter().for_each(|part| families.entry(partition(part)).or_default().push(part));
+pub(super) fn groups<'a>(segments: &[Candidate<'a>], effort: Effort) -> Vec<Vec<Candidate<'a>>> {
+    let mut families: BTreeMap<Option<u64>, Vec<Candidate>> = BTreeMap::new();
+    segments.iter().for_each(|segment| families.entry(segment.partition).or_default().push(*segment));
     match families.get(&None) {
-        Some(loose) if effort == Effort::Thorough && (parts.len() > 1 || is_stray(loose[0])) => {
-            let is_due =
-                |part: &&Part| partition(part).is_none() || is_small(part) || is_sparse(part, effort);
-            vec![parts.iter().copied().filter(is_due).collect()]
+        Some(loose) if effort == Effort::Thorough && (segments.len() > 1 || loose[0].is_stray) => {
+            let is_due = |segment: &Candidate| {
+                segment.partition.is_none() || segment.size.is_small() || segment.is_sparse(effort)
+            };
+            vec![segments.iter().copied().filter(is_due).collect()]
         }
         _ => families.values().flat_map(|family| plan(family, effort)).collect(),
     }

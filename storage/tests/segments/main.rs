@@ -4,5 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod files;
+mod merging;
 mod model;
 mod subsets;
+mod wide;

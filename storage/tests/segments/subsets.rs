@@ -47,8 +47,11 @@ fn predicates_match_the_model() {
         let early =
             table.columns.iter().map(|c| Column { indexed: c.indexed && random.random(), ..c.clone() });
         let segment = table.write(&segments, &early.collect(), block_rows);
-        let segment =
-            segments.add_indexes(&segment, &table.columns, SegmentId(2), &Cancel::default()).unwrap();
+        // The small segments' keys take many passes.
+        let key_bytes = if rows < 1000 && seed % 4 < 3 { 10 * rows } else { usize::MAX };
+        let segment = segments
+            .add_indexes(&segment, &table.columns, SegmentId(2), key_bytes, &Cancel::default())
+            .unwrap();
         let mut added = table.columns.choose(random).unwrap().clone();
         added.id.0 += 100;
         added.missing = if random.random() { value(&added.ty, 1) } else { Value::Null };

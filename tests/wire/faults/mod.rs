@@ -11,6 +11,7 @@ mod permissions;
 mod races;
 mod replacing;
 mod salvage;
+mod wide;
 
 use std::env;
 

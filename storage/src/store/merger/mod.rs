@@ -2,6 +2,12 @@
 //!
 //! It gives a table a routine merge soon after each change, and settles it once it has been left
 //! alone for a while. The thread sleeps when every table is settled.
+//!
+//! No merge can keep the server busy, or down: each that succeeds lowers a measure
+//! ([`MergeDebt`](crate::transaction::MergeDebt)), and each that fails, or that the process does not
+//! outlive, is followed by a longer pause.
+
+mod attempts;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,8 +18,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use attempts::Attempts;
+
 use super::Store;
-use crate::transaction::{Effort, Wait};
+use crate::transaction::{Effort, Isolation, Wait};
 use crate::types::Oid;
 use crate::{Cancel, Error, Result, SqlState, err};
 
@@ -23,8 +31,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 const QUIET: Duration = Duration::from_secs(1);
 /// The longest wait for a table's lock. Other tables' merges wait meanwhile.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
-/// The pause after a merge that failed, as on a full disk.
+/// The pause after a merge that failed, as on a full disk. It doubles with each failure in a row.
 const RETRY: Duration = Duration::from_secs(30);
+const MAX_DOUBLINGS: u32 = 7;
 /// A merge moves rows, which fails a REPEATABLE READ transaction that goes on to change one. So
 /// while any is open, a table is left alone until it has this many segments.
 const PATIENCE_SEGMENTS: usize = 1024;
@@ -46,6 +55,8 @@ struct Activity {
     commits_seen: u64,
     last_commit: Instant,
     not_before: Instant,
+    /// In a row.
+    failures: u32,
 }
 
 impl Activity {
@@ -73,7 +84,8 @@ impl Merger {
         let (mut tables, now) = (self.tables.lock(), Instant::now());
         let was_idle = tables.is_empty();
         for table in touched {
-            let new = Activity { commits: 0, commits_seen: 0, last_commit: now, not_before: now };
+            let new =
+                Activity { commits: 0, commits_seen: 0, last_commit: now, not_before: now, failures: 0 };
             let activity = tables.entry(table).or_insert(new);
             (activity.commits, activity.last_commit) = (activity.commits + 1, now);
         }
@@ -109,6 +121,7 @@ impl Merger {
     fn note_merged(&self, table: Oid, effort: Effort, seen: u64) {
         let mut tables = self.tables.lock();
         let Some(activity) = tables.get_mut(&table) else { return };
+        activity.failures = 0;
         if effort != Effort::Routine && activity.commits == seen {
             tables.remove(&table);
         } else if effort.merges_tail() {
@@ -118,8 +131,40 @@ impl Merger {
         }
     }
 
+    /// Leaves a table alone for `pause`, doubled for each earlier failure in a row.
+    fn back_off(&self, table: Oid, pause: Duration) {
+        if let Some(activity) = self.tables.lock().get_mut(&table) {
+            activity.not_before = Instant::now() + pause * (1 << activity.failures.min(MAX_DOUBLINGS));
+            activity.failures = activity.failures.saturating_add(1);
+        }
+    }
+
+    /// Puts off the tables whose merges were running each time that the process died.
+    fn recall_attempts(&self, store: &Store) -> Attempts {
+        let mut attempts = Attempts::read(store.fs.clone());
+        let snapshot = store.snapshot();
+        for (table, pause) in attempts.pauses() {
+            match snapshot.relation(table) {
+                None => attempts.end(table),
+                Some(_) if pause.is_zero() => {}
+                Some(relation) => {
+                    tracing::warn!(
+                        "the server has died more than once while merging table \"{}\"; its next merge \
+                         in the background waits {} minutes",
+                        relation.name,
+                        pause.as_secs() / 60
+                    );
+                    let later = Instant::now() + pause;
+                    self.tables.lock().entry(table).and_modify(|activity| activity.not_before = later);
+                }
+            }
+        }
+        attempts
+    }
+
     fn run(&self, store: &Weak<Store>) {
         let wait = Wait { cancel: self.cancel.clone(), timeout: Some(LOCK_WAIT), session: None };
+        let Some(mut attempts) = store.upgrade().map(|store| self.recall_attempts(&store)) else { return };
         while let Ok(round) = self.next_round()
             && let Some(store) = store.upgrade()
         {
@@ -128,19 +173,31 @@ impl Merger {
                 if store.pinned.load(Ordering::SeqCst) > 0 && segments < PATIENCE_SEGMENTS {
                     continue;
                 }
-                let outcome = catch_unwind(AssertUnwindSafe(|| store.merge(table, effort, &wait)))
+                let started = Instant::now();
+                let merge = || {
+                    if !store.begin(Isolation::ReadCommitted).is_merge_due(table, effort)? {
+                        return Ok(());
+                    }
+                    attempts.begin(table);
+                    store.merge(table, effort, &wait)
+                };
+                let outcome = catch_unwind(AssertUnwindSafe(merge))
                     .unwrap_or_else(|_| Err(err!(INTERNAL_ERROR, "the merge failed unexpectedly")));
+                attempts.end(table);
                 let Err(error) = outcome else {
                     self.note_merged(table, effort, seen);
                     continue;
                 };
                 match error.state() {
-                    SqlState::LOCK_NOT_AVAILABLE | SqlState::SERIALIZATION_FAILURE => {}
+                    // A writer came first, so the pause is in proportion to the work that was lost.
+                    SqlState::SERIALIZATION_FAILURE => self.back_off(table, started.elapsed()),
+                    SqlState::LOCK_NOT_AVAILABLE => {
+                        self.back_off(table, started.elapsed().saturating_sub(LOCK_WAIT));
+                    }
                     SqlState::ADMIN_SHUTDOWN => return,
                     _ => {
                         tracing::warn!("could not merge the segments of table {}: {error}", table.0);
-                        let later = Instant::now() + RETRY;
-                        self.tables.lock().entry(table).and_modify(|activity| activity.not_before = later);
+                        self.back_off(table, RETRY);
                     }
                 }
             }

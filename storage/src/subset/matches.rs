@@ -1,0 +1,210 @@
+//! A block's matching rows, on their way into batches.
+//!
+//! Narrow rows become one batch. Wide ones are measured before any is copied, and cut into batches by
+//! their bytes. That covers values which are stored once and repeated, as a dictionary's and a column
+//! default are. A block that is too large to decode at once is fetched a window at a time.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
+
+use super::block::Block;
+use super::{Request, Wanted};
+use crate::Result;
+use crate::segment::width::{self, BATCH_BYTES, NARROW_ROW_BYTES};
+use crate::segment::{Fetched, RowId, Windows};
+
+/// With fewer matches than this, a block's are copied, to share a batch with those of other blocks.
+const MIN_DENSE_ROWS: usize = 2048;
+
+pub(super) fn batch(request: &Request, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(request.schema.clone(), columns, &options)?)
+}
+
+/// One wanted column of a block.
+#[derive(Debug)]
+pub(super) enum Values {
+    Stored(Fetched),
+    /// The id of the block's first row. The others count up from it.
+    RowIds(RowId),
+    Table(i64),
+}
+
+/// The wanted columns of some of a block's rows, fetched but not yet copied.
+#[derive(Debug)]
+pub(super) struct Matches {
+    pub columns: Vec<Values>,
+    /// In order, and may repeat. `None` is every row.
+    pub rows: Option<Vec<u16>>,
+    pub count: usize,
+    /// At most what the rows take.
+    pub bytes: usize,
+    /// Whether the cache had the chunks before this block's turn. If not, it may drop them at any moment.
+    pub were_cached: bool,
+    /// The size of each row, unless the rows are narrow.
+    row_bytes: Option<Vec<usize>>,
+}
+
+impl Matches {
+    pub(super) fn fetch(request: &Request, block: &mut Block, rows: Option<Vec<u16>>) -> Result<Self> {
+        Self::fetch_rest(request, block, rows, Vec::with_capacity(request.wanted.len()))
+    }
+
+    /// `columns` are the first of the wanted ones.
+    fn fetch_rest(
+        request: &Request,
+        block: &mut Block,
+        rows: Option<Vec<u16>>,
+        mut columns: Vec<Values>,
+    ) -> Result<Self> {
+        for &wanted in &request.wanted[columns.len()..] {
+            columns.push(match wanted {
+                Wanted::Column(column) => Values::Stored(block.fetch(column, rows.as_deref())?),
+                Wanted::RowId | Wanted::Table => identity(wanted, block),
+            });
+        }
+        let count = rows.as_ref().map_or(block.rows().len(), Vec::len);
+        let stored = || {
+            columns.iter().filter_map(|values| match values {
+                Values::Stored(fetched) => Some(fetched),
+                Values::RowIds(_) | Values::Table(_) => None,
+            })
+        };
+        let widest: usize = stored().map(|fetched| fetched.chunk().widest_value_bytes()).sum();
+        let row_bytes = (widest > NARROW_ROW_BYTES).then(|| {
+            let mut sizes = vec![0; count];
+            for fetched in stored() {
+                fetched.chunk().add_value_bytes(fetched.positions(rows.as_deref()), &mut sizes);
+            }
+            sizes
+        });
+        let bytes = row_bytes.as_ref().map_or(widest * count, |sizes| sizes.iter().sum());
+        Ok(Self { columns, rows, count, bytes, were_cached: !block.has_read, row_bytes })
+    }
+
+    /// The matches that make up each batch.
+    fn cut(&self) -> VecDeque<Range<usize>> {
+        match &self.row_bytes {
+            Some(sizes) if self.bytes > BATCH_BYTES => width::cut(sizes).into(),
+            _ => std::iter::once(0..self.count).collect(),
+        }
+    }
+
+    fn batch(&self, request: &Request, range: Range<usize>) -> Result<RecordBatch> {
+        let rows = self.rows.as_ref().map(|rows| &rows[range.clone()]);
+        let is_small_share = self.row_bytes.is_some() || self.count < MIN_DENSE_ROWS;
+        let column = |values: &Values| {
+            Ok(match (values, rows) {
+                (Values::Stored(fetched), _) => match fetched.positions(rows) {
+                    Some(rows) if is_small_share => {
+                        let taken = fetched.chunk().take(rows)?;
+                        width::release_unused(&taken, width::array_bytes(&taken))
+                    }
+                    Some(rows) => fetched.chunk().take(rows)?,
+                    None => fetched.chunk().slice(range.clone())?,
+                },
+                (Values::RowIds(first), Some(rows)) => {
+                    Arc::new(Int64Array::from_iter_values(rows.iter().map(|&row| first.0 + i64::from(row))))
+                }
+                (Values::RowIds(first), None) => {
+                    Arc::new(Int64Array::from_iter_values(range.clone().map(|row| first.0 + row as i64)))
+                }
+                (Values::Table(table), _) => Arc::new(Int64Array::from_value(*table, range.len())),
+            })
+        };
+        batch(request, self.columns.iter().map(column).collect::<Result<_>>()?, range.len())
+    }
+}
+
+fn identity(wanted: Wanted, block: &Block) -> Values {
+    match wanted {
+        Wanted::RowId => Values::RowIds(RowId::new(block.segment.id, block.rows().start)),
+        _ => Values::Table(block.source.table.0.into()),
+    }
+}
+
+/// The batches that a block's matches have yet to give.
+#[derive(Debug)]
+pub(super) struct BlockBatches {
+    pub block_number: u32,
+    /// Those not yet fetched.
+    windows: Windows,
+    fetched: Option<Matches>,
+    /// The batches left in `fetched`, once the first has been taken.
+    batches: Option<VecDeque<Range<usize>>>,
+}
+
+impl BlockBatches {
+    /// `open_blocks` is how many blocks the reader holds, with this one.
+    pub(super) fn new(
+        request: &Request,
+        block: &mut Block,
+        rows: Option<Vec<u16>>,
+        open_blocks: usize,
+    ) -> Result<Self> {
+        let mut started =
+            Self { block_number: block.number, windows: Windows::new(), fetched: None, batches: None };
+        // What the cache holds needs no decoding, so a warm scan never looks at a directory.
+        let mut columns = Vec::with_capacity(request.wanted.len());
+        for &wanted in &request.wanted {
+            match wanted {
+                Wanted::Column(column) => match block.fetch_if_at_hand(column, rows.as_deref())? {
+                    Some(fetched) => columns.push(Values::Stored(fetched)),
+                    None => break,
+                },
+                Wanted::RowId | Wanted::Table => columns.push(identity(wanted, block)),
+            }
+        }
+        let lacking = request.wanted[columns.len()..].iter().filter_map(|wanted| match wanted {
+            Wanted::Column(column) => Some(*column),
+            Wanted::RowId | Wanted::Table => None,
+        });
+        if columns.len() < request.wanted.len()
+            && let Some(windows) = block.windows(lacking, rows.as_deref(), open_blocks)?
+        {
+            started.windows = windows;
+        } else {
+            started.fetched = Some(Matches::fetch_rest(request, block, rows, columns)?);
+        }
+        Ok(started)
+    }
+
+    /// Takes all of the matches, if they are few and small enough to share a batch.
+    pub(super) fn take_if_sparse(&mut self) -> Option<Matches> {
+        self.fetched.take_if(|matches| matches.count < MIN_DENSE_ROWS && matches.bytes <= BATCH_BYTES)
+    }
+
+    pub(super) fn has_wide_rows(&self) -> bool {
+        self.fetched.as_ref().is_none_or(|matches| matches.row_bytes.is_some())
+    }
+
+    /// The first batch that is left, or with `from_end` the last. Its rows are in stored order.
+    pub(super) fn next(
+        &mut self,
+        request: &Request,
+        block: &mut Block,
+        from_end: bool,
+    ) -> Result<Option<RecordBatch>> {
+        let matches = match self.fetched.take() {
+            Some(matches) => matches,
+            None => match pop(&mut self.windows, from_end) {
+                Some(rows) => Matches::fetch(request, block, Some(rows))?,
+                None => return Ok(None),
+            },
+        };
+        let mut batches = self.batches.take().unwrap_or_else(|| matches.cut());
+        let batch = pop(&mut batches, from_end).map(|range| matches.batch(request, range)).transpose()?;
+        if !batches.is_empty() {
+            self.fetched = Some(matches);
+            self.batches = Some(batches);
+        }
+        Ok(batch)
+    }
+}
+
+fn pop<T>(queue: &mut VecDeque<T>, from_end: bool) -> Option<T> {
+    if from_end { queue.pop_back() } else { queue.pop_front() }
+}
