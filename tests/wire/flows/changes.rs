@@ -363,6 +363,33 @@ fn copies_of_different_ages_are_known_across_compression_and_in_parquet() {
 }
 
 #[test]
+fn equal_bytes_are_other_rows_if_their_folders_give_other_values() {
+    let mut inbox = Inbox::new("0s");
+    let pattern = inbox.path("*/*.csv");
+    inbox.sql.run(&format!(
+        "CREATE TABLE sales (id int, amount int, shop int);
+        DROP SOURCE orders_in; CREATE SOURCE orders_in FROM '{pattern}' WITH (settle = 0)"
+    ));
+    let load = "COPY sales FROM SOURCE orders_in (FORMAT auto)";
+    for shop in [7, 8] {
+        fs::create_dir(inbox.path(&format!("shop={shop}"))).unwrap();
+        inbox.drop_orders(&format!("shop={shop}/a.csv"), [1]);
+        inbox.drop_orders(&format!("shop={shop}/b.csv"), [1]);
+    }
+    assert_eq!(inbox.copy(load), 2);
+    inbox.append("shop=7/a.csv", "2,1\n");
+    inbox.append("shop=8/a.csv", "2,1\n3,1\n");
+    assert_eq!(inbox.copy(load), 3);
+    assert_eq!(inbox.sql.run("SELECT shop, sum(id) FROM sales GROUP BY 1 ORDER BY 1"), ["7 | 3", "8 | 6"]);
+
+    // Where the folder gives no column a value, it makes no difference.
+    fs::create_dir(inbox.path("shop=9")).unwrap();
+    inbox.drop_orders("shop=9/c.csv", [4]);
+    inbox.drop_orders("shop=8/c.csv", [4]);
+    assert_eq!(inbox.copy(LOAD), 1);
+}
+
+#[test]
 fn a_rewritten_file_fails_if_it_repeats_a_row() {
     let mut inbox = Inbox::new("0s");
     inbox.drop_orders("a.csv", 1..=1000);
