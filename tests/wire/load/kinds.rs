@@ -49,6 +49,11 @@ fn files_with_one_reading_load() {
         ),
         ("", "x\n72057594037927937\n0.00001\n", "x: 72057594037927937; 0.00001"),
         ("", "t\n2024-01-31 10:00+02\n2024-01-31 10:00\n", "t: 2024-01-31 10:00+02; 2024-01-31 10:00"),
+        ("", "t\n10:00:00.123456789\n", "t: 10:00:00.123456789"),
+        ("", "Staff list\nwho,job,town\nAl,cook,Oslo\n", "who job town: Al | cook | Oslo"),
+        ("", "k,n,m\nA,2,5\nB,7,1\n\nClosing,9\nIn tons\n", "k n m: A | 2 | 5; B | 7 | 1"),
+        ("", "k,n\nA,2\nB,7\n(2 rows)\n", "k n: A | 2; B | 7"),
+        ("", "n\twho\n1\t\"Big\" Al\n2\tBo\n", "n who: 1 | \"Big\" Al; 2 | Bo"),
         ("sales int", "Sales %,Sales\n5,70\n", "sales: 70"),
         ("item text", "Item #,Item\n5,Nut\n", "item: Nut"),
         ("name text", "name\nLee, Al\nRay, Bo\n", "name: Lee, Al; Ray, Bo"),
@@ -88,10 +93,13 @@ fn files_with_two_readings_are_refused_until_an_option_settles_them() {
 #[test]
 fn what_is_not_the_table_is_refused_with_the_cause() {
     let server = Seine::start();
-    let cases: [(&str, &[u8], &str); 11] = [
+    let cases: [(&str, &[u8], &str); 14] = [
         ("", b"{\"id\": 1}\n{\"id\": 2}\n", "is JSON"),
         ("a text, b text", b"[\n  {\"a\": 1, \"b\": 2}\n]\n", "is JSON"),
         ("", b"<?xml version=\"1.0\"?>\n<rows/>\n", "is XML"),
+        ("", b"k,n\nA,2\nB,7\nC", "1 fields instead of 2"),
+        ("", b"k,n,m\nA,2,5\nB,7,1\nTotal,9\n", "ends with totals"),
+        ("", b"k,n,m,x\n,kg,,\nA,2,5,a\nB,7,1,b\n", "more of the header"),
         ("", b"BZh91AY&SY", "bzip2"),
         ("", b"\xFD7zXZ\0\0\x04", "xz"),
         ("", b"PK\x03\x04\x14\0\0\0", "workbook"),

@@ -12,7 +12,7 @@ use super::sample::{Line, most, value_kind};
 use super::spelling::Kind;
 use crate::copy::matching::{column_names, is_text, plain_name};
 
-const YEARS: std::ops::RangeInclusive<f64> = 1700.0..=2200.0;
+const YEARS: std::ops::RangeInclusive<f64> = 1800.0..=2100.0;
 
 pub(super) struct Start {
     /// Of the table's first row, among the lines.
@@ -50,11 +50,40 @@ pub(super) fn find(lines: &[Line<'_>], hints: &Hints, table: Option<&[(String, T
     if let Some(other) = other_table(&lines[..index]) {
         return Err(unclear_start(other, &lines[index]));
     }
+    if is_header && hints.skip.is_none() && proof != Some(Proof::Names) {
+        refuse_second_header(&lines[index..])?;
+    }
     let explain = |line: &Line<'_>| match why_not_data(line, &lines[index..], is_header, proof) {
         Some(evidence) => Ok(format!("{}: {evidence}", line.quoted())),
         None => Err(unclear_start(line, &lines[index])),
     };
     Ok(Start { index, is_header, left_out: lines[..index].iter().map(explain).collect::<Result<_>>()? })
+}
+
+/// Refuses a row below the header that may be the real one, or units such as `,kg,m`.
+fn refuse_second_header(table: &[Line<'_>]) -> Result<()> {
+    let [header, first, below @ ..] = table else { return Ok(()) };
+    // One number is a year by chance too often, unless the line above it is dated, as titles are.
+    let is_dated = header.text.contains(|c: char| c.is_ascii_digit());
+    if below.len() > 1 && (first.values > 1 || is_dated) && stands_out(first, below, has_only_years) {
+        return Err(unclear_start(header, first));
+    }
+    if first.values > 0 || !first.words().any(|(column, _)| is_column_of_values(below, column)) {
+        return Ok(());
+    }
+    let error =
+        err!(BAD_COPY_FILE_FORMAT, "{}, could be more of the header, or a row of data", first.quoted());
+    Err(error.hint(format!(
+        "SKIP {} with HEADER false leaves it out with the header. SKIP with the number of lines above the \
+        header loads it.",
+        first.next.lines
+    )))
+}
+
+fn is_column_of_values(rows: &[Line<'_>], column: usize) -> bool {
+    let words = rows.iter().filter(|row| row.kind(column) == Some(Kind::Text)).count();
+    let cells = rows.iter().filter_map(|row| row.kind(column)).count();
+    (cells - words) * 2 > rows.len() && words * 10 <= cells
 }
 
 fn unclear_start(upper: &Line<'_>, lower: &Line<'_>) -> Error {
@@ -89,15 +118,10 @@ fn is_like_rest(lines: &[Line<'_>], index: usize) -> bool {
 pub(super) fn heads_values(lines: &[Line<'_>], index: usize) -> bool {
     let line = &lines[index];
     let below = &lines[index + 1..];
-    let is_values = |column: usize| {
-        let words = below.iter().filter(|other| other.kind(column) == Some(Kind::Text)).count();
-        let cells = below.iter().filter_map(|other| other.kind(column)).count();
-        (cells - words) * 2 > below.len() && words * 10 <= cells
-    };
     line.values == 0
         && most(below, |other| other.values > 0)
         && is_like_rest(lines, index)
-        && line.words().any(|(column, _)| is_values(column))
+        && line.words().any(|(column, _)| is_column_of_values(below, column))
 }
 
 /// How many of a row's cells name one of the table's columns, if they outnumber its values that do not.
@@ -201,7 +225,12 @@ fn why_not_data(
     }
     // A header that only convention makes one could as well be data below a narrower header.
     let is_sure = proof.is_some() || first.values > 0 || contradicts(first, table);
-    if !has_header || !(is_sure || set_off && is_alone) {
+    // Such as `Staff list` above three or more full columns, unless their commas are those of prose.
+    let is_caption = line.text.contains(' ')
+        && first.filled > 2
+        && !first.text.contains(", ")
+        && table.iter().all(|row| row.filled > 1);
+    if !has_header || !(is_sure || is_alone && (set_off || is_caption)) {
         return None;
     }
     if !has_shape {
@@ -283,7 +312,7 @@ fn words_are_header(
 
 /// What a header of numbers tends to have. A row of data has none of these, unless the other rows do too.
 const TRAITS: [fn(&Line<'_>) -> bool; 5] = [
-    |line| numbers(line).is_some_and(|numbers| numbers.iter().all(is_year)),
+    has_only_years,
     |line| numbers(line).is_some_and(|numbers| numbers.len() > 2 && has_equal_steps(&numbers)),
     |line| {
         let ascends = |numbers: Vec<f64>| numbers.len() > 2 && numbers.is_sorted_by(|a, b| a < b);
@@ -298,21 +327,24 @@ fn stands_out(line: &Line<'_>, below: &[Line<'_>], has: fn(&Line<'_>) -> bool) -
     has(line) && below.iter().filter(|other| has(other)).count() * 5 < below.len()
 }
 
-/// A row's numbers, if it has any and they are all whole.
+/// A row's numbers, if it has any and they are all plainly spelled.
 fn numbers(line: &Line<'_>) -> Option<Vec<f64>> {
     let columns = (0..line.width()).filter(|&column| line.kind(column) == Some(Kind::Number));
-    let numbers: Option<Vec<_>> =
-        columns.map(|column| line.cell(column).parse::<i32>().ok().map(f64::from)).collect();
+    let numbers: Option<Vec<_>> = columns.map(|column| line.cell(column).parse().ok()).collect();
     numbers.filter(|numbers| !numbers.is_empty())
 }
 
+fn has_only_years(line: &Line<'_>) -> bool {
+    numbers(line).is_some_and(|numbers| numbers.len() == line.values && numbers.iter().all(is_year))
+}
+
 fn is_year(number: &f64) -> bool {
-    YEARS.contains(number)
+    YEARS.contains(number) && number.fract() == 0.0
 }
 
 fn has_equal_steps(numbers: &[f64]) -> bool {
     let step = numbers[1] - numbers[0];
-    step != 0.0 && numbers.windows(2).all(|pair| pair[1] - pair[0] == step)
+    step != 0.0 && numbers.windows(2).all(|pair| (pair[1] - pair[0] - step).abs() < step.abs() * 1e-6)
 }
 
 fn is_run_of_years(line: &Line<'_>) -> bool {

@@ -5,7 +5,7 @@ use seine_storage::{Result, bail, err};
 use serde_json::Value;
 
 use super::sample::{self, Line, Position, most, quoted};
-use super::sheet::{BACKSLASH, NO_DELIMITER, Punctuation, Rows, misquoted};
+use super::sheet::{BACKSLASH, NO_DELIMITER, NO_QUOTE, Punctuation, Rows, misquoted};
 use super::spelling::Kind;
 use super::{Hints, header};
 use crate::copy::matching::column_names;
@@ -178,6 +178,14 @@ impl<'a> Sample<'a> {
                 (punctuation, lines) = (escaped, other);
             }
         }
+        if self.hints.quote.is_none() && quotes_are_text(&lines) {
+            let plain = Punctuation { delimiter, quote: NO_QUOTE, escape: NO_QUOTE };
+            let other = read(plain);
+            // A separator between quotes shows that they do enclose a field.
+            if other.iter().map(Line::width).eq(lines.iter().map(Line::width)) {
+                (punctuation, lines) = (plain, other);
+            }
+        }
         let named = self.table.and_then(|table| header::naming_row(&lines, table));
         let header = named
             .into_iter()
@@ -235,6 +243,22 @@ impl<'a> Sample<'a> {
             _ => Ok(tables.swap_remove(0)),
         }
     }
+}
+
+/// Whether fields start with a quoted word, as `"Big" Joe` does, and none is enclosed in quotes.
+fn quotes_are_text(lines: &[Line<'_>]) -> bool {
+    let has_quoted = |line: &&Line<'_>| line.row.cells.iter().any(|cell| cell.quoted);
+    let mut quoted = lines.iter().filter(has_quoted).peekable();
+    quoted.peek().is_some()
+        && quoted.all(|line| {
+            let mut cells =
+                line.text.split(|c: char| c.is_ascii() && DELIMITERS.contains(&(c as u8))).map(str::trim);
+            line.row.misquoted
+                && line.next.lines == line.row.line
+                && cells.all(|cell| {
+                    !cell.starts_with('"') || !cell.ends_with('"') && cell.matches('"').count() % 2 == 0
+                })
+        })
 }
 
 fn commas_are_in_numbers(reading: &Reading<'_>, rival: &Reading<'_>) -> bool {

@@ -5,7 +5,7 @@ use seine_planner::types::ColumnInput;
 use seine_storage::types::{NumericForm, Type};
 use seine_storage::{Result, bail, err};
 
-use super::sheet::{BACKSLASH, NO_DELIMITER, Piece, Row, Rows};
+use super::sheet::{BACKSLASH, NO_DELIMITER, NO_QUOTE, Piece, Row, Rows};
 use super::spelling::{Date, DateOrder, DecimalMark, Number};
 use super::{Hints, Sheet, Survey};
 use crate::copy::batch::{self, Builder, Fault};
@@ -109,8 +109,13 @@ pub(in crate::copy) fn load(
             tracing::info!("COPY from {file:?} left out {}", line.escape_debug());
         }
     }
+    let changed = || err!(BAD_COPY_FILE_FORMAT, "the file changed while it was read");
     batch::load(copy, options, sheet.layout.data.lines, &mut sheet.pieces()?, &|piece: Piece| {
-        let (data, _) = sheet.split_footer(&piece)?;
+        let data = if piece.is_last {
+            piece.text.get(..survey.last_piece_bytes).ok_or_else(changed)?
+        } else {
+            &piece.text
+        };
         let rows = memchr::memchr_iter(b'\n', data.as_bytes()).count();
         let mut builder = Builder::new(copy, options, rows).with_constants(&constants);
         let fault = read_rows(&sheet, data, &columns, &mut builder).err();
@@ -139,7 +144,11 @@ fn left_out(sheet: &Sheet<'_>, survey: &Survey) -> Vec<String> {
         more => format!("{first}, and {more} more like it: they repeat the header"),
     }));
     let footer = sheet.lines(&survey.footer.text, survey.footer.lines_before);
-    lines.extend(footer.iter().map(|line| format!("{}: FOOTER covers it", line.quoted())));
+    let evidence = match sheet.hints.footer {
+        Some(_) => "FOOTER covers it",
+        None => "it is a note below the table, with fewer fields than a row",
+    };
+    lines.extend(footer.iter().map(|line| format!("{}: {evidence}", line.quoted())));
     lines
 }
 
@@ -185,6 +194,8 @@ fn describe(sheet: &Sheet<'_>, survey: &Survey, columns: &[(usize, Spelling)]) -
     notes.extend(sheet.decoded_line.as_ref().map(|line| format!("letters as in \"{line}\"")));
     if layout.punctuation.escape == BACKSLASH {
         notes.push("backslashes before quotes".to_owned());
+    } else if layout.punctuation.quote == NO_QUOTE {
+        notes.push("quotes as plain text".to_owned());
     }
     notes.push(layout.header.as_ref().map_or("no header".to_owned(), |line| format!("header on {line}")));
     match survey.blank_rows {

@@ -11,6 +11,7 @@
 //! - Where two readings are plausible, the error names the cause and the option that settles it.
 
 mod encoding;
+mod evidence;
 mod header;
 mod layout;
 mod load;
@@ -21,12 +22,9 @@ mod spelling;
 mod survey;
 mod totals;
 
-use std::collections::VecDeque;
-use std::ops::ControlFlow;
-
 use encoding_rs::Encoding;
 use seine_storage::types::Type;
-use seine_storage::{Cancel, Result, bail, err};
+use seine_storage::{Cancel, Result, err};
 
 pub(super) use encoding::is_utf16;
 pub(super) use load::load;
@@ -35,15 +33,13 @@ pub(super) use propose::propose;
 pub(super) use sheet::{NO_DELIMITER, NO_QUOTE};
 pub(super) use spelling::{DateOrder, DecimalMark};
 
-use super::batch::Fault;
 use super::file_type;
 use super::files::Input;
-use super::ordered::in_order;
+use evidence::{DATE_ORDERS, DECIMAL_MARKS};
 use layout::Layout;
 use sample::{Line, Position};
-use sheet::{BACKSLASH, Cell, Piece, Pieces, Punctuation, Row, Rows};
-use spelling::Kind;
-use survey::{DATE_ORDERS, DECIMAL_MARKS, Evidence, Example};
+use sheet::{BACKSLASH, Cell, Piece, Pieces, Punctuation, Row};
+use survey::Survey;
 
 /// The layout is worked out from this much text.
 const SAMPLE_BYTES: usize = 1 << 20;
@@ -84,27 +80,6 @@ struct Sheet<'a> {
     decoded_line: Option<String>,
     layout: Layout,
     is_for_new_table: bool,
-}
-
-/// What the rows of a piece, or of all pieces, hold.
-#[derive(Default)]
-struct Survey {
-    columns: Vec<Evidence>,
-    lines: u64,
-    blank_rows: u64,
-    /// The rows that repeat the header, as where files were joined, and the first of them.
-    repeated_headers: u64,
-    repeated_header: Example,
-    /// The last rows of data, and the rows that FOOTER leaves out.
-    tail: Excerpt,
-    footer: Excerpt,
-    fault: Option<Fault>,
-}
-
-#[derive(Default)]
-struct Excerpt {
-    text: String,
-    lines_before: u64,
 }
 
 impl<'a> Sheet<'a> {
@@ -161,34 +136,6 @@ impl<'a> Sheet<'a> {
         Ok(move || pieces.next(self.layout.punctuation))
     }
 
-    /// A piece's rows of data, and its footer.
-    fn split_footer<'t>(&self, piece: &'t Piece) -> Result<(&'t str, &'t str)> {
-        let Some(rows) = self.hints.footer.filter(|&rows| rows > 0 && piece.is_last) else {
-            return Ok((&piece.text, ""));
-        };
-        match self.last_rows(&piece.text, rows) {
-            starts if starts.len() == rows => Ok(piece.text.split_at(starts[0].bytes)),
-            _ => bail!(
-                BAD_COPY_FILE_FORMAT,
-                "the end of the file has fewer than the {rows} rows of its footer"
-            ),
-        }
-    }
-
-    /// Where each of the last rows that are not blank starts.
-    fn last_rows(&self, text: &str, count: usize) -> VecDeque<Position> {
-        let mut rows = Rows::new(text, self.layout.punctuation);
-        let mut row = Row::default();
-        let mut starts = VecDeque::new();
-        while rows.read(&mut row) {
-            if !row.is_blank() {
-                starts.push_back(Position { bytes: row.start, lines: row.line - 1 });
-                starts.drain(..starts.len().saturating_sub(count));
-            }
-        }
-        starts
-    }
-
     /// In a file of one column, a heading is as likely to recur as a value.
     fn repeats_header(&self, row: &Row<'_>) -> bool {
         let headings = &self.layout.headings;
@@ -207,115 +154,6 @@ impl<'a> Sheet<'a> {
         let could_be_null = text.is_empty() || *text == self.hints.null;
         let is_null = could_be_null && (!quoted || row.cells.iter().all(|cell| cell.quoted));
         (!is_null).then_some(&**text)
-    }
-
-    fn check_shape(&self, row: &Row<'_>) -> Result<()> {
-        if row.misquoted {
-            return Err(sheet::misquoted());
-        }
-        let (found, width) = (row.cells.len(), self.layout.headings.len());
-        if found >= self.layout.least_cells && row.cells.iter().skip(width).all(|cell| cell.text.is_empty()) {
-            return Ok(());
-        }
-        let hint = "A value that holds the separator needs quotes. DELIMITER names the separator, or 'none'; \
-            SKIP leaves out a number of lines above the table, and FOOTER a number of rows below it.";
-        Err(err!(BAD_COPY_FILE_FORMAT, "the row has {found} fields instead of {width}").hint(hint))
-    }
-
-    /// Refuses a row of several lines if, with its quotes read as ditto or inch marks, each would be a row.
-    fn check_line_breaks(&self, text: &str) -> Result<()> {
-        let plain = Punctuation { quote: NO_QUOTE, escape: NO_QUOTE, ..self.layout.punctuation };
-        let lines = sample::read(text, true, Position::default(), plain, &self.hints.null);
-        let [first, .., last] = &lines[..] else { return Ok(()) };
-        let has_lone_quote = |line: &Line<'_>| line.row.filled().any(|text| text == "\"");
-        let clashes = |line: &Line<'_>| {
-            let is_value = |line: &Line<'_>, column| line.kind(column).map(|kind| kind != Kind::Text);
-            (0..line.width()).any(|column| {
-                is_value(line, column).zip(is_value(first, column)).is_some_and(|(a, b)| a != b)
-            })
-        };
-        let are_alike = lines.iter().all(|line| line.values > 0 && !clashes(line));
-        if lines.iter().any(|line| line.width() != self.layout.headings.len())
-            || !(are_alike || has_lone_quote(first) && has_lone_quote(last))
-        {
-            return Ok(());
-        }
-        let error = err!(
-            BAD_COPY_FILE_FORMAT,
-            "a quote may be plain text, or may join {} lines into one row",
-            lines.len()
-        );
-        Err(error.hint("QUOTE 'none' reads each line as a row, and QUOTE '\"' joins them."))
-    }
-
-    /// Looks at every cell, and at the shape of every row.
-    fn survey(&self, table: &str, threads: usize, cancel: &Cancel) -> Result<Survey> {
-        let mut all = Survey { lines: self.layout.data.lines, ..self.empty_survey() };
-        let take = |later: Result<Survey>| {
-            cancel.check()?;
-            let later = later?;
-            if let Some(fault) = later.fault {
-                return Err(fault.located(table, all.lines));
-            }
-            for (evidence, later) in all.columns.iter_mut().zip(later.columns) {
-                evidence.merge(later, all.lines);
-            }
-            all.repeated_header.merge(later.repeated_header, all.lines);
-            all.repeated_headers += later.repeated_headers;
-            all.blank_rows += later.blank_rows;
-            all.tail = Excerpt { lines_before: all.lines + later.tail.lines_before, ..later.tail };
-            all.lines += later.lines;
-            all.footer = Excerpt { lines_before: all.lines, ..later.footer };
-            Ok(ControlFlow::Continue(()))
-        };
-        in_order(threads, self.pieces()?, |piece| self.survey_piece(&piece), take)?;
-        Ok(all)
-    }
-
-    fn empty_survey(&self) -> Survey {
-        let columns = vec![Evidence::new(self.is_for_new_table); self.layout.headings.len()];
-        Survey { columns, ..Survey::default() }
-    }
-
-    fn survey_piece(&self, piece: &Piece) -> Result<Survey> {
-        let (data, footer) = self.split_footer(piece)?;
-        let mut rows = Rows::new(data, self.layout.punctuation);
-        let mut row = Row::default();
-        let mut survey = self.empty_survey();
-        while rows.read(&mut row) {
-            let text = &data[row.start..row.end];
-            if row.is_blank() {
-                survey.blank_rows += 1;
-                continue;
-            }
-            if self.repeats_header(&row) {
-                survey.repeated_headers += 1;
-                survey.repeated_header.offer(row.line, text);
-                continue;
-            }
-            let mut checked = self.check_shape(&row);
-            if rows.lines > row.line && self.hints.quote.is_none() {
-                checked = checked.and_then(|()| self.check_line_breaks(text));
-            }
-            if let Err(error) = checked {
-                return Ok(Survey {
-                    fault: Some(Fault::in_record(error, row.line, text.as_bytes())),
-                    ..survey
-                });
-            }
-            for (position, evidence) in survey.columns.iter_mut().enumerate() {
-                if let Some(text) = self.value(&row, position).map(str::trim).filter(|text| !text.is_empty())
-                {
-                    evidence.observe(text, row.line);
-                }
-            }
-        }
-        if piece.is_last {
-            let start = self.last_rows(data, totals::TAIL_ROWS).front().copied().unwrap_or_default();
-            survey.tail = Excerpt { text: data[start.bytes..].to_owned(), lines_before: start.lines };
-            survey.footer.text = footer.to_owned();
-        }
-        Ok(Survey { lines: rows.lines, ..survey })
     }
 
     /// The decimal mark of one of the columns of `numbers`. Its own cells decide, else the others'.

@@ -44,6 +44,14 @@ pub(super) fn is_float_word(text: &str) -> bool {
         || ["inf", "infinity"].iter().any(|word| text.trim_start_matches('-').eq_ignore_ascii_case(word))
 }
 
+/// Whether the text is a double's shortest form, as most long numbers are. It is quicker to tell than
+/// `Number::survives_double`.
+pub(super) fn is_printed_double(text: &str) -> bool {
+    let mut printed = std::io::Cursor::new([0; 32]);
+    text.parse::<f64>().is_ok_and(|double| serde_json::to_writer(&mut printed, &double).is_ok())
+        && &printed.get_ref()[..printed.position() as usize] == text.as_bytes()
+}
+
 /// What a cell holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {

@@ -6,9 +6,9 @@
 
 use seine_storage::{Error, Result, err};
 
+use super::evidence::{DECIMAL_MARKS, Evidence};
 use super::sample::Line;
 use super::spelling::{Kind, Number};
-use super::survey::{DECIMAL_MARKS, Evidence};
 
 /// This many of the last rows are examined.
 pub(super) const TAIL_ROWS: usize = 20;
@@ -204,11 +204,39 @@ fn notes_start(tail: &[Line<'_>], columns: &[Evidence]) -> usize {
     let is_note = |&index: &usize| {
         let line = &tail[index];
         let is_set_off = line.follows_blank && !tail[..index].last().is_some_and(|last| last.follows_blank);
-        let is_marked =
-            line.words().any(|(_, word)| word.contains(": ") || word.starts_with(['#', '*', '©']));
-        is_set_off || is_marked || is_among_values(line)
+        is_set_off || is_marked(line) || is_among_values(line)
     };
     (run..tail.len()).find(is_note).unwrap_or(tail.len())
+}
+
+/// Such as `Source: ledger`, `* estimated` or `(3 rows)`.
+fn is_marked(line: &Line<'_>) -> bool {
+    line.words().any(|(_, word)| word.contains(": ") || word.starts_with(['#', '*', '©', '(']))
+}
+
+/// Whether the last lines of a file are surely no rows of a table of this `width`, nor rows cut short.
+pub(super) fn are_notes(lines: &[Line<'_>], width: usize, follow_blank: bool) -> bool {
+    let is_note = |line: &Line<'_>| {
+        line.width() < width
+            && line.kind(0) == Some(Kind::Text)
+            && !line.row.misquoted
+            && label(line) == Label::None
+            && (follow_blank || is_marked(line))
+    };
+    // More lines of several fields may be another table.
+    let details = lines.iter().filter(|line| line.filled > 1).count();
+    lines.len() <= TAIL_ROWS && details <= 2 && lines.iter().all(is_note)
+}
+
+/// Names the cause when the first of the last lines of a file has too few fields because it is totals.
+pub(super) fn refuse_labelled(lines: &[Line<'_>]) -> Result<()> {
+    match lines.first() {
+        Some(first) if lines.len() <= TAIL_ROWS && label(first) != Label::None => {
+            let error = err!(BAD_COPY_FILE_FORMAT, "the file ends with totals rather than data");
+            Err(error.hint(format!("FOOTER {} leaves out the rows from there on.", lines.len())))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn in_footer(footer: &[Line<'_>], what: &str, evidence: &str) -> Error {
