@@ -42,7 +42,12 @@ def write(file, values, arrow_type=None, **options):
         (["a", "a"], pa.dictionary(pa.int8(), pa.string()), "text", ["a", "a"]),
         ([[1, None], [], None], pa.list_(pa.int8()), "smallint[]", ["{1,NULL}", "{}", None]),
         ([[[1], None, []], None], None, "jsonb", ["[[1], null, []]", None]),
-        ([[(1, "x"), (2, None)], []], pa.map_(pa.int32(), pa.string()), "jsonb", ['{"1": "x", "2": null}', "{}"]),
+        (
+            [[(1, "x"), (2, None)], []],
+            pa.map_(pa.int32(), pa.string()),
+            "jsonb",
+            ['{"1": "x", "2": null}', "{}"],
+        ),
         (
             [{"at": datetime(2024, 3, 4, 5), "n": [{'a"': 2**60 + 1}], "took": timedelta(seconds=9)}, None],
             None,

@@ -88,18 +88,11 @@ impl Source {
         let (name, to) = column;
         let heading = file.headings[at].clone();
         let decoder = Decoder::new(file.shape(at)?, Some(to));
+        let srid = geoparquet::srid(file.description(), at, column)?;
         let form = match (&decoder.ty, to) {
-            (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) => {
-                match geoparquet::srid(file.description(), at, column)? {
-                    0 => Form::Binary,
-                    srid => Form::Shape(srid),
-                }
-            }
-            (from, Type::Int2 | Type::Int4 | Type::Int8)
-                if matches!(from, Type::Float8 | Type::Numeric(_)) =>
-            {
-                Form::Whole
-            }
+            (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) if srid == 0 => Form::Binary,
+            (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) => Form::Shape(srid),
+            (Type::Float8 | Type::Numeric(_), Type::Int2 | Type::Int4 | Type::Int8) => Form::Whole,
             (
                 Type::Int2 | Type::Int4 | Type::Int8,
                 Type::Interval(_) | Type::Time(_) | Type::Timestamp(_) | Type::TimestampTz(_),
