@@ -1,17 +1,18 @@
 //! Backups in folders and in object stores: where BACKUP writes, and the command `seine restore`.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use jiff::{Timestamp, Zoned};
 use parking_lot::Mutex;
 use seine_planner::session::BackupTargets;
 use seine_storage::fs::LocalFileSystem;
-use seine_storage::{Backup, BackupOptions, Cancel, Error, Medium, Result, Store, bail, err};
+use seine_storage::{Backup, BackupOptions, Cancel, Error, Medium, Result, SqlState, Store, bail, err};
 
 use crate::config::Config;
 use crate::objects::{self, S3, StoredSegments};
@@ -62,8 +63,13 @@ impl BackupTargets for Targets {
             protected::check_write(target)?;
             let _lock = self.lock(target.trim_end_matches('/'))?;
             store.back_up(&backup, options, cancel)
-        } else if target.contains("://") {
-            bail!(INVALID_NAME, "a backup goes to a folder or to an s3:// URL");
+        } else if target.starts_with('~')
+            || target.split('/').next().is_some_and(|first| first.ends_with(':'))
+        {
+            bail!(
+                INVALID_NAME,
+                "a backup goes to an s3:// URL or to a folder, in whose name ~ is not expanded"
+            );
         } else {
             let folder = Path::new(target);
             Backup::require_usable_folder(folder)
@@ -88,6 +94,8 @@ pub(crate) fn open(location: impl AsRef<Path>, s3: &Arc<S3>) -> Result<Backup> {
             Medium::ObjectStore,
         ));
     }
+    fs::read_dir(location)
+        .map_err(|cause| Error::io(format_args!("open backup \"{}\"", location.display()), &cause))?;
     if !Backup::lies_in(location) {
         return Err(err!(UNDEFINED_FILE, "\"{}\" is not a backup", location.display()).hint(
             "A backup has a subfolder \"generations\". One without it is a data folder: serve a copy of it.",
@@ -115,8 +123,20 @@ pub(crate) struct RestoreArguments {
     config: Option<PathBuf>,
 }
 
-fn parse_time(text: &str) -> Result<Timestamp, jiff::Error> {
-    text.parse().or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?))
+fn parse_time(text: &str) -> Result<Timestamp, String> {
+    // A zone may follow after a space, as `date` and psql print it.
+    let text = match text.rsplit_once(' ') {
+        Some((time, "UTC" | "GMT")) => format!("{time}Z"),
+        Some((time, offset)) if offset.starts_with(['+', '-']) => format!("{time}{offset}"),
+        _ => text.to_owned(),
+    };
+    let time = match text.contains('[') {
+        true => text.parse().map(|time: Zoned| time.timestamp()),
+        false => text.parse().or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?)),
+    };
+    time.map_err(|_| {
+        "write it as 2030-01-31 14:00, with +01:00 or [Europe/Paris] after it unless it is UTC".into()
+    })
 }
 
 pub(crate) fn restore(RestoreArguments { from, at, data, list: _, config }: RestoreArguments) -> Result<()> {
@@ -128,7 +148,7 @@ pub(crate) fn restore(RestoreArguments { from, at, data, list: _, config }: Rest
     };
     let damage = backup.restore_to_folder(generation, &data)?;
     damage.iter().for_each(|error| println!("{error}"));
-    if !damage.is_empty() {
+    if damage.iter().any(|error| error.state() != SqlState::WARNING) {
         return Err(err!(DATA_CORRUPTED, "restored {generation} to {}, but with damage", data.display())
             .detail("The tables named above give errors. All others are whole.")
             .hint(

@@ -13,7 +13,9 @@ pub(crate) fn start(config: &Config) -> Result<()> {
     let quiet = if config.log.contains("ballista") { "" } else { "ballista=off," };
     let filter = EnvFilter::try_new(format!("{quiet}{}", config.log))
         .map_err(|cause| err!(CONFIG_FILE_ERROR, "invalid \"log\": {cause}"))?;
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    // A line that cannot be written, as on a full disk, is dropped. Reporting that would panic.
+    let log =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);
     match config.log_json {
         true => log.json().flatten_event(true).init(),
         false => log.with_ansi(io::stderr().is_terminal()).init(),

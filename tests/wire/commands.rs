@@ -225,3 +225,13 @@ fn check_names_a_damaged_file() {
     fs::write(&path, bytes).unwrap();
     assert!(complaint(&mut check).contains(name.to_str().unwrap()));
 }
+
+#[test]
+fn a_log_that_cannot_be_written_stops_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let full_disk = fs::File::options().write(true).open("/dev/full").unwrap();
+    let server = start(serve(folder.path(), "password = 'p'\nslow_query = '1ms'").stderr(full_disk));
+    let mut client = Client::connect(server.address, "seine", "p", "seine").unwrap();
+    client.run("SELECT pg_sleep(0.01)");
+    assert_eq!(client.one("SELECT 1"), "1");
+}

@@ -87,6 +87,18 @@ impl Segment {
         })
     }
 
+    /// The greatest id among the columns that it was written with.
+    pub(crate) fn last_column(&self) -> Option<ColumnId> {
+        self.columns.last().map(|summary| summary.id)
+    }
+
+    /// Whether it stores each of these columns, if at all, in the form that the column's type takes.
+    pub(crate) fn stores_as(&self, columns: &[Column]) -> bool {
+        columns.iter().all(|column| {
+            self.summary(column.id).is_none_or(|summary| summary.physical == Physical::of(&column.ty))
+        })
+    }
+
     /// The ids of its own part and of its side parts.
     pub(crate) fn part_ids(&self) -> impl Iterator<Item = SegmentId> {
         self.parts().map(|part| part.id)

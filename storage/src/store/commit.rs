@@ -196,7 +196,9 @@ impl Committer {
         self.require_writing()?;
         updates.push(Key::Marks.put(&marks)?);
         let outcome = self.log.update(&updates);
-        self.is_failing = outcome.as_ref().is_err_and(|error| error.state() == SqlState::IO_ERROR);
+        self.is_failing = outcome.as_ref().is_err_and(|error| {
+            error.state() != SqlState::DISK_FULL && error.state() != SqlState::PROGRAM_LIMIT_EXCEEDED
+        });
         if !self.log.has_remains() {
             self.in_doubt.clear();
         }
@@ -211,7 +213,7 @@ impl Committer {
 
     /// False while the file refuses writes, as on a volume that has turned read-only.
     pub(super) fn can_write(&mut self) -> bool {
-        self.is_failing = self.is_failing && self.log.write_header().is_err();
+        self.is_failing = self.is_failing && self.log.try_write().is_err();
         !self.is_failing
     }
 

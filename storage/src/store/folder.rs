@@ -7,8 +7,9 @@ use std::{fs, io};
 use rayon::prelude::*;
 
 use super::copy::of_table;
+use super::identity::Identity;
 use super::log::{CATALOG_FILE, DRAFT_FILE, Log, damaged};
-use super::records::{self, Identity, Marks, Stored};
+use super::records::{self, Marks, Stored};
 use super::replay::Replay;
 use super::unlisted::SET_ASIDE_FOLDER;
 use crate::catalog::{Access, Database, Object, Role, Schema, oids};
@@ -98,7 +99,8 @@ pub(super) fn is_vacant(path: &Path) -> Result<bool> {
 pub(super) fn fill_new<T>(path: &Path, fill: impl FnOnce(Arc<dyn FileSystem>) -> Result<T>) -> Result<T> {
     let require_vacant = || match is_vacant(path)? {
         true => Ok(()),
-        false => Err(err!(DUPLICATE_FILE, "\"{}\" exists and is not an empty folder", path.display())),
+        false => Err(err!(DUPLICATE_FILE, "\"{}\" exists and is not an empty folder", path.display())
+            .hint("If it holds only what an interrupted attempt left, remove it.")),
     };
     require_vacant()?;
     let existed = path.exists();
@@ -113,7 +115,7 @@ pub(super) fn fill_new<T>(path: &Path, fill: impl FnOnce(Arc<dyn FileSystem>) ->
 
 /// Makes a data folder of one that has just its segment files. Until then no server opens it.
 pub(super) fn complete(fs: &Arc<dyn FileSystem>, stored: &mut Stored) -> Result<()> {
-    stored.identity = stored.identity.map(Identity::descendant);
+    stored.identity = stored.identity.as_ref().map(Identity::descendant);
     for folder in [segment::FOLDER, SET_ASIDE_FOLDER] {
         if !fs.list(folder).map_err(failed("list folder", folder))?.is_empty() {
             fs.sync_folder(folder).map_err(failed("sync folder", folder))?;

@@ -177,15 +177,18 @@ impl Log {
         self.file.sync().map_err(failed("sync"))
     }
 
+    /// The header needs no sync of its own: whenever it reaches the disk, it is true.
     fn seal(&self) {
-        if let Err(error) = self.write_header() {
-            tracing::warn!("{error}");
+        if let Err(cause) = self.file.write_at(0, &frame::header(self.end)) {
+            tracing::warn!("{}", failed("write the header of")(cause));
         }
     }
 
-    /// The header needs no sync of its own: whenever it reaches the disk, it is true.
-    pub(super) fn write_header(&self) -> Result<()> {
-        self.file.write_at(0, &frame::header(self.end)).map_err(failed("write the header of"))
+    /// Writes zeros where the next commit would go, to learn whether the file takes writes.
+    pub(super) fn try_write(&mut self) -> Result<()> {
+        self.clear_remains()?;
+        self.room_end = self.end;
+        self.make_room(self.end + RESERVE_BYTES).map_err(failed("extend"))
     }
 
     fn make_room(&mut self, needed_end: u64) -> io::Result<()> {

@@ -6,6 +6,7 @@ mod copy;
 mod counters;
 mod folder;
 mod frame;
+mod identity;
 mod log;
 mod merger;
 mod records;
@@ -27,9 +28,10 @@ pub use backup::{Backup, BackupOptions, Generation, Medium};
 pub(crate) use commit::Commit;
 use commit::{Committer, Queue};
 use counters::Counters;
+use identity::Identity;
 use log::Records;
 use merger::Merger;
-use records::{Identity, Key, Marks, Stored};
+use records::{Key, Marks, Stored};
 pub use salvage::SalvageReport;
 use uncommitted::Uncommitted;
 pub use workers::Loan;
@@ -60,8 +62,7 @@ pub struct Store {
     /// Gone once the store is closed.
     committer: Mutex<Option<Committer>>,
     merger: Arc<Merger>,
-    /// A detached store has none.
-    identity: Option<Identity>,
+    identity: Mutex<Identity>,
     /// The catalog's records that were damaged at the start. They are kept until their table is dropped.
     damaged: Records,
     next_oid: AtomicU64,
@@ -104,7 +105,7 @@ impl Store {
         stored.snapshot.start_memo(&[]);
         let merger = Arc::new(Merger::default());
         merger.consider(stored.snapshot.contents.keys().copied());
-        let identity = stored.identity.unwrap_or_else(Identity::random);
+        let has_identity = stored.identity.is_some();
         let store = Arc::new(Self {
             committer: Mutex::new(Some(Committer::new(fuse.clone(), log))),
             fuse,
@@ -114,7 +115,7 @@ impl Store {
             committed: RwLock::new(stored.snapshot),
             queue: Queue::default(),
             merger,
-            identity: Some(identity),
+            identity: Mutex::new(stored.identity.unwrap_or_else(Identity::random)),
             damaged: stored.damaged,
             next_oid: AtomicU64::new(stored.marks.next_oid),
             next_segment: AtomicU64::new(stored.marks.next_segment),
@@ -124,11 +125,8 @@ impl Store {
             pinned: AtomicUsize::new(0),
             load_bytes: AtomicUsize::new(usize::MAX),
         });
-        // Neither may stop a start on a full disk, and the next compaction does both.
-        if stored.identity.is_none()
-            && let Err(error) = store.write_records(vec![Key::Identity.put(&identity)?])
-        {
-            tracing::warn!("could not store the data folder's identity: {error}");
+        if !has_identity {
+            store.change_identity(|_| ());
         }
         if replay.has_corrections
             && let Err(error) = store.compact_catalog()
@@ -253,9 +251,15 @@ impl Store {
         self.uncommitted.as_ref().map_or(Ok(()), |uncommitted| uncommitted.release(files))
     }
 
-    /// Commits records that no snapshot holds, and the marks.
-    fn write_records(&self, updates: Vec<log::Update>) -> Result<()> {
-        self.with_committer(|committer| self.write_catalog(committer, updates))
+    /// A failure to store the change is only logged, since a server must start and take backups on a full
+    /// disk too. The next compaction stores it.
+    fn change_identity(&self, change: impl FnOnce(&mut Identity)) {
+        change(&mut self.identity.lock());
+        let stored = self.with_committer(|committer| {
+            let update = Key::Identity.put(&*self.identity.lock())?;
+            self.write_catalog(committer, vec![update])
+        });
+        stored.unwrap_or_else(|error| tracing::warn!("could not store the data folder's identity: {error}"));
     }
 
     /// What the catalog file holds, from memory. The caller must keep commits out.
@@ -264,7 +268,7 @@ impl Store {
             snapshot: self.snapshot(),
             marks: self.marks(),
             counters: self.counters.stored(),
-            identity: self.identity,
+            identity: Some(self.identity.lock().clone()),
             damaged: self.damaged.clone(),
         }
     }

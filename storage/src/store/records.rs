@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::frame::Value;
+use super::identity::Identity;
 use super::log::{Records, Update, damaged};
 use crate::catalog::{Part, Relation, SequencePosition, Snapshot};
 use crate::segment::{Segment, SegmentFile, SegmentId, Segments};
@@ -22,7 +23,7 @@ use crate::{Error, Result, err};
 const RECORD_VERSION: u8 = 1;
 
 /// Keys sort in this order, so a record comes after any that it needs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Key {
     Marks,
     Object(Oid),
@@ -101,26 +102,6 @@ fn put_deleted(table: Oid, segment: SegmentId, rows: &RoaringBitmap) -> Result<U
 pub(super) struct Marks {
     pub(super) next_oid: u64,
     pub(super) next_segment: u64,
-}
-
-/// Random numbers by which a backup tells data folders apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Identity {
-    /// Shared by a folder and all that are restored or salvaged from it.
-    pub(super) lineage: u128,
-    /// This folder's own.
-    folder: u128,
-}
-
-impl Identity {
-    pub(super) fn random() -> Self {
-        Self { lineage: rand::random(), folder: rand::random() }
-    }
-
-    /// For a folder that is made from this one's data.
-    pub(super) fn descendant(self) -> Self {
-        Self { folder: rand::random(), ..self }
-    }
 }
 
 /// All that the catalog file holds.
@@ -204,7 +185,7 @@ impl Stored {
     pub(super) fn records(&self) -> Result<Records> {
         let snapshot = &self.snapshot;
         let mut updates = vec![Key::Marks.put(&self.marks)?];
-        updates.extend(self.identity.map(|identity| Key::Identity.put(&identity)).transpose()?);
+        updates.extend(self.identity.as_ref().map(|identity| Key::Identity.put(identity)).transpose()?);
         for object in snapshot.objects().filter(|object| !snapshot.is_temporary(object.oid())) {
             let oid = object.oid();
             updates.push(Key::Object(oid).put(object)?);
@@ -235,8 +216,21 @@ impl Stored {
     pub(super) fn files(&self) -> impl Iterator<Item = (&Relation, SegmentFile)> {
         self.snapshot.relations().filter(|table| !table.temporary).flat_map(|table| {
             let parts = self.snapshot.contents(table.oid).parts();
-            parts.flat_map(|part| part.segment.described_files()).map(move |file| (&**table, file))
+            let damaged = self.snapshot.contents(table.oid).damage.keys();
+            let doubtful = damaged.flat_map(|&id| self.files_of_damaged(Key::Part(table.oid, id)));
+            parts
+                .flat_map(|part| part.segment.described_files())
+                .chain(doubtful)
+                .map(move |file| (&**table, file))
         })
+    }
+
+    /// The files of a segment whose record a salvage can correct. It will need them.
+    fn files_of_damaged(&self, key: Key) -> Vec<SegmentFile> {
+        let Some(mut value) = self.damaged.get(&key.bytes()).cloned() else { return Vec::new() };
+        value.repair();
+        let record = value.intact().and_then(|bytes| key.decode::<(u64, Segment)>(bytes).ok());
+        record.map(|(_, segment)| segment.described_files().collect()).unwrap_or_default()
     }
 
     /// An error for each table that has a damaged record.

@@ -12,6 +12,7 @@ use foldhash::HashSet;
 use parking_lot::{Mutex, RwLock};
 
 use super::counters::Counters;
+use super::identity::Identity;
 use super::{Store, StoreOptions, folder};
 use crate::catalog::{Part, Snapshot};
 use crate::fs::FileSystem;
@@ -51,7 +52,7 @@ impl Store {
             fuse: Default::default(),
             merger: Arc::default(),
             uncommitted: None,
-            identity: None,
+            identity: Mutex::new(Identity::random()),
             damaged: Default::default(),
             next_oid: AtomicU64::new(0),
             next_segment: AtomicU64::new(first_id),
@@ -70,7 +71,7 @@ impl Store {
     /// The loan is durable, since a worker may still be writing after this server has crashed and started again.
     pub fn lend_segment_ids(self: &Arc<Self>, count: u64) -> Result<Loan> {
         let first = self.next_segment.fetch_add(count, Ordering::Relaxed);
-        self.write_records(Vec::new())?;
+        self.with_committer(|committer| self.write_catalog(committer, Vec::new()))?;
         Ok(Loan { store: self.clone(), ids: first..first + count, adopted: HashSet::default() })
     }
 }

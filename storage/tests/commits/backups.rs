@@ -180,3 +180,42 @@ fn damage_on_one_side_only_leaves_the_next_generation_whole() {
         assert_eq!(generations(&target), [model.clone(), model]);
     }
 }
+
+#[test]
+fn a_copy_of_a_folder_does_not_add_to_its_backup_by_itself() {
+    let (disk, target) = (Disk::default(), Disk::default());
+    let by_flow = |disk: &Disk| {
+        let outcome =
+            open(disk).unwrap().back_up(&backup_on(&target), BackupOptions::default(), &Cancel::default());
+        outcome.map(drop).map_err(|error| error.state())
+    };
+    assert_eq!(by_flow(&disk), Ok(()));
+    let copy = disk.after_kill();
+    assert_eq!(by_flow(&disk), Ok(()));
+    // Backups to other places do not make it current.
+    (0..3).for_each(|_| _ = back_up(&open(&copy).unwrap(), &Disk::default(), None).unwrap());
+    assert_eq!(by_flow(&copy), Err(SqlState::DUPLICATE_FILE));
+    assert_eq!(by_flow(&disk), Ok(()));
+}
+
+#[test]
+fn a_damaged_generation_is_corrected_or_else_does_not_count_as_kept() {
+    let (store, target) = (open(&Disk::default()).unwrap(), Disk::default());
+    let model = run_all(&store, &STEPS);
+    (0..2).for_each(|_| _ = back_up(&store, &target, None).unwrap());
+    let second = target.names().into_iter().next_back().unwrap();
+    let mut bytes = target.bytes(&second);
+    let place = bytes.windows(6).position(|window| window == b"public").unwrap();
+    bytes[place] = b'P';
+    let restored = Disk::default();
+    let found = restore(&target.with_bytes(&second, bytes), &restored);
+    assert_eq!(Vec::from_iter(found.iter().map(Error::state)), [SqlState::WARNING]);
+    Model::recover(&restored, &[model]).unwrap();
+
+    overwrite(&target, &second);
+    let kept = || {
+        assert!(back_up(&store, &target, Some(2)).unwrap().is_empty());
+        Vec::from_iter(backup_on(&target).generations().unwrap().iter().map(|generation| generation.number))
+    };
+    assert_eq!([kept(), kept()], [vec![1, 2, 3], vec![3, 4]]);
+}

@@ -114,10 +114,10 @@ fn a_damaged_table_stays_damaged_until_it_is_dropped() {
     let (target, restored) = (Disk::default(), Disk::default());
     assert_names_catalog(&back_up(&store, &target, None).unwrap()[0]);
     assert_names_catalog(&restore(&target, &restored)[0]);
-    let copy = open(&restored).unwrap();
-    assert_names_catalog(&Model::shown(&copy).unwrap_err());
-    Step::Drop("a").run(&copy).unwrap();
-    assert_eq!(Model::shown(&copy).unwrap(), Step::Drop("a").expected(&model));
+    assert_eq!(lost_tables(&restored, &model).unwrap(), ["a"]);
+    let salvaged = Disk::default();
+    assert_eq!(Store::salvage(Arc::new(restored), Arc::new(salvaged.clone())).unwrap().lost, [""; 0]);
+    Model::recover(&salvaged, std::slice::from_ref(&model)).unwrap();
     store.compact_catalog().unwrap();
     assert_eq!(lost_tables(&disk.after_kill(), &model).unwrap(), ["a"]);
 

@@ -197,3 +197,15 @@ fn any_removed_sync_is_caught() {
         assert!(explore(disk, 1, DEFAULT_POINTS, &[None]).is_err(), "nothing needs the syncs of {ending}");
     }
 }
+
+#[test]
+fn a_store_is_unhealthy_for_as_long_as_its_catalog_refuses_writes() {
+    let disk = Disk::default();
+    let store = open(&disk).unwrap();
+    disk.fail(Fault { at: disk.operations().len(), for_good: true, failure: Failure::Broken });
+    Step::Create("a", 0..1).run(&store).unwrap_err();
+    assert!(!store.can_write());
+    disk.fail(Fault { at: usize::MAX, for_good: false, failure: Failure::Broken });
+    assert!(store.can_write());
+    Step::Create("a", 0..1).run(&store).unwrap();
+}

@@ -180,6 +180,7 @@ fn new_relation(transaction: &Transaction, name: &str, kind: RelationKind) -> Re
             grants: Vec::new(),
             comment: None,
         }));
+        relation.columns_made = PARITY.0;
     }
     Ok(relation)
 }

@@ -89,7 +89,9 @@ fn a_backup_needs_a_superuser_and_a_folder_of_its_own() {
     assert_eq!(client.fail(&format!("SELECT 1; {backup}")).state, "25001");
     assert_eq!(client.fail("BACKUP TO ''").state, "22023");
     assert_eq!(client.fail("BACKUP TO somewhere").state, "42601");
-    assert_eq!(client.fail("BACKUP TO 'gs://bucket/backups'").state, "42602");
+    for mistake in ["gs://bucket/backups", "S3:/bucket", "~/backups"] {
+        assert_eq!(client.fail(&backup_to(Path::new(mistake))).state, "42602");
+    }
     for options in ["keep = 0", "keep = 'all'", "kept = 2"] {
         assert_eq!(client.fail(&format!("{backup} WITH ({options})")).state, "22023");
     }
@@ -141,11 +143,16 @@ fn nightly_backups_copy_what_changed_and_restore_by_time() {
         assert!(tree(&data).iter().all(|entry| entry.mode() & 0o077 == 0));
         Seine::start_on(&data, &[]).connect().one("SELECT max(day), count(*) FROM t")
     };
-    let times = ["2030-01-02T02:00:00Z", "2030-01-04 02:59:59+01", "2030-01-04"];
-    for (number, (time, day)) in times.into_iter().zip([2, 3, 3]).enumerate() {
+    let times = [
+        "2030-01-02T02:00:00Z",
+        "2030-01-04 02:59:59+01",
+        "2030-01-04",
+        "2030-01-02T22:00[America/New_York]",
+    ];
+    for (number, (time, day)) in times.into_iter().zip([2, 3, 3, 3]).enumerate() {
         assert_eq!(last_day(number, &["--at", time]), format!("{day} | 100000"));
     }
-    assert_eq!(last_day(3, &[]), "4 | 100000");
+    assert_eq!(last_day(9, &[]), "4 | 100000");
     for (arguments, data, complaint) in [
         (&["--at", "2030-01-01 23:00"][..], "none", "no generation at or before"),
         (&[], "restored-0", "not an empty folder"),

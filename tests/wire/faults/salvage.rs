@@ -111,3 +111,28 @@ fn a_salvage_keeps_all_that_can_be_read_and_lists_the_rest() {
     assert_eq!(client.one("SELECT count(*) FROM whole"), "0");
     assert_eq!(client.fail("INSERT INTO small VALUES (1)").state, "23505");
 }
+
+#[test]
+fn a_table_whose_last_definition_is_lost_is_not_passed_off_as_sound() {
+    let (mut server, folder) = (Seine::start(), tempfile::tempdir().unwrap());
+    let mut client = server.connect();
+    client.run(
+        "CREATE USER ann PASSWORD 'a'; CREATE TABLE grown AS SELECT 1 AS a; GRANT SELECT ON grown TO ann",
+    );
+    client.run("CREATE TABLE retyped AS SELECT 1 AS a");
+    client
+        .run("REVOKE SELECT ON grown FROM ann; ALTER TABLE grown ADD z text; UPDATE grown SET z = 'secret'");
+    client.run("ALTER TABLE retyped ALTER a TYPE text");
+    client.run("ALTER USER ann NOLOGIN");
+    server.kill();
+    ["grown", "retyped", "SCRAM-SHA-256"].into_iter().for_each(|marker| spoil_catalog(&server, marker));
+    let (code, output) = salvage(&server, folder.path());
+    assert!(code == Some(1) && output.contains("grown_unverified"), "{output}");
+
+    let salvaged = Seine::start_on(folder.path(), &[]);
+    assert!(Client::connect(salvaged.address(), "ann", "a", "seine").is_err());
+    let mut client = salvaged.connect();
+    assert_eq!(client.one("SELECT has_table_privilege('ann', 'grown_unverified', 'SELECT')"), "f");
+    assert_eq!(client.one("ALTER TABLE grown_unverified ADD q text; TABLE grown_unverified"), "1 | NULL");
+    assert_eq!(client.one("SELECT count(*) FROM retyped_unverified"), "0");
+}

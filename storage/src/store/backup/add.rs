@@ -17,8 +17,9 @@ use crate::segment::SegmentFile;
 use crate::store::Store;
 use crate::store::copy::{Damage, IfDamaged, Original, of_table, remove_if_present};
 use crate::store::folder::{self, FORMAT_FILE, failed};
+use crate::store::identity::{Identity, Token};
 use crate::store::log::{DRAFT_FILE, write_whole};
-use crate::store::records::{Identity, Stored};
+use crate::store::records::Stored;
 use crate::{Cancel, Error, Result, SqlState, bail, err};
 
 /// An unfinished generation that is this much older than a finished one is no longer being written.
@@ -30,7 +31,7 @@ pub struct BackupOptions {
     pub now_micros: i64,
     /// How many generations stay, the new one included. `None` keeps all.
     pub keep: Option<NonZeroUsize>,
-    /// Whether it may go on with a backup whose newest generation came from another folder of its lineage.
+    /// Whether it may go on with a backup whose newest generation came from another copy of the folder.
     /// A restored copy runs the original's flows, and must not add its old rows as the newest by itself.
     pub may_take_over: bool,
 }
@@ -45,7 +46,12 @@ impl Store {
     ) -> Result<Vec<Error>> {
         let existed = path.exists();
         Backup::require_usable_folder(path)?;
-        let target = Arc::new(LocalFileSystem::lock(path)?);
+        let target = Arc::new(LocalFileSystem::lock(path).map_err(|error| match error.state() {
+            SqlState::OBJECT_IN_USE => {
+                err!(OBJECT_IN_USE, "the target is being served, or another backup to it is under way")
+            }
+            _ => error,
+        })?);
         self.back_up(&Backup::new(target.clone(), Medium::Disk), options, cancel).inspect_err(|_| {
             if fs::remove_dir(path.join(GENERATIONS_FOLDER)).is_ok() {
                 target.abandon(!existed);
@@ -56,20 +62,32 @@ impl Store {
     /// Adds a generation with all that is committed now. Gives warnings: damage that the generation has
     /// taken over from the data folder, and old generations that could not be removed.
     pub fn back_up(&self, backup: &Backup, options: BackupOptions, cancel: &Cancel) -> Result<Vec<Error>> {
-        let stored = self.with_committer(|_| Ok(self.stored()))?;
+        let mut stored = self.with_committer(|_| Ok(self.stored()))?;
         let earlier = backup.all_generations()?;
-        backup.require_own(&earlier, &stored, options.may_take_over)?;
+        let identity = stored.identity.get_or_insert_with(Identity::random);
+        let previous = backup.require_own(&earlier, identity, options.may_take_over)?;
+        let token = Token::random();
+        identity.remember(token);
         let generation = Generation {
             number: earlier.last().map_or(1, |last| last.number + 1),
             time: Timestamp::from_microsecond(options.now_micros)
                 .map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?,
             is_finished: false,
         };
-        let mut warnings = backup.write(generation, &stored, &*self.fs, cancel).inspect_err(|_| {
+        let add = || {
+            let damage = backup.write(generation, &stored, &*self.fs, cancel)?;
+            // Both tokens are remembered meanwhile, since a crash may leave either generation the newest.
+            self.change_identity(|identity| identity.remember(token));
+            backup.finish(generation).map(|()| damage)
+        };
+        let mut warnings = add().inspect_err(|_: &Error| {
             if let Err(error) = backup.discard(generation) {
                 tracing::warn!("could not remove a failed backup: {error}");
             }
         })?;
+        if let Some(previous) = previous {
+            self.change_identity(|identity| identity.forget(previous));
+        }
         // An older generation may be the last to hold what is now damaged.
         if warnings.is_empty() {
             let unremoved = |error| err!(WARNING, "could not remove old generations: {error}");
@@ -77,21 +95,6 @@ impl Store {
         }
         Ok(warnings)
     }
-}
-
-fn require_related(newest: Option<Identity>, own: Option<Identity>, may_take_over: bool) -> Result<()> {
-    if newest.map(|identity| identity.lineage) != own.map(|identity| identity.lineage) {
-        return Err(err!(DUPLICATE_FILE, "the target holds backups of another data folder")
-            .hint("Give each server a folder or a prefix of its own."));
-    }
-    if newest != own && !may_take_over {
-        bail!(
-            DUPLICATE_FILE,
-            "the target's newest generation came from another copy of this data folder; \
-             if this server has taken its place, run the BACKUP once by hand"
-        );
-    }
-    Ok(())
 }
 
 fn not_a_backup() -> Error {
@@ -105,8 +108,14 @@ impl Backup {
         if Self::lies_in(path) || folder::is_vacant(path)? { Ok(()) } else { Err(not_a_backup()) }
     }
 
-    /// Generations of two databases in one place would hide and remove each other.
-    fn require_own(&self, generations: &[Generation], stored: &Stored, may_take_over: bool) -> Result<()> {
+    /// Generations of two data folders in one place would hide and remove each other. Gives the newest
+    /// generation's token.
+    fn require_own(
+        &self,
+        generations: &[Generation],
+        own: &Identity,
+        may_take_over: bool,
+    ) -> Result<Option<Token>> {
         let names = self.fs.list("").map_err(failed("list folder", "."))?;
         if generations.is_empty()
             && !names.iter().all(|name| name == FORMAT_FILE || folder::is_incidental(name))
@@ -114,16 +123,41 @@ impl Backup {
             return Err(not_a_backup());
         }
         folder::refuse_newer_format(&*self.fs)?;
-        for &generation in generations.iter().rev().filter(|generation| generation.is_finished) {
-            match self.read(generation) {
-                Ok(newest) => return require_related(newest.identity, stored.identity, may_take_over),
-                Err(error) if error.state() == SqlState::DATA_CORRUPTED => tracing::warn!("{error}"),
-                Err(error) => return Err(error),
+        let newest_first = generations.iter().rev().filter(|generation| generation.is_finished);
+        for (age, &generation) in newest_first.enumerate() {
+            let Some(theirs) = self.read_if_sound(generation)?.and_then(|stored| stored.identity) else {
+                continue;
+            };
+            if !theirs.is_related(own) {
+                return Err(err!(DUPLICATE_FILE, "the target holds backups of another data folder")
+                    .hint("Give each server a folder or a prefix of its own."));
             }
+            let token = theirs.last_generation();
+            // Only the newest one's token is remembered, so behind a damaged one nothing can be told.
+            if age == 0 && !may_take_over && !token.is_some_and(|token| own.remembers(token)) {
+                bail!(
+                    DUPLICATE_FILE,
+                    "the target's newest generation came from another copy of this data folder; \
+                     if this server has taken its place, run the BACKUP once by hand"
+                );
+            }
+            return Ok(token);
         }
-        Ok(())
+        Ok(None)
     }
 
+    /// `None` if the generation's catalog is damaged beyond correction, or was never written whole.
+    fn read_if_sound(&self, generation: Generation) -> Result<Option<Stored>> {
+        match self.read(generation) {
+            Err(error) if error.state() == SqlState::DATA_CORRUPTED => {
+                tracing::warn!("in the backup, {error}");
+                Ok(None)
+            }
+            outcome => outcome.map(|catalog| Some(catalog.stored)),
+        }
+    }
+
+    /// Writes all of an unfinished generation, and gives the damage that it has taken over.
     fn write(
         &self,
         generation: Generation,
@@ -155,15 +189,18 @@ impl Backup {
         if !present.is_empty() {
             self.sync_folder(FILES_FOLDER)?;
         }
-        let finished = Generation { is_finished: true, ..generation }.file();
-        self.fs.rename(&unfinished, &finished).map_err(failed("make file", &finished))?;
-        self.sync_folder(GENERATIONS_FOLDER)?;
         let explained = |error: Error| {
             error
                 .detail("The backup has everything else. No old generation was removed.")
                 .hint("Restore the table from an older generation, or see seine check --salvage.")
         };
         Ok(damage.into_iter().map(explained).collect())
+    }
+
+    fn finish(&self, generation: Generation) -> Result<()> {
+        let finished = Generation { is_finished: true, ..generation }.file();
+        self.fs.rename(&generation.file(), &finished).map_err(failed("make file", &finished))?;
+        self.sync_folder(GENERATIONS_FOLDER)
     }
 
     /// Copies a file unless the backup has a sound copy. With one, damage in the source does not matter.
@@ -215,7 +252,13 @@ impl Backup {
     fn prune(&self, newest: Generation, keep: Option<NonZeroUsize>) -> Result<()> {
         let (mut unwanted, unfinished): (Vec<_>, Vec<_>) =
             self.all_generations()?.into_iter().partition(|generation| generation.is_finished);
-        unwanted.truncate(unwanted.len().saturating_sub(keep.map_or(usize::MAX, NonZeroUsize::get)));
+        // Only generations that can be restored count towards those that stay.
+        let mut wanted = keep.map_or(usize::MAX, NonZeroUsize::get);
+        while wanted > 0
+            && let Some(generation) = unwanted.pop()
+        {
+            wanted -= usize::from(keep.is_some() && self.read_if_sound(generation)?.is_some());
+        }
         // A folder is locked, but another server may be writing to an object store.
         unwanted.extend(unfinished.into_iter().filter(|generation| {
             self.medium == Medium::Disk || newest.time.duration_since(generation.time) > ABANDONED_AFTER
@@ -229,13 +272,7 @@ impl Backup {
         self.sync_folder(GENERATIONS_FOLDER)?;
         let mut unneeded = self.files()?;
         for generation in self.all_generations()? {
-            let stored = match self.read(generation) {
-                // It was cut short before it copied any file.
-                Err(error) if !generation.is_finished && error.state() == SqlState::DATA_CORRUPTED => {
-                    continue;
-                }
-                stored => stored?,
-            };
+            let Some(stored) = self.read_if_sound(generation)? else { continue };
             for name in stored.files().map(|(_, file)| backup_name(&file)) {
                 unneeded.remove(&format!("{name}{DAMAGED_SUFFIX}"));
                 unneeded.remove(&name);

@@ -25,12 +25,12 @@ pub use add::BackupOptions;
 
 use super::folder::failed;
 use super::log::read_whole;
-use super::records::{self, Stored};
+use super::records::{self, Key, Stored};
 use super::replay::Replay;
 use super::unlisted::bare_name;
 use crate::fs::FileSystem;
 use crate::segment::{SegmentFile, Segments};
-use crate::{Error, Result};
+use crate::{Error, Result, err};
 
 const GENERATIONS_FOLDER: &str = "generations";
 const FILES_FOLDER: &str = "files";
@@ -116,14 +116,33 @@ impl Backup {
         Ok(names.iter().map(|name| format!("{FILES_FOLDER}/{name}")).collect())
     }
 
-    fn read(&self, generation: Generation) -> Result<Stored> {
+    fn read(&self, generation: Generation) -> Result<GenerationCatalog> {
         let name = generation.file();
         let bytes = self.fs.open(&name).and_then(|file| read_whole(&*file));
-        let load = |replay: Replay| records::load(replay.records, &Segments::new(self.fs.clone(), 0));
+        let load = |mut replay: Replay| {
+            // A damaged record of rows fails only its table, and is left for a salvage to correct.
+            let definitions = replay.records.iter_mut().filter(|(key, _)| !is_of_rows(key));
+            let mut is_corrected = replay.has_corrections;
+            definitions.for_each(|(_, value)| is_corrected |= value.repair());
+            let stored = records::load(replay.records, &Segments::new(self.fs.clone(), 0))?;
+            let correction = is_corrected
+                .then(|| err!(WARNING, "file \"{name}\" has a wrong byte, which its checksum corrects"));
+            Ok(GenerationCatalog { stored, correction })
+        };
         Replay::of(bytes.map_err(failed("read file", &name))?).and_then(load).map_err(|error| {
             Error::new(error.state(), format!("file \"{name}\" is damaged"))
                 .detail(error.to_string())
                 .hint("Restore another generation.")
         })
     }
+}
+
+struct GenerationCatalog {
+    stored: Stored,
+    /// A warning, if the file could be read only by correcting it.
+    correction: Option<Error>,
+}
+
+fn is_of_rows(key: &[u8]) -> bool {
+    matches!(Key::parse(key), Some(Key::Part(..) | Key::Deleted(..)))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::{Backup, DAMAGED_SUFFIX, GENERATIONS_FOLDER, Generation, backup_name};
+use super::{Backup, DAMAGED_SUFFIX, GENERATIONS_FOLDER, Generation, GenerationCatalog, backup_name};
 use crate::fs::FileSystem;
 use crate::segment::SegmentFile;
 use crate::store::copy::{IfDamaged, Original, of_table};
@@ -39,10 +39,10 @@ impl Backup {
         folder::fill_new(path, |target| self.restore(generation, target))
     }
 
-    /// Makes a data folder in an empty file system, and gives the damage that it found. A damaged file is
-    /// restored as it is, so its table gives errors and never too few rows.
+    /// Makes a data folder in an empty file system, and gives the damage that it found: a WARNING if it cost
+    /// nothing. A damaged file is restored as it is, so its table gives errors and never too few rows.
     pub fn restore(&self, generation: Generation, target: Arc<dyn FileSystem>) -> Result<Vec<Error>> {
-        let mut stored = self.read(generation)?;
+        let GenerationCatalog { mut stored, correction } = self.read(generation)?;
         let present = self.files()?;
         let files: Vec<_> = stored.files().collect();
         let copies = files.par_iter().map(|(table, file)| {
@@ -53,7 +53,11 @@ impl Backup {
         });
         let damage = copies.collect::<Result<Vec<_>>>()?;
         folder::complete(&target, &mut stored)?;
-        Ok(stored.damaged_tables().chain(damage.into_iter().flatten()).collect())
+        Ok(correction
+            .into_iter()
+            .chain(stored.damaged_tables())
+            .chain(damage.into_iter().flatten())
+            .collect())
     }
 
     /// Reads every byte of every generation, each file once. Gives what is damaged.
@@ -63,14 +67,14 @@ impl Backup {
         let mut verdicts = BTreeMap::new();
         let mut damage = Vec::new();
         for generation in self.generations()? {
-            let stored = match self.read(generation) {
+            let GenerationCatalog { stored, correction } = match self.read(generation) {
                 Err(error) if error.state() == SqlState::DATA_CORRUPTED => {
                     damage.push(error);
                     continue;
                 }
-                stored => stored?,
+                catalog => catalog?,
             };
-            let mut found: Vec<_> = stored.damaged_tables().collect();
+            let mut found: Vec<_> = correction.into_iter().chain(stored.damaged_tables()).collect();
             for (table, file) in stored.files() {
                 let name = best_copy(&file, &present);
                 if !verdicts.contains_key(&name) {

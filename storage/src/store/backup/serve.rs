@@ -51,7 +51,7 @@ impl Backup {
 
     /// The catalog comes last, so the next start repeats an unpacking that a crash cut short.
     fn unpack(&self, generation: Generation) -> Result<()> {
-        let mut stored = self.read(generation)?;
+        let mut stored = self.read(generation)?.stored;
         let present = self.files()?;
         folder::replace_file(&*self.fs, SERVED_FILE, &format!("{}\n", generation.number))?;
         for (_, file) in stored.files() {

@@ -25,7 +25,7 @@ pub(super) fn add(snapshot: &mut Snapshot, object: Object, report: &mut SalvageR
     snapshot.put_object(object)
 }
 
-fn renamed(mut object: Object, name: String) -> Object {
+pub(super) fn renamed(mut object: Object, name: String) -> Object {
     match &mut object {
         Object::Database(database) => Arc::make_mut(database).name = name,
         Object::Role(role) => Arc::make_mut(role).name = name,

@@ -85,7 +85,8 @@ pub(super) fn scan(mut file: Vec<u8>, report: &mut SalvageReport) -> Found {
                 let next = later.find(|&offset| Frame::parse(&file, offset).is_some()).unwrap_or(sealed);
                 report.lost.push(format!(
                     "bytes {offset} to {next} of \"{CATALOG_FILE}\" cannot be read; the changes recorded there \
-                     are lost, so any table may lack rows, or have rows that were deleted or replaced"
+                     are lost, so any table may lack rows or have rows that were deleted or replaced, \
+                     and any definition or privilege may be an older one"
                 ));
                 offset = next;
             }

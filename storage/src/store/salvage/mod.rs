@@ -1,16 +1,19 @@
 //! Copies all that can be read of a damaged data folder into a new one.
 //!
 //! 1. [`frames`] finds the records that the catalog file still has.
-//! 2. [`definitions`] mends or leaves out the objects that need a lost one.
+//! 2. [`definitions`] mends or leaves out the objects that need a lost one, and [`outdated`] limits the
+//!    harm of those that are known only in an older version.
 //! 3. Sound segment files are copied, and [`rows`] writes the readable rows of the others anew.
 //!
 //! The damaged folder is only read.
 
 mod definitions;
 mod frames;
+mod outdated;
 mod rows;
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -87,14 +90,26 @@ fn read_catalog(
     segments: &Arc<Segments>,
     report: &mut SalvageReport,
 ) -> Result<Stored> {
-    let file = source.open(CATALOG_FILE).and_then(|file| read_whole(&*file));
-    let found = frames::scan(file.map_err(failed("read file", CATALOG_FILE))?, report);
+    let file = match source.open(CATALOG_FILE).and_then(|file| read_whole(&*file)) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
+        file => file.map_err(failed("read file", CATALOG_FILE))?,
+    };
+    let found = frames::scan(file, report);
+    if found.records.is_empty() {
+        report.lost.push(format!(
+            "file \"{CATALOG_FILE}\" is missing or has no records, so every definition is lost"
+        ));
+    }
     let records = found.records.iter().filter_map(|(key, value)| Some((Key::parse(key)?, value.intact()?)));
     let (objects, others): (Vec<_>, Vec<_>) = records.partition(|(key, _)| matches!(key, Key::Object(_)));
 
     let mut stored = Stored::default();
     for (key, value) in objects {
         match key.decode(value) {
+            Ok(object) if found.unreadable.contains(&key) => {
+                let object = outdated::distrust(object, report);
+                definitions::add(&mut stored.snapshot, object, report)?;
+            }
             Ok(object) => definitions::add(&mut stored.snapshot, object, report)?,
             Err(error) => report.lost.push(error.to_string()),
         }
@@ -107,6 +122,7 @@ fn read_catalog(
         }
     }
     report.lost.extend(unusable);
+    outdated::fit_segments(&mut stored.snapshot, report)?;
 
     let damaged = |key| format!("{} is damaged in \"{CATALOG_FILE}\"", describe(key, &stored.snapshot));
     report
@@ -115,9 +131,10 @@ fn read_catalog(
     for key in found.unreadable {
         let outcome = match key {
             Key::Marks => "it was made anew",
-            Key::Deleted(..) => "deleted rows may be back",
+            Key::Deleted(..) => "deleted and replaced rows may be back, so unique keys may no longer hold",
             Key::Counter(_) => "it may repeat values until it is set with setval",
             Key::Entry(..) => "a source may load a file again",
+            Key::Object(_) if found.records.contains_key(&key.bytes()) => continue,
             _ if found.records.contains_key(&key.bytes()) => "an older version of the record is used",
             _ => "it is lost",
         };
