@@ -10,6 +10,7 @@ use seine_storage::{Cancel, Error, Result, bail, err};
 
 use crate::history::Query;
 use crate::memory::Account;
+use crate::plan::CallOrder;
 use crate::session::{Backend, Engine};
 use crate::settings::{Settings, Severity};
 use crate::syntax::{Name, QualifiedName};
@@ -41,6 +42,7 @@ pub struct Env {
     /// The values of `$1`, `$2` and so on.
     pub(crate) parameters: Vec<Value>,
     pub(crate) parameter_types: Vec<Type>,
+    pub(crate) calls: CallOrder,
 }
 
 /// What a relation's name stands for.
@@ -58,6 +60,16 @@ impl Env {
 
     pub(crate) fn with_snapshot(&self, snapshot: Snapshot) -> Self {
         Self { snapshot, ..self.clone() }
+    }
+
+    /// The same statement, for a consumer that must get each row before the next is computed.
+    pub(crate) fn row_by_row(&self) -> Arc<Self> {
+        Arc::new(Self { calls: CallOrder { row_by_row: true, ..self.calls }, ..self.clone() })
+    }
+
+    /// The same statement under the session's settings as they are now.
+    pub(crate) fn with_latest_settings(&self) -> Self {
+        Self { settings: self.backend.settings(), ..self.clone() }
     }
 
     /// How long this statement waits for a lock.

@@ -254,6 +254,17 @@ fn pipelines_and_portals() {
                 "an error skips to sync",
                 [run("INSERT INTO t VALUES (4)"), run("SELECT missing"), run("SELECT 1"), count()].concat(),
             ),
+            (
+                "rows that are not fetched draw from no sequence",
+                vec![
+                    query("CREATE SEQUENCE drawn"),
+                    parse("", "SELECT nextval('drawn') FROM generate_series(1, 9)", &[]),
+                    bind("", "", TEXT, &[]),
+                    execute("", 2),
+                    sync(),
+                    query("SELECT currval('drawn')"),
+                ],
+            ),
             ("sync closes portals", [open(), vec![execute("p", 0), sync()]].concat()),
             (
                 "a portal outlives other statements",

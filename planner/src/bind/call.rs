@@ -8,7 +8,7 @@ use super::coerce::at_literal;
 use super::overload::{self, Arguments, Overload, Unresolved};
 use super::scope::record;
 use crate::aggregates::{AggregateFunction, WindowOnlyFunction};
-use crate::functions::{Body, Function, Parameter, Signature, Table, cast, geometry};
+use crate::functions::{Body, Effect, Function, Parameter, Signature, State, Table, cast, geometry};
 use crate::plan::{Expr, ExprKind, SetCall};
 use crate::syntax::{self, Name, QualifiedName};
 use crate::types;
@@ -206,6 +206,8 @@ impl Binder<'_> {
             }
         }
         let ty = self.fit(&function.signature, function.refine, &mut arguments)?;
+        self.effects.calls.changes_settings |= function.effect == Some(Effect::Changes(State::Settings));
+        self.effects.calls.changes_seed |= function.effect == Some(Effect::Changes(State::Seed));
         Ok(Expr::call(self.collated_function(function)?, arguments, ty))
     }
 

@@ -102,6 +102,7 @@ impl Binder<'_> {
             Some(culprit) => error.at(start_of(culprit)),
             None => error,
         };
+        type_null_fields(exprs);
         let ty = functions::common_type_of(exprs.iter().map(|expr| &**expr), construct, self.env).map_err(
             |error| {
                 let categories = exprs.iter().map(|expr| types::category(&expr.ty)).enumerate();
@@ -192,6 +193,32 @@ impl Binder<'_> {
         }
         let declared = concrete(&signature.result)?;
         refine.map_or(Ok(declared.clone()), |refine| refine(arguments, declared))
+    }
+}
+
+/// Gives each NULL in a `ROW(...)` the type that its field has in the other rows, in place of text.
+pub(super) fn type_null_fields(rows: &mut [&mut Expr]) {
+    let Some(Type::Record(first)) = rows.iter().map(|row| &row.ty).find(|ty| **ty != Type::Unknown) else {
+        return;
+    };
+    for position in 0..first.len() {
+        let field_type = |row: &&mut Expr| match &row.ty {
+            Type::Record(fields) => {
+                fields.get(position).map(|(_, ty)| ty.clone()).filter(|ty| *ty != Type::Text)
+            }
+            _ => None,
+        };
+        let Some(ty) = rows.iter().find_map(field_type) else { continue };
+        for row in rows.iter_mut() {
+            if let (ExprKind::Record(values), Type::Record(fields)) = (&mut row.kind, &mut row.ty)
+                && values.get(position) == Some(&Expr::null(Type::Text))
+            {
+                values[position] = Expr::null(ty.clone());
+                let retyped =
+                    fields.iter().zip(values).map(|((name, _), value)| (name.clone(), value.ty.clone()));
+                *fields = retyped.collect();
+            }
+        }
     }
 }
 

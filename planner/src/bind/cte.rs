@@ -70,9 +70,17 @@ impl Binder<'_> {
             readers.extend(steps.iter_mut().flat_map(Step::plans_mut));
             if let Some(plan) = output.and_then(|output| inline(id, output.plan, materialized, &mut readers))
             {
-                let rows = HeldRows::new(&name, self.env);
-                each_scan(id, &mut readers, &mut |scan| *scan = rows.scan(scan.columns()));
-                steps.push(Step::Hold { plan: Box::new(plan), rows });
+                readers.retain_mut(|reader| count_scans(id, &mut [&mut **reader]) > 0);
+                if let [reader] = &mut readers[..]
+                    && plan.contains(&Expr::declares_effect)
+                {
+                    // Its calls are made as that part reads its rows.
+                    **reader = Plan::With { id, definition: Box::new(plan), body: Box::new(reader.take()) };
+                } else {
+                    let rows = HeldRows::new(&name, self.env);
+                    each_scan(id, &mut readers, &mut |scan| *scan = rows.scan(scan.columns()));
+                    steps.push(Step::Hold { plan: Box::new(plan), rows });
+                }
             }
             steps.extend(write.map(|write| Step::Write(Box::new(write))));
         }

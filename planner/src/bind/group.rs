@@ -10,8 +10,10 @@ use super::same::same;
 use super::scope::{Clause, Level};
 use super::select::expand;
 use crate::aggregates::AggregateKind;
-use crate::functions::{self, cast};
-use crate::plan::{Aggregate, Comparison, Expr, ExprKind, GroupingSets, Plan, SetCall, Var, VarId, VarSet};
+use crate::functions::{self, Volatility, cast};
+use crate::plan::{
+    Aggregate, AggregateCall, Comparison, Expr, ExprKind, GroupingSets, Plan, SetCall, Var, VarId, VarSet,
+};
 use crate::syntax::{self, GroupItem};
 
 /// PostgreSQL's limits.
@@ -21,13 +23,41 @@ const MAX_CUBE_ELEMENTS: usize = 12;
 /// Positions among the keys, ascending.
 type Set = Vec<usize>;
 
+#[derive(Default)]
 pub(super) struct Grouping {
     pub(super) keys: Vec<Expr>,
+    /// For each key, its place in the select list, if it has one. Two places are two keys even if their
+    /// expressions are equal, so a set may have one without the other.
+    targets: Vec<Option<usize>>,
     /// At least one. A lone set has every key.
     pub(super) sets: Vec<Set>,
 }
 
 impl Grouping {
+    /// The key that an expression stands for: of equal ones, the first in the select list. A constant
+    /// stands for none, or `GROUP BY 1` would capture every equal one.
+    fn key_of(&self, expr: &Expr) -> Option<usize> {
+        let equal = (0..self.keys.len()).filter(|&key| same(&self.keys[key], expr));
+        equal.min_by_key(|&key| self.targets[key]).filter(|_| !is_constant(expr))
+    }
+
+    /// Replaces the keys that a set lacks by NULL.
+    fn blank_out(&self, expr: &mut Expr, set: &Set) {
+        match self.key_of(expr) {
+            Some(key) if set.contains(&key) => {}
+            Some(_) => *expr = Expr::null(expr.ty.clone()),
+            None => {
+                if let ExprKind::Subquery(subquery) = &mut expr.kind {
+                    subquery.plan.substitute(&|id| {
+                        let key = self.keys.iter().position(|key| key.as_var() == Some(id))?;
+                        (!set.contains(&key)).then(|| Expr::null(self.keys[key].ty.clone()))
+                    });
+                }
+                expr.children_mut().into_iter().for_each(|child| self.blank_out(child, set));
+            }
+        }
+    }
+
     /// Whether an expression has one value for each group.
     pub(super) fn determines(&self, expr: &Expr, level: &Level) -> bool {
         let own =
@@ -68,11 +98,11 @@ impl Binder<'_> {
         distinct: bool,
         targets: &mut Targets,
     ) -> Result<Grouping> {
-        let mut keys = Vec::new();
+        let mut grouping = Grouping::default();
         let mut sets = vec![Set::new()];
         for item in items {
             let factor =
-                self.in_clause(Clause::GROUP_BY, |binder| binder.sets_of(item, &mut keys, targets))?;
+                self.in_clause(Clause::GROUP_BY, |binder| binder.sets_of(item, &mut grouping, targets))?;
             if sets.len() * factor.len() > MAX_GROUPING_SETS {
                 bail!(STATEMENT_TOO_COMPLEX, "too many grouping sets present (maximum {MAX_GROUPING_SETS})");
             }
@@ -89,14 +119,19 @@ impl Binder<'_> {
             sets.sort();
             sets.dedup();
         }
-        Ok(Grouping { keys, sets })
+        Ok(Grouping { sets, ..grouping })
     }
 
-    fn sets_of(&mut self, item: &GroupItem, keys: &mut Vec<Expr>, targets: &mut Targets) -> Result<Vec<Set>> {
+    fn sets_of(
+        &mut self,
+        item: &GroupItem,
+        grouping: &mut Grouping,
+        targets: &mut Targets,
+    ) -> Result<Vec<Set>> {
         let mut set = |exprs: &Vec<syntax::Expr>| -> Result<Set> {
             exprs
                 .iter()
-                .map(|expr| self.group_key(expr, keys, targets).map_err(|e| e.at(start_of(expr))))
+                .map(|expr| self.group_key(expr, grouping, targets).map_err(|e| e.at(start_of(expr))))
                 .collect()
         };
         Ok(match item {
@@ -119,7 +154,7 @@ impl Binder<'_> {
             GroupItem::Sets(items) => {
                 let mut sets = Vec::new();
                 for item in items {
-                    sets.append(&mut self.sets_of(item, keys, targets)?);
+                    sets.append(&mut self.sets_of(item, grouping, targets)?);
                 }
                 sets
             }
@@ -130,7 +165,7 @@ impl Binder<'_> {
     fn group_key(
         &mut self,
         expr: &syntax::Expr,
-        keys: &mut Vec<Expr>,
+        grouping: &mut Grouping,
         targets: &mut Targets,
     ) -> Result<usize> {
         // Unlike in ORDER BY, an input column comes before an output column of the same name.
@@ -139,8 +174,8 @@ impl Binder<'_> {
             _ => false,
         };
         let target = if is_input { None } else { self.named_target("GROUP BY", expr, targets)? };
-        let key = match target {
-            Some((_, target)) => {
+        let (place, key) = match target {
+            Some((place, target)) => {
                 let used = target.free_vars();
                 let aggregates = self.level.aggregates.iter().map(|(var, _)| var);
                 if aggregates
@@ -152,14 +187,20 @@ impl Binder<'_> {
                 if self.level.windows.iter().any(|window| window.defines_any(&used)) {
                     bail!(WINDOWING_ERROR, "window functions are not allowed in GROUP BY");
                 }
-                target.clone()
+                (Some(place), target.clone())
             }
-            None => self.known_expr(expr)?,
+            None => {
+                let key = self.known_expr(expr)?;
+                (targets.position_of(&key), key)
+            }
         };
         self.require_keys(&key.ty, "equality")?;
-        Ok(keys.iter().position(|other| same(other, &key)).unwrap_or_else(|| {
-            keys.push(key);
-            keys.len() - 1
+        let mut known = grouping.keys.iter().zip(&grouping.targets);
+        let found = known.position(|(other, at)| *at == place && (place.is_some() || same(other, &key)));
+        Ok(found.unwrap_or_else(|| {
+            grouping.keys.push(key);
+            grouping.targets.push(place);
+            grouping.keys.len() - 1
         }))
     }
 
@@ -179,9 +220,16 @@ impl Binder<'_> {
         expand(plan, self.level.sets.extract_if(.., |set| is_needed(set, &needed)).collect())
     }
 
-    /// Groups `plan`, and rewrites the expressions above it in terms of the groups.
+    /// Groups `plan`, and rewrites the expressions above it in terms of the groups. The select list is first.
     pub(super) fn group(&mut self, plan: Plan, grouping: Grouping, above: &mut [&mut Expr]) -> Result<Plan> {
-        let plan = self.expand_for_keys(plan, &grouping.keys);
+        let mut plan = self.expand_for_keys(plan, &grouping.keys);
+        // A FILTER is asked once for the arguments and once for the call, so a volatile one is a column.
+        let filters = self.level.aggregates.iter_mut().filter_map(|(_, call)| call.filter.as_mut());
+        for filter in filters.filter(|filter| filter.is_volatile()) {
+            let passes = self.vars.fresh("filter", Type::Bool);
+            let test = std::mem::replace(filter, passes.expr());
+            plan = plan.extend(vec![(passes, test)]);
+        }
         for (_, call) in
             self.level.aggregates.iter().filter(|(_, call)| call.function.kind != AggregateKind::Plain)
         {
@@ -209,25 +257,33 @@ impl Binder<'_> {
             input: plan.column_ids(),
             implied: Vec::new(),
         };
-        let waiting = windows.iter_mut().flat_map(|window| window.exprs_mut());
-        for expr in above.iter_mut().map(|expr| &mut **expr).chain(waiting) {
-            rewriter.rewrite(expr, true)?;
+        for (place, expr) in above.iter_mut().enumerate() {
+            match grouping.targets.iter().position(|target| *target == Some(place)) {
+                Some(key) => **expr = vars[key].expr(),
+                None => rewriter.rewrite(expr)?,
+            }
+        }
+        for expr in windows.iter_mut().flat_map(|window| window.exprs_mut()) {
+            rewriter.rewrite(expr)?;
         }
         for set in &mut sets {
-            rewriter.rewrite(&mut set.call, false)?;
+            rewriter.rewrite(&mut set.call)?;
         }
         let implied = rewriter.implied;
         (self.level.windows, self.level.sets) = (windows, sets);
 
         let number = (grouping.sets.len() > 1).then(|| self.vars.fresh("set", Type::Int4));
-        let mut masks = Vec::new();
+        let mut by_set = match &number {
+            Some(number) => self.split_ordered_set_calls(&grouping, number),
+            None => Vec::new(),
+        };
         for (var, arguments, position) in std::mem::take(&mut self.level.groupings) {
-            masks.push((
+            by_set.push((
                 var,
                 grouping_mask(&arguments, &grouping, number.as_ref()).map_err(|e| e.at(position))?,
             ));
         }
-        let Grouping { keys, mut sets } = grouping;
+        let Grouping { keys, targets: _, mut sets } = grouping;
         sets.iter_mut().for_each(|set| set.extend(keys.len()..keys.len() + implied.len()));
         let plan = Plan::Aggregate(Aggregate {
             input: Box::new(plan),
@@ -235,8 +291,52 @@ impl Binder<'_> {
             sets: number.map(|number| GroupingSets { sets, number }),
             calls: std::mem::take(&mut self.level.aggregates),
         });
-        Ok(if masks.is_empty() { plan } else { plan.extend(masks) })
+        Ok(if by_set.is_empty() { plan } else { plan.extend(by_set) })
     }
+
+    /// A direct argument sees NULL for the keys that its set lacks, where the aggregated ones see the rows'
+    /// values. So such a call becomes one for each form of its direct arguments, and a choice among those.
+    fn split_ordered_set_calls(&mut self, grouping: &Grouping, number: &Var) -> Vec<(Var, Expr)> {
+        let has_direct_keys = |(_, call): &mut (Var, AggregateCall)| {
+            call.function.kind != AggregateKind::Plain
+                && !call.arguments[..call.arguments.len() - call.order.len()].iter().all(is_constant)
+        };
+        let calls: Vec<_> = self.level.aggregates.extract_if(.., has_direct_keys).collect();
+        let mut choices = Vec::new();
+        for (var, call) in calls {
+            let mut forms: Vec<(Var, AggregateCall)> = Vec::new();
+            let mut results = Vec::new();
+            for set in &grouping.sets {
+                let mut form = call.clone();
+                let direct = &mut form.arguments[..call.arguments.len() - call.order.len()];
+                direct.iter_mut().for_each(|argument| grouping.blank_out(argument, set));
+                let known = forms.iter().position(|(_, other)| *other == form).unwrap_or_else(|| {
+                    forms.push((self.twin(&var), form));
+                    forms.len() - 1
+                });
+                results.push(forms[known].0.expr());
+            }
+            self.level.aggregates.append(&mut forms);
+            let choice = choose_by_set(number, results, var.ty.clone());
+            choices.push((var, choice));
+        }
+        choices
+    }
+}
+
+fn is_constant(expr: &Expr) -> bool {
+    !expr.contains(&|part| match &part.kind {
+        ExprKind::Call(call) => call.function.volatility != Volatility::Immutable,
+        kind => matches!(kind, ExprKind::Var(_) | ExprKind::Subquery(_)),
+    })
+}
+
+/// Takes the value at the position of a row's set.
+fn choose_by_set(number: &Var, values: Vec<Expr>, ty: Type) -> Expr {
+    let is_set =
+        |index: i32| Expr::compare(Comparison::Equal, number.expr(), Expr::constant(index, Type::Int4));
+    let arms = (0..).map(is_set).zip(values).collect();
+    Expr { kind: ExprKind::Case { arms, otherwise: Box::new(Expr::null(ty.clone())) }, ty }
 }
 
 /// `grouping(...)`: a bit for each argument that a row's set lacks, the last argument lowest.
@@ -248,14 +348,12 @@ fn grouping_mask(arguments: &[Expr], grouping: &Grouping, number: Option<&Var>) 
             "arguments to GROUPING must be grouping expressions of the associated query level"
         );
     };
-    let zero = Expr::constant(0, Type::Int4);
-    let Some(number) = number else { return Ok(zero) };
-    let arms = grouping.sets.iter().zip(0..).map(|(set, index): (_, i32)| {
+    let Some(number) = number else { return Ok(Expr::constant(0, Type::Int4)) };
+    let masks = grouping.sets.iter().map(|set| {
         let mask = keys.iter().fold(0, |mask, key| mask << 1 | i32::from(!set.contains(key)));
-        let is_this_set = Expr::compare(Comparison::Equal, number.expr(), Expr::constant(index, Type::Int4));
-        (is_this_set, Expr::constant(mask, Type::Int4))
+        Expr::constant(mask, Type::Int4)
     });
-    Ok(Expr { kind: ExprKind::Case { arms: arms.collect(), otherwise: Box::new(zero) }, ty: Type::Int4 })
+    Ok(choose_by_set(number, masks.collect(), Type::Int4))
 }
 
 struct Rewriter<'r, 'a> {
@@ -270,11 +368,8 @@ struct Rewriter<'r, 'a> {
 }
 
 impl Rewriter<'_, '_> {
-    /// A constant matches a key only as a `whole` item, or `GROUP BY 1` would capture every equal one.
-    fn rewrite(&mut self, expr: &mut Expr, whole: bool) -> Result<()> {
-        if (whole || expr.as_const().is_none())
-            && let Some(key) = self.grouping.keys.iter().position(|key| same(key, expr))
-        {
+    fn rewrite(&mut self, expr: &mut Expr) -> Result<()> {
+        if let Some(key) = self.grouping.key_of(expr) {
             *expr = self.vars[key].expr();
             return Ok(());
         }
@@ -292,13 +387,13 @@ impl Rewriter<'_, '_> {
             ExprKind::Subquery(subquery) => self.rewrite_plan(&mut subquery.plan)?,
             _ => {}
         }
-        expr.children_mut().into_iter().try_for_each(|child| self.rewrite(child, false))
+        expr.children_mut().into_iter().try_for_each(|child| self.rewrite(child))
     }
 
     fn rewrite_plan(&mut self, plan: &mut Plan) -> Result<()> {
         for expr in plan.exprs_mut() {
             if !expr.free_vars().is_disjoint(&self.input) {
-                self.rewrite(expr, false)?;
+                self.rewrite(expr)?;
             }
         }
         plan.inputs_mut().into_iter().try_for_each(|input| self.rewrite_plan(input))

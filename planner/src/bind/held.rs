@@ -1,26 +1,36 @@
 //! Rows that one step of a statement leaves for a later one.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use parking_lot::Mutex;
 use seine_storage::{Result, bail, err};
 
 use crate::env::Env;
+use crate::exec::RepeatedQuery;
 use crate::memory::{Budget, Spool};
-use crate::plan::{Plan, RowSource, SystemRows, Var};
+use crate::plan::{Plan, RowSource, SideEffects, SystemRows, Var};
 
 #[derive(Debug)]
 pub(crate) struct HeldRows {
     name: String,
     budget: Budget,
     rows: Mutex<Arc<Spool>>,
+    /// If set, its results are held in place of the rows that are pushed.
+    query: OnceLock<RepeatedQuery>,
+    effects: OnceLock<SideEffects>,
 }
 
 impl HeldRows {
     pub(super) fn new(name: &str, env: &Env) -> Arc<Self> {
         let budget = env.memory.budget(1);
-        Arc::new(Self { name: name.to_owned(), rows: Mutex::new(Arc::new(Spool::new(&budget))), budget })
+        Arc::new(Self {
+            name: name.to_owned(),
+            rows: Mutex::new(Arc::new(Spool::new(&budget))),
+            budget,
+            query: OnceLock::new(),
+            effects: OnceLock::new(),
+        })
     }
 
     /// A plan that gives the rows as these variables.
@@ -28,7 +38,18 @@ impl HeldRows {
         Plan::System { view: SystemRows(self.clone()), columns: columns.into_iter().zip(0..).collect() }
     }
 
-    pub(crate) fn push(&self, batch: RecordBatch) -> Result<()> {
+    pub(crate) fn compute_with(&self, query: RepeatedQuery) {
+        self.query.get_or_init(|| query);
+    }
+
+    pub(crate) fn made_with(&self, effects: SideEffects) {
+        self.effects.get_or_init(|| effects);
+    }
+
+    pub(crate) fn push(&self, mut batch: RecordBatch) -> Result<()> {
+        if let Some(query) = self.query.get() {
+            batch = query.run(batch)?;
+        }
         let being_read = || err!(INTERNAL_ERROR, "rows were added to {} while it was read", self.name);
         Arc::get_mut(&mut self.rows.lock()).ok_or_else(being_read)?.push(batch)
     }
@@ -53,6 +74,10 @@ impl RowSource for HeldRows {
 
     fn read(&self, _env: &Env, _positions: &[usize]) -> Result<(usize, Vec<ArrayRef>)> {
         bail!(INTERNAL_ERROR, "the rows of {} are read as a spool", self.name)
+    }
+
+    fn effects(&self) -> Option<&SideEffects> {
+        self.effects.get()
     }
 
     fn spool(&self) -> Option<Arc<Spool>> {

@@ -63,7 +63,7 @@ use self::names::Names;
 use self::privileges::Actor;
 use self::scope::{Clause, Column, Level};
 use crate::env::Env;
-use crate::plan::{Plan, Var, Vars};
+use crate::plan::{CallOrder, Plan, Var, Vars};
 use crate::{exec, syntax};
 
 /// Each table, CTE or window of a query makes its plan deeper, and plans are walked by recursion.
@@ -96,6 +96,7 @@ pub(crate) struct Effects {
     pub(crate) locks: Vec<TableLock>,
     /// In order. The plan, and later steps, read the rows that a step leaves.
     pub(crate) steps: Vec<Step>,
+    pub(crate) calls: CallOrder,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

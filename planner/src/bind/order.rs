@@ -28,6 +28,11 @@ impl Targets {
         self.columns.len() > self.shown
     }
 
+    /// The first target that means the same as `expr`.
+    pub(super) fn position_of(&self, expr: &Expr) -> Option<usize> {
+        self.columns.iter().position(|column| same(&column.expr, expr))
+    }
+
     pub(super) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         self.columns.iter_mut().map(|column| &mut column.expr)
     }
@@ -45,6 +50,8 @@ struct Ordering {
 #[derive(Default)]
 pub(super) struct Arrangement {
     order: Vec<Ordering>,
+    /// The query has an ORDER BY. DISTINCT ON sorts even without one.
+    has_order_by: bool,
     distinct: bool,
     distinct_on: Vec<usize>,
     offset: Option<Expr>,
@@ -102,7 +109,7 @@ impl Binder<'_> {
             Some((position, _)) => position,
             None => {
                 let bound = self.known_expr(expr)?;
-                targets.columns.iter().position(|column| same(&column.expr, &bound)).unwrap_or_else(|| {
+                targets.position_of(&bound).unwrap_or_else(|| {
                     targets.columns.push(Column::new(super::naming::output_name(expr), bound));
                     targets.columns.len() - 1
                 })
@@ -119,7 +126,7 @@ impl Binder<'_> {
         distinct: &Distinct,
         targets: &mut Targets,
     ) -> Result<Arrangement> {
-        let mut arranged = Arrangement::default();
+        let mut arranged = Arrangement { has_order_by: !query.order.is_empty(), ..Arrangement::default() };
         for OrderItem { expr, descending, nulls_first } in &query.order {
             let target = self.target("ORDER BY", expr, targets)?;
             if *distinct == Distinct::Rows && target >= targets.shown {
@@ -235,7 +242,7 @@ impl Binder<'_> {
         let is_limited = arranged.count.is_some() && self.outer.len() == 1;
         let waits = |expr: &Expr| expr.is_volatile() || is_limited && !expr.is_harmless();
         let targets = || computed.iter().map(|(_, expr)| expr).enumerate();
-        let late = !arranged.order.is_empty()
+        let mut late = arranged.has_order_by
             && !arranged.distinct
             && !targets().any(|(target, expr)| is_key(target) && uses_set(expr))
             && (!sets.is_empty() || targets().any(|(target, expr)| !is_key(target) && waits(expr)));
@@ -269,6 +276,11 @@ impl Binder<'_> {
             };
         }
         plan = expand(plan, sets);
+        // The rows that OFFSET skips still have their effects.
+        if late && arranged.offset.is_some() && computed.iter().any(|(_, expr)| expr.is_volatile()) {
+            plan = plan.project(std::mem::take(&mut computed));
+            late = false;
+        }
         if arranged.offset.is_some() || arranged.count.is_some() {
             let ties =
                 arranged.order[..arranged.tie_keys].iter().map(|key| vars[key.target].expr()).collect();

@@ -153,7 +153,7 @@ impl Binder<'_> {
             MergeAction::Update(assignments) => {
                 let names = assignments.iter().flat_map(|assignment| match assignment {
                     Assignment::Column(name, _) | Assignment::Element(name, ..) => std::slice::from_ref(name),
-                    Assignment::Subquery(names, _) => names,
+                    Assignment::Row(names, _) | Assignment::Subquery(names, _) => names,
                 });
                 self.require(table, Privileges::UPDATE, &positions(names.collect()))
             }

@@ -3,12 +3,12 @@
 use seine_storage::types::Type;
 use seine_storage::{Result, bail, err};
 
-use super::coerce::{Unknowns, start_of};
+use super::coerce::{Unknowns, start_of, type_null_fields};
 use super::collation::{self, Derivation};
 use super::scope::{Clause, Column, Range};
 use super::{Binder, Output};
 use crate::functions;
-use crate::plan::{Aggregate, Plan, SetKind, Var};
+use crate::plan::{Aggregate, Expr, ExprKind, Plan, SetKind, Var};
 use crate::syntax::{self, Query, QueryBody, SetOperator};
 
 impl Binder<'_> {
@@ -99,9 +99,10 @@ impl Binder<'_> {
         &mut self,
         operator: SetOperator,
         all: bool,
-        sides: Vec<Output>,
+        mut sides: Vec<Output>,
         written: &[Query],
     ) -> Result<Output> {
+        type_null_fields_of_sides(&mut sides);
         let types = self.set_types(operator, all, &sides, written)?;
         let collations = collation::of_set_operation(&sides, !all || operator != SetOperator::Union)?;
         let names: Vec<_> = sides[0].columns.iter().map(|column| column.name.clone()).collect();
@@ -186,6 +187,35 @@ impl Output {
         let columns =
             columns.map(|((name, collation), var)| Column::new(name, var.expr()).collated(collation));
         Self { columns: columns.collect(), plan }
+    }
+}
+
+/// Lets a side that selects `ROW(NULL, ...)` take the types of its fields from the other sides.
+fn type_null_fields_of_sides(sides: &mut [Output]) {
+    let width = sides.iter().map(|side| side.columns.len()).min().unwrap_or(0);
+    for position in 0..width {
+        if !sides.iter().all(|side| matches!(side.columns[position].expr.ty, Type::Record(_) | Type::Unknown))
+        {
+            continue;
+        }
+        let mut rows = Vec::with_capacity(sides.len());
+        for side in sides.iter_mut() {
+            rows.push(match &mut side.plan {
+                Plan::Project { columns, .. } if matches!(columns[position].1.kind, ExprKind::Record(_)) => {
+                    &mut columns[position].1
+                }
+                _ => &mut side.columns[position].expr,
+            });
+        }
+        type_null_fields(&mut rows);
+        for side in sides.iter_mut() {
+            if let Plan::Project { columns, .. } = &mut side.plan
+                && let (var, row @ Expr { kind: ExprKind::Record(_), .. }) = &mut columns[position]
+            {
+                var.ty = row.ty.clone();
+                side.columns[position].expr = var.expr();
+            }
+        }
     }
 }
 

@@ -266,7 +266,7 @@ impl Binder<'_> {
         self.outer.get_mut(depth).unwrap_or(&mut self.level)
     }
 
-    fn range_at(&self, RangeAt(depth, position): RangeAt) -> &Range {
+    pub(super) fn range_at(&self, RangeAt(depth, position): RangeAt) -> &Range {
         &self.level_at(depth).ranges[position]
     }
 
@@ -440,10 +440,14 @@ impl Binder<'_> {
             return Ok(Column { origin: None, ..columns.remove(0) });
         }
         let collation = Derivation::of_fields(&columns);
+        // A table's row has the table's type, whose fields no alias renames.
+        let table = self.range_at(at).table.and_then(|table| self.env.snapshot.relation(table));
+        for (column, declared) in columns.iter_mut().zip(table.iter().flat_map(|table| &table.columns)) {
+            column.name.clone_from(&declared.name);
+        }
         let mut row = record(columns.into_iter().map(|column| (column.name, column.expr)));
         if let Type::Record(fields) = &mut row.ty {
-            fields.relation =
-                self.range_at(at).table.filter(|&table| self.env.snapshot.relation(table).is_some());
+            fields.relation = table.map(|table| table.oid);
         }
         Ok(Column::new("row", self.where_present(at, row)).collated(collation))
     }

@@ -71,8 +71,23 @@ impl Binder<'_> {
         columns.map(Some).map_err(|error| error.at(item.position))
     }
 
+    /// In `(t).a` and `(t).*`, a table's fields go by their aliases, as in `t.a`. `ty` is the type of `t`.
+    fn apply_aliases(&mut self, value: &syntax::Expr, ty: &mut Type) {
+        if let syntax::ExprKind::Column(names) | syntax::ExprKind::Star(names) = &value.kind
+            && let Type::Record(fields) = ty
+            && fields.relation.is_some()
+            && let Ok(at) = self.range(names)
+            && self.range_at(at).table == fields.relation
+        {
+            let aliases = self.range_at(at).columns.iter().map(|column| column.name.clone());
+            *fields = aliases.zip(fields.iter().map(|(_, ty)| ty.clone())).collect();
+        }
+    }
+
     fn all_fields(&mut self, value: &syntax::Expr) -> Result<Vec<Column>> {
-        let (Expr { ty, .. }, collation) = self.collated_expr(value)?;
+        let (mut bound, collation) = self.collated_expr(value)?;
+        self.apply_aliases(value, &mut bound.ty);
+        let ty = bound.ty;
         let Type::Record(fields) = &ty else {
             bail!(WRONG_OBJECT_TYPE, "type {} is not composite", self.type_name(&ty));
         };
@@ -95,7 +110,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn field(&mut self, value: &syntax::Expr, name: &Name) -> Result<Expr> {
-        let value = self.expr(value)?;
+        let mut record = self.expr(value)?;
+        self.apply_aliases(value, &mut record.ty);
+        let value = record;
         let Type::Record(fields) = &value.ty else {
             let ty = self.type_name(&value.ty);
             bail!(

@@ -238,6 +238,22 @@ impl Binder<'_> {
 }
 
 /// The frame from a partition's first row up to `end`.
+/// Adds a column that numbers the rows in the order in which they come.
+pub(super) fn numbered(plan: Plan, number: Var) -> Plan {
+    let call = WindowCall {
+        function: WindowFunction::Only(&WindowOnlyFunction::overloads("row_number")[0]),
+        arguments: Vec::new(),
+        filter: None,
+        frame: frame_up_to(FrameBound::CurrentRow),
+    };
+    Plan::Window(Window {
+        input: Box::new(plan),
+        partition: Vec::new(),
+        order: Vec::new(),
+        calls: vec![(number, call)],
+    })
+}
+
 pub(super) fn frame_up_to(end: FrameBound) -> Frame {
     Frame { unit: FrameUnit::Range, start: FrameBound::Unbounded, end, exclude: FrameExclusion::NoOthers }
 }

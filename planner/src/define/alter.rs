@@ -198,8 +198,7 @@ impl Editor {
             AlterAction::AddConstraint(constraint) => self.add_constraints(oid, vec![constraint]),
             AlterAction::DropConstraint { name, if_exists, cascade } => {
                 match constraint::position(table, name) {
-                    Ok(position) => self
-                        .drop_items(vec![Item::Constraint(oid, table.constraints[position].oid)], *cascade),
+                    Ok(position) => self.drop_constraint(oid, &table.constraints[position], *cascade),
                     Err(error) => self.forgive(*if_exists, error),
                 }
             }

@@ -1,14 +1,16 @@
 //! DROP, and what it takes with it.
 
 use foldhash::HashSet;
-use seine_storage::catalog::{Dependency, Item, Object, Tie, oids};
+use seine_storage::catalog::{Constraint, ConstraintKind, Dependency, Item, Object, RelationKind, Tie, oids};
 use seine_storage::transaction::LockMode;
 use seine_storage::types::Oid;
-use seine_storage::{Error, Result, bail, err};
+use seine_storage::{Error, Result, SqlState, bail, err};
 
 use super::Editor;
 use super::cluster::members;
 use super::editor::{kind_of, noun, require_kind};
+use crate::bind::stored;
+use crate::env::Env;
 use crate::parse;
 use crate::syntax::{ObjectKind, QualifiedName};
 
@@ -143,6 +145,44 @@ impl Editor {
         }
         self.env.transaction.discard(&all)?;
         self.refresh()
+    }
+
+    /// A view that groups by a primary key may show the table's other columns, and then needs that key. The
+    /// catalog does not record this, so the table's views are bound again without it.
+    pub(super) fn drop_constraint(
+        &mut self,
+        table: Oid,
+        constraint: &Constraint,
+        cascade: bool,
+    ) -> Result<()> {
+        let item = Item::Constraint(table, constraint.oid);
+        let name = self.describe(item);
+        self.drop_items(vec![item], cascade)?;
+        if !matches!(constraint.kind, ConstraintKind::PrimaryKey(_)) {
+            return Ok(());
+        }
+        let env = Env { user: oids::FIRST_ROLE, ..Env::clone(&self.env) };
+        let needs_key = |view: &Item| match env.snapshot.relation(view.object()).map(|view| &view.kind) {
+            Some(RelationKind::View(query) | RelationKind::MaterializedView { query, .. }) => {
+                stored::query(query, &env).is_err_and(|error| error.state() == SqlState::GROUPING_ERROR)
+            }
+            _ => false,
+        };
+        let dependents = env.snapshot.fallout(&[Item::Object(table)]).into_iter().map(|edge| edge.dependent);
+        let views: Vec<_> = dependents.filter(needs_key).collect();
+        if !views.is_empty() && !cascade {
+            let lines = views.iter().map(|&view| format!("{} depends on {name}", self.describe(view)));
+            return Err(err!(
+                DEPENDENT_OBJECTS_STILL_EXIST,
+                "cannot drop {name} because other objects depend on it"
+            )
+            .detail(listing(lines))
+            .hint("Add CASCADE to drop those too."));
+        }
+        for &view in &views {
+            self.env.notice(err!(SUCCESSFUL_COMPLETION, "drop cascades to {}", self.describe(view)));
+        }
+        self.drop_items(views, true)
     }
 
     /// Finds and locks all that would go. More may have come to depend on it during the wait.

@@ -3,16 +3,19 @@
 use std::future::ready;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::SchemaRef;
 use foldhash::HashSet;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use seine_storage::{Result, err};
 
-use super::hold::{Held, fuller, read};
+use super::hold::{Held, fuller};
 use super::keys::RowKeys;
 use super::lowering::{Lowering, Wanted};
+use super::operator::Batches;
 use super::project::keep_rows;
-use super::stage::{BATCH_ROWS, Stage};
+use super::stage::{BATCH_ROWS, Stage, batch};
 use crate::explain::Subplan;
 use crate::memory::{Budget, Reservation, Spool};
 use crate::plan::{CteId, Plan, Var};
@@ -20,15 +23,18 @@ use crate::plan::{CteId, Plan, Var};
 /// What a row that has been seen takes beside its key: its slot, with room to grow, and its allocation.
 const SEEN_OVERHEAD_BYTES: usize = 64;
 
-/// A recursion between two rounds. A round runs only when its rows are asked for, so a LIMIT ends
-/// a recursion that has no end of its own.
+/// A running recursion. A round runs only as far as its rows are asked for, so a LIMIT ends a recursion, or
+/// a round, that has no end of its own.
 struct Recursion {
     lowering: Lowering,
     id: CteId,
-    seed: Stage,
+    schema: SchemaRef,
     step: Arc<Plan>,
     subplan: Subplan,
-    last_round: Option<Arc<Spool>>,
+    /// The rest of the current round.
+    batches: Batches,
+    /// Its rows so far.
+    round: Spool,
     /// Without ALL, rows that were given before are dropped.
     keys: Option<Arc<RowKeys>>,
     /// This cannot spill.
@@ -38,29 +44,37 @@ struct Recursion {
 }
 
 impl Recursion {
-    async fn round(mut self) -> Result<Option<(Arc<Spool>, Self)>> {
-        self.lowering.env().cancel.check()?;
-        let stage = match self.last_round.take() {
-            None => self.seed.clone(),
-            Some(rows) => self.lowering.with_cte(self.id, held(rows)).lower_run(&self.step, &self.subplan)?,
-        };
-        let mut batches = fuller(self.lowering.open(&stage.gather(), 0)?, BATCH_ROWS / 2);
-        let mut round = Spool::new(&self.budget);
-        while let Some(mut rows) = batches.try_next().await? {
-            if let Some(keys) = &self.keys {
-                let keys = keys.of(&rows)?;
-                let new = BooleanBuffer::collect_bool(rows.num_rows(), |row| {
-                    self.seen.insert(keys.row(row).data().into())
-                });
-                let bytes = new.set_indices().map(|row| keys.row(row).data().len() + SEEN_OVERHEAD_BYTES);
-                self.seen_memory.grow(bytes.sum())?;
-                rows = keep_rows(&rows.schema(), rows.columns(), new)?;
+    async fn next_batch(mut self) -> Result<Option<(RecordBatch, Self)>> {
+        loop {
+            if let Some(rows) = self.batches.try_next().await? {
+                let rows = self.unseen(batch(&self.schema, rows.columns().to_vec(), rows.num_rows())?)?;
+                self.round.push(rows.clone())?;
+                return Ok(Some((rows, self)));
             }
-            round.push(rows)?;
+            if self.round.rows() == 0 {
+                return Ok(None);
+            }
+            self.lowering.env().cancel.check()?;
+            let last_round = Arc::new(std::mem::replace(&mut self.round, Spool::new(&self.budget)));
+            let step =
+                self.lowering.with_cte(self.id, held(last_round)).lower_run(&self.step, &self.subplan)?;
+            self.batches = open_round(&self.lowering, step)?;
         }
-        let round = self.last_round.insert(Arc::new(round)).clone();
-        Ok((round.rows() > 0).then_some((round, self)))
     }
+
+    fn unseen(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
+        let Some(keys) = &self.keys else { return Ok(rows) };
+        let keys = keys.of(&rows)?;
+        let new =
+            BooleanBuffer::collect_bool(rows.num_rows(), |row| self.seen.insert(keys.row(row).data().into()));
+        let bytes = new.set_indices().map(|row| keys.row(row).data().len() + SEEN_OVERHEAD_BYTES);
+        self.seen_memory.grow(bytes.sum())?;
+        keep_rows(&self.schema, rows.columns(), new)
+    }
+}
+
+fn open_round(lowering: &Lowering, round: Stage) -> Result<Batches> {
+    Ok(fuller(lowering.open(&round.gather(), 0)?, BATCH_ROWS / 2))
 }
 
 fn held(rows: Arc<Spool>) -> Held {
@@ -82,7 +96,7 @@ impl Lowering {
         wanted: Wanted<'_>,
     ) -> Result<Stage> {
         self.explain(|step| step.title(format!("With CTE {}", id.0)));
-        let rows = self.hold(self.lower(definition)?);
+        let rows = self.hold(self.unpaced().lower(definition)?);
         self.with_cte(id, rows).lower_wanted(body, wanted)
     }
 
@@ -112,19 +126,17 @@ impl Lowering {
             let recursion = Recursion {
                 lowering: lowering.clone(),
                 id,
-                seed: seed.clone(),
+                schema: schema.clone(),
                 step: step.clone(),
                 subplan: subplan.clone(),
-                last_round: None,
+                batches: open_round(&lowering, seed.clone())?,
+                round: Spool::new(&budget),
                 keys: keys.clone(),
                 seen: HashSet::default(),
                 seen_memory: budget.reserve(),
                 budget: budget.clone(),
             };
-            let schema = schema.clone();
-            let rounds = stream::try_unfold(recursion, Recursion::round)
-                .map_ok(move |rows| read(&rows, (0..schema.fields().len()).collect(), schema.clone()));
-            Ok(rounds.try_flatten().boxed())
+            Ok(stream::try_unfold(recursion, Recursion::next_batch).boxed())
         }))
     }
 }

@@ -17,7 +17,8 @@ use super::operator::Batches;
 use super::stage::{Stage, batch};
 use crate::distribute::{self, Outcome, Reader, Task};
 use crate::env::Env;
-use crate::plan::{Exchange, Plan, Route, Vars};
+use crate::functions::State;
+use crate::plan::{Exchange, Plan, Route, SideEffects, Vars};
 
 /// A statement's dealings with workers, or a task's with its inputs.
 #[derive(Default)]
@@ -39,6 +40,10 @@ pub(super) fn lower_placed(
 ) -> Result<(Stage, Lowering)> {
     let lower = |plan: &Plan, lowering: Lowering| Ok((lowering.lower(plan)?, lowering));
     let Some(offer) = distribute::offer(&plan, env)? else { return lower(&plan, begin(vars)) };
+    // Workers have the settings as they were, and give rows in no set order.
+    if env.calls.changes_settings || SideEffects::of_plan(&plan, env).uses(State::Seed) {
+        return lower(&plan, begin(vars));
+    }
     if !offer.is_forced {
         if lowering_computes(&plan) {
             return lower(&plan, begin(vars));

@@ -14,7 +14,7 @@ use super::lowering::Lowering;
 use super::stage::{BATCH_ROWS, BatchIterator, Stage, batch};
 use crate::env::Env;
 use crate::functions::{Body, Function, Invocation, Operand, SetRows};
-use crate::plan::{ExprKind, Plan, SetCall, Var};
+use crate::plan::{ExprKind, Plan, SetCall, SideEffects, Var};
 
 struct Source {
     /// `None` for an expression that gives one row, which is then the only argument.
@@ -159,7 +159,8 @@ impl Lowering {
             step.title("Function Scan");
             step.note("Function Call", step.show_all(calls.iter().map(|call| &call.call)));
         });
-        let input = self.lower(input)?;
+        let effects = SideEffects::of_exprs(calls.iter().map(|call| &call.call), self.env());
+        let input = self.pace(self.beneath(&effects).lower(input)?, &effects);
         let mut columns = input.columns.clone();
         let mut sources = Vec::new();
         for SetCall { call, columns: added } in calls {

@@ -66,7 +66,7 @@ impl Lowering {
         let count = self.row_count(count, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT_CLAUSE)?;
         let to_skip = to_skip.unwrap_or(0);
         let first_rows = count.filter(|_| ties.is_empty()).map(|count| count.saturating_add(to_skip));
-        let input = self.lower_wanted(input, Wanted { columns: None, first_rows })?.gather();
+        let input = self.stopping_early().lower_wanted(input, Wanted { columns: None, first_rows })?.gather();
         let ties =
             (!ties.is_empty()).then(|| RowKeys::new(self, ties, &input.columns)).transpose()?.map(Arc::new);
         let (columns, schema) = (input.columns.clone(), input.schema());

@@ -17,13 +17,14 @@ use super::join::JoinKeys;
 use super::lookup::Lookups;
 use super::operator::{Batches, CONFIG, open};
 use super::order::Demand;
+use super::pacing::Consumer;
 use super::stage::{Stage, batch};
 use super::values::SystemCache;
 use crate::env::Env;
 use crate::explain::{Purpose, Step, Subplan, Trace};
 use crate::memory::{Budget, Exchanges};
 use crate::optimize::Estimator;
-use crate::plan::{CteId, Expr, Plan, Var, VarId, VarSet, Vars};
+use crate::plan::{CteId, Expr, Plan, SideEffects, Var, VarId, VarSet, Vars};
 use crate::spatial::Narrowing;
 
 /// A correlated plan is optimized once, but lowered anew for each set of outer values. That takes
@@ -37,6 +38,7 @@ pub(crate) struct Lowering {
     pub(super) join_keys: Vec<JoinKeys>,
     pub(super) demands: Vec<Demand>,
     pub(super) narrowing: Option<Narrowing>,
+    pub(super) consumer: Consumer,
     pub(super) threads: usize,
     pub(super) trace: Option<Trace>,
 }
@@ -80,6 +82,7 @@ pub(crate) fn lower_root(
     let started = Instant::now();
     let (stage, lowering) = lower_placed(plan, vars, env, &|vars| Lowering::traced(env, vars, purpose))?;
     let stage = if gathers { stage.gather() } else { stage };
+    let stage = if env.calls.row_by_row { stage.single_rows() } else { stage };
     if let Some(trace) = &lowering.trace {
         env.query.add_plan(trace.finish(&stage), started.elapsed());
     }
@@ -116,7 +119,8 @@ impl Lowering {
             join_keys: Vec::new(),
             demands: Vec::new(),
             narrowing: None,
-            threads: env.settings.threads.max(1),
+            consumer: Consumer { is_unknown: env.calls.row_by_row, ..Consumer::default() },
+            threads: if env.calls.row_by_row { 1 } else { env.settings.threads.max(1) },
             trace: None,
         }
     }
@@ -195,14 +199,22 @@ impl Lowering {
 
     fn dispatch(&self, plan: &Plan, wanted: Wanted<'_>) -> Result<Stage> {
         match plan {
+            Plan::Sort { .. } | Plan::Aggregate(_) | Plan::Window(_) | Plan::SetOperation { .. }
+                if !self.consumer.is_indifferent() =>
+            {
+                self.unpaced().dispatch(plan, wanted)
+            }
             Plan::Scan(scan) => self.scan(scan, None, wanted),
             Plan::System { view, columns } => self.system(view, columns),
             Plan::Values { columns, rows } => self.values(columns, rows),
-            Plan::Filter { input, predicate } => match (self.look_up(input, predicate)?, &**input) {
-                (Some(found), _) => self.filter(found, predicate, wanted),
-                (None, Plan::Scan(scan)) => self.scan(scan, Some(predicate), wanted),
-                (None, input) => self.filter(self.lower(input)?, predicate, wanted),
-            },
+            Plan::Filter { input, predicate } => {
+                let effects = SideEffects::of_exprs([predicate], self.env());
+                match (self.look_up(input, predicate)?, &**input) {
+                    (Some(found), _) => self.filter(found, predicate, wanted),
+                    (None, Plan::Scan(scan)) => self.feeding(&effects).scan(scan, Some(predicate), wanted),
+                    (None, input) => self.filter(self.beneath(&effects).lower(input)?, predicate, wanted),
+                }
+            }
             Plan::Project { input, columns } => self.project(input, columns, wanted),
             Plan::Join { kind, left, right, on } => self.join(*kind, left, right, on, wanted),
             Plan::Spatial(join) => crate::spatial::lower(self, join, wanted.keep(&plan.columns())),
@@ -251,7 +263,7 @@ impl Lowering {
 
     /// The lowering for plans that run while another does: subqueries, lateral inputs and recursive steps.
     pub(crate) fn nested(&self) -> Self {
-        Self { trace: None, join_keys: Vec::new(), narrowing: None, ..self.clone() }
+        Self { trace: None, join_keys: Vec::new(), narrowing: None, ..self.unpaced() }
     }
 
     /// The lowering for the candidates of a spatial join. Rows that a join above would not want may

@@ -18,7 +18,7 @@ use super::operator::Batches;
 use super::project::keep_rows;
 use super::stage::{BATCH_ROWS, Stage, batch, with_rows};
 use crate::memory::Spool;
-use crate::plan::{Expr, JoinKind, Plan, Var};
+use crate::plan::{Expr, JoinKind, Plan, SideEffects, Var};
 
 /// What every partition of one join shares. A *pair* is a left row's columns, then a right row's.
 struct Joiner {
@@ -241,7 +241,8 @@ impl Lowering {
         columns: Vec<Var>,
     ) -> Result<Stage> {
         self.explain(|step| step.title(format!("Apply {}Join", kind.word())));
-        let left = self.lower(left)?;
+        let effects = SideEffects::of_plan(right, self.env());
+        let left = self.pace(self.beneath(&effects).lower(left)?, &effects);
         let subplan = self.explain_nested("Each Row", right)?;
         let joiner = self.joiner(kind, &left.columns, &right.columns(), on, &columns)?;
         let right =

@@ -10,7 +10,7 @@ use seine_storage::types::{Type, Value};
 
 use super::lowering::Lowering;
 use crate::functions::cast::is_cast;
-use crate::plan::{Comparison, Expr, ExprKind, Quantifier, Scan, ScanColumn};
+use crate::plan::{Comparison, Expr, ExprKind, Quantifier, Scan, ScanColumn, SideEffects};
 
 const FALSE: Predicate = Predicate::Or(Vec::new());
 
@@ -149,7 +149,10 @@ impl Translator<'_> {
             return Some(value.clone());
         }
         let used = expr.free_vars();
-        let varies = expr.is_volatile() || self.scan.columns.iter().any(|(var, _)| used.contains(&var.id));
+        let env = self.lowering.env();
+        let varies = expr.is_volatile()
+            || (env.calls.changes_settings && !SideEffects::of_exprs([expr], env).is_empty())
+            || self.scan.columns.iter().any(|(var, _)| used.contains(&var.id));
         if varies || (expr.has_subquery() && !self.lowering.will_run()) {
             return None;
         }

@@ -1,6 +1,5 @@
 //! Filters, and columns computed from other columns.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -9,14 +8,13 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::{DataType, SchemaRef};
 use seine_storage::Result;
-use seine_storage::types::Value;
 
-use super::evaluate::Evaluator;
+use super::evaluate::Projection;
 use super::lowering::{Lowering, Wanted};
 use super::stage::{BatchIterator, Stage, batch, schema};
 use crate::functions::{is_own_key, key_layout};
 use crate::memory::array_bytes;
-use crate::plan::{Expr, ExprKind, Plan, Var, VarSet};
+use crate::plan::{Expr, Plan, SideEffects, Var, VarSet};
 
 /// Values of no fixed size are made for this many rows first, and then for as many as give this many bytes.
 const TRIAL_ROWS: usize = 64;
@@ -26,14 +24,19 @@ impl Lowering {
     pub(super) fn project(&self, input: &Plan, columns: &[(Var, Expr)], wanted: Wanted<'_>) -> Result<Stage> {
         let mut used = VarSet::new();
         columns.iter().for_each(|(_, expr)| expr.add_free_vars(&mut used));
-        let input =
-            self.lower_wanted(input, Wanted { columns: Some(&used), first_rows: wanted.first_rows })?;
+        let effects = SideEffects::of_exprs(columns.iter().map(|(_, expr)| expr), self.env());
+        let wanted = Wanted { columns: Some(&used), first_rows: wanted.first_rows };
+        let stage = self.pace(self.beneath(&effects).lower_wanted(input, wanted)?, &effects);
+        Ok(self.end_pacing(self.compute_columns(stage, columns)?, &effects, input))
+    }
+
+    fn compute_columns(&self, input: Stage, columns: &[(Var, Expr)]) -> Result<Stage> {
         let vars: Vec<_> = columns.iter().map(|(var, _)| var.clone()).collect();
         let exprs: Vec<_> = columns.iter().map(|(_, expr)| expr).collect();
         if let Some(positions) = exprs.iter().map(|expr| plain_position(&input, expr)).collect() {
             return Ok(input.pick(positions, vars));
         }
-        let evaluators = Evaluator::compile_all(self, &exprs, &input.columns)?;
+        let projection = Projection::compile(self, &exprs, &input.columns)?;
         let may_be_wide = |expr: &Expr| {
             let is_made = plain_position(&input, expr).is_none() && expr.as_const().is_none();
             is_made && !expr.ty.layout().is_primitive() && expr.ty.layout() != DataType::Boolean
@@ -41,12 +44,9 @@ impl Lowering {
         let wide: Vec<_> = (0..exprs.len()).filter(|&position| may_be_wide(exprs[position])).collect();
         let schema = Stage::schema_of(&vars);
         let output = schema.clone();
-        let compute = move |input: RecordBatch| {
-            let columns = evaluators.iter().map(|evaluator| evaluator.evaluate(&input));
-            batch(&output, columns.collect::<Result<_>>()?, input.num_rows())
-        };
-        let max_rows = if share_a_sequence(&exprs) { 1 } else { usize::MAX };
-        if wide.is_empty() && max_rows > 1 {
+        let compute =
+            move |input: RecordBatch| batch(&output, projection.evaluate(&input)?, input.num_rows());
+        if wide.is_empty() {
             return Ok(input.map("Project", vars, schema, Arc::new(compute)));
         }
         let shared = Arc::new((compute, wide, AtomicUsize::new(TRIAL_ROWS)));
@@ -54,7 +54,7 @@ impl Lowering {
             let shared = shared.clone();
             let next = move || {
                 let (compute, wide, step) = &*shared;
-                let rows = step.load(Ordering::Relaxed).min(rest.num_rows()).min(max_rows);
+                let rows = step.load(Ordering::Relaxed).min(rest.num_rows());
                 if rows == 0 {
                     return None;
                 }
@@ -72,6 +72,7 @@ impl Lowering {
 
     pub(super) fn filter(&self, input: Stage, predicate: &Expr, wanted: Wanted<'_>) -> Result<Stage> {
         self.explain(|step| step.note("Filter", step.show(predicate)));
+        let input = self.pace(input, &SideEffects::of_exprs([predicate], self.env()));
         let test = self.compile(predicate, &input.columns)?;
         let columns = wanted.keep(&input.columns);
         let positions = columns.iter().map(|column| input.position(column.id)).collect::<Result<Vec<_>>>()?;
@@ -121,24 +122,6 @@ impl Lowering {
         let columns = input.columns.clone();
         Ok((input.map("Compute", columns, schema, Arc::new(compute)), positions))
     }
-}
-
-/// Whether two calls may use one sequence, so that each row must be finished before the next is begun.
-fn share_a_sequence(exprs: &[&Expr]) -> bool {
-    let seen = RefCell::new(Vec::new());
-    let repeats = |expr: &Expr| {
-        let ExprKind::Call(call) = &expr.kind else { return false };
-        if !["nextval", "currval", "lastval", "setval"].contains(&call.function.name) {
-            return false;
-        }
-        let (sequence, mut seen) =
-            (call.arguments.first().and_then(Expr::as_const).cloned(), seen.borrow_mut());
-        let may_be_same = |other: &Option<Value>| sequence.is_none() || other.is_none() || *other == sequence;
-        let is_repeat = seen.iter().any(may_be_same);
-        seen.push(sequence);
-        is_repeat
-    };
-    exprs.iter().any(|expr| expr.contains(&repeats))
 }
 
 /// Where the stage already has this expression's bits.

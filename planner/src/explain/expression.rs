@@ -81,6 +81,8 @@ impl Printer {
             ExprKind::Array(items) => format!("ARRAY[{}]", self.list(items, ", ")),
             ExprKind::Record(fields) => format!("ROW({})", self.list(fields, ", ")),
             ExprKind::Field(record, index) => format!("({}).f{}", show(record), index + 1),
+            ExprKind::Catch(attempted) => format!("CATCH({})", show(attempted)),
+            ExprKind::Rethrow { error, value } => format!("RETHROW({}, {})", show(error), show(value)),
             ExprKind::Subquery(subquery) => match &subquery.kind {
                 SubqueryKind::Scalar => "(SubPlan)".to_owned(),
                 SubqueryKind::Exists => "EXISTS(SubPlan)".to_owned(),

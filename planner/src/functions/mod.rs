@@ -29,7 +29,7 @@ pub(crate) use kernel::{Invocation, Operand};
 pub(crate) use key::{has_keys, is_own_key, key_layout, keys};
 pub(crate) use maths::SeededRandom;
 pub(crate) use table::{
-    Body, Function, Parameter, Refine, SetRows, Signature, Table, Volatility, exact_type,
+    Body, Effect, Function, Parameter, Refine, SetRows, Signature, State, Table, Volatility, exact_type,
 };
 
 /// Every family is listed here, once.

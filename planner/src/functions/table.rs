@@ -37,6 +37,26 @@ pub(crate) enum Volatility {
     Volatile,
 }
 
+/// What calls in one statement may share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    /// The sequence that the first argument names, or any if there is none.
+    Sequences,
+    Seed,
+    Settings,
+    AdvisoryLocks,
+    Clock,
+}
+
+/// Why the order of a function's calls matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Reads(State),
+    Changes(State),
+    /// Changes the seed, if one has been set.
+    Draws,
+}
+
 type Kernel<T> = Box<dyn Fn(&Invocation<'_>) -> Result<T> + Send + Sync>;
 
 /// The rows of a set-returning function for one row of arguments, a chunk of columns at a time.
@@ -67,6 +87,7 @@ pub(crate) struct Function {
     /// Values for the last parameters, where a call leaves them out.
     pub(crate) defaults: Vec<Value>,
     pub(crate) volatility: Volatility,
+    pub(crate) effect: Option<Effect>,
     /// Any NULL argument gives NULL, or no rows. The kernel must see to it; the planner relies on it.
     pub(crate) strict: bool,
     pub(crate) refine: Option<Refine>,
@@ -86,6 +107,7 @@ impl Function {
             parameter_names: &[],
             defaults: Vec::new(),
             volatility: Volatility::Immutable,
+            effect: None,
             strict: true,
             refine: None,
             needs_server: false,
@@ -108,6 +130,11 @@ impl Function {
 
     pub(crate) fn volatile(&mut self) -> &mut Self {
         self.volatility = Volatility::Volatile;
+        self
+    }
+
+    pub(crate) fn effect(&mut self, effect: Effect) -> &mut Self {
+        self.effect = Some(effect);
         self
     }
 

@@ -7,13 +7,15 @@
 //! | `LATERAL (SELECT ... WHERE u.k = t.k)` | a plain join |
 //! | `LATERAL unnest(t.a)` | the function run on the left rows themselves |
 //!
-//! Every other shape runs in the general apply operator.
+//! Every other shape runs in the general apply operator. [`super::speculate`] tells what becomes of errors.
 
 use seine_storage::Result;
 
 use super::Optimizer;
+use super::speculate::{catch_groups, catch_rows, inline_projections, is_risky, rethrow};
 use crate::plan::{
     Aggregate, AggregateCall, Comparison, Expr, ExprKind, JoinKind, Plan, Subquery, SubqueryKind, VarSet,
+    Vars,
 };
 
 /// For fewer outer rows, running an aggregate for each is cheaper than computing it for every key.
@@ -43,7 +45,7 @@ impl Optimizer<'_> {
         let (mut subqueries, plain): (Vec<_>, Vec<_>) = terms.into_iter().partition(Expr::has_subquery);
         let mut plan = input.filter(plain);
         for term in std::mem::take(&mut subqueries) {
-            match semi_join(&term, &outer) {
+            match semi_join(&term, &outer, self.vars) {
                 Some((kind, right, on)) => plan = plan.join(kind, right, on),
                 None => subqueries.push(term),
             }
@@ -56,7 +58,8 @@ impl Optimizer<'_> {
     /// Replaces the scalar subqueries in `expr` that it can by columns that it joins to `input`.
     fn join_aggregates(&mut self, expr: &mut Expr, input: &mut Plan) -> Result<()> {
         if let Some(Subquery { kind: SubqueryKind::Scalar, plan }) = expr.as_subquery()
-            && let Some((mut value, mut aggregate, terms)) = keyed_aggregate(plan, &input.column_ids())
+            && let Some(KeyedAggregate { mut value, mut aggregate, terms, risky }) =
+                keyed_aggregate(plan, &input.column_ids())
             && self.estimator.rows(input)? >= MIN_GROUPED_OUTER_ROWS
         {
             let (outer, inner) = (input.column_ids(), aggregate.input.column_ids());
@@ -77,6 +80,9 @@ impl Optimizer<'_> {
                 let zero = Expr::constant(0, count.ty.clone());
                 Some(Expr { kind: ExprKind::Coalesce(vec![count.expr(), zero]), ty: count.ty.clone() })
             });
+            if let Some(error) = catch_groups(&mut aggregate, risky, self.vars)? {
+                value = rethrow(&error, value);
+            }
             *input = input.take().join(JoinKind::Left, Plan::Aggregate(aggregate), Expr::all(on));
             expr.kind = ExprKind::Relabel(Box::new(value));
             return Ok(());
@@ -89,7 +95,7 @@ impl Optimizer<'_> {
     }
 }
 
-fn semi_join(term: &Expr, outer: &VarSet) -> Option<(JoinKind, Plan, Expr)> {
+fn semi_join(term: &Expr, outer: &VarSet, vars: &mut Vars) -> Option<(JoinKind, Plan, Expr)> {
     let (kind, subquery) = match &term.kind {
         ExprKind::Not(inner) => (JoinKind::Anti, inner.as_subquery()?),
         _ => (JoinKind::Semi, term.as_subquery()?),
@@ -103,7 +109,12 @@ fn semi_join(term: &Expr, outer: &VarSet) -> Option<(JoinKind, Plan, Expr)> {
         (SubqueryKind::Any(test), JoinKind::Semi) => (&subquery.plan, Some(test.clone())),
         _ => return None,
     };
-    let (right, mut terms) = uncorrelated(plan, outer)?;
+    let Decorrelated { plan: mut right, mut terms, risky } = uncorrelated_with_risks(plan, outer)?;
+    if !risky.is_empty() {
+        let (caught, error) = catch_rows(right, risky, Vec::new(), vars);
+        right = caught;
+        terms.push(rethrow(&error, Expr::boolean(true)));
+    }
     terms.extend(test);
     Some((kind, right, Expr::all(terms)))
 }
@@ -121,70 +132,103 @@ fn rows_only(plan: &Plan) -> &Plan {
     }
 }
 
-/// The result, the aggregate and its equalities with the outer row, of a subquery that has no other
-/// link to that row.
-fn keyed_aggregate(plan: &Plan, outer: &VarSet) -> Option<(Expr, Aggregate, Vec<Expr>)> {
+/// A subquery that aggregates the rows whose keys equal the outer row's.
+struct KeyedAggregate {
+    value: Expr,
+    /// Its input is not yet filtered by `terms` or `risky`.
+    aggregate: Aggregate,
+    /// The equalities, which are its only link to the outer row.
+    terms: Vec<Expr>,
+    risky: Vec<Expr>,
+}
+
+fn keyed_aggregate(plan: &Plan, outer: &VarSet) -> Option<KeyedAggregate> {
     let Plan::Project { input, columns } = plan else { return None };
     let (Plan::Aggregate(Aggregate { input, keys, sets: None, calls }), [(_, value)]) =
         (&**input, &columns[..])
     else {
         return None;
     };
-    // Groups that no outer row asks for are computed too, so nothing in them may be likely to fail.
-    let may_fail = |expr: &Expr| match &expr.kind {
-        ExprKind::Call(call) => !matches!(call.function.name, "+" | "-" | "*"),
-        kind => matches!(kind, ExprKind::Subquery(_)),
-    };
-    let is_plain = |call: &AggregateCall| {
-        let is_safe = |expr: &Expr| !expr.contains(&may_fail) && expr.free_vars().is_disjoint(outer);
-        matches!(call.function.name, "count" | "sum" | "avg" | "min" | "max")
-            && call.order.is_empty()
-            && call.arguments.iter().chain(&call.filter).all(is_safe)
-    };
-    if !keys.is_empty() || plan.is_volatile() || !calls.iter().all(|(_, call)| is_plain(call)) {
+    if !keys.is_empty() || plan.is_volatile() {
         return None;
     }
-    let (input, terms) = uncorrelated(input, outer)?;
-    let inner = input.column_ids();
-    let is_key = |term: &Expr| {
-        term.as_join_key(Comparison::Equal, outer, &inner).is_some_and(|(key, _)| key.is_harmless())
+    let mut calls = calls.clone();
+    let input = inline_projections(Plan::clone(input), &mut calls);
+    let is_plain = |call: &AggregateCall| {
+        let is_own = |expr: &Expr| !expr.has_subquery() && expr.free_vars().is_disjoint(outer);
+        matches!(call.function.name, "count" | "sum" | "avg" | "min" | "max")
+            && call.order.is_empty()
+            && call.arguments.iter().chain(&call.filter).all(is_own)
     };
-    let aggregate = Aggregate { input: Box::new(input), keys: Vec::new(), sets: None, calls: calls.clone() };
-    (!terms.is_empty() && terms.iter().all(is_key)).then(|| (value.clone(), aggregate, terms))
+    if !calls.iter().all(|(_, call)| is_plain(call)) {
+        return None;
+    }
+    let Decorrelated { plan: input, terms, risky } = uncorrelated_with_risks(&input, outer)?;
+    let inner = input.column_ids();
+    // A lone key is computed for every row in any case. Otherwise another term may be its guard.
+    let is_lone = terms.len() == 1 && risky.is_empty();
+    let is_key = |term: &Expr| {
+        term.as_join_key(Comparison::Equal, outer, &inner).is_some_and(|(outer_key, inner_key)| {
+            outer_key.is_harmless() && (is_lone || !inner_key.may_fail())
+        })
+    };
+    let aggregate = Aggregate { input: Box::new(input), keys: Vec::new(), sets: None, calls };
+    (!terms.is_empty() && terms.iter().all(is_key)).then(|| KeyedAggregate {
+        value: value.clone(),
+        aggregate,
+        terms,
+        risky,
+    })
 }
 
-/// The plan without its filters on `outer`, and those filters, if nothing else in it uses `outer`.
-/// The plan may give more columns than it did.
-fn uncorrelated(plan: &Plan, outer: &VarSet) -> Option<(Plan, Vec<Expr>)> {
+/// A subquery's plan, and the filters that were taken out of it.
+struct Decorrelated {
+    plan: Plan,
+    /// Those that use the outer row.
+    terms: Vec<Expr>,
+    /// Those that may fail, and that `terms` kept from some rows.
+    risky: Vec<Expr>,
+}
+
+fn uncorrelated_with_risks(plan: &Plan, outer: &VarSet) -> Option<Decorrelated> {
+    let has_join = plan.has_join();
+    let is_correlated = !plan.free_vars().is_disjoint(outer);
+    let (plan, pulled) = uncorrelated(plan, outer, &|term| is_correlated && is_risky(term, has_join))?;
+    let (risky, terms) = pulled.into_iter().partition(|term: &Expr| term.free_vars().is_disjoint(outer));
+    Some(Decorrelated { plan, terms, risky })
+}
+
+/// The plan without its filters on `outer` or that are `also` wanted, and those filters, if nothing else in
+/// it uses `outer`. The plan may give more columns than it did.
+fn uncorrelated(plan: &Plan, outer: &VarSet, also: &dyn Fn(&Expr) -> bool) -> Option<(Plan, Vec<Expr>)> {
     let (mut plan, mut terms) = (plan.clone(), Vec::new());
-    pull(&mut plan, outer, &mut terms);
+    pull(&mut plan, &|term| !term.free_vars().is_disjoint(outer) || also(term), &mut terms);
     plan.free_vars().is_disjoint(outer).then_some((plan, terms))
 }
 
-fn pull(plan: &mut Plan, outer: &VarSet, pulled: &mut Vec<Expr>) {
+fn pull(plan: &mut Plan, is_wanted: &dyn Fn(&Expr) -> bool, pulled: &mut Vec<Expr>) {
     let split = |test: &mut Expr, pulled: &mut Vec<Expr>| {
-        let (kept, taken) =
-            test.take().into_conjuncts().into_iter().partition(|term| term.free_vars().is_disjoint(outer));
+        let (taken, kept) = test.take().into_conjuncts().into_iter().partition(|term| is_wanted(term));
         *test = Expr::all(kept);
         pulled.extend::<Vec<_>>(taken);
     };
     match plan {
         Plan::Filter { input, predicate } => {
-            pull(input, outer, pulled);
+            pull(input, is_wanted, pulled);
             split(predicate, pulled);
         }
         Plan::Join { kind: JoinKind::Inner, left, right, on } => {
-            pull(left, outer, pulled);
-            pull(right, outer, pulled);
+            pull(left, is_wanted, pulled);
+            pull(right, is_wanted, pulled);
             split(on, pulled);
         }
         Plan::Join { kind: JoinKind::Left | JoinKind::Semi | JoinKind::Anti, left, .. } => {
-            pull(left, outer, pulled)
+            pull(left, is_wanted, pulled)
         }
         // A projection that may fail must not see the rows that the filter would have dropped.
         Plan::Project { input, columns } if columns.iter().all(|(_, expr)| expr.is_harmless()) => {
             let first = pulled.len();
-            pull(input, outer, pulled);
+            pull(input, is_wanted, pulled);
             let mut used = VarSet::new();
             pulled[first..].iter().for_each(|term| term.add_free_vars(&mut used));
             columns.iter().for_each(|(var, _)| _ = used.remove(&var.id));
@@ -204,7 +248,7 @@ fn flatten_lateral(plan: &mut Plan) {
     let columns = [left.columns(), right.columns()].concat();
     if *kind == JoinKind::Inner && starts_from_unit(right) {
         *plan = graft(right.take(), left.take()).filter(on.take().into_conjuncts()).select(&columns);
-    } else if let Some((right, mut terms)) = uncorrelated(right, &outer) {
+    } else if let Some((right, mut terms)) = uncorrelated(right, &outer, &|_| false) {
         terms.push(on.take());
         *plan = left.take().join(*kind, right, Expr::all(terms)).select(&columns);
     }

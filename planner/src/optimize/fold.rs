@@ -108,6 +108,7 @@ impl Folder<'_> {
             return Ok(());
         }
         if volatility == Volatility::Volatile
+            || (volatility == Volatility::Stable && self.env.calls.changes_settings)
             || expr.children().iter().any(|child| child.as_const().is_none())
         {
             return Ok(());

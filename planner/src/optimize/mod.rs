@@ -9,6 +9,7 @@
 //! 5. Spatial joins are recognised. No filter moves after that: pushing one into the candidates of a
 //!    nearest-neighbour join would change who is nearest.
 //! 6. `prune` drops the columns that nothing uses.
+//! 7. `stream` reads CTEs with side effects in place.
 //!
 //! `SET seine.rewrites = off` skips 2 to 5, and is their oracle in tests.
 
@@ -19,6 +20,8 @@ mod narrow;
 mod prune;
 mod push;
 mod reorder;
+mod speculate;
+mod stream;
 
 use std::sync::Arc;
 
@@ -37,6 +40,13 @@ pub(crate) fn optimize(mut plan: Plan, vars: &mut Vars, env: &Arc<Env>) -> Resul
     Optimizer { vars, env, estimator: Estimator::new(env) }.rewrite(plan, &columns)
 }
 
+/// Like [`optimize`], but adds no join to the plan itself.
+pub(crate) fn optimize_in_shape(mut plan: Plan, vars: &mut Vars, env: &Arc<Env>) -> Result<Plan> {
+    fold(&mut plan, env)?;
+    Optimizer { vars, env, estimator: Estimator::new(env) }.rewrite_subqueries(&mut plan)?;
+    Ok(plan)
+}
+
 struct Optimizer<'a> {
     vars: &'a mut Vars,
     env: &'a Arc<Env>,
@@ -52,6 +62,7 @@ impl Optimizer<'_> {
             crate::spatial::recognize(&mut plan, self.vars, &mut self.estimator, self.env)?;
         }
         plan = prune::exactly(plan, columns);
+        stream::stream_ctes(&mut plan, self.env);
         self.rewrite_subqueries(&mut plan)?;
         Ok(plan)
     }

@@ -1,7 +1,7 @@
 //! Moves filters as near to the scans as they can go.
 //!
-//! A term that was lower stays ahead of one that arrives from above, since it may guard it against
-//! an error. A volatile term never moves.
+//! A term that was lower stays ahead of one that arrives from above and may fail, since it may guard it
+//! against the error. A volatile term never moves down.
 
 use foldhash::HashMap;
 
@@ -85,9 +85,10 @@ pub(super) fn push(mut plan: Plan, terms: Vec<Expr>) -> Plan {
     filter(plan, above)
 }
 
-/// Puts the terms on top of the plan, with subqueries last, since they cost the most.
+/// Puts the terms on top of the plan, cheapest first: those that call nothing, and subqueries last. As in
+/// PostgreSQL, a plain comparison then guards a call that was written before it.
 fn filter(plan: Plan, mut terms: Vec<Expr>) -> Plan {
-    terms.sort_by_cached_key(Expr::has_subquery);
+    terms.sort_by_cached_key(|term| (term.has_subquery(), !term.is_harmless()));
     plan.filter(terms)
 }
 
@@ -107,7 +108,7 @@ fn through(terms: Vec<Expr>, sources: &[(Var, Expr)], fixed: &VarSet) -> (Vec<Ex
 }
 
 /// The terms with each of these variables replaced by its expression.
-fn restated(terms: &[Expr], sources: &[(Var, Expr)]) -> Vec<Expr> {
+pub(super) fn restated(terms: &[Expr], sources: &[(Var, Expr)]) -> Vec<Expr> {
     let mut terms = terms.to_vec();
     if !terms.is_empty() {
         let sources: HashMap<VarId, &(Var, Expr)> =
@@ -122,7 +123,7 @@ fn restated(terms: &[Expr], sources: &[(Var, Expr)]) -> Vec<Expr> {
     terms
 }
 
-fn size(expr: &Expr) -> usize {
+pub(super) fn size(expr: &Expr) -> usize {
     1 + expr.children().into_iter().map(size).sum::<usize>()
 }
 
@@ -130,7 +131,14 @@ fn join(mut kind: JoinKind, left: Plan, right: Plan, on: Expr, terms: Vec<Expr>)
     let (left_ids, right_ids) = (left.column_ids(), right.column_ids());
     // An outer join whose padded rows are all filtered out need not make them.
     let rejects = |nulls| terms.iter().any(|term| term.rejects_nulls(nulls));
+    // In an inner join this term would be computed for every group, even those that no left row asks for.
+    let may_fail_unasked = |term: &Expr| {
+        let used = term.free_vars();
+        let is_key = matches!(term.kind, ExprKind::Compare(Comparison::Equal, ..));
+        term.may_fail() && !used.is_disjoint(&right_ids) && (is_key || used.is_disjoint(&left_ids))
+    };
     match kind {
+        JoinKind::Left if matches!(right, Plan::Aggregate(_)) && terms.iter().any(may_fail_unasked) => {}
         JoinKind::Full if rejects(&left_ids) => return join(JoinKind::Left, left, right, on, terms),
         JoinKind::Full if rejects(&right_ids) => {
             let columns = [left.columns(), right.columns()].concat();
@@ -146,7 +154,9 @@ fn join(mut kind: JoinKind, left: Plan, right: Plan, on: Expr, terms: Vec<Expr>)
     };
     for term in on.into_conjuncts() {
         match (kind, uses(&term)) {
-            _ if term.is_volatile() => kept.push(term),
+            // As in WHERE, so that it is computed for one pair at a time where that matters.
+            (JoinKind::Inner, _) if term.is_volatile() => above.push(term),
+            _ if term.is_volatile() || matches!(term.kind, ExprKind::Rethrow { .. }) => kept.push(term),
             (JoinKind::Inner | JoinKind::Semi, (_, false)) => to_left.push(term),
             (JoinKind::Inner | JoinKind::Left | JoinKind::Semi | JoinKind::Anti, (false, _)) => {
                 to_right.push(term)

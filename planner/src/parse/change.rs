@@ -110,6 +110,13 @@ impl Parser<'_> {
         let Expr { kind, position } = self.expr()?;
         match kind {
             ExprKind::Subquery(query) => Ok(vec![Assignment::Subquery(columns, query)]),
+            ExprKind::Row(values)
+                if values
+                    .iter()
+                    .any(|value| matches!(value.kind, ExprKind::Star(_) | ExprKind::AllFields(_))) =>
+            {
+                Ok(vec![Assignment::Row(columns, values)])
+            }
             ExprKind::Row(values) if values.len() == columns.len() => Ok(columns
                 .into_iter()
                 .zip(values)

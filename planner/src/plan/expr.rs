@@ -94,6 +94,13 @@ pub(crate) enum ExprKind {
     Record(Vec<Expr>),
     Field(Box<Expr>, usize),
     Subquery(Box<Subquery>),
+    /// The error that computing the expression raises, as text, or NULL if there is none.
+    Catch(Box<Expr>),
+    /// Raises an error that `Catch` gave, or gives `value` if that is NULL.
+    Rethrow {
+        error: Box<Expr>,
+        value: Box<Expr>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -183,6 +190,14 @@ impl Expr {
 
     pub(crate) fn negated(self) -> Self {
         Self::predicate(ExprKind::Not(Box::new(self)))
+    }
+
+    /// Is NULL, and not computed, for the rows that fail the condition.
+    pub(crate) fn only_if(self, condition: Option<Expr>) -> Self {
+        let Some(condition) = condition else { return self };
+        let ty = self.ty.clone();
+        let otherwise = Box::new(Self::null(ty.clone()));
+        Self { kind: ExprKind::Case { arms: vec![(condition, self)], otherwise }, ty }
     }
 
     pub(crate) fn null_test(self) -> Self {

@@ -5,6 +5,7 @@
 //! renames anything. A node that uses a variable which its input lacks is correlated.
 
 mod aggregate;
+mod effects;
 mod encoding;
 mod exchange;
 mod expr;
@@ -21,6 +22,7 @@ use seine_storage::types::Oid;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use aggregate::*;
+pub(crate) use effects::{CallOrder, SideEffects};
 pub(crate) use exchange::{Exchange, Route};
 pub(crate) use expr::*;
 pub(crate) use spatial::{Radius, Ranking, Relation, Spatial};
@@ -163,6 +165,10 @@ pub(crate) trait RowSource: Debug + Send + Sync {
     fn read(&self, env: &Env, positions: &[usize]) -> Result<(usize, Vec<ArrayRef>)>;
     /// All the rows, if they may be too many to be read at once. `read` is then not called.
     fn spool(&self) -> Option<Arc<crate::memory::Spool>> {
+        None
+    }
+    /// The calls that an earlier step of the statement made for these rows.
+    fn effects(&self) -> Option<&SideEffects> {
         None
     }
 }

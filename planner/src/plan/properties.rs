@@ -1,6 +1,13 @@
 //! Facts about expressions and plans that decide whether a rewrite is safe. Each errs on the safe side.
 
-use super::{Aggregate, Comparison, Expr, ExprKind, JoinKind, Plan, Var, VarId, VarSet};
+use seine_storage::types::Type;
+
+use super::{Aggregate, Call, Comparison, Expr, ExprKind, JoinKind, Plan, Var, VarId, VarSet};
+use crate::functions::cast::{self, Context};
+
+/// Common functions that have a result for every row, once any unit that they take is a constant.
+const TOTAL_FUNCTIONS: [&str; 11] =
+    ["lower", "upper", "length", "left", "right", "btrim", "md5", "||", "date_trunc", "date_part", "extract"];
 
 impl Comparison {
     /// The comparison that gives NOT of this one.
@@ -47,7 +54,18 @@ impl Expr {
 
     /// Whether it is cheap and cannot fail, so that it may be computed for rows that do not need it.
     pub(crate) fn is_harmless(&self) -> bool {
-        !self.contains(&|expr| matches!(expr.kind, ExprKind::Call(_) | ExprKind::Subquery(_)))
+        !self.contains(&|expr| {
+            matches!(expr.kind, ExprKind::Call(_) | ExprKind::Subquery(_) | ExprKind::Rethrow { .. })
+        })
+    }
+
+    /// Whether a call in it may raise an error for some rows and not for others.
+    pub(crate) fn may_fail(&self) -> bool {
+        self.contains(&|expr| match &expr.kind {
+            ExprKind::Call(call) if cast::is_cast(expr) => !is_total_cast(&call.arguments[0].ty, &expr.ty),
+            ExprKind::Call(call) => !is_total(call, &expr.ty),
+            kind => matches!(kind, ExprKind::Rethrow { .. }),
+        })
     }
 
     /// The left and the right key, if this compares something from each side of a join.
@@ -88,9 +106,10 @@ impl Expr {
     fn is_null_with(&self, nulls: &VarSet) -> bool {
         match &self.kind {
             ExprKind::Var(id) => nulls.contains(id),
-            ExprKind::Relabel(inner) | ExprKind::Not(inner) | ExprKind::InList(inner, _) => {
-                inner.is_null_with(nulls)
-            }
+            ExprKind::Relabel(inner)
+            | ExprKind::Not(inner)
+            | ExprKind::InList(inner, _)
+            | ExprKind::Rethrow { value: inner, .. } => inner.is_null_with(nulls),
             ExprKind::Compare(Comparison::Distinct | Comparison::NotDistinct, ..) => false,
             ExprKind::Compare(_, a, b) => a.is_null_with(nulls) || b.is_null_with(nulls),
             ExprKind::Call(call) => {
@@ -99,6 +118,21 @@ impl Expr {
             _ => false,
         }
     }
+}
+
+fn is_total_cast(from: &Type, to: &Type) -> bool {
+    *to == Type::Text
+        || matches!(from, Type::Timestamp(_) | Type::TimestampTz(_))
+        || cast::context(from, to) == Some(Context::Implicit)
+}
+
+/// A test of a value against constants, such as LIKE, counts too. Scans use those to skip rows.
+fn is_total(call: &Call, result: &Type) -> bool {
+    let varying = call.arguments.iter().filter(|argument| argument.as_const().is_none()).count();
+    let tests_value = *result == Type::Bool
+        && varying == 1
+        && (call.arguments[0].as_const().is_none() || call.arguments.iter().all(|a| a.ty != Type::Text));
+    tests_value || TOTAL_FUNCTIONS.contains(&call.function.name)
 }
 
 impl Plan {
@@ -137,6 +171,10 @@ impl Plan {
             }
             _ => None,
         }
+    }
+
+    pub(crate) fn has_join(&self) -> bool {
+        matches!(self, Self::Join { .. }) || self.inputs().into_iter().any(Self::has_join)
     }
 
     /// Whether it reads a CTE anywhere. Such a plan can give other rows with the same outer values.

@@ -14,10 +14,15 @@ macro_rules! expr_children {
             match & $($m)? self.kind {
                 ExprKind::Var(_) | ExprKind::Const(_) | ExprKind::Parameter(_) => Vec::new(),
                 ExprKind::Call(call) => (& $($m)? call.arguments).into_iter().collect(),
-                ExprKind::Relabel(a) | ExprKind::Not(a) | ExprKind::IsNull(a) | ExprKind::Field(a, _) => vec![a],
+                ExprKind::Relabel(a)
+                | ExprKind::Not(a)
+                | ExprKind::IsNull(a)
+                | ExprKind::Field(a, _)
+                | ExprKind::Catch(a) => vec![a],
                 ExprKind::Compare(_, a, b)
                 | ExprKind::CompareArray(_, _, a, b)
                 | ExprKind::TestArray { array: a, test: b, .. }
+                | ExprKind::Rethrow { error: a, value: b }
                 | ExprKind::Let { value: a, body: b, .. } => vec![a, b],
                 ExprKind::InList(value, list) => [& $($m)? **value].into_iter().chain(list).collect(),
                 ExprKind::And(items)

@@ -8,7 +8,7 @@ use seine_storage::types::Value;
 use seine_storage::{Result, SqlState, err};
 
 use crate::env::Env;
-use crate::functions::Table;
+use crate::functions::{Effect, State, Table};
 
 #[derive(Clone, Copy)]
 struct Hold {
@@ -42,7 +42,8 @@ pub(super) fn declare(table: &mut Table) {
                     .scalar(name, &format!("{parameters} -> {result}"), move |call| {
                         call.each_row(|row| run(verb, row, Hold { shared, brief }, call.env))
                     })
-                    .volatile();
+                    .volatile()
+                    .effect(Effect::Changes(State::AdvisoryLocks));
             }
         }
     }
@@ -51,7 +52,8 @@ pub(super) fn declare(table: &mut Table) {
             call.env.backend.locks.unlock_all();
             call.each_row(|_| Ok("".into()))
         })
-        .volatile();
+        .volatile()
+        .effect(Effect::Changes(State::AdvisoryLocks));
 }
 
 fn run(verb: Verb, row: &[Value], hold: Hold, env: &Env) -> Result<Value> {

@@ -10,7 +10,7 @@ use seine_storage::{Result, bail, err};
 use super::engine::{cancelled, terminated};
 use super::{Backend, advisory, sequences, variables};
 use crate::env::Env;
-use crate::functions::Table;
+use crate::functions::{Effect, State, Table};
 
 /// How long a sleep goes without looking for a cancel.
 const SLEEP_SLICE: Duration = Duration::from_millis(10);
@@ -63,7 +63,8 @@ pub(crate) fn declare(table: &mut Table) {
             })
         })
         .defaults([Value::Bool(false)])
-        .stable();
+        .stable()
+        .effect(Effect::Reads(State::Settings));
     table
         .scalar("set_config", "text, text, bool -> text", |call| {
             call.each_row_with_nulls(|row| {
@@ -75,10 +76,12 @@ pub(crate) fn declare(table: &mut Table) {
             })
         })
         .takes_nulls()
-        .volatile();
+        .volatile()
+        .effect(Effect::Changes(State::Settings));
     table
         .scalar("pg_sleep", "float8 -> void", |call| call.map1(|seconds: f64| sleep(seconds, call.env)))
-        .volatile();
+        .volatile()
+        .effect(Effect::Changes(State::Clock));
     table
         .scalar("pg_cancel_backend", "int4 -> bool", |call| {
             call.map1(|id: i32| signal(id, call.env, |backend| backend.interrupt(cancelled())))

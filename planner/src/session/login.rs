@@ -95,6 +95,7 @@ impl Session {
             block: None,
             running: None,
             portals: BTreeMap::new(),
+            wants_first_rows: false,
             source: "".into(),
             started: Instant::now(),
             statement_micros: now,

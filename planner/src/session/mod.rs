@@ -71,6 +71,8 @@ pub struct Session {
     running: Option<Rc<Running>>,
     /// The protocol's portals and SQL's cursors, which share their names.
     portals: BTreeMap<String, Portal>,
+    /// The client has asked for only the first rows of the portal that is starting.
+    wants_first_rows: bool,
     /// The text that errors' positions are in.
     source: Arc<str>,
     /// When work on the current statement began.
@@ -202,6 +204,7 @@ impl Session {
             transaction_micros,
             parameters: Vec::new(),
             parameter_types: Vec::new(),
+            calls: Default::default(),
         })
     }
 

@@ -12,7 +12,7 @@ use seine_storage::{Error, Result, bail, err};
 
 use super::backend::CursorFacts;
 use super::cursor::{self, Cursor, Scroll};
-use super::rows::{Rows, Tag};
+use super::rows::Rows;
 use super::run::{Call, Outcome};
 use super::{Client, Field, Format, Prepared, Session};
 use crate::history::Running;
@@ -170,7 +170,10 @@ impl Session {
             };
             let mut rows = match mem::replace(&mut portal.state, State::Spent) {
                 State::Ready(prepared, parameters) => {
-                    match session.start(name, &prepared, &parameters, client)? {
+                    session.wants_first_rows = limit < u64::MAX;
+                    let outcome = session.start(name, &prepared, &parameters, client);
+                    session.wants_first_rows = false;
+                    match outcome? {
                         Some(Outcome::Rows(rows)) => rows,
                         Some(Outcome::Done(tag)) => return Ok(Progress::Complete(tag)),
                         None => return Ok(Progress::Empty),
@@ -227,7 +230,7 @@ impl Session {
             self.require_block("DECLARE CURSOR")?;
         }
         let (bound, env) = write::ready(query, call.types, &self.env(call)?)?;
-        let mut rows = Rows::start(bound, Tag::Counted("SELECT"), env)?;
+        let mut rows = Rows::on_demand(bound, env)?;
         if *binary {
             rows.fields.iter_mut().for_each(|field| field.format = Format::Binary);
         }
@@ -258,7 +261,7 @@ impl Session {
             return Ok(Outcome::Done(format!("MOVE {count}")));
         }
         // The rows are written under today's settings, not those of the DECLARE.
-        rows.env = Arc::new(crate::Env { settings: self.backend.settings(), ..(*rows.env).clone() });
+        rows.env = Arc::new(rows.env.with_latest_settings());
         Ok(Outcome::Rows(rows))
     }
 
@@ -276,7 +279,7 @@ impl Session {
                 let env =
                     self.env(Call { statement, text: &prepared.text, types, parameters: &parameters })?;
                 let (bound, env) = write::ready(query, types, &env).map_err(Error::without_position)?;
-                Cursor::open(Rows::start(bound, Tag::Counted("SELECT"), env)?, Scroll::Never)
+                Cursor::open(Rows::on_demand(bound, env)?, Scroll::Never)
             }
             State::Spent => bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run"),
         };

@@ -10,6 +10,7 @@ use seine_storage::{Result, bail};
 use super::{Client, Field, Format, RESULT_TYPE_CHANGED};
 use crate::bind::{Bound, OutputColumn};
 use crate::env::Env;
+use crate::plan::SideEffects;
 use crate::{exec, types};
 
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
@@ -50,6 +51,12 @@ impl Rows {
         Ok(Self { fields, env, batches, tag, leftover: None })
     }
 
+    /// Starts a query whose client may not read it to its end. A row that is not read changes nothing.
+    pub(super) fn on_demand(bound: Bound, env: Arc<Env>) -> Result<Self> {
+        let changes_state = SideEffects::of_plan(&bound.plan, &env).changes_state();
+        Self::start(bound, Tag::Counted("SELECT"), if changes_state { env.row_by_row() } else { env })
+    }
+
     pub(super) fn of_text(fields: Vec<Field>, rows: &[Vec<&str>], tag: &str, env: &Arc<Env>) -> Result<Self> {
         let columns = fields.iter().enumerate().map(|(position, field)| {
             let values = StringViewArray::from_iter_values(rows.iter().map(|row| row[position]));
@@ -83,6 +90,9 @@ impl Rows {
                 let wanted = (limit - sent) as usize;
                 self.leftover = Some(batch.slice(wanted, batch.num_rows() - wanted));
                 batch = batch.slice(0, wanted);
+            }
+            if self.env.calls.changes_settings {
+                self.env = Arc::new(self.env.with_latest_settings());
             }
             client.rows(&batch, &self.fields, &self.env)?;
             sent += batch.num_rows() as u64;

@@ -39,7 +39,11 @@ impl Session {
         let tag = match call.statement {
             Statement::Query(query) => {
                 let (bound, env) = write::ready(query, call.types, &self.env(call)?)?;
-                return Rows::start(bound, Tag::Counted("SELECT"), env).map(Outcome::Rows);
+                return match self.wants_first_rows {
+                    true => Rows::on_demand(bound, env),
+                    false => Rows::start(bound, Tag::Counted("SELECT"), env),
+                }
+                .map(Outcome::Rows);
             }
             Statement::Change(change) => {
                 self.tidy()?;

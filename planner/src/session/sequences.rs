@@ -9,14 +9,18 @@ use seine_storage::{Result, bail, err};
 
 use crate::bind::privileges;
 use crate::env::Env;
-use crate::functions::{Invocation, Table};
+use crate::functions::{Effect, Invocation, State, Table};
 
 pub(super) fn declare(table: &mut Table) {
-    table.scalar("nextval", "regclass -> int8", nextval).volatile();
+    table.scalar("nextval", "regclass -> int8", nextval).volatile().effect(Effect::Changes(State::Sequences));
     table
         .scalar("currval", "regclass -> int8", |call| call.map1(|oid: i64| currval(oid, call.env)))
-        .volatile();
-    table.scalar("lastval", "-> int8", |call| call.each_row(|_| lastval(call.env))).volatile();
+        .volatile()
+        .effect(Effect::Reads(State::Sequences));
+    table
+        .scalar("lastval", "-> int8", |call| call.each_row(|_| lastval(call.env)))
+        .volatile()
+        .effect(Effect::Reads(State::Sequences));
     table
         .scalar("setval", "regclass, int8, bool -> int8", |call| {
             call.map3(|oid: i64, value: i64, called: bool| {
@@ -24,7 +28,8 @@ pub(super) fn declare(table: &mut Table) {
             })
         })
         .defaults([Value::Bool(true)])
-        .volatile();
+        .volatile()
+        .effect(Effect::Changes(State::Sequences));
 }
 
 fn sequence(oid: i64, env: &Env) -> Result<&Arc<Relation>> {
@@ -61,8 +66,9 @@ fn nextval(call: &Invocation<'_>) -> Result<ArrayRef> {
         if !identity_of(relation, call.env).is_some_and(|table| may_write(table, call.env)) {
             call.env.require_any(relation, Privileges::USAGE | Privileges::UPDATE)?;
         }
-        let values = call.env.transaction.next_values(relation, count)?;
+        // Locked first, so that `currval` is the last value even if several threads draw.
         let mut drawn = call.env.backend.drawn.lock();
+        let values = call.env.transaction.next_values(relation, count)?;
         drawn.values.extend(values.last().map(|&value| (relation.oid, value)));
         drawn.last_sequence = Some(relation.oid);
         Ok(values)

@@ -129,7 +129,9 @@ impl Session {
         if let Some(block) = self.block.take() {
             self.close_portals_since(0);
             block.transaction.rollback();
-            *self.backend.variables.lock() = block.variables;
+            let mut variables = self.backend.variables.lock();
+            *variables = block.variables;
+            variables.end_transaction();
         }
     }
 
@@ -151,7 +153,8 @@ impl Session {
             }
             TransactionControl::Release(name) => {
                 let block = self.explicit_block("RELEASE SAVEPOINT")?;
-                block.marks.truncate(block.find(name)?);
+                let released = block.marks.split_off(block.find(name)?);
+                self.backend.variables.lock().release_savepoint(&released[0].variables)?;
                 "RELEASE"
             }
             TransactionControl::RollbackTo(name) => {
@@ -191,9 +194,12 @@ impl Session {
         if chain {
             self.begin()?.explicit = true;
             let env = self.passive_env()?;
-            for mode in ["transaction_isolation", "transaction_read_only"] {
+            for (mode, _) in variables::MODES {
                 variables::set(&env, mode, Some(settings.get(mode)?), true)?;
             }
+            // The transaction began with these modes, so an error does not undo them.
+            let chained = self.backend.variables.lock().clone();
+            self.begin()?.variables = chained;
         }
         Ok(if commits { "COMMIT" } else { "ROLLBACK" })
     }

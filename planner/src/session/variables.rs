@@ -18,7 +18,7 @@ use crate::settings::{Definition, Settings};
 use crate::syntax::SetValue;
 
 /// The settings that last for one transaction, each with the one that gives its first value.
-const MODES: [(&str, &str); 3] = [
+pub(super) const MODES: [(&str, &str); 3] = [
     ("transaction_isolation", "default_transaction_isolation"),
     ("transaction_read_only", "default_transaction_read_only"),
     ("transaction_deferrable", "default_transaction_deferrable"),
@@ -41,6 +41,15 @@ impl Variables {
         Self { current: initial.clone(), kept: initial.clone(), initial, modes_fixed: false }
     }
 
+    /// READ ONLY lasts only as long as the savepoint under which it was set.
+    pub(super) fn release_savepoint(&mut self, before: &Self) -> Result<()> {
+        if self.current.read_only == before.current.read_only {
+            return Ok(());
+        }
+        let name = "transaction_read_only";
+        Arc::make_mut(&mut self.current).assign(name, before.current.get(name)?)
+    }
+
     /// Forgets what was set only for the transaction that has ended.
     pub(super) fn end_transaction(&mut self) {
         self.current = self.kept.clone();
@@ -61,6 +70,9 @@ pub(super) fn set(env: &Env, name: &str, value: Option<&str>, local: bool) -> Re
     let current = changed(&variables.current)?;
     if variables.modes_fixed && variables.current.read_only && !current.read_only {
         bail!(ACTIVE_SQL_TRANSACTION, "transaction read-write mode must be set before any query");
+    }
+    if name == "transaction_deferrable" && variables.modes_fixed {
+        bail!(ACTIVE_SQL_TRANSACTION, "SET TRANSACTION [NOT] DEFERRABLE must be called before any query");
     }
     if name == "transaction_isolation" {
         env.transaction.set_isolation(isolation(&current)?)?;

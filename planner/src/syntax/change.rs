@@ -57,6 +57,8 @@ pub enum Assignment {
     Column(Name, Expr),
     /// `SET a[index] = value` or `SET a[low:high] = values`. A jsonb column takes several subscripts.
     Element(Name, Vec<super::Subscript>, Expr),
+    /// `SET (a, b) = ROW(t.*)`: a row with a star, whose width only the binder knows.
+    Row(Vec<Name>, Vec<Expr>),
     /// `SET (a, b) = (SELECT ...)`
     Subquery(Vec<Name>, Box<Query>),
 }

@@ -2,7 +2,7 @@
 //!
 //! With ON CONFLICT, each proposed row is looked up by its keys. Those that find nothing are
 //! appended. For DO UPDATE the others are set aside with the rows that they met, and an UPDATE then
-//! runs over those pairs.
+//! runs over those pairs: at the end, or at once if the statement goes row by row.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ use super::{Run, concurrent_update};
 use crate::bind::HeldRows;
 use crate::bind::change::{Action, Conflict};
 use crate::env::Env;
-use crate::exec;
+use crate::exec::{self, RepeatedQuery};
 use crate::optimize::fold;
 use crate::plan::Plan;
 
@@ -58,6 +58,9 @@ impl Run<'_> {
 
     /// VALUES that fold to constants, as parameters and `now()` do, need no query.
     fn plain_values(&self, source: &mut Plan) -> Result<Option<RecordBatch>> {
+        if self.env.calls.row_by_row {
+            return Ok(None);
+        }
         if matches!(source, Plan::Values { .. }) {
             fold(source, self.env)?;
         }
@@ -90,6 +93,18 @@ impl Run<'_> {
             Some(batch) => Box::new([Ok(batch)].into_iter()),
             None => Box::new(exec::start(source, self.vars.clone(), self.env)?),
         };
+        let assigned = update.as_ref().map(|update| update.assigned.clone()).unwrap_or_default();
+        let action = Action::Upsert { assigned };
+        let mut at_once = None;
+        if let Some(update) = update.as_ref().filter(|_| self.env.calls.row_by_row) {
+            let query = RepeatedQuery::new(
+                update.source.clone(),
+                update.clashes.clone(),
+                self.vars.clone(),
+                self.env,
+            )?;
+            at_once = Some((query, self.modification(table, &action, returned)));
+        }
         let mut proposed_before = 0;
         for batch in batches {
             let batch = batch?;
@@ -110,14 +125,20 @@ impl Run<'_> {
                 let stored = subset(table, &all, Predicate::TRUE, &key.stored, self.env)?.fetch(&ids)?;
                 let (values, id) = stored.columns().split_at(all.len());
                 let pairs = [id, values, take_rows(&proposed, &rows)?.columns(), &[places(&rows)]].concat();
-                update.clashes.push(batch_of(pairs, rows.len())?)?;
+                let pairs = batch_of(pairs, rows.len())?;
+                match &at_once {
+                    Some((query, modification)) => modification.take(&query.run(pairs)?)?,
+                    None => update.clashes.push(pairs)?,
+                }
             }
             proposed_before += batch.num_rows() as i64;
         }
         let mut written = writer.finish()?;
+        if let Some((_, modification)) = at_once {
+            written += modification.finish()?;
+        }
         if let Some(update) = update.filter(|update| !update.clashes.is_empty()) {
-            written +=
-                self.modify(table, &Action::Upsert { assigned: update.assigned }, update.source, returned)?;
+            written += self.modify(table, &action, update.source, returned)?;
             returned.map(|returned| restore_order(returned, self.env)).transpose()?;
         }
         Ok(written)
@@ -146,6 +167,10 @@ impl Run<'_> {
             };
             if let Some(&id) = keys().find_map(|(_, fingerprint, stored)| stored.get(&fingerprint)) {
                 self.require_visible(table, id)?;
+                if updates && self.env.snapshot.contents(table.oid).part(id.segment()).is_none() {
+                    // A change in this statement's WITH wrote the row.
+                    return Err(affected_twice("ON CONFLICT DO UPDATE"));
+                }
                 clashing.push((row as u32, id));
             } else if !keys().try_fold(false, |any, (key, fingerprint, _)| {
                 Result::<_>::Ok(any || key.is_claimed(fingerprint)?)

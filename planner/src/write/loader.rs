@@ -15,44 +15,40 @@ use super::unique::UniqueKey;
 use super::{Refusal, take_lock};
 use crate::bind::{HeldRows, change, stored};
 use crate::env::Env;
-use crate::exec::{self, Evaluator};
+use crate::exec::{self, Evaluator, Projection};
+use crate::plan::{Expr, SideEffects};
 use crate::syntax;
 
 /// Makes whole rows from the columns that a write lists.
 pub(super) struct Defaults {
-    columns: Vec<Origin>,
+    /// For each of the table's columns, its position in a batch, if it has one.
+    given: Vec<Option<usize>>,
+    /// The defaults of the others, in order.
+    omitted: Projection,
+    effects: SideEffects,
     /// A default draws from a sequence, or is otherwise volatile.
     volatile: bool,
 }
 
-enum Origin {
-    /// By position in a batch.
-    Given(usize),
-    Default(Evaluator),
-}
-
 impl Defaults {
     pub(super) fn new(table: &Relation, listed: &[usize], env: &Arc<Env>) -> Result<Self> {
-        let mut defaults = Self { columns: Vec::with_capacity(table.columns.len()), volatile: false };
-        for (position, column) in table.columns.iter().enumerate() {
-            defaults.columns.push(match listed.iter().position(|&listed| listed == position) {
-                Some(given) => Origin::Given(given),
-                None => {
-                    let default = stored::default(column, env)?;
-                    defaults.volatile |= default.is_volatile();
-                    Origin::Default(Evaluator::new(&default, &[], env)?)
-                }
-            });
-        }
-        Ok(defaults)
+        let place = |position| listed.iter().position(|&listed| listed == position);
+        let given: Vec<_> = (0..table.columns.len()).map(place).collect();
+        let omitted = table.columns.iter().zip(&given).filter(|(_, given)| given.is_none());
+        let defaults = omitted.map(|(column, _)| stored::default(column, env)).collect::<Result<Vec<_>>>()?;
+        Ok(Self {
+            given,
+            omitted: Projection::new(&Vec::from_iter(&defaults), &[], env)?,
+            effects: SideEffects::of_exprs(&defaults, env),
+            volatile: defaults.iter().any(Expr::is_volatile),
+        })
     }
 
     pub(super) fn fill(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let column = |origin: &Origin| match origin {
-            Origin::Given(position) => Ok(batch.column(*position).clone()),
-            Origin::Default(default) => default.evaluate(batch),
-        };
-        self.columns.iter().map(column).collect()
+        let mut defaults = self.omitted.evaluate(batch)?.into_iter();
+        let column =
+            |given: &Option<usize>| given.map(|at| batch.column(at).clone()).or_else(|| defaults.next());
+        Ok(self.given.iter().filter_map(column).collect())
     }
 }
 
@@ -99,6 +95,7 @@ pub(crate) struct Loader {
     columns: Vec<(String, Type)>,
     defaults: Defaults,
     filter: Option<Evaluator>,
+    filter_effects: SideEffects,
     opened: Mutex<Opened>,
     pub(super) returned: Option<Arc<HeldRows>>,
 }
@@ -154,6 +151,7 @@ impl Loader {
             columns: columns.map(|column| (column.name.clone(), column.ty.clone())).collect(),
             defaults: Defaults::new(relation, listed, env)?,
             filter: None,
+            filter_effects: SideEffects::default(),
             opened: Mutex::new(opened),
             returned: None,
             relation: relation.clone(),
@@ -174,6 +172,7 @@ impl Loader {
     /// Skips the rows that fail the WHERE of COPY FROM.
     pub(crate) fn filter(&mut self, filter: &syntax::Expr) -> Result<()> {
         let (columns, filter) = stored::row_filter(&self.relation, filter, &self.env)?;
+        self.filter_effects = SideEffects::of_exprs([&filter], &self.env);
         self.filter = Some(Evaluator::new(&filter, &columns, &self.env)?);
         Ok(())
     }
@@ -185,11 +184,17 @@ impl Loader {
 
     /// Whether the order of pushes shows in the rows, as when a sequence numbers them.
     pub(crate) fn needs_order(&self) -> bool {
-        self.defaults.volatile
+        self.defaults.volatile || !self.filter_effects.is_empty()
     }
 
     /// Takes values that already have the columns' types, modifiers applied.
     pub(crate) fn push(&self, batch: &RecordBatch) -> Result<(), Refusal> {
+        if batch.num_rows() > 1 && self.defaults.effects.interfere_with(&self.filter_effects) {
+            let push_row = |row| {
+                self.push(&batch.slice(row, 1)).map_err(|refusal| Refusal { row: Some(row), ..refusal })
+            };
+            return (0..batch.num_rows()).try_for_each(push_row);
+        }
         let columns = self.defaults.fill(batch)?;
         let Some(filter) = &self.filter else { return self.push_rows(&columns, batch.num_rows()) };
         let all = exec::batch(&row_schema(&self.relation), columns, batch.num_rows())?;

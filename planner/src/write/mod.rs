@@ -12,6 +12,7 @@ mod claimed;
 mod insert;
 mod loader;
 mod modify;
+mod order;
 mod table;
 mod unique;
 mod validate;
@@ -32,7 +33,7 @@ use crate::bind::change::{self, Action, Step, Write};
 use crate::bind::{self, Bound, TableLock};
 use crate::env::Env;
 use crate::exec;
-use crate::plan::Vars;
+use crate::plan::{Expr, Vars};
 use crate::syntax::{self, ChangeAction};
 
 /// Binds a query to run it. Takes the locks of FOR UPDATE, and runs any data-modifying CTEs.
@@ -119,6 +120,9 @@ fn bind_under_locks(
         let bound = bind(&env)?;
         wanted.extend(bound.effects.locks.iter().filter(|lock| !held.contains(lock)));
         if wanted.is_empty() {
+            if bound.effects.calls != env.calls {
+                env = Arc::new(Env { calls: bound.effects.calls, ..Env::clone(&env) });
+            }
             return Ok((bound, env));
         }
     }
@@ -162,20 +166,24 @@ struct Run<'a> {
     env: &'a Arc<Env>,
     vars: &'a Vars,
     /// The ids of the rows that it has updated or deleted. It changes no row twice.
-    changed: Mutex<RoaringTreemap>,
+    changed: &'a Mutex<RoaringTreemap>,
 }
 
 /// Gives the number of rows that the last step wrote.
 fn run_steps(bound: &mut Bound, env: &Arc<Env>) -> Result<u64> {
-    let run = Run { env, vars: &bound.vars, changed: Mutex::default() };
+    let changed = Mutex::default();
     let mut written = 0;
-    for step in std::mem::take(&mut bound.effects.steps) {
+    let mut steps = std::mem::take(&mut bound.effects.steps).into_iter();
+    while let Some(step) = steps.next() {
         match step {
             Step::Hold { plan, rows } => {
                 exec::start(*plan, bound.vars.clone(), env)?.try_for_each(|batch| rows.push(batch?))?;
             }
-            Step::Write(write) => {
-                let Write { table, action, source, returned } = *write;
+            Step::Write(mut write) => {
+                let is_observed = steps.len() > 0 || bound.plan.contains(&Expr::declares_effect);
+                let env = &order::order_calls(&mut write, is_observed, &mut bound.vars, env)?;
+                let run = Run { env, vars: &bound.vars, changed: &changed };
+                let Write { table, action, source, returned, immediate: _ } = *write;
                 written = match action {
                     Action::Insert { columns, conflict } => {
                         run.insert(&table, columns, source, conflict, returned)?

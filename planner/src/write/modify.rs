@@ -34,7 +34,7 @@ struct Versions {
     keys: Vec<(UniqueKey, Mutex<Spool>)>,
 }
 
-struct Modification<'a> {
+pub(super) struct Modification<'a> {
     run: &'a Run<'a>,
     relation: &'a Arc<Relation>,
     action: &'a Action,
@@ -54,7 +54,18 @@ impl Run<'_> {
         source: Plan,
         returned: Option<&HeldRows>,
     ) -> Result<u64> {
-        let modification = Modification {
+        let modification = self.modification(relation, action, returned);
+        exec::feed(source, self.vars.clone(), self.env, &|_, batch| modification.take(&batch))?;
+        modification.finish()
+    }
+
+    pub(super) fn modification<'a>(
+        &'a self,
+        relation: &'a Arc<Relation>,
+        action: &'a Action,
+        returned: Option<&'a HeldRows>,
+    ) -> Modification<'a> {
+        Modification {
             run: self,
             relation,
             action,
@@ -63,14 +74,12 @@ impl Run<'_> {
             tables: Mutex::default(),
             unplaced: Mutex::new(Spool::new(&self.env.memory.budget(1))),
             count: AtomicU64::new(0),
-        };
-        exec::feed(source, self.vars.clone(), self.env, &|_, batch| modification.take(&batch))?;
-        modification.finish()
+        }
     }
 }
 
 impl Modification<'_> {
-    fn take(&self, batch: &RecordBatch) -> Result<()> {
+    pub(super) fn take(&self, batch: &RecordBatch) -> Result<()> {
         let (owners, kept) =
             (batch.column(TABLE_OID).as_primitive::<Int64Type>(), batch.column(KEPT).as_boolean());
         let rows = self.claim_rows(batch.column(ROW_ID).as_primitive())?;
@@ -145,7 +154,7 @@ impl Modification<'_> {
         Ok(tables.entry(table).or_insert(versions).clone())
     }
 
-    fn finish(self) -> Result<u64> {
+    pub(super) fn finish(self) -> Result<u64> {
         let env: &Arc<Env> = self.run.env;
         let deleted = self.deleted.into_inner();
         if !deleted.is_empty() {

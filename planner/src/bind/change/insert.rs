@@ -168,14 +168,7 @@ impl Binder<'_> {
         row: &[syntax::Expr],
         defaults: &mut [Option<Expr>],
     ) -> Result<Vec<Expr>> {
-        let mut given = Vec::with_capacity(row.len());
-        for expr in row {
-            match self.expansion(expr)? {
-                Some(columns) => given.extend(columns.into_iter().map(|column| (Some(column.expr), expr))),
-                None if expr.kind == syntax::ExprKind::Default => given.push((None, expr)),
-                None => given.push((Some(self.expr(expr)?), expr)),
-            }
-        }
+        let given = self.row_values(row)?;
         destination.check_width(given.len(), |place| start_of(given[place].1))?;
         let mut values = Vec::with_capacity(given.len());
         for (((value, written), &position), default) in

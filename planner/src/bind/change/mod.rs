@@ -43,6 +43,14 @@ pub(crate) struct Write {
     pub(crate) source: Plan,
     /// Takes, for each row written, its table's oid, its values and any carried columns.
     pub(crate) returned: Option<Arc<HeldRows>>,
+    pub(crate) immediate: Option<ImmediateReturning>,
+}
+
+/// A RETURNING with side effects, which is computed as rows are written. `returned` holds its results.
+#[derive(Debug)]
+pub(crate) struct ImmediateReturning {
+    pub(crate) written: Arc<HeldRows>,
+    pub(crate) plan: Plan,
 }
 
 /// For all but `Insert`, the source gives [`ROW_ID`], [`TABLE_OID`] and [`KEPT`], then from
@@ -103,12 +111,13 @@ impl Step {
 
 impl Write {
     fn plans_mut(&mut self) -> Vec<&mut Plan> {
-        match &mut self.action {
-            Action::Insert { conflict: Some(Conflict { update: Some(update), .. }), .. } => {
-                vec![&mut self.source, &mut update.source]
-            }
-            _ => vec![&mut self.source],
+        let mut plans = vec![&mut self.source];
+        if let Action::Insert { conflict: Some(Conflict { update: Some(update), .. }), .. } = &mut self.action
+        {
+            plans.push(&mut update.source);
         }
+        plans.extend(self.immediate.as_mut().map(|immediate| &mut immediate.plan));
+        plans
     }
 }
 
@@ -193,8 +202,18 @@ impl Binder<'_> {
                 self.require_through_views(&target.views, &target.table, &action, returning.is_some())?
             }
         }
-        let (returned, output) = returning.map(|Returning { rows, output, .. }| (rows, output)).unzip();
-        Ok((Write { table: target.table, action, source, returned }, output))
+        let (mut returned, mut output) =
+            returning.map(|Returning { rows, output, .. }| (rows, output)).unzip();
+        let mut immediate = None;
+        if let Some(Output { plan, .. }) =
+            output.as_mut().filter(|output| output.plan.contains(&Expr::declares_effect))
+        {
+            let results = HeldRows::new(&target.table.name, self.env);
+            let scan = results.scan(plan.columns());
+            let plan = std::mem::replace(plan, scan);
+            immediate = returned.replace(results).map(|written| ImmediateReturning { written, plan });
+        }
+        Ok((Write { table: target.table, action, source, returned, immediate }, output))
     }
 
     /// `row` is the target's oid and then its columns, as the level's first range has them.
@@ -222,6 +241,19 @@ impl Binder<'_> {
         let rows = HeldRows::new(&target.table.name, self.env);
         let output = self.arrange(rows.scan(held), columns.into(), Default::default(), Unknowns::AsText)?;
         Ok(Some(Returning { rows, carried, output }))
+    }
+
+    /// Binds a row with its stars expanded. Each value, or `None` for DEFAULT, comes with what was written.
+    fn row_values<'e>(&mut self, row: &'e [syntax::Expr]) -> Result<Vec<(Option<Expr>, &'e syntax::Expr)>> {
+        let mut values = Vec::with_capacity(row.len());
+        for expr in row {
+            match self.expansion(expr)? {
+                Some(columns) => values.extend(columns.into_iter().map(|column| (Some(column.expr), expr))),
+                None if expr.kind == syntax::ExprKind::Default => values.push((None, expr)),
+                None => values.push((Some(self.expr(expr)?), expr)),
+            }
+        }
+        Ok(values)
     }
 
     /// Binds a value for a column. It gives `None` for DEFAULT.

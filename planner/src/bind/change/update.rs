@@ -8,7 +8,8 @@ use super::{Action, Returning, Target, is_always_generated};
 use crate::bind::Binder;
 use crate::bind::scope::{ALL_RANGES, Clause};
 use crate::bind::structure::field_at;
-use crate::plan::{Comparison, Expr, ExprKind, JoinKind, Plan, ScanColumn, Var};
+use crate::bind::window::numbered;
+use crate::plan::{Comparison, Expr, ExprKind, JoinKind, Plan, ScanColumn, SideEffects, SortKey, Var};
 use crate::syntax::{self, Assignment, FromItem, MergeAction, MergeClause, Name};
 
 /// A bound SET list.
@@ -123,6 +124,20 @@ impl Binder<'_> {
                         let value = binder.cast(value, &table.columns[position].ty)?;
                         binder.set_column(&mut bound, target, name, Some(value))?;
                     }
+                    Assignment::Row(names, row) => {
+                        let values = binder.row_values(row)?;
+                        if values.len() != names.len() {
+                            let error =
+                                err!(SYNTAX_ERROR, "number of columns does not match number of values");
+                            return Err(error.at(names[0].span.start));
+                        }
+                        for (name, (value, written)) in names.iter().zip(values) {
+                            let column = &table.columns[target.position_of(name)?];
+                            let value =
+                                value.map(|value| binder.assign_column(value, column, written.position));
+                            binder.set_column(&mut bound, target, name, value.transpose()?)?;
+                        }
+                    }
                     Assignment::Subquery(names, query) => {
                         let row = binder.row_subquery(query)?;
                         if !matches!(&row.ty, Type::Record(fields) if fields.len() == names.len()) {
@@ -189,6 +204,7 @@ impl Binder<'_> {
         let taken = self.vars.fresh("clause", Type::Int4);
         let (mut choices, mut deletions, mut rows) = (Vec::new(), Vec::new(), Vec::new());
         let mut arms = vec![Vec::new(); columns.len()];
+        let mut matched_have_effects = false;
         for (number, MergeClause { matched, condition, action }) in clauses.iter().enumerate() {
             if clauses[..number]
                 .iter()
@@ -204,6 +220,9 @@ impl Binder<'_> {
                 let condition: Vec<_> = binder.in_clause(Clause::plain("MERGE WHEN conditions"), bind)?;
                 Ok((condition, binder.merge_action(target, &columns, action)?))
             })?;
+            let values = new.iter().flat_map(|new| new.values.iter().flatten());
+            let changes_state = SideEffects::of_exprs(values.chain(&condition), self.env).changes_state();
+            matched_have_effects |= *matched && changes_state;
             let is_unmatched = row_id.expr().null_test();
             let applies = if *matched { is_unmatched.negated() } else { is_unmatched };
             let number = Expr::constant(number as i32, Type::Int4);
@@ -228,11 +247,16 @@ impl Binder<'_> {
         }
 
         let inserts = clauses.iter().any(|clause| !clause.matched);
-        let joined = self.with_markers(source).join(
-            if inserts { JoinKind::Left } else { JoinKind::Inner },
-            stored,
-            on,
-        );
+        let kind = if inserts { JoinKind::Left } else { JoinKind::Inner };
+        let source = self.with_markers(source);
+        let joined = if inserts && matched_have_effects {
+            // A join gives its unmatched rows last, and the calls would show that.
+            let place = self.vars.fresh("place", Type::Int8);
+            let keys = vec![SortKey { expr: place.expr(), descending: false, nulls_first: false }];
+            Plan::Sort { input: Box::new(numbered(source, place).join(kind, stored, on)), keys }
+        } else {
+            source.join(kind, stored, on)
+        };
         let chosen = joined.extend(vec![(taken.clone(), case(choices, Expr::null(Type::Int4)))]);
         let acted_on = chosen.filter(vec![taken.expr().null_test().negated()]).extend(rows);
         let head = [row_id.expr(), table_oid.expr(), Expr::any(deletions).negated()];

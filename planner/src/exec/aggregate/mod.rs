@@ -18,7 +18,7 @@ mod whole;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use seine_storage::Result;
 use seine_storage::types::Type;
@@ -29,7 +29,7 @@ use super::lowering::{Lowering, Wanted};
 use super::stage::{BATCH_ROWS, Stage, batch, schema};
 use crate::aggregates::{Accumulator, AggregateFunction, Instance, MEMBER};
 use crate::functions::{is_own_key, keys};
-use crate::plan::{Aggregate, AggregateCall, Expr, ExprKind, Phase, Plan, VarSet};
+use crate::plan::{Aggregate, AggregateCall, Expr, Phase, Plan, SideEffects, VarSet};
 
 /// An aggregate, and where its inputs are.
 #[derive(Debug)]
@@ -149,18 +149,8 @@ pub(super) fn instance(
 /// An argument that is computed only for the rows that pass its call's FILTER, since it might fail
 /// for the others. A volatile filter cannot be asked twice.
 pub(super) fn guarded(argument: &Expr, filter: Option<&Expr>) -> Expr {
-    match filter {
-        Some(filter)
-            if argument.as_var().is_none() && argument.as_const().is_none() && !filter.is_volatile() =>
-        {
-            let otherwise = Box::new(Expr::null(argument.ty.clone()));
-            Expr {
-                kind: ExprKind::Case { arms: vec![(filter.clone(), argument.clone())], otherwise },
-                ty: argument.ty.clone(),
-            }
-        }
-        _ => argument.clone(),
-    }
+    let is_computed = argument.as_var().is_none() && argument.as_const().is_none();
+    argument.clone().only_if(filter.filter(|filter| is_computed && !filter.is_volatile()).cloned())
 }
 
 /// Whether equal values have equal bits. That holds for some types that need keys only to be sorted.
@@ -221,9 +211,10 @@ impl Columns {
     fn compute(&self, lowering: &Lowering, input: &Plan) -> Result<Stage> {
         let mut used = VarSet::new();
         self.exprs.iter().for_each(|expr| expr.add_free_vars(&mut used));
-        let input = lowering.lower_wanted(input, Wanted { columns: Some(&used), first_rows: None })?;
-        let evaluators =
-            super::Evaluator::compile_all(lowering, &Vec::from_iter(&self.exprs), &input.columns)?;
+        let effects = SideEffects::of_exprs(&self.exprs, lowering.env());
+        let wanted = Wanted { columns: Some(&used), first_rows: None };
+        let input = lowering.pace(lowering.beneath(&effects).lower_wanted(input, wanted)?, &effects);
+        let projection = super::Projection::compile(lowering, &Vec::from_iter(&self.exprs), &input.columns)?;
         let members: Vec<_> = self.members.iter().map(|&key| (key, self.exprs[key].ty.clone())).collect();
         let mut layouts: Vec<_> = self.exprs.iter().map(|expr| expr.ty.layout()).collect();
         for (member, (key, ty)) in members.iter().enumerate() {
@@ -233,8 +224,7 @@ impl Columns {
         let (schema, key_count, env) = (schema(layouts), self.key_count, lowering.env().clone());
         let output = schema.clone();
         let compute = move |input: RecordBatch| {
-            let columns = evaluators.iter().map(|evaluator| evaluator.evaluate(&input));
-            let mut columns = columns.collect::<Result<Vec<ArrayRef>>>()?;
+            let mut columns = projection.evaluate(&input)?;
             for (member, (key, ty)) in members.iter().enumerate() {
                 columns.insert(key_count + member, columns[*key].clone());
                 columns[*key] = keys(ty, &columns[*key], &env)?;

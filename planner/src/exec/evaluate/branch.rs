@@ -31,7 +31,7 @@ impl Branch {
     }
 
     /// Runs on some rows, which are in order and at least one.
-    fn on(&self, chunk: Chunk<'_>, rows: &[u32]) -> Result<Operand> {
+    pub(super) fn on(&self, chunk: Chunk<'_>, rows: &[u32]) -> Result<Operand> {
         if rows.len() == chunk.rows {
             return (self.node)(chunk);
         }

@@ -7,7 +7,9 @@
 mod arrays;
 mod branch;
 mod compare;
+mod deferred;
 mod key_set;
+mod projection;
 mod subquery;
 
 use std::cell::RefCell;
@@ -22,12 +24,13 @@ use seine_storage::types::{Type, Value};
 use seine_storage::{Result, SqlState, bail, err};
 
 pub(crate) use arrays::field;
+pub(crate) use projection::Projection;
 pub(super) use subquery::{Apply, SharedAnswers};
 
 use super::lowering::Lowering;
 use crate::env::Env;
 use crate::functions::{Body, Invocation, Operand, Volatility, keys};
-use crate::plan::{Call, Expr, ExprKind, Var, VarId};
+use crate::plan::{Call, Expr, ExprKind, SideEffects, Var, VarId};
 
 /// The rows that a node runs on; never none. Only the columns that the node uses need be this long.
 #[derive(Clone, Copy)]
@@ -46,6 +49,8 @@ pub(crate) struct Evaluator {
     width: usize,
     /// Computing it again for the same rows does no harm, and costs no query.
     is_repeatable: bool,
+    /// Two of its calls interfere.
+    needs_row_order: bool,
     env: Arc<Env>,
 }
 
@@ -76,6 +81,9 @@ impl Evaluator {
             return Ok(Operand::column(new_empty_array(&self.ty.layout())));
         }
         let rows = batch.num_rows();
+        if self.needs_row_order && rows > 1 {
+            return Ok(Operand::column(projection::row_by_row(&[self], batch)?.remove(0)));
+        }
         match (self.root)(Chunk { columns: &batch.columns()[..self.width], rows, env: &self.env }) {
             Err(error) if error.state() == SqlState::OUT_OF_MEMORY && rows > 1 && self.is_repeatable => {
                 self.by_halves(batch)
@@ -134,11 +142,13 @@ impl<'a> Compiler<'a> {
     }
 
     fn evaluator(&mut self, expr: &Expr) -> Result<Evaluator> {
+        let is_volatile = expr.is_volatile();
         Ok(Evaluator {
             root: self.node(expr)?,
             ty: expr.ty.clone(),
             width: self.width,
-            is_repeatable: !expr.is_volatile() && !expr.has_subquery(),
+            is_repeatable: !is_volatile && !expr.has_subquery(),
+            needs_row_order: is_volatile && SideEffects::of_exprs([expr], self.lowering.env()).interfere(),
             env: self.lowering.env().clone(),
         })
     }
@@ -204,6 +214,8 @@ impl<'a> Compiler<'a> {
                 self.unary(record, move |record| field(record, index))
             }
             ExprKind::Subquery(subquery) => self.subquery(subquery, ty),
+            ExprKind::Catch(attempted) => self.catch(attempted),
+            ExprKind::Rethrow { error, value } => self.rethrow(error, value),
         }
     }
 
@@ -232,18 +244,21 @@ impl<'a> Compiler<'a> {
             bail!(FEATURE_NOT_SUPPORTED, "set-valued function called in context that cannot accept a set");
         };
         let volatile = function.volatility == Volatility::Volatile;
+        let follows_settings =
+            function.volatility != Volatility::Immutable && self.lowering.env().calls.changes_settings;
         let types: Vec<_> = arguments.iter().map(|argument| argument.ty.clone()).collect();
         let (nodes, result) = (self.nodes(arguments)?, result.clone());
         Ok(Box::new(move |chunk| {
             let arguments = nodes.iter().map(|node| node(chunk)).collect::<Result<Vec<_>>>()?;
             let constant = !volatile && arguments.iter().all(|argument| argument.constant);
             let rows = if constant { 1 } else { chunk.rows };
+            let latest = follows_settings.then(|| chunk.env.with_latest_settings());
             let array = kernel(&Invocation {
                 arguments: &arguments,
                 types: &types,
                 result: &result,
                 rows,
-                env: chunk.env,
+                env: latest.as_ref().unwrap_or(chunk.env),
             })?;
             Ok(Operand { array, constant })
         }))

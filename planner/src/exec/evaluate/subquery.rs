@@ -19,7 +19,7 @@ use crate::exec::operator::block_on;
 use crate::explain::Subplan;
 use crate::functions::Operand;
 use crate::memory::{Budget, Reservation, Tally, own_bytes};
-use crate::plan::{Comparison, Expr, ExprKind, Plan, Subquery, SubqueryKind, VarId};
+use crate::plan::{Comparison, Expr, ExprKind, Plan, SideEffects, Subquery, SubqueryKind, VarId};
 
 /// Remembered answers are all forgotten once they take this much memory, or more is refused.
 const MAX_REMEMBERED_BYTES: usize = 64 << 20;
@@ -71,7 +71,7 @@ impl Apply {
                 None => shared.push((plan.clone(), only.clone())),
             }
         }
-        let volatile = plan.is_volatile();
+        let volatile = plan.is_volatile() || !SideEffects::of_plan(&plan, lowering.env()).is_empty();
         let budget = lowering.budget(1);
         let remembered =
             Remembered { answers: HashMap::default(), tally: Tally::default(), memory: budget.reserve() };

@@ -3,7 +3,7 @@
 use rand::Rng;
 use seine_storage::bail;
 
-use crate::functions::Table;
+use crate::functions::{Effect, State, Table};
 
 const FRACTION_BITS: u32 = 52;
 
@@ -40,7 +40,8 @@ pub(super) fn declare(table: &mut Table) {
             let mut generator = rand::rng();
             call.map_rows(|_| Ok(generator.random::<f64>()))
         })
-        .volatile();
+        .volatile()
+        .effect(Effect::Draws);
     table
         .scalar("setseed", "float8 -> void", |call| {
             call.map1(|seed: f64| {
@@ -51,7 +52,8 @@ pub(super) fn declare(table: &mut Table) {
                 Ok("")
             })
         })
-        .volatile();
+        .volatile()
+        .effect(Effect::Changes(State::Seed));
     table
         .scalar("gen_random_uuid", "-> uuid", |call| {
             call.map_rows(|_| {

@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use seine_storage::types::{Interval, Type, Value};
 use seine_storage::{Result, bail, err};
 
-use crate::functions::{Invocation, Table};
+use crate::functions::{Effect, Invocation, State, Table};
 use crate::types::time::{
     Civil, DAY, HOUR, MINUTE, SECOND, checked_date, checked_timestamp, interval, join, parse, round_micros,
     zone,
@@ -28,13 +28,15 @@ pub(super) fn declare(table: &mut Table) {
         .scalar("clock_timestamp", "-> timestamptz", |call| {
             call.map_rows(|_| Ok(jiff::Timestamp::now().as_microsecond()))
         })
-        .volatile();
+        .volatile()
+        .effect(Effect::Reads(State::Clock));
     table
         .scalar("timeofday", "-> text", |call| {
             let now = || jiff::Timestamp::now().to_zoned(call.env.settings.time_zone.clone());
             call.map_rows(|_| Ok(now().strftime("%a %b %d %H:%M:%S%.6f %Y %Z").to_string()))
         })
-        .volatile();
+        .volatile()
+        .effect(Effect::Reads(State::Clock));
     sql_values(table);
     table.scalar("to_timestamp", "float8 -> timestamptz", |call| call.map1(from_epoch));
 

@@ -1,0 +1,147 @@
+//! Computes several expressions for the same rows, in row order where their calls interfere.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::compute::{concat, take};
+use seine_storage::Result;
+
+use super::Evaluator;
+use crate::env::Env;
+use crate::exec::{Lowering, Stage, batch, schema};
+use crate::plan::{Expr, ExprKind, SideEffects, Var, VarId};
+
+pub(crate) struct Projection {
+    evaluators: Vec<Evaluator>,
+    method: Method,
+}
+
+enum Method {
+    ByColumn,
+    /// The expressions at these positions are computed row by row.
+    ByRow(Vec<usize>),
+    /// Each call interferes only with its own repeats, as in `random(), random()`. It is made for all rows
+    /// at once, and its results are dealt round robin to further columns, which the expressions read.
+    Dealt {
+        /// Each with the number of times that a row makes it.
+        calls: Vec<(Evaluator, usize)>,
+        input_width: usize,
+    },
+}
+
+impl Projection {
+    /// For a statement's own expressions, such as defaults, over batches of these columns.
+    pub(crate) fn new(exprs: &[&Expr], columns: &[Var], env: &Arc<Env>) -> Result<Self> {
+        Self::compile(&Lowering::new(env), exprs, columns)
+    }
+
+    pub(crate) fn compile(lowering: &Lowering, exprs: &[&Expr], columns: &[Var]) -> Result<Self> {
+        let env = lowering.env();
+        if !SideEffects::of_exprs(exprs.iter().copied(), env).interfere() {
+            let evaluators = Evaluator::compile_all(lowering, exprs, columns)?;
+            return Ok(Self { evaluators, method: Method::ByColumn });
+        }
+
+        let mut rest: Vec<Expr> = exprs.iter().copied().cloned().collect();
+        let mut repeats = Repeats::default();
+        rest.iter_mut().for_each(|expr| repeats.extract(expr));
+        let distinct_calls = repeats.calls.iter().map(|(call, _)| call);
+        if SideEffects::of_exprs(distinct_calls.chain(&rest), env).interfere() {
+            let has_effects = |position: &usize| !SideEffects::of_exprs([exprs[*position]], env).is_empty();
+            let method = Method::ByRow((0..exprs.len()).filter(has_effects).collect());
+            return Ok(Self { evaluators: Evaluator::compile_all(lowering, exprs, columns)?, method });
+        }
+
+        let mut all_columns = columns.to_vec();
+        let mut calls = Vec::new();
+        for (call, results) in repeats.calls {
+            calls.push((lowering.compile(&call, &[])?, results.len()));
+            all_columns.extend(results);
+        }
+        let evaluators = Evaluator::compile_all(lowering, &Vec::from_iter(&rest), &all_columns)?;
+        Ok(Self { evaluators, method: Method::Dealt { calls, input_width: columns.len() } })
+    }
+
+    /// A column for each expression.
+    pub(crate) fn evaluate(&self, input: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let rows = input.num_rows();
+        match &self.method {
+            Method::ByRow(positions) if rows > 1 => {
+                let ordered: Vec<_> = positions.iter().map(|&position| &self.evaluators[position]).collect();
+                let mut results = positions.iter().zip(row_by_row(&ordered, input)?).peekable();
+                let column = |(position, evaluator): (usize, &Evaluator)| {
+                    let computed = results.next_if(|(at, _)| **at == position);
+                    computed.map_or_else(|| evaluator.evaluate(input), |(_, column)| Ok(column))
+                };
+                self.evaluators.iter().enumerate().map(column).collect()
+            }
+            Method::ByColumn | Method::ByRow(_) => self.by_column(input),
+            Method::Dealt { calls, input_width } => {
+                let mut columns = input.columns()[..*input_width].to_vec();
+                for &(ref call, times) in calls {
+                    let results = call.evaluate(&batch(&Stage::schema_of(&[]), Vec::new(), rows * times)?)?;
+                    for turn in 0..times {
+                        let places = (0..rows).map(|row| (row * times + turn) as u64);
+                        columns.push(take(&results, &UInt64Array::from_iter_values(places), None)?);
+                    }
+                }
+                let schema = schema(columns.iter().map(|column| column.data_type().clone()));
+                self.by_column(&batch(&schema, columns, rows)?)
+            }
+        }
+    }
+
+    fn by_column(&self, input: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.evaluators.iter().map(|evaluator| evaluator.evaluate(input)).collect()
+    }
+}
+
+/// Computes all of the expressions for one row before any for the next. There is at least one row.
+pub(super) fn row_by_row(evaluators: &[&Evaluator], input: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    let mut columns = vec![Vec::with_capacity(input.num_rows()); evaluators.len()];
+    for row in 0..input.num_rows() {
+        let row = input.slice(row, 1);
+        for (evaluator, values) in evaluators.iter().zip(&mut columns) {
+            values.push(evaluator.evaluate(&row)?);
+        }
+    }
+    let join = |values: &Vec<ArrayRef>| Ok(concat(&Vec::from_iter(values.iter().map(AsRef::as_ref)))?);
+    columns.iter().map(join).collect()
+}
+
+/// The calls with constant arguments that every row makes, each with a variable for each time that it does.
+#[derive(Default)]
+struct Repeats {
+    calls: Vec<(Expr, Vec<Var>)>,
+    count: u32,
+}
+
+impl Repeats {
+    /// Replaces such calls by their variables, in the order in which they are made.
+    fn extract(&mut self, expr: &mut Expr) {
+        let has_constants = || expr.children().iter().all(|argument| argument.as_const().is_some());
+        if expr.declares_effect() && has_constants() && expr.is_volatile() {
+            // The statement's own variables count up from 0.
+            let var = Var { id: VarId(u32::MAX - self.count), ty: expr.ty.clone() };
+            self.count += 1;
+            let call = std::mem::replace(expr, var.expr());
+            match self.calls.iter_mut().find(|(other, _)| *other == call) {
+                Some((_, results)) => results.push(var),
+                None => self.calls.push((call, vec![var])),
+            }
+            return;
+        }
+        let unconditional = match expr.kind {
+            ExprKind::Call(_)
+            | ExprKind::Relabel(_)
+            | ExprKind::Compare(..)
+            | ExprKind::Not(_)
+            | ExprKind::IsNull(_)
+            | ExprKind::Array(_)
+            | ExprKind::Record(_) => usize::MAX,
+            ExprKind::Case { .. } | ExprKind::Coalesce(_) => 1,
+            _ => 0,
+        };
+        expr.children_mut().into_iter().take(unconditional).for_each(|child| self.extract(child));
+    }
+}

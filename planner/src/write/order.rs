@@ -1,0 +1,85 @@
+//! Keeps a write's calls with side effects in PostgreSQL's order.
+//!
+//! Each row goes through the source query, the defaults, ON CONFLICT and RETURNING in turn. If calls in two
+//! of those interfere, the source gives one row at a time; otherwise the write keeps its batches.
+
+use std::sync::Arc;
+
+use seine_storage::Result;
+use seine_storage::catalog::Relation;
+
+use crate::bind::change::{Action, Write};
+use crate::bind::stored;
+use crate::env::Env;
+use crate::exec::RepeatedQuery;
+use crate::plan::{Expr, Plan, SideEffects, Var, Vars};
+
+/// Gives the `Env` to run the write in. `is_observed` tells that a later part of the statement may have
+/// calls that see this one's.
+pub(super) fn order_calls(
+    write: &mut Write,
+    is_observed: bool,
+    vars: &mut Vars,
+    env: &Arc<Env>,
+) -> Result<Arc<Env>> {
+    let Write { table, action, source, returned, immediate } = write;
+    let mut parts = vec![SideEffects::of_plan(source, env)];
+    let mut row_by_row = false;
+    if let (Some(immediate), Some(returned)) = (immediate.take(), &returned) {
+        parts.push(SideEffects::of_plan(&immediate.plan, env));
+        returned.compute_with(RepeatedQuery::new(immediate.plan, immediate.written, vars.clone(), env)?);
+        // The results of RETURNING lack the places by which an upsert's batches are put back in order.
+        row_by_row =
+            matches!(action, Action::Insert { conflict: Some(conflict), .. } if conflict.update.is_some());
+    }
+    if let Action::Insert { columns, conflict } = action {
+        let update = conflict.iter().flat_map(|conflict| &conflict.update);
+        parts.extend(update.map(|update| SideEffects::of_plan(&update.source, env)));
+        if is_observed || parts.iter().any(|part| !part.is_empty()) {
+            let defaults = defaults_with_effects(table, columns, env)?;
+            parts.push(SideEffects::of_exprs(defaults.iter().map(|(_, default)| default), env));
+            if let Plan::Values { columns: given, rows } = source
+                && !parts[0].is_empty()
+                && let [row] = &mut rows[..]
+            {
+                let named = |(position, default): (usize, Expr)| {
+                    (position, vars.fresh(&table.columns[position].name, default.ty.clone()), default)
+                };
+                merge_in_table_order(columns, given, row, defaults.into_iter().map(named).collect());
+            }
+        }
+    }
+    row_by_row |=
+        (0..parts.len()).any(|i| parts[..i].iter().any(|earlier| earlier.interfere_with(&parts[i])));
+    if let Some(returned) = returned {
+        let mut all = SideEffects::default();
+        parts.iter().for_each(|part| all.extend(part));
+        returned.made_with(all);
+    }
+    Ok(if row_by_row { env.row_by_row() } else { env.clone() })
+}
+
+/// Those of the columns that are not `listed`, each with its position.
+fn defaults_with_effects(table: &Relation, listed: &[usize], env: &Env) -> Result<Vec<(usize, Expr)>> {
+    let mut defaults = Vec::new();
+    for (position, column) in table.columns.iter().enumerate().filter(|(at, _)| !listed.contains(at)) {
+        let default = stored::default(column, env)?;
+        if !SideEffects::of_exprs([&default], env).is_empty() {
+            defaults.push((position, default));
+        }
+    }
+    Ok(defaults)
+}
+
+/// A lone row of VALUES is computed together with the defaults, in the order of the table's columns.
+fn merge_in_table_order(
+    positions: &mut Vec<usize>,
+    vars: &mut Vec<Var>,
+    row: &mut Vec<Expr>,
+    mut cells: Vec<(usize, Var, Expr)>,
+) {
+    let given = positions.drain(..).zip(vars.drain(..)).zip(row.drain(..));
+    cells.extend(given.map(|((position, var), value)| (position, var, value)));
+    cells.sort_by_key(|(position, ..)| *position);
+    (*positions, *vars, *row) = cells.into_iter().collect();
+}
