@@ -104,10 +104,6 @@ pub(in crate::copy) fn load(
     copy.env.notice(err!(SUCCESSFUL_COMPLETION, "{}", notes.join("; ")));
     for line in left_out(&sheet, &survey) {
         copy.env.notice(err!(SUCCESSFUL_COMPLETION, "left out {line}"));
-        // A source or a flow has no client to tell.
-        if let Some(file) = &copy.file {
-            tracing::info!("COPY from {file:?} left out {}", line.escape_debug());
-        }
     }
     let changed = || err!(BAD_COPY_FILE_FORMAT, "the file changed while it was read");
     batch::load(copy, options, sheet.layout.data.lines, &mut sheet.pieces()?, &|piece: Piece| {
