@@ -33,6 +33,7 @@ mod protocol;
 mod query_shapes;
 mod rust_driver;
 mod scripts;
+mod secrets;
 mod spatial;
 mod spilling;
 mod subsets;

@@ -61,7 +61,10 @@ impl Binder<'_> {
             return self.collation_for(argument);
         }
         let names: Vec<_> = argument_names.iter().map(|name| name.text.as_str()).collect();
-        let overloads = Table::overloads(function);
+        let overloads = match Table::overloads(function) {
+            [Function { internal: true, .. }] => &[],
+            overloads => overloads,
+        };
         let chosen = choose(&mut overloads.iter().map(overload_of), &arguments, &names, false);
         let bound = match chosen {
             Ok(chosen) => self.apply(&overloads[chosen], arguments, &names),

@@ -25,7 +25,7 @@ pub(super) fn frozen<T>(
     env: &Env,
     bind: impl FnOnce(&mut Binder<'_>) -> Result<()>,
 ) -> Result<Option<String>> {
-    let mut binder = Binder::new(env, Some(&[]));
+    let mut binder = Binder::unchecked(env, Some(&[]));
     binder.names.notes = Some(Notes { probes: Some(Probes::new()), ..Notes::default() });
     // The caller binds the text again, and reports what is wrong with it.
     if bind(&mut binder).is_err() {

@@ -35,9 +35,11 @@ impl Binder<'_> {
             }
             FromItem::Subquery { lateral, query, alias } => {
                 let visible = if *lateral { ALL_RANGES } else { 0..0 };
+                let first_scanned = self.scanned.len();
                 let Output { plan, columns } =
                     self.seeing(visible, |binder| binder.query(query, Unknowns::AsText))?;
-                (plan, Range { columns, ..Range::default() }.aliased(alias.as_ref())?)
+                let scanned = first_scanned..self.scanned.len();
+                (plan, Range { columns, scanned, ..Range::default() }.aliased(alias.as_ref())?)
             }
             FromItem::Functions { calls, ordinality, alias } => {
                 let bind = |binder: &mut Self| binder.functions(calls, *ordinality, alias.as_ref());

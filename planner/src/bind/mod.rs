@@ -44,6 +44,7 @@ pub(crate) mod stored;
 mod structure;
 mod subquery;
 mod trail;
+mod whole_row;
 mod window;
 
 use std::sync::Arc;
@@ -60,7 +61,7 @@ use self::coerce::Unknowns;
 use self::collation::Derivation;
 use self::cte::Cte;
 use self::names::Names;
-use self::privileges::Actor;
+use self::privileges::{Actor, Scanned};
 use self::scope::{Clause, Column, Level};
 use crate::env::Env;
 use crate::plan::{CallOrder, Plan, Var, Vars};
@@ -106,13 +107,32 @@ pub(crate) struct TableLock {
     pub(crate) nowait: bool,
 }
 
-/// Binds a query to describe or explain it. To run one, use [`crate::write::ready`].
+/// Binds a query to explain it. To run one, use [`crate::write::ready`].
 ///
 /// Parameters that are `Type::Unknown`, or past the end of `parameters`, are inferred.
 pub(crate) fn query(query: &syntax::Query, parameters: &[Type], env: &Env) -> Result<Bound> {
     let mut binder = Binder::new(env, Some(parameters));
     let output = binder.top_query(query)?;
     binder.finish(output)
+}
+
+/// What a client is told of a statement before it runs.
+pub(crate) struct Signature {
+    pub(crate) parameters: Vec<Type>,
+    pub(crate) columns: Vec<OutputColumn>,
+}
+
+impl Signature {
+    fn of(Bound { parameters, columns, .. }: Bound) -> Self {
+        Self { parameters, columns }
+    }
+}
+
+/// Binds a query to prepare it. Privileges are checked each time that it runs, and not before.
+pub(crate) fn signature(query: &syntax::Query, parameters: &[Type], env: &Env) -> Result<Signature> {
+    let mut binder = Binder::unchecked(env, Some(parameters));
+    let output = binder.top_query(query)?;
+    binder.finish(output).map(Signature::of)
 }
 
 /// Computes an expression that names no column, such as an argument of EXECUTE, as a value of `ty`.
@@ -161,8 +181,8 @@ struct Binder<'a> {
     actor: Actor,
     /// The views that are being bound.
     open_views: Vec<Oid>,
-    /// Every table scanned so far, for FOR UPDATE.
-    scanned: Vec<Oid>,
+    /// The tables and views in FROM so far, for FOR UPDATE.
+    scanned: Vec<Scanned>,
     /// Whether `ctid` is known. It is a bigint, not PostgreSQL's type, so it serves only to pick
     /// the rows of an UPDATE or a DELETE, as in removing duplicates.
     names_row_ids: bool,
@@ -187,6 +207,13 @@ impl<'a> Binder<'a> {
             names_row_ids: false,
             effects: Effects::default(),
         }
+    }
+
+    /// A binder that checks no privileges, for SQL whose plan will not run.
+    fn unchecked(env: &'a Env, parameters: Option<&[Type]>) -> Self {
+        let mut binder = Self::new(env, parameters);
+        binder.actor.user = None;
+        binder
     }
 
     /// A query that is a whole statement, and so may have data-modifying CTEs.

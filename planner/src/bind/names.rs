@@ -14,6 +14,7 @@ use seine_storage::types::{Oid, RegKind, Type, Value};
 use super::Binder;
 use super::freeze::Probes;
 use super::scope::{Clause, Column, Level, Range};
+use super::whole_row::WholeRow;
 use crate::env::{Found, no_relation};
 use crate::functions::cast;
 use crate::plan::{Expr, VarId};
@@ -27,6 +28,7 @@ pub(super) struct Names {
     /// The stored SQL that is being bound.
     pub(super) stored: Option<StoredSql>,
     pub(super) notes: Option<Notes>,
+    pub(super) whole_rows: Vec<WholeRow>,
 }
 
 /// What a text was seen to name, in order to store or print it. Spans are within the text.
@@ -125,6 +127,10 @@ impl Names {
         range: &mut Range,
     ) {
         let stored = self.stored_at(span).map(|name| name.columns.clone());
+        let is_renamed = alias.is_some_and(|alias| !alias.columns.is_empty());
+        if (stored.is_some() || self.notes.is_some()) && span.end > 0 && !is_renamed {
+            range.current_columns = Some(range.columns.clone());
+        }
         if let Some(stored) = stored.as_ref().filter(|_| relation.as_sequence().is_none()) {
             let known = stored.iter().map(|column| match relation.position_of_id(column.id) {
                 Some(position) => Column { name: column.name.clone(), ..range.columns[position].clone() },
@@ -150,7 +156,8 @@ impl Binder<'_> {
         sql: &StoredSql,
         bind: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let names = std::mem::replace(&mut self.names, Names { stored: Some(sql.clone()), notes: None });
+        let names =
+            std::mem::replace(&mut self.names, Names { stored: Some(sql.clone()), ..Names::default() });
         let level = std::mem::replace(&mut self.level, Level::new(Clause::ARGUMENT));
         let (outer, ctes) = (std::mem::take(&mut self.outer), std::mem::take(&mut self.ctes));
         let result = bind(self);

@@ -92,9 +92,9 @@ pub(crate) fn print_expression(sql: &StoredSql, env: &Env) -> Result<String> {
 }
 
 fn notes_of(sql: &StoredSql, env: &Env, bind: impl FnOnce(&mut Binder<'_>) -> Result<()>) -> Result<Notes> {
-    let mut binder = Binder::new(env, None);
-    binder.actor.user = None;
-    binder.names = Names { stored: Some(sql.clone()), notes: Some(Notes::of(&sql.text, 0)) };
+    let mut binder = Binder::unchecked(env, None);
+    binder.names =
+        Names { stored: Some(sql.clone()), notes: Some(Notes::of(&sql.text, 0)), ..Names::default() };
     bind(&mut binder).map_err(|error| error.without_position())?;
     Ok(binder.names.notes.unwrap_or_default())
 }

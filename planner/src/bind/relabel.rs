@@ -82,13 +82,13 @@ impl Relabelling<'_> {
 
     /// Without a purpose, the text is a query. `None` if the label's places cannot be told.
     fn respell(&self, sql: &mut StoredSql, purpose: Option<Purpose<'_>>) -> Option<()> {
-        let mut binder = Binder::new(self.before, Some(&[]));
+        let mut binder = Binder::unchecked(self.before, Some(&[]));
         let notes = Notes {
             probes: Some(Probes::new()),
             probed_label: Some(self.label.to_owned()),
             ..Notes::default()
         };
-        binder.names = Names { stored: Some(sql.clone()), notes: Some(notes) };
+        binder.names = Names { stored: Some(sql.clone()), notes: Some(notes), ..Names::default() };
         match purpose {
             Some(purpose) => {
                 drop(binder.table_expression(&parse::expression(&sql.text).ok()?, purpose, None).ok()?)

@@ -10,6 +10,7 @@ use seine_storage::{Result, bail, err};
 use super::Binder;
 use super::coerce::Unknowns;
 use super::collation::Derivation;
+use super::privileges::Scanned;
 use super::scope::{Clause, Column, Range};
 use crate::env::{Env, Found};
 use crate::plan::{Expr, Plan, RowSource, Sample, Scan, ScanColumn, SystemRows, Var};
@@ -30,7 +31,10 @@ impl Binder<'_> {
         alias: Option<&Alias>,
         sample: Option<&syntax::Sample>,
     ) -> Result<(Plan, Range)> {
-        let (mut plan, range) = self.named_rows(name, alias).map_err(|error| error.at(name.span().start))?;
+        let first_scanned = self.scanned.len();
+        let (mut plan, mut range) =
+            self.named_rows(name, alias).map_err(|error| error.at(name.span().start))?;
+        range.scanned = first_scanned..self.scanned.len();
         match (&mut plan, sample) {
             (_, None) => {}
             (Plan::Scan(scan), Some(sample)) => scan.sample = Some(self.sample(sample)?),
@@ -50,6 +54,10 @@ impl Binder<'_> {
         let relation = match self.find_relation(name)? {
             Found::Stored(relation) => relation,
             Found::System(relation) => {
+                self.actor
+                    .user
+                    .iter()
+                    .try_for_each(|&user| system::require_readable(user, relation, self.env))?;
                 let (plan, range) = self.system_relation(relation, label);
                 let schema = name.schema.as_ref().map_or("pg_catalog", |schema| &schema.text);
                 return Ok((plan, Range { schema: Some(schema.to_owned()), ..range }));
@@ -105,9 +113,8 @@ impl Binder<'_> {
 
     /// Reads every column, and then the table's oid. The optimizer drops those that go unused.
     pub(super) fn scan(&mut self, relation: &Relation, label: &str) -> (Scan, Range) {
-        self.scanned.push(relation.oid);
+        self.scanned.push(Scanned { relation: relation.oid, user: self.actor.user });
         let (vars, mut range) = self.relation_range(relation, label);
-        self.guard(relation, &vars);
         let primary_key = relation.constraints.iter().find_map(|constraint| match constraint.kind {
             ConstraintKind::PrimaryKey(index) => self.env.snapshot.relation(index)?.as_index(),
             _ => None,
@@ -118,6 +125,7 @@ impl Binder<'_> {
         let table_oid = self.vars.fresh("tableoid", Type::Oid);
         range.table_oid = Some(table_oid.expr());
         range.row_id = self.names_row_ids.then(|| self.vars.fresh("ctid", Type::Int8));
+        self.guard(relation, vars.iter().chain([&table_oid]).chain(&range.row_id));
         let row_id = range.row_id.clone().map(|var| (var, ScanColumn::RowId));
         let stored = vars.into_iter().zip((0..).map(ScanColumn::Stored));
         let scan = Scan {
@@ -145,10 +153,10 @@ impl Binder<'_> {
             bail!(STATEMENT_TOO_COMPLEX, "views are nested more than {MAX_VIEW_DEPTH} deep");
         }
         self.open_views.push(view.oid);
-        let user = self.actor.user;
-        self.actor.user = user.and(Some(view.access.owner));
-        let output = self.replaying(sql, |binder| binder.query(&parse::query(&sql.text)?, Unknowns::AsText));
-        self.actor.user = user;
+        self.scanned.push(Scanned { relation: view.oid, user: self.actor.user });
+        let output = self.acting_as(self.view_owner(view), |binder| {
+            binder.replaying(sql, |binder| binder.query(&parse::query(&sql.text)?, Unknowns::AsText))
+        });
         self.open_views.pop();
         let output = output?;
         let (vars, mut range) = self.relation_range(view, &view.name);

@@ -10,6 +10,7 @@ use seine_storage::{Error, Result, bail, err};
 
 use super::Binder;
 use super::collation::Derivation;
+use super::whole_row::{WholeRow, vars_of};
 use super::window::PendingWindow;
 use crate::plan::{AggregateCall, Expr, ExprKind, SetCall, Var, VarId};
 use crate::syntax::{self, Alias, Name};
@@ -35,6 +36,8 @@ pub(super) struct Range {
     /// What qualifies its columns.
     pub(super) name: Option<String>,
     pub(super) columns: Vec<Column>,
+    /// In a view, the columns that the relation has today. `columns` are those that the view knows.
+    pub(super) current_columns: Option<Vec<Column>>,
     /// A join has taken its columns over, so they are found only with its name.
     pub(super) merged: bool,
     /// The relation's own name and schema, where it is one and has no alias.
@@ -45,6 +48,10 @@ pub(super) struct Range {
     pub(super) table_oid: Option<Expr>,
     pub(super) row_id: Option<Var>,
     pub(super) primary_key: Vec<VarId>,
+    /// For each column of a view that is being changed, the relation on which reading it is denied.
+    pub(super) unreadable: Vec<Option<Oid>>,
+    /// Its entries in the binder's `scanned`.
+    pub(super) scanned: ops::Range<usize>,
     /// A function of one column, whose name alone means that column.
     pub(super) scalar: bool,
     /// In scope for LATERAL, but an error to use, as the left side of a RIGHT JOIN is.
@@ -331,6 +338,11 @@ impl Binder<'_> {
             )
             .detail("LATERAL cannot reach the table being changed, or across a RIGHT or FULL join."));
         }
+        if let Found::Column(position) = found
+            && let Some(&Some(relation)) = range.unreadable.get(position)
+        {
+            return Err(self.env.snapshot.denied(relation));
+        }
         let column = match (found, range.table_oid.clone()) {
             (Found::Column(position), _) => {
                 let column = &range.columns[position];
@@ -441,15 +453,31 @@ impl Binder<'_> {
         }
         let collation = Derivation::of_fields(&columns);
         // A table's row has the table's type, whose fields no alias renames.
-        let table = self.range_at(at).table.and_then(|table| self.env.snapshot.relation(table));
+        let range = self.range_at(at);
+        let table = range
+            .table
+            .filter(|_| range.current_columns.is_none())
+            .and_then(|table| self.env.snapshot.relation(table));
         for (column, declared) in columns.iter_mut().zip(table.iter().flat_map(|table| &table.columns)) {
             column.name.clone_from(&declared.name);
         }
+        let known_vars = vars_of(&columns);
+        let row = self.row_of(at, columns);
+        if let Some(columns) = self.range_at(at).current_columns.clone() {
+            let current_vars = vars_of(&columns);
+            let current = self.row_of(at, columns);
+            self.names.whole_rows.push(WholeRow { known: row.clone(), known_vars, current, current_vars });
+        }
+        Ok(Column::new("row", row).collated(collation))
+    }
+
+    fn row_of(&mut self, at: RangeAt, columns: Vec<Column>) -> Expr {
         let mut row = record(columns.into_iter().map(|column| (column.name, column.expr)));
         if let Type::Record(fields) = &mut row.ty {
-            fields.relation = table.map(|table| table.oid);
+            fields.relation =
+                self.range_at(at).table.filter(|&table| self.env.snapshot.relation(table).is_some());
         }
-        Ok(Column::new("row", self.where_present(at, row)).collated(collation))
+        self.where_present(at, row)
     }
 
     /// Makes `value` NULL where an outer join found no row of the range.

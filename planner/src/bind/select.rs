@@ -3,14 +3,16 @@
 //! Every clause is bound before any node above FROM is built, since a later clause can add to an
 //! earlier node: an aggregate in ORDER BY is computed by the same node as those in the select list.
 
-use seine_storage::catalog::Privileges;
+use std::ops;
+
+use seine_storage::catalog::{Privileges, RelationKind};
 use seine_storage::transaction::LockMode;
-use seine_storage::types::Oid;
 use seine_storage::{Result, bail, err};
 
 use super::coerce::Unknowns;
 use super::naming::output_name;
 use super::order::Targets;
+use super::privileges::{self, Scanned};
 use super::scope::{Clause, Column};
 use super::{Binder, Output, TableLock};
 use crate::plan::{Expr, Plan, SetCall, VarId};
@@ -24,7 +26,7 @@ impl Binder<'_> {
         let Select { distinct, items, from, filter, group, group_distinct, having, windows } = select;
         let first_scanned = self.scanned.len();
         let source = self.sources(None, from)?;
-        let scanned = self.scanned[first_scanned..].to_vec();
+        let scanned = first_scanned..self.scanned.len();
 
         self.level.clause = Clause::SELECT;
         self.declare_windows(windows)?;
@@ -41,6 +43,8 @@ impl Binder<'_> {
         self.level.aliases.clear();
         let arrangement = self.arrangement(query, distinct, &mut targets)?;
 
+        // FOR UPDATE, here or in a query around this one, does not reach into the other clauses' subqueries.
+        self.scanned.truncate(scanned.end);
         let grouped = !group.is_empty() || !having.is_empty() || self.level.uses.aggregates > 0;
         for lock in &query.locks {
             if grouped || *distinct != Distinct::No || self.level.uses.windows + self.level.uses.sets > 0 {
@@ -106,9 +110,9 @@ impl Binder<'_> {
     }
 
     /// Locks are per table, so FOR UPDATE keeps other writers from every row of it.
-    fn lock_rows(&mut self, lock: &RowLock, scanned: &[Oid]) -> Result<()> {
+    fn lock_rows(&mut self, lock: &RowLock, scanned: &ops::Range<usize>) -> Result<()> {
         let RowLock { exclusive, tables: named, nowait, skip_locked: _, position: _ } = lock;
-        let mut tables = if named.is_empty() { scanned.to_vec() } else { Vec::new() };
+        let mut places: Vec<_> = if named.is_empty() { scanned.clone().collect() } else { Vec::new() };
         for name in named {
             let range = self.level.ranges.iter().find(|range| range.name.as_ref() == Some(&name.name.text));
             let Some(range) = range else {
@@ -118,16 +122,23 @@ impl Binder<'_> {
                 );
                 return Err(error.at(name.span().start));
             };
-            match range.table.filter(|table| scanned.contains(table)) {
-                Some(table) => tables.push(table),
-                None => tables.extend(scanned),
-            }
-        }
-        for &table in &tables {
-            self.require(self.env.snapshot.require(table)?, Privileges::UPDATE, &[])?;
+            places.extend(range.scanned.clone());
         }
         let mode = if *exclusive { LockMode::Modify } else { LockMode::Share };
-        self.effects.locks.extend(tables.into_iter().map(|table| TableLock { table, mode, nowait: *nowait }));
+        for place in places {
+            let Scanned { relation: table, user } = self.scanned[place];
+            let relation = self.env.snapshot.require(table)?;
+            if let Some(user) = user {
+                privileges::require(user, relation, Privileges::UPDATE, &[], self.env)?;
+            }
+            match relation.kind {
+                RelationKind::View(_) => {}
+                RelationKind::MaterializedView { .. } => {
+                    bail!(WRONG_OBJECT_TYPE, "cannot lock rows in materialized view \"{}\"", relation.name)
+                }
+                _ => self.effects.locks.push(TableLock { table, mode, nowait: *nowait }),
+            }
+        }
         Ok(())
     }
 }

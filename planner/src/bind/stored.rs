@@ -59,7 +59,7 @@ pub(crate) fn record_query(
     query: &Sourced<syntax::Query>,
     env: &Env,
 ) -> Result<(StoredSql, Vec<OutputColumn>)> {
-    let mut binder = Binder::new(env, None);
+    let mut binder = Binder::unchecked(env, None);
     binder.names.notes = Some(Notes::of(&query.text, query.start));
     let output = binder.query(&query.node, Unknowns::AsText)?;
     if let Some(text) = frozen(query, env, |binder| binder.query(&query.node, Unknowns::AsText).map(drop))? {
@@ -220,7 +220,17 @@ pub(crate) fn row_filter(table: &Relation, filter: &syntax::Expr, env: &Env) -> 
     Binder::new(env, None).in_level(Clause::closed("COPY FROM WHERE conditions"), |binder| {
         let (vars, range) = binder.relation_range(table, &table.name);
         binder.add_range(range)?;
-        Ok((vars, binder.condition("WHERE", filter)?))
+        let filter = binder.condition("WHERE", filter)?;
+        let used = filter.free_vars();
+        // The filter runs before they are computed.
+        for (column, var) in table.columns.iter().zip(&vars) {
+            if matches!(column.fill, Fill::Generated(_)) && used.contains(&var.id) {
+                let message = "generated columns are not supported in COPY FROM WHERE conditions";
+                return Err(err!(INVALID_COLUMN_REFERENCE, "{message}")
+                    .detail(format!("Column \"{}\" is a generated column.", column.name)));
+            }
+        }
+        Ok((vars, filter))
     })
 }
 
@@ -232,8 +242,8 @@ impl Binder<'_> {
                 self.stored_expression(sql, Purpose::Default { column: &column.name, ty: &column.ty }, &[])
             }
             Fill::Identity { sequence, always: _ } => {
-                let next =
-                    self.builtin("nextval", vec![Expr::constant(*sequence, Type::Reg(RegKind::Class))])?;
+                let next = self
+                    .builtin("next_identity", vec![Expr::constant(*sequence, Type::Reg(RegKind::Class))])?;
                 self.cast(next, &column.ty)
             }
         }

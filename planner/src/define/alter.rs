@@ -243,6 +243,7 @@ impl Editor {
                 self.require_unused(database, "renamed", false)?;
             }
             Object::Relation(relation) => {
+                self.require_create_in(&*self.schema_of(relation)?)?;
                 let table = relation.as_index().and_then(|index| self.snapshot().relation(index.table));
                 let keyed = [ConstraintKind::PrimaryKey(relation.oid), ConstraintKind::Unique(relation.oid)];
                 if let Some(table) = table
@@ -322,6 +323,10 @@ impl Editor {
             Object::Relation(relation) if !self.env.is_superuser() && !relation.temporary => {
                 self.snapshot().require_privilege(role.oid, relation.schema, Privileges::CREATE)?;
             }
+            Object::Enum(enumeration) if !self.env.is_superuser() => {
+                self.snapshot().require_privilege(role.oid, enumeration.schema, Privileges::CREATE)?;
+            }
+            Object::Schema(_) => self.require_create_in_database()?,
             Object::Database(_) => self.require_database_creator()?,
             _ => {}
         }

@@ -10,6 +10,7 @@ use seine_storage::{Error, Result, bail, err};
 
 use super::Editor;
 use super::index::plain_index;
+use crate::bind::privileges;
 use crate::bind::stored::{self, Purpose};
 use crate::syntax::{self, Name, ReferenceAction};
 use crate::types;
@@ -233,7 +234,6 @@ impl Editor {
         if target.temporary != table.temporary {
             bail!(INVALID_TABLE_DEFINITION, "a foreign key cannot join a temporary and a permanent table");
         }
-        self.snapshot().require_privilege(self.env.user, oid, Privileges::REFERENCES)?;
         let columns = key_columns(table, columns, PLACE)?;
         let mut referenced = key_columns(target, referenced, PLACE)?;
         let mut keys = self.snapshot().indexes(target).filter(|(_, index)| index.unique && index.is_built());
@@ -257,6 +257,8 @@ impl Editor {
                 )
             })?
         };
+        let positions: Vec<_> = referenced.iter().filter_map(|&id| target.position_of_id(id)).collect();
+        privileges::require(self.env.user, target, Privileges::REFERENCES, &positions, &self.env)?;
         if columns.len() != referenced.len() {
             bail!(
                 INVALID_FOREIGN_KEY,

@@ -6,7 +6,7 @@ use seine_storage::catalog::{
     Access, Namespace, Object, Privileges, Relation, RelationKind, Role, Schema, Snapshot, Tie, oids,
 };
 use seine_storage::transaction::LockMode;
-use seine_storage::types::Oid;
+use seine_storage::types::{Oid, Type};
 use seine_storage::{Error, Result, SqlState, bail, err};
 
 use crate::env::{Env, TEMPORARY_SCHEMA};
@@ -97,12 +97,30 @@ impl Editor {
             let (name, passing) = (object.name().1, passing.name().1);
             bail!(FEATURE_NOT_SUPPORTED, "\"{name}\" cannot depend on \"{passing}\", which is temporary");
         }
+        if let Object::Relation(relation) = &object {
+            self.require_usable_types(relation)?;
+        }
         self.env.transaction.put(object)?;
         self.lock(needed.iter().map(|object| object.oid()), LockMode::Reference)?;
         match needed.iter().find(|object| self.snapshot().object(object.oid()).is_none()) {
             Some(gone) => Err(missing(kind_of(gone), gone.name().1)),
             None => Ok(()),
         }
+    }
+
+    /// Requires USAGE on the type of each column that is new or retyped.
+    fn require_usable_types(&self, relation: &Relation) -> Result<()> {
+        let snapshot = self.snapshot();
+        let old = snapshot.relation(relation.oid);
+        for column in &relation.columns {
+            let &Type::Enum(ty) = column.ty.element().unwrap_or(&column.ty) else { continue };
+            let is_kept = old.and_then(|old| old.column(column.id)).is_some_and(|old| old.ty == column.ty);
+            // Whoever adds rows to a cluster may cause a member to be made for its owner.
+            if !is_kept && snapshot.has_privileges_of(self.env.user, relation.access.owner) {
+                snapshot.require_privilege(self.env.user, ty, Privileges::USAGE)?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn edit(&mut self, oid: Oid, change: impl FnOnce(&mut Relation)) -> Result<()> {
@@ -194,9 +212,12 @@ impl Editor {
 
     pub(super) fn require_owner(&self, object: &Object) -> Result<()> {
         if let Object::Role(role) = object {
-            return self.require_manager(role.superuser, &format!("change role \"{}\"", role.name));
+            return self.require_manager(
+                self.snapshot().is_superuser(role.oid),
+                &format!("change role \"{}\"", role.name),
+            );
         }
-        match object.access() {
+        match self.snapshot().current_object(object.oid()).unwrap_or(object).access() {
             Some(access) if !self.snapshot().has_privileges_of(self.env.user, access.owner) => {
                 bail!(
                     INSUFFICIENT_PRIVILEGE,

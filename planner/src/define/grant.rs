@@ -88,8 +88,21 @@ fn prune(grants: &mut Vec<Grant>, outer: &[Grant], owner: Oid, cascade: bool) ->
 
 impl Editor {
     pub(super) fn grant(&mut self, statement: &syntax::Grant) -> Result<()> {
-        let syntax::Grant { revoke, privileges: _, kind, objects, grantees, grant_option, cascade: _ } =
-            statement;
+        let syntax::Grant {
+            revoke,
+            privileges: _,
+            kind,
+            objects,
+            grantees,
+            grant_option,
+            granted_by,
+            cascade: _,
+        } = statement;
+        if let Some(grantor) = granted_by
+            && self.role(grantor)?.oid != self.env.user
+        {
+            bail!(FEATURE_NOT_SUPPORTED, "grantor must be current user");
+        }
         let grantee = |name: &RoleName| match name {
             RoleName::Public if *grant_option && !revoke => {
                 bail!(INVALID_GRANT_OPERATION, "grant options can only be granted to roles")

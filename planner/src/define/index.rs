@@ -105,6 +105,7 @@ impl Editor {
         if !table.holds_rows() && table.as_cluster().is_none() {
             bail!(WRONG_OBJECT_TYPE, "cannot create index on relation \"{}\"", table.name);
         }
+        self.require_create_in(&*self.schema_of(&table)?)?;
         check_options(options)?;
         let record =
             |expr| stored::record_expression(expr, Purpose::IndexPredicate { table: &table }, &self.env);

@@ -23,8 +23,8 @@ pub(super) fn require_unreserved(name: &str) -> Result<()> {
 impl Editor {
     /// Superusers manage every role, and roles with CREATEROLE all that are not superusers.
     pub(super) fn require_manager(&self, of_superuser: bool, action: &str) -> Result<()> {
-        let user = self.role(&RoleName::CurrentUser)?;
-        if !(user.superuser || user.create_role && !of_superuser) {
+        let user = self.snapshot().current_role(self.env.user);
+        if !user.is_some_and(|user| user.superuser || user.create_role && !of_superuser) {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied to {action}");
         }
         Ok(())
@@ -43,7 +43,8 @@ impl Editor {
     }
 
     pub(super) fn alter_role(&mut self, name: &RoleName, options: &RoleOptions) -> Result<()> {
-        let role = self.role(name)?;
+        // The wait for the lock may make it a superuser, so the checks come after it.
+        let role = self.locked_role(name)?;
         let only_password = RoleOptions { password: None, ..options.clone() } == RoleOptions::default();
         if !(only_password && role.oid == self.env.user) {
             self.require_manager(role.superuser || options.superuser.is_some(), "alter role")?;
@@ -52,7 +53,6 @@ impl Editor {
         if role.oid == oids::FIRST_ROLE && options.superuser == Some(false) {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied: the first role must stay a superuser");
         }
-        let role = self.locked_role(name)?;
         self.put_role(Role::clone(&role), options)
     }
 
@@ -120,8 +120,11 @@ impl Editor {
     fn require_admin(&self, group: &Role) -> Result<()> {
         let snapshot = self.snapshot();
         let roles = snapshot.memberships(self.env.user, false);
-        let mut held = roles.iter().filter_map(|&role| snapshot.role(role)).flat_map(|role| &role.member_of);
-        if !group.superuser && held.any(|membership| membership.role == group.oid && membership.admin) {
+        let mut held =
+            roles.iter().filter_map(|&role| snapshot.current_role(role)).flat_map(|role| &role.member_of);
+        if !snapshot.is_superuser(group.oid)
+            && held.any(|membership| membership.role == group.oid && membership.admin)
+        {
             return Ok(());
         }
         // The built-in roles reach the server's files and all data, so CREATEROLE is not enough.

@@ -50,7 +50,11 @@ impl Editor {
     }
 
     pub(super) fn require_database_creator(&self) -> Result<()> {
-        if !self.snapshot().role(self.env.user).is_some_and(|role| role.superuser || role.create_database) {
+        if !self
+            .snapshot()
+            .current_role(self.env.user)
+            .is_some_and(|role| role.superuser || role.create_database)
+        {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied to create database");
         }
         Ok(())
@@ -114,7 +118,9 @@ impl Editor {
                 .detail(format!("Sessions using it: {}.", sessions.len())));
             }
             for session in sessions.iter().filter(|_| force) {
-                if !self.snapshot().has_privileges_of(self.env.user, session.login) {
+                if !self.snapshot().has_privileges_of(self.env.user, session.login)
+                    || self.snapshot().is_superuser(session.login) && !self.env.is_superuser()
+                {
                     bail!(INSUFFICIENT_PRIVILEGE, "permission denied to end another role's session");
                 }
                 session.end(err!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"));

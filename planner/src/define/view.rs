@@ -142,11 +142,16 @@ impl Editor {
             bail!(FEATURE_NOT_SUPPORTED, "\"{}\" is not a materialized view", view.name);
         };
         *populated = with_data;
-        let source = Arc::new(Env { user: view.access.owner, ..Env::clone(&self.env) });
-        let bound = with_data.then(|| stored::query(query, &source)).transpose()?;
-        self.env.transaction.truncate(oid)?;
-        self.put(view)?;
-        let rows = bound.map(|bound| self.fill(oid, bound, &source)).transpose()?;
+        let query = query.clone();
+        let owner = view.access.owner;
+        let session = self.env.backend.clone();
+        let rows = session.as_role(owner, |settings| {
+            let source = Arc::new(Env { user: owner, settings, ..Env::clone(&self.env) });
+            let bound = with_data.then(|| stored::query(&query, &source)).transpose()?;
+            self.env.transaction.truncate(oid)?;
+            self.put(view)?;
+            bound.map(|bound| self.fill(oid, bound, &source)).transpose()
+        })?;
         let mut keys =
             self.snapshot().indexes(self.snapshot().require(oid)?).filter(|(_, index)| index.unique);
         keys.try_for_each(|(index, _)| self.validate(oid, Rule::Unique(index.oid)))?;

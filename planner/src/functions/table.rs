@@ -95,6 +95,8 @@ pub(crate) struct Function {
     pub(crate) needs_server: bool,
     /// Set if it looks at case or classes of characters. It then has a twin for the other [`Ctype`].
     pub(crate) ctype: Option<Ctype>,
+    /// Only the binder may call it: SQL cannot name it, and the catalogs do not list it.
+    pub(crate) internal: bool,
     pub(crate) body: Body,
 }
 
@@ -112,6 +114,7 @@ impl Function {
             refine: None,
             needs_server: false,
             ctype: None,
+            internal: false,
             body,
         }
     }
@@ -135,6 +138,11 @@ impl Function {
 
     pub(crate) fn effect(&mut self, effect: Effect) -> &mut Self {
         self.effect = Some(effect);
+        self
+    }
+
+    pub(crate) fn internal(&mut self) -> &mut Self {
+        self.internal = true;
         self
     }
 
@@ -203,7 +211,7 @@ impl Table {
     }
 
     pub(crate) fn all() -> impl Iterator<Item = &'static Function> {
-        TABLE.by_name.values().flatten()
+        TABLE.by_name.values().flatten().filter(|function| !function.internal)
     }
 
     /// Declares a family of functions that only the server can compute.

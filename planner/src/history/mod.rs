@@ -18,7 +18,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub(crate) use query::Query;
-pub(crate) use redact::{shown_text, unparsed};
+pub(crate) use redact::{shown_text, unparsed, without_passwords};
 pub(crate) use resources::Resources;
 pub(crate) use running::Running;
 

@@ -4,47 +4,71 @@ use std::borrow::Cow;
 
 use seine_storage::Error;
 
+use crate::parse::{self, secret};
 use crate::syntax::{Definition, Statement};
 
 /// A longer text is cut short.
 const MAX_TEXT_BYTES: usize = 8192;
-/// A text that does not parse may hold a password if it has one of these.
-const ROLE_WORDS: [&str; 4] = ["password", "role", "user", "group"];
 
 pub(crate) fn shown_text<'a>(statement: &Statement, text: &'a str) -> Cow<'a, str> {
-    let text = shortened(text);
-    match statement {
-        Statement::Define(definition) => match **definition {
-            Definition::CreateRole { .. } => return "CREATE ROLE ...".into(),
-            Definition::AlterRole { .. } => return "ALTER ROLE ...".into(),
-            _ => {}
-        },
-        Statement::Explain { .. } | Statement::Prepare { .. } => {}
-        _ => return text,
-    }
-    // These may hold other statements, as a flow's body does.
-    let lower = text.to_ascii_lowercase();
-    let gives_password =
-        |&(at, _): &(usize, &str)| lower[..at].contains("role") || lower[..at].contains("user");
-    match lower.match_indices(ROLE_WORDS[0]).find(gives_password) {
-        Some((at, word)) => format!("{} ...", &text[..at + word.len()]).into(),
-        None => text,
+    match redacted(statement, text) {
+        Some(redacted) => shortened(&redacted).into_owned().into(),
+        None => shortened(text),
     }
 }
 
-/// The text and the error to show for a statement that failed before it could run. If it may be
-/// about a role, nothing from its first quote on is shown, nor the token that the error quotes.
-pub(crate) fn unparsed<'a>(text: &'a str, error: &Error) -> (Cow<'a, str>, Error) {
-    let shown = shortened(text);
-    let lower = text.to_ascii_lowercase();
-    let mut words = lower.split(|c: char| !c.is_alphanumeric() && c != '_');
-    if !words.any(|word| ROLE_WORDS.contains(&word)) {
-        return (shown, error.clone());
+/// What to show in place of a statement that may hold a password.
+fn redacted(statement: &Statement, text: &str) -> Option<String> {
+    match statement {
+        Statement::Define(definition) => match &**definition {
+            Definition::CreateRole { .. } => Some("CREATE ROLE ...".into()),
+            Definition::AlterRole { .. } => Some("ALTER ROLE ...".into()),
+            // The body may be spelled with escapes, and may not parse.
+            Definition::CreateFlow(flow) if secret::role_statement(&flow.statements).is_some() => {
+                Some(cut(text, text.find(['\'', '$'])?))
+            }
+            Definition::AlterSetting { name: Some(name), .. } if name.contains("password") => {
+                Some(cut(text, secret::possible_password(text)?))
+            }
+            _ => None,
+        },
+        Statement::Explain { statement, .. } => redacted(statement, text),
+        _ => None,
     }
-    let after_password = lower.find(ROLE_WORDS[0]).map(|at| at + ROLE_WORDS[0].len());
-    let end = lower.find(['\'', '"', '$']).into_iter().chain(after_password).min().unwrap_or(text.len());
+}
+
+fn cut(text: &str, end: usize) -> String {
+    format!("{} ...", text[..end].trim_end())
+}
+
+/// A text of one or more statements that is kept, such as a flow's body, as a view may show it.
+pub(crate) fn without_passwords(text: &str) -> Cow<'_, str> {
+    if secret::possible_password(text).is_none() {
+        return text.into();
+    }
+    let statements = match parse::statements(text) {
+        Ok(statements) => statements,
+        Err(error) => return unparsed(text, &error).0,
+    };
+    let redactions: Vec<_> =
+        statements.iter().map(|statement| redacted(&statement.node, &statement.text)).collect();
+    if redactions.iter().all(Option::is_none) {
+        return text.into();
+    }
+    let shown = redactions
+        .into_iter()
+        .zip(statements)
+        .map(|(redacted, statement)| redacted.unwrap_or(statement.text));
+    shown.collect::<Vec<_>>().join("; ").into()
+}
+
+/// The text and the error to show for a statement that failed before it could run. If it may be
+/// about a role, it is cut before any password, and the error's message is left out.
+pub(crate) fn unparsed<'a>(text: &'a str, error: &Error) -> (Cow<'a, str>, Error) {
+    let Some(end) = secret::possible_password(text) else { return (shortened(text), error.clone()) };
+    let end = secret::role_statement(text).map_or(end, |start| start.min(end));
     let hidden = Error::new(error.state(), "not shown, since the statement may hold a password");
-    (format!("{} ...", shortened(text[..end].trim_end())).into(), hidden)
+    (shortened(&cut(text, end)).into_owned().into(), hidden)
 }
 
 pub(super) fn shortened(text: &str) -> Cow<'_, str> {

@@ -22,6 +22,7 @@ mod parser;
 mod query;
 mod quoted;
 mod role;
+pub(crate) mod secret;
 mod session;
 mod statement;
 mod table;
@@ -52,6 +53,7 @@ pub fn statements(text: &str) -> Result<Vec<Sourced<Statement>>> {
             }
         }
     })
+    .map_err(|error| secret::without_password(error, text))
 }
 
 pub fn expression(text: &str) -> Result<Expr> {

@@ -163,9 +163,18 @@ impl Parser<'_> {
         };
         let grantees = self.grantees(revoke)?;
         let grant_option = only_grant_option || (!revoke && self.eat("with grant option"));
-        self.after("granted by", Self::role_name)?;
+        let granted_by = self.after("granted by", Self::role_name)?;
         let cascade = revoke && self.cascade();
-        Ok(Definition::Grant(Grant { revoke, privileges, kind, objects, grantees, grant_option, cascade }))
+        Ok(Definition::Grant(Grant {
+            revoke,
+            privileges,
+            kind,
+            objects,
+            grantees,
+            grant_option,
+            granted_by,
+            cascade,
+        }))
     }
 
     fn privilege(&mut self) -> Result<Privilege> {

@@ -100,6 +100,18 @@ impl Backend {
         self.variables.lock().current.clone()
     }
 
+    /// Runs another role's stored query with that role as `current_user`. Whatever the query sets is
+    /// undone afterwards, so its author cannot change the role or the settings of this session.
+    pub(crate) fn as_role<T>(&self, role: Oid, work: impl FnOnce(Arc<Settings>) -> T) -> T {
+        let saved = self.variables.lock().clone();
+        let mut settings = saved.current.clone();
+        Arc::make_mut(&mut settings).user = role;
+        self.variables.lock().current = settings.clone();
+        let outcome = work(settings);
+        *self.variables.lock() = saved;
+        outcome
+    }
+
     pub(super) fn show_running(&self, cancel: &Cancel, memory: &Arc<Account>) {
         let mut activity = self.activity.lock();
         (activity.running, activity.memory) = (Some(cancel.clone()), Some(memory.clone()));

@@ -9,7 +9,7 @@ use super::run::Call;
 use super::{Field, Session, explain, now_micros, variables};
 use crate::explain::Options;
 use crate::syntax::{CopyDirection, Expr, Name, Sourced, Statement, TypeName};
-use crate::{bind, parse, types, write};
+use crate::{bind, parse, types};
 
 /// Drivers know this message, and prepare the statement again when they get it.
 pub const RESULT_TYPE_CHANGED: &str = "cached plan must not change result type";
@@ -105,7 +105,7 @@ impl Session {
     fn infer(&mut self, call: Call<'_>) -> Result<(Vec<Type>, Option<Vec<Field>>)> {
         let mut of_query = |query| {
             let env = self.env(call)?;
-            let bound = bind::query(query, call.types, &env)?;
+            let bound = bind::signature(query, call.types, &env)?;
             Ok::<_, Error>((bound.parameters, Field::all(&bound.columns, &env)))
         };
         let given = || call.types.to_vec();
@@ -118,7 +118,7 @@ impl Session {
             },
             Statement::Change(change) => {
                 let env = self.env(call)?;
-                let bound = write::describe(change, call.types, &env)?;
+                let bound = bind::change::signature(change, call.types, &env)?;
                 (bound.parameters, (!change.returning.is_empty()).then(|| Field::all(&bound.columns, &env)))
             }
             Statement::Copy(copy) => match &copy.direction {

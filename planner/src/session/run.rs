@@ -1,9 +1,10 @@
 //! Hands each kind of statement to the code that runs it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seine_storage::catalog::Privileges;
+use seine_storage::catalog::{Privileges, RelationKind};
 use seine_storage::transaction::{self, Effort, Wait};
 use seine_storage::types::{Oid, Type, Value};
 use seine_storage::{Result, bail, err};
@@ -112,7 +113,11 @@ impl Session {
             }
             // A segment's indexes never change once written, so there is nothing to rebuild.
             Statement::Reindex(name) => {
-                self.env(call)?.relation(name)?;
+                let env = self.env(call)?;
+                let relation = env.relation(name)?;
+                if !env.snapshot.has_privileges_of(env.user, env.snapshot.current_owner(&relation)) {
+                    bail!(INSUFFICIENT_PRIVILEGE, "must be owner of {} {}", relation.noun(), relation.name);
+                }
                 "REINDEX"
             }
             // Each commit is durable by itself, so all that is left to do is to shorten the catalog file.
@@ -214,6 +219,36 @@ fn lock(tables: &[QualifiedName], mode: LockMode, nowait: bool, env: &Env) -> Re
             env.transaction.lock(relation.oid, mode, &wait)?;
             locked = Some(relation.oid);
         }
+        locked.into_iter().try_for_each(|relation| lock_under_view(relation, needed, mode, &wait, env))?;
+    }
+    Ok(())
+}
+
+/// Locks all that a locked view reads, at any depth, with the privileges of each view's owner.
+fn lock_under_view(
+    view: Oid,
+    needed: Privileges,
+    mode: transaction::LockMode,
+    wait: &Wait,
+    env: &Env,
+) -> Result<()> {
+    let mut pending = vec![view];
+    let mut seen = BTreeSet::new();
+    while let Some(oid) = pending.pop() {
+        let snapshot = env.transaction.latest()?;
+        let Some(view) = snapshot.relation(oid) else { continue };
+        let RelationKind::View(query) = &view.kind else { continue };
+        let owner = Env { user: view.access.owner, ..env.with_snapshot(snapshot.clone()) };
+        for relation in query.names.iter().filter_map(|name| snapshot.relation(name.oid)) {
+            if matches!(
+                relation.kind,
+                RelationKind::Table(_) | RelationKind::Cluster(_) | RelationKind::View(_)
+            ) {
+                owner.require_any(relation, needed)?;
+                env.transaction.lock(relation.oid, mode, wait)?;
+                pending.extend(seen.insert(relation.oid).then_some(relation.oid));
+            }
+        }
     }
     Ok(())
 }
@@ -234,7 +269,7 @@ fn maintain(vacuum: bool, tables: &[(QualifiedName, Vec<Name>)], env: &Arc<Env>)
         chosen.extend(env.snapshot.tables_of(table.oid)?);
     }
     for table in chosen.into_iter().filter(|table| vacuum && table.holds_rows()) {
-        if env.snapshot.has_privileges_of(env.user, table.access.owner) {
+        if env.snapshot.has_privileges_of(env.user, env.snapshot.current_owner(table)) {
             env.engine.store.merge(table.oid, Effort::Thorough, &env.wait())?;
         } else if !tables.is_empty() {
             env.warn(err!(WARNING, "skipping \"{}\": only its owner can vacuum it", table.name));

@@ -3,16 +3,21 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
-use seine_storage::catalog::{Fill, Privileges, Relation, SequencePosition};
+use seine_storage::catalog::{Privileges, Relation, SequencePosition};
 use seine_storage::types::{Oid, Value};
 use seine_storage::{Result, bail, err};
 
-use crate::bind::privileges;
 use crate::env::Env;
 use crate::functions::{Effect, Invocation, State, Table};
 
 pub(super) fn declare(table: &mut Table) {
     table.scalar("nextval", "regclass -> int8", nextval).volatile().effect(Effect::Changes(State::Sequences));
+    // An identity column's default, which needs no privilege on the sequence.
+    table
+        .scalar("next_identity", "regclass -> int8", |call| next_values(call, |_| Ok(())))
+        .internal()
+        .volatile()
+        .effect(Effect::Changes(State::Sequences));
     table
         .scalar("currval", "regclass -> int8", |call| call.map1(|oid: i64| currval(oid, call.env)))
         .volatile()
@@ -48,24 +53,14 @@ fn writable<'a>(oid: i64, function: &str, env: &'a Env) -> Result<&'a Arc<Relati
     Ok(relation)
 }
 
-fn identity_of<'a>(sequence: &Relation, env: &'a Env) -> Option<&'a Arc<Relation>> {
-    let (table, column) = sequence.as_sequence()?.owned_by?;
-    let table = env.snapshot.relation(table)?;
-    matches!(table.column(column)?.fill, Fill::Identity { .. }).then_some(table)
-}
-
-fn may_write(table: &Relation, env: &Env) -> bool {
-    let holds = |wanted| privileges::require(env.user, table, wanted, &[], env).is_ok();
-    holds(Privileges::INSERT) || holds(Privileges::UPDATE)
-}
-
 fn nextval(call: &Invocation<'_>) -> Result<ArrayRef> {
+    next_values(call, |sequence| call.env.require_any(sequence, Privileges::USAGE | Privileges::UPDATE))
+}
+
+fn next_values(call: &Invocation<'_>, authorize: impl Fn(&Arc<Relation>) -> Result<()>) -> Result<ArrayRef> {
     let draw = |oid: i64, count: usize| {
         let relation = writable(oid, "nextval()", call.env)?;
-        // An identity column's sequence serves whoever may add to its table.
-        if !identity_of(relation, call.env).is_some_and(|table| may_write(table, call.env)) {
-            call.env.require_any(relation, Privileges::USAGE | Privileges::UPDATE)?;
-        }
+        authorize(relation)?;
         // Locked first, so that `currval` is the last value even if several threads draw.
         let mut drawn = call.env.backend.drawn.lock();
         let values = call.env.transaction.next_values(relation, count)?;

@@ -502,6 +502,7 @@ pub struct Grant {
     pub grantees: Vec<RoleName>,
     /// With `revoke`, only the option is taken away.
     pub grant_option: bool,
+    pub granted_by: Option<RoleName>,
     pub cascade: bool,
 }
 

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use seine_storage::catalog::{Grant, Privileges, Relation, Role, oids};
+use seine_storage::catalog::{Grant, Object, Privileges, Relation, Role, oids};
 use seine_storage::segment::ColumnId;
 use seine_storage::types::{Oid, RegKind, Value};
 use seine_storage::{Result, bail, err};
 
 use super::functions::{column_named, function, oid, set_of, text};
 use super::rows::{Cell, row};
-use super::{Registry, by_oid, names, record};
+use super::{Registry, by_oid, names, record, relations};
 use crate::env::Env;
 use crate::functions::{Invocation, SetRows, Table};
 use crate::parse::quote_identifier;
+
+/// The system relations that hold secrets, which only a superuser may read.
+const RESTRICTED: [&str; 4] = ["pg_authid", "pg_shadow", "pg_user_mapping", "pg_largeobject"];
 
 pub(super) fn add(registry: &mut Registry) {
     fn configured(role: &Role) -> Option<Vec<String>> {
@@ -52,9 +55,6 @@ pub(super) fn add(registry: &mut Registry) {
         rolcanlogin bool, rolreplication bool=f, rolbypassrls bool=f, rolconnlimit int4, rolpassword text,
         rolvaliduntil timestamptz",
         |env| {
-            if !env.is_superuser() {
-                bail!(INSUFFICIENT_PRIVILEGE, "permission denied for table pg_authid");
-            }
             let rows = env.snapshot.roles().map(|r| {
                 let limit = r.connection_limit.map_or(-1, i64::from);
                 let powers = row![r.superuser, r.inherit, r.create_role, r.create_database, r.login];
@@ -69,9 +69,6 @@ pub(super) fn add(registry: &mut Registry) {
         "usename name, usesysid oid, usecreatedb bool, usesuper bool, userepl bool=f, usebypassrls bool=f,
         passwd text, valuntil timestamptz, useconfig text[]",
         |env| {
-            if !env.is_superuser() {
-                bail!(INSUFFICIENT_PRIVILEGE, "permission denied for view pg_shadow");
-            }
             let rows = env.snapshot.roles().filter(|role| role.login).map(|r| {
                 let login = row![r.verifier.as_ref(), r.valid_until, configured(r)];
                 [row![&r.name, r.oid, r.create_database, r.superuser], login].concat()
@@ -135,8 +132,8 @@ pub(super) fn grants(object: Oid, env: &Env) -> Vec<Grant> {
     match env.snapshot.object(object) {
         Some(object) => object.grants().into_owned(),
         None => {
-            let readable = |_| grant(oids::EVERY, oids::FIRST_ROLE, Privileges::SELECT);
-            by_oid(object).map(readable).into_iter().collect()
+            let public = by_oid(object).filter(|relation| !RESTRICTED.contains(&relation.name));
+            public.map(|_| grant(oids::EVERY, oids::FIRST_ROLE, Privileges::SELECT)).into_iter().collect()
         }
     }
 }
@@ -145,12 +142,24 @@ fn grant(grantee: Oid, grantor: Oid, privileges: Privileges) -> Grant {
     Grant { grantee, grantor, privileges, grantable: Privileges::NONE }
 }
 
-/// What a role may do with any object. Everyone may read the system relations.
+/// What a role may do with any object. Everyone may read most of the system relations.
 pub(super) fn held(user: Oid, object: Oid, env: &Env) -> Privileges {
     match env.snapshot.object(object) {
         Some(object) => env.snapshot.privileges(user, object),
+        None if env.snapshot.is_superuser(user) => Privileges::ON_TABLE,
+        None if by_oid(object).is_some_and(|relation| RESTRICTED.contains(&relation.name)) => {
+            Privileges::NONE
+        }
         None => Privileges::SELECT,
     }
+}
+
+pub(crate) fn require_readable(user: Oid, relation: &super::Relation, env: &Env) -> Result<()> {
+    if RESTRICTED.contains(&relation.name) && !env.snapshot.is_superuser(user) {
+        let noun = if relations::kind(&relation.record) == 'v' { "view" } else { "table" };
+        bail!(INSUFFICIENT_PRIVILEGE, "permission denied for {noun} {}", relation.name);
+    }
+    Ok(())
 }
 
 /// Whether the current user has any of these privileges.
@@ -194,19 +203,25 @@ pub(super) fn database(argument: &Value, env: &Env) -> Result<Oid> {
 
 pub(super) fn declare(table: &mut Table) {
     let signatures = with_optional_user(&["text", "oid"]);
-    for name in ["has_table_privilege", "has_sequence_privilege"] {
-        function(table, name, &signatures, |row, env| {
-            let (user, row) = user_of(row, 2, env)?;
-            has(user, object(RegKind::Class, &row[0], env)?, &[], &row[1], env)
-        });
-    }
+    function(table, "has_table_privilege", &signatures, |row, env| {
+        let (user, row) = user_of(row, 2, env)?;
+        has(user, object(RegKind::Class, &row[0], env)?, &[], &row[1], Privileges::ON_TABLE, env)
+    });
+    function(table, "has_sequence_privilege", &signatures, |row, env| {
+        let (user, row) = user_of(row, 2, env)?;
+        let sequence = object(RegKind::Class, &row[0], env)?;
+        if let Some(other) = record(sequence, env).filter(|relation| relation.as_sequence().is_none()) {
+            bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", other.name);
+        }
+        has(user, sequence, &[], &row[1], Privileges::ON_SEQUENCE, env)
+    });
     function(table, "has_schema_privilege", &signatures, |row, env| {
         let (user, row) = user_of(row, 2, env)?;
-        has(user, object(RegKind::Namespace, &row[0], env)?, &[], &row[1], env)
+        has(user, object(RegKind::Namespace, &row[0], env)?, &[], &row[1], Privileges::ON_SCHEMA, env)
     });
     function(table, "has_database_privilege", &signatures, |row, env| {
         let (user, row) = user_of(row, 2, env)?;
-        has(user, database(&row[0], env)?, &[], &row[1], env)
+        has(user, database(&row[0], env)?, &[], &row[1], Privileges::ON_DATABASE, env)
     });
     function(table, "has_any_column_privilege", &signatures, |row, env| has_on_columns(row, 2, env));
     let signatures = with_optional_user(&["text, text", "text, int2", "oid, text", "oid, int2"]);
@@ -282,20 +297,33 @@ fn has_on_columns(row: &[Value], count: usize, env: &Env) -> Result<Value> {
     if only.is_some_and(|id| table.column(id).is_none()) {
         return Ok(Value::Null);
     }
-    let columns = table.columns.iter().filter(|column| only.is_none_or(|id| id == column.id));
-    let grants: Vec<_> = columns.flat_map(|column| column.grants.clone()).collect();
-    has(user, table.oid, &grants, &row[count - 1], env)
+    let ids = table.columns.iter().map(|column| column.id);
+    let columns: Vec<_> = ids.filter(|&id| only.is_none_or(|only| only == id)).collect();
+    has(user, table.oid, &columns, &row[count - 1], Privileges::ON_COLUMN, env)
 }
 
-/// Whether the user has any of the listed privileges, on the object or by `more` grants.
-fn has(user: Oid, object: Oid, more: &[Grant], listed: &Value, env: &Env) -> Result<Value> {
-    let owner = match (env.snapshot.object(object), by_oid(object)) {
-        (Some(object), _) => object.access().map_or(oids::FIRST_ROLE, |access| access.owner),
-        (None, Some(_)) => oids::FIRST_ROLE,
-        (None, None) => return Ok(Value::Null),
-    };
-    let mut applying = [grants(object, env).as_slice(), more].concat();
-    applying
+/// Whether the user has any of the listed privileges, on the object or on one of these columns of it.
+/// The list may name only those that are `possible`.
+fn has(
+    user: Oid,
+    oid: Oid,
+    columns: &[ColumnId],
+    listed: &Value,
+    possible: Privileges,
+    env: &Env,
+) -> Result<Value> {
+    let object = env.snapshot.current_object(oid);
+    if object.is_none() && by_oid(oid).is_none() {
+        return Ok(Value::Null);
+    }
+    let owner = object.and_then(Object::access).map_or(oids::FIRST_ROLE, |access| access.owner);
+    let mut grants = object.map(|object| object.grants().into_owned()).unwrap_or_default();
+    if let Some(Object::Relation(relation)) = object {
+        grants.extend(
+            columns.iter().filter_map(|&id| relation.column(id)).flat_map(|column| column.grants.clone()),
+        );
+    }
+    grants
         .retain(|grant| grant.grantee == oids::EVERY || env.snapshot.has_privileges_of(user, grant.grantee));
     let mut any = false;
     for words in text(listed).split(',') {
@@ -303,17 +331,21 @@ fn has(user: Oid, object: Oid, more: &[Grant], listed: &Value, env: &Env) -> Res
         let name = words.strip_suffix(" WITH GRANT OPTION");
         let (name, to_grant) = (name.unwrap_or(&words), name.is_some());
         let name = if name == "TEMP" { "TEMPORARY" } else { name };
-        let Some(&(wanted, ..)) = Privileges::EACH.iter().find(|each| each.1 == name) else {
+        let Some(&(wanted, ..)) =
+            Privileges::EACH.iter().find(|each| each.1 == name && possible.contains(each.0))
+        else {
             bail!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{words}\"");
         };
         any |= match to_grant {
             true => {
                 env.snapshot.has_privileges_of(user, owner)
-                    || applying.iter().any(|g| g.grantable.contains(wanted))
+                    || grants.iter().any(|g| g.grantable.contains(wanted))
             }
             false => {
-                held(user, object, env).contains(wanted)
-                    || applying.iter().any(|g| g.privileges.contains(wanted))
+                held(user, oid, env).contains(wanted)
+                    || columns
+                        .iter()
+                        .any(|&id| env.snapshot.column_privileges(user, oid, id).contains(wanted))
             }
         };
     }

@@ -13,6 +13,7 @@ use super::rows::{Rows, row};
 use super::{Registry, relations, role_name, schema_name, stored};
 use crate::env::Env;
 use crate::functions::Table;
+use crate::history::without_passwords;
 use crate::session::Status;
 use crate::settings::{Access, Kind};
 
@@ -59,7 +60,13 @@ pub(super) fn add(registry: &mut Registry) {
             let prepared = env.backend.prepared.lock();
             let named = prepared.iter().filter(|(name, _)| !name.is_empty());
             let rows = named.map(|(name, p)| {
-                row![name, &*p.text, p.prepared_micros, p.parameter_oids.clone(), p.from_sql]
+                row![
+                    name,
+                    &*without_passwords(&p.text),
+                    p.prepared_micros,
+                    p.parameter_oids.clone(),
+                    p.from_sql
+                ]
             });
             Ok(rows.collect())
         },

@@ -10,6 +10,7 @@ use super::rows::{Rows, row};
 use super::{Registry, in_database, role_name, schema_name};
 use crate::env::Env;
 use crate::flows::{self, Waiting, Watch};
+use crate::history::without_passwords;
 
 pub(super) fn add(registry: &mut Registry) {
     registry.add(
@@ -129,13 +130,22 @@ fn file_rows(env: &Env) -> Result<Rows> {
     Ok(rows)
 }
 
-/// Each flow, and whether the user may see its text and its errors. Its state is for all, since their
+/// Each flow, and whether the user may see its text. Its state is for all, since their
 /// own flows may wait for it.
 fn each_flow<'a>(latest: &'a Snapshot, env: &'a Env) -> impl Iterator<Item = (&'a Arc<Flow>, bool)> {
     latest.flows().filter(|flow| in_database(flow.schema, env)).map(|flow| {
         let roles = [flow.access.owner, oids::READ_ALL_STATS];
         (flow, roles.iter().any(|&role| latest.has_privileges_of(env.user, role)))
     })
+}
+
+/// An error may quote rows, so it is only for those who can act as the flow's owner.
+fn shown_error(flow: &Flow, error: String, env: &Env) -> String {
+    if env.snapshot.has_privileges_of(env.user, flow.access.owner) {
+        error
+    } else {
+        "<insufficient privilege>".to_owned()
+    }
 }
 
 fn run_state(flow: &Flow, number: u64, run: &Run, env: &Env) -> &'static str {
@@ -166,13 +176,17 @@ fn flow_rows(env: &Env) -> Result<Rows> {
             flow.source.and_then(|source| latest.file_source(source)).map(|source| &source.name),
             state,
             flow.rule.as_ref().filter(|_| shown),
-            shown.then_some(&flow.statements),
+            shown.then(|| without_passwords(&flow.statements).into_owned()),
             schedule.as_ref().and_then(|schedule| schedule.checked_micros()),
             run.last_success.map(|(started, _)| started),
             run.last_success.map(|(_, finished)| finished),
             run.failures,
             retry,
-            schedule.and_then(|schedule| schedule.problem()).or(run.error).filter(|_| shown),
+            schedule
+                .and_then(|schedule| schedule.problem())
+                .or(run.error)
+                .filter(|_| shown)
+                .map(|error| shown_error(flow, error, env)),
         ]
     });
     Ok(rows.collect())
@@ -180,7 +194,7 @@ fn flow_rows(env: &Env) -> Result<Rows> {
 
 fn run_rows(env: &Env) -> Result<Rows> {
     let (latest, mut rows) = (env.transaction.latest()?, Rows::new());
-    for (flow, shown) in each_flow(&latest, env) {
+    for (flow, _) in each_flow(&latest, env) {
         for (number, entry) in latest.journal(flow.oid).entries() {
             let Entry::Run(run) = entry else { continue };
             rows.push(row![
@@ -191,11 +205,7 @@ fn run_rows(env: &Env) -> Result<Rows> {
                 run_state(flow, number, run, env),
                 run.started_micros,
                 run.finished_micros,
-                run.error.as_ref().map(|error| if shown {
-                    error.as_str()
-                } else {
-                    "<insufficient privilege>"
-                }),
+                run.error.clone().map(|error| shown_error(flow, error, env)),
             ]);
         }
     }

@@ -10,6 +10,7 @@ use seine_storage::types::{NumericForm, Type, Value};
 
 use super::rows::{Rows, row};
 use super::{Registry, access, all, definitions, relations, role_name, schema_name, schemas};
+use crate::bind::change;
 use crate::bind::stored::print_expression;
 use crate::env::Env;
 use crate::types::{self, BUILTINS, IntervalModifier};
@@ -46,7 +47,7 @@ pub(super) fn add(registry: &mut Registry) {
                     _ if table.temporary => "LOCAL TEMPORARY",
                     _ => "BASE TABLE",
                 };
-                [place(table, &table.name, env), row![kind, yes(is_writable(table))]].concat()
+                [place(table, &table.name, env), row![kind, yes(writable_columns(table, env).is_some())]].concat()
             });
             Ok(rows.collect())
         },
@@ -59,7 +60,7 @@ pub(super) fn add(registry: &mut Registry) {
         is_trigger_updatable varchar=NO, is_trigger_deletable varchar=NO, is_trigger_insertable_into varchar=NO",
         |env| {
             let rows = shown("v", env).map(|view| {
-                let writable = yes(is_writable(view));
+                let writable = yes(writable_columns(view, env).is_some());
                 Ok([place(view, &view.name, env), row![definitions::view(view, env)?, writable, writable]].concat())
             });
             rows.collect()
@@ -80,7 +81,7 @@ pub(super) fn add(registry: &mut Registry) {
         identity_generation varchar, identity_start varchar, identity_increment varchar,
         identity_maximum varchar, identity_minimum varchar, identity_cycle varchar, is_generated varchar,
         generation_expression varchar, is_updatable varchar",
-        |env| shown("rv", env).flat_map(|table| table.columns.iter().map(|c| column(table, c, env))).collect(),
+        columns,
     );
     registry.add(
         13386,
@@ -210,12 +211,39 @@ fn shown<'a>(kinds: &'static str, env: &'a Env) -> impl Iterator<Item = &'a Rela
     all(env).map(|relation| &**relation).filter(move |relation| {
         kinds.contains(relations::kind(relation))
             && (!relation.temporary || Some(relation.schema) == own_temporary)
-            && access::held(env.user, relation.oid, env) != Privileges::NONE
+            && (access::held(env.user, relation.oid, env) != Privileges::NONE
+                || relation.columns.iter().any(|column| is_granted(relation, column, env)))
     })
 }
 
-fn is_writable(relation: &Relation) -> bool {
-    relation.oid >= oids::FIRST_USER && (relation.holds_rows() || relation.as_cluster().is_some())
+/// Whether the user has any privilege on a column of a stored relation.
+fn is_granted(relation: &Relation, column: &Column, env: &Env) -> bool {
+    env.snapshot.column_privileges(env.user, relation.oid, column.id) != Privileges::NONE
+}
+
+/// For each column, whether a change can write it. `None` if the relation takes no INSERT or UPDATE.
+fn writable_columns(relation: &Relation, env: &Env) -> Option<Vec<bool>> {
+    let relation = env.snapshot.relation(relation.oid)?;
+    match relation.kind {
+        RelationKind::View(_) => {
+            Some(change::writable_columns(relation, env)).filter(|each| each.contains(&true))
+        }
+        _ => Some(vec![true; relation.columns.len()]),
+    }
+}
+
+fn columns(env: &Env) -> Result<Rows> {
+    let mut rows = Rows::new();
+    for table in shown("rv", env) {
+        let shows_all = access::held(env.user, table.oid, env) != Privileges::NONE;
+        let writable = writable_columns(table, env).unwrap_or_default();
+        for (position, each) in table.columns.iter().enumerate() {
+            if shows_all || is_granted(table, each, env) {
+                rows.push(column(table, each, writable.get(position) == Some(&true), env)?);
+            }
+        }
+    }
+    Ok(rows)
 }
 
 /// A number type's precision, its radix and its scale.
@@ -233,7 +261,7 @@ fn precision(ty: &Type) -> Vec<Value> {
     row![digits, radix, scale]
 }
 
-fn column(table: &Relation, column: &Column, env: &Env) -> Result<Vec<Value>> {
+fn column(table: &Relation, column: &Column, is_writable: bool, env: &Env) -> Result<Vec<Value>> {
     let ty = &column.ty;
     let (length, bytes) = match ty {
         Type::Varchar(Some(length)) | Type::Char(Some(length)) => {
@@ -298,7 +326,7 @@ fn column(table: &Relation, column: &Column, env: &Env) -> Result<Vec<Value>> {
             yes(identity.is_some_and(|(sequence, _)| sequence.cycle)),
             if generated.is_some() { "ALWAYS" } else { "NEVER" },
             generated,
-            yes(is_writable(table)),
+            yes(is_writable),
         ],
     ];
     Ok(parts.concat())

@@ -12,6 +12,7 @@ use super::rows::{Cell, Rows, row};
 use super::{Registry, class};
 use crate::env::Env;
 use crate::functions::Table;
+use crate::history::without_passwords;
 
 pub(super) fn add(registry: &mut Registry) {
     registry.add(
@@ -31,7 +32,16 @@ pub(super) fn add(registry: &mut Registry) {
             let cursors = env.backend.cursors.lock();
             let open = cursors.iter().filter_map(Weak::upgrade);
             Ok(open
-                .map(|c| row![&c.name, &*c.statement, c.hold, c.binary, c.scroll, c.made_micros])
+                .map(|c| {
+                    row![
+                        &c.name,
+                        &*without_passwords(&c.statement),
+                        c.hold,
+                        c.binary,
+                        c.scroll,
+                        c.made_micros
+                    ]
+                })
                 .collect())
         },
     );

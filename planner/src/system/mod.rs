@@ -7,6 +7,7 @@
 mod absent;
 mod access;
 mod activity;
+mod bounds;
 mod definitions;
 mod dependencies;
 mod extensions;
@@ -31,6 +32,7 @@ use foldhash::HashMap;
 use seine_storage::catalog::{self, oids};
 use seine_storage::types::{Oid, Type};
 
+pub(crate) use access::require_readable;
 pub(crate) use functions::declare;
 pub(crate) use names::{object_name, object_oid};
 

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use seine_storage::Result;
 use seine_storage::catalog::oids;
 use seine_storage::subset::Counters;
+use seine_storage::types::Oid;
+use seine_storage::{Result, SqlState};
 
 use super::Registry;
 use super::rows::{Rows, row};
@@ -58,6 +59,16 @@ pub(super) fn visible(env: &Env) -> impl Iterator<Item = Arc<Query>> {
     env.engine.history.all().into_iter().filter(move |query| sees_all || sees(query.login))
 }
 
+/// A data exception may quote a value from a table, so it is only for those who can act as `role`.
+fn shown_error<'a>(state: SqlState, message: &'a str, role: Oid, env: &Env) -> &'a str {
+    let may_quote_data = state.code().starts_with("22");
+    if may_quote_data && !env.snapshot.has_privileges_of(env.user, role) {
+        "<insufficient privilege>"
+    } else {
+        message
+    }
+}
+
 fn milliseconds(time: Duration) -> f64 {
     time.as_micros() as f64 / 1e3
 }
@@ -94,7 +105,7 @@ fn queries(env: &Env) -> Result<Rows> {
             query.rows.load(Relaxed).max(copy.map_or(0, |copy| copy.rows.load(Relaxed))),
             progress,
             standing.error.as_ref().map(|(state, _)| state.code()),
-            standing.error.as_ref().map(|(_, message)| message),
+            standing.error.as_ref().map(|(state, message)| shown_error(*state, message, query.login, env)),
         ]
     });
     Ok(rows.collect())

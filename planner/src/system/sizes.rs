@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{Part, Relation};
+use seine_storage::catalog::{Part, Privileges, Relation, oids};
 use seine_storage::types::{Oid, Type, Value};
 use seine_storage::{Result, err};
 
@@ -83,7 +83,11 @@ fn own_bytes(relation: Oid, env: &Env) -> u64 {
 }
 
 fn database_bytes(database: &Value, env: &Env) -> Result<Value> {
-    let env = Env { database: super::access::database(database, env)?, ..env.clone() };
+    let database = super::access::database(database, env)?;
+    if !env.snapshot.has_privileges_of(env.user, oids::READ_ALL_STATS) {
+        env.snapshot.require_privilege(env.user, database, Privileges::CONNECT)?;
+    }
+    let env = Env { database, ..env.clone() };
     Ok(total_bytes(stored(&env), &env))
 }
 

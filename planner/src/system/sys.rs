@@ -1,12 +1,13 @@
 //! The views of how tables are stored: Seine's own, and `pg_stats`.
 
 use seine_storage::Result;
-use seine_storage::catalog::{self, Grant, Privileges, Relation, oids};
+use seine_storage::catalog::{self, Privileges, Relation};
 use seine_storage::segment::{Column, ColumnId, Statistics};
-use seine_storage::types::Value;
 
+use super::bounds::{End, live_bound};
 use super::rows::{Rows, row};
 use super::{Registry, access, schema_name, sizes, stored};
+use crate::bind::privileges::holds_on_column;
 use crate::env::Env;
 use crate::parse::quote_identifier;
 use crate::types;
@@ -118,7 +119,7 @@ fn tables(env: &Env) -> impl Iterator<Item = &Relation> {
     stored(env).filter(|relation| relation.holds_rows()).map(|relation| &**relation)
 }
 
-/// The figures count deleted rows until they are merged away. Bounds are values, so they need SELECT.
+/// The counts are estimates, which include deleted rows until those are merged away. The bounds are exact.
 fn columns(env: &Env) -> Result<Rows> {
     let mut rows = Rows::new();
     for table in stored(env).filter(|relation| relation.holds_rows() || relation.as_cluster().is_some()) {
@@ -126,6 +127,8 @@ fn columns(env: &Env) -> Result<Rows> {
         let members: Vec<_> =
             members.iter().map(|member| (member, env.snapshot.segment_columns(member))).collect();
         let own = env.snapshot.segment_columns(table);
+        // A table with a damaged segment has no bounds to show.
+        let sources = env.snapshot.sources(table.oid).unwrap_or_default();
         for (position, column) in readable(table, env) {
             let (mut total, mut index_bytes) = (None, 0);
             for (member, columns) in &members {
@@ -134,10 +137,10 @@ fn columns(env: &Env) -> Result<Rows> {
                 index_bytes +=
                     parts.map(|part| part.segment.index_bytes_of(columns[position].id)).sum::<u64>();
             }
-            let range = total.as_ref().and_then(|total| total.range.as_ref());
             let is_plain = column.ty.key_type().is_some_and(|key| key.layout() == column.ty.layout());
-            let show = |bound: Option<&Value>| {
-                bound.filter(|_| is_plain).and_then(|bound| types::to_text(bound, &column.ty, env).ok())
+            let show = |end| -> Result<_> {
+                let bound = if is_plain { live_bound(&sources, position, end, env)? } else { None };
+                Ok(bound.and_then(|bound| types::to_text(&bound, &column.ty, env).ok()))
             };
             rows.push(row![
                 schema_name(table.schema, env),
@@ -151,8 +154,8 @@ fn columns(env: &Env) -> Result<Rows> {
                     .unwrap_or(own[position].indexed),
                 total.as_ref().map_or(0, |total| total.nulls),
                 total.as_ref().map_or(0, Statistics::distinct),
-                show(range.map(|(min, _)| min)),
-                show(range.map(|(_, max)| max)),
+                show(End::Least)?,
+                show(End::Greatest)?,
                 index_bytes,
             ]);
         }
@@ -162,16 +165,13 @@ fn columns(env: &Env) -> Result<Rows> {
 
 /// The columns that a query of the user's could read, with their positions.
 fn readable<'a>(table: &'a Relation, env: &Env) -> Vec<(usize, &'a catalog::Column)> {
-    if !table.temporary && !access::held(env.user, table.schema, env).contains(Privileges::USAGE) {
-        return Vec::new();
-    }
-    let reads_all = access::may_use(table, Privileges::SELECT, env);
-    let lets_read = |grant: &Grant| {
-        grant.privileges.contains(Privileges::SELECT)
-            && (grant.grantee == oids::EVERY || env.snapshot.has_privileges_of(env.user, grant.grantee))
+    let may_use_schema = match table.temporary {
+        true => env.temporary_schema().is_some_and(|own| own.oid == table.schema),
+        false => access::held(env.user, table.schema, env).contains(Privileges::USAGE),
     };
-    let columns = table.columns.iter().enumerate();
-    columns.filter(|(_, column)| reads_all || column.grants.iter().any(lets_read)).collect()
+    let may_read =
+        |position| may_use_schema && holds_on_column(env.user, table, position, Privileges::SELECT, env);
+    table.columns.iter().enumerate().filter(|&(position, _)| may_read(position)).collect()
 }
 
 /// `total` stays `None` while no table has a segment.

@@ -41,7 +41,7 @@ impl Run<'_> {
         if let Some(conflict) = conflict {
             return self.insert_on_conflict(table, &columns, source, conflict, returned.as_deref());
         }
-        let mut loader = Loader::locked(table, &columns, self.env)?;
+        let mut loader = Loader::locked(table, &columns, &self.disclosure, self.env)?;
         let in_order = loader.needs_order() || returned.is_some();
         loader.returned = returned;
         match self.plain_values(&mut source)? {
@@ -84,11 +84,11 @@ impl Run<'_> {
     ) -> Result<u64> {
         let Conflict { arbiters, update } = conflict;
         let defaults = Defaults::new(table, columns, self.env)?;
-        let writer = TableWriter::new(table, self.env)?;
+        let writer = TableWriter::new(table, &self.disclosure, self.env)?;
         let is_arbiter =
             |key: &UniqueKey| arbiters.as_ref().is_none_or(|arbiters| arbiters.contains(&key.index));
         let (arbiters, others): (Vec<_>, Vec<_>) =
-            UniqueKey::all(table, self.env)?.into_iter().partition(is_arbiter);
+            UniqueKey::all(table, &self.disclosure, self.env)?.into_iter().partition(is_arbiter);
         let batches: Box<dyn Iterator<Item = Result<RecordBatch>>> = match self.plain_values(&mut source)? {
             Some(batch) => Box::new([Ok(batch)].into_iter()),
             None => Box::new(exec::start(source, self.vars.clone(), self.env)?),

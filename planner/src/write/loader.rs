@@ -10,6 +10,7 @@ use seine_storage::catalog::{Fill, Relation};
 use seine_storage::types::{Oid, Type};
 use seine_storage::{Error, Result, err};
 
+use super::detail::Disclosure;
 use super::table::{TableWriter, claim_keys, row_schema};
 use super::unique::UniqueKey;
 use super::{Refusal, take_lock};
@@ -59,8 +60,9 @@ struct Destination {
 }
 
 impl Destination {
-    fn open(table: &Arc<Relation>, env: &Arc<Env>) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { writer: TableWriter::new(table, env)?, keys: UniqueKey::all(table, env)? }))
+    fn open(table: &Arc<Relation>, disclosure: &Disclosure, env: &Arc<Env>) -> Result<Arc<Self>> {
+        let writer = TableWriter::new(table, disclosure, env)?;
+        Ok(Arc::new(Self { writer, keys: UniqueKey::all(table, disclosure, env)? }))
     }
 }
 
@@ -96,6 +98,7 @@ pub(crate) struct Loader {
     defaults: Defaults,
     filter: Option<Evaluator>,
     filter_effects: SideEffects,
+    disclosure: Disclosure,
     opened: Mutex<Opened>,
     pub(super) returned: Option<Arc<HeldRows>>,
 }
@@ -114,14 +117,19 @@ impl Loader {
         }
         let relation = env.snapshot.require(table)?;
         let listed = copied_columns(relation, columns)?;
-        Self::locked(relation, &listed, &env)
+        Self::locked(relation, &listed, &Disclosure::new(relation, &listed), &env)
     }
 
     /// For a relation whose lock is held. `listed` are the positions of the columns that batches have.
-    pub(super) fn locked(relation: &Arc<Relation>, listed: &[usize], env: &Arc<Env>) -> Result<Self> {
+    pub(super) fn locked(
+        relation: &Arc<Relation>,
+        listed: &[usize],
+        disclosure: &Disclosure,
+        env: &Arc<Env>,
+    ) -> Result<Self> {
         let opened = match relation.as_cluster() {
             None if relation.holds_rows() => Opened {
-                destinations: vec![Destination::open(relation, env)?],
+                destinations: vec![Destination::open(relation, disclosure, env)?],
                 room: u64::MAX,
                 spare: Vec::new(),
                 finished_rows: 0,
@@ -141,7 +149,11 @@ impl Loader {
                 let mut opened = Opened { destinations: Vec::new(), room: 0, spare, finished_rows: 0 };
                 if let Some(last) = opened.spare.pop().or(cluster.members.last().copied()) {
                     opened.room = limit.saturating_sub(env.snapshot.contents(last).rows());
-                    opened.destinations.push(Destination::open(env.snapshot.require(last)?, env)?);
+                    opened.destinations.push(Destination::open(
+                        env.snapshot.require(last)?,
+                        disclosure,
+                        env,
+                    )?);
                 }
                 opened
             }
@@ -152,6 +164,7 @@ impl Loader {
             defaults: Defaults::new(relation, listed, env)?,
             filter: None,
             filter_effects: SideEffects::default(),
+            disclosure: disclosure.clone(),
             opened: Mutex::new(opened),
             returned: None,
             relation: relation.clone(),
@@ -240,7 +253,7 @@ impl Loader {
                 let added = || crate::define::add_member(self.relation.oid, &self.env);
                 let member = opened.spare.pop().map_or_else(added, Ok)?;
                 let env = Arc::new(self.env.with_snapshot(self.env.transaction.snapshot()));
-                let added = Destination::open(env.snapshot.require(member)?, &env)?;
+                let added = Destination::open(env.snapshot.require(member)?, &self.disclosure, &env)?;
                 opened.destinations.push(added.clone());
                 opened.room = limit.max(1);
                 added

@@ -9,6 +9,7 @@
 //! its own rows.
 
 mod claimed;
+mod detail;
 mod insert;
 mod loader;
 mod modify;
@@ -29,6 +30,7 @@ use seine_storage::{Error, Result, err};
 pub(crate) use loader::{Loader, copied_columns};
 pub(crate) use validate::{Rule, validate};
 
+use self::detail::Disclosure;
 use crate::bind::change::{self, Action, Step, Write};
 use crate::bind::{self, Bound, TableLock};
 use crate::env::Env;
@@ -50,8 +52,7 @@ pub(crate) fn ready(query: &syntax::Query, parameters: &[Type], env: &Arc<Env>) 
     Ok((bound, env))
 }
 
-/// The parameters of a change and its RETURNING columns, if any. The plan is the query that finds
-/// the rows to write, and is only for EXPLAIN.
+/// Binds a change for EXPLAIN. The plan is the query that finds the rows to write.
 pub(crate) fn describe(change: &syntax::Change, parameters: &[Type], env: &Env) -> Result<Bound> {
     let mut bound = change::bind(change, parameters, env)?;
     if let Some(Step::Write(write)) = bound.effects.steps.pop() {
@@ -167,6 +168,7 @@ struct Run<'a> {
     vars: &'a Vars,
     /// The ids of the rows that it has updated or deleted. It changes no row twice.
     changed: &'a Mutex<RoaringTreemap>,
+    disclosure: Disclosure,
 }
 
 /// Gives the number of rows that the last step wrote.
@@ -182,7 +184,8 @@ fn run_steps(bound: &mut Bound, env: &Arc<Env>) -> Result<u64> {
             Step::Write(mut write) => {
                 let is_observed = steps.len() > 0 || bound.plan.contains(&Expr::declares_effect);
                 let env = &order::order_calls(&mut write, is_observed, &mut bound.vars, env)?;
-                let run = Run { env, vars: &bound.vars, changed: &changed };
+                let disclosure = Disclosure::new(&write.table, &write.action.assigned());
+                let run = Run { env, vars: &bound.vars, changed: &changed, disclosure };
                 let Write { table, action, source, returned, immediate: _ } = *write;
                 written = match action {
                     Action::Insert { columns, conflict } => {

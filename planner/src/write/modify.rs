@@ -126,7 +126,7 @@ impl Modification<'_> {
                     deleted.insert(id);
                     rows.push(row);
                 }
-                (_, Action::Merge) => return Err(affected_twice("MERGE")),
+                (_, Action::Merge { .. }) => return Err(affected_twice("MERGE")),
                 (_, Action::Upsert { .. }) => return Err(affected_twice("ON CONFLICT DO UPDATE")),
                 _ => {}
             }
@@ -147,10 +147,12 @@ impl Modification<'_> {
             }
             _ => true,
         };
-        let keys =
-            UniqueKey::all(relation, env)?.into_iter().filter(|key| key.positions.iter().any(may_change));
+        let keys = UniqueKey::all(relation, &self.run.disclosure, env)?
+            .into_iter()
+            .filter(|key| key.positions.iter().any(may_change));
         let keys = keys.map(|key| (key, Mutex::new(Spool::new(&env.memory.budget(1))))).collect();
-        let versions = Arc::new(Versions { writer: TableWriter::new(relation, env)?, keys });
+        let versions =
+            Arc::new(Versions { writer: TableWriter::new(relation, &self.run.disclosure, env)?, keys });
         Ok(tables.entry(table).or_insert(versions).clone())
     }
 
@@ -175,7 +177,7 @@ impl Modification<'_> {
         let unplaced = Arc::new(self.unplaced.into_inner());
         if unplaced.rows() > 0 {
             let all: Vec<_> = (0..self.relation.columns.len()).collect();
-            let loader = Loader::locked(self.relation, &all, env)?;
+            let loader = Loader::locked(self.relation, &all, &self.run.disclosure, env)?;
             unplaced.batches().try_for_each(|batch| loader.push(&batch?))?;
             loader.finish()?;
         }

@@ -6,18 +6,14 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use seine_storage::catalog::Relation;
 use seine_storage::transaction::Appender;
-use seine_storage::types::{Type, Value};
 use seine_storage::{Result, err};
 
 use super::Refusal;
+use super::detail::Disclosure;
 use super::unique::UniqueKey;
 use crate::bind::stored;
 use crate::env::Env;
 use crate::exec::{self, Evaluator};
-use crate::types;
-
-/// A longer value is cut short in an error's detail.
-const MAX_SHOWN_CHARACTERS: usize = 64;
 
 pub(super) struct TableWriter {
     pub(super) table: Arc<Relation>,
@@ -25,11 +21,12 @@ pub(super) struct TableWriter {
     schema: SchemaRef,
     generated: Vec<(usize, Evaluator)>,
     checks: Vec<(String, Evaluator)>,
+    disclosure: Disclosure,
     appender: Appender,
 }
 
 impl TableWriter {
-    pub(super) fn new(table: &Arc<Relation>, env: &Arc<Env>) -> Result<Self> {
+    pub(super) fn new(table: &Arc<Relation>, disclosure: &Disclosure, env: &Arc<Env>) -> Result<Self> {
         let rules = stored::row_rules(table, env)?;
         let compile = |expr| Evaluator::new(&expr, &rules.columns, env);
         let generated = rules.generated.into_iter().map(|(position, expr)| Ok((position, compile(expr)?)));
@@ -40,6 +37,7 @@ impl TableWriter {
             schema: row_schema(table),
             generated: generated.collect::<Result<_>>()?,
             checks: checks.collect::<Result<_>>()?,
+            disclosure: disclosure.clone(),
             appender: env.appender(table.oid)?,
         })
     }
@@ -78,9 +76,11 @@ impl TableWriter {
             }
         }
         let Some((row, error)) = faults.into_iter().min_by_key(|(row, _)| *row) else { return Ok(batch) };
-        let types = self.table.columns.iter().map(|column| &column.ty);
-        let shown = show_row(types.zip(batch.columns()), row, &self.env)?;
-        Err(Refusal { error: error.detail(format!("Failing row contains ({shown}).")), row: Some(row) })
+        let error = match self.disclosure.show(&batch, row, &self.env)? {
+            Some(shown) => error.detail(format!("Failing row contains {shown}.")),
+            None => error,
+        };
+        Err(Refusal { error, row: Some(row) })
     }
 
     /// Takes rows that [`Self::complete`] gave, once their keys are claimed.
@@ -125,24 +125,4 @@ pub(super) fn first_null(values: &ArrayRef) -> Option<usize> {
 pub(super) fn first_false(results: &ArrayRef) -> Option<usize> {
     let results = results.as_boolean();
     if results.false_count() == 0 { None } else { results.iter().position(|result| result == Some(false)) }
-}
-
-/// One row's values with commas between them, for an error's detail.
-pub(super) fn show_row<'a>(
-    columns: impl Iterator<Item = (&'a Type, &'a ArrayRef)>,
-    row: usize,
-    env: &Env,
-) -> Result<String> {
-    let mut shown = Vec::new();
-    for (ty, values) in columns {
-        let mut text = match Value::at(values, row)? {
-            Value::Null => "null".to_owned(),
-            value => types::to_text(&value, ty, env)?,
-        };
-        if let Some((end, _)) = text.char_indices().nth(MAX_SHOWN_CHARACTERS) {
-            text.replace_range(end.., "...");
-        }
-        shown.push(text);
-    }
-    Ok(shown.join(", "))
 }

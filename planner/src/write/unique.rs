@@ -24,7 +24,7 @@ use seine_storage::{Error, Result, err};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::claimed::Claimed;
-use super::table::show_row;
+use super::detail::{Disclosure, show_row};
 use crate::bind::stored::{self, IndexRules};
 use crate::env::Env;
 use crate::exec::{self, Evaluator};
@@ -64,21 +64,28 @@ pub(super) struct UniqueKey {
     pub(super) stored: Snapshot,
     claimed: Mutex<Claimed>,
     seed: u64,
+    disclosure: Disclosure,
     env: Arc<Env>,
 }
 
 impl UniqueKey {
     /// A table's keys, against what is committed now and what this transaction has written.
-    pub(super) fn all(table: &Relation, env: &Arc<Env>) -> Result<Vec<Self>> {
+    pub(super) fn all(table: &Relation, disclosure: &Disclosure, env: &Arc<Env>) -> Result<Vec<Self>> {
         let mut unique = env.snapshot.indexes(table).filter(|(_, index)| index.unique).peekable();
         if unique.peek().is_none() {
             return Ok(Vec::new());
         }
         let latest = env.transaction.latest()?;
-        unique.map(|(relation, index)| Self::new(relation, index, latest.clone(), env)).collect()
+        unique.map(|(relation, index)| Self::new(relation, index, latest.clone(), disclosure, env)).collect()
     }
 
-    pub(super) fn new(relation: &Relation, index: &Index, stored: Snapshot, env: &Arc<Env>) -> Result<Self> {
+    pub(super) fn new(
+        relation: &Relation,
+        index: &Index,
+        stored: Snapshot,
+        disclosure: &Disclosure,
+        env: &Arc<Env>,
+    ) -> Result<Self> {
         let table = env.snapshot.require(index.table)?.clone();
         let (columns, IndexRules { keys, predicate }) = stored::index_rules(&table, index, env)?;
         let mut used: VarSet = keys.iter().chain(&predicate).flat_map(Expr::free_vars).collect();
@@ -125,6 +132,7 @@ impl UniqueKey {
             stored,
             claimed: Mutex::new(Claimed::new(env.memory.budget(1))),
             seed: rand::random(),
+            disclosure: disclosure.clone(),
             env: env.clone(),
         })
     }
@@ -225,12 +233,20 @@ impl UniqueKey {
     pub(super) fn violation(&self, columns: &[ArrayRef], row: usize) -> Error {
         let error =
             err!(UNIQUE_VIOLATION, "duplicate key value violates unique constraint \"{}\"", self.name);
-        self.show(columns, row)
-            .map_or_else(|error| error, |key| error.detail(format!("Key {key} already exists.")))
+        match self.show(columns, row) {
+            Ok(Some(key)) => error.detail(format!("Key {key} already exists.")),
+            Ok(None) => error,
+            Err(other) => other,
+        }
     }
 
-    /// `(a, b)=(1, 2)`
-    pub(super) fn show(&self, columns: &[ArrayRef], row: usize) -> Result<String> {
+    /// `(a, b)=(1, 2)`, if the user may read the whole key. An expression takes SELECT on the table.
+    pub(super) fn show(&self, columns: &[ArrayRef], row: usize) -> Result<Option<String>> {
+        let may_read_parts = self.plain.len() == self.parts.len()
+            && self.plain.iter().all(|&position| self.disclosure.may_read_column(position, &self.env));
+        if !may_read_parts && !self.disclosure.may_read_table(&self.env) {
+            return Ok(None);
+        }
         let name = |part: &Part| match &part.source {
             KeySource::Column(id) => {
                 Ok(quote_identifier(self.table.column(*id).map_or("", |column| &column.name)).into_owned())
@@ -241,7 +257,7 @@ impl UniqueKey {
         let only = self.batch(columns)?.slice(row, 1);
         let values = self.parts.iter().map(|part| part.value.evaluate(&only)).collect::<Result<Vec<_>>>()?;
         let values = show_row(self.parts.iter().map(|part| &part.ty).zip(&values), 0, &self.env)?;
-        Ok(format!("({})=({values})", names.join(", ")))
+        Ok(Some(format!("({})=({values})", names.join(", "))))
     }
 }
 

@@ -8,6 +8,7 @@ use seine_storage::subset::Predicate;
 use seine_storage::types::Oid;
 use seine_storage::{Result, bail, err};
 
+use super::detail::Disclosure;
 use super::table::first_false;
 use super::unique::{UniqueKey, subset};
 use crate::bind::stored;
@@ -63,12 +64,16 @@ pub(crate) fn validate(table: Oid, rule: Rule<'_>, env: &Arc<Env>) -> Result<()>
                 bail!(WRONG_OBJECT_TYPE, "\"{}\" is not an index", relation.name);
             };
             // Every row is claimed as if it were new to an empty table.
-            let key = UniqueKey::new(relation, index, Snapshot::default(), env)?;
+            let key =
+                UniqueKey::new(relation, index, Snapshot::default(), &Disclosure::new(table, &[]), env)?;
             each_batch(table, &key.positions, Predicate::TRUE, env, &|batch| {
                 let columns = &batch.columns()[..key.positions.len()];
                 let Some(row) = key.claim_all(columns)? else { return Ok(()) };
-                Err(err!(UNIQUE_VIOLATION, "could not create unique index \"{}\"", key.name)
-                    .detail(format!("Key {} is duplicated.", key.show(columns, row)?)))
+                let detail = match key.show(columns, row)? {
+                    Some(shown) => format!("Key {shown} is duplicated."),
+                    None => "Duplicate keys exist.".to_owned(),
+                };
+                Err(err!(UNIQUE_VIOLATION, "could not create unique index \"{}\"", key.name).detail(detail))
             })
         }
     }

@@ -15,7 +15,7 @@ impl Snapshot {
     }
 
     pub fn is_superuser(&self, user: Oid) -> bool {
-        self.role(user).is_some_and(|role| role.superuser)
+        self.current_role(user).is_some_and(|role| role.superuser)
     }
 
     /// A role and all those that it belongs to, at any remove. If `inherited`, a NOINHERIT role ends the chain.
@@ -23,7 +23,7 @@ impl Snapshot {
         let mut found = vec![user];
         let mut next = 0;
         while let Some(&oid) = found.get(next) {
-            let role = self.role(oid).filter(|role| role.inherit || !inherited);
+            let role = self.current_role(oid).filter(|role| role.inherit || !inherited);
             for membership in role.iter().flat_map(|role| &role.member_of) {
                 if !found.contains(&membership.role) {
                     found.push(membership.role);

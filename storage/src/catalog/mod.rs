@@ -8,6 +8,7 @@
 //! any change to them needs a new format version.
 
 mod access;
+mod authority;
 mod collation;
 mod contents;
 mod dependency;

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use super::authority::Authority;
 use super::{Grant, Object, Privileges, Snapshot, oids};
+use crate::segment::ColumnId;
 use crate::types::Oid;
 use crate::{Error, Result, err};
 
@@ -42,28 +44,32 @@ impl Object {
 }
 
 impl Snapshot {
-    /// The privileges that a role has on a whole object, by any route.
+    /// The privileges that a role has now on a whole object, by any route.
     pub fn privileges(&self, user: Oid, object: &Object) -> Privileges {
+        self.current_privileges(user, object, None)
+    }
+
+    /// The privileges that a role has now on one column: those on its relation, and the column's own.
+    pub fn column_privileges(&self, user: Oid, relation: Oid, column: ColumnId) -> Privileges {
+        self.object(relation)
+            .map_or(Privileges::NONE, |object| self.current_privileges(user, object, Some(column)))
+    }
+
+    fn current_privileges(&self, user: Oid, object: &Object, column: Option<ColumnId>) -> Privileges {
         if self.is_superuser(user) {
             return object.possible_privileges();
         }
         let roles = self.memberships(user, true);
-        let mut held = Privileges::NONE;
-        for grant in object.grants().iter().filter(|g| g.grantee == oids::EVERY || roles.contains(&g.grantee))
-        {
-            held = held | grant.privileges;
-        }
-        let written = Privileges::INSERT | Privileges::UPDATE | Privileges::DELETE;
-        for (role, on_relations) in
-            [(oids::READ_ALL_DATA, Privileges::SELECT), (oids::WRITE_ALL_DATA, written)]
-        {
-            match object {
-                Object::Relation(_) if roles.contains(&role) => held = held | on_relations,
-                Object::Schema(_) if roles.contains(&role) => held = held | Privileges::USAGE,
-                _ => {}
+        match self.authority(object) {
+            Authority::Current(current) => granted(&roles, current, column),
+            Authority::Redefined(current) => {
+                granted(&roles, current, column).shared_with(granted(&roles, object, column))
             }
+            Authority::Dropped if object.access().is_some_and(|access| roles.contains(&access.owner)) => {
+                granted(&roles, object, column)
+            }
+            Authority::Dropped => Privileges::NONE,
         }
-        held.shared_with(object.possible_privileges())
     }
 
     pub fn require_privilege(&self, user: Oid, oid: Oid, wanted: Privileges) -> Result<()> {
@@ -86,6 +92,37 @@ impl Snapshot {
             Some(Object::Flow(flow)) => ("flow", &flow.name),
             None => return err!(UNDEFINED_OBJECT, "object with OID {} does not exist", oid.0),
         };
-        err!(INSUFFICIENT_PRIVILEGE, "permission denied for {noun} {name}")
+        match self.object(oid) {
+            Some(Object::Relation(_)) if self.current_object(oid).is_none() => {
+                err!(UNDEFINED_TABLE, "relation \"{name}\" does not exist")
+                    .detail("It was dropped after this transaction took its snapshot.")
+            }
+            _ => err!(INSUFFICIENT_PRIVILEGE, "permission denied for {noun} {name}"),
+        }
     }
+}
+
+/// What one record of an object gives to any of these roles, with the grants on `column` if there is one.
+fn granted(roles: &[Oid], object: &Object, column: Option<ColumnId>) -> Privileges {
+    let on_column = match (object, column) {
+        (Object::Relation(relation), Some(id)) => {
+            relation.column(id).map_or(&[][..], |column| &column.grants)
+        }
+        _ => &[],
+    };
+    let mut held = Privileges::NONE;
+    for grant in object.grants().iter().chain(on_column) {
+        if grant.grantee == oids::EVERY || roles.contains(&grant.grantee) {
+            held = held | grant.privileges;
+        }
+    }
+    let written = Privileges::INSERT | Privileges::UPDATE | Privileges::DELETE;
+    for (role, on_relations) in [(oids::READ_ALL_DATA, Privileges::SELECT), (oids::WRITE_ALL_DATA, written)] {
+        match object {
+            Object::Relation(_) if roles.contains(&role) => held = held | on_relations,
+            Object::Schema(_) if roles.contains(&role) => held = held | Privileges::USAGE,
+            _ => {}
+        }
+    }
+    held.shared_with(object.possible_privileges())
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use imbl::{HashMap, OrdMap};
 
+use super::authority::LaterCommits;
 use super::memo::Memo;
 use super::{
     Contents, Database, Enum, Flow, Index, IndexMethod, Journal, Namespace, Object, Part, Relation, Role,
@@ -28,6 +29,8 @@ pub struct Snapshot {
     /// How many commits since the start have changed an object.
     pub(crate) definitions: u64,
     pub(super) memo: Option<Arc<Memo>>,
+    /// Set for a statement if definitions have changed since its transaction took this snapshot.
+    pub(super) later: Option<Arc<LaterCommits>>,
 }
 
 macro_rules! lookups {

@@ -147,7 +147,7 @@ impl Transaction {
 
     /// The snapshot for a statement, with this transaction's own changes. Call it when a statement
     /// starts, and again after taking locks. READ COMMITTED moves up to what is committed now; the
-    /// other levels do so only the first time.
+    /// other levels do so only the first time. Privileges move up at every level.
     pub fn refresh(&self) -> Result<Snapshot> {
         let mut state = self.state.lock();
         if state.ended {
@@ -163,14 +163,16 @@ impl Transaction {
                 state.work.view = state.work.changes.apply(&latest)?;
                 state.work.base = latest;
             }
+            return Ok(state.work.view.clone());
         }
-        Ok(state.work.view.clone())
+        Ok(state.work.view.with_privileges_of(&self.store.snapshot(), &state.work.base))
     }
 
     /// The last `refresh`, with every own change made since. For SET, SHOW and LOCK, which fix no snapshot.
     pub fn snapshot(&self) -> Snapshot {
         let state = self.state.lock();
-        if state.ended { self.store.snapshot() } else { state.work.view.clone() }
+        let latest = self.store.snapshot();
+        if state.ended { latest } else { state.work.view.with_privileges_of(&latest, &state.work.base) }
     }
 
     /// What is committed now with this transaction's changes, at any level. Unique keys are checked

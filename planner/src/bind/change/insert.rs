@@ -1,6 +1,6 @@
 //! INSERT, and ON CONFLICT.
 
-use seine_storage::catalog::{self, ConstraintKind, Fill, Relation};
+use seine_storage::catalog::{self, ConstraintKind, Fill, Privileges, Relation};
 use seine_storage::types::{Oid, Type};
 use seine_storage::{Result, bail, err};
 
@@ -123,6 +123,7 @@ impl Binder<'_> {
         };
         let mut columns = destination.positions;
         columns.truncate(source.columns().len());
+        self.require_insert(target, &insert.columns, columns.len())?;
         let conflict = on_conflict.as_ref().map(|conflict| self.conflict(target, conflict)).transpose()?;
         let mut returning = None;
         if !target.returning.is_empty() {
@@ -135,8 +136,9 @@ impl Binder<'_> {
     /// Puts the target in scope without a scan, and gives its oid and then its columns.
     fn target_row(&mut self, target: &Target<'_>) -> Result<Vec<Var>> {
         let (mut vars, mut range) = self.relation_range(&target.table, target.label);
-        self.guard(&target.table, &vars);
-        vars.insert(0, self.vars.fresh("tableoid", Type::Oid));
+        let table_oid = self.vars.fresh("tableoid", Type::Oid);
+        self.guard(&target.table, vars.iter().chain([&table_oid]));
+        vars.insert(0, table_oid);
         range.table_oid = Some(vars[0].expr());
         self.add_target_range(target, range)?;
         Ok(vars)
@@ -218,11 +220,12 @@ impl Binder<'_> {
         self.in_level(Clause::plain("UPDATE"), |binder| {
             let mut stored = binder.target_row(target)?;
             let table_oid = stored.remove(0);
-            let arbiters = binder.arbiters(&target.table, &stored, written)?;
+            let arbiters = binder.arbiters(target, &stored, written)?;
             if assignments.is_empty() {
                 return Ok(Conflict { arbiters, update: None });
             }
             let (proposed, excluded) = binder.relation_range(&target.table, "excluded");
+            binder.guard(&target.table, &proposed);
             binder.add_target_range(target, excluded)?;
             let (row_id, place) =
                 (binder.vars.fresh("row", Type::Int8), binder.vars.fresh("place", Type::Int8));
@@ -240,17 +243,24 @@ impl Binder<'_> {
 
     fn arbiters(
         &mut self,
-        table: &Relation,
+        target: &Target<'_>,
         columns: &[Var],
         written: &ConflictTarget,
     ) -> Result<Option<Vec<Oid>>> {
+        let table = &target.table;
         let (keys, predicate) = match written {
             ConflictTarget::Any => return Ok(None),
             ConflictTarget::Index { keys, predicate } => (keys, predicate),
             ConflictTarget::Constraint(name) => {
+                let table = &target.named;
                 let constraint = table.constraints.iter().find(|constraint| constraint.name == name.text);
                 return match constraint.map(|constraint| &constraint.kind) {
                     Some(ConstraintKind::PrimaryKey(index) | ConstraintKind::Unique(index)) => {
+                        // Whether a row conflicts tells what the key's columns hold.
+                        let key = self.env.snapshot.require(*index)?.as_index();
+                        let key = key.iter().flat_map(|index| index.columns());
+                        let positions: Vec<_> = key.filter_map(|id| table.position_of_id(id)).collect();
+                        self.require(table, Privileges::SELECT, &positions)?;
                         Ok(Some(vec![*index]))
                     }
                     Some(_) => {
@@ -271,7 +281,8 @@ impl Binder<'_> {
         };
         let mut found = Vec::new();
         for (relation, index) in self.env.snapshot.indexes(table).filter(|(_, index)| index.unique) {
-            let IndexRules { keys, predicate } = self.index_rules(table, index, columns)?;
+            let IndexRules { keys, predicate } =
+                self.acting_as(None, |binder| binder.index_rules(table, index, columns))?;
             let needed = predicate.map_or_else(Vec::new, Expr::into_conjuncts);
             if all_among(&keys, &wanted) && all_among(&wanted, &keys) && all_among(&needed, &given) {
                 found.push(relation.oid);

@@ -5,6 +5,7 @@
 //! rows that `write` holds back for it.
 
 mod insert;
+mod privileges;
 mod target;
 mod update;
 
@@ -16,11 +17,12 @@ use seine_storage::types::{Oid, Type};
 use seine_storage::{Result, bail, err};
 
 pub(crate) use insert::listed_columns;
+pub(crate) use target::writable_columns;
 
 use self::target::Target;
 use super::coerce::{Unknowns, start_of};
 use super::scope::Clause;
-use super::{Binder, Bound, HeldRows, Output, TableLock};
+use super::{Binder, Bound, HeldRows, Output, Signature, TableLock};
 use crate::env::Env;
 use crate::plan::{Expr, Plan, Var, VarSet};
 use crate::syntax::{self, Change, ChangeAction, Name};
@@ -58,21 +60,31 @@ pub(crate) struct ImmediateReturning {
 #[derive(Debug)]
 pub(crate) enum Action {
     /// The source gives the values of the columns at these positions.
-    Insert {
-        columns: Vec<usize>,
-        conflict: Option<Conflict>,
-    },
+    Insert { columns: Vec<usize>, conflict: Option<Conflict> },
     /// `assigned` are the positions of the columns that may change.
-    Update {
-        assigned: Vec<usize>,
-    },
+    Update { assigned: Vec<usize> },
     /// The second half of ON CONFLICT DO UPDATE: an UPDATE that may meet no row twice.
-    Upsert {
-        assigned: Vec<usize>,
-    },
+    Upsert { assigned: Vec<usize> },
     /// The source gives values only for RETURNING.
     Delete,
-    Merge,
+    /// `assigned` are the positions of the columns that any clause gives a value for.
+    Merge { assigned: Vec<usize> },
+}
+
+impl Action {
+    /// The positions of the columns that the statement gives values for.
+    pub(crate) fn assigned(&self) -> Vec<usize> {
+        match self {
+            Self::Insert { columns, conflict } => {
+                let update = conflict.iter().flat_map(|conflict| &conflict.update);
+                columns.iter().chain(update.flat_map(|update| &update.assigned)).copied().collect()
+            }
+            Self::Update { assigned } | Self::Upsert { assigned } | Self::Merge { assigned } => {
+                assigned.clone()
+            }
+            Self::Delete => Vec::new(),
+        }
+    }
 }
 
 /// The id of the row to delete; NULL for a row that MERGE inserts.
@@ -123,17 +135,12 @@ impl Write {
 
 /// Binds a change. The change itself is the last step, and the plan is that of RETURNING.
 pub(crate) fn bind(change: &Change, parameters: &[Type], env: &Env) -> Result<Bound> {
-    let mut binder = Binder::new(env, Some(parameters));
-    if let Some(with) = &change.with {
-        binder.declare_ctes(with, true)?;
-    }
-    let (mut write, returning) = binder.change(change)?;
-    let mut output = returning.unwrap_or(Output { plan: Plan::unit(), columns: Vec::new() });
-    let mut plans = write.plans_mut();
-    plans.push(&mut output.plan);
-    binder.ctes_to_steps(plans);
-    binder.effects.steps.push(Step::Write(Box::new(write)));
-    binder.finish(output)
+    Binder::new(env, Some(parameters)).top_change(change)
+}
+
+/// As [`super::signature`], for a change.
+pub(crate) fn signature(change: &Change, parameters: &[Type], env: &Env) -> Result<Signature> {
+    Binder::unchecked(env, Some(parameters)).top_change(change).map(Signature::of)
 }
 
 /// The command's name, as in its tag.
@@ -169,6 +176,19 @@ struct Returning {
 }
 
 impl Binder<'_> {
+    fn top_change(mut self, change: &Change) -> Result<Bound> {
+        if let Some(with) = &change.with {
+            self.declare_ctes(with, true)?;
+        }
+        let (mut write, returning) = self.change(change)?;
+        let mut output = returning.unwrap_or(Output { plan: Plan::unit(), columns: Vec::new() });
+        let mut plans = write.plans_mut();
+        plans.push(&mut output.plan);
+        self.ctes_to_steps(plans);
+        self.effects.steps.push(Step::Write(Box::new(write)));
+        self.finish(output)
+    }
+
     /// A change in a WITH, which may have a WITH of its own.
     pub(super) fn nested_change(&mut self, change: &Change) -> Result<(Write, Option<Output>)> {
         if matches!(change.action, ChangeAction::Merge { .. }) {
@@ -196,12 +216,6 @@ impl Binder<'_> {
             }
             ChangeAction::Merge { source, on, clauses } => binder.merge(&target, source, on, clauses),
         })?;
-        match target.views.is_empty() {
-            true => self.require_for_change(&target.table, &change.action, &action)?,
-            false => {
-                self.require_through_views(&target.views, &target.table, &action, returning.is_some())?
-            }
-        }
         let (mut returned, mut output) =
             returning.map(|Returning { rows, output, .. }| (rows, output)).unzip();
         let mut immediate = None;

@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{Relation, RelationKind, StoredSql};
+use seine_storage::catalog::{Relation, RelationKind};
 use seine_storage::{Error, Result, bail, err};
 
 use crate::bind::Binder;
 use crate::bind::scope::{Clause, Range};
-use crate::env::Found;
+use crate::env::{Env, Found};
 use crate::parse;
 use crate::plan::Expr;
 use crate::syntax::{
@@ -23,14 +23,31 @@ pub(super) struct Target<'t> {
     /// The table or cluster that is written.
     pub(super) table: Arc<Relation>,
     /// The views that lead to the table, outermost first.
-    pub(super) views: Vec<Arc<Relation>>,
+    pub(super) views: Vec<View>,
     /// For each of the named relation's columns, the position of the table's column that it is.
     pub(super) positions: Vec<Option<usize>>,
     pub(super) label: &'t str,
     pub(super) returning: &'t [SelectItem],
 }
 
+pub(super) struct View {
+    pub(super) relation: Arc<Relation>,
+    /// For each of its columns, the position of the column that it is in the relation below.
+    pub(super) positions: Vec<Option<usize>>,
+}
+
+/// For each of a view's columns, whether a change can write it. Empty if the view cannot be changed.
+pub(crate) fn writable_columns(view: &Arc<Relation>, env: &Env) -> Vec<bool> {
+    let target = Binder::new(env, None).resolve_target(view.clone(), &view.name, &[]);
+    target.map(|target| target.positions.iter().map(Option::is_some).collect()).unwrap_or_default()
+}
+
 impl Target<'_> {
+    /// The relation that one of the views selects from.
+    pub(super) fn below(&self, level: usize) -> &Relation {
+        self.views.get(level + 1).map_or(&self.table, |view| &view.relation)
+    }
+
     /// The position in the table of a column that is to be written.
     pub(super) fn position_of(&self, name: &Name) -> Result<usize> {
         self.positions[super::position_of(&self.named, name)?].ok_or_else(|| {
@@ -42,7 +59,16 @@ impl Target<'_> {
 
 impl Binder<'_> {
     pub(super) fn change_target<'t>(&mut self, change: &'t Change) -> Result<Target<'t>> {
-        let named = self.env.relation(&change.table)?;
+        let label = &change.alias.as_ref().unwrap_or(&change.table.name).text;
+        self.resolve_target(self.env.relation(&change.table)?, label, &change.returning)
+    }
+
+    fn resolve_target<'t>(
+        &mut self,
+        named: Arc<Relation>,
+        label: &'t str,
+        returning: &'t [SelectItem],
+    ) -> Result<Target<'t>> {
         let (mut table, mut views) = (named.clone(), Vec::new());
         while let RelationKind::View(sql) = &table.kind {
             let query = parse::query(&sql.text)?;
@@ -60,16 +86,25 @@ impl Binder<'_> {
                 None => err!(WRONG_OBJECT_TYPE, "cannot change {} \"{}\"", table.noun(), table.name),
             });
         }
-        let label = &change.alias.as_ref().unwrap_or(&change.table.name).text;
-        let positions = (0..table.columns.len()).map(Some).collect();
-        let mut target = Target { named, table, views, positions, label, returning: &change.returning };
-        if !target.views.is_empty() {
-            let (vars, range) = self.relation_range(&target.table, label);
-            let (range, _) = self.through_views(&target, range)?;
-            let position = |expr: &Expr| vars.iter().position(|var| Some(var.id) == expr.as_var());
-            target.positions = range.columns.iter().map(|column| position(&column.expr)).collect();
+        let mut positions: Vec<_> = (0..table.columns.len()).map(Some).collect();
+        let mut levels: Vec<View> = Vec::with_capacity(views.len());
+        for relation in views.into_iter().rev() {
+            let source = levels.last().map_or(&table, |view| &view.relation);
+            let own = self.source_positions(&relation, source)?;
+            positions = own.iter().map(|&position| positions[position?]).collect();
+            levels.push(View { relation, positions: own });
         }
-        Ok(target)
+        levels.reverse();
+        Ok(Target { named, table, views: levels, positions, label, returning })
+    }
+
+    /// For each of a view's columns, the position of the source's column that it is.
+    fn source_positions(&mut self, view: &Relation, source: &Relation) -> Result<Vec<Option<usize>>> {
+        let (vars, range) = self.relation_range(source, &source.name);
+        let range =
+            self.acting_as(None, |binder| binder.through_view(view, source, range, &mut Vec::new()))?;
+        let position = |expr: &Expr| vars.iter().position(|var| Some(var.id) == expr.as_var());
+        Ok(range.columns.iter().map(|column| position(&column.expr)).collect())
     }
 
     /// Puts a range of the table in scope as the statement sees it, and gives the views' conditions.
@@ -86,16 +121,15 @@ impl Binder<'_> {
 
     fn through_views(&mut self, target: &Target<'_>, mut range: Range) -> Result<(Range, Vec<Expr>)> {
         let mut conditions = Vec::new();
-        if !target.views.is_empty() {
-            self.lift_guard(range.columns.iter().filter_map(|column| column.expr.as_var()));
+        if target.views.is_empty() {
+            return Ok((range, conditions));
         }
-        let mut source = &target.table;
-        for view in target.views.iter().rev() {
-            if let RelationKind::View(sql) = &view.kind {
-                range = self.through_view(view, sql, source, range, &mut conditions)?;
-            }
-            source = view;
+        let columns = range.columns.iter().map(|column| &column.expr).chain(&range.table_oid);
+        self.lift_guard(columns.filter_map(Expr::as_var));
+        for (level, view) in target.views.iter().enumerate().rev() {
+            range = self.through_view(&view.relation, target.below(level), range, &mut conditions)?;
         }
+        range.unreadable = self.unreadable_through_views(target);
         Ok((range, conditions))
     }
 
@@ -103,18 +137,16 @@ impl Binder<'_> {
     fn through_view(
         &mut self,
         view: &Relation,
-        sql: &StoredSql,
         source: &Relation,
         mut range: Range,
         conditions: &mut Vec<Expr>,
     ) -> Result<Range> {
+        let RelationKind::View(sql) = &view.kind else { return Err(not_updatable(view)) };
         let query = parse::query(&sql.text)?;
         let (select, name, alias) = simple_view(&query).ok_or_else(|| not_updatable(view))?;
         let label = range.name.replace(name.name.text.clone());
         range.schema = name.schema.as_ref().map(|schema| schema.text.clone());
-        let user = self.actor.user;
-        self.actor.user = user.and(Some(view.access.owner));
-        let columns = self.replaying(sql, |binder| {
+        let bind = |binder: &mut Self| {
             binder.names.apply(name.span(), alias, source, &mut range);
             binder.add_range(range.aliased(alias)?)?;
             conditions.extend(binder.filter(select.filter.as_ref())?);
@@ -125,9 +157,8 @@ impl Binder<'_> {
             } else {
                 Ok(columns)
             }
-        });
-        self.actor.user = user;
-        let mut columns = columns?;
+        };
+        let mut columns = self.acting_as(self.view_owner(view), |binder| binder.replaying(sql, bind))?;
         for (column, declared) in columns.iter_mut().zip(&view.columns) {
             if column.expr.has_subquery() {
                 bail!(

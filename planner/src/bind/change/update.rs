@@ -1,5 +1,6 @@
 //! UPDATE, DELETE and MERGE: queries over row ids.
 
+use seine_storage::catalog::Privileges;
 use seine_storage::types::Type;
 use seine_storage::{Result, bail, err};
 
@@ -62,6 +63,9 @@ impl Binder<'_> {
         let filter = self.filter(filter)?;
         let new =
             assignments.map(|assignments| self.assignments(target, &columns, assignments)).transpose()?;
+        if new.is_none() {
+            self.require_on_target(target, Privileges::DELETE, &[])?;
+        }
         // The new rows have no ids yet.
         self.level.ranges.iter_mut().for_each(|range| range.row_id = None);
         let returning =
@@ -158,6 +162,7 @@ impl Binder<'_> {
             }
             Ok(())
         })?;
+        self.require_update(target, assignments)?;
         Ok(bound)
     }
 
@@ -203,6 +208,7 @@ impl Binder<'_> {
 
         let taken = self.vars.fresh("clause", Type::Int4);
         let (mut choices, mut deletions, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        let mut assigned = Vec::new();
         let mut arms = vec![Vec::new(); columns.len()];
         let mut matched_have_effects = false;
         for (number, MergeClause { matched, condition, action }) in clauses.iter().enumerate() {
@@ -218,7 +224,7 @@ impl Binder<'_> {
                 let bind =
                     |binder: &mut Self| condition.iter().map(|term| binder.condition("WHEN", term)).collect();
                 let condition: Vec<_> = binder.in_clause(Clause::plain("MERGE WHEN conditions"), bind)?;
-                Ok((condition, binder.merge_action(target, &columns, action)?))
+                Ok((condition, binder.merge_action(target, &columns, action, &mut assigned)?))
             })?;
             let values = new.iter().flat_map(|new| new.values.iter().flatten());
             let changes_state = SideEffects::of_exprs(values.chain(&condition), self.env).changes_state();
@@ -263,19 +269,30 @@ impl Binder<'_> {
         let values = arms.into_iter().zip(&columns).map(|(arms, old)| case(arms, old.expr()));
         let exprs =
             head.into_iter().chain(values).map(|expr| (self.vars.fresh("new", expr.ty.clone()), expr));
-        Ok((Action::Merge, acted_on.project(exprs.collect()), None))
+        Ok((Action::Merge { assigned }, acted_on.project(exprs.collect()), None))
     }
 
-    /// The values that a clause writes; `None` if it writes no row.
+    /// The values that a clause writes; `None` if it writes no row. Adds the columns that it names to `assigned`.
     fn merge_action(
         &mut self,
         target: &Target<'_>,
         old: &[Var],
         action: &MergeAction,
+        assigned: &mut Vec<usize>,
     ) -> Result<Option<Assignments>> {
         let (names, overriding, written) = match action {
-            MergeAction::Delete | MergeAction::Nothing => return Ok(None),
-            MergeAction::Update(assignments) => return self.assignments(target, old, assignments).map(Some),
+            MergeAction::Delete => {
+                return self.require_on_target(target, Privileges::DELETE, &[]).map(|()| None);
+            }
+            // It still finds out whether rows match.
+            MergeAction::Nothing => {
+                return self.require_on_target(target, Privileges::SELECT, &[]).map(|()| None);
+            }
+            MergeAction::Update(assignments) => {
+                let new = self.assignments(target, old, assignments)?;
+                assigned.extend(new.positions());
+                return Ok(Some(new));
+            }
             MergeAction::Insert { columns, overriding, values } => (columns, *overriding, values),
         };
         let table = &target.table;
@@ -284,7 +301,9 @@ impl Binder<'_> {
         let mut defaults = values.clone();
         let given = self
             .in_clause(Clause::VALUES, |binder| binder.inserted_row(&destination, written, &mut defaults))?;
+        self.require_insert(target, names, given.len())?;
         for (&position, value) in destination.positions.iter().zip(given) {
+            assigned.push(position);
             values[position] = Some(value);
         }
         for (value, column) in values.iter_mut().zip(&table.columns).filter(|(value, _)| value.is_none()) {

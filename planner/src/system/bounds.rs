@@ -1,0 +1,100 @@
+//! The least and greatest value of a column among its live rows.
+//!
+//! A segment's own bounds cover its deleted rows too, and a deleted value must not be shown. So the
+//! bounds of a segment with deletions are only a limit: they tell whether it is worth a look. The look
+//! is first for a live row that has the bound, which skips most blocks, and only then at every row.
+
+use std::ops::Bound;
+
+use seine_storage::Result;
+use seine_storage::subset::{Predicate, Request, Source, Subset, Wanted};
+use seine_storage::types::Value;
+
+use crate::env::Env;
+use crate::exec;
+
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Least,
+    Greatest,
+}
+
+impl End {
+    fn of(self, values: impl IntoIterator<Item = Value>) -> Option<Value> {
+        let values = values.into_iter().filter(|value| !value.is_null());
+        match self {
+            Self::Least => values.min(),
+            Self::Greatest => values.max(),
+        }
+    }
+
+    fn is_beyond(self, value: &Value, other: &Value) -> bool {
+        match self {
+            Self::Least => value < other,
+            Self::Greatest => value > other,
+        }
+    }
+}
+
+/// One end of a column's keys. `None` if every row is NULL, or if a segment keeps no bounds for it.
+pub(super) fn live_bound(sources: &[Source], column: usize, end: End, env: &Env) -> Result<Option<Value>> {
+    let mut candidates = Vec::new();
+    for source in sources {
+        for live in &source.segments {
+            let statistics = live.segment.statistics(&source.columns[column])?;
+            match (statistics.range, end) {
+                (Some((bound, _)), End::Least) | (Some((_, bound)), End::Greatest) => {
+                    candidates.push((bound, source, live));
+                }
+                (None, _) if statistics.nulls < statistics.rows => return Ok(None),
+                (None, _) => {}
+            }
+        }
+    }
+    candidates.sort_by(|(a, ..), (b, ..)| match end {
+        End::Least => a.cmp(b),
+        End::Greatest => b.cmp(a),
+    });
+
+    let mut best: Option<Value> = None;
+    for (bound, source, live) in candidates {
+        if best.as_ref().is_some_and(|best| !end.is_beyond(&bound, best)) {
+            break;
+        }
+        let segment =
+            Source { table: source.table, columns: source.columns.clone(), segments: vec![live.clone()] };
+        let only = Bound::Included(bound.clone());
+        let is_bound = Predicate::Range { column, low: only.clone(), high: only };
+        let is_live = || -> Result<_> {
+            let mut batches = keys(&segment, column, is_bound, env)?;
+            Ok(batches.find(|keys| !keys.as_ref().is_ok_and(Vec::is_empty)).transpose()?.is_some())
+        };
+        if live.deleted.is_none() || is_live()? {
+            return Ok(Some(bound));
+        }
+        for keys in keys(&segment, column, Predicate::TRUE, env)? {
+            best = end.of(keys?.into_iter().chain(best));
+        }
+    }
+    Ok(best)
+}
+
+/// The keys of the live rows that match, a batch at a time.
+fn keys(
+    source: &Source,
+    column: usize,
+    predicate: Predicate,
+    env: &Env,
+) -> Result<impl Iterator<Item = Result<Vec<Value>>> + use<>> {
+    let ty = source.columns[column].ty.clone();
+    let request = Request {
+        sources: vec![source.clone()],
+        wanted: vec![Wanted::Column(column)],
+        schema: exec::schema([ty.layout()]),
+        predicate,
+        use_indexes: env.settings.use_indexes,
+        cancel: env.cancel.clone(),
+    };
+    let batches = Subset::new(env.transaction.store().segments(), request)?.reader();
+    Ok(batches.map(move |batch| Value::all(&ty.keys(batch?.column(0))?)))
+}

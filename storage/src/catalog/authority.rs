@@ -1,0 +1,77 @@
+//! Which version of a role or an object decides a privilege check.
+//!
+//! A snapshot may be old: REPEATABLE READ keeps one for the whole transaction. Its rows and
+//! definitions stay as they were, but privileges must not, or a REVOKE would never reach it. So each
+//! statement's snapshot also carries the latest committed definitions, and every check reads those.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use super::{Object, Relation, Role, Snapshot};
+use crate::types::Oid;
+
+/// Definitions only, so it keeps no file on disk.
+pub(super) struct LaterCommits {
+    /// What was committed when the snapshot was taken.
+    base: OrdMap<Oid, Object>,
+    latest: OrdMap<Oid, Object>,
+}
+
+/// The record whose owner and grants apply to an object of the snapshot.
+pub(super) enum Authority<'a> {
+    Current(&'a Object),
+    /// It has other columns or another query now. A grant made since then is not for the old ones,
+    /// so both records must allow a use.
+    Redefined(&'a Object),
+    /// Its last grants are unknown, so only its owner's apply.
+    Dropped,
+}
+
+impl Snapshot {
+    /// A transaction's view of `base`, with privileges as they are in `latest`.
+    pub(crate) fn with_privileges_of(&self, latest: &Self, base: &Self) -> Self {
+        let mut view = self.clone();
+        view.later = (!base.has_same_definitions(latest))
+            .then(|| Arc::new(LaterCommits { base: base.objects.clone(), latest: latest.objects.clone() }));
+        view
+    }
+
+    /// The latest committed version of an object, or the transaction's own.
+    pub fn current_object(&self, oid: Oid) -> Option<&Object> {
+        let seen = self.object(oid);
+        match &self.later {
+            Some(later) if Object::is_same(seen, later.base.get(&oid)) => later.latest.get(&oid),
+            _ => seen,
+        }
+    }
+
+    /// A role with the attributes and memberships that it has now.
+    pub fn current_role(&self, oid: Oid) -> Option<&Arc<Role>> {
+        match self.current_object(oid)? {
+            Object::Role(role) => Some(role),
+            _ => None,
+        }
+    }
+
+    /// Who owns a relation now.
+    pub fn current_owner(&self, relation: &Relation) -> Oid {
+        self.current_object(relation.oid).and_then(Object::access).unwrap_or(&relation.access).owner
+    }
+
+    pub(super) fn authority<'a>(&'a self, seen: &'a Object) -> Authority<'a> {
+        match (seen, self.current_object(seen.oid())) {
+            _ if self.later.is_none() => Authority::Current(seen),
+            (_, None) => Authority::Dropped,
+            (Object::Relation(old), Some(current @ Object::Relation(new))) if is_redefined(old, new) => {
+                Authority::Redefined(current)
+            }
+            (_, Some(current)) => Authority::Current(current),
+        }
+    }
+}
+
+fn is_redefined(old: &Arc<Relation>, new: &Arc<Relation>) -> bool {
+    let has_same_columns = || old.columns.iter().map(|c| c.id).eq(new.columns.iter().map(|c| c.id));
+    !Arc::ptr_eq(old, new) && (old.kind != new.kind || !has_same_columns())
+}
