@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
     ("executable", "test", "sizes"),
     [
         ("commits", "faults::every", {"FAULT_POINTS": "20000", "SEED": "2"}),
+        ("segments", "merging::every", {"MERGE_SEEDS": "300"}),
         ("wire", "faults::kill::a_kill", {"KILLS": "100", "SEED": "2"}),
         ("wire", "faults::races", {"RACE_ROUNDS": "20"}),
         ("wire", "faults::layout::single_row", {"INSERTS": "100000"}),
