@@ -19,6 +19,9 @@ const VALUE_BYTES: usize = 100_000;
 const ROWS: i64 = 240;
 const CACHE_SIZES: [u64; 2] = [0, 1 << 30];
 
+/// Gives the value of the row with an id.
+type ValueOf = fn(i64) -> Vec<u8>;
+
 fn column(id: u32, ty: Type, missing: Value) -> Column {
     Column { id: ColumnId(id), ty, missing, indexed: false, spatial: Vec::new() }
 }
@@ -45,13 +48,7 @@ fn skewed(id: i64) -> Vec<u8> {
     if (100..120).contains(&id) { distinct(id).repeat(10) } else { id.to_be_bytes().to_vec() }
 }
 
-fn write(
-    segments: &Segments,
-    number: u64,
-    ids: &[i64],
-    block_rows: usize,
-    value: fn(i64) -> Vec<u8>,
-) -> Segment {
+fn write(segments: &Segments, number: u64, ids: &[i64], block_rows: usize, value: ValueOf) -> Segment {
     let mut writer = segments.writer(SegmentId(number), columns().into());
     for ids in ids.chunks(block_rows) {
         let values = BinaryViewArray::from_iter_values(ids.iter().map(|&id| value(id)));
@@ -81,7 +78,7 @@ fn subset(
 
 /// Checks each batch's size and values, and gives the rows' ids.
 #[track_caller]
-fn checked_ids(batches: impl Iterator<Item = Result<RecordBatch>>, value: fn(i64) -> Vec<u8>) -> Vec<i64> {
+fn checked_ids(batches: impl Iterator<Item = Result<RecordBatch>>, value: ValueOf) -> Vec<i64> {
     let mut all = Vec::new();
     for batch in batches.map(Result::unwrap) {
         assert!(batch_bytes(&batch) <= MAX_BATCH_BYTES, "a batch has {} bytes", batch_bytes(&batch));
@@ -99,8 +96,7 @@ fn ids(range: Range<i64>) -> Vec<i64> {
 
 #[test]
 fn scans_and_fetches_are_cut_by_bytes() {
-    let layouts: [(usize, fn(i64) -> Vec<u8>); 4] =
-        [(10, distinct), (240, distinct), (240, repeated), (240, skewed)];
+    let layouts: [(usize, ValueOf); 4] = [(10, distinct), (240, distinct), (240, repeated), (240, skewed)];
     for (block_rows, value) in layouts {
         let folder = Folder::new();
         let segment = write(&folder.open(0), 1, &ids(0..ROWS), block_rows, value);
