@@ -86,9 +86,14 @@ impl Connection {
         if let Some(reason) = self.link.wire.broken() {
             return Err(reason.clone());
         }
-        if [SqlState::INTERNAL_ERROR, SqlState::DATA_CORRUPTED, SqlState::IO_ERROR, SqlState::DISK_FULL]
-            .contains(&error.state())
-        {
+        let logged = [
+            SqlState::INTERNAL_ERROR,
+            SqlState::DATA_CORRUPTED,
+            SqlState::IO_ERROR,
+            SqlState::DISK_FULL,
+            SqlState::INSUFFICIENT_RESOURCES,
+        ];
+        if logged.contains(&error.state()) {
             let (session, query_id) = (self.session.backend().id, self.session.query_id());
             tracing::error!(session, query_id, state = error.state().code(), "{error}");
         }

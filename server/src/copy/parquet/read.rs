@@ -7,6 +7,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use seine_planner::session::CopyIn;
 use seine_planner::types::{self, ColumnOutput};
+use seine_storage::segment::width::BATCH_BYTES;
 use seine_storage::types::{NumericForm, Type};
 use seine_storage::{Error, Result, err};
 
@@ -153,7 +154,7 @@ pub(in crate::copy) fn load(
     let handle = input.file.try_clone().map_err(|cause| input.failure(&cause))?;
     let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(handle, file.metadata.clone());
     let mut batches =
-        reader.with_projection(projection).with_batch_size(BATCH_ROWS).build().map_err(unreadable)?;
+        reader.with_projection(projection).with_batch_size(batch_rows(&file)).build().map_err(unreadable)?;
     let parse = |batch: RecordBatch| {
         let decode = |source: &Source| {
             let in_column = |error: Error| error.context(format!("Parquet column \"{}\"", source.heading));
@@ -245,4 +246,11 @@ fn convert(
         builder.tally.rows.push((line, 0..0));
     }
     Ok(())
+}
+
+/// Fewer rows than usual make a batch if some row group's rows are wide.
+fn batch_rows(file: &ParquetFile) -> usize {
+    let groups = file.metadata.metadata().row_groups().iter();
+    let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
+    (BATCH_BYTES / row_bytes.unwrap_or(0).max(1) as usize).clamp(1, BATCH_ROWS)
 }
