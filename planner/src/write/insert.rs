@@ -122,13 +122,19 @@ impl Run<'_> {
             if let (Some(update), Some(key), false) = (&update, arbiters.first(), clashing.is_empty()) {
                 let (rows, ids): (Vec<_>, Vec<_>) = clashing.into_iter().unzip();
                 let all: Vec<_> = (0..table.columns.len()).collect();
-                let stored = subset(table, &all, Predicate::TRUE, &key.stored, self.env)?.fetch(&ids)?;
-                let (values, id) = stored.columns().split_at(all.len());
-                let pairs = [id, values, take_rows(&proposed, &rows)?.columns(), &[places(&rows)]].concat();
-                let pairs = batch_of(pairs, rows.len())?;
-                match &at_once {
-                    Some((query, modification)) => modification.take(&query.run(pairs)?)?,
-                    None => update.clashes.push(pairs)?,
+                let mut rest = &rows[..];
+                for stored in subset(table, &all, Predicate::TRUE, &key.stored, self.env)?.fetch_batches(&ids)
+                {
+                    let stored = stored?;
+                    let (rows, later) = rest.split_at(stored.num_rows());
+                    rest = later;
+                    let (values, id) = stored.columns().split_at(all.len());
+                    let pairs = [id, values, take_rows(&proposed, rows)?.columns(), &[places(rows)]].concat();
+                    let pairs = batch_of(pairs, rows.len())?;
+                    match &at_once {
+                        Some((query, modification)) => modification.take(&query.run(pairs)?)?,
+                        None => update.clashes.push(pairs)?,
+                    }
                 }
             }
             proposed_before += batch.num_rows() as i64;

@@ -32,8 +32,11 @@ fn a_table_of_large_values_is_read_changed_and_merged_in_less_memory_than_it_hol
     let halves = "SELECT * FROM t WHERE id < 150 UNION ALL SELECT * FROM t WHERE id >= 150";
     let sorted = format!("SELECT count(body) FROM ({halves} ORDER BY n, id OFFSET 1) sorted");
     assert_eq!(client.one(&sorted), "256");
+    client.run(
+        "INSERT INTO t SELECT generate_series(0, 299), 0, '' ON CONFLICT (id) DO UPDATE SET n = t.n + 1",
+    );
     let totals = client.one("SELECT count(*), sum(n), sum(octet_length(body)) >> 20 FROM t");
-    assert_eq!(totals, "257 | 257 | 257");
+    assert_eq!(totals, "300 | 514 | 257");
     let grown = peak_megabytes(&server) - loaded;
     assert!(grown < 200, "the server grew by {grown} MB");
 }
