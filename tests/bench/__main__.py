@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import (
+    backups,
     churn,
     clusters,
     flows,
@@ -30,6 +31,7 @@ SUITES: dict[str, Callable[[Setup], None]] = {
     "loads": loads.run,
     "churn": churn.run,
     "inserts": inserts.run,
+    "backups": backups.run,
     "clusters": clusters.run,
     "flows": flows.run,
     "spatial": spatial.run,
