@@ -3,7 +3,7 @@
 use crate::harness::{Client, Seine, eventually};
 
 const QUICK: &str =
-    "SET tcp_keepalives_idle = 1; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 1";
+    "SET tcp_keepalives_idle = '1s'; SET tcp_keepalives_interval = '1000ms'; SET tcp_keepalives_count = 1";
 /// More than the buffers of both ends hold.
 const LARGE_RESULT: &str = "SELECT repeat('x', 100000) FROM generate_series(1, 300)";
 

@@ -276,14 +276,14 @@ pub(crate) static DEFINITIONS: &[Definition] = &[
     .applies(store!(tcp_keepalives_count, |text| text.parse().unwrap_or(0))),
     setting(
         "tcp_keepalives_idle",
-        COUNT,
+        Kind::Seconds,
         "0",
         "Idle seconds before a keepalive probe; 0 takes the server's setting.",
     )
     .applies(store!(tcp_keepalives_idle, |text| text.parse().unwrap_or(0))),
     setting(
         "tcp_keepalives_interval",
-        COUNT,
+        Kind::Seconds,
         "0",
         "Seconds between keepalive probes; 0 takes the server's setting.",
     )

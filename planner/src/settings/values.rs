@@ -13,6 +13,8 @@ pub(crate) enum Kind {
     Integer(i64, i64),
     Real,
     Milliseconds,
+    /// Takes a unit, and is shown without one.
+    Seconds,
     Kilobytes,
     Choice(&'static [&'static str]),
     Text,
@@ -44,7 +46,7 @@ impl Kind {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Bool => "bool",
-            Self::Integer(..) | Self::Milliseconds | Self::Kilobytes => "integer",
+            Self::Integer(..) | Self::Milliseconds | Self::Seconds | Self::Kilobytes => "integer",
             Self::Real => "real",
             Self::Choice(_) => "enum",
             Self::Text | Self::Names | Self::DateStyle | Self::TimeZone | Self::Encoding => "string",
@@ -56,6 +58,7 @@ impl Kind {
         let (units, unit) = match self {
             Self::Milliseconds => (TIME_UNITS, "ms"),
             Self::Kilobytes => (SIZE_UNITS, "kB"),
+            Self::Seconds => return (text.into(), Some("s")),
             _ => return (text.into(), None),
         };
         (quantity(text, units).unwrap_or_default().to_string(), Some(unit))
@@ -86,6 +89,11 @@ impl Kind {
             }
             Self::Real => Ok(value.trim().parse::<f64>().map_err(|_| invalid())?.to_string()),
             Self::Milliseconds => with_unit(TIME_UNITS),
+            Self::Seconds => {
+                let units: Vec<_> =
+                    TIME_UNITS.iter().map(|&(unit, millis)| (unit, millis / 1000.0)).collect();
+                Ok(within(quantity(value, &units).ok_or_else(invalid)?, 0, i32::MAX.into())?.to_string())
+            }
             Self::Kilobytes => with_unit(SIZE_UNITS),
             Self::Choice(choices) => {
                 let switch = boolean(value).map(|on| if on { "on" } else { "off" });

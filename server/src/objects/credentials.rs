@@ -17,10 +17,12 @@ use object_store::{ClientOptions, RetryConfig};
 use seine_storage::{Result, bail, err};
 use serde::Deserialize;
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 use url::{Host, Url};
 
 use super::S3Settings;
-use super::request::{exchange, http_client, redact};
+use super::http::{self, Route, exchange};
+use super::request::redact;
 
 const ECS_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 170, 2);
 const EKS_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 170, 23);
@@ -28,6 +30,8 @@ const EKS_ADDRESS_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x2
 /// Keys are renewed this long before they expire, but are asked for at most once in the interval.
 const RENEWAL_MARGIN: TimeDelta = TimeDelta::minutes(5);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a request waits for new keys while the old ones are still good.
+const RENEWAL_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) enum Credentials {
     Fixed(Arc<AwsCredential>),
@@ -63,7 +67,7 @@ impl Credentials {
             let session = variable("AWS_ROLE_SESSION_NAME").unwrap_or("seine".into());
             let mut builder = AmazonS3Builder::new()
                 .with_region(variable("AWS_REGION").unwrap_or(settings.region().into()))
-                .with_http_connector(Connected(http_client(endpoint.is_some())?))
+                .with_http_connector(Connected(http::client(Route::Proxied)?))
                 .with_config(AmazonS3ConfigKey::WebIdentityTokenFile, &token_file)
                 .with_config(AmazonS3ConfigKey::RoleArn, role)
                 .with_config(AmazonS3ConfigKey::RoleSessionName, session);
@@ -83,7 +87,7 @@ impl Credentials {
                 "the server has no keys for the object store: AWS_EC2_METADATA_DISABLED is set"
             );
         }
-        let mut builder = AmazonS3Builder::new();
+        let mut builder = AmazonS3Builder::new().with_http_connector(Connected(http::client(Route::Direct)?));
         if let Some(endpoint) = variable("AWS_EC2_METADATA_SERVICE_ENDPOINT") {
             builder = builder.with_metadata_endpoint(endpoint.trim_end_matches('/'));
         }
@@ -113,7 +117,7 @@ fn provider(builder: AmazonS3Builder) -> Result<AwsCredentialProvider> {
     Ok(client.map_err(|cause| err!(CONFIG_FILE_ERROR, "{cause}"))?.credentials().clone())
 }
 
-/// Hands the library a client that is made already, since its own would refuse an `http://` endpoint for STS.
+/// Hands the library a client that is made already, in place of its own.
 #[derive(Debug)]
 struct Connected(HttpClient);
 
@@ -162,24 +166,22 @@ impl ContainerEndpoint {
                 "the URL of the container's credentials must use https, or be on this machine"
             )
         })?;
-        Ok(Self { url, http: http_client(true)?, cached: Mutex::default() })
+        Ok(Self { url, http: http::client(Route::Direct)?, cached: Mutex::default() })
     }
 
     async fn get(&self) -> Result<Arc<AwsCredential>, String> {
         let mut cached = self.cached.lock().await;
         let now = Utc::now();
-        let mut usable = None;
-        if let Some(keys) = cached.as_mut().filter(|keys| now < keys.expiration) {
-            if now + RENEWAL_MARGIN < keys.expiration || keys.asked_at.elapsed() < RENEWAL_INTERVAL {
-                return Ok(keys.credential.clone());
-            }
+        let Some(keys) = cached.as_mut().filter(|keys| now < keys.expiration) else {
+            return Ok(cached.insert(self.fetch().await?).credential.clone());
+        };
+        if keys.expiration <= now + RENEWAL_MARGIN && keys.asked_at.elapsed() >= RENEWAL_INTERVAL {
             keys.asked_at = Instant::now();
-            usable = Some(keys.credential.clone());
+            if let Ok(Ok(renewed)) = timeout(RENEWAL_WAIT, self.fetch()).await {
+                *keys = renewed;
+            }
         }
-        match self.fetch().await {
-            Ok(keys) => Ok(cached.insert(keys).credential.clone()),
-            Err(cause) => usable.ok_or(cause),
-        }
+        Ok(keys.credential.clone())
     }
 
     async fn fetch(&self) -> Result<CachedKeys, String> {

@@ -5,6 +5,7 @@
 
 mod credentials;
 mod folder;
+mod http;
 mod object;
 mod owner;
 mod request;
@@ -12,6 +13,7 @@ mod segments;
 mod settings;
 mod upload;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -66,8 +68,10 @@ pub(crate) struct S3 {
 struct Client {
     http: HttpClient,
     credentials: Credentials,
-    /// Set once the store has answered a conditional write with 501 Not Implemented.
+    /// Set once the store has answered a conditional write with "not implemented".
     lacks_conditions: AtomicBool,
+    /// The buckets that the store has said are not in `s3_region`, and the region of each.
+    regions: Mutex<BTreeMap<Arc<str>, String>>,
 }
 
 impl S3 {
@@ -88,8 +92,9 @@ impl S3 {
         }
         let client = Client {
             credentials: Credentials::new(&self.settings)?,
-            http: request::http_client(self.settings.endpoint.is_some())?,
+            http: http::client(http::Route::Proxied)?,
             lacks_conditions: AtomicBool::new(false),
+            regions: Mutex::default(),
         };
         Ok(cached.insert(Arc::new(client)).clone())
     }

@@ -11,6 +11,7 @@ use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use seine_storage::{Cancel, Result, err};
 use serde::Deserialize;
 
+use super::http::Response;
 use super::request::{ESCAPED_IN_PATH, Request, found};
 use super::{Client, Pending, S3, SCHEME, wait_for};
 
@@ -44,6 +45,8 @@ struct ListPage {
     #[serde(default)]
     contents: Vec<ObjectMeta>,
     encoding_type: Option<String>,
+    /// Required, so that no other XML or HTML passes for an empty listing.
+    is_truncated: bool,
     next_continuation_token: Option<String>,
 }
 
@@ -51,6 +54,28 @@ struct ListPage {
 pub(super) struct Piece {
     pub(super) bytes: Bytes,
     pub(super) object_size: u64,
+}
+
+impl Piece {
+    /// `None` unless the answer has exactly the bytes of `range` that the object has.
+    fn of(response: Response, range: Range<u64>) -> Option<Self> {
+        if response.status == StatusCode::PARTIAL_CONTENT {
+            let (given, size) = response.header("content-range")?.strip_prefix("bytes ")?.split_once('/')?;
+            let start: u64 = given.split_once('-')?.0.parse().ok()?;
+            let object_size: u64 = size.parse().ok()?;
+            let end = start.checked_add(response.body.len() as u64)?;
+            let is_exact = start == range.start && end == range.end.min(object_size);
+            return is_exact.then_some(Self { bytes: response.body, object_size });
+        }
+        // HTTP lets a server answer with the whole object. Its ETag tells that from a proxy's own page.
+        if response.status != StatusCode::RANGE_NOT_SATISFIABLE {
+            response.header("etag")?;
+        }
+        let object_size = response.body.len() as u64;
+        let bytes =
+            response.body.slice(range.start.min(object_size) as usize..range.end.min(object_size) as usize);
+        Some(Self { bytes, object_size })
+    }
 }
 
 impl S3 {
@@ -111,10 +136,17 @@ impl Object {
     /// The objects right under this prefix, or at any depth. Folder markers are left out.
     pub(crate) fn list(&self, deep: bool, cancel: &Cancel) -> Result<Vec<ObjectMeta>> {
         let prefix = self.clone();
-        wait_for(async move { prefix.list_pages(deep).await }, cancel)
+        wait_for(async move { prefix.list_pages(deep, usize::MAX).await }, cancel)
     }
 
-    pub(super) async fn list_pages(&self, deep: bool) -> Result<Vec<ObjectMeta>> {
+    /// Some object under this prefix, at any depth.
+    pub(super) fn any_below(&self, cancel: &Cancel) -> Result<Option<ObjectMeta>> {
+        let prefix = self.clone();
+        wait_for(async move { Ok(prefix.list_pages(true, 1).await?.pop()) }, cancel)
+    }
+
+    /// Asks for no more pages once it has `enough` objects.
+    pub(super) async fn list_pages(&self, deep: bool, enough: usize) -> Result<Vec<ObjectMeta>> {
         let mut objects = Vec::new();
         let mut token: Option<String> = None;
         loop {
@@ -140,10 +172,16 @@ impl Object {
                     objects.push(object);
                 }
             }
-            token = page.next_continuation_token.filter(|token| !token.is_empty());
-            if token.is_none() {
+            if !page.is_truncated || objects.len() >= enough {
                 return Ok(objects);
             }
+            // A store that has only the first version of ListObjects gives no token.
+            let next =
+                page.next_continuation_token.filter(|next| !next.is_empty() && token.as_ref() != Some(next));
+            token = Some(next.ok_or_else(|| {
+                err!(IO_ERROR, "could not list \"{self}\": the store gives only a part of the listing")
+                    .hint("The store must support ListObjectsV2.")
+            })?);
         }
     }
 
@@ -154,23 +192,9 @@ impl Object {
         if let Some(e_tag) = e_tag {
             request = request.header("if-match", e_tag);
         }
-        Pending::start(async move {
-            let response = request.send().await?;
-            if response.status == StatusCode::PARTIAL_CONTENT {
-                let size =
-                    response.header("content-range").and_then(|text| text.rsplit_once('/')?.1.parse().ok());
-                return Ok(Piece {
-                    bytes: response.body,
-                    object_size: size.ok_or_else(|| request.malformed())?,
-                });
-            }
-            // HTTP lets a server answer with the whole object.
-            let object_size = response.body.len() as u64;
-            let bytes = response
-                .body
-                .slice(range.start.min(object_size) as usize..range.end.min(object_size) as usize);
-            Ok(Piece { bytes, object_size })
-        })
+        Pending::start(
+            async move { Piece::of(request.send().await?, range).ok_or_else(|| request.malformed()) },
+        )
     }
 
     /// Gives the bytes of the version that `head` found, in order, and `None` at the end.

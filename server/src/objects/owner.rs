@@ -271,16 +271,17 @@ impl Ownership {
             Ok(None) => return Ok(None),
             // S3 answers 403 for a missing object to a role that may list only some prefixes.
             Err(error) if error.state() == SqlState::INSUFFICIENT_PRIVILEGE => {
-                let exists = self.prefix.list_pages(false).await?.iter().any(|object| object.name() == OWNER);
+                let objects = self.prefix.list_pages(false, usize::MAX).await?;
+                let exists = objects.iter().any(|object| object.name() == OWNER);
                 return if exists { Err(error) } else { Ok(None) };
             }
             Err(error) => return Err(error),
         };
+        let e_tag = response.header("etag").ok_or_else(|| request.malformed())?.to_owned();
         let record = serde_json::from_slice(&response.body).map_err(|_| {
             err!(DATA_CORRUPTED, "object \"{}\" is damaged", self.prefix.join(OWNER))
                 .hint("Make sure that no server is using these objects, delete that one and start again.")
         })?;
-        let e_tag = response.header("etag").ok_or_else(|| request.malformed())?.to_owned();
         Ok(Some(Version { record, e_tag }))
     }
 
@@ -292,16 +293,24 @@ impl Ownership {
         tokio::task::block_in_place(|| claim.sync_tokens())
             .map_err(|cause| Error::io(format_args!("write file \"{OWNER}\""), &cause))?;
         let body = serde_json::to_vec(&claim.record).map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?;
-        let condition = version.map_or(Condition::Absent, |version| Condition::HasETag(version.e_tag));
-        match self.request("write", Method::PUT).condition(Some(condition)).body(body).send().await {
-            Ok(_) => {
-                claim.earlier.clear();
-                *self.renewed_at.lock() = began;
-                Ok(true)
-            }
-            Err(error) if error.state() == SqlState::SERIALIZATION_FAILURE => Ok(false),
-            Err(error) => Err(error),
+        let write =
+            |condition| self.request("write", Method::PUT).condition(Some(condition)).body(body.clone());
+        let e_tag = version.map(|version| version.e_tag);
+        let is_written = match write(e_tag.clone().map_or(Condition::Absent, Condition::HasETag)).send().await
+        {
+            Ok(_) => true,
+            Err(error) if error.state() != SqlState::SERIALIZATION_FAILURE => return Err(error),
+            // Ceph matches an ETag only without its quotes. The write is as conditional in that form.
+            Err(_) => match e_tag {
+                Some(e_tag) => write(Condition::HasETag(e_tag.replace('"', ""))).send().await.is_ok(),
+                None => false,
+            },
+        };
+        if is_written {
+            claim.earlier.clear();
+            *self.renewed_at.lock() = began;
         }
+        Ok(is_written)
     }
 
     fn lose(&self, version: Option<Version>) -> Error {

@@ -1,25 +1,27 @@
 //! One request to the store: its signature, its retries and its errors.
 //!
-//! The `object_store` crate supplies HTTP, SigV4 and credentials. Its own S3 client is not used, because it
+//! The `object_store` crate supplies SigV4 and credentials. Its own S3 client is not used, because it
 //! fails a whole listing on a key such as `a//b`, cannot complete a multipart upload conditionally, and
 //! reports a denied delete in the same way as an outage.
 
+use std::fmt;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
-use std::{fmt, iter};
 
 use bytes::Bytes;
-use hyper::header::{CONTENT_LENGTH, HeaderMap};
+use hyper::header::CONTENT_LENGTH;
 use hyper::{Method, StatusCode};
-use object_store::ClientOptions;
 use object_store::aws::{AwsAuthorizer, AwsCredential};
-use object_store::client::{HttpClient, HttpConnector, HttpRequest, ReqwestConnector};
+use object_store::client::HttpRequest;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use seine_storage::{Error, Result, SqlState, err};
+use seine_storage::{Error, Result, SqlState};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use url::Url;
 
 use super::Object;
+use super::http::{Response, exchange};
+use super::settings::is_region;
 
 /// A request is tried this often even after the timeout has passed, since one stall uses all of it up.
 const MIN_ATTEMPTS: u32 = 3;
@@ -29,6 +31,10 @@ const MAX_MESSAGE_BYTES: usize = 600;
 /// S3's codes for failures that pass, where the status alone does not say so.
 const TRANSIENT_CODES: [&str; 5] =
     ["InternalError", "SlowDown", "RequestTimeout", "OperationAborted", "ConditionalRequestConflict"];
+/// The statuses whose meaning depends on the error's code, which an answer to HEAD does not have.
+const AMBIGUOUS_STATUSES: [StatusCode; 3] =
+    [StatusCode::BAD_REQUEST, StatusCode::FORBIDDEN, StatusCode::NOT_FOUND];
+const MALFORMED: &str = "the store's answer is malformed";
 /// SigV4 escapes all but the unreserved characters of RFC 3986.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 pub(super) const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
@@ -59,37 +65,23 @@ pub(super) struct Request {
     timeout: Duration,
 }
 
-pub(super) struct Response {
-    pub(super) status: StatusCode,
-    headers: HeaderMap,
-    pub(super) body: Bytes,
+/// What may differ between the attempts at one request.
+struct Attempt<'a> {
+    credential: &'a AwsCredential,
+    region: String,
+    condition: Option<&'a Condition>,
 }
 
-/// The other fields are never shown: they quote the request's key id, token and signature.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct ErrorBody {
-    code: String,
-    #[serde(default)]
+/// The XML of an error, or of a write's result. Other fields are never read: they can quote the request's key
+/// id, token and signature.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct ResponseBody {
+    code: Option<String>,
     message: String,
-}
-
-pub(super) fn http_client(allows_http: bool) -> Result<HttpClient> {
-    let options = ClientOptions::new().with_timeout_disabled().with_allow_http(allows_http);
-    let client = ReqwestConnector::default().connect(&options);
-    client.map_err(|cause| err!(CONFIG_FILE_ERROR, "could not make a client for the object store: {cause}"))
-}
-
-/// Sends a request once and reads all of the answer. The error is the innermost cause, which has no URL.
-pub(super) async fn exchange(http: &HttpClient, request: HttpRequest) -> Result<Response, String> {
-    let read = async {
-        let (head, body) = http.execute(request).await?.into_parts();
-        Ok(Response { status: head.status, headers: head.headers, body: body.bytes().await? })
-    };
-    read.await.map_err(|error: object_store::client::HttpError| {
-        let causes = iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        causes.last().map(ToString::to_string).unwrap_or_default()
-    })
+    region: Option<String>,
+    e_tag: Option<String>,
+    upload_id: Option<String>,
 }
 
 /// Hides secrets in text that came from outside, also where it is URL-encoded, and bounds its length.
@@ -180,22 +172,30 @@ impl Request {
         let credential = client.credentials.get().await;
         let credential =
             credential.map_err(|cause| self.transient(format_args!("could not get credentials: {cause}")))?;
-        let condition = self.condition.as_ref().filter(|_| !client.lacks_conditions.load(Ordering::Relaxed));
-        let request = self.signed(&credential, condition).map_err(Failure::Permanent)?;
-        let response = exchange(&client.http, request).await.map_err(|cause| self.transient(cause))?;
-        if response.status == StatusCode::NOT_IMPLEMENTED && condition.is_some() {
-            tracing::warn!(
-                "the object store has no conditional writes, so writes are sent without conditions"
-            );
-            client.lacks_conditions.store(true, Ordering::Relaxed);
-            return Err(self.transient("conditional writes are not implemented"));
+        let region = client.regions.lock().get(&self.object.bucket).cloned();
+        let attempt = Attempt {
+            credential: &credential,
+            region: region.unwrap_or_else(|| self.object.s3.settings.region().to_owned()),
+            condition: self.condition.as_ref().filter(|_| !client.lacks_conditions.load(Ordering::Relaxed)),
+        };
+        let response = self.exchange(&attempt).await?;
+        if self.method == Method::HEAD && AMBIGUOUS_STATUSES.contains(&response.status) {
+            // A GET fails in the same way, and says why.
+            let get = Self::new(&self.object, self.action, Method::GET).header("range", "bytes=0-0");
+            get.judge(get.exchange(&attempt).await?, &attempt)?;
+            return Err(self.transient(response.status));
         }
-        self.judge(response, &credential)
+        self.judge(response, &attempt)
     }
 
-    fn signed(&self, credential: &AwsCredential, condition: Option<&Condition>) -> Result<HttpRequest> {
+    async fn exchange(&self, attempt: &Attempt<'_>) -> Result<Response, Failure> {
+        let request = self.signed(attempt).map_err(Failure::Permanent)?;
+        exchange(&self.object.client.http, request).await.map_err(|cause| self.transient(cause))
+    }
+
+    fn signed(&self, attempt: &Attempt<'_>) -> Result<HttpRequest> {
         let Object { s3, bucket, key, .. } = &self.object;
-        let mut url = format!("{}/{bucket}", s3.settings.endpoint_url());
+        let mut url = format!("{}/{bucket}", s3.settings.endpoint_url(&attempt.region));
         if !self.is_for_bucket {
             // With no key the request would act on the bucket, and an HTTP client resolves "." and "..".
             if key.is_empty() || key.split('/').any(|part| part == "." || part == "..") {
@@ -210,7 +210,7 @@ impl Request {
         for (name, value) in &self.headers {
             builder = builder.header(*name, value);
         }
-        builder = match condition {
+        builder = match attempt.condition {
             Some(Condition::Absent) => builder.header("if-none-match", "*"),
             Some(Condition::HasETag(e_tag)) => builder.header("if-match", e_tag),
             None => builder,
@@ -220,45 +220,87 @@ impl Request {
         }
         let request = builder.body(self.body.clone().into());
         let mut request = request.map_err(|cause| self.error(SqlState::INVALID_NAME, cause))?;
-        AwsAuthorizer::new(credential, "s3", s3.settings.region()).authorize(&mut request, None);
+        AwsAuthorizer::new(attempt.credential, "s3", &attempt.region).authorize(&mut request, None);
         Ok(request)
     }
 
-    fn judge(&self, response: Response, credential: &AwsCredential) -> Result<Response, Failure> {
+    fn judge(&self, mut response: Response, attempt: &Attempt<'_>) -> Result<Response, Failure> {
         let status = response.status;
         // A range fails only if the object ends before it, and so gives no bytes.
-        if status == StatusCode::RANGE_NOT_SATISFIABLE {
-            return Ok(Response { body: Bytes::new(), ..response });
-        }
-        if status.is_success() && self.method == Method::GET {
+        if status == StatusCode::RANGE_NOT_SATISFIABLE && self.method == Method::GET {
+            response.body.clear();
             return Ok(response);
         }
-        // A copy or the completion of an upload can fail after its status of 200 has been sent.
-        let body = quick_xml::de::from_reader::<_, ErrorBody>(&*response.body).ok();
-        if status.is_success() && body.is_none() {
+        if status.is_success() && [Method::GET, Method::HEAD].contains(&self.method) {
             return Ok(response);
         }
-        let AwsCredential { key_id, secret_key, token } = credential;
+        // A copy or the completion of an upload can fail, or be cut off, after its status of 200 has been sent.
+        let body: ResponseBody = quick_xml::de::from_reader(&*response.body).unwrap_or_default();
+        if !status.is_success() || body.code.is_some() {
+            return Err(self.failure(&response, &body, attempt));
+        }
+        let is_confirmed = self.method == Method::DELETE
+            || response.header("etag").is_some()
+            || body.e_tag.is_some()
+            || body.upload_id.is_some();
+        if is_confirmed { Ok(response) } else { Err(self.transient(MALFORMED)) }
+    }
+
+    /// Classifies an error, and notes what it tells about the store for the next attempt.
+    fn failure(&self, response: &Response, body: &ResponseBody, attempt: &Attempt<'_>) -> Failure {
+        let Object { client, bucket, .. } = &self.object;
+        let status = response.status;
+        let code = body.code.as_deref();
+        let AwsCredential { key_id, secret_key, token } = attempt.credential;
         let secrets = [token.as_deref().unwrap_or_default(), secret_key, key_id];
-        let reason = match &body {
-            Some(ErrorBody { code, message }) => redact(format!("{status}: {code}: {message}"), &secrets),
+        let reason = match code {
+            Some(code) => redact(format!("{status}: {code}: {}", body.message), &secrets),
             None => status.to_string(),
         };
-        let is_transient = (status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED)
+        let is_unimplemented = status == StatusCode::NOT_IMPLEMENTED || code == Some("NotImplemented");
+        if is_unimplemented && attempt.condition.is_some() {
+            tracing::warn!(
+                "the object store has no conditional writes, so writes are sent without conditions"
+            );
+            client.lacks_conditions.store(true, Ordering::Relaxed);
+            return self.transient(reason);
+        }
+        if (status.is_redirection() || status == StatusCode::BAD_REQUEST)
+            && let Some(region) = response.header("x-amz-bucket-region").or(body.region.as_deref())
+            && is_region(region)
+            && region != attempt.region
+        {
+            client.regions.lock().insert(bucket.clone(), region.to_owned());
+            return self.transient(format_args!("{reason}; the bucket is in region {region}"));
+        }
+        if status.is_redirection() {
+            // The rest of the URL may have a signature.
+            let target = response.header("location").and_then(|url| Url::parse(url).ok());
+            let target = target.map_or("another URL".into(), |url| url.origin().ascii_serialization());
+            let error =
+                self.error(SqlState::IO_ERROR, format_args!("{reason}; the store redirects to {target}"));
+            return Failure::Permanent(
+                error.hint("Set s3_endpoint to the URL that serves the bucket itself."),
+            );
+        }
+        let is_transient = (status.is_server_error() && !is_unimplemented)
             || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status)
-            || body.is_some_and(|body| TRANSIENT_CODES.contains(&body.code.as_str()));
-        let state = match status {
-            _ if is_transient => return Err(self.transient(reason)),
-            StatusCode::NOT_FOUND => SqlState::UNDEFINED_FILE,
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => SqlState::INSUFFICIENT_PRIVILEGE,
-            StatusCode::PRECONDITION_FAILED => SqlState::SERIALIZATION_FAILURE,
+            || code.is_some_and(|code| TRANSIENT_CODES.contains(&code));
+        let state = match (status, code) {
+            _ if is_transient => return self.transient(reason),
+            // Neither of these shows that an object is gone. A proxy gives the first while its store is down.
+            (StatusCode::NOT_FOUND, None) => return self.transient(reason),
+            (StatusCode::NOT_FOUND, Some("NoSuchBucket")) => SqlState::IO_ERROR,
+            (StatusCode::NOT_FOUND, _) => SqlState::UNDEFINED_FILE,
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => SqlState::INSUFFICIENT_PRIVILEGE,
+            (StatusCode::PRECONDITION_FAILED, _) => SqlState::SERIALIZATION_FAILURE,
             _ => SqlState::IO_ERROR,
         };
-        Err(Failure::Permanent(self.error(state, reason)))
+        Failure::Permanent(self.error(state, reason))
     }
 
     pub(super) fn malformed(&self) -> Error {
-        self.error(SqlState::IO_ERROR, "the store's answer is malformed")
+        self.error(SqlState::IO_ERROR, MALFORMED)
     }
 
     fn transient(&self, reason: impl fmt::Display) -> Failure {
@@ -267,12 +309,6 @@ impl Request {
 
     fn error(&self, state: SqlState, reason: impl fmt::Display) -> Error {
         Error::new(state, format!("could not {} \"{}\": {reason}", self.action, self.object))
-    }
-}
-
-impl Response {
-    pub(super) fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
     }
 }
 

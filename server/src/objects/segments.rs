@@ -200,6 +200,11 @@ impl FileSystem for StoredSegments {
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
         let objects = self.prefix.join(folder).list(false, &Cancel::default()).map_err(as_io)?;
+        // A new backup must not take a prefix for empty whose objects all lie deeper: it could remove them.
+        if objects.is_empty() && folder.is_empty() && matches!(self.access, Access::Backup) {
+            let deeper = self.prefix.any_below(&Cancel::default()).map_err(as_io)?;
+            return Ok(deeper.into_iter().map(|object| object.key).collect());
+        }
         Ok(objects.iter().map(|object| object.name().to_owned()).collect())
     }
 

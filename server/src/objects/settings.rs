@@ -44,9 +44,7 @@ impl S3Settings {
                 }
                 self.endpoint = text;
             }
-            "s3_region"
-                if !value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) =>
-            {
+            "s3_region" if text.is_some() && !value.split('.').all(is_region) => {
                 return Err(invalid("a name such as eu-west-1"));
             }
             "s3_region" => self.region = text,
@@ -73,16 +71,21 @@ impl S3Settings {
     }
 
     /// Without a slash at the end.
-    pub(super) fn endpoint_url(&self) -> String {
+    pub(super) fn endpoint_url(&self, region: &str) -> String {
         match &self.endpoint {
             Some(endpoint) => endpoint.trim_end_matches('/').to_owned(),
-            None => format!("https://s3.{}.amazonaws.com", self.region()),
+            None => format!("https://s3.{region}.amazonaws.com"),
         }
     }
 
     pub(super) fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
+}
+
+/// A region's name becomes part of a host name and of a header.
+pub(super) fn is_region(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 impl fmt::Debug for S3Settings {

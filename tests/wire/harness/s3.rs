@@ -44,6 +44,8 @@ pub enum Fault {
     LoseAnswer,
     /// Answer with this status and body.
     Answer(u16, String),
+    /// As `Answer`, with one header.
+    AnswerWithHeader { status: u16, header: (&'static str, String), body: String },
 }
 
 type Interceptor = Box<dyn FnMut(&S3Request) -> Option<Fault> + Send>;
@@ -174,6 +176,9 @@ async fn handle(
             error(StatusCode::INTERNAL_SERVER_ERROR, "InternalError", "")
         }
         Some(Fault::Answer(status, body)) => (StatusCode::from_u16(status).unwrap(), body).into_response(),
+        Some(Fault::AnswerWithHeader { status, header, body }) => {
+            (StatusCode::from_u16(status).unwrap(), [header], body).into_response()
+        }
     }
 }
 
@@ -186,7 +191,8 @@ impl Bucket {
             return error(StatusCode::NOT_FOUND, "NoSuchUpload", "");
         }
         if (request.header("if-none-match") == "*" && e_tag.is_some())
-            || !["", e_tag.unwrap_or_default()].contains(&request.header("if-match"))
+            || !["", e_tag.unwrap_or_default().trim_matches('"')]
+                .contains(&request.header("if-match").trim_matches('"'))
         {
             return error(StatusCode::PRECONDITION_FAILED, "PreconditionFailed", "");
         }
@@ -207,8 +213,13 @@ impl Bucket {
                     "" => Object::new(request.body.clone(), request.header(MARK_HEADER)),
                     source => self.objects[&key_of(&format!("/{source}"))].clone(),
                 };
+                let e_tag = object.e_tag.clone();
                 self.objects.insert(key.clone(), object);
-                StatusCode::OK.into_response()
+                if request.headers.contains_key("x-amz-copy-source") {
+                    return format!("<CopyObjectResult><ETag>{e_tag}</ETag></CopyObjectResult>")
+                        .into_response();
+                }
+                [("etag", e_tag)].into_response()
             }
             "POST" if upload_id.is_empty() => {
                 let id = self.requests.len().to_string();
@@ -224,7 +235,9 @@ impl Bucket {
                 let upload = self.uploads.remove(upload_id).unwrap();
                 let bytes = upload.parts.into_values().collect::<Vec<_>>().concat();
                 self.objects.insert(key.clone(), Object::new(bytes.into(), &upload.mark));
-                "<CompleteMultipartUploadResult/>".into_response()
+                let e_tag = &self.objects[key].e_tag;
+                format!("<CompleteMultipartUploadResult><ETag>{e_tag}</ETag></CompleteMultipartUploadResult>")
+                    .into_response()
             }
             "DELETE" if upload_id.is_empty() => {
                 self.objects.remove(key);
@@ -276,6 +289,7 @@ impl Bucket {
                 page += &format!("<NextContinuationToken>{key}</NextContinuationToken>");
             }
         }
+        page += &format!("<IsTruncated>{}</IsTruncated>", page.contains("<NextContinuationToken>"));
         format!("<ListBucketResult><EncodingType>url</EncodingType>{page}</ListBucketResult>").into_response()
     }
 }

@@ -53,7 +53,10 @@ fn generations_at_a_url_share_their_files_and_restore() {
     let own_prefix = segment.split_once("/segments/").unwrap().0;
     assert_eq!(client.fail(&format!("BACKUP TO 's3://test/{own_prefix}/backup'")).state, "42501");
     site.s3.put("reports/march.csv", "1");
-    assert_eq!(client.fail("BACKUP TO 's3://test/reports'").state, "58P02");
+    site.s3.put("shared/files/april.csv", "1");
+    for prefix in ["reports", "shared", "seine"] {
+        assert_eq!(client.fail(&format!("BACKUP TO 's3://test/{prefix}'")).state, "58P02");
+    }
 }
 
 #[test]

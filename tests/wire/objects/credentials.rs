@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{Site, refusal};
-use crate::harness::{Fault, S3Request, Seine};
+use crate::harness::{Fault, MockS3, S3Request, Seine};
 
 const FAR_FUTURE: &str = "2999-01-01T00:00:00Z";
 
@@ -87,6 +87,24 @@ fn each_platform_gives_its_keys() {
     assert_eq!(signer(&site, &server), "container-first");
     fs::write(file, "rotated\n").unwrap();
     assert_eq!(signer(&site, &server), "container-rotated");
+}
+
+#[test]
+fn the_platform_is_asked_without_the_proxy() {
+    // The store is its own proxy, and has no keys to give.
+    let site = Site::new();
+    let platform = MockS3::start();
+    platform.intercept(services);
+    let container = format!("{}/container", platform.endpoint);
+    let proxy = [("HTTP_PROXY", site.s3.endpoint.as_str()), ("NO_PROXY", ""), ("no_proxy", "")];
+    for (variable, key_id) in [
+        (("AWS_CONTAINER_CREDENTIALS_FULL_URI", container.as_str()), "container-"),
+        (("AWS_EC2_METADATA_SERVICE_ENDPOINT", platform.endpoint.as_str()), "instance"),
+    ] {
+        let own = [&proxy[..], &[variable]].concat();
+        let server = Seine::start_on(site.root.path(), &variables(&site, &platform.endpoint, &own));
+        assert_eq!(signer(&site, &server), key_id);
+    }
 }
 
 #[test]

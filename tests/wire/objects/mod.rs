@@ -1,5 +1,6 @@
 //! Object storage, against a mock of S3.
 
+mod answers;
 mod backups;
 mod credentials;
 mod ownership;
