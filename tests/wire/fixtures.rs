@@ -11,10 +11,13 @@ use crate::harness::{Client, Seine};
 
 /// Starts a question's line among the answers.
 const PROMPT: &str = "> ";
-const INBOX: [(&str, &str); 3] = [
+const INBOX: [(&str, &str); 6] = [
     ("good.csv", "1,one\n2,two\n3,three\n"),
     ("same.csv", "1,one\n2,two\n3,three\n"),
     ("bad.csv", "4,four\nx,\n"),
+    ("first.txt", "1,one\n"),
+    ("rewritten.txt", "2,two\n3,three\n"),
+    ("same.txt", "1,one\n"),
 ];
 
 fn fixtures() -> PathBuf {
@@ -66,16 +69,22 @@ fn make() {
     let read = |name| fs::read_to_string(fixtures().join(name)).unwrap();
     let mut client = server.connect();
     for commit in read("contents.sql").split("\n\n") {
-        client.run(&commit.replace("INBOX", inbox.path().to_str().unwrap()));
+        match commit {
+            "REWRITE" => fs::write(inbox.path().join("rewritten.txt"), "3,three\n4,four\n5,five\n").unwrap(),
+            _ => _ = client.run(&commit.replace("INBOX", inbox.path().to_str().unwrap())),
+        }
     }
     wait_for(
         &mut client,
         "SELECT count(*) FROM sys.files WHERE state IN ('processed', 'duplicate', 'failed')",
-        "3",
+        "6",
     );
     wait_for(&mut client, "SELECT count(*) FROM sys.flow_runs WHERE state = 'running'", "0");
     let kinds = "SELECT bool_or(deleted_rows > 0), bool_or(files = '{}'), bool_or(cardinality(files) > 1)";
     assert_eq!(client.one(&format!("{kinds} FROM sys.segments")), "t | t | t");
+
+    // The approved file waits only while it is there, and no later server will find it.
+    assert_eq!(client.one("SELECT path LIKE '%same.txt' FROM sys.files WHERE state = 'unprocessed'"), "t");
 
     let listed = read("questions.sql");
     let listed = listed.lines().filter(|line| !line.starts_with("--")).map(str::to_owned);

@@ -14,6 +14,7 @@
 //! cannot run twice at once.
 
 mod host;
+mod ranges;
 mod rows;
 mod schedule;
 mod watch;
@@ -30,7 +31,10 @@ use seine_storage::types::{Oid, Type, Value};
 use seine_storage::{Cancel, Error, Result, bail, err};
 
 pub use host::{Ending, Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
-pub(crate) use rows::{Mismatch, RowTracker};
+pub(crate) use ranges::are_disjoint;
+pub(crate) use rows::{
+    ForeignRows, MAX_KEPT_HASHES, Mismatch, RowTracker, hash_rows, is_fully_sampled, sampled_hashes,
+};
 pub(crate) use schedule::{Schedule, retry_micros};
 pub(crate) use watch::{Standing, Waiting, Watch, is_duplicate, judge_known};
 

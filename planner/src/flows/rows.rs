@@ -4,20 +4,31 @@
 //! It sees values, not bytes, so it works alike for every format, encoding and compression. The hashes are stored:
 //! changing how they are made makes every loaded file look rewritten.
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
 };
-use seine_storage::catalog::RowSummary;
+use foldhash::HashSet;
+use seine_storage::catalog::{Relation, RowSummary};
 use seine_storage::types::{Type, Value};
 use seine_storage::{Result, err};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::ranges;
 use crate::env::Env;
 use crate::types;
 
-/// A rewritten file that keeps a tenth of its rows has one of this many with a chance of 97%.
 const SAMPLE_ROWS: usize = 32;
+/// Bounds the memory for looking up a rewritten file's rows in the table, to about 70 MB.
+pub(crate) const MAX_KEPT_HASHES: usize = 3_000_000;
+
+/// The known rows of a rewritten file's earlier contents.
+#[derive(Clone, Debug)]
+pub(crate) struct ForeignRows {
+    /// As in a [`RowSummary`], if there is one.
+    pub(crate) types: Option<u64>,
+    pub(crate) hashes: HashSet<u64>,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct RowTracker {
@@ -25,8 +36,14 @@ pub(crate) struct RowTracker {
     known: RowSummary,
     /// The last known row may have changed, and is then loaded again.
     reloads_last: bool,
-    /// Rows of which no sampled one may be among the new rows.
-    foreign: Option<RowSummary>,
+    /// Rows that may not be among the new rows.
+    foreign: Option<ForeignRows>,
+    /// The hashes of the first [`MAX_KEPT_HASHES`] new rows. They are kept only if there are foreign rows.
+    pub(crate) new_hashes: Vec<u64>,
+    /// The table's columns that the file has, ascending. Rows are hashed in this order, whatever the file's is.
+    pub(crate) positions: Vec<usize>,
+    /// The place of each of those in a batch.
+    places: Vec<usize>,
     /// The reading is to stop after the known rows.
     only_verifies: bool,
     /// The file has columns that are not loaded, and so not hashed.
@@ -51,7 +68,7 @@ pub(crate) enum Mismatch {
 }
 
 impl RowTracker {
-    pub(crate) fn new(known: RowSummary, reloads_last: bool, foreign: Option<RowSummary>) -> Self {
+    pub(crate) fn new(known: RowSummary, reloads_last: bool, foreign: Option<ForeignRows>) -> Self {
         Self { skipped_rows: known.count, known, reloads_last, foreign, ..Self::default() }
     }
 
@@ -75,20 +92,24 @@ impl RowTracker {
     pub(crate) fn track(
         &mut self,
         batch: &RecordBatch,
+        table: &Relation,
         columns: &[(String, Type)],
         env: &Env,
     ) -> Result<usize> {
         let rows_before = self.summary.count;
         if rows_before == 0 {
-            self.summary.types = columns.iter().fold(0, |hash, (_, ty)| {
+            let mut order: Vec<_> = (columns.iter().enumerate())
+                .filter_map(|(place, (name, _))| Some((table.position_of(name)?, place)))
+                .collect();
+            order.sort_unstable();
+            (self.positions, self.places) = order.into_iter().unzip();
+            self.summary.types = self.places.iter().map(|&place| &columns[place].1).fold(0, |hash, ty| {
                 link(link(hash, types::oid(ty, env).0.into()), types::modifier(ty) as u64)
             });
         }
-        let mut hashes = vec![0; batch.num_rows()];
-        for column in batch.columns() {
-            add_column(column.as_ref(), &mut hashes)?;
-        }
-        for hash in hashes {
+        let values: Vec<_> = self.places.iter().map(|&place| batch.column(place).clone()).collect();
+        ranges::widen(&mut self.summary.ranges, &values);
+        for hash in hash_rows(&values, batch.num_rows())? {
             self.add_row(hash);
             self.mismatch = self.compare_row(hash);
             if self.mismatch.is_some() || self.only_verifies && self.summary.count == self.known.count {
@@ -132,13 +153,32 @@ impl RowTracker {
             }
         }
         let foreign = self.foreign.as_ref().filter(|_| number > self.skipped_rows)?;
-        if foreign.types != self.summary.types {
+        if foreign.types.is_some_and(|types| types != self.summary.types) {
             return Some(Mismatch::Types);
         }
-        let repeats =
-            hash == foreign.first || hash == foreign.last || foreign.sample.binary_search(&hash).is_ok();
-        repeats.then_some(Mismatch::Repeats(number))
+        if self.new_hashes.len() < MAX_KEPT_HASHES {
+            self.new_hashes.push(hash);
+        }
+        foreign.hashes.contains(&hash).then_some(Mismatch::Repeats(number))
     }
+}
+
+/// The hashes that a summary has of single rows.
+pub(crate) fn sampled_hashes(rows: &RowSummary) -> impl Iterator<Item = u64> {
+    rows.sample.iter().copied().chain([rows.first, rows.last])
+}
+
+/// Whether a summary has the hash of every row.
+pub(crate) fn is_fully_sampled(rows: &RowSummary) -> bool {
+    rows.count <= SAMPLE_ROWS as u64 || rows.sample.len() < SAMPLE_ROWS
+}
+
+pub(crate) fn hash_rows(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; rows];
+    for column in columns {
+        add_column(column.as_ref(), &mut hashes)?;
+    }
+    Ok(hashes)
 }
 
 #[inline]

@@ -71,6 +71,9 @@ pub struct CopyIn {
     pub progress: Arc<CopyProgress>,
     /// A column of the file that the table lacks is an error: nobody reads the notices of a source's loads.
     pub(super) needs_every_column: bool,
+    pub(super) table_oid: Oid,
+    /// The COPY has a WHERE.
+    pub(super) has_filter: bool,
     /// For a source's file, of which only the new rows are loaded.
     pub(super) tracker: Option<Arc<Mutex<RowTracker>>>,
     pub(super) loader: Loader,
@@ -112,7 +115,11 @@ impl CopyIn {
     pub fn push(&self, batch: &RecordBatch) -> Result<(), (Error, Option<usize>)> {
         let old_rows = match &self.tracker {
             Some(tracker) => {
-                tracker.lock().track(batch, self.columns(), &self.env).map_err(|error| (error, None))?
+                let table = self.env.snapshot.require(self.table_oid).map_err(|error| (error, None))?;
+                tracker
+                    .lock()
+                    .track(batch, table, self.columns(), &self.env)
+                    .map_err(|error| (error, None))?
             }
             None => 0,
         };

@@ -53,6 +53,7 @@ impl Session {
                     if let Some(filter) = filter {
                         loader.filter(filter)?;
                     }
+                    let table_oid = table.oid;
                     let (progress, table, file, options) =
                         (progress.clone(), table.name.clone(), file.clone(), options.clone());
                     let needs_every_column = source.is_some() && columns.is_empty();
@@ -64,6 +65,8 @@ impl Session {
                         opened: None,
                         options,
                         needs_every_column,
+                        table_oid,
+                        has_filter: filter.is_some(),
                         tracker: None,
                         loader,
                     })

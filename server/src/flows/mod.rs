@@ -81,7 +81,10 @@ impl Host for Files {
             if is_url { self.download(request, &mut scan)? } else { read_through(request, &mut scan)? };
         let Some(file) = file else { return Ok(None) };
         let mut prefixes = std::mem::take(&mut scan.prefixes);
-        if request.unpacks && scan.packing() == Packing::Compressed {
+        let mut ending = scan.ending();
+        // Each appended member of a compressed file is complete, but its text may end within a row.
+        let has_grown = prefixes.iter().any(|prefix| prefix.bytes < request.stamp.bytes);
+        if (request.unpacks || has_grown) && scan.packing() == Packing::Compressed {
             let input = input_of(&file, path)?;
             let mut blocks = input.blocks()?;
             let mut unpacked = Scan::new(request, true);
@@ -90,6 +93,9 @@ impl Host for Files {
                 unpacked.update(&block);
             }
             prefixes.append(&mut unpacked.prefixes);
+            if has_grown {
+                ending = unpacked.ending();
+            }
         }
         let identity = file.metadata().ok().filter(|_| !is_url).as_ref().and_then(identity);
         Ok(Some(Fetched {
@@ -98,7 +104,7 @@ impl Host for Files {
             identity,
             anchor: scan.anchor,
             packing: scan.packing(),
-            ending: scan.ending(),
+            ending,
             prefixes,
         }))
     }

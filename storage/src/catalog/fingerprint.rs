@@ -38,4 +38,13 @@ pub struct RowSummary {
     pub checkpoints: Vec<u64>,
     /// The least of the rows' hashes, in order: a bottom-k sample.
     pub sample: Vec<u64>,
+    /// For each of the first few columns of integers, decimals, dates, times or text.
+    pub ranges: Vec<ValueRange>,
+}
+
+/// The bounds of a column's values, each mapped to a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ValueRange {
+    pub least: i128,
+    pub greatest: i128,
 }

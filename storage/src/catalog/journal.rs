@@ -248,6 +248,12 @@ impl Journal {
         Some((*number, self.file_entry(*number).filter(|_| found == path)?))
     }
 
+    /// The entries for a path, newest first.
+    pub fn history(&self, path: Arc<str>) -> impl Iterator<Item = &FileEntry> {
+        let found = self.by_path.range((path.clone(), 0)..=(path, u64::MAX)).rev();
+        found.filter_map(|((_, number), ())| self.file_entry(*number))
+    }
+
     /// Whether a file has been dealt with, as it now is.
     pub fn knows(&self, path: &Arc<str>, stamp: Stamp) -> bool {
         self.file(path)
@@ -281,9 +287,7 @@ impl Journal {
     /// a loaded file, it is the duplicate's own entry.
     pub fn previous_load(&self, path: &Arc<str>, identity: Option<u64>) -> Option<&FileEntry> {
         let at_path = |path: Arc<str>| {
-            let history = self.by_path.range((path.clone(), 0)..=(path, u64::MAX)).rev();
-            let files = history.filter_map(|((_, number), ())| self.file_entry(*number));
-            let mut loads = files.map(|file| match &file.fate {
+            let mut loads = self.history(path).map(|file| match &file.fate {
                 Fate::Duplicate { digest } => {
                     self.load_of(file.stamp.bytes, digest, &file.path).unwrap_or(file)
                 }

@@ -33,7 +33,7 @@ pub use collation::Collation;
 pub use contents::{Contents, Part};
 pub use dependency::{Dependency, Item, Tie};
 pub use extract::{Extract, Share};
-pub use fingerprint::{Fingerprint, Packing, RowSummary};
+pub use fingerprint::{Fingerprint, Packing, RowSummary, ValueRange};
 pub use flow::{Flow, Source};
 pub use journal::{Digest, Doubt, Entry, Fate, FileEntry, Journal, Policy, Run, Stamp, Tally};
 pub use relation::*;

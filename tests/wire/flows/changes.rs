@@ -5,12 +5,16 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::chown;
 use std::path::Path;
+use std::process::Command;
 use std::time::UNIX_EPOCH;
 
 use super::{Inbox, LOAD};
-use crate::harness::Seine;
+use crate::harness::{Client, Seine};
 
 const HEADER: &str = "id,amount\n";
+const CANNOT_TELL: &str = "the file has been rewritten, and it cannot be told which of its rows are new";
+const IN_TABLE: &str = "the file has been rewritten, and has a row that is in the table";
+const UNTERMINATED: &str = "the last line has no line end, and may be only part of a row";
 
 impl Inbox {
     /// Runs a load once no file is taken for open, and counts the rows. A process that another test starts may
@@ -165,9 +169,17 @@ fn files_that_format_1_recorded_give_only_their_new_rows() {
         inbox.failures(),
         [
             "row 2 was only partly written when it was loaded from \"/proc/self/cwd/inbox/partial.csv\"",
-            "the file has been rewritten, and it cannot be told which of its rows are new"
+            IN_TABLE
         ]
     );
+
+    // A file that is replaced each day goes on loading, as long as the table shows that its rows are new.
+    inbox.drop_text("inbox/rewritten.csv", "id,amount\n10,1\n11,1\n");
+    assert_eq!(inbox.copy(LOAD), 2);
+    inbox.sql.run("DELETE FROM orders WHERE id = 7");
+    inbox.drop_text("inbox/same.csv", "id,amount\n12,1\n7,1\n");
+    assert_eq!(inbox.copy(LOAD), 0);
+    assert_eq!(inbox.failures()[1], CANNOT_TELL);
 }
 
 #[test]
@@ -270,7 +282,7 @@ fn a_last_line_without_a_line_end_loads_unless_it_is_in_doubt() {
     // This writer is known to end its lines.
     inbox.append("a.csv", "4,4");
     assert_eq!(inbox.copy(LOAD), 0);
-    assert_eq!(inbox.failures(), ["the last line has no line end, and may be only part of a row"]);
+    assert_eq!(inbox.failures(), [UNTERMINATED]);
     inbox.append("a.csv", "0\n");
     assert_eq!(inbox.copy(LOAD), 1);
     inbox.append("a.csv", "5,5");
@@ -407,6 +419,103 @@ fn a_rewritten_file_fails_if_it_repeats_a_row() {
     assert_eq!(inbox.copy(LOAD), 401);
     inbox.drop_orders("a.csv", 5001..=6000);
     assert_eq!(inbox.copy(LOAD), 1000);
+}
+
+/// 2,000 ids, which interleave with those of any other day.
+fn ids_of_day(day: u64) -> impl Iterator<Item = u64> {
+    (0..2000).map(move |number| number * 10 + day)
+}
+
+#[test]
+fn a_rewritten_file_fails_for_a_single_row_of_any_earlier_content() {
+    let mut inbox = Inbox::new("0s");
+    for day in [1, 2] {
+        inbox.drop_orders("a.csv", ids_of_day(day));
+        assert_eq!(inbox.copy(LOAD), 2000);
+    }
+    inbox.restart();
+    for old_id in [5002, 12_342, 7771] {
+        inbox.drop_orders("a.csv", ids_of_day(3).chain([old_id]));
+        assert_eq!(inbox.copy(LOAD), 0);
+        assert_eq!(inbox.failures(), [IN_TABLE]);
+    }
+    inbox.drop_orders("a.csv", ids_of_day(3));
+    assert_eq!(inbox.copy(&format!("{LOAD} WHERE id < 10000")), 1000);
+    inbox.drop_orders("a.csv", ids_of_day(4));
+    assert_eq!(inbox.copy(&format!("{LOAD} WHERE id < 10000")), 1000);
+
+    // A small content is known without the table.
+    for (ids, new_rows) in [([30_001, 30_002], 2), ([30_003, 30_004], 2), ([30_005, 30_002], 0)] {
+        inbox.sql.run("TRUNCATE orders");
+        inbox.drop_orders("a.csv", ids);
+        assert_eq!(inbox.copy(LOAD), new_rows);
+    }
+}
+
+#[test]
+fn without_the_old_rows_a_rewritten_file_loads_only_if_a_range_sets_it_apart() {
+    let mut inbox = Inbox::new("0s");
+    inbox.sql.run("CREATE TABLE staging (id text, day text)");
+    let load = "COPY staging FROM SOURCE orders_in (FORMAT csv)";
+    let rows = |day, date| ids_of_day(day).map(|id| format!("{id},{date}\n")).collect::<String>();
+    for (day, date, new_rows) in [(1, "2030-01-01", 2000), (1, "2030-01-02", 2000), (2, "2030-01-02", 0)] {
+        inbox.sql.run("TRUNCATE staging");
+        inbox.drop_text("a.csv", &rows(day, date));
+        assert_eq!(inbox.copy(load), new_rows);
+    }
+    assert_eq!(inbox.failures(), [CANNOT_TELL]);
+    inbox.sql.run("ALTER SOURCE orders_in SET (load_duplicates); ALTER SOURCE orders_in RETRY");
+    assert_eq!(inbox.copy(load), 2000);
+}
+
+#[test]
+fn a_rewritten_file_tells_nothing_of_a_table_that_the_user_may_not_read() {
+    let mut inbox = Inbox::new("0s");
+    inbox.sql.run(
+        "CREATE USER ann PASSWORD 'a'; GRANT INSERT ON orders TO ann; GRANT USAGE ON SOURCE orders_in TO ann",
+    );
+    inbox.drop_orders("a.csv", ids_of_day(1));
+    assert_eq!(inbox.copy(LOAD), 2000);
+    inbox.sql = Client::connect(inbox.server.address(), "ann", "a", "seine").unwrap();
+    for extra_id in [5001, 5003] {
+        inbox.drop_orders("a.csv", ids_of_day(2).chain([extra_id]));
+        assert_eq!(inbox.copy(LOAD), 0);
+        assert_eq!(inbox.failures(), [CANNOT_TELL]);
+    }
+}
+
+#[test]
+fn rows_are_known_again_when_the_columns_change_places() {
+    let mut inbox = Inbox::new("0s");
+    inbox.sql.run("CREATE TABLE pairs (a int, b int)");
+    let load = "COPY pairs FROM SOURCE orders_in (FORMAT auto)";
+    inbox.drop_text("a.csv", "a,b\n1,2\n");
+    assert_eq!(inbox.copy(load), 1);
+    inbox.drop_text("a.csv", "b,a\n2,1\n4,3\n");
+    assert_eq!(inbox.copy(load), 1);
+    assert_eq!(inbox.sql.run("SELECT * FROM pairs ORDER BY a"), ["1 | 2", "3 | 4"]);
+}
+
+#[test]
+fn a_partial_row_after_a_header_or_in_a_gzip_member_is_not_loaded() {
+    let gzip = |text: &str| {
+        let plain = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&plain, text).unwrap();
+        Command::new("gzip").arg("-c").arg(plain.path()).output().unwrap().stdout
+    };
+    let mut inbox = Inbox::new("0s");
+    inbox.take_any_type();
+    inbox.append("in.csv", HEADER);
+    inbox.append("in.gz", gzip("id,amount\n2,1\n"));
+    assert_eq!(inbox.copy(LOAD), 1);
+    inbox.append("in.csv", "1,1");
+    inbox.append("in.gz", gzip("3,1"));
+    assert_eq!(inbox.copy(LOAD), 0);
+    assert_eq!(inbox.failures(), [UNTERMINATED; 2]);
+    inbox.append("in.csv", "0\n");
+    inbox.append("in.gz", gzip("00\n"));
+    assert_eq!(inbox.copy(LOAD), 2);
+    assert_eq!(inbox.sql.one("SELECT sum(amount) FROM orders"), "111.00");
 }
 
 #[test]

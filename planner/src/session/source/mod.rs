@@ -3,6 +3,7 @@
 
 mod copies;
 mod new_rows;
+mod rewritten;
 
 use std::sync::Arc;
 

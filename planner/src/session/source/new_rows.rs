@@ -7,7 +7,7 @@
 //! |---|---|
 //! | Begins with the rows that it had when it was last loaded | The rest is loaded |
 //! | Begins with the bytes of any loaded file | The same, unless those bytes ended within a row |
-//! | Has other content than it had | It is loaded whole, unless it has a sampled row of the old content |
+//! | Has other content than it had | It is loaded whole, unless it [may repeat an old row](super::rewritten) |
 //! | Is an [older or a repacked copy](super::copies) of a loaded file | Only rows that the other lacks are loaded |
 //!
 //! What cannot be told is a [`Doubt`]: the file fails, and a RETRY that names it settles the doubt.
@@ -21,8 +21,9 @@ use seine_storage::{Error, Result, err};
 
 use super::Open;
 use super::copies::{OMITS_COLUMNS, shares_rows};
+use super::rewritten::Rewrite;
 use crate::env::Env;
-use crate::flows::{Ending, Fetch, Fetched, Host, Mismatch, Prefix, RowTracker, Writer};
+use crate::flows::{Ending, Fetch, Fetched, ForeignRows, Host, Mismatch, Prefix, RowTracker, Writer};
 use crate::session::{Client, CopyIn, contain_panic};
 
 pub(super) enum Verdict {
@@ -129,26 +130,38 @@ impl NewRows<'_> {
             return Ok(Ok(pass));
         }
 
-        let rewritten = rewritten.filter(|_| !loads_duplicates);
-        if rewritten.is_some_and(|old| old.row_summary().is_none()) {
-            return Ok(Err(cannot_compare("An earlier release loaded it, and kept no hashes of its rows.")));
-        }
-        let foreign = rewritten.and_then(FileEntry::row_summary);
+        let is_own = own_prefix.is_some();
+        let Some(last) = rewritten.filter(|_| !loads_duplicates) else {
+            return self.load_from(prefix, is_own, reloads_last, None);
+        };
+        let rewrite = Rewrite::new(self.request.path, last, journal, &(self.open)()?)?;
+        Ok(match self.load_from(prefix, is_own, reloads_last, Some(&rewrite.sampled_rows()))? {
+            Ok(pass) => rewrite.doubt(&pass.tracker, self.env)?.map_or(Ok(pass), Err),
+            doubted => doubted,
+        })
+    }
+
+    /// Loads what follows a loaded prefix, or else the whole file. `is_own` says that the file has grown.
+    fn load_from(
+        &mut self,
+        prefix: Option<(&Prefix, &FileEntry)>,
+        is_own: bool,
+        reloads_last: bool,
+        foreign: Option<&ForeignRows>,
+    ) -> Result<Outcome> {
         let Some((prefix, entry)) = prefix else { return self.load_whole(foreign) };
         match self.load_after(prefix, entry, reloads_last, foreign)? {
             // Two files that share less than one row have nothing to do with each other.
-            Err(Mismatch::LastRow(1)) if own_prefix.is_none() => self.load_whole(foreign),
+            Err(Mismatch::LastRow(1)) if !is_own => self.load_whole(foreign),
             // The same bytes are other rows if the folders give a column another value.
-            Err(Mismatch::KnownRows)
-                if own_prefix.is_none() && !entry.is_in_partition_of(self.request.path) =>
-            {
+            Err(Mismatch::KnownRows) if !is_own && !entry.is_in_partition_of(self.request.path) => {
                 self.load_whole(foreign)
             }
             outcome => Ok(outcome.map_err(|mismatch| doubt(mismatch, &entry.path))),
         }
     }
 
-    fn load_whole(&mut self, foreign: Option<&RowSummary>) -> Result<Outcome> {
+    fn load_whole(&mut self, foreign: Option<&ForeignRows>) -> Result<Outcome> {
         let tracker = RowTracker::new(RowSummary::default(), false, foreign.cloned());
         Ok(self.read(tracker)?.map_err(|mismatch| doubt(mismatch, self.request.path)))
     }
@@ -159,7 +172,7 @@ impl NewRows<'_> {
         prefix: &Prefix,
         entry: &FileEntry,
         reloads_last: bool,
-        foreign: Option<&RowSummary>,
+        foreign: Option<&ForeignRows>,
     ) -> Result<Result<Pass, Mismatch>> {
         let tracker = |known| RowTracker::new(known, reloads_last, foreign.cloned());
         if let Some(known) = entry.row_summary() {
@@ -218,13 +231,19 @@ impl NewRows<'_> {
         if self.fetched.ending != Ending::MidLine {
             return None;
         }
-        let own_prefix = previous.and_then(|previous| self.fetched.prefix_of(previous));
+        // `previous` passes over a content without rows, such as a header.
+        let last_here =
+            self.journal.history(self.request.path.clone()).find(|old| old.fate.digest().is_some());
+        let own_prefix = previous.into_iter().chain(last_here).find_map(|old| self.fetched.prefix_of(old));
         let cause = match self.writer {
             Writer::Unknown(reason) => {
                 format!("It cannot be told whether the file is open for writing: {reason}.")
             }
             _ if own_prefix.is_some_and(|prefix| prefix.ending == Ending::LineEnd) => {
                 "The file has grown, and it had a line end when it was last loaded.".to_owned()
+            }
+            _ if own_prefix.is_some_and(|prefix| prefix.ending == Ending::NotText) => {
+                "Compressed data has been appended to the file.".to_owned()
             }
             _ => return None,
         };
@@ -238,10 +257,11 @@ impl NewRows<'_> {
 pub(super) const LOAD_WHOLE: &str =
     "ALTER SOURCE ... RETRY with the file's path loads every row of it, so delete the old ones first.";
 
-fn cannot_compare(cause: &str) -> (Doubt, Error) {
+pub(super) fn cannot_compare(cause: &str) -> (Doubt, Error) {
     let error =
         err!(DATA_EXCEPTION, "the file has been rewritten, and it cannot be told which of its rows are new");
-    (Doubt::Repeated, error.detail(cause).hint(LOAD_WHOLE))
+    let hint = format!("{LOAD_WHOLE} If the file never repeats a row, set the source's load_duplicates.");
+    (Doubt::Repeated, error.detail(cause).hint(hint))
 }
 
 /// `loaded` is the path that the known rows came from.
