@@ -105,7 +105,7 @@ pub fn buffer(shape: &Shape, distance: f64, style: BufferStyle) -> Result<Shape>
         }
         traces.push(ring);
     }
-    Ok(Shape::gathered(areas::combine(&checked(traces)?, &[], OverlayRule::Subject), Kind::Polygon))
+    Ok(Shape::gathered(areas::traced(&checked(traces)?), Kind::Polygon))
 }
 
 /// The rings of the union of a shape's polygons.

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Operation;
-use crate::plane::arrangement::{Arrangement, Label, Node, Path};
+use crate::plane::arrangement::{Arrangement, Label, Node};
 use crate::plane::edge::{Key, Xy, key};
 use crate::{Kind, Location, Shape};
 
@@ -32,19 +32,31 @@ impl Piece {
     }
 }
 
-#[derive(Clone, Copy, Default)]
-struct Membership {
-    operands: [bool; 2],
-    in_result_area: bool,
+/// Makes one label of those of two pieces that round to the same span. A piece of a shape's ring knows
+/// on which side that shape is, while one just beside the ring has the same on both sides.
+fn merge(label: &mut Label, other: Label) {
+    if label.on_ring == other.on_ring {
+        label.areas = [0, 1].map(|side| label.areas[side] || other.areas[side]);
+    } else if other.on_ring {
+        label.areas = other.areas;
+    }
+    label.on_ring |= other.on_ring;
+    label.on_line |= other.on_line;
+}
+
+fn in_operands(labels: [Label; 2]) -> [bool; 2] {
+    labels.map(|label| label.location() != Location::Outside)
 }
 
 struct Overlay {
     operation: Operation,
     /// Rounding can leave nothing of a thin area. Its edges then stand for it.
     has_area: bool,
+    /// Whether a piece of a ring can be a line of the result.
+    with_rings: bool,
     pieces: Vec<Piece>,
-    /// Pieces that round to the same span are one.
-    spans: HashMap<[Key; 2], Membership>,
+    /// Pieces that round to the same span are one. Its sides are as seen from its lesser end.
+    spans: HashMap<[Key; 2], [Label; 2]>,
     points: Vec<Xy>,
 }
 
@@ -57,33 +69,43 @@ pub(super) fn combine(operation: Operation, shapes: [&Shape; 2], has_area: bool)
         return Vec::new();
     }
     let arrangement = Arrangement::new(shapes);
-    let mut overlay =
-        Overlay { operation, has_area, pieces: Vec::new(), spans: HashMap::new(), points: Vec::new() };
-    for path in arrangement.paths().iter().filter(|path| with_rings || path.kind != Kind::Polygon) {
-        overlay.add_path(&arrangement, path);
+    let mut overlay = Overlay {
+        operation,
+        has_area,
+        with_rings,
+        pieces: Vec::new(),
+        spans: HashMap::new(),
+        points: Vec::new(),
+    };
+    for path in arrangement.paths() {
+        if path.kind != Kind::Polygon || with_rings && !has_area {
+            overlay.add_path(&arrangement, path.kind, &path.vertices);
+            continue;
+        }
+        for stretch in arrangement.stretches(path).iter().filter(|stretch| stretch.is_near) {
+            overlay.add_path(&arrangement, path.kind, stretch.vertices);
+        }
     }
     let points = overlay.isolated_points();
     overlay.lines().into_iter().chain(points).collect()
 }
 
 impl Overlay {
-    fn add_path(&mut self, arrangement: &Arrangement, path: &Path) {
-        let mut open: Option<(Xy, Joint, Membership)> = None;
-        arrangement.walk(path, &mut |node, labels| {
+    fn add_path(&mut self, arrangement: &Arrangement, kind: Kind, vertices: &[Xy]) {
+        let mut open: Option<(Xy, Joint, [Label; 2])> = None;
+        arrangement.walk(vertices, &mut |node, labels| {
             let at = node.point();
-            if self.keeps_node(&node) {
+            if (kind != Kind::Polygon || self.with_rings) && self.keeps_node(&node) {
                 self.points.push(at);
             }
             let mut joint = Joint::Junction;
-            if let Some((from, own_joint, membership)) = open.take().filter(|(from, ..)| *from != at) {
-                self.add_piece(Piece { from, to: at, joint: own_joint }, membership);
+            if let Some((from, own_joint, own_labels)) = open.take().filter(|(from, ..)| *from != at) {
+                self.add_piece(Piece { from, to: at, joint: own_joint }, kind, own_labels);
                 if node.degree == 2 {
                     joint = if node.is_vertex { Joint::Vertex } else { Joint::Straight };
                 }
             }
-            open = labels
-                .map(|labels| (at, joint, self.membership(labels)))
-                .filter(|(.., membership)| path.kind != Kind::Polygon || membership.operands == [true; 2]);
+            open = labels.map(|labels| (at, joint, labels));
         });
     }
 
@@ -97,27 +119,29 @@ impl Overlay {
             }
     }
 
-    fn membership(&self, labels: [Label; 2]) -> Membership {
+    fn in_result_area(&self, labels: [Label; 2]) -> bool {
         let keeps_side = |side: usize| self.operation.keeps(labels.map(|label| label.areas[side]));
-        Membership {
-            operands: labels.map(|label| label.location() != Location::Outside),
-            in_result_area: self.has_area && (keeps_side(0) || keeps_side(1)),
-        }
+        self.has_area && (keeps_side(0) || keeps_side(1))
     }
 
-    fn add_piece(&mut self, piece: Piece, membership: Membership) {
-        let known = self.spans.entry(piece.span()).or_default();
-        known.operands = [0, 1].map(|operand| known.operands[operand] || membership.operands[operand]);
-        known.in_result_area |= membership.in_result_area;
-        self.pieces.push(piece);
+    fn add_piece(&mut self, piece: Piece, kind: Kind, mut labels: [Label; 2]) {
+        if piece.from > piece.to {
+            labels.iter_mut().for_each(|label| label.areas.reverse());
+        }
+        let known = self.spans.entry(piece.span()).or_insert(labels);
+        known.iter_mut().zip(labels).for_each(|(label, other)| merge(label, other));
+        if kind != Kind::Polygon || self.with_rings {
+            self.pieces.push(piece);
+        }
     }
 
     /// The kept nodes at which no kept piece ends, each once.
     fn isolated_points(&self) -> Vec<Shape> {
         let mut points = self.points.clone();
         if !points.is_empty() {
-            let kept = self.spans.iter().filter(|(_, membership)| self.operation.keeps(membership.operands));
-            let mut taken: HashSet<Key> = kept.flat_map(|(span, _)| *span).collect();
+            let spans = self.pieces.iter().map(Piece::span);
+            let kept = spans.filter(|span| self.operation.keeps(in_operands(self.spans[span])));
+            let mut taken: HashSet<Key> = kept.flatten().collect();
             points.retain(|&point| taken.insert(key(point)));
         }
         points.sort_by(|a, b| a[0].total_cmp(&b[0]).then(a[1].total_cmp(&b[1])));
@@ -129,9 +153,9 @@ impl Overlay {
         let mut lines = Vec::new();
         let mut follows_kept = false;
         for piece in &self.pieces {
-            let membership = self.spans.remove(&piece.span());
+            let labels = self.spans.remove(&piece.span());
             let is_kept =
-                membership.is_some_and(|own| self.operation.keeps(own.operands) && !own.in_result_area);
+                labels.is_some_and(|own| self.operation.keeps(in_operands(own)) && !self.in_result_area(own));
             match lines.last_mut() {
                 _ if !is_kept => {}
                 Some(Shape::Line(line)) if follows_kept && piece.joint != Joint::Junction => {

@@ -31,10 +31,10 @@ const EDGES_PER_RUN: usize = 8;
 pub(crate) struct Path {
     pub(crate) kind: Kind,
     /// Which of the two shapes has it.
-    operand: usize,
+    pub(crate) operand: usize,
     /// The same for the rings of one polygon.
     leaf: usize,
-    vertices: Vec<Xy>,
+    pub(crate) vertices: Vec<Xy>,
     /// The first vertices of a ring's runs, once a point has been located in it.
     runs: OnceCell<BoxTree<usize>>,
 }
@@ -45,9 +45,17 @@ struct Run {
     first_vertex: usize,
 }
 
+/// Consecutive edges of a path.
+pub(crate) struct Stretch<'a> {
+    pub(crate) vertices: &'a [Xy],
+    /// Whether they may meet the other shape's edges. If not, they lie wholly inside or outside it.
+    pub(crate) is_near: bool,
+}
+
 pub(crate) struct Arrangement {
     paths: Vec<Path>,
-    runs: BoxTree<Run>,
+    /// Of each shape.
+    runs: [BoxTree<Run>; 2],
     /// The numbers of the paths that are rings.
     rings: BoxTree<usize>,
 }
@@ -165,36 +173,75 @@ impl Arrangement {
                 });
             });
         }
-        let mut runs = Vec::new();
+        let mut runs = [Vec::new(), Vec::new()];
         let mut rings = Vec::new();
         for (number, path) in paths.iter().enumerate() {
-            runs.extend(
+            runs[path.operand].extend(
                 path.boxed_runs().map(|(bounds, first_vertex)| (bounds, Run { path: number, first_vertex })),
             );
             if path.kind == Kind::Polygon {
                 rings.push((bounds_of(&path.vertices), number));
             }
         }
-        Self { paths, runs: BoxTree::new(runs), rings: BoxTree::new(rings) }
+        Self { paths, runs: runs.map(BoxTree::new), rings: BoxTree::new(rings) }
     }
 
     pub(crate) fn paths(&self) -> &[Path] {
         &self.paths
     }
 
-    /// Visits the edges whose boxes meet a window. A point is an edge whose ends are the same.
-    fn each_edge_in<'a>(&'a self, window: &Bounds, mut visit: impl FnMut(PathEdge<'a>)) {
-        self.runs.search(window, &mut |run| {
+    /// Whether any edge of one shape whose box meets a window passes a test. A point is an edge whose
+    /// ends are the same.
+    fn any_edge_in<'a>(
+        &'a self,
+        operand: usize,
+        window: &Bounds,
+        mut test: impl FnMut(PathEdge<'a>) -> bool,
+    ) -> bool {
+        self.runs[operand].any(window, &mut |run| {
             let path = &self.paths[run.path];
             let vertices = path.run(run.first_vertex);
             let last = vertices.len() - 1;
             for at in 0..last.max(1) {
                 let edge = Edge(vertices[at], vertices[last.min(at + 1)]);
-                if edge.bounds().intersects(window) {
-                    visit(PathEdge { edge, path });
+                if edge.bounds().intersects(window) && test(PathEdge { edge, path }) {
+                    return true;
                 }
             }
+            false
+        })
+    }
+
+    /// Visits the edges of both shapes whose boxes meet a window.
+    fn each_edge_in<'a>(&'a self, window: &Bounds, mut visit: impl FnMut(PathEdge<'a>)) {
+        for operand in [0, 1] {
+            self.any_edge_in(operand, window, |edge| {
+                visit(edge);
+                false
+            });
+        }
+    }
+
+    /// Cuts a path where it comes near the other shape's edges, and where it leaves them.
+    pub(crate) fn stretches<'a>(&self, path: &'a Path) -> Vec<Stretch<'a>> {
+        let other = 1 - path.operand;
+        let mut edges_near = Vec::with_capacity(path.vertices.len());
+        for (bounds, first_vertex) in path.boxed_runs() {
+            let run_is_near = self.runs[other].any(&bounds, &mut |_| true);
+            for ends in path.run(first_vertex).windows(2) {
+                edges_near.push(run_is_near && self.any_edge_in(other, &bounds_of(ends), |_| true));
+            }
+        }
+        if edges_near.is_empty() {
+            return vec![Stretch { vertices: &path.vertices, is_near: true }];
+        }
+        let mut start = 0;
+        let stretches = edges_near.chunk_by(|a, b| a == b).map(|alike| {
+            let vertices = &path.vertices[start..=start + alike.len()];
+            start += alike.len();
+            Stretch { vertices, is_near: alike[0] }
         });
+        stretches.collect()
     }
 
     /// The polygons that hold the place just south-east of a point.
@@ -248,15 +295,16 @@ impl Arrangement {
         events.sort_unstable_by(|a, b| a.0.compare(&b.0, edge));
     }
 
-    /// Visits each node of a path, with the labels of the piece that follows. None follows the last.
-    pub(crate) fn walk(&self, path: &Path, visit: &mut dyn FnMut(Node, Option<[Label; 2]>)) {
-        let start = path.vertices[0];
+    /// Visits each node along consecutive vertices of a path, with the labels of the piece that follows.
+    /// None follows the last.
+    pub(crate) fn walk(&self, vertices: &[Xy], visit: &mut dyn FnMut(Node, Option<[Label; 2]>)) {
+        let start = vertices[0];
         let east = Edge([0.0, start[1]], [1.0, start[1]]);
         let mut sweep = Sweep { back: east, left: self.polygons_beside(start), spokes: Vec::new() };
         let mut events = Vec::new();
         let mut alongside = Vec::new();
-        for (at, &vertex) in path.vertices.iter().enumerate() {
-            let edge = Edge(vertex, *path.vertices.get(at + 1).unwrap_or(&vertex));
+        for (at, &vertex) in vertices.iter().enumerate() {
+            let edge = Edge(vertex, *vertices.get(at + 1).unwrap_or(&vertex));
             self.find_events(edge, &mut events);
             for (number, group) in events.chunk_by(|a, b| a.0.compare(&b.0, edge).is_eq()).enumerate() {
                 let mut places = group.iter().map(|(place, _)| *place);

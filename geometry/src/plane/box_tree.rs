@@ -22,17 +22,31 @@ impl<T> BoxTree<T> {
 
     /// Visits the items whose boxes meet a window.
     pub(super) fn search(&self, window: &Bounds, visit: &mut impl FnMut(&T)) {
-        self.search_node(&self.items, 0, window, visit);
+        self.any(window, &mut |item| {
+            visit(item);
+            false
+        });
     }
 
-    fn search_node(&self, items: &[(Bounds, T)], node: usize, window: &Bounds, visit: &mut impl FnMut(&T)) {
+    /// Whether any item whose box meets a window passes a test.
+    pub(super) fn any(&self, window: &Bounds, test: &mut impl FnMut(&T) -> bool) -> bool {
+        self.any_below(&self.items, 0, window, test)
+    }
+
+    fn any_below(
+        &self,
+        items: &[(Bounds, T)],
+        node: usize,
+        window: &Bounds,
+        test: &mut impl FnMut(&T) -> bool,
+    ) -> bool {
         if items.len() <= ITEMS_PER_LEAF {
-            items.iter().filter(|(bounds, _)| bounds.intersects(window)).for_each(|(_, item)| visit(item));
-        } else if self.nodes[node].intersects(window) {
-            let (low, high) = items.split_at(items.len() / 2);
-            self.search_node(low, 2 * node + 1, window, visit);
-            self.search_node(high, 2 * node + 2, window, visit);
+            return items.iter().any(|(bounds, item)| bounds.intersects(window) && test(item));
         }
+        let (low, high) = items.split_at(items.len() / 2);
+        self.nodes[node].intersects(window)
+            && (self.any_below(low, 2 * node + 1, window, test)
+                || self.any_below(high, 2 * node + 2, window, test))
     }
 }
 

@@ -2,54 +2,110 @@
 //!
 //! As in PostGIS, nodes that round to the same point are one. So a line that ends where it crosses a
 //! ring, as nearly as floats can say, only touches the polygon.
+//!
+//! Two savings leave the answer as it is. Away from the other shape's edges, one piece of a path stands
+//! for the rest. And cells only ever rise, so a predicate stops as soon as they settle it.
 
 use std::collections::HashMap;
 
-use super::arrangement::{Arrangement, Label};
-use super::edge::{Key, key};
+use super::arrangement::{Arrangement, Label, Path};
+use super::edge::{Key, Xy, key};
 use super::{Location, Predicate};
 use crate::error::bail;
-use crate::{Result, Shape};
+use crate::{Kind, Result, Shape};
 
 /// The dimension in which each shape's inside, boundary and outside meet the other's, if they do.
 pub(super) struct Matrix([[Option<u8>; 3]; 3]);
 
-impl Matrix {
-    fn new(a: &Shape, b: &Shape) -> Result<Self> {
-        if !(a.is_finite() && b.is_finite()) {
-            bail!(Argument, "cannot relate a geometry with a NaN or infinite coordinate");
-        }
-        Ok(Self::of_finite(a, b))
+/// A matrix that is being filled in.
+struct Survey<'a> {
+    arrangement: &'a Arrangement,
+    matrix: Matrix,
+    /// Nodes wait until all are known, since several may round to one point.
+    vertices: Vec<(Key, [Location; 2])>,
+    crossings: HashMap<Key, [Location; 2]>,
+}
+
+impl Survey<'_> {
+    /// Walks part of a path. Says whether its last piece was typical: a line away from its shape's
+    /// polygons, or a ring with its shape's area on just one side.
+    fn walk(&mut self, path: &Path, vertices: &[Xy]) -> bool {
+        let mut open: Option<(Key, [Label; 2])> = None;
+        let mut is_typical = false;
+        self.arrangement.walk(vertices, &mut |node, labels| {
+            let at = key(node.point());
+            is_typical = false;
+            if let Some((_, piece)) = open.filter(|(from, _)| *from != at) {
+                self.matrix.add_piece(piece);
+                let own = piece[path.operand];
+                is_typical = match path.kind {
+                    Kind::Polygon => own.areas[0] != own.areas[1],
+                    _ => !own.on_ring && own.areas == [false; 2],
+                };
+            }
+            open = labels.map(|labels| (at, labels));
+            match node.is_vertex {
+                true => self.vertices.push((at, node.location)),
+                false => merge(self.crossings.entry(at).or_insert(node.location), node.location),
+            }
+        });
+        is_typical
     }
 
-    pub(super) fn of_finite(a: &Shape, b: &Shape) -> Self {
-        let mut matrix = Self(Default::default());
-        matrix.raise([Location::Outside; 2], 2);
-        let arrangement = Arrangement::new([a, b]);
-        let mut vertices = Vec::new();
-        let mut crossings: HashMap<Key, [Location; 2]> = HashMap::new();
-        for path in arrangement.paths() {
-            let mut open: Option<(Key, [Label; 2])> = None;
-            arrangement.walk(path, &mut |node, labels| {
-                let at = key(node.point());
-                if let Some((_, piece)) = open.filter(|(from, _)| *from != at) {
-                    matrix.add_piece(piece);
-                }
-                open = labels.map(|labels| (at, labels));
-                match node.is_vertex {
-                    true => vertices.push((at, node.location)),
-                    false => merge(crossings.entry(at).or_insert(node.location), node.location),
-                }
-            });
-        }
-        for (at, location) in vertices {
-            match crossings.get_mut(&at) {
-                Some(crossing) => merge(crossing, location),
-                None => matrix.raise(location, 0),
+    /// Says whether the matrix became settled, in which case the rest of the path is left out.
+    fn add_path(&mut self, path: &Path, is_settled: &dyn Fn(&Matrix) -> bool) -> bool {
+        let mut follows_typical = false;
+        for stretch in self.arrangement.stretches(path) {
+            if stretch.is_near {
+                follows_typical = self.walk(path, stretch.vertices);
+            } else if !follows_typical && !self.walk(path, &stretch.vertices[..2]) {
+                self.walk(path, &stretch.vertices[1..]);
+            }
+            if is_settled(&self.matrix) {
+                return true;
             }
         }
-        crossings.into_values().for_each(|location| matrix.raise(location, 0));
-        matrix
+        if path.kind == Kind::LineString {
+            self.walk(path, &path.vertices[path.vertices.len() - 1..]);
+        }
+        false
+    }
+
+    fn finish(mut self) -> Matrix {
+        for (at, location) in self.vertices {
+            match self.crossings.get_mut(&at) {
+                Some(crossing) => merge(crossing, location),
+                None => self.matrix.raise(location, 0),
+            }
+        }
+        self.crossings.into_values().for_each(|location| self.matrix.raise(location, 0));
+        self.matrix
+    }
+}
+
+fn check_finite(a: &Shape, b: &Shape) -> Result<()> {
+    if !(a.is_finite() && b.is_finite()) {
+        bail!(Argument, "cannot relate a geometry with a NaN or infinite coordinate");
+    }
+    Ok(())
+}
+
+impl Matrix {
+    pub(super) fn of_finite(a: &Shape, b: &Shape) -> Self {
+        Self::until(a, b, &|_| false)
+    }
+
+    /// The matrix, or as much of it as passes a test.
+    fn until(a: &Shape, b: &Shape, is_settled: &dyn Fn(&Self) -> bool) -> Self {
+        let arrangement = Arrangement::new([a, b]);
+        let mut matrix = Self(Default::default());
+        matrix.raise([Location::Outside; 2], 2);
+        let mut survey =
+            Survey { arrangement: &arrangement, matrix, vertices: Vec::new(), crossings: HashMap::new() };
+        if arrangement.paths().iter().any(|path| survey.add_path(path, is_settled)) {
+            return survey.matrix;
+        }
+        survey.finish()
     }
 
     fn raise(&mut self, [row, column]: [Location; 2], dimension: u8) {
@@ -101,10 +157,26 @@ fn fits((cell, wanted): (char, char)) -> bool {
 }
 
 pub(super) fn test(predicate: Predicate, a: &Shape, b: &Shape) -> Result<bool> {
-    let matrix = Matrix::new(a, b)?;
+    check_finite(a, b)?;
+    let dimensions = [a, b].map(|shape| Some(shape.dimension() as u8));
+    let is_settled = |matrix: &Matrix| match predicate {
+        Predicate::Intersects | Predicate::Disjoint => !matrix.matches("FF*FF****"),
+        Predicate::Contains | Predicate::ContainsProperly | Predicate::Covers => !matrix.matches("******FF*"),
+        Predicate::Within | Predicate::CoveredBy => !matrix.matches("**F**F***"),
+        Predicate::Equals => !matrix.matches("**F**FFF*"),
+        Predicate::Touches => !matrix.matches("F********"),
+        // Their patterns depend on the dimensions. Lines that cross may yet turn out to share an edge.
+        Predicate::Crosses | Predicate::Overlaps => {
+            dimensions.contains(&Some(2)) && matrix.dimensions() == dimensions && holds(predicate, matrix)
+        }
+    };
+    Ok(holds(predicate, &Matrix::until(a, b, &is_settled)))
+}
+
+fn holds(predicate: Predicate, matrix: &Matrix) -> bool {
     let meet = !matrix.matches("FF*FF****");
     let [first, second] = matrix.dimensions();
-    Ok(match predicate {
+    match predicate {
         Predicate::Intersects => meet,
         Predicate::Disjoint => !meet,
         Predicate::Contains => matrix.matches("T*****FF*"),
@@ -119,12 +191,13 @@ pub(super) fn test(predicate: Predicate, a: &Shape, b: &Shape) -> Result<bool> {
         Predicate::Overlaps if first != second => false,
         Predicate::Overlaps => matrix.matches(if first == Some(1) { "1*T***T**" } else { "T*T***T**" }),
         Predicate::Equals => matrix.matches("T*F**FFF*"),
-    })
+    }
 }
 
 /// The matrix as text, such as `212101212`.
 pub fn relate(a: &Shape, b: &Shape) -> Result<String> {
-    Ok(Matrix::new(a, b)?.letters().collect())
+    check_finite(a, b)?;
+    Ok(Matrix::of_finite(a, b).letters().collect())
 }
 
 pub fn matches_pattern(matrix: &str, pattern: &str) -> Result<bool> {
@@ -175,7 +248,7 @@ mod tests {
                 let quick = predicate.test(Stored::new(&first), Stored::new(&second)).unwrap();
                 assert_eq!(
                     quick,
-                    test(predicate, &a.shape, &b.shape).unwrap(),
+                    holds(predicate, &Matrix::of_finite(&a.shape, &b.shape)),
                     "{predicate:?} of {a:?}, {b:?}"
                 );
             }

@@ -1,7 +1,7 @@
 //! Which side of a ring is its inside. The direction in which it runs plays no part.
 //!
 //! The inside is the side without a pole, as on a map, however wide that is. If there is a pole on
-//! each side, it is the smaller one.
+//! each side, it is the smaller one. A pole that the ring passes through is on neither side.
 //!
 //! Spatial indexes rely on this: a ring whose vertices lie in a cap of less than a hemisphere has its
 //! inside in that cap. The rest of the globe is the larger side, and has a pole.
@@ -29,7 +29,9 @@ fn signed_area(ring: &[Coord]) -> f64 {
         return area;
     }
     let northern = area + TAU.copysign(turned);
-    if northern.abs() <= TAU { northern } else { northern - (2.0 * TAU).copysign(turned) }
+    let [through_north, through_south] = [90.0, -90.0].map(|pole| ring.iter().any(|at| at.y == pole));
+    let is_northern = if through_north == through_south { northern.abs() <= TAU } else { through_north };
+    if is_northern { northern } else { northern - (2.0 * TAU).copysign(turned) }
 }
 
 /// As [`signed_area`], but 0 for a ring that is too narrow to hold nearly a hemisphere.

@@ -20,12 +20,14 @@ const OPERANDS: [(&str, &str); 6] = [
     ("ST_Boundary(ST_Difference(p, q))", "q"),
 ];
 
-const LAWS: [&str; 10] = [
+const LAWS: [&str; 11] = [
     "abs(ST_Area(shared) + ST_Area(rest) - ST_Area(ST_UnaryUnion(a))) < 1e-9",
     "abs(ST_Area(shared) + ST_Area(either) - ST_Area(whole)) < 1e-9",
     "ST_Dimension(a) = 2 OR abs(ST_Length(shared) + ST_Length(rest) - ST_Length(ST_UnaryUnion(a))) < 1e-9",
     "ST_Dimension(whole) = 2 OR abs(ST_Length(shared) + ST_Length(either) - ST_Length(whole)) < 1e-9",
     "ST_Dimension(b) = 2 OR ST_Length(shared) < ST_Length(b) + 1e-9",
+    "NOT (ST_IsValid(a) AND ST_IsValid(b))
+       OR ST_IsValid(shared) AND ST_IsValid(rest) AND ST_IsValid(either) AND ST_IsValid(whole)",
     "ST_IsEmpty(shared) = ST_Disjoint(a, b)",
     "NOT EXISTS (SELECT FROM ST_DumpPoints(shared) WHERE ST_Distance(geom, a) + ST_Distance(geom, b) > 1e-9)",
     "NOT EXISTS (SELECT FROM ST_DumpPoints(rest) WHERE ST_Distance(geom, a) > 1e-9)",
