@@ -82,7 +82,7 @@ fn sine_and_cosine(degrees: f64) -> (f64, f64) {
 
 fn tangent(degrees: f64, inverted: bool) -> f64 {
     let ratio = |(sine, cosine): (f64, f64)| if inverted { cosine / sine } else { sine / cosine };
-    ratio(sine_and_cosine(degrees + 0.0)) / ratio(sine_and_cosine(45.0)) + 0.0
+    ratio(sine_and_cosine(degrees)) / ratio(sine_and_cosine(45.0)) + 0.0
 }
 
 /// In degrees, of a value from 0 to 1.

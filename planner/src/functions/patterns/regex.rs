@@ -177,6 +177,17 @@ impl Regex {
 
     /// The first match at or after a byte. Anchors and lookbehind still see the text before it.
     pub(super) fn find(&self, text: &str, from: usize) -> Result<Option<Match>> {
+        self.search(text, from, self.may_miss_repeats(text))
+    }
+
+    /// The backtracking engine takes a back reference to be as many bytes long as its group, but the two
+    /// cases of a few letters, such as `İ` and `i`, differ in length.
+    fn may_miss_repeats(&self, text: &str) -> bool {
+        let changes_length = |c: char| self.settings.ctype.to_lower(c).len_utf8() != c.len_utf8();
+        self.translation.tree.refers_back && self.translation.any_case && text.chars().any(changes_length)
+    }
+
+    fn search(&self, text: &str, from: usize, tries_every_start: bool) -> Result<Option<Match>> {
         let Translation { tree, groups, .. } = &self.translation;
         match &self.engine {
             _ if self.translation.omits_boundaries => Ok(self.find_all(text, from, 1)?.pop()),
@@ -192,6 +203,10 @@ impl Regex {
                         parts.groups(text, whole.clone()).filter(|shared| shared.len() == groups.len());
                     Match { whole, groups: shared.unwrap_or(groups) }
                 }))
+            }
+            Engine::Backtracking(_) if tries_every_start => {
+                let mut starts = (from..=text.len()).filter(|&at| text.is_char_boundary(at));
+                Ok(starts.find_map(|start| tree.match_at(text, start, *groups)))
             }
             Engine::Backtracking(regex) => {
                 // The engines disagree on a few back references, and then the search goes on from the next character.
@@ -227,11 +242,12 @@ impl Regex {
             Engine::Automata { start, .. } if *omits_boundaries => Some(self.true_starts(start, text, from)),
             _ => None,
         };
+        let tries_every_start = self.may_miss_repeats(text);
         let find = |from: usize| match &starts {
             Some(starts) => {
                 Ok(starts.range(from..).next().and_then(|&start| tree.match_at(text, start, *groups)))
             }
-            None => self.find(text, from),
+            None => self.search(text, from, tries_every_start),
         };
         let mut all = Vec::new();
         while all.len() < limit

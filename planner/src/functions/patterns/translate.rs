@@ -80,6 +80,7 @@ pub(super) struct Translation {
     pub(super) syntax: String,
     /// The pattern as a whole prefers its shortest match.
     pub(super) shortest: bool,
+    pub(super) any_case: bool,
     /// It has back references or lookaround.
     pub(super) backtracks: bool,
     /// Only `tree` has the word boundaries, so a match of `syntax` is just a candidate.
@@ -186,6 +187,7 @@ impl Translator<'_> {
             parts: if in_doubt { this.parts } else { Vec::new() },
             syntax: this.out,
             shortest: tree.preference == Some(Preference::Shortest),
+            any_case: flags.any_case,
             backtracks: this.backtracks,
             omits_boundaries: this.omits_boundaries,
             groups: this.groups.len(),

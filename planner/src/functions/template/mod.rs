@@ -61,10 +61,12 @@ fn write_times<'a>(
     call: &Invocation<'a>,
     fields: &dyn Fn(usize) -> Result<Option<Fields<'a>>>,
 ) -> Result<ArrayRef> {
-    let mut template = interpreted(call, 1, time_template);
+    // Only a template of no characters gives NULL. One such as `""` gives an empty text.
+    let mut template =
+        interpreted(call, 1, |text| (!text.is_empty()).then(|| time_template(text)).transpose());
     call.map_rows(|row| {
         let template = template(row)?;
-        fields(row)?.filter(|_| !template.is_empty()).map(|fields| fields.write(&template)).transpose()
+        fields(row)?.zip(template).map(|(fields, template)| fields.write(&template)).transpose()
     })
 }
 

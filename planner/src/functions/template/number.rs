@@ -87,7 +87,8 @@ impl NumberTemplate {
             }
             template.pieces.push(piece);
         }
-        template.sign_leads = places_before_sign.is_some_and(|places| places < template.whole);
+        template.sign_leads =
+            places_before_sign.is_some_and(|places| places < template.whole + template.shift);
         Ok(template)
     }
 
@@ -139,9 +140,12 @@ impl NumberTemplate {
             ));
         }
         if self.has(Symbol::Exponent) {
-            return self.write(&Decimal::parse(format!("{value:.0$e}", self.fraction.min(u16::MAX.into())))?);
+            let rounded = Decimal::parse(format!("{value:.0$e}", self.fraction.min(u16::MAX.into())))?;
+            return self.scientific(&rounded, value.is_sign_negative());
         }
-        let value = value * 10_f64.powi(self.shift as i32);
+        let factor = 10_f64.powi(self.shift as i32);
+        let value =
+            if sure_digits == f32::DIGITS { f64::from(value as f32 * factor as f32) } else { value * factor };
         let places =
             self.fraction.min((sure_digits as usize).saturating_sub(format!("{:.0}", value.abs()).len()));
         Ok(self.lay_out(&format!("{:.places$}", value.abs()), places, value.is_sign_negative()))
@@ -149,19 +153,20 @@ impl NumberTemplate {
 
     pub(super) fn write(&self, number: &Decimal) -> Result<String> {
         if self.has(Symbol::Exponent) {
-            return self.scientific(number);
+            return self.scientific(number, number.signum() < 0);
         }
         let number = (number * &Decimal::parse(format!("1e{}", self.shift))?).round(self.fraction as i32);
         Ok(self.lay_out(&number.abs().to_string(), self.fraction, number.signum() < 0))
     }
 
-    fn scientific(&self, number: &Decimal) -> Result<String> {
+    fn scientific(&self, number: &Decimal, negative: bool) -> Result<String> {
         if !number.is_finite() {
             return Ok(format!(" {}.{}", "#".repeat(self.whole), "#".repeat(self.fraction + 4)));
         }
         let exponent = if number.is_zero() { 0 } else { number.whole_digits() - 1 };
-        let mantissa = (number * &Decimal::parse(format!("1e{}", -exponent))?).round(self.fraction as i32);
-        Ok(format!("{}{mantissa}e{exponent:+03}", if number.signum() < 0 { "" } else { " " }))
+        let mantissa =
+            (&number.abs() * &Decimal::parse(format!("1e{}", -exponent))?).round(self.fraction as i32);
+        Ok(format!("{}{mantissa}e{exponent:+03}", if negative { "-" } else { " " }))
     }
 
     /// Puts the digits of a magnitude, already rounded to `decimals` places, into the template.

@@ -321,6 +321,8 @@ impl Found {
         let signed = |number: i64| if self.before_christ == 1 { -number } else { number };
         let year = match (self.century, self.year % 100) {
             (0, _) => self.year,
+            // A century BC begins with its greatest year.
+            (century, _) if self.year == 0 && signed(century) < 0 => century * 100,
             (century, _) if self.year == 0 => (century - century.signum()) * 100 + century.signum(),
             _ if self.year_digits > 2 => self.year,
             (century, 0) => century * 100,
@@ -340,7 +342,7 @@ impl Found {
         let first_of_week =
             |week: i64, otherwise: i64| if week != 0 { (week - 1) * 7 + 1 } else { otherwise };
         let mut civil = match first_of_week(self.week_of_year, self.day_of_year) {
-            0 if self.julian != 0 => Civil::of(self.julian - JULIAN_1970),
+            _ if self.julian != 0 => Civil::of(self.julian - JULIAN_1970),
             0 => Civil::new(year, 1, 1),
             day @ 1..=366 => {
                 Some(Civil::of(Civil::new(year, 1, day).days())).filter(|civil| civil.year == year)?

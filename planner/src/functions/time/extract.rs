@@ -19,8 +19,6 @@ use crate::types::time::unit::Unit;
 use crate::types::time::{self, Civil, DAY, HOUR, JULIAN_1970, MINUTE, SECOND, zone};
 use crate::types::{Decimal, DecimalBuilder};
 
-/// The fractional digits of a Julian day.
-const JULIAN_SCALE: u8 = 20;
 const MICROS_PER_YEAR: i64 = DAY / 4 * 1461;
 
 pub(super) fn declare(table: &mut Table) {
@@ -215,9 +213,16 @@ fn of_timestamp(unit: Unit, at: i64, zone: Option<&TimeZone>) -> Field {
         Unit::TimezoneHour => whole(offset() / 3600),
         Unit::TimezoneMinute => whole(offset() / 60 % 60),
         Unit::Julian => {
-            let ((days, micros), one) = (local(), POWERS_OF_TEN[usize::from(JULIAN_SCALE)]);
+            let (days, micros) = local();
+            // The scale that numeric division gives to `micros / DAY`.
+            let scale: u8 = match micros {
+                ..865 => 28,
+                865..8_650_000 => 24,
+                _ => 20,
+            };
+            let one = POWERS_OF_TEN[usize::from(scale)];
             let fraction = (i128::from(micros) * one + i128::from(DAY / 2)) / i128::from(DAY);
-            Field::Finite(i128::from(days + JULIAN_1970) * one + fraction, JULIAN_SCALE)
+            Field::Finite(i128::from(days + JULIAN_1970) * one + fraction, scale)
         }
         _ if unit <= Unit::Hour => of_clock(unit, local().1),
         _ => of_date(unit, local().0 as i32),
