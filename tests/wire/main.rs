@@ -26,6 +26,7 @@ mod history;
 mod keepalive;
 mod limits;
 mod load;
+mod locales;
 mod objects;
 mod pressure;
 mod protected;

@@ -6,17 +6,18 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::Collation;
+use seine_storage::catalog::{self, Collation};
 use seine_storage::types::{Type, Value};
 use seine_storage::{Error, Result, bail, err};
 
 use super::scope::Column;
 use super::{Binder, Output, OutputColumn};
-use crate::functions::Function;
+use crate::env::Env;
+use crate::functions::{Function, Parameter};
 use crate::parse::quote_identifier;
 use crate::plan::Expr;
 use crate::syntax::{self, ExprKind, QualifiedName};
-use crate::types::collation;
+use crate::types::{collation, row_type};
 
 /// An expression's collation, and how strongly it holds.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,6 +36,10 @@ pub(super) enum Derivation {
 }
 
 impl Derivation {
+    pub(super) fn of_stored(column: &catalog::Column) -> Self {
+        collation::of_column(column).map_or(Self::None, Self::Implicit)
+    }
+
     pub(super) fn of_fields(columns: &[Column]) -> Self {
         Self::Fields(columns.iter().map(|column| (column.name.clone(), column.derivation())).collect())
     }
@@ -139,7 +144,17 @@ pub(super) fn of_set_operation(sides: &[Output], compares: bool) -> Result<Vec<D
 }
 
 /// The derivation of an expression of type `ty`, from those of its operands in the order that they were bound.
-pub(super) fn derive(expr: &syntax::Expr, ty: &Type, mut operands: Vec<Derivation>) -> Result<Derivation> {
+pub(super) fn derive(
+    expr: &syntax::Expr,
+    ty: &Type,
+    mut operands: Vec<Derivation>,
+    env: &Env,
+) -> Result<Derivation> {
+    if let Some(relation) = row_type::relation_of(ty.element().unwrap_or(ty), env) {
+        let fields =
+            relation.columns.iter().map(|column| (column.name.clone(), Derivation::of_stored(column)));
+        return Ok(Derivation::Fields(fields.collect()));
+    }
     let derived = match (&expr.kind, ty) {
         (ExprKind::Row(_), Type::Record(fields)) => {
             Derivation::Fields(fields.iter().map(|(name, _)| name.clone()).zip(operands).collect())
@@ -152,7 +167,11 @@ pub(super) fn derive(expr: &syntax::Expr, ty: &Type, mut operands: Vec<Derivatio
         }
         // Rows compare a field at a time, and have more than two operands.
         (ExprKind::Operator { name, .. }, Type::Bool) if operands.len() == 2 => {
-            Derivation::combine(operands)?.require(name)?;
+            let derived = Derivation::combine(operands)?;
+            // LIKE compares bytes, and needs no collation.
+            if !matches!(name.as_str(), "~~" | "!~~") {
+                derived.require(name)?;
+            }
             Derivation::None
         }
         _ if collation::of_type(ty).is_some() || holds_records(ty) || *ty == Type::Unknown => {
@@ -177,20 +196,36 @@ impl Binder<'_> {
 
     pub(super) fn collate(&mut self, value: &syntax::Expr, name: &QualifiedName) -> Result<Expr> {
         let (value, _) = self.collated_expr(value)?;
-        if value.ty != Type::Unknown && collation::of_type(&value.ty).is_none() {
-            return Err(collation::not_collatable(&value.ty, self.env));
-        }
-        self.level.operands.push(Derivation::Explicit(collation::resolve(name)?));
+        self.level.operands.push(self.written_collation(&value.ty, name)?);
         Ok(value)
     }
 
+    /// What `COLLATE name` gives to a value of this type.
+    pub(super) fn written_collation(&self, ty: &Type, name: &QualifiedName) -> Result<Derivation> {
+        if *ty != Type::Unknown && collation::of_type(ty).is_none() {
+            return Err(collation::not_collatable(ty, self.env));
+        }
+        collation::resolve(name).map(Derivation::Explicit)
+    }
+
     /// The twin of a function for the collation of the call that is being bound.
-    pub(super) fn collated_function(&self, function: &'static Function) -> Result<&'static Function> {
+    pub(super) fn collated_function(&mut self, function: &'static Function) -> Result<&'static Function> {
+        // A literal that is taken as a `name` has that type's collation, and hands it on to the result.
+        let gives_text = function.signature.result == Parameter::Exact(Type::Text);
+        for (operand, parameter) in self.level.operands.iter_mut().zip(&function.signature.parameters) {
+            if gives_text && *parameter == Parameter::Exact(Type::Name) {
+                *operand = std::mem::take(operand).for_type(&Type::Name);
+            }
+        }
         if function.ctype.is_none() {
             return Ok(function);
         }
-        let derived = Derivation::combine(self.level.operands.iter().cloned())?;
-        Ok(function.under(collation::ctype(derived.require(function.name)?)))
+        let collation = if function.ignores_collation {
+            Collation::Default
+        } else {
+            Derivation::combine(self.level.operands.iter().cloned())?.require(function.name)?
+        };
+        Ok(function.under(collation::ctype(collation, self.env)))
     }
 
     /// `COLLATION FOR (argument)`, where the argument has just been bound.

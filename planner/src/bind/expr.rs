@@ -38,7 +38,7 @@ impl Binder<'_> {
     pub(super) fn collated_expr(&mut self, expr: &syntax::Expr) -> Result<(Expr, Derivation)> {
         let place = |error: Error| error.at(expr.position);
         let (bound, operands) = self.with_operands(|binder| binder.expr_kind(expr)).map_err(place)?;
-        let collation = collation::derive(expr, &bound.ty, operands).map_err(place)?;
+        let collation = collation::derive(expr, &bound.ty, operands, self.env).map_err(place)?;
         Ok((bound, collation))
     }
 

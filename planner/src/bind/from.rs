@@ -114,12 +114,18 @@ impl Binder<'_> {
         };
         if !definitions.is_empty() {
             let mut fields: Vec<(String, Type)> = Vec::with_capacity(definitions.len());
-            for (name, ty) in definitions {
+            let mut collations = Vec::new();
+            for syntax::FieldDefinition { name, ty, collation } in definitions {
                 if fields.iter().any(|(other, _)| *other == name.text) {
                     bail!(DUPLICATE_COLUMN, "column name \"{name}\" specified more than once");
                 }
-                fields.push((name.text.clone(), self.written_type(ty)?));
+                let ty = self.written_type(ty)?;
+                if let Some(collation) = collation {
+                    collations.push((name.text.clone(), self.written_collation(&ty, collation)?));
+                }
+                fields.push((name.text.clone(), ty));
             }
+            self.level.operands = vec![Derivation::Fields(collations.into())];
             match &call.ty {
                 Type::Record(_) if is_shapeless(&call) => {}
                 Type::Record(own)
@@ -127,7 +133,7 @@ impl Binder<'_> {
                 _ => {
                     let message =
                         "a column definition list is only allowed for functions returning \"record\"";
-                    return Err(err!(SYNTAX_ERROR, "{message}").at(definitions[0].0.span.start));
+                    return Err(err!(SYNTAX_ERROR, "{message}").at(definitions[0].name.span.start));
                 }
             }
             call.ty = Type::Record(fields.into());

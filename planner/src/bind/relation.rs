@@ -104,7 +104,7 @@ impl Binder<'_> {
         for column in &relation.columns {
             let var = self.vars.fresh([label, ".", &column.name].concat(), column.ty.clone());
             let origin = i16::try_from(column.id.0).ok().map(|number| (relation.oid, number));
-            let collation = column.collation.map_or(Derivation::None, Derivation::Implicit);
+            let collation = Derivation::of_stored(column);
             columns.push(Column { name: column.name.clone(), expr: var.expr(), origin, collation });
             vars.push(var);
         }
@@ -172,7 +172,8 @@ impl Binder<'_> {
 
     fn system_relation(&mut self, relation: &system::Relation, label: &str) -> (Plan, Range) {
         let (plan, mut range) = self.source_rows(relation.rows.clone(), &relation.columns, label);
-        for (column, number) in range.columns.iter_mut().zip(1..) {
+        for ((column, stored), number) in range.columns.iter_mut().zip(&relation.record.columns).zip(1..) {
+            column.collation = Derivation::of_stored(stored);
             column.origin = Some((relation.oid, number));
         }
         range.name = Some(relation.name.to_owned());

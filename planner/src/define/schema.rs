@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use seine_storage::catalog::{Access, Database, Item, Namespace, Privileges, Schema};
+use seine_storage::catalog::{Access, Database, Item, Locale, Namespace, Privileges, Schema};
 use seine_storage::{Error, Result, SqlState, bail, err};
 
 use super::Editor;
 use crate::syntax::{Name, NamedOption, RoleName};
-use crate::types::collation::DATABASE_LOCALE;
+use crate::types::collation;
 
 /// How long a database's other sessions get to end. A client that has just left may still be listed.
 const SESSION_GRACE: Duration = Duration::from_secs(5);
@@ -21,6 +21,14 @@ pub(super) fn require_unreserved(name: &str) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// LC_COLLATE or LC_CTYPE, for which LOCALE is the default.
+fn locale_option(category: &str, options: &[NamedOption]) -> Result<Locale> {
+    let given = |name| options.iter().find(|option| option.name.text == name);
+    given(category)
+        .or(given("locale"))
+        .map_or(Ok(Locale::default()), |option| collation::locale(option.text()?))
 }
 
 impl Editor {
@@ -72,9 +80,7 @@ impl Editor {
                 }
                 "template" => &["template0", "template1"],
                 "encoding" => &["utf8", "utf-8", "unicode"],
-                "locale" | "lc_ctype" => &[DATABASE_LOCALE, "C.utf8"],
-                // These all sort by code point.
-                "lc_collate" => &[DATABASE_LOCALE, "C.utf8", "C", "POSIX"],
+                "locale" | "lc_collate" | "lc_ctype" => continue,
                 "locale_provider" => &["libc"],
                 "tablespace" => &["pg_default"],
                 "strategy" => &["wal_log", "file_copy"],
@@ -88,10 +94,13 @@ impl Editor {
                     .hint(format!("Leave the option out, or give {}.", supported[0])));
             }
         }
+        let lc_collate = locale_option("lc_collate", options)?;
+        let lc_ctype = locale_option("lc_ctype", options)?;
         self.require_member_of(&owner)?;
         self.require_free(Namespace::Databases, &name.text)?;
         let oid = self.new_oid()?;
-        self.put(Database::new(oid, name.text.clone(), Access::owned_by(owner.oid)))?;
+        let database = Database::new(oid, name.text.clone(), Access::owned_by(owner.oid));
+        self.put(Database { lc_collate, lc_ctype, ..database })?;
         self.put(Schema::public(self.new_oid()?, oid, owner.oid))
     }
 

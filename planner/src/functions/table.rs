@@ -95,6 +95,8 @@ pub(crate) struct Function {
     pub(crate) needs_server: bool,
     /// Set if it looks at case or classes of characters. It then has a twin for the other [`Ctype`].
     pub(crate) ctype: Option<Ctype>,
+    /// The database's default collation picks the twin, whatever the collation of the arguments.
+    pub(crate) ignores_collation: bool,
     /// Only the binder may call it: SQL cannot name it, and the catalogs do not list it.
     pub(crate) internal: bool,
     pub(crate) body: Body,
@@ -114,6 +116,7 @@ impl Function {
             refine: None,
             needs_server: false,
             ctype: None,
+            ignores_collation: false,
             internal: false,
             body,
         }
@@ -143,6 +146,11 @@ impl Function {
 
     pub(crate) fn internal(&mut self) -> &mut Self {
         self.internal = true;
+        self
+    }
+
+    pub(crate) fn under_default_collation(&mut self) -> &mut Self {
+        self.ignores_collation = true;
         self
     }
 

@@ -4,7 +4,7 @@ use seine_storage::{Result, err};
 
 use super::parser::Parser;
 use crate::syntax::{
-    Alias, Expr, ExprKind, FromFunction, FromItem, Join, JoinCondition, JoinKind, Name, Sample, TypeName,
+    Alias, Expr, ExprKind, FieldDefinition, FromFunction, FromItem, Join, JoinCondition, JoinKind, Sample,
 };
 
 const JOIN_KINDS: &[(&str, JoinKind)] = &[
@@ -69,7 +69,8 @@ impl Parser<'_> {
         if self.eat("rows from") {
             let calls = self.enclosed_list(|parser| {
                 let call = parser.function()?;
-                let definitions = parser.after("as", |parser| parser.enclosed_list(Self::column_and_type))?;
+                let definitions =
+                    parser.after("as", |parser| parser.enclosed_list(Self::field_definition))?;
                 Ok(FromFunction { call, definitions: definitions.unwrap_or_default() })
             })?;
             return self.functions(calls);
@@ -110,7 +111,7 @@ impl Parser<'_> {
         if unnamed || name.is_some() && self.sees("(") && !matches!(self.word(2), "," | ")") {
             match calls.as_mut_slice() {
                 [call] if call.definitions.is_empty() => {
-                    call.definitions = self.enclosed_list(Self::column_and_type)?
+                    call.definitions = self.enclosed_list(Self::field_definition)?
                 }
                 _ => {
                     let error = err!(
@@ -126,8 +127,12 @@ impl Parser<'_> {
         Ok(FromItem::Functions { calls, ordinality, alias: name.map(|name| Alias { name, columns }) })
     }
 
-    fn column_and_type(&mut self) -> Result<(Name, TypeName)> {
-        Ok((self.name()?, self.type_name()?))
+    fn field_definition(&mut self) -> Result<FieldDefinition> {
+        Ok(FieldDefinition {
+            name: self.name()?,
+            ty: self.type_name()?,
+            collation: self.after("collate", Self::qualified_name)?,
+        })
     }
 
     fn alias(&mut self) -> Result<Option<Alias>> {

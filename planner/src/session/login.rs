@@ -53,6 +53,9 @@ impl Session {
 
         let mut settings = engine.defaults.clone();
         variables::assign(&mut settings, "session_authorization", user, &snapshot, role.oid)?;
+        for (name, locale) in database.locale_settings() {
+            settings.assign(name, locale.name())?;
+        }
         // From the most general to the most particular, so that the later wins.
         let in_database = |role: Oid| database.settings.iter().filter(move |setting| setting.role == role);
         for StoredSetting { role: _, name, value } in

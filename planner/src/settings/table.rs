@@ -4,7 +4,7 @@ use seine_storage::{Result, bail};
 
 use super::values::{self, Kind};
 use super::{ByteaOutput, Distributed, IntervalStyle, Settings, Severity, SpatialStrategy};
-use crate::types::collation::DATABASE_LOCALE;
+use crate::types::collation::DEFAULT_LOCALE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -97,7 +97,7 @@ macro_rules! only {
 }
 
 /// These locales have the same names and symbols.
-const C_LOCALE: Kind = Kind::Choice(&[DATABASE_LOCALE, "C.utf8", "C", "POSIX"]);
+const C_LOCALE: Kind = Kind::Choice(&[DEFAULT_LOCALE, "C.utf8", "C", "POSIX"]);
 const COUNT: Kind = Kind::Integer(0, i32::MAX as i64);
 const MAX_THREADS: i64 = 1024;
 const ISOLATION: Kind =
@@ -221,8 +221,8 @@ pub(crate) static DEFINITIONS: &[Definition] = &[
     fixed("integer_datetimes", Kind::Bool, "on", "Timestamps are whole microseconds.").reported(),
     fixed("is_superuser", Kind::Bool, "off", "Whether the current user is a superuser.").reported(),
     fixed("in_hot_standby", Kind::Bool, "off", "Whether the server is a replica.").reported(),
-    fixed("lc_collate", Kind::Text, DATABASE_LOCALE, "Text sorts by code point."),
-    fixed("lc_ctype", Kind::Text, DATABASE_LOCALE, "Case and character classes are Unicode's."),
+    fixed("lc_collate", Kind::Text, DEFAULT_LOCALE, "Text sorts by code point."),
+    fixed("lc_ctype", Kind::Text, DEFAULT_LOCALE, "The locale of case and character classes."),
     fixed("max_connections", COUNT, "500", "How many sessions may be open at once."),
     fixed("max_identifier_length", COUNT, "63", "The longest name, in bytes."),
     fixed("max_index_keys", COUNT, "32", "The most columns in one index."),
@@ -255,9 +255,9 @@ pub(crate) static DEFINITIONS: &[Definition] = &[
     inert("jit", Kind::Bool, "off"),
     inert("join_collapse_limit", COUNT, "8"),
     inert("lc_messages", Kind::Text, "C"),
-    inert("lc_monetary", C_LOCALE, DATABASE_LOCALE),
-    inert("lc_numeric", C_LOCALE, DATABASE_LOCALE),
-    inert("lc_time", C_LOCALE, DATABASE_LOCALE),
+    inert("lc_monetary", C_LOCALE, DEFAULT_LOCALE),
+    inert("lc_numeric", C_LOCALE, DEFAULT_LOCALE),
+    inert("lc_time", C_LOCALE, DEFAULT_LOCALE),
     inert("maintenance_work_mem", Kind::Kilobytes, "64MB"),
     inert("max_parallel_workers_per_gather", COUNT, "2"),
     inert("plan_cache_mode", Kind::Choice(&["auto", "force_generic_plan", "force_custom_plan"]), "auto"),

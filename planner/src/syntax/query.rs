@@ -183,7 +183,14 @@ pub struct FromFunction {
     /// A `Call`, or a form that looks like one, such as CAST or CURRENT_DATE.
     pub call: Expr,
     /// The columns of `AS [t] (a int, b text)`.
-    pub definitions: Vec<(Name, TypeName)>,
+    pub definitions: Vec<FieldDefinition>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FieldDefinition {
+    pub name: Name,
+    pub ty: TypeName,
+    pub collation: Option<QualifiedName>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

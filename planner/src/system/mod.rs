@@ -65,7 +65,7 @@ pub(crate) struct Relation {
     pub(crate) columns: Vec<(&'static str, Type)>,
     pub(crate) rows: SystemRows,
     /// As a table, so that the catalogs describe themselves as they do any other.
-    record: Arc<catalog::Relation>,
+    pub(crate) record: Arc<catalog::Relation>,
 }
 
 #[derive(Default)]

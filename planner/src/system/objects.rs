@@ -6,7 +6,7 @@ use seine_storage::types::Oid;
 use super::rows::{Rows, row};
 use super::{Registry, access, class, enumerations, schemas, stored};
 use crate::env::Env;
-use crate::types::collation::{self, DATABASE_LOCALE};
+use crate::types::collation;
 
 /// PostgreSQL's number for each encoding that Seine knows.
 pub(super) const ENCODINGS: [(i32, &str); 4] =
@@ -29,7 +29,7 @@ pub(super) fn add(registry: &mut Registry) {
         datcollate text, datctype text, daticulocale text=null, datcollversion text=null, datacl text[]",
         |env| {
             let databases = env.snapshot.databases();
-            Ok(databases.map(|d| row![d.oid, &d.name, d.access.owner, DATABASE_LOCALE, DATABASE_LOCALE, granted(&d.access, env)]).collect())
+            Ok(databases.map(|d| row![d.oid, &d.name, d.access.owner, d.lc_collate.name(), d.lc_ctype.name(), granted(&d.access, env)]).collect())
         },
     );
     registry.add(

@@ -20,7 +20,7 @@ use crate::env::Env;
 use crate::types;
 
 /// A system relation with this oid or a greater one is a view in PostgreSQL.
-const FIRST_SYSTEM_VIEW: Oid = Oid(12_000);
+pub(super) const FIRST_SYSTEM_VIEW: Oid = Oid(12_000);
 const PAGE_BYTES: u64 = 8192;
 /// The bits that a column's number takes in the oid of its default.
 const COLUMN_NUMBER_BITS: u32 = 11;

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use seine_storage::catalog::{self, Access, Column, Fill, OnCommit, RelationKind, Schema, oids};
+use seine_storage::catalog::{self, Access, Collation, Column, Fill, OnCommit, RelationKind, Schema, oids};
 use seine_storage::segment::ColumnId;
 use seine_storage::types::{Oid, Type, Value};
 use seine_storage::{Result, bail};
 
+use super::relations::FIRST_SYSTEM_VIEW;
 use super::{Registry, Relation};
 use crate::env::Env;
 use crate::functions::exact_type;
 use crate::plan::{RowSource, SystemRows};
+use crate::types::collation;
 
 /// Each row has a value for every column that has no fixed one.
 pub(super) type Rows = Vec<Vec<Value>>;
@@ -147,6 +149,9 @@ fn literal(text: &str, ty: &Type) -> Value {
     }
 }
 
+/// In PostgreSQL the text of catalog tables has the collation "C". These columns of views show such text.
+const STORED_TEXT_IN_VIEWS: [&str; 4] = ["rolconfig", "useconfig", "passwd", "installed_version"];
+
 fn as_table(oid: Oid, schema: Oid, name: &str, columns: &[(&str, Type)]) -> catalog::Relation {
     let access = Access::owned_by(oids::FIRST_ROLE);
     let schema = Schema {
@@ -160,6 +165,12 @@ fn as_table(oid: Oid, schema: Oid, name: &str, columns: &[(&str, Type)]) -> cata
     let kind = RelationKind::Table(OnCommit::PreserveRows);
     let mut table = catalog::Relation::new(oid, &schema, name.into(), oids::FIRST_ROLE, kind);
     table.columns = (1..).zip(columns).map(|(number, (name, ty))| plain_column(number, name, ty)).collect();
+    for column in table.columns.iter_mut().filter(|column| collation::of_type(&column.ty).is_some()) {
+        let is_stored_text = oid < FIRST_SYSTEM_VIEW || STORED_TEXT_IN_VIEWS.contains(&column.name.as_str());
+        if schema.oid == oids::INFORMATION_SCHEMA || schema.oid == oids::PG_CATALOG && is_stored_text {
+            column.collation = collation::recorded(Collation::C, &column.ty);
+        }
+    }
     table.columns_made = columns.len() as u32;
     table
 }

@@ -1,6 +1,6 @@
 //! The collations: their names, their oids, and the types that have one.
 
-use seine_storage::catalog::{Collation, Column};
+use seine_storage::catalog::{Collation, Column, Locale};
 use seine_storage::types::{Oid, Type};
 use seine_storage::{Error, Result, bail, err};
 
@@ -8,8 +8,7 @@ use super::ctype::Ctype;
 use crate::env::Env;
 use crate::syntax::QualifiedName;
 
-/// The locale of every database.
-pub(crate) const DATABASE_LOCALE: &str = "C.UTF-8";
+pub(crate) const DEFAULT_LOCALE: &str = Locale::CUtf8.name();
 
 pub(crate) const ALL: [Collation; 5] =
     [Collation::Default, Collation::C, Collation::Posix, Collation::UcsBasic, Collation::CUtf8];
@@ -34,17 +33,29 @@ pub(crate) fn oid(collation: Collation) -> Oid {
     })
 }
 
-pub(crate) fn ctype(collation: Collation) -> Ctype {
+pub(crate) fn ctype(collation: Collation, env: &Env) -> Ctype {
+    let in_c_database = env.snapshot.database(env.database).is_some_and(|own| own.lc_ctype == Locale::C);
     match collation {
+        Collation::Default if in_c_database => Ctype::Ascii,
         Collation::Default | Collation::CUtf8 => Ctype::Unicode,
         Collation::C | Collation::Posix | Collation::UcsBasic => Ctype::Ascii,
+    }
+}
+
+/// The locale that an option of CREATE DATABASE names.
+pub(crate) fn locale(name: &str) -> Result<Locale> {
+    match name.to_ascii_lowercase().as_str() {
+        "c" | "posix" => Ok(Locale::C),
+        "c.utf-8" | "c.utf8" => Ok(Locale::CUtf8),
+        _ => Err(err!(FEATURE_NOT_SUPPORTED, "locale \"{name}\" is not supported")
+            .hint(format!("Leave the option out, or give {DEFAULT_LOCALE} or C."))),
     }
 }
 
 pub(crate) fn resolve(written: &QualifiedName) -> Result<Collation> {
     let found = match written.name.text.as_str() {
         _ if written.schema.as_ref().is_some_and(|schema| schema.text != "pg_catalog") => None,
-        DATABASE_LOCALE => Some(Collation::CUtf8),
+        DEFAULT_LOCALE => Some(Collation::CUtf8),
         text => ALL.into_iter().find(|&collation| name(collation) == text),
     };
     let Some(collation) = found else {

@@ -34,6 +34,6 @@ pub(super) fn from_oid(oid: Oid, env: &Env) -> Option<Type> {
     of(relation).map(|row| if oid.0 & ARRAY_BIT == 0 { row } else { Type::array_of(row) })
 }
 
-pub(super) fn relation_of<'a>(ty: &Type, env: &'a Env) -> Option<&'a Arc<Relation>> {
+pub(crate) fn relation_of<'a>(ty: &Type, env: &'a Env) -> Option<&'a Arc<Relation>> {
     if let Type::Record(fields) = ty { env.snapshot.relation(fields.relation?) } else { None }
 }

@@ -17,6 +17,7 @@ mod fingerprint;
 mod flow;
 mod grants;
 mod journal;
+mod locale;
 mod membership;
 mod memo;
 mod privileges;
@@ -36,6 +37,7 @@ pub use extract::{Extract, Share};
 pub use fingerprint::{Fingerprint, Packing, RowSummary, ValueRange};
 pub use flow::{Flow, Source};
 pub use journal::{Digest, Doubt, Entry, Fate, FileEntry, Journal, Policy, Run, Stamp, Tally};
+pub use locale::Locale;
 pub use relation::*;
 pub use snapshot::Snapshot;
 pub use stored_sql::{StoredColumn, StoredName, StoredSql};
@@ -67,9 +69,13 @@ pub mod oids {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "locale::DatabaseRecord", into = "locale::DatabaseRecord")]
 pub struct Database {
     pub oid: Oid,
     pub name: String,
+    pub lc_collate: Locale,
+    /// It decides case and character classes under the default collation.
+    pub lc_ctype: Locale,
     pub access: Access,
     pub comment: Option<String>,
     /// What ALTER DEFAULT PRIVILEGES has said in this database.
@@ -95,6 +101,8 @@ impl Database {
         Self {
             oid,
             name,
+            lc_collate: Locale::default(),
+            lc_ctype: Locale::default(),
             access,
             comment: None,
             default_grants: Vec::new(),

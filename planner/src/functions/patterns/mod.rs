@@ -37,9 +37,11 @@ fn declare_regular_expressions(table: &mut Table) {
     table.cells("~*", TESTS, |row| Ok(test(row, "i")?.into()));
     table.cells("!~*", TESTS, |row| Ok((!test(row, "i")?).into()));
     table.cell("substring", "text, text -> text", |row| substring(row, row.text(1)));
-    table.cell("substring", "text, text, text -> text", |row| {
-        substring(row, &similar::to_regex(row.text(1), row.text(2))?)
-    });
+    table
+        .cell("substring", "text, text, text -> text", |row| {
+            substring(row, &similar::to_regex(row.text(1), row.text(2))?)
+        })
+        .under_default_collation();
     for given in with_optional(&["text"]) {
         table.cell("regexp_like", &format!("{given} -> bool"), |row| Ok(test(row, flags_at(row, 2))?.into()));
         table.cell("regexp_match", &format!("{given} -> text[]"), |row| {
@@ -117,9 +119,8 @@ fn test(row: Row<'_>, flags: &str) -> Result<bool> {
     compiled(row, Flags::without_global(flags)?)?.is_match(row.text(0))
 }
 
-/// Tests under the default collation.
-pub(super) fn is_match(text: &str, pattern: &str, flags: &str) -> Result<bool> {
-    Regex::get(pattern, Flags::without_global(flags)?, Ctype::default(), text)?.is_match(text)
+pub(super) fn is_match(text: &str, pattern: &str, flags: &str, ctype: Ctype) -> Result<bool> {
+    Regex::get(pattern, Flags::without_global(flags)?, ctype, text)?.is_match(text)
 }
 
 /// The first group if the pattern has one, else the whole match.

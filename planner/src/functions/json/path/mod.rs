@@ -21,12 +21,18 @@ use crate::types::json::{Json, Kind};
 use crate::types::numeric::Rounding;
 
 pub(super) fn declare(table: &mut Table) {
+    table.for_each_ctype(declare_searches);
+}
+
+/// `like_regex` takes its case and classes from the database.
+fn declare_searches(table: &mut Table) {
     let signature = |result: &str| format!("jsonb, text, jsonb, bool -> {result}");
     let optional = |function: &mut Function| {
         function.names(&["target", "path", "vars", "silent"]).defaults(["{}".into(), false.into()]);
+        function.under_default_collation();
     };
-    table.cell("@?", "jsonb, text -> bool", exists);
-    table.cell("@@", "jsonb, text -> bool", matches);
+    table.cell("@?", "jsonb, text -> bool", exists).under_default_collation();
+    table.cell("@@", "jsonb, text -> bool", matches).under_default_collation();
     optional(table.cell("jsonb_path_exists", &signature("bool"), exists));
     optional(table.cell("jsonb_path_match", &signature("bool"), matches));
     optional(table.cell_set("jsonb_path_query", &signature("jsonb"), |row| {
@@ -354,7 +360,9 @@ impl Search<'_> {
             Test::LikeRegex { subject, pattern, flags } => {
                 let once = Node::Items(Start::Literal("null".into()), Vec::new());
                 self.any_pair([subject, &once], current, &|subject, _| {
-                    string(subject)?.map(|text| patterns::is_match(&text, pattern, flags)).transpose()
+                    string(subject)?
+                        .map(|text| patterns::is_match(&text, pattern, flags, self.row.ctype))
+                        .transpose()
                 })
             }
         }
