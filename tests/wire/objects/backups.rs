@@ -42,8 +42,15 @@ fn generations_at_a_url_share_their_files_and_restore() {
     client.run(&backup);
     assert_eq!((site.uploads(), site.s3.keys(FILES).len()), (3, 2));
 
+    let cut_short = site.s3.keys(FILES).remove(0);
+    site.s3.put(&cut_short, site.s3.get(&cut_short).unwrap().slice(..100));
+    let foreign = format!("{FILES}notes.txt");
+    site.s3.put(&foreign, "not the backup's");
+    client.run(&backup);
+    assert!(site.s3.get(&foreign).is_some());
+
     let listed = site.run(&["restore", "--from", URL, "--list"]);
-    assert!(listed.starts_with("generation 2 of ") && listed.lines().count() == 2, "{listed}");
+    assert!(listed.starts_with("generation 3 of ") && listed.lines().count() == 2, "{listed}");
     assert!(site.run(&["check", "--data", URL]).contains("is intact"));
     site.run(&["restore", "--from", URL, "--data", "restored"]);
     let restored = Seine::start_on(&site.folder("restored"), &[]);

@@ -214,12 +214,7 @@ impl Backup {
         let name = backup_name(file);
         let original = Original { fs: source, name: &file.name, expected: file };
         if present.contains(&name) {
-            let copy = Original { fs: &*self.fs, name: &name, expected: file };
-            if self.medium == Medium::ObjectStore || copy.verify(cancel)?.is_none() {
-                // A backup that crashed may have left it unsynced.
-                if self.medium == Medium::Disk {
-                    self.fs.open(&name).and_then(|copy| copy.sync()).map_err(failed("sync file", &name))?;
-                }
+            if self.is_sound(&name, file, cancel)? {
                 return Ok(None);
             }
             if let Some(damage) = original.verify(cancel)? {
@@ -234,6 +229,19 @@ impl Backup {
             original.copy(&*self.fs, &damaged_name, IfDamaged::CopyAsItIs, cancel)?;
         }
         Ok(damage)
+    }
+
+    /// Whether the copy that an earlier backup left is sound.
+    fn is_sound(&self, name: &str, file: &SegmentFile, cancel: &Cancel) -> Result<bool> {
+        let copy = self.fs.open(name).map_err(failed("read file", name))?;
+        match self.medium {
+            Medium::ObjectStore => Ok(copy.size().map_err(failed("read file", name))? == file.size),
+            Medium::Disk => {
+                // A backup that crashed may have left it unsynced.
+                copy.sync().map_err(failed("sync file", name))?;
+                Ok(Original { fs: &*self.fs, name, expected: file }.verify(cancel)?.is_none())
+            }
+        }
     }
 
     fn sync_folder(&self, folder: &str) -> Result<()> {

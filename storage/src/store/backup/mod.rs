@@ -52,7 +52,7 @@ pub struct Backup {
 pub enum Medium {
     /// A file may be cut short or decay, so each generation rereads those that it takes over.
     Disk,
-    /// An object is whole or absent, and the store checks its bytes.
+    /// The store checks an object's bytes, so a generation compares only the sizes of those that it takes over.
     ObjectStore,
 }
 
@@ -93,6 +93,13 @@ fn backup_name(file: &SegmentFile) -> String {
     format!("{FILES_FOLDER}/{id}-{}-{:08x}.{extension}", file.size, file.checksum)
 }
 
+/// Whether a bare name has the form that [`backup_name`] gives. Any other file is not ours to remove.
+fn is_backup_name(name: &str) -> bool {
+    let parts: Vec<_> = name.trim_end_matches(DAMAGED_SUFFIX).split(['-', '.']).collect();
+    let [id, size, checksum, "parquet" | "index"] = parts[..] else { return false };
+    id.parse::<u64>().is_ok() && size.parse::<u64>().is_ok() && u32::from_str_radix(checksum, 16).is_ok()
+}
+
 impl Backup {
     pub fn new(fs: Arc<dyn FileSystem>, medium: Medium) -> Self {
         Self { fs, medium }
@@ -113,7 +120,8 @@ impl Backup {
     /// The full names of the segment files that it has.
     fn files(&self) -> Result<BTreeSet<String>> {
         let names = self.fs.list(FILES_FOLDER).map_err(failed("list folder", FILES_FOLDER))?;
-        Ok(names.iter().map(|name| format!("{FILES_FOLDER}/{name}")).collect())
+        let own = names.iter().filter(|name| is_backup_name(name));
+        Ok(own.map(|name| format!("{FILES_FOLDER}/{name}")).collect())
     }
 
     fn read(&self, generation: Generation) -> Result<GenerationCatalog> {

@@ -23,7 +23,7 @@ impl Backup {
     pub fn generation_at(&self, micros: Option<i64>) -> Result<Generation> {
         let generations = self.generations()?;
         let Some(oldest) = generations.first() else {
-            bail!(UNDEFINED_FILE, "the backup has no finished generation");
+            bail!(UNDEFINED_FILE, "no backup was found there, or its first generation was never finished");
         };
         folder::refuse_newer_format(&*self.fs)?;
         let is_early =
