@@ -110,6 +110,11 @@ impl Env {
         }
     }
 
+    /// Fails unless the user may look for names in a schema.
+    pub(crate) fn require_usage(&self, schema: &Arc<Schema>) -> Result<()> {
+        if self.may_use(schema) { Ok(()) } else { Err(self.snapshot.denied(schema.oid)) }
+    }
+
     /// Sends the client a NOTICE.
     pub fn notice(&self, body: Error) {
         self.backend.tell(Severity::Notice, body);

@@ -215,3 +215,33 @@ fn advisory_locks_wait_and_detect_deadlocks() {
     states.sort();
     assert_eq!(states, [None, Some("40P01".to_owned())]);
 }
+
+#[test]
+fn a_forced_drop_ends_sessions_only_if_it_may_end_them_all() {
+    let server = Seine::start();
+    let mut admin = server.connect();
+    admin.run(
+        "CREATE USER ann PASSWORD 'a'; CREATE USER bob PASSWORD 'b'; CREATE USER cy PASSWORD 'c' ROLE ann",
+    );
+    admin.run("CREATE DATABASE shop OWNER ann");
+    admin.run("SET ROLE ann");
+    let log_in = |user, password| Client::connect(server.address(), user, password, "shop").unwrap();
+    let mut own: Vec<_> = (0..4).map(|_| log_in("ann", "a")).collect();
+    let mut stranger = log_in("bob", "b");
+    let _member = log_in("cy", "c");
+    let drop = "DROP DATABASE shop WITH (FORCE)";
+    let refused = "permission denied to end another role's session";
+    assert_eq!(admin.fail(drop).message, refused);
+    assert_eq!(stranger.one("SELECT 1"), "1");
+
+    // Membership is not enough to end a superuser's session.
+    admin.run("RESET ROLE; GRANT bob TO ann; ALTER ROLE cy SUPERUSER; SET ROLE ann");
+    assert_eq!(admin.fail(drop).message, refused);
+    for session in &mut own {
+        assert_eq!(session.one("SELECT 1"), "1");
+    }
+
+    admin.run("RESET ROLE; ALTER ROLE cy NOSUPERUSER; SET ROLE ann");
+    admin.run(drop);
+    assert_eq!(admin.one("SELECT count(*) FROM pg_database WHERE datname = 'shop'"), "0");
+}

@@ -133,9 +133,6 @@ impl Binder<'_> {
         arguments: &mut [Expr],
     ) -> Result<Type> {
         use Parameter::*;
-        if matches!(signature.result, Exact(Type::Json | Type::Jsonb | Type::Text)) {
-            arguments.iter_mut().try_for_each(|argument| self.use_current_row(argument))?;
-        }
         let parameter = |i: usize| &signature.parameters[i.min(signature.parameters.len() - 1)];
         let (mut elements, mut compatibles) = (Vec::new(), Vec::new());
         for (i, argument) in arguments.iter().enumerate().filter(|(_, argument)| argument.ty != Type::Unknown)

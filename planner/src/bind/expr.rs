@@ -261,10 +261,7 @@ impl Binder<'_> {
             (syntax::ExprKind::Array(items), Type::Array(element)) => self.array_as(items, element)?,
             _ => self.expr(value)?,
         };
-        let mut bound = self.settle(bound, &ty);
-        if matches!(ty, Type::Text | Type::Varchar(_)) {
-            self.use_current_row(&mut bound)?;
-        }
+        let bound = self.settle(bound, &ty);
         if let Some(named) =
             self.stored_relation_literal(&bound, &ty).map_err(|error| error.at(value.position))?
         {

@@ -14,7 +14,6 @@ use seine_storage::types::{Oid, RegKind, Type, Value};
 use super::Binder;
 use super::freeze::Probes;
 use super::scope::{Clause, Column, Level, Range};
-use super::whole_row::WholeRow;
 use crate::env::{Found, no_relation};
 use crate::functions::cast;
 use crate::plan::{Expr, VarId};
@@ -28,7 +27,6 @@ pub(super) struct Names {
     /// The stored SQL that is being bound.
     pub(super) stored: Option<StoredSql>,
     pub(super) notes: Option<Notes>,
-    pub(super) whole_rows: Vec<WholeRow>,
 }
 
 /// What a text was seen to name, in order to store or print it. Spans are within the text.
@@ -127,8 +125,7 @@ impl Names {
         range: &mut Range,
     ) {
         let stored = self.stored_at(span).map(|name| name.columns.clone());
-        let is_renamed = alias.is_some_and(|alias| !alias.columns.is_empty());
-        if (stored.is_some() || self.notes.is_some()) && span.end > 0 && !is_renamed {
+        if (stored.is_some() || self.notes.is_some()) && span.end > 0 {
             range.current_columns = Some(range.columns.clone());
         }
         if let Some(stored) = stored.as_ref().filter(|_| relation.as_sequence().is_none()) {
@@ -156,8 +153,7 @@ impl Binder<'_> {
         sql: &StoredSql,
         bind: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let names =
-            std::mem::replace(&mut self.names, Names { stored: Some(sql.clone()), ..Names::default() });
+        let names = std::mem::replace(&mut self.names, Names { stored: Some(sql.clone()), notes: None });
         let level = std::mem::replace(&mut self.level, Level::new(Clause::ARGUMENT));
         let (outer, ctes) = (std::mem::take(&mut self.outer), std::mem::take(&mut self.ctes));
         let result = bind(self);

@@ -93,8 +93,7 @@ pub(crate) fn print_expression(sql: &StoredSql, env: &Env) -> Result<String> {
 
 fn notes_of(sql: &StoredSql, env: &Env, bind: impl FnOnce(&mut Binder<'_>) -> Result<()>) -> Result<Notes> {
     let mut binder = Binder::unchecked(env, None);
-    binder.names =
-        Names { stored: Some(sql.clone()), notes: Some(Notes::of(&sql.text, 0)), ..Names::default() };
+    binder.names = Names { stored: Some(sql.clone()), notes: Some(Notes::of(&sql.text, 0)) };
     bind(&mut binder).map_err(|error| error.without_position())?;
     Ok(binder.names.notes.unwrap_or_default())
 }

@@ -88,7 +88,7 @@ impl Relabelling<'_> {
             probed_label: Some(self.label.to_owned()),
             ..Notes::default()
         };
-        binder.names = Names { stored: Some(sql.clone()), notes: Some(notes), ..Names::default() };
+        binder.names = Names { stored: Some(sql.clone()), notes: Some(notes) };
         match purpose {
             Some(purpose) => {
                 drop(binder.table_expression(&parse::expression(&sql.text).ok()?, purpose, None).ok()?)

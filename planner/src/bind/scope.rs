@@ -10,7 +10,6 @@ use seine_storage::{Error, Result, bail, err};
 
 use super::Binder;
 use super::collation::Derivation;
-use super::whole_row::{WholeRow, vars_of};
 use super::window::PendingWindow;
 use crate::plan::{AggregateCall, Expr, ExprKind, SetCall, Var, VarId};
 use crate::syntax::{self, Alias, Name};
@@ -441,43 +440,32 @@ impl Binder<'_> {
         Ok(columns)
     }
 
-    fn all_columns(&mut self, at: RangeAt, position: usize) -> Result<Vec<Column>> {
+    pub(super) fn range_at_mut(&mut self, at: RangeAt) -> &mut Range {
+        &mut self.level_at_mut(at.0).ranges[at.1]
+    }
+
+    pub(super) fn all_columns(&mut self, at: RangeAt, position: usize) -> Result<Vec<Column>> {
         let count = self.range_at(at).columns.len();
         (0..count).map(|column| self.use_column(at, Found::Column(column), position, None)).collect()
     }
 
     pub(super) fn whole_row(&mut self, at: RangeAt, position: usize) -> Result<Column> {
-        let mut columns = self.all_columns(at, position)?;
-        if self.range_at(at).scalar {
+        let mut columns = self.row_columns(at, position)?;
+        let range = self.range_at(at);
+        if range.scalar {
             return Ok(Column { origin: None, ..columns.remove(0) });
         }
-        let collation = Derivation::of_fields(&columns);
+        let collation = Derivation::of_fields(&range.columns);
         // A table's row has the table's type, whose fields no alias renames.
-        let range = self.range_at(at);
-        let table = range
-            .table
-            .filter(|_| range.current_columns.is_none())
-            .and_then(|table| self.env.snapshot.relation(table));
+        let table = range.table.and_then(|table| self.env.snapshot.relation(table));
         for (column, declared) in columns.iter_mut().zip(table.iter().flat_map(|table| &table.columns)) {
             column.name.clone_from(&declared.name);
         }
-        let known_vars = vars_of(&columns);
-        let row = self.row_of(at, columns);
-        if let Some(columns) = self.range_at(at).current_columns.clone() {
-            let current_vars = vars_of(&columns);
-            let current = self.row_of(at, columns);
-            self.names.whole_rows.push(WholeRow { known: row.clone(), known_vars, current, current_vars });
-        }
-        Ok(Column::new("row", row).collated(collation))
-    }
-
-    fn row_of(&mut self, at: RangeAt, columns: Vec<Column>) -> Expr {
         let mut row = record(columns.into_iter().map(|column| (column.name, column.expr)));
         if let Type::Record(fields) = &mut row.ty {
-            fields.relation =
-                self.range_at(at).table.filter(|&table| self.env.snapshot.relation(table).is_some());
+            fields.relation = table.map(|table| table.oid);
         }
-        self.where_present(at, row)
+        Ok(Column::new("row", self.where_present(at, row)).collated(collation))
     }
 
     /// Makes `value` NULL where an outer join found no row of the range.
@@ -491,7 +479,7 @@ impl Binder<'_> {
             (_, Some(marker)) => marker.expr(),
             _ => {
                 let marker = self.vars.fresh("present", Type::Bool);
-                self.level_at_mut(at.0).ranges[at.1].marker.insert(marker).expr()
+                self.range_at_mut(at).marker.insert(marker).expr()
             }
         };
         let ty = value.ty.clone();

@@ -86,7 +86,9 @@ pub(crate) fn record_expression(
     let text = match (respelled, &expr.node.kind, purpose) {
         (Some(text), ..) => text,
         // The literal keeps the type that it has today, as clients that read defaults expect.
-        (_, syntax::ExprKind::Literal(Literal::String(_)), Purpose::Default { ty, .. }) => {
+        (_, syntax::ExprKind::Literal(Literal::String(_)), Purpose::Default { ty, .. })
+            if may_name(ty, env) =>
+        {
             let name = match ty {
                 Type::Char(_) => "bpchar".to_owned(),
                 _ => binder.type_name(ty),
@@ -115,6 +117,13 @@ pub(crate) fn record_expression(
     };
     let plainer = Sourced { node: parse::expression(&text)?, text, start: 0 };
     record_expression(&plainer, purpose, env).map_err(|error| error.without_position())
+}
+
+/// Whether the user may write a type's name, which for an enum takes USAGE on its schema.
+fn may_name(ty: &Type, env: &Env) -> bool {
+    let &Type::Enum(oid) = ty.element().unwrap_or(ty) else { return true };
+    let schema = env.snapshot.object(oid).and_then(|object| env.snapshot.schema(object.schema()?));
+    schema.is_some_and(|schema| env.require_usage(schema).is_ok())
 }
 
 fn check_purpose(expr: &Expr, vars: &[Var], purpose: Purpose<'_>) -> Result<()> {

@@ -7,6 +7,7 @@ use super::Binder;
 use super::coerce::array_of;
 use super::expr::Shared;
 use super::scope::{Column, record};
+use super::whole_row::KnownField;
 use crate::functions::cast;
 use crate::plan::{Expr, ExprKind};
 use crate::syntax::{self, Name, Subscript};
@@ -71,32 +72,23 @@ impl Binder<'_> {
         columns.map(Some).map_err(|error| error.at(item.position))
     }
 
-    /// In `(t).a` and `(t).*`, a table's fields go by their aliases, as in `t.a`. `ty` is the type of `t`.
-    fn apply_aliases(&mut self, value: &syntax::Expr, ty: &mut Type) {
-        if let syntax::ExprKind::Column(names) | syntax::ExprKind::Star(names) = &value.kind
-            && let Type::Record(fields) = ty
-            && fields.relation.is_some()
-            && let Ok(at) = self.range(names)
-            && self.range_at(at).table == fields.relation
-        {
-            let aliases = self.range_at(at).columns.iter().map(|column| column.name.clone());
-            *fields = aliases.zip(fields.iter().map(|(_, ty)| ty.clone())).collect();
-        }
-    }
-
     fn all_fields(&mut self, value: &syntax::Expr) -> Result<Vec<Column>> {
-        let (mut bound, collation) = self.collated_expr(value)?;
-        self.apply_aliases(value, &mut bound.ty);
+        let (bound, collation) = self.collated_expr(value)?;
         let ty = bound.ty;
         let Type::Record(fields) = &ty else {
             bail!(WRONG_OBJECT_TYPE, "type {} is not composite", self.type_name(&ty));
         };
-        // Each field binds the value afresh, since a subquery's variables may be defined only once.
-        let field = |(position, (name, _)): (usize, &(String, Type))| {
+        let mut columns = Vec::new();
+        for (index, field) in self.known_fields(value, fields).into_iter().enumerate() {
+            let Some(position) = field.position else { continue };
+            self.note_field(fields, index);
+            // Each field binds the value afresh, since a subquery's variables may be defined only once.
             let (row, _) = self.collated_expr(value)?;
-            Ok(Column::new(name, field_at(row, position)).collated(collation.field(name)))
-        };
-        fields.iter().enumerate().map(field).collect()
+            columns.push(
+                Column::new(&field.name, field_at(row, position)).collated(collation.field(&field.name)),
+            );
+        }
+        Ok(columns)
     }
 
     /// The fields of a record, for use inside `shared.around`.
@@ -110,20 +102,21 @@ impl Binder<'_> {
     }
 
     pub(super) fn field(&mut self, value: &syntax::Expr, name: &Name) -> Result<Expr> {
-        let mut record = self.expr(value)?;
-        self.apply_aliases(value, &mut record.ty);
-        let value = record;
-        let Type::Record(fields) = &value.ty else {
-            let ty = self.type_name(&value.ty);
+        let record = self.expr(value)?;
+        let Type::Record(fields) = &record.ty else {
+            let ty = self.type_name(&record.ty);
             bail!(
                 WRONG_OBJECT_TYPE,
                 "column notation .{name} applied to type {ty}, which is not a composite type"
             );
         };
-        match fields.iter().position(|(field, _)| *field == name.text) {
-            Some(position) => Ok(field_at(value, position)),
-            None => bail!(UNDEFINED_COLUMN, "could not identify column \"{name}\" in record data type"),
-        }
+        let mut known = self.known_fields(value, fields).into_iter().enumerate();
+        let found = known.find(|(_, field)| field.name == name.text);
+        let Some((index, KnownField { position: Some(position), .. })) = found else {
+            bail!(UNDEFINED_COLUMN, "could not identify column \"{name}\" in record data type");
+        };
+        self.note_field(fields, index);
+        Ok(field_at(record, position))
     }
 
     pub(super) fn subscript(&mut self, value: &syntax::Expr, subscripts: &[Subscript]) -> Result<Expr> {

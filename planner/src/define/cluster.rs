@@ -75,7 +75,7 @@ impl Editor {
             }
             ClusterSource::Columns(elements) => {
                 if let Some(old) = &old {
-                    self.claim_replaced_members(old)?;
+                    self.claim_dropped_members(old)?;
                     (cluster.access, cluster.comment) = (old.access.clone(), old.comment.clone());
                     self.drop_items(
                         [old.oid].iter().chain(members(old)).map(|&oid| Item::Object(oid)).collect(),
@@ -97,7 +97,7 @@ impl Editor {
                 self.apply_cluster_options(oid, &named).map(|()| None)
             }
             ClusterSource::Query(query) => {
-                old.iter().try_for_each(|old| self.claim_replaced_members(old))?;
+                old.iter().try_for_each(|old| self.claim_dropped_members(old))?;
                 let (bound, source) = write::ready(query, &self.env.parameter_types, &self.env)?;
                 push_query_columns(&mut cluster, &bound.columns, &[])?;
                 let retired = old.as_deref().map_or(&[][..], members);
@@ -114,16 +114,16 @@ impl Editor {
         }
     }
 
-    /// Locks the members that CREATE OR REPLACE will drop. It fails (40001) rather than drop rows that
+    /// Locks the members that DROP or CREATE OR REPLACE will drop. It fails (40001) rather than drop rows that
     /// the transaction's snapshot does not show.
-    fn claim_replaced_members(&mut self, cluster: &Relation) -> Result<()> {
+    pub(super) fn claim_dropped_members(&mut self, cluster: &Relation) -> Result<()> {
         self.lock(members(cluster).iter().copied(), LockMode::Exclusive)?;
         self.require_members_owner(cluster)?;
         members(cluster).iter().try_for_each(|&member| self.env.transaction.require_seen_rows(member))
     }
 
     /// A member may have been given away since it joined.
-    pub(super) fn require_members_owner(&self, cluster: &Relation) -> Result<()> {
+    fn require_members_owner(&self, cluster: &Relation) -> Result<()> {
         let mut tables = members(cluster).iter().filter_map(|&member| self.snapshot().object(member));
         tables.try_for_each(|table| self.require_owner(table))
     }

@@ -68,7 +68,7 @@ impl Editor {
                     .hint("Add WITH MEMBERS to drop them too, or use UNDO CLUSTER to keep them."));
                 }
                 Object::Relation(relation) => {
-                    self.require_members_owner(relation)?;
+                    self.claim_dropped_members(relation)?;
                     items.extend(members(relation).iter().map(|&member| Item::Object(member)));
                     items.extend(self.member_indexes(relation.oid).into_iter().map(Item::Object));
                 }

@@ -1,6 +1,7 @@
 //! GRANT and REVOKE, default privileges, and statements about all that a role owns.
 
 use seine_storage::catalog::{DefaultGrants, Grant, Item, Namespace, Object, Privileges, Relation, oids};
+use seine_storage::transaction::LockMode;
 use seine_storage::types::Oid;
 use seine_storage::{Error, Result, SqlState, bail, err};
 
@@ -119,7 +120,9 @@ impl Editor {
             GrantObjects::InSchemas(schemas) => {
                 let mut targets = Vec::new();
                 for schema in schemas {
-                    let relations = self.snapshot().list(Namespace::Relations(self.env.schema(schema)?.oid));
+                    let schema = self.env.schema(schema)?;
+                    self.env.require_usage(schema)?;
+                    let relations = self.snapshot().list(Namespace::Relations(schema.oid));
                     let wanted = |relation: &Relation| {
                         relation.as_index().is_none()
                             && relation.as_sequence().is_some() == (*kind == ObjectKind::Sequence)
@@ -149,18 +152,21 @@ impl Editor {
         }
     }
 
-    /// An object's record once it is locked; `None` if it is gone by then.
-    fn locked(&mut self, oid: Oid) -> Result<Option<Object>> {
-        if let Some(object) = self.snapshot().object(oid).cloned() {
-            self.lock_to_change(&object)?;
-        }
+    /// An object's record once it is locked for a change to its grants; `None` if it is gone by then.
+    ///
+    /// The lock admits writers, or a REVOKE would wait for the very transactions that it is meant to
+    /// stop. A cluster is the exception, since a load replaces its record.
+    fn locked_for_grants(&mut self, oid: Oid) -> Result<Option<Object>> {
+        let is_cluster =
+            self.snapshot().relation(oid).is_some_and(|relation| relation.as_cluster().is_some());
+        self.lock([oid], if is_cluster { LockMode::Exclusive } else { LockMode::Maintain })?;
         Ok(self.snapshot().object(oid).cloned())
     }
 
     fn grant_on(&mut self, oid: Oid, change: &Change<'_>) -> Result<()> {
         let syntax::Grant { revoke, privileges, kind, cascade, .. } = change.statement;
         self.require_some_privilege(oid)?;
-        let Some(object) = self.locked(oid)? else { return Ok(()) };
+        let Some(object) = self.locked_for_grants(oid)? else { return Ok(()) };
         let Some(owner) = object.access().map(|access| access.owner) else { return Ok(()) };
         let mut grants = object.grants().into_owned();
         let mut relation = self.snapshot().relation(oid).map(|relation| Relation::clone(relation));
@@ -323,9 +329,14 @@ impl Editor {
         let (owners, heir) = (self.owners(from)?, self.role(to)?);
         self.require_member_of(&heir)?;
         for object in self.involving(&owners) {
-            if self.locked(object.oid())?.is_some_and(|object| is_owned(&object, &owners)) {
-                self.give(object.oid(), heir.oid)?;
+            self.lock_to_change(&object)?;
+            match self.snapshot().object(object.oid()).filter(|object| is_owned(object, &owners)) {
+                None => continue,
+                Some(Object::Schema(_)) => self.require_create_in_database()?,
+                Some(Object::Database(_)) => self.require_database_creator()?,
+                Some(_) => {}
             }
+            self.give(object.oid(), heir.oid)?;
         }
         Ok(())
     }
@@ -346,7 +357,8 @@ impl Editor {
             defaults.retain(|defaults| !roles.contains(&defaults.owner) && !defaults.grants.is_empty());
         })?;
         for object in self.involving(&roles) {
-            let Some(mut object) = self.locked(object.oid())?.filter(|object| !is_owned(object, &roles))
+            let Some(mut object) =
+                self.locked_for_grants(object.oid())?.filter(|object| !is_owned(object, &roles))
             else {
                 continue;
             };

@@ -36,7 +36,10 @@ impl Editor {
     }
 
     pub(super) fn create_role(&mut self, name: &Name, options: &RoleOptions) -> Result<()> {
-        self.require_manager(options.superuser == Some(true), "create role")?;
+        self.require_manager(
+            [options.superuser, options.bypass_row_security].contains(&Some(true)),
+            "create role",
+        )?;
         require_unreserved(&name.text)?;
         self.require_free(Namespace::Roles, &name.text)?;
         self.put_role(Role::new(self.new_oid()?, &name.text), options)
@@ -47,7 +50,8 @@ impl Editor {
         let role = self.locked_role(name)?;
         let only_password = RoleOptions { password: None, ..options.clone() } == RoleOptions::default();
         if !(only_password && role.oid == self.env.user) {
-            self.require_manager(role.superuser || options.superuser.is_some(), "alter role")?;
+            let sets_reserved = options.superuser.or(options.bypass_row_security).is_some();
+            self.require_manager(role.superuser || sets_reserved, "alter role")?;
         }
         require_unreserved(&role.name)?;
         if role.oid == oids::FIRST_ROLE && options.superuser == Some(false) {

@@ -126,12 +126,14 @@ impl Editor {
                 )
                 .detail(format!("Sessions using it: {}.", sessions.len())));
             }
+            let may_end = |login| {
+                self.snapshot().has_privileges_of(self.env.user, login)
+                    && (self.env.is_superuser() || !self.snapshot().is_superuser(login))
+            };
+            if force && !sessions.iter().all(|session| may_end(session.login)) {
+                bail!(INSUFFICIENT_PRIVILEGE, "permission denied to end another role's session");
+            }
             for session in sessions.iter().filter(|_| force) {
-                if !self.snapshot().has_privileges_of(self.env.user, session.login)
-                    || self.snapshot().is_superuser(session.login) && !self.env.is_superuser()
-                {
-                    bail!(INSUFFICIENT_PRIVILEGE, "permission denied to end another role's session");
-                }
                 session.end(err!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"));
             }
             self.env.cancel.check()?;

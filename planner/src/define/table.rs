@@ -190,15 +190,20 @@ impl Editor {
     pub(super) fn create_table_as(&mut self, create: &CreateTableAs) -> Result<Option<u64>> {
         let CreateTableAs { table, columns, query, with_data } = create;
         let Some((mut relation, named)) = self.new_table(table)? else { return Ok(None) };
-        let (bound, source) = match with_data {
-            true => write::ready(&query.node, &self.env.parameter_types, &self.env)?,
-            false => (bind::query(&query.node, &self.env.parameter_types, &self.env)?, self.env.clone()),
-        };
-        push_query_columns(&mut relation, &bound.columns, columns)?;
+        let parameters = &self.env.parameter_types;
+        let ready = with_data.then(|| write::ready(&query.node, parameters, &self.env)).transpose()?;
+        // A query that is not run needs no privileges.
+        match &ready {
+            Some((bound, _)) => push_query_columns(&mut relation, &bound.columns, columns)?,
+            None => {
+                let signature = bind::signature(&query.node, parameters, &self.env)?;
+                push_query_columns(&mut relation, &signature.columns, columns)?;
+            }
+        }
         let oid = relation.oid;
         self.put(relation)?;
         self.apply_options(oid, &named)?;
-        with_data.then(|| self.fill(oid, bound, &source)).transpose()
+        ready.map(|(bound, source)| self.fill(oid, bound, &source)).transpose()
     }
 
     /// Appends a query's rows to a relation that has no defaults to fill in or rules to keep.

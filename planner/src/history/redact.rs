@@ -27,14 +27,19 @@ fn redacted(statement: &Statement, text: &str) -> Option<String> {
             Definition::CreateFlow(flow) if secret::role_statement(&flow.statements).is_some() => {
                 Some(cut(text, text.find(['\'', '$'])?))
             }
-            Definition::AlterSetting { name: Some(name), .. } if name.contains("password") => {
-                Some(cut(text, secret::possible_password(text)?))
+            Definition::AlterSetting { name: Some(name), .. } if is_secret_setting(name) => {
+                Some(format!("ALTER ... SET {name} ..."))
             }
             _ => None,
         },
+        Statement::Set { name, .. } if is_secret_setting(name) => Some(format!("SET {name} ...")),
         Statement::Explain { statement, .. } => redacted(statement, text),
         _ => None,
     }
+}
+
+fn is_secret_setting(name: &str) -> bool {
+    name.contains("password") || secret::secret_word(name).is_some()
 }
 
 fn cut(text: &str, end: usize) -> String {

@@ -7,6 +7,9 @@ use seine_storage::Error;
 
 const ROLE_WORDS: [&str; 3] = ["role", "user", "group"];
 const PASSWORD: &str = "password";
+/// Words that a password or a key may follow. The server takes no S3 key through SQL, but users try.
+const SECRET_WORDS: [&str; 5] =
+    [PASSWORD, "secret", "s3_access_key_id", "s3_secret_access_key", "s3_session_token"];
 /// Comes before the text that a syntax error quotes.
 const NEAR: &str = " at or near \"";
 
@@ -39,10 +42,16 @@ pub(crate) fn role_statement(text: &str) -> Option<usize> {
     None
 }
 
-/// The offset of the first quote, or just past the first `PASSWORD`, in a text that may be about a role.
+/// The offset just past the first word that a password or a key may follow.
+pub(crate) fn secret_word(text: &str) -> Option<usize> {
+    words(text).find(|(word, _)| is_among(word, &SECRET_WORDS)).map(|(_, end)| end)
+}
+
+/// The offset of the first quote, or just past the first word such as `PASSWORD`, in a text that may be
+/// about a role or a key.
 pub(crate) fn possible_password(text: &str) -> Option<usize> {
-    words(text).find(|(word, _)| is_among(word, &ROLE_WORDS) || is_among(word, &[PASSWORD]))?;
-    let after_keyword = words(text).find(|(word, _)| is_among(word, &[PASSWORD])).map(|(_, end)| end);
+    words(text).find(|(word, _)| is_among(word, &ROLE_WORDS) || is_among(word, &SECRET_WORDS))?;
+    let after_keyword = secret_word(text);
     Some(text.find(['\'', '"', '$']).into_iter().chain(after_keyword).min().unwrap_or(text.len()))
 }
 

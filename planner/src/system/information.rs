@@ -218,7 +218,8 @@ fn shown<'a>(kinds: &'static str, env: &'a Env) -> impl Iterator<Item = &'a Rela
 
 /// Whether the user has any privilege on a column of a stored relation.
 fn is_granted(relation: &Relation, column: &Column, env: &Env) -> bool {
-    env.snapshot.column_privileges(env.user, relation.oid, column.id) != Privileges::NONE
+    let held = env.snapshot.column_privileges(env.user, relation.oid, column.id);
+    held.shared_with(Privileges::ON_COLUMN) != Privileges::NONE
 }
 
 /// For each column, whether a change can write it. `None` if the relation takes no INSERT or UPDATE.
@@ -235,7 +236,8 @@ fn writable_columns(relation: &Relation, env: &Env) -> Option<Vec<bool>> {
 fn columns(env: &Env) -> Result<Rows> {
     let mut rows = Rows::new();
     for table in shown("rv", env) {
-        let shows_all = access::held(env.user, table.oid, env) != Privileges::NONE;
+        let shows_all = access::may_use(table, Privileges::ON_COLUMN, env)
+            || env.snapshot.has_privileges_of(env.user, table.access.owner);
         let writable = writable_columns(table, env).unwrap_or_default();
         for (position, each) in table.columns.iter().enumerate() {
             if shows_all || is_granted(table, each, env) {

@@ -59,9 +59,13 @@ pub(super) fn visible(env: &Env) -> impl Iterator<Item = Arc<Query>> {
     env.engine.history.all().into_iter().filter(move |query| sees_all || sees(query.login))
 }
 
-/// A data exception may quote a value from a table, so it is only for those who can act as `role`.
+/// The SQLSTATEs, or their classes, of errors about the server's state: connections, transactions,
+/// resources, locks and cancels. Their messages quote no value.
+const OPERATIONAL_ERRORS: [&str; 6] = ["08", "25", "40", "53", "55P03", "57"];
+
+/// Any other error may quote a value from a table, so it is only for those who can act as `role`.
 fn shown_error<'a>(state: SqlState, message: &'a str, role: Oid, env: &Env) -> &'a str {
-    let may_quote_data = state.code().starts_with("22");
+    let may_quote_data = !OPERATIONAL_ERRORS.iter().any(|prefix| state.code().starts_with(prefix));
     if may_quote_data && !env.snapshot.has_privileges_of(env.user, role) {
         "<insufficient privilege>"
     } else {

@@ -320,7 +320,13 @@ fn find(written: &QualifiedName, env: &Env) -> Result<Type> {
     let own_schema = match schema {
         Some(schema) if !in_catalog => {
             let found = env.snapshot.schema_named(env.database, schema);
-            Some(found.ok_or_else(|| err!(INVALID_SCHEMA_NAME, "schema \"{schema}\" does not exist"))?.oid)
+            let found =
+                found.ok_or_else(|| err!(INVALID_SCHEMA_NAME, "schema \"{schema}\" does not exist"))?;
+            // Stored SQL finds an enum by its oid, but PostGIS's types by name, whoever runs it.
+            if env.snapshot.enumeration_named(found.oid, &written.name.text).is_some() {
+                env.require_usage(found)?;
+            }
+            Some(found.oid)
         }
         _ => None,
     };

@@ -59,6 +59,16 @@ impl Snapshot {
         self.current_object(relation.oid).and_then(Object::access).unwrap_or(&relation.access).owner
     }
 
+    /// Whether an object is the same in both snapshots, apart from a relation's grants and comments.
+    /// Rows that were written for the one are right for the other.
+    pub(crate) fn has_same_structure(&self, other: &Self, oid: Oid) -> bool {
+        if Object::is_same(self.object(oid), other.object(oid)) {
+            return true;
+        }
+        let relations = self.relation(oid).zip(other.relation(oid));
+        relations.is_some_and(|(ours, theirs)| structure(ours) == structure(theirs))
+    }
+
     pub(super) fn authority<'a>(&'a self, seen: &'a Object) -> Authority<'a> {
         match (seen, self.current_object(seen.oid())) {
             _ if self.later.is_none() => Authority::Current(seen),
@@ -69,6 +79,18 @@ impl Snapshot {
             (_, Some(current)) => Authority::Current(current),
         }
     }
+}
+
+/// A relation without its grants and comments.
+fn structure(relation: &Relation) -> Relation {
+    let mut bare = relation.clone();
+    bare.access.grants = None;
+    bare.comment = None;
+    for column in &mut bare.columns {
+        column.grants.clear();
+        column.comment = None;
+    }
+    bare
 }
 
 fn is_redefined(old: &Arc<Relation>, new: &Arc<Relation>) -> bool {

@@ -14,7 +14,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::Store;
 use super::log::{CATALOG_FILE, Log, Records, Update};
 use super::records::{Delta, Key, Marks};
-use crate::catalog::{Object, Part, Snapshot};
+use crate::catalog::{Part, Snapshot};
 use crate::fs::Fuse;
 use crate::transaction::changes::Changes;
 use crate::types::Oid;
@@ -33,7 +33,7 @@ pub(crate) struct Commit {
 impl Commit {
     fn apply(&self, latest: &Snapshot) -> Result<(Snapshot, Delta)> {
         let unchanged = |oid| {
-            Object::is_same(self.base.object(oid), latest.object(oid))
+            self.base.has_same_structure(latest, oid)
                 && self.base.contents(oid).version == latest.contents(oid).version
         };
         for &read in &self.reads {

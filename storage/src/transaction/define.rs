@@ -17,7 +17,7 @@ impl Transaction {
     }
 
     /// Fails if the base's definition of an object is not the one that is committed now.
-    pub(super) fn require_current(&self, state: &State, oid: Oid) -> Result<()> {
+    fn require_current(&self, state: &State, oid: Oid) -> Result<()> {
         match state.work.base.object(oid) {
             Some(seen) if !Object::is_same(Some(seen), self.store.snapshot().object(oid)) => {
                 Err(concurrent_definition(seen.name().1))
@@ -26,10 +26,20 @@ impl Transaction {
         }
     }
 
-    /// Fails (40001) if an object has been changed or dropped since the snapshot. It is for a statement
+    /// The same, but a change to a relation's grants or comments does not count.
+    pub(super) fn require_current_structure(&self, state: &State, oid: Oid) -> Result<()> {
+        match state.work.base.object(oid) {
+            Some(seen) if !state.work.base.has_same_structure(&self.store.snapshot(), oid) => {
+                Err(concurrent_definition(seen.name().1))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails (40001) if an object has been redefined or dropped since the snapshot. It is for a statement
     /// that acts on what a definition says, without replacing that definition.
     pub fn require_current_definition(&self, oid: Oid) -> Result<()> {
-        self.require_current(&*self.open()?, oid)
+        self.require_current_structure(&*self.open()?, oid)
     }
 
     /// Fails (40001) if a table has gained or lost rows that a fixed snapshot cannot see. Whatever puts

@@ -21,7 +21,7 @@ const MAX_LOCKED_KEYS: usize = 1 << 20;
 /// Readers take no lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LockMode {
-    /// Keeps the object from being dropped, and a relation's definition as it is.
+    /// Keeps the object from being dropped, and a relation's definition as it is, but for its grants.
     Reference,
     /// INSERT and COPY into a table without a unique key.
     Append,
@@ -29,7 +29,7 @@ pub enum LockMode {
     Modify,
     /// Keeps every writer out.
     Share,
-    /// A change that no writer minds, such as a table's joining a cluster.
+    /// A change that no writer minds, such as a REVOKE, or a table's joining a cluster.
     Maintain,
     /// DDL.
     Exclusive,

@@ -17,7 +17,7 @@ impl Transaction {
     pub fn appender(self: &Arc<Self>, table: Oid, cancel: &Cancel) -> Result<Appender> {
         let view = {
             let state = self.open()?;
-            self.require_current(&state, table)?;
+            self.require_current_structure(&state, table)?;
             state.work.view.clone()
         };
         Appender::new(self.clone(), &view, table, cancel)
@@ -51,7 +51,7 @@ impl Transaction {
             by_segment.entry(row.segment()).or_default().insert(row.row());
         }
         let mut state = self.open()?;
-        self.require_current(&state, relation)?;
+        self.require_current_structure(&state, relation)?;
         let latest = self.store.snapshot();
         let view = state.work.view.clone();
         let tables = view.tables_of(relation)?;
@@ -75,7 +75,7 @@ impl Transaction {
             if rows.is_empty() {
                 continue;
             }
-            self.require_current(&state, table)?;
+            self.require_current_structure(&state, table)?;
             let work = &mut state.work;
             let untouched = latest.contents(table).part(id).is_some_and(|now| !now.has_deleted_any(&rows));
             if !untouched && !work.changes.added(table, id) {
