@@ -1,5 +1,6 @@
 //! Set-returning functions. Several advance in lockstep, and the shorter ones are padded with NULL.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
@@ -10,8 +11,9 @@ use seine_storage::Result;
 use seine_storage::types::Type;
 
 use super::evaluate::Evaluator;
-use super::lowering::Lowering;
-use super::stage::{BATCH_ROWS, BatchIterator, Stage, batch};
+use super::lowering::{Lowering, Wanted};
+use super::parts::Parts;
+use super::stage::{BatchIterator, Stage, batch, rows_per_copy};
 use crate::env::Env;
 use crate::functions::{Body, Function, Invocation, Operand, SetRows};
 use crate::plan::{ExprKind, Plan, SetCall, SideEffects, Var};
@@ -19,7 +21,8 @@ use crate::plan::{ExprKind, Plan, SetCall, SideEffects, Var};
 struct Source {
     /// `None` for an expression that gives one row, which is then the only argument.
     function: Option<&'static Function>,
-    arguments: Vec<Evaluator>,
+    /// Its positions among the arguments of all the sources.
+    arguments: Range<usize>,
     types: Vec<Type>,
     result: Type,
     layouts: Vec<DataType>,
@@ -28,7 +31,7 @@ struct Source {
 impl Source {
     fn start(&self, arguments: &[Operand], row: usize, env: &Env) -> Result<SetRows> {
         let one_row = |operand: &Operand| Operand::constant(operand.array.slice(operand.index(row), 1));
-        let arguments: Vec<_> = arguments.iter().map(one_row).collect();
+        let arguments: Vec<_> = arguments[self.arguments.clone()].iter().map(one_row).collect();
         if let Some(Function { body: Body::Set(kernel), strict, .. }) = self.function {
             if *strict && arguments.iter().any(|argument| argument.array.is_null(0)) {
                 return Ok(Box::new(std::iter::empty()));
@@ -79,6 +82,10 @@ impl Cursor {
 
 struct Expander {
     sources: Vec<Source>,
+    arguments: Vec<Evaluator>,
+    parts: Parts,
+    /// The input's columns that the output repeats.
+    kept: Vec<usize>,
     ordinality: bool,
     schema: SchemaRef,
     env: Arc<Env>,
@@ -87,8 +94,12 @@ struct Expander {
 /// The expansion of one input batch.
 struct Expansion {
     expander: Arc<Expander>,
+    /// The rows whose arguments are not computed yet.
+    rest: RecordBatch,
+    /// The kept columns of the rows whose arguments are.
     input: RecordBatch,
-    arguments: Vec<Vec<Operand>>,
+    arguments: Vec<Operand>,
+    max_rows: usize,
     row: usize,
     /// Empty between input rows.
     cursors: Vec<Cursor>,
@@ -96,16 +107,34 @@ struct Expansion {
 }
 
 impl Expansion {
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(rows) = self.fill()? {
+                return Ok(Some(rows));
+            }
+            let Expander { arguments, parts, kept, .. } = &*self.expander;
+            let compute =
+                |part: &RecordBatch| arguments.iter().map(|argument| argument.operand(part)).collect();
+            let next = parts.next(&mut self.rest, compute, |operand: &Operand| &operand.array)?;
+            let Some((part, arguments)) = next else { return Ok(None) };
+            self.input = part.project(kept)?;
+            self.arguments = arguments;
+            self.max_rows = rows_per_copy([&self.input]);
+            self.row = 0;
+        }
+    }
+
+    /// `None` once the rows of `input` are all expanded.
     fn fill(&mut self) -> Result<Option<RecordBatch>> {
-        let Expander { sources, ordinality, schema, env } = &*self.expander;
+        let Expander { sources, ordinality, schema, env, .. } = &*self.expander;
         let mut pieces =
             vec![Vec::<ArrayRef>::new(); sources.iter().map(|source| source.layouts.len()).sum()];
         let (mut parents, mut ordinals) = (Vec::new(), Vec::new());
-        while parents.len() < BATCH_ROWS && self.row < self.input.num_rows() {
+        while parents.len() < self.max_rows && self.row < self.input.num_rows() {
             env.cancel.check()?;
             if self.cursors.is_empty() {
-                for (source, arguments) in sources.iter().zip(&self.arguments) {
-                    let rest = source.start(arguments, self.row, env)?.fuse();
+                for source in sources {
+                    let rest = source.start(&self.arguments, self.row, env)?.fuse();
                     self.cursors.push(Cursor {
                         rest,
                         chunk: Vec::new(),
@@ -120,6 +149,7 @@ impl Expansion {
                 (self.row, self.ordinal) = (self.row + 1, 0);
                 continue;
             };
+            let rows = rows.min(self.max_rows - parents.len());
             let mut outputs = pieces.iter_mut();
             for ((cursor, source), available) in self.cursors.iter_mut().zip(sources).zip(available) {
                 for ((i, layout), output) in source.layouts.iter().enumerate().zip(&mut outputs) {
@@ -154,14 +184,22 @@ impl Expansion {
 }
 
 impl Lowering {
-    pub(super) fn expand(&self, input: &Plan, calls: &[SetCall], ordinality: Option<&Var>) -> Result<Stage> {
+    pub(super) fn expand(
+        &self,
+        input: &Plan,
+        calls: &[SetCall],
+        ordinality: Option<&Var>,
+        wanted: Wanted<'_>,
+    ) -> Result<Stage> {
         self.explain(|step| {
             step.title("Function Scan");
             step.note("Function Call", step.show_all(calls.iter().map(|call| &call.call)));
         });
         let effects = SideEffects::of_exprs(calls.iter().map(|call| &call.call), self.env());
         let input = self.pace(self.beneath(&effects).lower(input)?, &effects);
-        let mut columns = input.columns.clone();
+        let mut columns = wanted.keep(&input.columns);
+        let kept = columns.iter().map(|column| input.position(column.id)).collect::<Result<_>>()?;
+        let mut all_arguments = Vec::new();
         let mut sources = Vec::new();
         for SetCall { call, columns: added } in calls {
             let (function, arguments): (_, Vec<_>) = match &call.kind {
@@ -173,30 +211,36 @@ impl Lowering {
             sources.push(Source {
                 function,
                 types: arguments.iter().map(|argument| argument.ty.clone()).collect(),
-                arguments: Evaluator::compile_all(self, &arguments, &input.columns)?,
+                arguments: all_arguments.len()..all_arguments.len() + arguments.len(),
                 result: call.ty.clone(),
                 layouts: added.iter().map(|column| column.ty.layout()).collect(),
             });
+            all_arguments.extend(arguments);
             columns.extend_from_slice(added);
         }
         columns.extend(ordinality.cloned());
         let schema = Stage::schema_of(&columns);
-        let env = self.env().clone();
-        let expander =
-            Arc::new(Expander { sources, ordinality: ordinality.is_some(), schema: schema.clone(), env });
-        let expand = move |input: RecordBatch| {
-            let evaluate =
-                |source: &Source| source.arguments.iter().map(|argument| argument.operand(&input)).collect();
-            let arguments = expander.sources.iter().map(evaluate).collect::<Result<_>>()?;
+        let expander = Arc::new(Expander {
+            sources,
+            arguments: Evaluator::compile_all(self, &all_arguments, &input.columns)?,
+            parts: Parts::new(&all_arguments, &input, self.env()),
+            kept,
+            ordinality: ordinality.is_some(),
+            schema: schema.clone(),
+            env: self.env().clone(),
+        });
+        let expand = move |rest: RecordBatch| {
             let mut expansion = Expansion {
                 expander: expander.clone(),
-                input,
-                arguments,
+                input: rest.slice(0, 0),
+                rest,
+                arguments: Vec::new(),
+                max_rows: 0,
                 row: 0,
                 cursors: Vec::new(),
                 ordinal: 0,
             };
-            Ok(Box::new(std::iter::from_fn(move || expansion.fill().transpose())) as BatchIterator)
+            Ok(Box::new(std::iter::from_fn(move || expansion.next_batch().transpose())) as BatchIterator)
         };
         Ok(input.flat_map("Expand", columns, schema, Arc::new(expand)))
     }

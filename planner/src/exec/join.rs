@@ -167,6 +167,7 @@ impl Lowering {
             projection,
             output: Stage::schema_of(&columns),
             budget: self.budget(build.partitions()),
+            task: self.task().clone(),
         };
         Ok(join.stage(build, probe, columns))
     }

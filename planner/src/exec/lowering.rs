@@ -212,6 +212,12 @@ impl Lowering {
                 match (self.look_up(input, predicate)?, &**input) {
                     (Some(found), _) => self.filter(found, predicate, wanted),
                     (None, Plan::Scan(scan)) => self.feeding(&effects).scan(scan, Some(predicate), wanted),
+                    (None, input @ Plan::Expand { .. }) => {
+                        let mut used = wanted.columns.cloned();
+                        used.iter_mut().for_each(|used| predicate.add_free_vars(used));
+                        let below = Wanted { columns: used.as_ref(), first_rows: None };
+                        self.filter(self.beneath(&effects).lower_wanted(input, below)?, predicate, wanted)
+                    }
                     (None, input) => self.filter(self.beneath(&effects).lower(input)?, predicate, wanted),
                 }
             }
@@ -232,7 +238,9 @@ impl Lowering {
             Plan::SetOperation { kind, all, left, right, columns } => {
                 self.set_operation(*kind, *all, left, right, columns)
             }
-            Plan::Expand { input, calls, ordinality } => self.expand(input, calls, ordinality.as_ref()),
+            Plan::Expand { input, calls, ordinality } => {
+                self.expand(input, calls, ordinality.as_ref(), wanted)
+            }
             Plan::With { id, definition, body } => self.with(*id, definition, body, wanted),
             Plan::Exchange(node) => self.exchange(node),
             Plan::CteScan { id, columns } => self.cte_scan(*id, columns),

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use datafusion_common::{JoinType, NullEquality};
 use datafusion_physical_plan::joins::SortMergeJoinExec;
+use futures::StreamExt;
 use seine_storage::Result;
 
 use super::lowering::Lowering;
-use super::operator::from_datafusion;
+use super::operator::{Inputs, from_datafusion};
 use super::order::Splits;
 use super::stage::Stage;
 use crate::plan::{Comparison, Expr, JoinKind, Plan, Var};
@@ -99,6 +100,11 @@ impl Lowering {
                 rows.num_rows(),
             )
         };
-        Ok(Some(joined.map("Joined", columns.to_vec(), schema, Arc::new(pick))))
+        let partitions = joined.partitions();
+        let run = move |partition, inputs: Inputs| {
+            let pick = pick.clone();
+            Ok(inputs.sized().open(0, partition)?.map(move |rows| pick(rows?)).boxed())
+        };
+        Ok(Some(Stage::custom("Joined", vec![joined], columns.to_vec(), schema, partitions, run)))
     }
 }

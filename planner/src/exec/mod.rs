@@ -27,6 +27,7 @@ mod nested_loop;
 mod operator;
 mod order;
 mod pacing;
+mod parts;
 mod predicate;
 mod project;
 mod pump;
@@ -54,7 +55,7 @@ pub(crate) use operator::{Batches, Inputs, from_datafusion};
 pub(crate) use repeated::RepeatedQuery;
 pub(crate) use scan::stored;
 pub(crate) use sort::SortColumn;
-pub(crate) use stage::{BATCH_ROWS, Stage, batch, schema};
+pub(crate) use stage::{BATCH_ROWS, Stage, batch, rows_per_copy, schema};
 
 use crate::env::Env;
 use crate::memory::Spool;

@@ -8,6 +8,7 @@ use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use seine_storage::segment::width::BATCH_BYTES;
 use seine_storage::{Error, Result};
 use tokio::task::block_in_place;
 
@@ -16,14 +17,16 @@ use super::hold::fuller;
 use super::lowering::Lowering;
 use super::operator::Batches;
 use super::project::keep_rows;
-use super::stage::{BATCH_ROWS, Stage, batch, with_rows};
-use crate::memory::Spool;
+use super::stage::{BATCH_ROWS, Stage, batch, rows_per_copy, with_rows};
+use crate::memory::{Spool, own_bytes};
 use crate::plan::{Expr, JoinKind, Plan, SideEffects, Var};
 
 /// What every partition of one join shares. A *pair* is a left row's columns, then a right row's.
 struct Joiner {
     kind: JoinKind,
     on: Evaluator,
+    /// The left columns that the test or the output uses. A pair has only these.
+    left_positions: Vec<usize>,
     left: SchemaRef,
     right: SchemaRef,
     pairs: SchemaRef,
@@ -52,11 +55,17 @@ enum Right {
 /// The join of one left batch, a bounded number of pairs at a time.
 struct Pairing {
     joiner: Arc<Joiner>,
+    /// With every column, for a lateral plan to read.
+    input: RecordBatch,
     left: RecordBatch,
     right: Right,
     /// The held piece that the left rows are going past, with the number of right rows before it.
     piece: Option<(RecordBatch, usize)>,
     pieces_read: usize,
+    /// How many pairs a batch may have, given the left rows and the piece.
+    max_pairs: usize,
+    /// The lateral rows that the next left row has yet to be paired with.
+    answer: Option<RecordBatch>,
     /// The next pair to test.
     next: (usize, usize),
     /// Empty once the last batch is given.
@@ -71,7 +80,9 @@ impl Pairing {
             if self.pieces_read == right.pieces() {
                 return self.last_batch();
             }
-            (self.piece, self.next) = (Some(right.piece(self.pieces_read)?), (0, 0));
+            let piece = right.piece(self.pieces_read)?;
+            self.max_pairs = rows_per_copy([&self.left, &piece.0]);
+            (self.piece, self.next) = (Some(piece), (0, 0));
             self.pieces_read += 1;
         }
         if self.next.0 == self.left.num_rows() {
@@ -103,11 +114,11 @@ impl Pairing {
     fn held_pairs(&mut self, right: &RecordBatch) -> Result<(Vec<u32>, Vec<u32>, Vec<ArrayRef>)> {
         let one_match_is_enough = matches!(self.joiner.kind, JoinKind::Semi | JoinKind::Anti);
         let (mut left_rows, mut right_rows) = (Vec::new(), Vec::new());
-        while left_rows.len() < BATCH_ROWS && self.next.0 < self.left.num_rows() {
+        while left_rows.len() < self.max_pairs && self.next.0 < self.left.num_rows() {
             let (row, start) = self.next;
             let mut end = right.num_rows();
             if !(one_match_is_enough && self.matched[row]) {
-                end = end.min(start + BATCH_ROWS - left_rows.len());
+                end = end.min(start + self.max_pairs - left_rows.len());
                 right_rows.extend(start as u32..end as u32);
                 left_rows.resize(right_rows.len(), row as u32);
             }
@@ -119,11 +130,23 @@ impl Pairing {
 
     fn lateral_pairs(&mut self, apply: &Apply) -> Result<(Vec<u32>, Vec<u32>, Vec<ArrayRef>)> {
         let (mut left_rows, mut answers) = (Vec::new(), Vec::new());
-        while left_rows.len() < BATCH_ROWS && self.next.0 < self.left.num_rows() {
-            let answer = apply.rows_for(self.left.columns(), self.next.0)?;
-            left_rows.resize(left_rows.len() + answer.num_rows(), self.next.0 as u32);
+        let mut bytes = 0;
+        while left_rows.len() < self.max_pairs && bytes < BATCH_BYTES && self.next.0 < self.left.num_rows() {
+            let (row, start) = self.next;
+            let mut answer = match self.answer.take() {
+                Some(answer) => answer,
+                None => apply.rows_for(self.input.columns(), row)?,
+            };
+            let room = self.max_pairs - left_rows.len();
+            self.next = (row + 1, 0);
+            if answer.num_rows() > room {
+                self.answer = Some(answer.slice(room, answer.num_rows() - room));
+                self.next = (row, start + room);
+                answer = answer.slice(0, room);
+            }
+            bytes += own_bytes(&answer);
+            left_rows.resize(left_rows.len() + answer.num_rows(), row as u32);
             answers.push(answer);
-            self.next.0 += 1;
         }
         Ok((left_rows, Vec::new(), concat_batches(&self.joiner.right, &answers)?.columns().to_vec()))
     }
@@ -140,10 +163,15 @@ impl Pairing {
 }
 
 fn pair_up(joiner: Arc<Joiner>, left: Batches, right: Right) -> Batches {
-    let pairings = with_rows(left).map_ok(move |left| {
+    let pairings = with_rows(left).map(move |input| {
+        let input = input?;
+        let left = input.project(&joiner.left_positions)?;
         let matched = vec![false; left.num_rows()];
         let mut pairing = Pairing {
             joiner: joiner.clone(),
+            max_pairs: rows_per_copy([&left]),
+            answer: None,
+            input,
             left,
             right: right.clone(),
             piece: None,
@@ -151,7 +179,7 @@ fn pair_up(joiner: Arc<Joiner>, left: Batches, right: Right) -> Batches {
             next: (0, 0),
             matched,
         };
-        stream::iter(std::iter::from_fn(move || pairing.next_batch().transpose()))
+        Result::<_>::Ok(stream::iter(std::iter::from_fn(move || pairing.next_batch().transpose())))
     });
     pairings.try_flatten().boxed()
 }
@@ -170,13 +198,18 @@ impl Lowering {
                 step.note("Join Filter", step.show(on));
             }
         });
-        let pair = [left, right].concat();
+        let mut used = on.free_vars();
+        used.extend(output.iter().map(|column| column.id));
+        let left_positions: Vec<_> = (0..left.len()).filter(|&at| used.contains(&left[at].id)).collect();
+        let left: Vec<_> = left_positions.iter().map(|&at| left[at].clone()).collect();
+        let pair = [&left[..], right].concat();
         let positions =
             output.iter().filter_map(|wanted| pair.iter().position(|column| column.id == wanted.id));
         Ok(Arc::new(Joiner {
             kind,
             on: self.compile(on, &pair)?,
-            left: Stage::schema_of(left),
+            left_positions,
+            left: Stage::schema_of(&left),
             right: Stage::schema_of(right),
             pairs: Stage::schema_of(&pair),
             positions: positions.collect(),

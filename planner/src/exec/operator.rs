@@ -35,6 +35,14 @@ pub(super) static CONFIG: LazyLock<SessionConfig> =
 pub(super) static UNCOUNTED: LazyLock<Arc<TaskContext>> =
     LazyLock::new(|| Arc::new(TaskContext::default().with_session_config(CONFIG.clone())));
 
+/// Like [`UNCOUNTED`], with another batch size.
+pub(super) fn uncounted(batch_rows: usize) -> Arc<TaskContext> {
+    if batch_rows == BATCH_ROWS {
+        return UNCOUNTED.clone();
+    }
+    Arc::new(TaskContext::default().with_session_config(CONFIG.clone().with_batch_size(batch_rows)))
+}
+
 /// One partition's rows. Batches may be empty.
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -48,6 +56,11 @@ pub(crate) struct Inputs {
 impl Inputs {
     pub(crate) fn open(&self, input: usize, partition: usize) -> Result<Batches> {
         open(&self.nodes[input], partition, &self.task)
+    }
+
+    /// The same, with a batch size for DataFusion's operators that suits the widest scanned rows.
+    pub(super) fn sized(self) -> Self {
+        Self { task: Exchanges::sized(self.task), ..self }
     }
 
     pub(crate) fn partitions(&self, input: usize) -> usize {

@@ -1,7 +1,6 @@
 //! Filters, and columns computed from other columns.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
@@ -11,14 +10,10 @@ use seine_storage::Result;
 
 use super::evaluate::Projection;
 use super::lowering::{Lowering, Wanted};
-use super::stage::{BatchIterator, Stage, batch, schema};
+use super::parts::{Computation, Parts};
+use super::stage::{Stage, batch, schema};
 use crate::functions::{is_own_key, key_layout};
-use crate::memory::array_bytes;
 use crate::plan::{Expr, Plan, SideEffects, Var, VarSet};
-
-/// Values of no fixed size are made for this many rows first, and then for as many as give this many bytes.
-const TRIAL_ROWS: usize = 64;
-const MAX_MADE_BYTES: usize = 2 << 20;
 
 impl Lowering {
     pub(super) fn project(&self, input: &Plan, columns: &[(Var, Expr)], wanted: Wanted<'_>) -> Result<Stage> {
@@ -37,37 +32,9 @@ impl Lowering {
             return Ok(input.pick(positions, vars));
         }
         let projection = Projection::compile(self, &exprs, &input.columns)?;
-        let may_be_wide = |expr: &Expr| {
-            let is_made = plain_position(&input, expr).is_none() && expr.as_const().is_none();
-            is_made && !expr.ty.layout().is_primitive() && expr.ty.layout() != DataType::Boolean
-        };
-        let wide: Vec<_> = (0..exprs.len()).filter(|&position| may_be_wide(exprs[position])).collect();
+        let parts = Parts::new(&exprs, &input, self.env());
         let schema = Stage::schema_of(&vars);
-        let output = schema.clone();
-        let compute =
-            move |input: RecordBatch| batch(&output, projection.evaluate(&input)?, input.num_rows());
-        if wide.is_empty() {
-            return Ok(input.map("Project", vars, schema, Arc::new(compute)));
-        }
-        let shared = Arc::new((compute, wide, AtomicUsize::new(TRIAL_ROWS)));
-        let in_parts = move |mut rest: RecordBatch| {
-            let shared = shared.clone();
-            let next = move || {
-                let (compute, wide, step) = &*shared;
-                let rows = step.load(Ordering::Relaxed).min(rest.num_rows());
-                if rows == 0 {
-                    return None;
-                }
-                let part = rest.slice(0, rows);
-                rest = rest.slice(rows, rest.num_rows() - rows);
-                Some(compute(part).inspect(|made| {
-                    let bytes: usize = wide.iter().map(|&position| array_bytes(made.column(position))).sum();
-                    step.store((MAX_MADE_BYTES / bytes.div_ceil(rows).max(1)).max(1), Ordering::Relaxed);
-                }))
-            };
-            Ok(Box::new(std::iter::from_fn(next)) as BatchIterator)
-        };
-        Ok(input.flat_map("Project", vars, schema, Arc::new(in_parts)))
+        Ok(Computation { name: "Project", projection, parts, finish: Ok, schema }.over(input, vars))
     }
 
     pub(super) fn filter(&self, input: Stage, predicate: &Expr, wanted: Wanted<'_>) -> Result<Stage> {
@@ -125,7 +92,7 @@ impl Lowering {
 }
 
 /// Where the stage already has this expression's bits.
-fn plain_position(stage: &Stage, expr: &Expr) -> Option<usize> {
+pub(super) fn plain_position(stage: &Stage, expr: &Expr) -> Option<usize> {
     let id = expr.unlabelled().as_var()?;
     stage.columns.iter().position(|column| column.id == id)
 }

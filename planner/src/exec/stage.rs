@@ -11,6 +11,7 @@ use datafusion_physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion_physical_plan::repartition::RepartitionExec;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use seine_storage::segment::width::{BATCH_BYTES, widest_value_bytes};
 use seine_storage::{Result, err};
 
 use super::operator::{Batches, Inputs, Operator, from_datafusion};
@@ -164,6 +165,17 @@ pub(super) type BatchIterator = Box<dyn Iterator<Item = Result<RecordBatch>> + S
 
 pub(super) fn with_rows(batches: Batches) -> Batches {
     batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed()
+}
+
+/// How many rows to put in a batch that may repeat any row of these. Repeated text is shared, but an array
+/// is copied each time.
+pub(crate) fn rows_per_copy<'a>(batches: impl IntoIterator<Item = &'a RecordBatch>) -> usize {
+    let widest_row_bytes = |batch: &RecordBatch| -> usize {
+        let copied = batch.columns().iter().filter(|column| column.data_type().is_nested());
+        copied.map(|column| widest_value_bytes(column)).sum()
+    };
+    let bytes = batches.into_iter().map(widest_row_bytes).max().unwrap_or(0);
+    (BATCH_BYTES / bytes.max(1)).clamp(1, BATCH_ROWS)
 }
 
 /// Cuts a batch into batches of at most [`BATCH_ROWS`], without copying.

@@ -5,7 +5,7 @@
 //! whole run back without asking, so it is stopped at the limit. The merge of sorted partitions holds only
 //! a batch of each, and is not counted.
 //!
-//! The exchange and that merge fill their batches by rows alone. So a statement that scans wide rows gives
+//! The exchange, that merge and the joins fill their batches by rows alone. So a statement that scans wide rows gives
 //! them a smaller batch size.
 
 use std::collections::BTreeMap;
@@ -61,7 +61,7 @@ impl Exchanges {
         }
     }
 
-    /// The context for an exchange: the same, but with a batch size that suits the widest scanned rows.
+    /// The context for an exchange or a join: the same, but with a batch size that suits the widest scanned rows.
     pub(crate) fn sized(task: Arc<TaskContext>) -> Arc<TaskContext> {
         let Some(exchanges) = task.memory_pool().downcast_ref::<Self>() else { return task };
         let batch_rows = (BATCH_BYTES / exchanges.widest_row_bytes().max(1)).max(1);

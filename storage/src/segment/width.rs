@@ -82,7 +82,8 @@ pub(crate) fn add_value_bytes(array: &dyn Array, positions: impl Iterator<Item =
     });
 }
 
-pub(crate) fn widest_value_bytes(array: &dyn Array) -> usize {
+/// The size of the largest value.
+pub fn widest_value_bytes(array: &dyn Array) -> usize {
     array.data_type().primitive_width().unwrap_or_else(|| {
         let mut widest = 0;
         each_value_bytes(array, 0..array.len(), |bytes| widest = widest.max(bytes));
@@ -137,7 +138,7 @@ pub(crate) fn compact(array: ArrayRef) -> ArrayRef {
 }
 
 /// Compacts an array of `own_bytes` only if it keeps much more alive, as the rows that a filter left do.
-pub(crate) fn release_unused(array: &ArrayRef, own_bytes: usize) -> ArrayRef {
+pub fn release_unused(array: &ArrayRef, own_bytes: usize) -> ArrayRef {
     let pinned = array.get_buffer_memory_size();
     let is_wasteful = pinned > MAX_PINNED_RATIO * own_bytes || pinned > 2 * own_bytes + MAX_UNUSED_BYTES;
     if is_wasteful { compact(array.clone()) } else { array.clone() }

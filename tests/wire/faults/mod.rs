@@ -12,6 +12,7 @@ mod races;
 mod replacing;
 mod salvage;
 mod wide;
+mod wide_queries;
 
 use std::env;
 

@@ -5,9 +5,10 @@ use std::fs;
 use crate::concurrency::wait_for;
 use crate::harness::{Seine, eventually};
 
-const SMALL: &[(&str, &str)] = &[("memory_limit", "64MB"), ("cache_size", "16MB"), ("threads", "2")];
+pub(super) const SMALL: &[(&str, &str)] =
+    &[("memory_limit", "64MB"), ("cache_size", "16MB"), ("threads", "2")];
 
-fn peak_megabytes(server: &Seine) -> u64 {
+pub(super) fn peak_megabytes(server: &Seine) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", server.process_id())).unwrap();
     let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     kilobytes.trim().trim_end_matches(" kB").parse::<u64>().unwrap() >> 10

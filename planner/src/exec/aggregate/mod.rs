@@ -18,7 +18,7 @@ mod whole;
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use seine_storage::Result;
 use seine_storage::types::Type;
@@ -26,7 +26,8 @@ use seine_storage::types::Type;
 pub(super) use sides::count_sides;
 
 use super::lowering::{Lowering, Wanted};
-use super::stage::{BATCH_ROWS, Stage, batch, schema};
+use super::parts::{Computation, Parts};
+use super::stage::{BATCH_ROWS, Stage, schema};
 use crate::aggregates::{Accumulator, AggregateFunction, Instance, MEMBER};
 use crate::functions::{is_own_key, keys};
 use crate::plan::{Aggregate, AggregateCall, Expr, Phase, Plan, SideEffects, VarSet};
@@ -214,7 +215,9 @@ impl Columns {
         let effects = SideEffects::of_exprs(&self.exprs, lowering.env());
         let wanted = Wanted { columns: Some(&used), first_rows: None };
         let input = lowering.pace(lowering.beneath(&effects).lower_wanted(input, wanted)?, &effects);
-        let projection = super::Projection::compile(lowering, &Vec::from_iter(&self.exprs), &input.columns)?;
+        let exprs = Vec::from_iter(&self.exprs);
+        let projection = super::Projection::compile(lowering, &exprs, &input.columns)?;
+        let parts = Parts::new(&exprs, &input, lowering.env());
         let members: Vec<_> = self.members.iter().map(|&key| (key, self.exprs[key].ty.clone())).collect();
         let mut layouts: Vec<_> = self.exprs.iter().map(|expr| expr.ty.layout()).collect();
         for (member, (key, ty)) in members.iter().enumerate() {
@@ -222,15 +225,13 @@ impl Columns {
             layouts.insert(self.key_count + member, value);
         }
         let (schema, key_count, env) = (schema(layouts), self.key_count, lowering.env().clone());
-        let output = schema.clone();
-        let compute = move |input: RecordBatch| {
-            let mut columns = projection.evaluate(&input)?;
+        let finish = move |mut columns: Vec<ArrayRef>| {
             for (member, (key, ty)) in members.iter().enumerate() {
                 columns.insert(key_count + member, columns[*key].clone());
                 columns[*key] = keys(ty, &columns[*key], &env)?;
             }
-            batch(&output, columns, input.num_rows())
+            Ok(columns)
         };
-        Ok(input.map("Compute", Vec::new(), schema, Arc::new(compute)))
+        Ok(Computation { name: "Compute", projection, parts, finish, schema }.over(input, Vec::new()))
     }
 }

@@ -20,8 +20,10 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empt
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, is_null, not};
 use foldhash::HashMap;
+use seine_storage::segment::width::release_unused;
 use seine_storage::types::{Type, Value};
 use seine_storage::{Result, SqlState, bail, err};
+use tokio::task::block_in_place;
 
 pub(crate) use arrays::field;
 pub(crate) use projection::Projection;
@@ -30,7 +32,11 @@ pub(super) use subquery::{Apply, SharedAnswers};
 use super::lowering::Lowering;
 use crate::env::Env;
 use crate::functions::{Body, Invocation, Operand, Volatility, keys};
+use crate::memory::{ResultMeter, array_bytes};
 use crate::plan::{Call, Expr, ExprKind, SideEffects, Var, VarId};
+
+/// Subqueries' answers of no fixed size are held for this many rows at a time.
+const ROWS_PER_WIDE_ANSWERS: usize = 32;
 
 /// The rows that a node runs on; never none. Only the columns that the node uses need be this long.
 #[derive(Clone, Copy)]
@@ -51,6 +57,8 @@ pub(crate) struct Evaluator {
     is_repeatable: bool,
     /// Two of its calls interfere.
     needs_row_order: bool,
+    /// It has a correlated subquery that gives values of no fixed size.
+    has_wide_answers: bool,
     env: Arc<Env>,
 }
 
@@ -84,6 +92,9 @@ impl Evaluator {
         if self.needs_row_order && rows > 1 {
             return Ok(Operand::column(projection::row_by_row(&[self], batch)?.remove(0)));
         }
+        if self.has_wide_answers && rows > ROWS_PER_WIDE_ANSWERS {
+            return block_in_place(|| self.by_slices(batch));
+        }
         match (self.root)(Chunk { columns: &batch.columns()[..self.width], rows, env: &self.env }) {
             Err(error) if error.state() == SqlState::OUT_OF_MEMORY && rows > 1 && self.is_repeatable => {
                 self.by_halves(batch)
@@ -92,11 +103,24 @@ impl Evaluator {
         }
     }
 
+    fn by_slices(&self, batch: &RecordBatch) -> Result<Operand> {
+        let mut meter = ResultMeter::new(&self.env.memory);
+        let mut results = Vec::new();
+        for start in (0..batch.num_rows()).step_by(ROWS_PER_WIDE_ANSWERS) {
+            let rows = ROWS_PER_WIDE_ANSWERS.min(batch.num_rows() - start);
+            let result = self.evaluate(&batch.slice(start, rows))?;
+            let bytes = array_bytes(&result);
+            meter.add(bytes)?;
+            results.push(release_unused(&result, bytes));
+        }
+        Ok(Operand::column(concat(&Vec::from_iter(results.iter().map(AsRef::as_ref)))?))
+    }
+
     /// For when the values on the way to the results are too large for so many rows at once.
     fn by_halves(&self, batch: &RecordBatch) -> Result<Operand> {
         let (rows, mut memory) = (batch.num_rows(), self.env.memory.budget(1).reserve());
         let first = self.evaluate(&batch.slice(0, rows / 2))?;
-        memory.grow(crate::memory::array_bytes(&first))?;
+        memory.grow(array_bytes(&first))?;
         Ok(Operand::column(concat(&[&first, &self.evaluate(&batch.slice(rows / 2, rows - rows / 2))?])?))
     }
 
@@ -133,18 +157,21 @@ struct Compiler<'a> {
     width: usize,
     /// The columns that the branch being compiled has used so far.
     used: RefCell<BTreeSet<usize>>,
+    /// Of the expression being compiled. See [`Evaluator`].
+    has_wide_answers: bool,
 }
 
 impl<'a> Compiler<'a> {
     fn new(lowering: &'a Lowering, columns: &[Var]) -> Self {
         let positions = columns.iter().enumerate().map(|(position, column)| (column.id, position)).collect();
-        Self { lowering, positions, width: columns.len(), used: RefCell::default() }
+        Self { lowering, positions, width: columns.len(), used: RefCell::default(), has_wide_answers: false }
     }
 
     fn evaluator(&mut self, expr: &Expr) -> Result<Evaluator> {
         let is_volatile = expr.is_volatile();
         Ok(Evaluator {
             root: self.node(expr)?,
+            has_wide_answers: std::mem::take(&mut self.has_wide_answers),
             ty: expr.ty.clone(),
             width: self.width,
             is_repeatable: !is_volatile && !expr.has_subquery(),

@@ -162,6 +162,8 @@ impl Compiler<'_> {
             SubqueryKind::Any(test) => return self.any_row(plan, subplan, test),
         };
         let (apply, layout) = (self.apply(plan, subplan), ty.layout());
+        let is_narrow = layout.is_primitive() || *ty == Type::Bool;
+        self.has_wide_answers |= !is_narrow && !apply.slots.is_empty();
         Ok(Box::new(move |chunk| {
             if apply.slots.is_empty() {
                 return Ok(Operand::constant(answer(&apply.only()?)?.to_array(&layout)?));

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion_common::{JoinType, NullEquality};
+use datafusion_execution::TaskContext;
 use datafusion_physical_plan::ExecutionPlan;
 use datafusion_physical_plan::joins::utils::JoinFilter;
 use datafusion_physical_plan::joins::{HashJoinExecBuilder, PartitionMode};
@@ -24,9 +25,9 @@ use seine_storage::Result;
 pub(super) use callback::{Callback, watchful_filter};
 
 use super::buckets::Buckets;
-use super::operator::{Batches, Inputs, UNCOUNTED, from_datafusion, holding, open};
-use super::stage::{Stage, batch, with_rows};
-use crate::memory::{Budget, Page, Reservation, Tally, view_bytes};
+use super::operator::{Batches, Inputs, from_datafusion, holding, open, uncounted};
+use super::stage::{BATCH_ROWS, Stage, batch, rows_per_copy, with_rows};
+use crate::memory::{Budget, Exchanges, Page, Reservation, Tally, view_bytes};
 use crate::plan::Var;
 
 /// The most that DataFusion's table takes for a row, beside the row itself.
@@ -49,6 +50,7 @@ pub(super) struct HashJoin {
     pub(super) output: SchemaRef,
     /// Among the held side's partitions.
     pub(super) budget: Budget,
+    pub(super) task: Arc<TaskContext>,
 }
 
 /// Rows of the held side, with the memory for a table of them.
@@ -61,6 +63,7 @@ struct Table {
 enum Ready {
     Table {
         join: Arc<dyn ExecutionPlan>,
+        task: Arc<TaskContext>,
         _memory: Reservation,
     },
     /// With the streamed rows that partitions have left for the last of them, and how many have.
@@ -98,7 +101,7 @@ impl HashJoin {
                 let joined = async move {
                     let ready = preparing.await?;
                     let batches = match &*ready {
-                        Ready::Table { join: table, .. } => open(table, partition - first, &UNCOUNTED)?,
+                        Ready::Table { join: table, task, .. } => open(table, partition - first, task)?,
                         Ready::Buckets(held, left) => {
                             join.clone()
                                 .join_spilled(held, inputs.open(STREAMED, partition)?, left, count)
@@ -127,8 +130,19 @@ impl HashJoin {
         }
         let open = move |partition, _| inputs.open(STREAMED, first + partition);
         let streamed = Stage::custom("Streamed", Vec::new(), Vec::new(), self.streamed.clone(), count, open);
+        let task = self.task_for(&batches);
         let join = self.in_memory(self.join_type, batches, streamed, self.projection.clone())?;
-        Ok(Arc::new(Ready::Table { join, _memory: memory }))
+        Ok(Arc::new(Ready::Table { join, task, _memory: memory }))
+    }
+
+    /// DataFusion fills a batch of pairs by rows alone, so it is given a batch size that suits their width.
+    fn task_for(&self, held: &[RecordBatch]) -> Arc<TaskContext> {
+        let is_narrow = |side: &SchemaRef| side.fields().iter().all(|field| field.data_type().is_primitive());
+        if is_narrow(&self.held) && is_narrow(&self.streamed) {
+            return uncounted(BATCH_ROWS);
+        }
+        let scanned_rows = Exchanges::sized(self.task.clone()).session_config().batch_size();
+        uncounted(scanned_rows.min(rows_per_copy(held)))
     }
 
     fn in_memory(

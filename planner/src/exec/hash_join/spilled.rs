@@ -16,7 +16,7 @@ use seine_storage::Result;
 
 use super::{HashJoin, Table, load};
 use crate::exec::buckets::{Buckets, MAX_DEPTH, read_pages, rows_of};
-use crate::exec::operator::{Batches, UNCOUNTED, holding, open};
+use crate::exec::operator::{Batches, holding, open};
 use crate::exec::project::keep_rows;
 use crate::exec::stage::{Stage, schema};
 use crate::memory::{Budget, Page};
@@ -132,8 +132,9 @@ impl HashJoin {
         streamed: Batches,
         projection: Vec<usize>,
     ) -> Result<Batches> {
+        let task = self.task_for(&batches);
         let join = self.in_memory(join_type, batches, Stage::of_stream(schema, streamed), projection)?;
-        Ok(holding(open(&join, 0, &UNCOUNTED)?, memory))
+        Ok(holding(open(&join, 0, &task)?, memory))
     }
 }
 

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::{concat_batches, partition};
+use arrow::compute::{concat, concat_batches, partition};
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
 use seine_storage::Result;
@@ -152,6 +152,10 @@ impl Chunks {
                 continue;
             };
             let (rows, bytes) = tally.add(&rows)?;
+            if last.start == 0 && self.begins_partition(&keys)? {
+                unfinished = Some(rows);
+                break;
+            }
             // A batch that ends a partition is soon passed on, like any other.
             if last.start == 0 {
                 self.memory.grow(bytes + view_bytes(&rows) + rows.num_rows() * row_bytes)?;
@@ -165,6 +169,17 @@ impl Chunks {
         }
         let whole = std::mem::replace(&mut self.pending, Vec::from_iter(unfinished));
         Ok(whole.first().map(|first| concat_batches(first.schema_ref(), &whole)).transpose()?)
+    }
+
+    /// Whether the first row with these partition keys differs in them from the last pending row.
+    fn begins_partition(&self, keys: &[ArrayRef]) -> Result<bool> {
+        let Some(pending) = self.pending.last() else { return Ok(false) };
+        let before = self.windowing.key_columns(pending, keys.len());
+        let pair = |(before, next): (&ArrayRef, &ArrayRef)| {
+            concat(&[&before.slice(before.len() - 1, 1), &next.slice(0, 1)])
+        };
+        let pairs = before.iter().zip(keys).map(pair).collect::<Result<Vec<_>, _>>()?;
+        Ok(runs(&pairs, 2)?.len() > 1)
     }
 }
 

@@ -58,11 +58,11 @@ impl Candidates {
         }
     }
 
-    /// The columns at these positions, for these rows.
-    pub(super) fn gather(&self, positions: &[usize], rows: &[u32]) -> Result<Vec<ArrayRef>> {
+    /// The columns at these positions, for as many of the first rows as make a batch. That is at least one.
+    pub(super) fn gather_first(&self, positions: &[usize], rows: &[u32]) -> Result<Vec<ArrayRef>> {
         match self {
-            Self::Held(side) => side.gather(positions, rows),
-            Self::Stored(side) => side.gather(positions, rows),
+            Self::Held(side) => side.gather(positions, &rows[..rows.len().min(side.batch_rows)]),
+            Self::Stored(side) => side.gather_first(positions, rows),
         }
     }
 }

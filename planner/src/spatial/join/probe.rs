@@ -117,12 +117,12 @@ impl Prober {
                 });
             }
         }
-        let pairs = &self.ready[self.given..self.ready.len().min(self.given + BATCH_ROWS)];
-        self.given += pairs.len();
-        Ok(Some(match pairs {
+        let rows = match &self.ready[self.given..] {
             [] => RecordBatch::new_empty(self.join.output.schema.clone()),
-            _ => self.join.output.gather(pairs, &self.prepared)?,
-        }))
+            pairs => self.join.output.gather_first(pairs, &self.prepared)?,
+        };
+        self.given += rows.num_rows();
+        Ok(Some(rows))
     }
 
     /// Runs this thread's share of the probes.

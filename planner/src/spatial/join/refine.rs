@@ -45,12 +45,31 @@ impl PairColumns {
         Self { schema: Stage::schema_of(&vars), vars, probe_positions, candidate_positions }
     }
 
-    pub(super) fn gather(&self, pairs: &[Pair], prepared: &Prepared) -> Result<RecordBatch> {
+    /// The columns for as many of the first pairs as make a batch. That is at least one.
+    pub(super) fn gather_first(&self, pairs: &[Pair], prepared: &Prepared) -> Result<RecordBatch> {
+        let pairs = &pairs[..pairs.len().min(prepared.probes.side.batch_rows)];
         let (probes, candidates): (Vec<_>, Vec<_>) =
             pairs.iter().map(|pair| (pair.probe, pair.candidate)).unzip();
-        let mut columns = prepared.probes.side.gather(&self.probe_positions, &probes)?;
-        columns.extend(prepared.candidates.gather(&self.candidate_positions, &candidates)?);
-        batch(&self.schema, columns, pairs.len())
+        let candidate_columns = prepared.candidates.gather_first(&self.candidate_positions, &candidates)?;
+        let rows = candidate_columns.first().map_or(pairs.len(), |column| column.len());
+        let mut columns = prepared.probes.side.gather(&self.probe_positions, &probes[..rows])?;
+        columns.extend(candidate_columns);
+        batch(&self.schema, columns, rows)
+    }
+
+    /// Gives `visit` the columns of all the pairs, a batch at a time.
+    fn for_each_batch(
+        &self,
+        mut pairs: &[Pair],
+        prepared: &Prepared,
+        mut visit: impl FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        while !pairs.is_empty() {
+            let rows = self.gather_first(pairs, prepared)?;
+            pairs = &pairs[rows.num_rows()..];
+            visit(&rows)?;
+        }
+        Ok(())
     }
 }
 
@@ -74,10 +93,11 @@ impl Test {
     pub(super) fn passes(test: Option<&Self>, pairs: &[Pair], prepared: &Prepared) -> Result<BooleanBuffer> {
         let Some(test) = test else { return Ok(BooleanBuffer::new_set(pairs.len())) };
         let mut passes = BooleanBufferBuilder::new(pairs.len());
-        for pairs in pairs.chunks(BATCH_ROWS) {
+        test.columns.for_each_batch(pairs, prepared, |rows| {
             test.cancel.check()?;
-            passes.append_buffer(&test.predicate.matches(&test.columns.gather(pairs, prepared)?)?);
-        }
+            passes.append_buffer(&test.predicate.matches(rows)?);
+            Ok(())
+        })?;
         Ok(passes.finish())
     }
 }
@@ -179,9 +199,11 @@ impl Ranker {
             leaders.extend(pairs);
             return Ok(());
         }
-        let contested = self.columns.gather(&contested, prepared)?;
-        let keys = self.keys.iter().map(|key| key.keys(&contested)).collect::<Result<Vec<_>>>()?;
-        let keys = self.converter.convert_columns(&keys)?;
+        let mut keys = self.converter.empty_rows(contested.len(), 0);
+        self.columns.for_each_batch(&contested, prepared, |rows| {
+            let columns = self.keys.iter().map(|key| key.keys(rows)).collect::<Result<Vec<_>>>()?;
+            Ok(self.converter.append(&mut keys, &columns)?)
+        })?;
         let (mut keys, mut ranked) = (keys.iter(), Vec::new());
         for own in pairs.chunk_by(same_probe) {
             if own.len() <= uncontested {

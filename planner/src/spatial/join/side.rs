@@ -13,7 +13,7 @@ use seine_storage::spatial::{MAX_COORDINATE, Place};
 use seine_storage::{Result, bail};
 
 use super::Join;
-use crate::exec::batch;
+use crate::exec::{batch, rows_per_copy};
 use crate::spatial::frame::Frame;
 use crate::spatial::search::{AXES, Cloud, Extent, Point, Position, Workers};
 
@@ -26,6 +26,8 @@ pub(super) struct Side {
     pub(super) batches: Vec<RecordBatch>,
     /// Each batch's first row, and then the number of rows.
     pub(super) starts: Vec<usize>,
+    /// How many rows to gather at a time.
+    pub(super) batch_rows: usize,
     coordinates: Vec<Coordinates>,
     /// That of the shapes that are searched, if it matters.
     pub(super) srid: Option<i32>,
@@ -112,6 +114,7 @@ impl Side {
         let mut side = Self {
             schema: schema.clone(),
             frame,
+            batch_rows: rows_per_copy(&batches),
             batches,
             starts,
             coordinates,

@@ -4,11 +4,13 @@
 //! only for the rows that are part of a pair.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
 use parking_lot::Mutex;
 use seine_storage::catalog::IndexMethod;
+use seine_storage::segment::width::BATCH_BYTES;
 use seine_storage::segment::{ColumnId, RowId};
 use seine_storage::spatial::Cover;
 use seine_storage::subset::{LiveSegment, Predicate, Request, Source, Subset};
@@ -21,7 +23,8 @@ use super::shapes::Outlines;
 use super::side::{Kinds, NO_ROW};
 use super::{CANDIDATES, Join};
 use crate::env::Env;
-use crate::exec::{Evaluator, Lowering, Stage, stored};
+use crate::exec::{BATCH_ROWS, Evaluator, Lowering, Stage, stored};
+use crate::memory::own_bytes;
 use crate::plan::{Expr, Scan, VarSet};
 use crate::spatial::search::{Deleted, Merged, Searcher};
 use crate::spatial::table::Traced;
@@ -180,6 +183,7 @@ impl Table {
         };
         Ok(Fetcher {
             positions: positions.to_vec(),
+            batch_rows: AtomicUsize::new(BATCH_ROWS),
             subset: Subset::new(env.engine.store.segments(), request)?,
             evaluators: exprs.iter().map(|expr| self.lowering.compile(expr, &vars)).collect::<Result<_>>()?,
         })
@@ -195,6 +199,8 @@ pub(super) struct StoredSide {
 /// Makes some of the candidates' columns.
 struct Fetcher {
     positions: Vec<usize>,
+    /// How many rows to ask for, going by the width of those fetched last.
+    batch_rows: AtomicUsize,
     subset: Arc<Subset>,
     evaluators: Vec<Evaluator>,
 }
@@ -219,8 +225,8 @@ impl StoredSide {
         has_any.then(|| Arc::new(move |row| table.is_deleted(row)) as Deleted)
     }
 
-    /// The columns at these positions, for these rows.
-    pub(super) fn gather(&self, positions: &[usize], rows: &[u32]) -> Result<Vec<ArrayRef>> {
+    /// The columns at these positions, for as many of the first rows as make a batch.
+    pub(super) fn gather_first(&self, positions: &[usize], rows: &[u32]) -> Result<Vec<ArrayRef>> {
         if positions.is_empty() {
             return Ok(Vec::new());
         }
@@ -237,10 +243,19 @@ impl StoredSide {
             let (live, row) = self.table.locate(row);
             RowId::new(live.segment.id, row)
         };
+        let mut rows = &rows[..rows.len().min(fetcher.batch_rows.load(Ordering::Relaxed))];
         let ids: Vec<_> = rows.iter().filter(|&&row| row != NO_ROW).map(id).collect();
-        let fetched = fetcher.subset.fetch(&ids)?;
+        let fetched =
+            fetcher.subset.fetch_batches(&ids).next().unwrap_or_else(|| fetcher.subset.fetch(&[]))?;
+        if let Some(row_bytes) = own_bytes(&fetched).checked_div(fetched.num_rows()) {
+            fetcher.batch_rows.store((BATCH_BYTES / row_bytes.max(1)).max(1), Ordering::Relaxed);
+        }
+        if fetched.num_rows() < ids.len() {
+            let first_left_out = (0..rows.len()).filter(|&at| rows[at] != NO_ROW).nth(fetched.num_rows());
+            rows = &rows[..first_left_out.unwrap_or(rows.len())];
+        }
         let columns = fetcher.evaluators.iter().map(|evaluator| evaluator.evaluate(&fetched));
-        if ids.len() == rows.len() {
+        if fetched.num_rows() == rows.len() {
             return columns.collect();
         }
         let mut next = 0..;

@@ -20,8 +20,10 @@ use crate::copy::chunks::CHUNK_BYTES;
 use crate::copy::geoparquet;
 use crate::copy::write::Sink;
 
-/// A row group is written once it holds this much, which bounds a writer's memory.
-const ROW_GROUP_BYTES: usize = 64 << 20;
+/// A row group is written once it holds this much, or this fraction of `memory_limit` if that is less. It
+/// is in memory about three times over while it is written.
+const MAX_ROW_GROUP_BYTES: usize = 64 << 20;
+const ROW_GROUP_MEMORY_DIVISOR: usize = 16;
 
 fn unwritable(cause: impl std::fmt::Display) -> Error {
     err!(DATA_EXCEPTION, "could not write the Parquet data: {cause}")
@@ -44,7 +46,8 @@ pub(in crate::copy) fn unload(copy: CopyOut, sink: Sink<'_>) -> Result<u64> {
     let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
     let mut writer =
         ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options).map_err(unwritable)?;
-    let mut send = |bytes: Vec<u8>| bytes.chunks(CHUNK_BYTES).try_for_each(|part| sink(part, &[part.len()]));
+    let row_group_bytes = MAX_ROW_GROUP_BYTES.min(env.engine.memory.limit_bytes() / ROW_GROUP_MEMORY_DIVISOR);
+    let mut send = |bytes: &[u8]| bytes.chunks(CHUNK_BYTES).try_for_each(|part| sink(part, &[part.len()]));
     for batch in batches {
         let batch = batch?;
         let arrays = batch.columns().iter().zip(&columns).zip(&mut surveys);
@@ -55,16 +58,17 @@ pub(in crate::copy) fn unload(copy: CopyOut, sink: Sink<'_>) -> Result<u64> {
         });
         let arrays = arrays.collect::<Result<_>>()?;
         writer.write(&RecordBatch::try_new(schema.clone(), arrays)?).map_err(unwritable)?;
-        if writer.memory_size() > ROW_GROUP_BYTES {
+        if writer.memory_size() > row_group_bytes {
             writer.flush().map_err(unwritable)?;
         }
-        send(std::mem::take(writer.inner_mut()))?;
+        send(writer.inner())?;
+        writer.inner_mut().clear();
         progress.rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
     }
     if let Some(metadata) = geoparquet::metadata(&columns, &surveys) {
         writer.append_key_value_metadata(metadata);
     }
-    send(writer.into_inner().map_err(unwritable)?)?;
+    send(&writer.into_inner().map_err(unwritable)?)?;
     Ok(progress.rows.load(Ordering::Relaxed))
 }
 
