@@ -1,5 +1,6 @@
 //! Tells a file's type and compression from its first bytes.
 
+use encoding_rs::Encoding;
 use seine_storage::{Result, err};
 
 pub(super) enum Compression {
@@ -40,10 +41,26 @@ pub(super) fn refuse_documents(start: &[u8]) -> Result<()> {
         "xml" => "XML",
         "pdf" => "a PDF document",
         "rtf" => "an RTF document",
+        "gz" | "zst" => "compressed twice",
         "tar" => "a tar archive",
         "sqlite" => "an SQLite database",
         _ => return Ok(()),
     };
     let error = err!(BAD_COPY_FILE_FORMAT, "the file is {what}, not delimited text");
     Err(error.hint("Save its table as CSV. If it is delimited text after all, name its DELIMITER."))
+}
+
+/// Refuses zero bytes that no byte-order mark explains. Every line end in UTF-16 has one.
+pub(super) fn refuse_zero_bytes(start: &[u8]) -> Result<()> {
+    if !start.contains(&0) || Encoding::for_bom(start).is_some() {
+        return Ok(());
+    }
+    let error = err!(
+        CHARACTER_NOT_IN_REPERTOIRE,
+        "the file has zero bytes, so it is UTF-16 without a byte-order mark, or binary, or padded"
+    );
+    Err(error.hint(
+        "Name its encoding, as in ENCODING 'UTF-16LE' or ENCODING 'UTF-16BE'. \
+        With ENCODING 'UTF8', zero bytes around a field are padding.",
+    ))
 }

@@ -219,6 +219,7 @@ pub(super) fn pair(
         let note = Some("no name in the file is one of the table's, so columns are taken by position".into());
         return Ok(Pairs { columns: unfilled, sources: present.to_vec(), note, ..pairs });
     }
+    let new_name = unused.first().map(|heading| plain_name(heading)).unwrap_or_default();
     let unfilled = quoted_list(&unfilled);
     let unused = quoted_list(unused);
     pairs.note = match (unfilled.is_empty(), unused.is_empty()) {
@@ -228,7 +229,10 @@ pub(super) fn pair(
         // One may be a misspelling of the other.
         (false, false) => {
             let error = err!(BAD_COPY_FILE_FORMAT, "the file has {unused} where the table has {unfilled}");
-            return Err(error.hint("Rename them to match, or list the columns to load, as in COPY t (a, b)."));
+            return Err(error.hint(format!(
+                "If they are the same, rename the table's column to match, as to \"{new_name}\". \
+                If not, list only the columns that both have, as in COPY t (a, b)."
+            )));
         }
     };
     (pairs.columns, pairs.sources) =

@@ -54,6 +54,18 @@ fn files_with_one_reading_load() {
         ("", "k,n,m\nA,2,5\nB,7,1\n\nClosing,9\nIn tons\n", "k n m: A | 2 | 5; B | 7 | 1"),
         ("", "k,n\nA,2\nB,7\n(2 rows)\n", "k n: A | 2; B | 7"),
         ("", "n\twho\n1\t\"Big\" Al\n2\tBo\n", "n who: 1 | \"Big\" Al; 2 | Bo"),
+        ("", "id,word\n1,Mean\n2,Mode\n3,Total\n", "id word: 1 | Mean; 2 | Mode; 3 | Total"),
+        ("", "id,who\n--,---\n1,Al\n\n(1 rows affected)\n", "id who: 1 | Al"),
+        ("", "| k | n |\n|:--|---:|\n| A | 2 |\n| B | 7 |\n", "k n: A | 2; B | 7"),
+        ("", "k,n\r\nA,2\r\n\x1A", "k n: A | 2"),
+        (
+            "",
+            "Table 7\nPeople;;\nk;m;f\nA;2;5\nB;7;1\n_____\n© Office\nAs of: May\n",
+            "k m f: A | 2 | 5; B | 7 | 1",
+        ),
+        ("", "line1,line2\n1 Elm St,4B\n2 Oak Rd,9A\n", "line1 line2: 1 Elm St | 4B; 2 Oak Rd | 9A"),
+        ("", "Item,2024,2023\nSales,51,48\n", "item 2024 2023: Sales | 51 | 48"),
+        ("", "k,n\nA,..\nB,:\nC,7\nD,9\nE,4\n", "k n: A | ..; B | :; C | 7; D | 9; E | 4"),
         ("sales int", "Sales %,Sales\n5,70\n", "sales: 70"),
         ("item text", "Item #,Item\n5,Nut\n", "item: Nut"),
         ("name text", "name\nLee, Al\nRay, Bo\n", "name: Lee, Al; Ray, Bo"),
@@ -77,6 +89,32 @@ fn files_with_two_readings_are_refused_until_an_option_settles_them() {
         ("", "n,c\n1,\"\n2,\"\n", "plain text", "--quote none", "n c: 1 | \"; 2 | \""),
         ("", "'a','b'\n'x','y'\n", "apostrophes", "--quote '", "a b: x | y"),
         ("", "k,n\nA,31\nB,7\nKaikki,38\n", "sum of the rows above", "--footer true", "k n: A | 31; B | 7"),
+        ("", "k,n\nA,50.2\nB,49.7\nAll,100.0\n", "rows above", "--footer true", "k n: A | 50.2; B | 49.7"),
+        ("", "n,k\n31,A\n7,B\n38,total\n", "totals", "--footer true", "n k: 31 | A; 7 | B"),
+        (
+            "",
+            "k,n\nEU,1001\nA,700\nB,200\nC,100\n",
+            "rows below",
+            "--footer false",
+            "k n: EU | 1001; A | 700; B | 200; C | 100",
+        ),
+        ("", "k,n\nA\0\0,2\n", "zero bytes", "--encoding UTF8", "k n: A | 2"),
+        (
+            "",
+            "k,n,m\nA,31,2\nB,7,4\nAll,38,3\n",
+            "rows above",
+            "--footer true",
+            "k n m: A | 31 | 2; B | 7 | 4",
+        ),
+        ("", "People,all,\nk,2021,2022\nA,5,6\n", "could start on", "--skip 1", "k 2021 2022: A | 5 | 6"),
+        ("", "k,n\nA,5\n\nB,x\nC,9\n", "start on line 1", "--skip 0", "k n: A | 5; B | x; C | 9"),
+        (
+            "",
+            "Room 1,Al\nRoom 2,Bo\n",
+            "header or",
+            "--header false",
+            "column1 column2: Room 1 | Al; Room 2 | Bo",
+        ),
         ("", "k,n\nA,$5\nB,$7\nTotal due,$12\nBy: Al,\n", "totals", "--footer 2", "k n: A | $5; B | $7"),
         ("", "k,n\nA,2\nSubtotal,2\nB,9\n", "totals", "--footer false", "k n: A | 2; Subtotal | 2; B | 9"),
         ("", "k,n\nTotal,9\nA,2\nB,7\n", "rows below", "--footer false", "k n: Total | 9; A | 2; B | 7"),
@@ -93,7 +131,7 @@ fn files_with_two_readings_are_refused_until_an_option_settles_them() {
 #[test]
 fn what_is_not_the_table_is_refused_with_the_cause() {
     let server = Seine::start();
-    let cases: [(&str, &[u8], &str); 14] = [
+    let cases: [(&str, &[u8], &str); 15] = [
         ("", b"{\"id\": 1}\n{\"id\": 2}\n", "is JSON"),
         ("a text, b text", b"[\n  {\"a\": 1, \"b\": 2}\n]\n", "is JSON"),
         ("", b"<?xml version=\"1.0\"?>\n<rows/>\n", "is XML"),
@@ -107,6 +145,7 @@ fn what_is_not_the_table_is_refused_with_the_cause() {
         ("", b"k,p\ntea,\xA35\n", "\"tea,£5\" in windows-1252"),
         ("", b"k\ncaf\xC3\xA9\ncaf\xE9\n", "encoding is not known"),
         ("sales int, k text", b"k,Sales %\nA,5\n", "\"Sales %\" where the table has \"sales\""),
+        ("margin int, k text", b"k,Margin %\nA,5\n", "as to \"margin_percent\""),
         ("latitude real, longitude real", b"lon,lat\n1,2\n", "where the table has"),
     ];
     for (columns, file, cause) in cases {
@@ -115,6 +154,29 @@ fn what_is_not_the_table_is_refused_with_the_cause() {
     }
     let printed = outcome(&server, "price int", "Price $,Price €\n1,2\n".as_bytes(), &[]).unwrap_err();
     assert!(printed.contains("two headings"), "{printed}");
+}
+
+#[test]
+fn text_that_could_be_in_two_encodings_is_refused_until_one_is_named() {
+    let server = Seine::start();
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| "город\nОмск".encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    let cases = [
+        ("UTF-16LE", utf16(u16::to_le_bytes), "город: Омск"),
+        ("UTF-16BE", utf16(u16::to_be_bytes), "город: Омск"),
+        ("windows-1250", b"v\xE1ros;n\nGy\xF5r;12\nP\xE9cs;7\n".to_vec(), "város n: Győr | 12; Pécs | 7"),
+        (
+            "windows-1250",
+            b"m\xECsto;po\xE8et\nPlze\xF2;12\n\xC8esk\xE9 Bud\xECjovice;7\nT\xF8eb\xED\xE8;3\n".to_vec(),
+            "město počet: Plzeň | 12; České Budějovice | 7; Třebíč | 3",
+        ),
+    ];
+    for (encoding, file, rows) in cases {
+        let printed = outcome(&server, "", &file, &[]).unwrap_err();
+        assert!(printed.contains(&format!("--encoding '{encoding}'")), "{printed}");
+        assert_eq!(outcome(&server, "", &file, &["--encoding", encoding]).as_deref(), Ok(rows));
+    }
+    let western = outcome(&server, "", b"k;n\nOrl\xE9ans;1\nS\xE8te;5\n", &[]);
+    assert_eq!(western.as_deref(), Ok("k n: Orléans | 1; Sète | 5"));
 }
 
 #[test]

@@ -55,7 +55,7 @@ pub(super) fn find(lines: &[Line<'_>], hints: &Hints, table: Option<&[(String, T
     }
     let explain = |line: &Line<'_>| match why_not_data(line, &lines[index..], is_header, proof) {
         Some(evidence) => Ok(format!("{}: {evidence}", line.quoted())),
-        None => Err(unclear_start(line, &lines[index])),
+        None => Err(unclear_start(own_header(line, lines), &lines[index])),
     };
     Ok(Start { index, is_header, left_out: lines[..index].iter().map(explain).collect::<Result<_>>()? })
 }
@@ -65,7 +65,8 @@ fn refuse_second_header(table: &[Line<'_>]) -> Result<()> {
     let [header, first, below @ ..] = table else { return Ok(()) };
     // One number is a year by chance too often, unless the line above it is dated, as titles are.
     let is_dated = header.text.contains(|c: char| c.is_ascii_digit());
-    if below.len() > 1 && (first.values > 1 || is_dated) && stands_out(first, below, has_only_years) {
+    let may_be_years = below.len() > 1 && (first.values > 1 || is_dated) || is_run_of_years(first);
+    if may_be_years && stands_out(first, below, has_only_years) {
         return Err(unclear_start(header, first));
     }
     if first.values > 0 || !first.words().any(|(column, _)| is_column_of_values(below, column)) {
@@ -84,6 +85,12 @@ fn is_column_of_values(rows: &[Line<'_>], column: usize) -> bool {
     let words = rows.iter().filter(|row| row.kind(column) == Some(Kind::Text)).count();
     let cells = rows.iter().filter_map(|row| row.kind(column)).count();
     (cells - words) * 2 > rows.len() && words * 10 <= cells
+}
+
+/// The words above a row of values that may be its header, or else the row itself.
+fn own_header<'l, 'a>(row: &'l Line<'a>, lines: &'l [Line<'a>]) -> &'l Line<'a> {
+    let above = lines.iter().take_while(|line| line.row.line < row.row.line).last();
+    above.filter(|line| line.values == 0 && row.values > 0 && line.filled >= row.filled).unwrap_or(row)
 }
 
 fn unclear_start(upper: &Line<'_>, lower: &Line<'_>) -> Error {
@@ -297,7 +304,11 @@ fn words_are_header(
     let is_code = |text: &str| text.contains(|c: char| c.is_ascii_digit() || c == '@');
     let over_codes: Vec<_> =
         line.words().filter(|(column, _)| most(below, |other| is_code(other.cell(*column)))).collect();
-    let codes = over_codes.iter().filter(|(_, word)| is_code(word)).count();
+    let is_like_column = |&&(column, word): &&(usize, &str)| match is_numbered_word(word) {
+        true => most(below, |other| is_numbered_word(other.cell(column))),
+        false => is_code(word),
+    };
+    let codes = over_codes.iter().filter(is_like_column).count();
     let is_value = |line: &Line<'_>, column| line.kind(column).is_some_and(|kind| kind != Kind::Text);
     let lacks_value = (1..line.width()).any(|column| most(below, |other| is_value(other, column)));
     let is_like_data = recurs || lacks_value || codes * 2 > over_codes.len();
@@ -308,6 +319,13 @@ fn words_are_header(
     // A heading would not pass for a value of such a type, so to read it as data cannot go wrong unseen.
     let is_checked = line.words().any(|(column, _)| table.get(column).is_some_and(|(_, ty)| !is_text(ty)));
     (is_like_data || is_checked).then_some(false)
+}
+
+/// Such as `address1` or `Phone 2`.
+fn is_numbered_word(text: &str) -> bool {
+    let word = text.strip_suffix(|c: char| c.is_ascii_digit()).unwrap_or_default();
+    let word = word.trim_end_matches(|c: char| c.is_ascii_digit() || c == ' ' || c == '_');
+    word.chars().count() > 2 && word.chars().all(|c| c.is_alphabetic() || c == ' ' || c == '_')
 }
 
 /// What a header of numbers tends to have. A row of data has none of these, unless the other rows do too.
@@ -351,7 +369,7 @@ fn is_run_of_years(line: &Line<'_>) -> bool {
     numbers(line).is_some_and(|years| {
         let is_run = match years[..] {
             [] | [_] => false,
-            [first, second] => first + 1.0 == second,
+            [first, second] => (first - second).abs() == 1.0,
             _ => has_equal_steps(&years),
         };
         is_run && years.len() == line.values && years.iter().all(is_year)

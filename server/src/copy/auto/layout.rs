@@ -4,7 +4,7 @@ use seine_storage::types::Type;
 use seine_storage::{Result, bail, err};
 use serde_json::Value;
 
-use super::sample::{self, Line, Position, most, quoted};
+use super::sample::{self, Line, Position, SAMPLE_ROWS, most, quoted};
 use super::sheet::{BACKSLASH, NO_DELIMITER, NO_QUOTE, Punctuation, Rows, misquoted};
 use super::spelling::Kind;
 use super::{Hints, header};
@@ -30,7 +30,7 @@ pub(super) struct Layout {
     pub(super) data: Position,
     /// The first rows of data.
     pub(super) head: String,
-    /// Each line above the table, quoted, with the evidence that it is no data.
+    /// Each line above the data, quoted, with the evidence that it is no data.
     pub(super) left_out: Vec<String>,
 }
 
@@ -79,7 +79,7 @@ impl Layout {
         if hints.quote.is_none() {
             refuse_single_quotes(&lines)?;
         }
-        let start = header::find(&lines, hints, table)?;
+        let start = header::find(above_notes(&lines, is_whole, hints), hints, table)?;
         left_out.extend(start.left_out);
         let first = &lines[start.index];
         // A quote that swallows lines would take rows of data out of sight.
@@ -91,8 +91,10 @@ impl Layout {
         }
         let heading = |column| if start.is_header { first.cell(column).to_owned() } else { String::new() };
         let headings: Vec<_> = (0..first.width()).map(heading).collect();
+        let rule = lines.get(start.index + 1).filter(|line| start.is_header && line.is_rule());
+        left_out.extend(rule.map(|rule| format!("{}: it underlines the header", rule.quoted())));
         let data = match start.index {
-            _ if start.is_header => first.next,
+            _ if start.is_header => rule.unwrap_or(first).next,
             0 => sample.start,
             index => lines[index - 1].next,
         };
@@ -107,6 +109,17 @@ impl Layout {
             left_out,
         })
     }
+}
+
+/// The lines without any footer, so that notes which outnumber a short table's rows do not pass for it.
+fn above_notes<'l, 'a>(lines: &'l [Line<'a>], is_whole: bool, hints: &Hints) -> &'l [Line<'a>] {
+    let end = match hints.footer {
+        _ if !is_whole || lines.len() == SAMPLE_ROWS => lines.len(),
+        Some(rows) => lines.len().saturating_sub(rows),
+        None => lines.iter().rposition(|line| line.filled > 1).map_or(0, |last| last + 1),
+    };
+    let has_table = lines[..end].iter().filter(|line| line.filled > 1).count() > 1;
+    if has_table { &lines[..end] } else { lines }
 }
 
 /// Excel's way to state the separator is a first line such as `sep=;`.
@@ -296,12 +309,8 @@ fn refuse_binary(lines: &[Line<'_>]) -> Result<()> {
     let Some(line) = lines.iter().find(|line| line.row.filled().any(|text| text.contains('\0'))) else {
         return Ok(());
     };
-    let error = err!(
-        CHARACTER_NOT_IN_REPERTOIRE,
-        "line {} has zero bytes, so the file is binary, or UTF-16 without a byte-order mark",
-        line.row.line
-    );
-    Err(error.hint("If it is UTF-16, name it with ENCODING 'UTF-16LE' or ENCODING 'UTF-16BE'."))
+    let error = err!(CHARACTER_NOT_IN_REPERTOIRE, "line {} has a zero byte inside a field", line.row.line);
+    Err(error.hint("The file is binary, or has another ENCODING. Save UTF-32 as UTF-8."))
 }
 
 /// Refuses rows in which all text is between apostrophes, which may or may not be part of it.

@@ -92,12 +92,13 @@ impl<'a> Sheet<'a> {
         threads: usize,
         cancel: &Cancel,
     ) -> Result<(Self, Survey)> {
+        let start = input.blocks()?()?.unwrap_or_default();
         if hints.delimiter.is_none() {
-            file_type::refuse_documents(&input.blocks()?()?.unwrap_or_default())?;
+            file_type::refuse_documents(&start)?;
         }
         let (encoding, decoded_line) = match hints.encoding {
             Some(named) => (named, None),
-            None => encoding::find(input)?,
+            None => file_type::refuse_zero_bytes(&start).and_then(|()| encoding::find(input))?,
         };
         let layout = {
             let mut pieces = Pieces::new(input, encoding)?;

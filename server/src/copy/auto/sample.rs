@@ -4,9 +4,9 @@ use super::sheet::{Punctuation, Row, Rows};
 use super::spelling::Kind;
 use crate::copy::batch::shown;
 
-const SAMPLE_ROWS: usize = 200;
+pub(super) const SAMPLE_ROWS: usize = 200;
 /// These stand in for a value, so they say nothing about whether their row is a header.
-const PLACEHOLDERS: [&str; 11] = ["n/a", "#n/a", "na", "nan", "null", "none", "\\n", "-", "--", "?", "."];
+const PLACEHOLDERS: [&str; 11] = ["n/a", "#n/a", "na", "nan", "null", "none", "\\n", "?", ".", "..", "..."];
 
 /// A row that is not blank.
 pub(super) struct Line<'a> {
@@ -42,8 +42,9 @@ pub(super) fn read<'a>(
     null: &str,
 ) -> Vec<Line<'a>> {
     let kind = |text: &str| {
-        let is_placeholder = PLACEHOLDERS.iter().any(|known| text.eq_ignore_ascii_case(known));
-        (!text.is_empty() && text != null && !is_placeholder).then(|| Kind::of(text))
+        let is_placeholder =
+            is_dashes(text) || PLACEHOLDERS.iter().any(|known| text.eq_ignore_ascii_case(known));
+        (text != null && !is_placeholder).then(|| Kind::of(text))
     };
     let mut reader = Rows::new(text, punctuation);
     reader.at = start.bytes;
@@ -68,6 +69,11 @@ pub(super) fn read<'a>(
         follows_blank = row.is_blank();
     }
     lines
+}
+
+/// Whether a cell is empty or has only dashes, such as Markdown's `:---`.
+fn is_dashes(text: &str) -> bool {
+    text.trim_matches(':').bytes().all(|byte| byte == b'-')
 }
 
 impl Line<'_> {
@@ -97,6 +103,11 @@ impl Line<'_> {
 
     pub(super) fn repeats(&self, other: &Self) -> bool {
         (0..self.extent.max(other.extent)).all(|column| self.cell(column) == other.cell(column))
+    }
+
+    /// Whether it is a line of dashes, such as database clients draw below a header.
+    pub(super) fn is_rule(&self) -> bool {
+        self.text.contains("---") && self.row.filled().all(is_dashes)
     }
 
     pub(super) fn is_comment(&self) -> bool {

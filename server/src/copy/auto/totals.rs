@@ -74,8 +74,18 @@ fn summed_columns(line: &Line<'_>, sums: &[Amount], tolerance: f64) -> Vec<usize
     (0..sums.len()).filter(is_sum).collect()
 }
 
-fn has_sum(line: &Line<'_>, sums: &[Amount]) -> bool {
-    label(line) != Label::None && !summed_columns(line, sums, ROUNDED).is_empty()
+/// Whether a row has both a label and a sum. A small number before the label numbers the row: `3,Total`.
+fn has_sum(line: &Line<'_>, sums: &[Amount], tolerance: f64) -> bool {
+    let is_figure = |column: usize| column > label_column(line) || size(line, column) >= LEAST_LAST_TOTAL;
+    label(line) != Label::None && summed_columns(line, sums, tolerance).into_iter().any(is_figure)
+}
+
+fn label_column(line: &Line<'_>) -> usize {
+    line.words().next().map_or(0, |(column, _)| column)
+}
+
+fn size(line: &Line<'_>, column: usize) -> f64 {
+    amount(line, column).into_iter().fold(0.0, |size, value| value.abs().max(size))
 }
 
 /// `head` and `tail` are the first and the last rows of data, and `columns` describe them all. With
@@ -96,7 +106,7 @@ pub(super) fn check(
         add(&mut above, line, -1.0);
         let is_last = !has_footer && last_row.is_none_or(|last| index >= last);
         let is_final = !has_footer && index + 1 == tail.len();
-        if has_sum(line, &above) {
+        if has_sum(line, &above, ROUNDED) {
             found = Some((index, "its label says so, and it has the sum of the rows above"));
         } else if is_last && is_labelled_summary(line) {
             found = Some((index, "its label says so"));
@@ -122,9 +132,10 @@ pub(super) fn check(
     }
 }
 
-/// Whether a row has a label of totals, and figures that need not add up: averages, or `$1,200`.
+/// Whether a row has a label of totals, and then figures that need not add up: averages, or `$1,200`.
 fn is_labelled_summary(line: &Line<'_>) -> bool {
-    let has_figure = line.row.filled().any(|text| text.contains(|c: char| c.is_ascii_digit()));
+    let has_figure = (label_column(line)..line.width())
+        .any(|column| line.cell(column).contains(|c: char| c.is_ascii_digit()));
     line.filled > 1
         && has_figure
         && match label(line) {
@@ -136,29 +147,33 @@ fn is_labelled_summary(line: &Line<'_>) -> bool {
         }
 }
 
+/// The columns in which a row has the sum. Rounded sums count only if most of its values are such.
+fn unlabelled_sums(line: &Line<'_>, sums: &[Amount]) -> Vec<usize> {
+    let rounded = summed_columns(line, sums, ROUNDED);
+    if rounded.len() * 2 > line.values { rounded } else { summed_columns(line, sums, EXACT) }
+}
+
 /// Whether arithmetic alone marks a row as totals. `previous` are the rows just above it.
 fn is_sum_of(line: &Line<'_>, previous: &[Line<'_>], sums: &[Amount]) -> bool {
     let [.., earlier, last] = previous else { return false };
-    let size = |line: &Line<'_>, column| {
-        amount(line, column).into_iter().fold(0.0, |size, value| value.abs().max(size))
-    };
     // 10, 20, 30 is a series, and 50, 0, 50 a repetition.
     let is_telling = |&column: &usize| {
         size(line, column) + size(earlier, column) != 2.0 * size(last, column)
             && previous.iter().all(|other| other.cell(column) != line.cell(column))
     };
-    let summed: Vec<_> = summed_columns(line, sums, EXACT).into_iter().filter(is_telling).collect();
+    let summed: Vec<_> = unlabelled_sums(line, sums).into_iter().filter(is_telling).collect();
     let breaks_pattern = (0..sums.len()).any(|column| {
         let usual = last.kind(column);
         usual.is_some()
             && line.kind(column) != usual
             && previous.iter().all(|other| other.kind(column) == usual)
     });
-    let is_large = summed.iter().any(|&column| size(line, column) >= LEAST_LAST_TOTAL);
+    let reaches = |least: f64| summed.iter().any(|&column| size(line, column) >= least);
     match summed.len() {
         0 => false,
-        1 => breaks_pattern || is_large && line.values == 1,
-        _ => breaks_pattern || is_large,
+        // The more values a row has, the likelier one is a sum by chance.
+        1 => breaks_pattern || reaches(LEAST_LAST_TOTAL * line.values as f64),
+        _ => breaks_pattern || reaches(LEAST_LAST_TOTAL),
     }
 }
 
@@ -169,7 +184,7 @@ fn is_first_total(first: &Line<'_>, sums: &[Amount], columns: &[Evidence]) -> bo
         columns[column].count(Kind::Number) > 3
             && amount(first, column).iter().any(|value| *value >= LEAST_FIRST_TOTAL)
     };
-    has_sum(first, &below) || summed_columns(first, &below, EXACT).into_iter().any(is_telling)
+    has_sum(first, &below, ROUNDED) || unlabelled_sums(first, &below).into_iter().any(is_telling)
 }
 
 /// The first labelled row that has the sum of the rows above it, back to any other labelled one.
@@ -178,7 +193,7 @@ fn subtotal<'l, 'a>(lines: &'l [Line<'a>], width: usize) -> Option<&'l Line<'a>>
     for line in lines {
         if label(line) == Label::None {
             add(&mut sums, line, 1.0);
-        } else if !summed_columns(line, &sums, EXACT).is_empty() {
+        } else if has_sum(line, &sums, EXACT) {
             return Some(line);
         } else {
             sums.fill(Amount::default());
@@ -209,16 +224,17 @@ fn notes_start(tail: &[Line<'_>], columns: &[Evidence]) -> usize {
     (run..tail.len()).find(is_note).unwrap_or(tail.len())
 }
 
-/// Such as `Source: ledger`, `* estimated` or `(3 rows)`.
+/// Such as `Source: ledger`, `* estimated`, `(3 rows)`, `_____` or DOS's end-of-file mark.
 fn is_marked(line: &Line<'_>) -> bool {
-    line.words().any(|(_, word)| word.contains(": ") || word.starts_with(['#', '*', '©', '(']))
+    !line.text.contains(char::is_alphanumeric)
+        || line.words().any(|(_, word)| word.contains(": ") || word.starts_with(['#', '*', '©', '(']))
 }
 
 /// Whether the last lines of a file are surely no rows of a table of this `width`, nor rows cut short.
 pub(super) fn are_notes(lines: &[Line<'_>], width: usize, follow_blank: bool) -> bool {
     let is_note = |line: &Line<'_>| {
         line.width() < width
-            && line.kind(0) == Some(Kind::Text)
+            && (line.kind(0) == Some(Kind::Text) || line.is_rule())
             && !line.row.misquoted
             && label(line) == Label::None
             && (follow_blank || is_marked(line))
