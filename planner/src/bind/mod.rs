@@ -64,7 +64,7 @@ use self::names::Names;
 use self::privileges::{Actor, Scanned};
 use self::scope::{Clause, Column, Level};
 use crate::env::Env;
-use crate::plan::{CallOrder, Plan, Var, Vars};
+use crate::plan::{CallOrder, Plan, Var, VarSet, Vars};
 use crate::{exec, syntax};
 
 /// Each table, CTE or window of a query makes its plan deeper, and plans are walked by recursion.
@@ -95,6 +95,8 @@ pub(crate) struct OutputColumn {
 #[derive(Debug, Default)]
 pub(crate) struct Effects {
     pub(crate) locks: Vec<TableLock>,
+    /// The variables of the scans whose rows the outermost SELECT locks.
+    pub(crate) locked_scans: VarSet,
     /// In order. The plan, and later steps, read the rows that a step leaves.
     pub(crate) steps: Vec<Step>,
     pub(crate) calls: CallOrder,

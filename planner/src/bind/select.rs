@@ -15,7 +15,7 @@ use super::order::Targets;
 use super::privileges::{self, Scanned};
 use super::scope::{Clause, Column};
 use super::{Binder, Output, TableLock};
-use crate::plan::{Expr, Plan, SetCall, VarId};
+use crate::plan::{Expr, Plan, SetCall, VarId, VarSet};
 use crate::syntax::{self, Distinct, Query, RowLock, Select, SelectItem};
 
 /// The protocol's and PostgreSQL's limit on a row's width.
@@ -46,12 +46,18 @@ impl Binder<'_> {
         // FOR UPDATE, here or in a query around this one, does not reach into the other clauses' subqueries.
         self.scanned.truncate(scanned.end);
         let grouped = !group.is_empty() || !having.is_empty() || self.level.uses.aggregates > 0;
+        let mut locked_scans = VarSet::new();
         for lock in &query.locks {
             if grouped || *distinct != Distinct::No || self.level.uses.windows + self.level.uses.sets > 0 {
                 bail!(FEATURE_NOT_SUPPORTED, "FOR UPDATE is not allowed with DISTINCT, grouping or windows");
             }
             self.lock_rows(lock, &scanned)?;
+            for item in self.locked_items(lock, &source) {
+                add_scanned_vars(item, &mut locked_scans);
+            }
         }
+        // The outermost SELECT comes here last.
+        self.effects.locked_scans = locked_scans;
 
         let mut plan = self.with_markers(source).filter(filter);
         if grouped {
@@ -109,6 +115,16 @@ impl Binder<'_> {
         Ok(columns)
     }
 
+    /// The parts of `source` that a lock covers: those that it names, or else all of it.
+    fn locked_items<'p>(&self, lock: &RowLock, source: &'p Plan) -> Vec<&'p Plan> {
+        if lock.tables.is_empty() {
+            return vec![source];
+        }
+        let is_named = |name: &String| lock.tables.iter().any(|table| table.name.text == *name);
+        let named = self.level.ranges.iter().filter(|range| range.name.as_ref().is_some_and(is_named));
+        named.filter_map(|range| origin_of(range.columns.first()?.expr.as_var()?, source)).collect()
+    }
+
     /// Locks are per table, so FOR UPDATE keeps other writers from every row of it.
     fn lock_rows(&mut self, lock: &RowLock, scanned: &ops::Range<usize>) -> Result<()> {
         let RowLock { exclusive, tables: named, nowait, skip_locked: _, position: _ } = lock;
@@ -141,6 +157,19 @@ impl Binder<'_> {
         }
         Ok(())
     }
+}
+
+/// The lowest node of `plan` that gives this variable.
+fn origin_of(var: VarId, plan: &Plan) -> Option<&Plan> {
+    let lower = plan.inputs().into_iter().find_map(|input| origin_of(var, input));
+    lower.or_else(|| plan.column_ids().contains(&var).then_some(plan))
+}
+
+fn add_scanned_vars(plan: &Plan, vars: &mut VarSet) {
+    if matches!(plan, Plan::Scan(_)) {
+        vars.extend(plan.column_ids());
+    }
+    plan.inputs().into_iter().for_each(|input| add_scanned_vars(input, vars));
 }
 
 /// Runs set-returning calls over `plan`. Those of one depth of nesting run in lockstep.

@@ -127,6 +127,7 @@ impl Editor {
                 }
             }
             self.retype_all(object.oid(), actions, &before)?;
+            self.add_columns(object.oid(), actions)?;
         }
         Ok(())
     }
@@ -174,10 +175,8 @@ impl Editor {
                 self.apply_options(oid, &named)
             }
             AlterAction::ResetOptions(names) => self.reset_options(oid, names),
-            AlterAction::AddColumn { column, if_not_exists } => {
-                self.forbid_member(oid)?;
-                self.add_column(oid, column, *if_not_exists)
-            }
+            // Columns are added together, by `add_columns`.
+            AlterAction::AddColumn { .. } => self.forbid_member(oid),
             AlterAction::DropColumn { name, if_exists, cascade } => match column::position(table, name) {
                 Ok(position) => {
                     self.forbid_member(oid)?;

@@ -9,8 +9,8 @@ use super::Editor;
 use crate::bind::stored::{self, Purpose};
 use crate::parse;
 use crate::syntax::{
-    ColumnAction, ColumnDefinition, ColumnFill, Expr, Identity, Name, QualifiedName, SequenceOptions,
-    Sourced, TypeName,
+    AlterAction, ColumnAction, ColumnDefinition, ColumnFill, Expr, Identity, Name, QualifiedName,
+    SequenceOptions, Sourced, TypeName,
 };
 use crate::types::{self, collation};
 use crate::write::Rule;
@@ -189,18 +189,35 @@ impl Editor {
         Ok(())
     }
 
-    /// Old rows get a default that is the same for all without being rewritten.
-    pub(super) fn add_column(
-        &mut self,
-        oid: Oid,
-        definition: &ColumnDefinition,
-        if_not_exists: bool,
-    ) -> Result<()> {
-        let before = self.env.clone();
-        let mut table = self.copy(oid)?;
-        if table.position_of(&definition.name.text).is_some() {
-            return self.forgive(if_not_exists, duplicate_column(&table, &definition.name));
+    /// Adds all of a statement's columns. Old rows get a default that is the same for all without being
+    /// rewritten. The other columns are filled in one rewrite, so each row's defaults are computed together.
+    pub(super) fn add_columns(&mut self, oid: Oid, actions: &[&AlterAction]) -> Result<()> {
+        let mut before_rewrite = None;
+        let mut added = Vec::new();
+        for action in actions {
+            let AlterAction::AddColumn { column: definition, if_not_exists } = action else { continue };
+            let before = self.env.clone();
+            let table = self.copy(oid)?;
+            if table.position_of(&definition.name.text).is_some() {
+                self.forgive(*if_not_exists, duplicate_column(&table, &definition.name))?;
+                continue;
+            }
+            if !self.add_column(table, definition)? {
+                before_rewrite.get_or_insert(before);
+            }
+            added.push(definition);
         }
+        if let Some(before) = before_rewrite {
+            self.rewrite(oid, &before, &[])?;
+        }
+        added
+            .into_iter()
+            .try_for_each(|column| self.add_constraints(oid, column.constraints.iter().collect()))
+    }
+
+    /// Tells whether the old rows have their values without a rewrite.
+    fn add_column(&mut self, mut table: Relation, definition: &ColumnDefinition) -> Result<bool> {
+        let oid = table.oid;
         let position = table.columns.len();
         let id = self.push_definition(&mut table, definition)?;
         self.put(table)?;
@@ -212,17 +229,13 @@ impl Editor {
             Fill::Default(sql) => stored::default_value(sql, &column.ty, &self.env)?,
             Fill::Identity { .. } | Fill::Generated(_) => None,
         };
-        match shared_value {
-            Some(value) => {
-                let lacking = column.not_null && value.is_null();
-                self.edit(oid, |table| table.columns[position].missing = value)?;
-                if lacking {
-                    self.validate(oid, Rule::NotNull(position))?;
-                }
-            }
-            None => self.rewrite(oid, &before, &[])?,
+        let Some(value) = shared_value else { return Ok(false) };
+        let lacking = column.not_null && value.is_null();
+        self.edit(oid, |table| table.columns[position].missing = value)?;
+        if lacking {
+            self.validate(oid, Rule::NotNull(position))?;
         }
-        self.add_constraints(oid, definition.constraints.iter().collect())
+        Ok(true)
     }
 
     pub(super) fn alter_column(&mut self, oid: Oid, name: &Name, action: &ColumnAction) -> Result<()> {

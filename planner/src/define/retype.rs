@@ -173,7 +173,13 @@ impl Editor {
             }
         }
         let (plan, vars) = converted(bound, loader.columns().iter().map(|(_, ty)| ty), before)?;
-        exec::feed(plan, vars, before, &|_, batch| loader.push(&batch).map_err(|refusal| refusal.error))?;
+        if loader.needs_order() {
+            for batch in exec::start(plan, vars, before)? {
+                loader.push(&batch?)?;
+            }
+        } else {
+            exec::feed(plan, vars, before, &|_, batch| Ok(loader.push(&batch)?))?;
+        }
         if loader.finish()? != rows {
             bail!(INTERNAL_ERROR, "a rewrite of {rows} rows gave another number");
         }

@@ -104,6 +104,10 @@ impl SideEffects {
         self.accesses.iter().any(|access| access.changes)
     }
 
+    pub(crate) fn changes(&self, state: State) -> bool {
+        self.accesses.iter().any(|access| access.changes && access.state == state)
+    }
+
     pub(crate) fn uses(&self, state: State) -> bool {
         self.accesses.iter().any(|access| access.state == state)
     }

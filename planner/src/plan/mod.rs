@@ -5,6 +5,7 @@
 //! renames anything. A node that uses a variable which its input lacks is correlated.
 
 mod aggregate;
+mod draws;
 mod effects;
 mod encoding;
 mod exchange;
@@ -22,6 +23,7 @@ use seine_storage::types::Oid;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use aggregate::*;
+pub(crate) use draws::Draw;
 pub(crate) use effects::{CallOrder, SideEffects};
 pub(crate) use exchange::{Exchange, Route};
 pub(crate) use expr::*;

@@ -14,7 +14,7 @@ use arrow::compute::take_record_batch;
 use seine_storage::{Error, Result, err};
 
 use super::Field;
-use super::rows::{Batches, Rows, Tag};
+use super::rows::{Rows, Tag};
 use crate::env::Env;
 use crate::memory::{Spool, own_bytes};
 use crate::syntax::FetchDirection;
@@ -35,7 +35,7 @@ pub(super) struct Cursor {
     pub(super) env: Arc<Env>,
     fields: Vec<Field>,
     /// `None` once every row has been read.
-    source: Option<Batches>,
+    source: Option<Rows>,
     /// The rows are: some that are forgotten, those that are kept, and the last batch that was read.
     forgotten: u64,
     kept: Spool,
@@ -52,13 +52,12 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub(super) fn open(rows: Rows, scroll: Scroll) -> Rc<RefCell<Self>> {
-        let Rows { fields, env, batches, tag: _, leftover } = rows;
-        let source: Option<Batches> = Some(Box::new(leftover.map(Ok).into_iter().chain(batches)));
+        let env = rows.env.clone();
         let kept = Spool::within(&env.memory.budget(1), MAX_MEMORY_BYTES);
         Rc::new(RefCell::new(Self {
             env,
-            fields,
-            source,
+            fields: rows.fields.clone(),
+            source: Some(rows),
             forgotten: 0,
             kept,
             last: None,
@@ -73,16 +72,18 @@ impl Cursor {
 
     /// Reads all the rows that are left.
     pub(super) fn fill(&mut self) -> Result<()> {
-        while self.read_batch()? {}
+        while self.read_batch(u64::MAX)? {}
         Ok(())
     }
 
-    /// Tells whether there was one.
-    fn read_batch(&mut self) -> Result<bool> {
+    /// Tells whether there was one. A locked row may yet be changed, so none is read beyond those `wanted`.
+    fn read_batch(&mut self, wanted: u64) -> Result<bool> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let Some(batch) = self.source.as_mut().and_then(Iterator::next) else {
+        let read =
+            |rows: &mut Rows| rows.next_batch(if rows.has_row_ids { wanted } else { u64::MAX }).transpose();
+        let Some(batch) = self.source.as_mut().and_then(read) else {
             self.source = None;
             return Ok(false);
         };
@@ -114,7 +115,7 @@ impl Cursor {
         }
         while self.read < target {
             self.position = self.position.max(self.read);
-            if !self.read_batch()? {
+            if !self.read_batch(target - self.read)? {
                 break;
             }
         }
@@ -141,7 +142,7 @@ impl Cursor {
     /// Moves over at least one and at most `limit` of the next rows, or else off the end.
     fn step_forward(&mut self, limit: u64) -> Result<Option<RecordBatch>> {
         while self.read <= self.position {
-            if !self.read_batch()? {
+            if !self.read_batch(limit)? {
                 self.position = self.read + 1;
                 return Ok(None);
             }
@@ -211,7 +212,7 @@ pub(super) fn fetch(cursor: &Rc<RefCell<Cursor>>, direction: FetchDirection, wor
         Ok(batch)
     };
     let batches = Box::new(iter::from_fn(move || next().transpose()));
-    Rows { fields, env, batches, tag: Tag::Counted(word), leftover: None }
+    Rows { fields, env, batches, tag: Tag::Counted(word), leftover: None, has_row_ids: false }
 }
 
 fn forward_only() -> Error {

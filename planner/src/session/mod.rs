@@ -21,6 +21,7 @@ mod engine;
 mod explain;
 mod flow;
 mod functions;
+mod locked_rows;
 mod login;
 mod portal;
 mod prepared;

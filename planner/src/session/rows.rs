@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use seine_storage::types::Type;
 use seine_storage::{Result, bail};
 
-use super::{Client, Field, Format, RESULT_TYPE_CHANGED};
+use super::{Client, Field, Format, RESULT_TYPE_CHANGED, locked_rows};
 use crate::bind::{Bound, OutputColumn};
 use crate::env::Env;
 use crate::plan::SideEffects;
@@ -28,6 +28,8 @@ pub(super) struct Rows {
     pub(super) tag: Tag,
     /// What a limit on rows left over from the last batch.
     pub(super) leftover: Option<RecordBatch>,
+    /// After the fields, `batches` have the ids of the rows that the query locks.
+    pub(super) has_row_ids: bool,
 }
 
 impl Field {
@@ -48,13 +50,15 @@ impl Rows {
     pub(super) fn start(bound: Bound, tag: Tag, env: Arc<Env>) -> Result<Self> {
         let fields = Field::all(&bound.columns, &env);
         let batches = Box::new(exec::start(bound.plan, bound.vars, &env)?);
-        Ok(Self { fields, env, batches, tag, leftover: None })
+        Ok(Self { fields, env, batches, tag, leftover: None, has_row_ids: false })
     }
 
     /// Starts a query whose client may not read it to its end. A row that is not read changes nothing.
-    pub(super) fn on_demand(bound: Bound, env: Arc<Env>) -> Result<Self> {
+    pub(super) fn on_demand(mut bound: Bound, env: Arc<Env>) -> Result<Self> {
         let changes_state = SideEffects::of_plan(&bound.plan, &env).changes_state();
-        Self::start(bound, Tag::Counted("SELECT"), if changes_state { env.row_by_row() } else { env })
+        let env = if changes_state { env.row_by_row() } else { env };
+        let has_row_ids = locked_rows::add_row_ids(&mut bound);
+        Ok(Self { has_row_ids, ..Self::start(bound, Tag::Counted("SELECT"), env)? })
     }
 
     pub(super) fn of_text(fields: Vec<Field>, rows: &[Vec<&str>], tag: &str, env: &Arc<Env>) -> Result<Self> {
@@ -63,7 +67,14 @@ impl Rows {
             (&field.name, Arc::new(values) as ArrayRef)
         });
         let batches = Box::new([Ok(RecordBatch::try_from_iter(columns)?)].into_iter());
-        Ok(Self { fields, env: env.clone(), batches, tag: Tag::Fixed(tag.into()), leftover: None })
+        Ok(Self {
+            fields,
+            env: env.clone(),
+            batches,
+            tag: Tag::Fixed(tag.into()),
+            leftover: None,
+            has_row_ids: false,
+        })
     }
 
     /// Fails unless the columns are those that the statement had when it was prepared.
@@ -77,20 +88,32 @@ impl Rows {
         Ok(())
     }
 
+    /// At most `limit` of the next rows.
+    pub(super) fn next_batch(&mut self, limit: u64) -> Result<Option<RecordBatch>> {
+        while let Some(mut batch) =
+            self.leftover.take().map(Ok).or_else(|| self.batches.next()).transpose()?
+        {
+            if batch.num_rows() as u64 > limit {
+                let wanted = limit as usize;
+                self.leftover = Some(batch.slice(wanted, batch.num_rows() - wanted));
+                batch = batch.slice(0, wanted);
+            }
+            if self.has_row_ids {
+                batch = locked_rows::skip_changed(&batch, self.fields.len(), &self.env.transaction)?;
+            }
+            if batch.num_rows() > 0 {
+                return Ok(Some(batch));
+            }
+        }
+        self.batches = Box::new(std::iter::empty());
+        Ok(None)
+    }
+
     /// Sends at most `limit` rows, and counts them.
     pub(super) fn send(&mut self, limit: u64, client: &mut dyn Client) -> Result<u64> {
         let mut sent = 0;
         while sent < limit {
-            let Some(mut batch) = self.leftover.take().map(Ok).or_else(|| self.batches.next()).transpose()?
-            else {
-                self.batches = Box::new(std::iter::empty());
-                break;
-            };
-            if batch.num_rows() as u64 > limit - sent {
-                let wanted = (limit - sent) as usize;
-                self.leftover = Some(batch.slice(wanted, batch.num_rows() - wanted));
-                batch = batch.slice(0, wanted);
-            }
+            let Some(batch) = self.next_batch(limit - sent)? else { break };
             if self.env.calls.changes_settings {
                 self.env = Arc::new(self.env.with_latest_settings());
             }

@@ -184,8 +184,12 @@ impl Session {
         } else if self.status() == Status::Idle {
             self.warn(err!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"));
         }
-        let settings = self.backend.settings();
         let commits = commit && self.status() != Status::Failed;
+        // A rollback undoes a READ ONLY that was set after a savepoint before it chains the modes.
+        if let Some(first) = self.block.as_ref().and_then(|block| block.marks.first()).filter(|_| !commits) {
+            self.backend.variables.lock().release_savepoint(&first.variables)?;
+        }
+        let settings = self.backend.settings();
         if commits {
             self.commit()?;
         } else {

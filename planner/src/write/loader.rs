@@ -11,7 +11,7 @@ use seine_storage::types::{Oid, Type};
 use seine_storage::{Error, Result, err};
 
 use super::detail::Disclosure;
-use super::table::{TableWriter, claim_keys, row_schema};
+use super::table::{TableWriter, check_effects, claim_keys, each_row, row_schema};
 use super::unique::UniqueKey;
 use super::{Refusal, take_lock};
 use crate::bind::{HeldRows, change, stored};
@@ -200,13 +200,23 @@ impl Loader {
         self.defaults.volatile || !self.filter_effects.is_empty()
     }
 
+    /// Whether calls in two of the defaults, the filter and the checks interfere.
+    fn calls_interfere(&self) -> Result<bool> {
+        let defaults = &self.defaults.effects;
+        let filter = &self.filter_effects;
+        if defaults.is_empty() && filter.is_empty() {
+            return Ok(false);
+        }
+        let checks = check_effects(&self.relation, &self.env)?;
+        Ok(defaults.interfere_with(filter)
+            || checks.interfere_with(defaults)
+            || checks.interfere_with(filter))
+    }
+
     /// Takes values that already have the columns' types, modifiers applied.
     pub(crate) fn push(&self, batch: &RecordBatch) -> Result<(), Refusal> {
-        if batch.num_rows() > 1 && self.defaults.effects.interfere_with(&self.filter_effects) {
-            let push_row = |row| {
-                self.push(&batch.slice(row, 1)).map_err(|refusal| Refusal { row: Some(row), ..refusal })
-            };
-            return (0..batch.num_rows()).try_for_each(push_row);
+        if batch.num_rows() > 1 && self.calls_interfere()? {
+            return each_row(batch, |row| self.push(row));
         }
         let columns = self.defaults.fill(batch)?;
         let Some(filter) = &self.filter else { return self.push_rows(&columns, batch.num_rows()) };

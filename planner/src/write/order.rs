@@ -1,18 +1,21 @@
 //! Keeps a write's calls with side effects in PostgreSQL's order.
 //!
-//! Each row goes through the source query, the defaults, ON CONFLICT and RETURNING in turn. If calls in two
-//! of those interfere, the source gives one row at a time; otherwise the write keeps its batches.
+//! Each row goes through the source query, the defaults, CHECK, ON CONFLICT and RETURNING in turn. If calls in
+//! two of those interfere, the source gives one row at a time; otherwise the write keeps its batches.
 
 use std::sync::Arc;
 
 use seine_storage::Result;
 use seine_storage::catalog::Relation;
+use seine_storage::types::Type;
 
+use super::table::check_effects;
 use crate::bind::change::{Action, Write};
 use crate::bind::stored;
 use crate::env::Env;
 use crate::exec::RepeatedQuery;
-use crate::plan::{Expr, Plan, SideEffects, Var, Vars};
+use crate::functions::{State, cast};
+use crate::plan::{Draw, Expr, Plan, SideEffects, Var, Vars};
 
 /// Gives the `Env` to run the write in. `is_observed` tells that a later part of the statement may have
 /// calls that see this one's.
@@ -25,7 +28,18 @@ pub(super) fn order_calls(
     let Write { table, action, source, returned, immediate } = write;
     let mut parts = vec![SideEffects::of_plan(source, env)];
     let mut row_by_row = false;
-    if let (Some(immediate), Some(returned)) = (immediate.take(), &returned) {
+    let has_conflict = matches!(action, Action::Insert { conflict: Some(_), .. });
+    // The loader of a plain INSERT keeps its defaults and checks in order by itself.
+    if !matches!(action, Action::Delete) && (has_conflict || immediate.is_some() || !parts[0].is_empty()) {
+        parts.push(check_effects(table, env)?);
+    }
+    if let (Some(mut immediate), Some(returned)) = (immediate.take(), &returned) {
+        if let Action::Insert { columns, conflict } = action
+            && conflict.as_ref().is_none_or(|conflict| conflict.update.is_none())
+            && !parts.iter().any(|part| part.changes(State::Sequences))
+        {
+            reuse_stored_draws(&mut immediate.plan, &defaults_with_effects(table, columns, env)?, env)?;
+        }
         parts.push(SideEffects::of_plan(&immediate.plan, env));
         returned.compute_with(RepeatedQuery::new(immediate.plan, immediate.written, vars.clone(), env)?);
         // The results of RETURNING lack the places by which an upsert's batches are put back in order.
@@ -57,6 +71,33 @@ pub(super) fn order_calls(
         returned.made_with(all);
     }
     Ok(if row_by_row { env.row_by_row() } else { env.clone() })
+}
+
+/// Lets an INSERT's RETURNING read a serial column in place of `currval`, so that the write keeps its batches.
+fn reuse_stored_draws(returning: &mut Plan, defaults: &[(usize, Expr)], env: &Env) -> Result<()> {
+    if SideEffects::of_plan(returning, env).changes(State::Sequences) {
+        return Ok(());
+    }
+    let Plan::Project { input, columns } = returning else { return Ok(()) };
+    let Plan::System { columns: written, .. } = &**input else { return Ok(()) };
+    let mut draws = Vec::new();
+    for (position, default) in defaults {
+        if !SideEffects::of_exprs([default], env).changes(State::Sequences) {
+            continue;
+        }
+        let mut call = default.unlabelled();
+        if !matches!(default.ty, Type::Int2 | Type::Int4 | Type::Int8) {
+            return Ok(());
+        } else if cast::is_cast(call) {
+            call = call.children()[0].unlabelled();
+        }
+        // A written row starts with its table's oid.
+        let stored = cast::cast(written[position + 1].0.expr(), &Type::Int8, false, env)?;
+        let Some(draw) = Draw::of(call, stored) else { return Ok(()) };
+        draws.push(draw);
+    }
+    columns.iter_mut().for_each(|(_, expr)| expr.reuse_draws(&draws, env));
+    Ok(())
 }
 
 /// Those of the columns that are not `listed`, each with its position.

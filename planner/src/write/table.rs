@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
-use seine_storage::catalog::Relation;
+use seine_storage::catalog::{ConstraintKind, Relation};
 use seine_storage::transaction::Appender;
 use seine_storage::{Result, err};
 
@@ -14,6 +14,7 @@ use super::unique::UniqueKey;
 use crate::bind::stored;
 use crate::env::Env;
 use crate::exec::{self, Evaluator};
+use crate::plan::SideEffects;
 
 pub(super) struct TableWriter {
     pub(super) table: Arc<Relation>,
@@ -21,6 +22,7 @@ pub(super) struct TableWriter {
     schema: SchemaRef,
     generated: Vec<(usize, Evaluator)>,
     checks: Vec<(String, Evaluator)>,
+    checks_interfere: bool,
     disclosure: Disclosure,
     appender: Appender,
 }
@@ -28,6 +30,8 @@ pub(super) struct TableWriter {
 impl TableWriter {
     pub(super) fn new(table: &Arc<Relation>, disclosure: &Disclosure, env: &Arc<Env>) -> Result<Self> {
         let rules = stored::row_rules(table, env)?;
+        let checks_interfere =
+            SideEffects::of_exprs(rules.checks.iter().map(|(_, check)| check), env).interfere();
         let compile = |expr| Evaluator::new(&expr, &rules.columns, env);
         let generated = rules.generated.into_iter().map(|(position, expr)| Ok((position, compile(expr)?)));
         let checks = rules.checks.into_iter().map(|(name, expr)| Ok((name, compile(expr)?)));
@@ -37,6 +41,7 @@ impl TableWriter {
             schema: row_schema(table),
             generated: generated.collect::<Result<_>>()?,
             checks: checks.collect::<Result<_>>()?,
+            checks_interfere,
             disclosure: disclosure.clone(),
             appender: env.appender(table.oid)?,
         })
@@ -52,7 +57,15 @@ impl TableWriter {
             }
             batch = exec::batch(&self.schema, columns, rows)?;
         }
+        if self.checks_interfere {
+            each_row(&batch, |row| self.check(row))?;
+        } else {
+            self.check(&batch)?;
+        }
+        Ok(batch)
+    }
 
+    fn check(&self, batch: &RecordBatch) -> Result<(), Refusal> {
         let table = &self.table.name;
         let mut faults = Vec::new();
         for (column, values) in
@@ -67,7 +80,7 @@ impl TableWriter {
             }
         }
         for (name, check) in &self.checks {
-            if let Some(row) = first_false(&evaluate_blaming_row(check, &batch)?) {
+            if let Some(row) = first_false(&evaluate_blaming_row(check, batch)?) {
                 let error = err!(
                     CHECK_VIOLATION,
                     "new row for relation \"{table}\" violates check constraint \"{name}\""
@@ -75,8 +88,8 @@ impl TableWriter {
                 faults.push((row, error));
             }
         }
-        let Some((row, error)) = faults.into_iter().min_by_key(|(row, _)| *row) else { return Ok(batch) };
-        let error = match self.disclosure.show(&batch, row, &self.env)? {
+        let Some((row, error)) = faults.into_iter().min_by_key(|(row, _)| *row) else { return Ok(()) };
+        let error = match self.disclosure.show(batch, row, &self.env)? {
             Some(shown) => error.detail(format!("Failing row contains {shown}.")),
             None => error,
         };
@@ -91,6 +104,24 @@ impl TableWriter {
     pub(super) fn finish(self) -> Result<u64> {
         self.appender.finish()
     }
+}
+
+/// What the calls in a table's CHECK constraints read or change.
+pub(super) fn check_effects(table: &Relation, env: &Env) -> Result<SideEffects> {
+    if !table.constraints.iter().any(|constraint| matches!(constraint.kind, ConstraintKind::Check(_))) {
+        return Ok(SideEffects::default());
+    }
+    Ok(SideEffects::of_exprs(stored::row_rules(table, env)?.checks.iter().map(|(_, check)| check), env))
+}
+
+/// Gives the rows to `take` one at a time.
+pub(super) fn each_row(
+    batch: &RecordBatch,
+    take: impl Fn(&RecordBatch) -> Result<(), Refusal>,
+) -> Result<(), Refusal> {
+    (0..batch.num_rows()).try_for_each(|row| {
+        take(&batch.slice(row, 1)).map_err(|refusal| Refusal { row: Some(row), ..refusal })
+    })
 }
 
 /// Claims the keys of new rows, and refuses the first row whose key is taken.

@@ -10,7 +10,7 @@ use imbl::OrdMap;
 use roaring::RoaringBitmap;
 
 use crate::catalog::{Entry, Object, Part, Snapshot};
-use crate::segment::SegmentId;
+use crate::segment::{RowId, SegmentId};
 use crate::types::Oid;
 use crate::{Error, Result, err};
 
@@ -80,6 +80,17 @@ impl Changes {
             Some(PartChange::Swap(swap)) => swap.after = after,
             Some(PartChange::Delete(deleted)) => *Arc::make_mut(deleted) |= rows,
             None => _ = parts.insert(id, PartChange::Delete(Arc::new(rows))),
+        }
+    }
+
+    pub(crate) fn has_deleted(&self, row: RowId) -> bool {
+        match self.parts.values().find_map(|parts| parts.get(&row.segment())) {
+            Some(PartChange::Delete(rows)) => rows.contains(row.row()),
+            Some(PartChange::Swap(Swap { after: Some(part), .. })) => {
+                part.deleted.as_ref().is_some_and(|rows| rows.contains(row.row()))
+            }
+            Some(PartChange::Swap(Swap { after: None, .. })) => true,
+            None => false,
         }
     }
 

@@ -43,6 +43,11 @@ impl Transaction {
         self.replace_parts(table, &ids, Vec::new())
     }
 
+    /// Whether this transaction has deleted a row, or replaced it by a new version.
+    pub fn has_deleted(&self, row: RowId) -> bool {
+        self.state.lock().work.changes.has_deleted(row)
+    }
+
     /// Deletes rows of a table, or of a cluster's members, locked for `Modify`. Gives how many were
     /// not deleted already. Fails (40001) if another transaction has changed or moved one.
     pub fn delete(&self, relation: Oid, rows: impl IntoIterator<Item = RowId>) -> Result<u64> {

@@ -9,7 +9,8 @@ use seine_storage::Result;
 use super::Evaluator;
 use crate::env::Env;
 use crate::exec::{Lowering, Stage, batch, schema};
-use crate::plan::{Expr, ExprKind, SideEffects, Var, VarId};
+use crate::functions::State;
+use crate::plan::{Draw, Expr, ExprKind, SideEffects, Var, VarId};
 
 pub(crate) struct Projection {
     evaluators: Vec<Evaluator>,
@@ -21,7 +22,8 @@ enum Method {
     /// The expressions at these positions are computed row by row.
     ByRow(Vec<usize>),
     /// Each call interferes only with its own repeats, as in `random(), random()`. It is made for all rows
-    /// at once, and its results are dealt round robin to further columns, which the expressions read.
+    /// at once, and its results are dealt round robin to further columns, which the expressions read. So
+    /// does a `currval` that follows a `nextval`.
     Dealt {
         /// Each with the number of times that a row makes it.
         calls: Vec<(Evaluator, usize)>,
@@ -44,9 +46,11 @@ impl Projection {
 
         let mut rest: Vec<Expr> = exprs.iter().copied().cloned().collect();
         let mut repeats = Repeats::default();
-        rest.iter_mut().for_each(|expr| repeats.extract(expr));
+        rest.iter_mut().for_each(|expr| repeats.extract(expr, env));
         let distinct_calls = repeats.calls.iter().map(|(call, _)| call);
-        if SideEffects::of_exprs(distinct_calls.chain(&rest), env).interfere() {
+        // A draw that only some rows make hides the earlier ones from `currval` and `lastval`.
+        let may_hide_draws = SideEffects::of_exprs(&rest, env).changes(State::Sequences);
+        if may_hide_draws || SideEffects::of_exprs(distinct_calls.chain(&rest), env).interfere() {
             let has_effects = |position: &usize| !SideEffects::of_exprs([exprs[*position]], env).is_empty();
             let method = Method::ByRow((0..exprs.len()).filter(has_effects).collect());
             return Ok(Self { evaluators: Evaluator::compile_all(lowering, exprs, columns)?, method });
@@ -113,22 +117,31 @@ pub(super) fn row_by_row(evaluators: &[&Evaluator], input: &RecordBatch) -> Resu
 #[derive(Default)]
 struct Repeats {
     calls: Vec<(Expr, Vec<Var>)>,
+    draws: Vec<Draw>,
     count: u32,
 }
 
 impl Repeats {
     /// Replaces such calls by their variables, in the order in which they are made.
-    fn extract(&mut self, expr: &mut Expr) {
-        let has_constants = || expr.children().iter().all(|argument| argument.as_const().is_some());
-        if expr.declares_effect() && has_constants() && expr.is_volatile() {
+    fn extract(&mut self, expr: &mut Expr, env: &Env) {
+        let is_repeated = |expr: &Expr| {
+            let has_constants = || expr.children().iter().all(|argument| argument.as_const().is_some());
+            expr.declares_effect() && has_constants() && expr.is_volatile()
+        };
+        if is_repeated(expr) {
+            expr.reuse_draws(&self.draws, env);
+        }
+        if is_repeated(expr) {
             // The statement's own variables count up from 0.
             let var = Var { id: VarId(u32::MAX - self.count), ty: expr.ty.clone() };
             self.count += 1;
             let call = std::mem::replace(expr, var.expr());
-            match self.calls.iter_mut().find(|(other, _)| *other == call) {
-                Some((_, results)) => results.push(var),
-                None => self.calls.push((call, vec![var])),
-            }
+            self.draws.extend(Draw::of(&call, var.expr()));
+            // The row's last call is made last, for the sake of a later `lastval`.
+            let earlier = self.calls.iter().position(|(other, _)| *other == call);
+            let mut results = earlier.map_or_else(Vec::new, |position| self.calls.remove(position).1);
+            results.push(var);
+            self.calls.push((call, results));
             return;
         }
         let unconditional = match expr.kind {
@@ -142,6 +155,11 @@ impl Repeats {
             ExprKind::Case { .. } | ExprKind::Coalesce(_) => 1,
             _ => 0,
         };
-        expr.children_mut().into_iter().take(unconditional).for_each(|child| self.extract(child));
+        if expr.as_subquery().is_some() {
+            return;
+        }
+        let mut children = expr.children_mut().into_iter();
+        children.by_ref().take(unconditional).for_each(|child| self.extract(child, env));
+        children.for_each(|child| child.reuse_draws(&self.draws, env));
     }
 }
