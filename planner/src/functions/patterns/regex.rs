@@ -210,14 +210,9 @@ impl Regex {
             }
             Engine::Backtracking(regex) => {
                 // The engines disagree on a few back references, and then the search goes on from the next character.
-                // PostgreSQL does not try the end of the text once a back reference has failed at the last character.
-                let last = text.char_indices().next_back().map(|(at, _)| at).filter(|&last| last >= from);
-                let skips_end =
-                    || tree.refers_back && last.is_some_and(|last| tree.may_be_empty_at(text, last));
                 let mut from = from;
                 while from <= text.len()
                     && let Some(first) = regex.find_from_pos(text, from).map_err(too_complex)?
-                    && !(first.start() == text.len() && skips_end())
                 {
                     if let Some(found) = tree.match_at(text, first.start(), *groups) {
                         return Ok(Some(found));

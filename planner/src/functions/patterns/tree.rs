@@ -161,12 +161,6 @@ impl Node {
         !self.captures || is_sequence && !self.is_mixed && self.kind.children().iter().all(is_flat_part)
     }
 
-    /// Whether it would match the empty text at a byte, if back references could stand for any text of their groups.
-    pub(super) fn may_be_empty_at(&self, text: &str, at: usize) -> bool {
-        let [forward, _] = walks(text, &(at..at));
-        !forward.reach(self, [at].into()).is_empty()
-    }
-
     /// Every byte from `from` on at which a match starts, in one pass backwards. It must not refer back.
     pub(super) fn starts(&self, text: &str, from: usize) -> Places {
         let [_, backward] = walks(text, &(from..text.len()));
