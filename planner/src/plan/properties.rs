@@ -5,9 +5,10 @@ use seine_storage::types::Type;
 use super::{Aggregate, Call, Comparison, Expr, ExprKind, JoinKind, Plan, Var, VarId, VarSet};
 use crate::functions::cast::{self, Context};
 
-/// Common functions that have a result for every row, once any unit that they take is a constant.
-const TOTAL_FUNCTIONS: [&str; 11] =
-    ["lower", "upper", "length", "left", "right", "btrim", "md5", "||", "date_trunc", "date_part", "extract"];
+/// Common functions that have a result for any arguments.
+const TOTAL_FUNCTIONS: [&str; 7] = ["lower", "upper", "left", "right", "btrim", "md5", "||"];
+/// Those that have a result for any time, if their unit and their zone are constants.
+const TIME_FIELD_FUNCTIONS: [&str; 3] = ["date_trunc", "date_part", "extract"];
 
 impl Comparison {
     /// The comparison that gives NOT of this one.
@@ -123,16 +124,29 @@ impl Expr {
 fn is_total_cast(from: &Type, to: &Type) -> bool {
     *to == Type::Text
         || matches!(from, Type::Timestamp(_) | Type::TimestampTz(_))
-        || cast::context(from, to) == Some(Context::Implicit)
+        // Text becomes a `regclass` implicitly, and may name nothing.
+        || cast::context(from, to) == Some(Context::Implicit) && !matches!(to, Type::Reg(_))
 }
 
-/// A test of a value against constants, such as LIKE, counts too. Scans use those to skip rows.
+/// Whether a call gives a result for every row, if it gives one for any.
 fn is_total(call: &Call, result: &Type) -> bool {
+    let mut texts = call.arguments.iter().filter(|argument| argument.ty == Type::Text);
+    match call.function.name {
+        // With the name of an encoding, it decodes its bytes.
+        "length" => call.arguments.len() == 1,
+        name if TIME_FIELD_FUNCTIONS.contains(&name) => texts.all(|text| text.as_const().is_some()),
+        // A strict path fails for a document that lacks what it names.
+        "jsonb_path_exists" | "jsonb_path_match" => false,
+        name => TOTAL_FUNCTIONS.contains(&name) || *result == Type::Bool && tests_against_constants(call),
+    }
+}
+
+/// As `name LIKE 'a%'` does. Scans use such tests to skip rows, so they must stay plain filters.
+fn tests_against_constants(call: &Call) -> bool {
     let varying = call.arguments.iter().filter(|argument| argument.as_const().is_none()).count();
-    let tests_value = *result == Type::Bool
-        && varying == 1
-        && (call.arguments[0].as_const().is_none() || call.arguments.iter().all(|a| a.ty != Type::Text));
-    tests_value || TOTAL_FUNCTIONS.contains(&call.function.name)
+    // Text that varies in a later place may be a pattern, and a malformed one.
+    varying == 1
+        && (call.arguments[0].as_const().is_none() || call.arguments.iter().all(|a| a.ty != Type::Text))
 }
 
 impl Plan {
