@@ -54,6 +54,15 @@ fn a_database_keeps_the_locale_that_it_was_made_with() {
 }
 
 #[test]
+fn the_information_schema_names_the_default_collation_of_its_database() {
+    const DEFAULT_COLLATION: &str = "SELECT default_collate_name FROM information_schema.character_sets";
+    let seine = Seine::start();
+    seine.connect().run("CREATE DATABASE plain LOCALE 'C'");
+    assert_eq!(seine.connect().one(DEFAULT_COLLATION), "C.utf8");
+    assert_eq!(connect(&seine, "plain").one(DEFAULT_COLLATION), "C");
+}
+
+#[test]
 fn workers_follow_the_locale_of_the_database() {
     let nodes = Distributed::start();
     let _worker = nodes.worker("a", 1);

@@ -13,6 +13,7 @@ use super::{Registry, access, all, definitions, relations, role_name, schema_nam
 use crate::bind::change;
 use crate::bind::stored::print_expression;
 use crate::env::Env;
+use crate::types::ctype::Ctype;
 use crate::types::{self, BUILTINS, IntervalModifier};
 
 /// What `character_octet_length` gives for text of any length.
@@ -128,8 +129,14 @@ pub(super) fn add(registry: &mut Registry) {
         "information_schema.character_sets",
         "character_set_catalog name=null, character_set_schema name=null, character_set_name name=UTF8,
         character_repertoire name=UCS, form_of_use name=UTF8, default_collate_catalog name,
-        default_collate_schema name=pg_catalog, default_collate_name name=C.utf8",
-        |env| Ok(vec![row![env.database_name()]]),
+        default_collate_schema name=pg_catalog, default_collate_name name",
+        |env| {
+            let collation = match types::collation::ctype(Collation::Default, env) {
+                Ctype::Ascii => Collation::C,
+                Ctype::Unicode => Collation::CUtf8,
+            };
+            Ok(vec![row![env.database_name(), types::collation::name(collation)]])
+        },
     );
     add_constraints(registry);
 }
