@@ -38,10 +38,12 @@ impl HeldRows {
         Plan::System { view: SystemRows(self.clone()), columns: columns.into_iter().zip(0..).collect() }
     }
 
+    /// From now on, each pushed batch is run through this query, and the query's results are held.
     pub(crate) fn compute_with(&self, query: RepeatedQuery) {
         self.query.get_or_init(|| query);
     }
 
+    /// Records the side effects of the write that gives these rows, which a later step must not observe.
     pub(crate) fn made_with(&self, effects: SideEffects) {
         self.effects.get_or_init(|| effects);
     }

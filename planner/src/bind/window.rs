@@ -237,7 +237,6 @@ impl Binder<'_> {
     }
 }
 
-/// The frame from a partition's first row up to `end`.
 /// Adds a column that numbers the rows in the order in which they come.
 pub(super) fn numbered(plan: Plan, number: Var) -> Plan {
     let call = WindowCall {
@@ -254,6 +253,7 @@ pub(super) fn numbered(plan: Plan, number: Var) -> Plan {
     })
 }
 
+/// The frame from a partition's first row up to `end`.
 pub(super) fn frame_up_to(end: FrameBound) -> Frame {
     Frame { unit: FrameUnit::Range, start: FrameBound::Unbounded, end, exclude: FrameExclusion::NoOthers }
 }

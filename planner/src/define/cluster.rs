@@ -286,16 +286,11 @@ impl Editor {
         let type_name = |ty| types::name(ty, &self.env);
         let problem = loop {
             break match (wanted.next(), found.next()) {
-                (None, None) => match cluster
-                    .collations()
-                    .zip(table.collations())
-                    .position(|(wanted, found)| wanted != found)
-                {
-                    Some(position) => {
-                        format!("its column \"{}\" has another collation", table.columns[position].name)
-                    }
-                    None => return Ok(()),
-                },
+                (None, None) => {
+                    let mut pairs = cluster.collations().zip(table.collations());
+                    let Some(position) = pairs.position(|(ours, its)| ours != its) else { return Ok(()) };
+                    format!("its column \"{}\" has another collation", table.columns[position].name)
+                }
                 (wanted, found) if wanted == found => continue,
                 (Some((name, ty)), None) => format!("it lacks column \"{name}\" of type {}", type_name(ty)),
                 (None, Some((name, ty))) => {

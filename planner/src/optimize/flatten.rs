@@ -12,7 +12,7 @@
 use seine_storage::Result;
 
 use super::Optimizer;
-use super::speculate::{catch_groups, catch_rows, inline_projections, is_risky, rethrow};
+use super::speculate::{catch_groups, catch_rows, inline_projections, needs_catch, rethrow};
 use crate::plan::{
     Aggregate, AggregateCall, Comparison, Expr, ExprKind, JoinKind, Plan, Subquery, SubqueryKind, VarSet,
     Vars,
@@ -58,7 +58,7 @@ impl Optimizer<'_> {
     /// Replaces the scalar subqueries in `expr` that it can by columns that it joins to `input`.
     fn join_aggregates(&mut self, expr: &mut Expr, input: &mut Plan) -> Result<()> {
         if let Some(Subquery { kind: SubqueryKind::Scalar, plan }) = expr.as_subquery()
-            && let Some(KeyedAggregate { mut value, mut aggregate, terms, risky }) =
+            && let Some(KeyedAggregate { mut value, mut aggregate, terms, fallible }) =
                 keyed_aggregate(plan, &input.column_ids())
             && self.estimator.rows(input)? >= MIN_GROUPED_OUTER_ROWS
         {
@@ -80,7 +80,7 @@ impl Optimizer<'_> {
                 let zero = Expr::constant(0, count.ty.clone());
                 Some(Expr { kind: ExprKind::Coalesce(vec![count.expr(), zero]), ty: count.ty.clone() })
             });
-            if let Some(error) = catch_groups(&mut aggregate, risky, self.vars)? {
+            if let Some(error) = catch_groups(&mut aggregate, fallible, self.vars)? {
                 value = rethrow(&error, value);
             }
             *input = input.take().join(JoinKind::Left, Plan::Aggregate(aggregate), Expr::all(on));
@@ -109,9 +109,9 @@ fn semi_join(term: &Expr, outer: &VarSet, vars: &mut Vars) -> Option<(JoinKind, 
         (SubqueryKind::Any(test), JoinKind::Semi) => (&subquery.plan, Some(test.clone())),
         _ => return None,
     };
-    let Decorrelated { plan: mut right, mut terms, risky } = uncorrelated_with_risks(plan, outer)?;
-    if !risky.is_empty() {
-        let (caught, error) = catch_rows(right, risky, Vec::new(), vars);
+    let Decorrelated { plan: mut right, mut terms, fallible } = decorrelate(plan, outer)?;
+    if !fallible.is_empty() {
+        let (caught, error) = catch_rows(right, fallible, Vec::new(), vars);
         right = caught;
         terms.push(rethrow(&error, Expr::boolean(true)));
     }
@@ -135,11 +135,11 @@ fn rows_only(plan: &Plan) -> &Plan {
 /// A subquery that aggregates the rows whose keys equal the outer row's.
 struct KeyedAggregate {
     value: Expr,
-    /// Its input is not yet filtered by `terms` or `risky`.
+    /// Its input is not yet filtered by `terms` or `fallible`.
     aggregate: Aggregate,
     /// The equalities, which are its only link to the outer row.
     terms: Vec<Expr>,
-    risky: Vec<Expr>,
+    fallible: Vec<Expr>,
 }
 
 fn keyed_aggregate(plan: &Plan, outer: &VarSet) -> Option<KeyedAggregate> {
@@ -163,10 +163,10 @@ fn keyed_aggregate(plan: &Plan, outer: &VarSet) -> Option<KeyedAggregate> {
     if !calls.iter().all(|(_, call)| is_plain(call)) {
         return None;
     }
-    let Decorrelated { plan: input, terms, risky } = uncorrelated_with_risks(&input, outer)?;
+    let Decorrelated { plan: input, terms, fallible } = decorrelate(&input, outer)?;
     let inner = input.column_ids();
     // A lone key is computed for every row in any case. Otherwise another term may be its guard.
-    let is_lone = terms.len() == 1 && risky.is_empty();
+    let is_lone = terms.len() == 1 && fallible.is_empty();
     let is_key = |term: &Expr| {
         term.as_join_key(Comparison::Equal, outer, &inner).is_some_and(|(outer_key, inner_key)| {
             outer_key.is_harmless() && (is_lone || !inner_key.may_fail())
@@ -177,7 +177,7 @@ fn keyed_aggregate(plan: &Plan, outer: &VarSet) -> Option<KeyedAggregate> {
         value: value.clone(),
         aggregate,
         terms,
-        risky,
+        fallible,
     })
 }
 
@@ -187,19 +187,21 @@ struct Decorrelated {
     /// Those that use the outer row.
     terms: Vec<Expr>,
     /// Those that may fail, and that `terms` kept from some rows.
-    risky: Vec<Expr>,
+    fallible: Vec<Expr>,
 }
 
-fn uncorrelated_with_risks(plan: &Plan, outer: &VarSet) -> Option<Decorrelated> {
+/// Takes the filters on `outer` out of a subquery, and with them the terms that need `Catch`. `None` if
+/// anything else in it uses `outer`.
+fn decorrelate(plan: &Plan, outer: &VarSet) -> Option<Decorrelated> {
     let has_join = plan.has_join();
     let is_correlated = !plan.free_vars().is_disjoint(outer);
-    let (plan, pulled) = uncorrelated(plan, outer, &|term| is_correlated && is_risky(term, has_join))?;
-    let (risky, terms) = pulled.into_iter().partition(|term: &Expr| term.free_vars().is_disjoint(outer));
-    Some(Decorrelated { plan, terms, risky })
+    let (plan, pulled) = uncorrelated(plan, outer, &|term| is_correlated && needs_catch(term, has_join))?;
+    let (fallible, terms) = pulled.into_iter().partition(|term: &Expr| term.free_vars().is_disjoint(outer));
+    Some(Decorrelated { plan, terms, fallible })
 }
 
-/// The plan without its filters on `outer` or that are `also` wanted, and those filters, if nothing else in
-/// it uses `outer`. The plan may give more columns than it did.
+/// Splits a plan from its filters that use `outer` or that `also` selects. `None` if anything else in it
+/// uses `outer`. The plan may give more columns than it did.
 fn uncorrelated(plan: &Plan, outer: &VarSet, also: &dyn Fn(&Expr) -> bool) -> Option<(Plan, Vec<Expr>)> {
     let (mut plan, mut terms) = (plan.clone(), Vec::new());
     pull(&mut plan, &|term| !term.free_vars().is_disjoint(outer) || also(term), &mut terms);

@@ -17,7 +17,7 @@ const MAX_INLINED_NODES: usize = 10_000;
 
 /// Whether a filter's term must be tried under `Catch`. One that may be the condition of a join stays
 /// where it is, since the join would otherwise pair all rows.
-pub(super) fn is_risky(term: &Expr, has_join: bool) -> bool {
+pub(super) fn needs_catch(term: &Expr, has_join: bool) -> bool {
     let has_columns = |operand: &&Expr| !operand.free_vars().is_empty();
     let may_join = has_join
         && matches!(term.kind, ExprKind::Compare(Comparison::Equal, ..) | ExprKind::Call(_))
@@ -54,11 +54,11 @@ pub(super) fn inline_projections(mut input: Plan, calls: &mut [(Var, AggregateCa
     }
 }
 
-/// Keeps the rows that pass the `risky` terms or fail in them, and adds a column with each row's first
+/// Keeps the rows that pass the `fallible` terms or fail in them, and adds a column with each row's first
 /// error, in those terms or else in what is computed `later`.
-pub(super) fn catch_rows(plan: Plan, risky: Vec<Expr>, later: Vec<Expr>, vars: &mut Vars) -> (Plan, Var) {
+pub(super) fn catch_rows(plan: Plan, fallible: Vec<Expr>, later: Vec<Expr>, vars: &mut Vars) -> (Plan, Var) {
     let catch = |attempted| Expr { kind: ExprKind::Catch(Box::new(attempted)), ty: Type::Text };
-    let test = (!risky.is_empty()).then(|| Expr::all(risky));
+    let test = (!fallible.is_empty()).then(|| Expr::all(fallible));
     let errors = test.iter().cloned().chain(later).map(catch).collect();
     let kept = test.map(|test| Expr::any(vec![catch(test.clone()).null_test().negated(), test]));
     let error = vars.fresh("error", Type::Text);
@@ -66,11 +66,11 @@ pub(super) fn catch_rows(plan: Plan, risky: Vec<Expr>, later: Vec<Expr>, vars: &
     (plan.filter(Vec::from_iter(kept)).extend(vec![(error.clone(), first_error)]), error)
 }
 
-/// Applies the `risky` terms to an aggregate's input. If those or its arguments may fail, it gets a further
+/// Applies the `fallible` terms to an aggregate's input. If those or its arguments may fail, it gets a further
 /// column, with an error from each group's rows.
 pub(super) fn catch_groups(
     aggregate: &mut Aggregate,
-    risky: Vec<Expr>,
+    fallible: Vec<Expr>,
     vars: &mut Vars,
 ) -> Result<Option<Var>> {
     let mut later = Vec::new();
@@ -79,10 +79,10 @@ pub(super) fn catch_groups(
         let arguments = call.arguments.iter().filter(|argument| argument.may_fail());
         later.extend(arguments.map(|argument| argument.clone().only_if(call.filter.clone())));
     }
-    if risky.is_empty() && later.is_empty() {
+    if fallible.is_empty() && later.is_empty() {
         return Ok(None);
     }
-    let (input, row_error) = catch_rows(aggregate.input.take(), risky, later, vars);
+    let (input, row_error) = catch_rows(aggregate.input.take(), fallible, later, vars);
     *aggregate.input = input;
     for (_, call) in &mut aggregate.calls {
         if call.arguments.iter().chain(&call.filter).any(Expr::may_fail) {

@@ -53,19 +53,15 @@ impl Session {
                     if let Some(filter) = filter {
                         loader.filter(filter)?;
                     }
-                    let table_oid = table.oid;
-                    let (progress, table, file, options) =
-                        (progress.clone(), table.name.clone(), file.clone(), options.clone());
-                    let needs_every_column = source.is_some() && columns.is_empty();
                     Ok(CopyIn {
                         env,
-                        progress,
-                        table,
-                        file,
+                        progress: progress.clone(),
+                        table: table.name.clone(),
+                        file: file.clone(),
                         opened: None,
-                        options,
-                        needs_every_column,
-                        table_oid,
+                        options: options.clone(),
+                        needs_every_column: source.is_some() && columns.is_empty(),
+                        table_oid: table.oid,
                         has_filter: filter.is_some(),
                         tracker: None,
                         loader,
