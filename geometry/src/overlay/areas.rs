@@ -121,6 +121,7 @@ impl Rounded {
                         is_untangled &= !(edge.holds(other.0) || other.1 != edge.0 && edge.crosses(other));
                     }
                 });
+                // The edge itself and its two neighbours.
                 is_untangled &= met <= 3;
             }
         });

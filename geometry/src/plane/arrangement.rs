@@ -1,7 +1,7 @@
 //! The arrangement of two shapes: their edges, cut into *pieces* at every *node* where they meet anything.
 //!
 //! It is never stored. A walk along one path reports each node and piece, and where these lie in both
-//! shapes. That is all that the intersection matrix and the overlay of lines need.
+//! shapes. That is all that the intersection matrix, the overlay of lines and a multipolygon's validity need.
 //!
 //! Every decision is exact, and no computed point takes part in one. A walk keeps the set of polygons
 //! on its left. At a node it sweeps clockwise through the *spokes* that leave the node, from the way it
@@ -17,10 +17,11 @@
 
 use std::cell::OnceCell;
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
 use super::Location;
 use super::box_tree::BoxTree;
-use super::edge::{Edge, Xy};
+use super::edge::{Edge, Xy, key};
 use super::exact::{Crossing, orientation};
 use crate::{Bounds, Kind, Shape};
 
@@ -94,6 +95,7 @@ pub(crate) struct Label {
     /// Whether the shape's polygons lie to the left of it, and to the right.
     pub(crate) areas: [bool; 2],
     pub(crate) on_ring: bool,
+    pub(crate) on_several_rings: bool,
     pub(crate) on_line: bool,
 }
 
@@ -163,13 +165,17 @@ impl Arrangement {
     pub(crate) fn new(shapes: [&Shape; 2]) -> Self {
         let mut paths = Vec::new();
         for (operand, shape) in shapes.into_iter().enumerate() {
+            // Each copy of a point would meet all the others, in quadratic time.
+            let mut points = HashSet::new();
             shape.each_leaf(&mut |part| {
                 let leaf = paths.len();
                 part.each_path(&mut |kind, coords| {
                     let mut vertices: Vec<_> = coords.iter().map(|coord| coord.xy()).collect();
                     vertices.dedup();
                     let kind = if vertices.len() == 1 { Kind::Point } else { kind };
-                    paths.push(Path { kind, operand, leaf, vertices, runs: OnceCell::new() });
+                    if kind != Kind::Point || points.insert(key(vertices[0])) {
+                        paths.push(Path { kind, operand, leaf, vertices, runs: OnceCell::new() });
+                    }
                 });
             });
         }
@@ -441,7 +447,9 @@ impl<'a> Sweep<'a> {
         });
         for spoke in &self.spokes {
             let label = &mut labels[spoke.path.operand];
-            label.on_ring |= spoke.path.kind == Kind::Polygon;
+            let is_ring = spoke.path.kind == Kind::Polygon;
+            label.on_several_rings |= label.on_ring && is_ring;
+            label.on_ring |= is_ring;
             label.on_line |= spoke.path.kind == Kind::LineString;
         }
         // Over the piece to its right, and back again.

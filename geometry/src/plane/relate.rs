@@ -15,10 +15,10 @@ use crate::error::bail;
 use crate::{Kind, Result, Shape};
 
 /// The dimension in which each shape's inside, boundary and outside meet the other's, if they do.
-pub(super) struct Matrix([[Option<u8>; 3]; 3]);
+struct Matrix([[Option<u8>; 3]; 3]);
 
 /// A matrix that is being filled in.
-struct Survey<'a> {
+struct MatrixBuilder<'a> {
     arrangement: &'a Arrangement,
     matrix: Matrix,
     /// Nodes wait until all are known, since several may round to one point.
@@ -26,9 +26,10 @@ struct Survey<'a> {
     crossings: HashMap<Key, [Location; 2]>,
 }
 
-impl Survey<'_> {
+impl MatrixBuilder<'_> {
     /// Walks part of a path. Says whether its last piece was typical: a line away from its shape's
-    /// polygons, or a ring with its shape's area on just one side.
+    /// polygons, or a ring with its shape's area on just one side. Until the path nears the other
+    /// shape's edges, the pieces after a typical one add nothing to the matrix.
     fn walk(&mut self, path: &Path, vertices: &[Xy]) -> bool {
         let mut open: Option<(Key, [Label; 2])> = None;
         let mut is_typical = false;
@@ -91,7 +92,7 @@ fn check_finite(a: &Shape, b: &Shape) -> Result<()> {
 }
 
 impl Matrix {
-    pub(super) fn of_finite(a: &Shape, b: &Shape) -> Self {
+    fn of_finite(a: &Shape, b: &Shape) -> Self {
         Self::until(a, b, &|_| false)
     }
 
@@ -100,12 +101,16 @@ impl Matrix {
         let arrangement = Arrangement::new([a, b]);
         let mut matrix = Self(Default::default());
         matrix.raise([Location::Outside; 2], 2);
-        let mut survey =
-            Survey { arrangement: &arrangement, matrix, vertices: Vec::new(), crossings: HashMap::new() };
-        if arrangement.paths().iter().any(|path| survey.add_path(path, is_settled)) {
-            return survey.matrix;
+        let mut builder = MatrixBuilder {
+            arrangement: &arrangement,
+            matrix,
+            vertices: Vec::new(),
+            crossings: HashMap::new(),
+        };
+        if arrangement.paths().iter().any(|path| builder.add_path(path, is_settled)) {
+            return builder.matrix;
         }
-        survey.finish()
+        builder.finish()
     }
 
     fn raise(&mut self, [row, column]: [Location; 2], dimension: u8) {
@@ -133,7 +138,7 @@ impl Matrix {
         self.0.as_flattened().iter().map(|cell| cell.map_or('F', |dimension| char::from(b'0' + dimension)))
     }
 
-    pub(super) fn matches(&self, pattern: &str) -> bool {
+    fn matches(&self, pattern: &str) -> bool {
         self.letters().zip(pattern.chars()).all(fits)
     }
 

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use geo::Validation;
 
 use super::Prepared;
+use super::arrangement::Arrangement;
 use super::edge::{Edge, Key, key};
-use super::relate::Matrix;
 use crate::{Coord, Kind, Shape};
 
 fn line(points: &[Coord]) -> geo::LineString {
@@ -27,7 +27,7 @@ pub fn invalidity(shape: &Shape) -> Option<String> {
         }
         Shape::Parts(Kind::MultiLineString | Kind::Collection, parts) => parts.iter().find_map(invalidity),
         Shape::Parts(Kind::MultiPolygon, parts) => parts.iter().find_map(invalidity).or_else(|| {
-            overlap(&shape.leaves()).then(|| "a multipolygon's parts overlap or share an edge".into())
+            parts_overlap(shape).then(|| "a multipolygon's parts overlap or share an edge".into())
         }),
         _ if shape.dimension() < 2 => None,
         Shape::Polygon(rings) if rings.iter().any(|ring| ring.chunk_by(|a, b| a.meets(*b)).count() < 4) => {
@@ -41,16 +41,24 @@ pub fn invalidity(shape: &Shape) -> Option<String> {
     }
 }
 
-/// Whether any two valid polygons share more than single points. Only those whose boxes meet are related.
-fn overlap(polygons: &[&Shape]) -> bool {
-    let mut boxed: Vec<_> = polygons.iter().map(|&polygon| (polygon.bounds(), polygon)).collect();
-    boxed.sort_by(|a, b| a.0.min[0].total_cmp(&b.0.min[0]));
-    boxed.iter().enumerate().any(|(at, (bounds, polygon))| {
-        let later = boxed[at + 1..].iter().take_while(|(other, _)| other.min[0] <= bounds.max[0]);
-        later.filter(|(other, _)| other.intersects(bounds)).any(|(_, other)| {
-            let matrix = Matrix::of_finite(polygon, other);
-            !matrix.matches("F********") || matrix.matches("****1****")
-        })
+/// Whether any two parts of a multipolygon, each of which is valid, share more than single points. They do if
+/// a piece of a ring has the area on both sides, or lies on another ring.
+fn parts_overlap(multipolygon: &Shape) -> bool {
+    if multipolygon.parts().len() < 2 {
+        return false;
+    }
+    let arrangement = Arrangement::new([multipolygon, &Shape::empty(Kind::Collection)]);
+    let mut rings: Vec<_> = arrangement.paths().iter().map(|ring| ring.vertices.as_slice()).collect();
+    // The other rings show any overlap with the longest, unless it lies wholly in a part. One edge shows that.
+    if let Some(longest) = rings.iter_mut().max_by_key(|ring| ring.len()) {
+        *longest = &longest[..2];
+    }
+    rings.into_iter().any(|ring| {
+        let mut overlaps = false;
+        arrangement.walk(ring, &mut |_, piece| {
+            overlaps |= piece.is_some_and(|[own, _]| own.areas == [true; 2] || own.on_several_rings);
+        });
+        overlaps
     })
 }
 
