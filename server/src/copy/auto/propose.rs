@@ -1,5 +1,7 @@
 //! Chooses the columns of a new table, such that no value of the file changes on its way in.
 
+use std::collections::BTreeMap;
+
 use seine_storage::{Cancel, Result};
 
 use super::spelling::{DecimalMark, Kind};
@@ -28,19 +30,26 @@ pub(in crate::copy) fn propose(input: &Input, hints: &Hints, table: &str) -> Res
         has_word(position, &["version", "release"])
             && survey.columns[position].digits(DecimalMark::Point).fraction > 0
     };
-    let numbers: Vec<_> = (0..names.len())
-        .filter(|&position| survey.columns[position].kind().0 == Kind::Number && !is_version(position))
-        .collect();
+    let is_number =
+        |position: usize| survey.columns[position].kind().0 == Kind::Number && !is_version(position);
+    // One column that proves a decimal mark speaks for all that do, which keeps a wide file's cost linear.
+    let mut proving = BTreeMap::new();
+    for position in (0..names.len()).filter(|&position| is_number(position)) {
+        if let Some(mark) = survey.columns[position].mark.proven(&names[position]).ok().flatten() {
+            proving.insert(mark, position);
+        }
+    }
+    let proving: Vec<_> = proving.into_values().collect();
     let mut proposal = Proposal { columns: Vec::new(), notes: Vec::new() };
     for position in sheet.present(&survey) {
         let evidence = &survey.columns[position];
         let name = &names[position];
-        let mark = match numbers.contains(&position) {
-            true => sheet.decimal_mark(&survey, position, &numbers, false)?,
+        let mark = match is_number(position) {
+            true => sheet.decimal_mark(&survey, position, &proving, false)?,
             false => DecimalMark::Point,
         };
         if has_word(position, &["date", "day", "datum", "at"])
-            && numbers.contains(&position)
+            && is_number(position)
             && evidence.digits(mark).whole == SERIAL_DATE_DIGITS
         {
             proposal
