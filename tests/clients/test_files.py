@@ -5,6 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -98,12 +99,67 @@ def test_values_take_the_type_of_their_column(seine, file, values, arrow_type, c
 
 @pytest.mark.parametrize(
     ("values", "column_type", "cause"),
-    [([1.5], "int", '"1.5"'), ([b"\xff"], "text", "not UTF-8"), ([90], "interval", "no unit")],
+    [
+        ([1.5], "int", '"1.5"'),
+        ([b"\xff"], "text", "not UTF-8"),
+        ([90], "interval", "no unit"),
+        ([90.5], "interval", "no unit"),
+        ([[90]], "interval[]", "no unit"),
+    ],
 )
 def test_values_that_would_change_are_refused(seine, file, values, column_type, cause):
     write(file, values)
     with pytest.raises(AssertionError, match=cause):
         load(seine, file, column_type)
+
+
+@pytest.mark.parametrize(
+    ("count", "arrow_type", "column_type"),
+    [
+        (5 - 2**63, pa.timestamp("us"), "timestamp"),
+        (2**31 - 5, pa.date32(), "text"),
+        (-5, pa.time64("us"), "text"),
+    ],
+)
+def test_times_out_of_range_are_refused(seine, file, count, arrow_type, column_type):
+    write(file, [count], arrow_type)
+    with pytest.raises(AssertionError, match="out of range"):
+        load(seine, file, column_type)
+
+
+@pytest.mark.parametrize(
+    ("value", "column_type", "text"),
+    [
+        (1234567890123456.0, "bigint", "1234567890123456"),
+        (0.1 + 0.2, "numeric", "0.30000000000000004"),
+        ({"x": 0.1 + 0.2}, "jsonb", '{"x": 0.30000000000000004}'),
+        (date(2024, 3, 4), "timestamp", "2024-03-04 00:00:00"),
+    ],
+)
+def test_the_way_a_session_prints_changes_no_value(seine, file, value, column_type, text):
+    write(file, [value])
+    seine.sql(f"CREATE TABLE t (v {column_type})")
+    seine.sql(
+        f"SET extra_float_digits = 0; SET DateStyle = 'German, MDY'; COPY t FROM '{file}' (FORMAT parquet)"
+    )
+    assert seine.sql("SELECT v::text FROM t") == [(text,)]
+
+
+@pytest.mark.parametrize(
+    ("values", "arrow_type", "column_type", "loss"),
+    [
+        ([0], pa.timestamp("us", "UTC"), "timestamp", "its time zone"),
+        ([0], pa.timestamp("us"), "time", "its dates"),
+        ([[1.25]], None, "numeric(4, 1)[]", "any decimals"),
+    ],
+)
+def test_a_notice_names_what_the_column_cannot_keep(seine, file, values, arrow_type, column_type, loss):
+    write(file, values, arrow_type)
+    notices = []
+    with psycopg.connect(seine.url) as connection:
+        connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+        connection.execute(f"CREATE TABLE t (v {column_type}); COPY t FROM '{file}' (FORMAT parquet)")
+    assert f'"v" loses {loss}' in notices[0]
 
 
 @pytest.mark.parametrize("use_dictionary", [True, False])
@@ -130,6 +186,13 @@ def test_enum_is_text(seine, file):
     file.write_bytes(file.read_bytes().replace(string, enum))
     assert pq.ParquetFile(file).schema.column(0).logical_type.type == "ENUM"
     assert load(seine, file) == ("text", ["OPEN"])
+
+
+def test_a_file_too_wide_for_a_table_is_refused(seine, file):
+    columns = range(20_000)
+    file.write_text(",".join(f"c{n}" for n in columns) + "\n" + ",".join("1" for _ in columns) + "\n")
+    with pytest.raises(AssertionError, match="at most 1600 columns"):
+        load(seine, file)
 
 
 def test_damaged_page_is_refused(seine, file):

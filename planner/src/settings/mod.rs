@@ -154,6 +154,17 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The same, but values are printed in the default styles, which read back exactly under any settings.
+    pub fn with_exact_output(&self) -> Self {
+        Self {
+            date_style: DateStyle::Iso,
+            interval_style: IntervalStyle::Postgres,
+            extra_float_digits: 1,
+            bytea_output: ByteaOutput::Hex,
+            ..self.clone()
+        }
+    }
+
     /// The value as SHOW gives it. Names ignore case.
     pub(crate) fn get(&self, name: &str) -> Result<&str> {
         match Definition::position(name) {

@@ -26,4 +26,5 @@ pub use names::{from_oid, length, modifier, name, oid};
 pub(crate) use nested::delimiter;
 pub(crate) use numeric::{Decimal, DecimalBuilder, DecimalColumn};
 pub use output::{ColumnOutput, to_text};
+pub use time::check_time_range;
 pub(crate) use time::interval_modifier::IntervalModifier;

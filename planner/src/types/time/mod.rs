@@ -14,6 +14,8 @@ mod tokens;
 pub(crate) mod unit;
 pub(crate) mod zone;
 
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::{Int32Type, Int64Type};
 use seine_storage::types::Type;
 use seine_storage::{Error, Result, bail, err};
 
@@ -71,6 +73,24 @@ pub(crate) fn checked_time(micros: i64) -> Result<i64> {
         bail!(DATETIME_FIELD_OVERFLOW, "time out of range");
     }
     Ok(micros)
+}
+
+/// Refuses dates, times and timestamps from outside that their type cannot hold. Other types pass.
+pub fn check_time_range(column: &dyn Array, ty: &Type) -> Result<()> {
+    let micros = || column.as_primitive::<Int64Type>().iter().flatten();
+    match ty {
+        Type::Date => {
+            let dates = column.as_primitive::<Int32Type>().iter().flatten();
+            dates
+                .filter(|&date| is_finite_date(date))
+                .try_for_each(|date| checked_date(date.into()).map(drop))
+        }
+        Type::Time(_) => micros().try_for_each(|time| checked_time(time).map(drop)),
+        Type::Timestamp(_) | Type::TimestampTz(_) => {
+            micros().filter(|&at| is_finite(at)).try_for_each(|at| checked_timestamp(at.into()).map(drop))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A day and a time in it, not yet checked for range.

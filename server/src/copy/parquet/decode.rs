@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Int64Array, ListArray, StringViewArray};
 use arrow::datatypes::{DataType, Int32Type, Int64Type, TimeUnit};
-use seine_planner::types::ColumnInput;
+use seine_planner::types::{ColumnInput, check_time_range};
 use seine_planner::{Env, write_json};
 use seine_storage::types::{Interval, Type, Value};
 use seine_storage::{Error, Result, err};
@@ -60,6 +60,12 @@ impl Decoder {
     }
 
     fn scalars(&self, array: &ArrayRef, scalar: &Scalar, env: &Env) -> Result<ArrayRef> {
+        let values = self.unchecked_scalars(array, scalar, env)?;
+        check_time_range(values.as_ref(), &scalar.ty)?;
+        Ok(values)
+    }
+
+    fn unchecked_scalars(&self, array: &ArrayRef, scalar: &Scalar, env: &Env) -> Result<ArrayRef> {
         let meant = match &scalar.stored {
             Stored::Arrow(meant) => meant,
             Stored::Int96 => return Ok(Arc::new(scalar.in_gregorian(self.int96(array)?, MICROS_PER_DAY))),

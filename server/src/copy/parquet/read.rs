@@ -1,10 +1,12 @@
 //! Loads a Parquet file. Each value passes through its column's own input, so it is checked as text would be.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use seine_planner::Env;
 use seine_planner::session::CopyIn;
 use seine_planner::types::{self, ColumnOutput};
 use seine_storage::segment::width::BATCH_BYTES;
@@ -59,7 +61,7 @@ fn spelling(ty: &Type) -> String {
 }
 
 /// One of the file's columns, on its way into one of the table's.
-struct Source {
+struct FileColumn {
     /// In a batch, which keeps the file's order of columns.
     position: usize,
     heading: String,
@@ -78,7 +80,7 @@ enum Form {
     Whole,
 }
 
-impl Source {
+impl FileColumn {
     fn new(
         file: &ParquetFile,
         at: usize,
@@ -90,22 +92,17 @@ impl Source {
         let heading = file.headings[at].clone();
         let decoder = Decoder::new(file.shape(at)?, Some(to));
         let srid = geoparquet::srid(file.description(), at, column)?;
+        if lacks_unit(&decoder.ty, to) {
+            let error =
+                err!(DATATYPE_MISMATCH, "Parquet column \"{heading}\" holds numbers with no unit of time");
+            return Err(error.hint(format!(
+                "Load it into a column of numbers in place of \"{name}\", and convert it in SQL."
+            )));
+        }
         let form = match (&decoder.ty, to) {
             (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) if srid == 0 => Form::Binary,
             (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) => Form::Shape(srid),
             (Type::Float8 | Type::Numeric(_), Type::Int2 | Type::Int4 | Type::Int8) => Form::Whole,
-            (
-                Type::Int2 | Type::Int4 | Type::Int8,
-                Type::Interval(_) | Type::Time(_) | Type::Timestamp(_) | Type::TimestampTz(_),
-            ) => {
-                let error = err!(
-                    DATATYPE_MISMATCH,
-                    "Parquet column \"{heading}\" holds integers with no unit of time"
-                );
-                return Err(error.hint(format!(
-                    "Load it into a bigint column in place of \"{name}\", and convert it in SQL."
-                )));
-            }
             (from, _) if types::oid(from, &copy.env) == types::oid(to, &copy.env) => Form::Binary,
             _ => Form::Text,
         };
@@ -114,7 +111,9 @@ impl Source {
 
     /// What the table's type may not keep. Nanoseconds are known only once the column is read.
     fn loss(&self, (name, to): &(String, Type)) -> Option<String> {
-        let lost = match (&self.decoder.ty, to) {
+        let lost = match (element_or_self(&self.decoder.ty), element_or_self(to)) {
+            (Type::TimestampTz(_), Type::Timestamp(_)) => "its time zone: times are in the session's",
+            (Type::Timestamp(_) | Type::TimestampTz(_), Type::Time(_)) => "its dates",
             (Type::Timestamp(_) | Type::TimestampTz(_), Type::Date) => "any time of day",
             (
                 Type::Numeric(NumericForm::Declared { scale, .. }),
@@ -134,6 +133,21 @@ impl Source {
     }
 }
 
+fn element_or_self(ty: &Type) -> &Type {
+    ty.element().unwrap_or(ty)
+}
+
+/// Whether bare numbers would be taken for times. They might count days, seconds or nanoseconds.
+fn lacks_unit(from: &Type, to: &Type) -> bool {
+    matches!(
+        (element_or_self(from), element_or_self(to)),
+        (
+            Type::Int2 | Type::Int4 | Type::Int8 | Type::Float4 | Type::Float8 | Type::Numeric(_),
+            Type::Interval(_) | Type::Time(_) | Type::Timestamp(_) | Type::TimestampTz(_),
+        )
+    )
+}
+
 /// `table` has the columns that the statement may fill.
 pub(in crate::copy) fn load(
     copy: &mut CopyIn,
@@ -147,7 +161,7 @@ pub(in crate::copy) fn load(
     let copy = &*copy;
     let source = |(&at, column)| {
         let position = pairs.sources.iter().filter(|&&other| other < at).count();
-        Source::new(&file, at, position, column, copy)
+        FileColumn::new(&file, at, position, column, copy)
     };
     let sources = pairs.sources.iter().zip(copy.columns()).map(source).collect::<Result<Vec<_>>>()?;
     let projection = ProjectionMask::roots(file.metadata.parquet_schema(), pairs.sources.iter().copied());
@@ -155,16 +169,19 @@ pub(in crate::copy) fn load(
     let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(handle, file.metadata.clone());
     let mut batches =
         reader.with_projection(projection).with_batch_size(batch_rows(&file)).build().map_err(unreadable)?;
+    // A value that changes its type does so as text, which the session's way of printing must not alter.
+    let mut env = Env::clone(&copy.env);
+    env.settings = Arc::new(env.settings.with_exact_output());
     let parse = |batch: RecordBatch| {
-        let decode = |source: &Source| {
+        let decode = |source: &FileColumn| {
             let in_column = |error: Error| error.context(format!("Parquet column \"{}\"", source.heading));
-            source.decoder.decode(batch.column(source.position), &copy.env).map_err(in_column)
+            source.decoder.decode(batch.column(source.position), &env).map_err(in_column)
         };
         let arrays = sources.iter().map(decode).collect::<Result<Vec<_>>>()?;
         let mut outputs = Vec::new();
-        for (array, Source { decoder, form, .. }) in arrays.iter().zip(&sources) {
+        for (array, FileColumn { decoder, form, .. }) in arrays.iter().zip(&sources) {
             let output = if form.is_binary() { ColumnOutput::binary } else { ColumnOutput::text };
-            outputs.push((output(array, &decoder.ty, &copy.env)?, *form));
+            outputs.push((output(array, &decoder.ty, &env)?, *form));
         }
         let mut builder = Builder::new(copy, options, batch.num_rows()).with_constants(&constants);
         let fault = convert(&outputs, batch.num_rows(), &mut builder).err();
