@@ -6,6 +6,7 @@
 //!
 //! Only the [owner](super::owner) removes or replaces objects. A segment's upload is conditional on its name
 //! being free, so even a worker, or a server that was frozen while it lost its lease, overwrites nothing.
+//! Storage removes the file of a write that failed. That never reaches an object that another process wrote.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -41,11 +42,17 @@ pub(crate) struct StoredSegments {
     windows: Arc<Mutex<VecDeque<Window>>>,
 }
 
+type Names = Arc<Mutex<BTreeSet<String>>>;
+
 #[derive(Clone, Debug)]
 enum Access {
-    Owner(Arc<Ownership>),
-    /// A worker or a check. It may remove only the objects that it has written, which are listed here.
-    Guest(Arc<Mutex<BTreeSet<String>>>),
+    Owner {
+        ownership: Arc<Ownership>,
+        /// The files that it has created but not uploaded. An object with such a name is another server's.
+        unwritten: Names,
+    },
+    /// A worker or a check. It may remove only the objects that it has written.
+    Guest { written: Names },
     /// The prefix holds a backup, which has no owner: one name always stands for the same bytes.
     Backup,
 }
@@ -87,7 +94,7 @@ fn is_numbered(name: &str) -> bool {
 impl StoredSegments {
     /// For a process that does not own the objects.
     pub(crate) fn at(s3: &Arc<S3>, location: &str) -> Result<Arc<Self>> {
-        Ok(Self::new(super::folder::prefix_at(s3, location)?, Access::Guest(Arc::default())))
+        Ok(Self::new(super::folder::prefix_at(s3, location)?, Access::Guest { written: Names::default() }))
     }
 
     pub(crate) fn of_backup(s3: &Arc<S3>, url: &str) -> Result<Arc<Self>> {
@@ -95,7 +102,7 @@ impl StoredSegments {
     }
 
     pub(super) fn owned(prefix: Object, ownership: Arc<Ownership>) -> Arc<Self> {
-        Self::new(prefix, Access::Owner(ownership))
+        Self::new(prefix, Access::Owner { ownership, unwritten: Names::default() })
     }
 
     fn new(prefix: Object, access: Access) -> Arc<Self> {
@@ -118,8 +125,8 @@ impl StoredSegments {
 
     fn require_lease(&self) -> io::Result<()> {
         match &self.access {
-            Access::Owner(ownership) => ownership.require_lease().map_err(as_io),
-            Access::Guest(_) => Err(unsupported("replaced by a process that does not own it")),
+            Access::Owner { ownership, .. } => ownership.require_lease().map_err(as_io),
+            Access::Guest { .. } => Err(unsupported("replaced by a process that does not own it")),
             Access::Backup => Ok(()),
         }
     }
@@ -165,8 +172,10 @@ impl FileSystem for StoredSegments {
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        if matches!(self.access, Access::Backup) {
-            return Ok(self.overwrite(name));
+        match &self.access {
+            Access::Backup => return Ok(self.overwrite(name)),
+            Access::Owner { unwritten, .. } => _ = unwritten.lock().insert(name.to_owned()),
+            Access::Guest { .. } => {}
         }
         Ok(self.writer(name, Upload::new(self.prefix.join(name), &Cancel::default()).exclusive()))
     }
@@ -186,15 +195,18 @@ impl FileSystem for StoredSegments {
 
     fn remove(&self, name: &str) -> io::Result<()> {
         match &self.access {
-            Access::Guest(written) => {
+            Access::Guest { written } => {
                 let is_own = written.lock().remove(name);
                 if is_own { self.remove_now(name) } else { Ok(()) }
             }
-            Access::Owner(ownership) if is_numbered(name) => {
-                self.remove_later(name, ownership);
+            Access::Owner { ownership, unwritten } if is_numbered(name) => {
+                let is_unwritten = unwritten.lock().remove(name);
+                if !is_unwritten {
+                    self.remove_later(name, ownership);
+                }
                 Ok(())
             }
-            Access::Owner(_) | Access::Backup => self.require_lease().and_then(|()| self.remove_now(name)),
+            Access::Owner { .. } | Access::Backup => self.require_lease().and_then(|()| self.remove_now(name)),
         }
     }
 
@@ -290,10 +302,10 @@ struct Writer {
 
 impl Writer {
     fn finish(&self, mut upload: Upload) -> Result<()> {
-        let ownership = match &self.access {
-            Access::Owner(ownership) => ownership.clone(),
+        let (ownership, unwritten) = match &self.access {
+            Access::Owner { ownership, unwritten } => (ownership.clone(), unwritten),
             Access::Backup => return upload.finish(),
-            Access::Guest(written) => {
+            Access::Guest { written } => {
                 return upload.finish().map(|()| _ = written.lock().insert(self.name.clone()));
             }
         };
@@ -301,7 +313,13 @@ impl Writer {
         // The renewal outdates every copy of the folder from before this segment. It runs beside the upload.
         let now = Instant::now();
         let renewal = Pending::start(async move { ownership.renew_since(now).await })?;
-        upload.finish()?;
+        let uploaded = upload.finish();
+        // After any other failure the upload may have arrived all the same.
+        let is_name_taken = uploaded.as_ref().is_err_and(|error| error.state() == SqlState::DUPLICATE_FILE);
+        if !is_name_taken {
+            unwritten.lock().remove(&self.name);
+        }
+        uploaded?;
         renewal.wait(&Cancel::default())
     }
 }

@@ -130,17 +130,18 @@ fn a_server_that_was_frozen_while_a_copy_took_over_changes_nothing() {
 }
 
 #[test]
-fn a_segment_never_replaces_an_object() {
+fn a_segment_never_replaces_or_removes_an_object_that_has_its_name() {
     let site = Site::new();
-    let server = site.with_table();
+    let mut server = site.with_table();
     let first = site.segments().remove(0);
     let (folder, name) = first.rsplit_once('/').unwrap();
     let number: u64 = name.trim_end_matches(".parquet").parse().unwrap();
     let taken = format!("{folder}/{:012}.parquet", number + 1);
     site.s3.put(&taken, "another server's");
-    site.s3.intercept(|request| (request.method == "DELETE").then_some(Fault::Stall));
     let failure = server.connect().fail(&format!("CREATE TABLE u AS {ROWS}"));
     assert!(failure.message.contains("already exists"), "{failure}");
+    // Removals run in the background, and a stop waits for them.
+    assert!(server.stop().success());
     assert_eq!(site.s3.get(&taken).unwrap(), "another server's");
 }
 
