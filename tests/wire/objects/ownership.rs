@@ -31,6 +31,15 @@ impl Site {
         fs::rename(self.folder(from), self.folder(to)).unwrap();
     }
 
+    /// Takes away a folder's token and records its inode number, as format 1 did.
+    fn remove_token(&self, name: &str) {
+        let folder = self.folder(name);
+        fs::remove_file(folder.join("owner")).unwrap();
+        let location = fs::read_to_string(folder.join("store")).unwrap();
+        let inode = fs::metadata(&folder).unwrap().ino();
+        fs::write(folder.join("store"), format!("{location}inode {inode}\n")).unwrap();
+    }
+
     fn owner_key(&self) -> String {
         self.s3.keys("/owner").remove(0)
     }
@@ -187,12 +196,9 @@ fn commits_stop_while_the_lease_has_lapsed_and_then_go_on() {
 fn a_folder_without_an_owner_record_gets_one() {
     let site = Site::new();
     site.with_table().kill();
-    // As format 1 left it.
-    site.s3.remove(&site.owner_key());
-    fs::remove_file(site.folder("original/owner")).unwrap();
     let location = fs::read_to_string(site.folder("original/store")).unwrap();
-    let inode = fs::metadata(site.folder("original")).unwrap().ino();
-    fs::write(site.folder("original/store"), format!("{location}inode {inode}\n")).unwrap();
+    site.s3.remove(&site.owner_key());
+    site.remove_token("original");
     site.copy("original", "copy");
     assert!(site.refusal("copy").contains("is a copy"));
 
@@ -201,6 +207,26 @@ fn a_folder_without_an_owner_record_gets_one() {
     let inode = fs::metadata(site.folder("copy")).unwrap().ino();
     fs::write(site.folder("copy/store"), format!("{location}inode {inode}\n")).unwrap();
     assert!(site.refusal("copy").contains("since the copy was made"));
+}
+
+#[test]
+fn an_old_copy_that_is_upgraded_first_deletes_none_of_the_originals_segments_as_it_starts() {
+    let site = Site::new();
+    let mut original = site.with_table();
+    site.copy("original", "copy");
+    original.connect().run(&format!("CREATE TABLE newer AS {ROWS}"));
+    original.kill();
+    site.s3.remove(&site.owner_key());
+    site.remove_token("original");
+    site.remove_token("copy");
+
+    assert!(site.start("copy").stop().success());
+    assert_eq!((site.segments().len(), site.s3.keys("/set-aside/").len()), (1, 1));
+    assert!(site.refusal("original").contains(&site.owner_key()));
+    site.s3.remove(&site.owner_key());
+    original.restart();
+    let sums = original.connect().one("SELECT (SELECT sum(i) FROM t) || ' ' || sum(i) FROM newer");
+    assert_eq!(sums, format!("{SUM} {SUM}"));
 }
 
 #[test]
