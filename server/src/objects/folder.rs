@@ -1,13 +1,12 @@
 //! A data folder whose segments may lie in the object store.
 //!
 //! No two folders may share objects, since each would remove the other's. So each gets a prefix of its own,
-//! with a random name, and keeps that URL in its file `store`. A copy of the folder has the same URL, and is
+//! with a random name, and keeps that URL in its [`StoreFile`]. A copy of the folder has the same URL, and is
 //! kept out by [`Ownership`].
 
-use std::os::unix::fs::MetadataExt;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use seine_storage::fs::{File, FileSystem, LocalFileSystem};
 use seine_storage::segment::FOLDER;
@@ -15,10 +14,9 @@ use seine_storage::{Cancel, Error, Result, Store, StoreOptions, err};
 
 use super::owner::Ownership;
 use super::segments::as_io;
+use super::store_file::StoreFile;
 use super::{Object, S3, StoredSegments};
 
-const STORE_FILE: &str = "store";
-const DRAFT_FILE: &str = "store.draft";
 const UPLOADS_FOLDER: &str = "uploads";
 /// The subfolders that lie in the object store.
 const STORED_FOLDERS: [&str; 2] = [FOLDER, "set-aside"];
@@ -38,37 +36,6 @@ fn failed(action: &str) -> impl Fn(io::Error) -> Error {
     move |cause| Error::io(action, &cause)
 }
 
-/// The lines of the folder's file `store`; none if its segments are local.
-fn read_store_file(folder: &Path) -> Result<Vec<String>> {
-    match fs::read_to_string(folder.join(STORE_FILE)) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        text => {
-            let text = text.map_err(failed("read file \"store\""))?;
-            if !super::is_url(&text) {
-                return Err(err!(
-                    DATA_CORRUPTED,
-                    "file \"{STORE_FILE}\" is damaged: it does not start with a URL"
-                ));
-            }
-            Ok(text.lines().map(str::to_owned).collect())
-        }
-    }
-}
-
-/// The prefix that the first line of a file `store` names. A second slash after the bucket is not part of it.
-pub(super) fn prefix_at(s3: &Arc<S3>, location: &str) -> Result<Object> {
-    let mut prefix = s3.object(location)?;
-    prefix.key = prefix.key.trim_start_matches('/').to_owned();
-    Ok(prefix)
-}
-
-/// Whether there is a data folder at `path` that keeps its segments under `prefix`.
-pub(super) fn is_folder_of(path: &Path, prefix: &Object) -> bool {
-    let lines = read_store_file(path).unwrap_or_default();
-    let named = lines.first().and_then(|location| prefix_at(&prefix.s3, location).ok());
-    named.is_some_and(|named| named.to_string() == prefix.to_string())
-}
-
 /// An outage, or keys that are wrong, must not be taken for anything else.
 fn require_answer(prefix: &Object) -> Result<()> {
     prefix.list(false, &Cancel::default()).map(drop).map_err(as_io).map_err(failed("reach the object store"))
@@ -84,31 +51,7 @@ impl DataFolder {
     ) -> Result<(Arc<Self>, Arc<Store>)> {
         let mut folder =
             Self { local: LocalFileSystem::lock(path)?, stored: None, ownership: None, s3: s3.clone() };
-        let lines = read_store_file(path)?;
-        let wanted = wanted.map(|url| url.trim_end_matches('/'));
-        let fresh = wanted.map(|url| format!("{url}/{:032x}", rand::random::<u128>()));
-        if let Some(location) = lines.first().cloned().or(fresh) {
-            let prefix = prefix_at(s3, &location)?;
-            if wanted
-                .is_some_and(|wanted| location.rsplit_once('/').is_none_or(|(prefix, _)| prefix != wanted))
-            {
-                return Err(err!(CONFIG_FILE_ERROR, "the data folder keeps its segments in \"{location}\"")
-                    .hint("To move them to another \"segment_store\", make a BACKUP and serve that."));
-            }
-            if let Some(line) = lines.get(1) {
-                require_same_inode(path, line, &location)?;
-            }
-            require_answer(&prefix)?;
-            let ownership = Ownership::acquire(&prefix, path)?;
-            // A folder is tied only to a store that takes writes.
-            if lines.len() != 1 {
-                folder.write_store_file(&format!("{location}\n")).map_err(failed("write file \"store\""))?;
-            }
-            let segments = StoredSegments::owned(prefix, ownership.clone());
-            folder.move_segments(&segments).map_err(failed("move the segments to the object store"))?;
-            folder.stored = Some((location, segments));
-            folder.ownership = Some(ownership);
-        }
+        folder.attach_store(path, wanted.map(|url| url.trim_end_matches('/')))?;
         s3.note_uploads_in(path.join(UPLOADS_FOLDER));
         let folder = Arc::new(folder);
         let store = Store::open_on(folder.clone(), options)?;
@@ -117,6 +60,37 @@ impl DataFolder {
             tracing::info!("segments are kept in {location}");
         }
         Ok((folder, store))
+    }
+
+    /// Becomes the owner of the folder's prefix, or of a new one under `wanted`, and moves local segments
+    /// there. Does nothing if the segments are to stay local.
+    fn attach_store(&mut self, path: &Path, wanted: Option<&str>) -> Result<()> {
+        let recorded = StoreFile::read(path)?;
+        let location = match (&recorded, wanted) {
+            (Some(file), _) => file.location.clone(),
+            (None, Some(url)) => format!("{url}/{:032x}", rand::random::<u128>()),
+            (None, None) => return Ok(()),
+        };
+        let prefix = self.s3.prefix(&location)?;
+        let parent = location.rsplit_once('/').map(|(parent, _)| parent);
+        if wanted.is_some() && wanted != parent {
+            return Err(err!(CONFIG_FILE_ERROR, "the data folder keeps its segments in \"{location}\"")
+                .hint("To move them to another \"segment_store\", make a BACKUP and serve that."));
+        }
+        if let Some(file) = &recorded {
+            file.require_same_inode(path)?;
+        }
+        require_answer(&prefix)?;
+        let ownership = Ownership::acquire(&prefix, path)?;
+        // Only now, so that a folder is never tied to a store that takes no writes.
+        if recorded.is_none_or(|file| file.is_of_format_1()) {
+            StoreFile::write(&self.local, &location)?;
+        }
+        let segments = StoredSegments::owned(prefix, ownership.clone());
+        self.move_segments(&segments).map_err(failed("move the segments to the object store"))?;
+        self.stored = Some((location, segments));
+        self.ownership = Some(ownership);
+        Ok(())
     }
 
     /// Call it once the store is closed.
@@ -129,8 +103,8 @@ impl DataFolder {
     pub(crate) fn for_reading(path: &Path, s3: &Arc<S3>) -> Result<Arc<dyn FileSystem>> {
         Store::require_folder(path)?;
         let local = LocalFileSystem::read_only(path)?;
-        let Some(location) = read_store_file(path)?.into_iter().next() else { return Ok(Arc::new(local)) };
-        require_answer(&prefix_at(s3, &location)?)?;
+        let Some(StoreFile { location, .. }) = StoreFile::read(path)? else { return Ok(Arc::new(local)) };
+        require_answer(&s3.prefix(&location)?)?;
         let segments = StoredSegments::at(s3, &location)?;
         Ok(Arc::new(Self { local, stored: Some((location, segments)), ownership: None, s3: s3.clone() }))
     }
@@ -138,16 +112,6 @@ impl DataFolder {
     /// The URL of the segments, if they are in the object store.
     pub(crate) fn location(&self) -> Option<&str> {
         self.stored.as_ref().map(|(location, _)| location.as_str())
-    }
-
-    fn write_store_file(&self, text: &str) -> io::Result<()> {
-        // A crash may have left one.
-        _ = self.local.remove(DRAFT_FILE);
-        let file = self.local.create(DRAFT_FILE)?;
-        file.write_at(0, text.as_bytes())?;
-        file.sync()?;
-        self.local.rename(DRAFT_FILE, STORE_FILE)?;
-        self.local.sync_folder("")
     }
 
     /// A file goes only once its object is whole, so the next start finishes what a crash cuts short.
@@ -190,16 +154,6 @@ impl DataFolder {
             _ => file,
         }
     }
-}
-
-/// A folder of format 1 has no owner record yet. The second line of its file `store` has its inode number.
-fn require_same_inode(path: &Path, line: &str, location: &str) -> Result<()> {
-    if line == format!("inode {}", fs::metadata(path).map_err(failed("open the data folder"))?.ino()) {
-        return Ok(());
-    }
-    Err(err!(OBJECT_IN_USE, "data folder \"{}\" is a copy of the one that owns \"{location}\"", path.display())
-        .detail("Two folders that share objects would remove each other's.")
-        .hint("Copy with BACKUP. If the folder was moved and the original is gone, delete the second line of its file \"store\"."))
 }
 
 impl FileSystem for DataFolder {

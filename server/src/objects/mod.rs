@@ -11,6 +11,7 @@ mod owner;
 mod request;
 mod segments;
 mod settings;
+mod store_file;
 mod upload;
 
 use std::collections::BTreeMap;

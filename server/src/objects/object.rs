@@ -96,6 +96,13 @@ impl S3 {
         }
         Ok(Object { s3: self.clone(), client: self.client()?, bucket: bucket.into(), key: key.to_owned() })
     }
+
+    /// The prefix of a data folder's segments, or of a backup. A second slash after the bucket is ignored.
+    pub(super) fn prefix(self: &Arc<Self>, url: &str) -> Result<Object> {
+        let mut prefix = self.object(url)?;
+        prefix.key = prefix.key.trim_start_matches('/').to_owned();
+        Ok(prefix)
+    }
 }
 
 impl ObjectMeta {

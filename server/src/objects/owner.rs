@@ -30,8 +30,8 @@ use seine_storage::{Cancel, Error, Result, SqlState, Store, err};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
-use super::folder::is_folder_of;
 use super::request::{Condition, Request, found};
+use super::store_file::{copy_error, is_folder_of};
 use super::{Object, RUNTIME, wait_for};
 
 /// The name of the object, and of the file.
@@ -153,14 +153,7 @@ impl Ownership {
     /// Refuses a folder that may not follow the record's server as the owner.
     async fn require_succession(&self, record: &Record, claim: &Claim, folder: &Path) -> Result<()> {
         let prefix = &self.prefix;
-        let copy = |detail: String| {
-            err!(
-                OBJECT_IN_USE,
-                "data folder \"{}\" is a copy of the one that owns \"{prefix}\"",
-                folder.display()
-            )
-            .detail(detail)
-        };
+        let copy = |detail: String| copy_error(folder, &prefix.to_string()).detail(detail);
         let is_current =
             |token: &Token| token.run == record.token.run && token.renewals >= record.token.renewals;
         if !claim.earlier.iter().any(is_current) {

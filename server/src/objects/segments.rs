@@ -18,7 +18,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use seine_storage::fs::{File, FileSystem};
-use seine_storage::segment::FOLDER;
+use seine_storage::segment::{FOLDER, SegmentId};
 use seine_storage::{Cancel, Error, Result, SqlState};
 
 use super::owner::Ownership;
@@ -83,22 +83,14 @@ fn unsupported(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, format!("an object cannot be {what}"))
 }
 
-/// Whether a name is a segment's or an index's. Those are numbers, which one run of a server never uses twice.
-fn is_numbered(name: &str) -> bool {
-    name.rsplit('/')
-        .next()
-        .and_then(|name| name.split('.').next())
-        .is_some_and(|stem| stem.parse::<u64>().is_ok())
-}
-
 impl StoredSegments {
     /// For a process that does not own the objects.
     pub(crate) fn at(s3: &Arc<S3>, location: &str) -> Result<Arc<Self>> {
-        Ok(Self::new(super::folder::prefix_at(s3, location)?, Access::Guest { written: Names::default() }))
+        Ok(Self::new(s3.prefix(location)?, Access::Guest { written: Names::default() }))
     }
 
     pub(crate) fn of_backup(s3: &Arc<S3>, url: &str) -> Result<Arc<Self>> {
-        Ok(Self::new(super::folder::prefix_at(s3, url)?, Access::Backup))
+        Ok(Self::new(s3.prefix(url)?, Access::Backup))
     }
 
     pub(super) fn owned(prefix: Object, ownership: Arc<Ownership>) -> Arc<Self> {
@@ -199,14 +191,17 @@ impl FileSystem for StoredSegments {
                 let is_own = written.lock().remove(name);
                 if is_own { self.remove_now(name) } else { Ok(()) }
             }
-            Access::Owner { ownership, unwritten } if is_numbered(name) => {
+            // A segment's name is never used again, so its removal can wait.
+            Access::Owner { ownership, unwritten } if SegmentId::of_file(name).is_some() => {
                 let is_unwritten = unwritten.lock().remove(name);
                 if !is_unwritten {
                     self.remove_later(name, ownership);
                 }
                 Ok(())
             }
-            Access::Owner { .. } | Access::Backup => self.require_lease().and_then(|()| self.remove_now(name)),
+            Access::Owner { .. } | Access::Backup => {
+                self.require_lease().and_then(|()| self.remove_now(name))
+            }
         }
     }
 

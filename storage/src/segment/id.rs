@@ -17,7 +17,7 @@ impl SegmentId {
     pub(crate) const LIMIT: u64 = 1 << (i64::BITS - 1 - ROW_BITS);
 
     /// The id in a file's name, if it is a part's.
-    pub(crate) fn of_file(name: &str) -> Option<Self> {
+    pub fn of_file(name: &str) -> Option<Self> {
         name.rsplit(['/', '.']).nth(1)?.parse().ok().map(Self)
     }
 }

@@ -16,7 +16,7 @@ use super::identity::Identity;
 use super::{Store, StoreOptions, folder};
 use crate::catalog::{Part, Snapshot};
 use crate::fs::FileSystem;
-use crate::segment::{self, Segment, Segments};
+use crate::segment::{self, Segment, SegmentId, Segments};
 use crate::transaction::Transaction;
 use crate::types::Oid;
 use crate::{Error, Result, bail};
@@ -104,9 +104,9 @@ impl Loan {
         let names =
             self.store.fs.list(segment::FOLDER).map_err(|cause| Error::io("list the segments", &cause))?;
         for name in names {
-            let id = name.split('.').next().and_then(|digits| digits.parse().ok());
+            let is_lent = SegmentId::of_file(&name).is_some_and(|id| self.ids.contains(&id.0));
             let file = format!("{}/{name}", segment::FOLDER);
-            if id.is_some_and(|id| self.ids.contains(&id)) && !self.adopted.contains(&file) {
+            if is_lent && !self.adopted.contains(&file) {
                 self.store.segments.remove(&file).or_else(|error| match error.state() {
                     crate::SqlState::UNDEFINED_FILE => Ok(()),
                     _ => Err(error),
