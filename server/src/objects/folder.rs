@@ -51,6 +51,7 @@ impl DataFolder {
     ) -> Result<(Arc<Self>, Arc<Store>)> {
         let mut folder =
             Self { local: LocalFileSystem::lock(path)?, stored: None, ownership: None, s3: s3.clone() };
+        Store::refuse_newer_format(&folder.local)?;
         folder.attach_store(path, wanted.map(|url| url.trim_end_matches('/')))?;
         s3.note_uploads_in(path.join(UPLOADS_FOLDER));
         let folder = Arc::new(folder);

@@ -154,6 +154,11 @@ impl Store {
         Ok(())
     }
 
+    /// Fails if a later release wrote the folder. For callers that change a folder before they open it.
+    pub fn refuse_newer_format(fs: &dyn FileSystem) -> Result<()> {
+        folder::refuse_newer_format(fs)
+    }
+
     /// Verifies every checksum and reference of a folder that no server has open. Gives what is damaged.
     pub fn check_on(fs: Arc<dyn FileSystem>) -> Result<Vec<Error>> {
         folder::check(fs)

@@ -230,6 +230,20 @@ fn an_old_copy_that_is_upgraded_first_deletes_none_of_the_originals_segments_as_
 }
 
 #[test]
+fn a_folder_of_a_newer_format_is_refused_before_its_segments_are_moved() {
+    let site = Site::new();
+    let folder = site.folder("newer");
+    fs::create_dir(&folder).unwrap();
+    let mut server = Seine::start_on(&folder, &[]);
+    server.connect().run(&format!("CREATE TABLE t AS {ROWS}"));
+    assert!(server.stop().success());
+    fs::write(folder.join("format"), "seine data format 42\n").unwrap();
+    assert!(site.refusal("newer").contains("format version 42"));
+    assert!(site.s3.requests().is_empty());
+    assert_eq!(fs::read_dir(folder.join("segments")).unwrap().count(), 1);
+}
+
+#[test]
 fn segments_that_an_older_catalog_does_not_list_are_set_aside_and_come_back() {
     let site = Site::new();
     let mut server = site.with_table();
