@@ -256,9 +256,7 @@ impl Snapshot {
             let Object::Relation(relation) = object else { continue };
             for &member in relation.as_cluster().iter().flat_map(|cluster| &cluster.members) {
                 let table = self.require(member)?;
-                let mut columns = relation.columns.iter().zip(&table.columns);
-                let allows_more_nulls = columns.any(|(ours, its)| ours.not_null && !its.not_null);
-                if !members.insert(member) || !table.shape().eq(relation.shape()) || allows_more_nulls {
+                if !members.insert(member) || !table.fits_cluster(relation) {
                     bail!(DATA_CORRUPTED, "\"{}\" cannot be a member of cluster \"{name}\"", table.name);
                 }
             }

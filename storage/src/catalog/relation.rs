@@ -115,6 +115,12 @@ impl Relation {
         self.columns.iter().map(|column| (column.name.as_str(), &column.ty))
     }
 
+    /// Whether it has a cluster's shape, and allows no NULL that the cluster does not.
+    pub(crate) fn fits_cluster(&self, cluster: &Self) -> bool {
+        let mut columns = self.columns.iter().zip(&cluster.columns);
+        self.shape().eq(cluster.shape()) && columns.all(|(own, wanted)| own.not_null || !wanted.not_null)
+    }
+
     /// The collations of its columns, which a cluster's members must share too.
     pub fn collations(&self) -> impl Iterator<Item = Option<Collation>> {
         self.columns.iter().map(|column| column.collation)

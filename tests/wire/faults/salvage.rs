@@ -136,3 +136,18 @@ fn a_table_whose_last_definition_is_lost_is_not_passed_off_as_sound() {
     assert_eq!(client.one("ALTER TABLE grown_unverified ADD q text; TABLE grown_unverified"), "1 | NULL");
     assert_eq!(client.one("SELECT count(*) FROM retyped_unverified"), "0");
 }
+
+#[test]
+fn a_member_that_has_lost_its_not_null_leaves_its_cluster() {
+    let (mut server, folder) = (Seine::start(), tempfile::tempdir().unwrap());
+    let mut client = server.connect();
+    client.run("CREATE TABLE loose_member AS SELECT 1 AS a");
+    client.run("ALTER TABLE loose_member ALTER a SET NOT NULL");
+    client.run("CREATE CLUSTER whole (a int NOT NULL) WITH (rows_per_member = 1000)");
+    client.run("ALTER CLUSTER whole ADD loose_member");
+    server.kill();
+    spoil_catalog(&server, "loose_member");
+    let (code, output) = salvage(&server, folder.path());
+    assert!(code == Some(1) && output.contains("no longer fits cluster \"whole\""), "{output}");
+    assert_intact(folder.path());
+}

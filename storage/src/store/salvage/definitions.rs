@@ -162,7 +162,7 @@ fn mend_lists(snapshot: &mut Snapshot, report: &mut SalvageReport) -> Result<()>
         if let RelationKind::Cluster(cluster) = &mut relation.kind {
             cluster.members.retain(|&member| {
                 let Some(table) = before.relation(member) else { return false };
-                let fits = table.shape().eq(original.shape()) && members.insert(member);
+                let fits = table.fits_cluster(original) && members.insert(member);
                 if !fits {
                     report
                         .lost
