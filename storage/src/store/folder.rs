@@ -80,7 +80,7 @@ pub(super) fn replace_file(fs: &dyn FileSystem, name: &str, text: &str) -> Resul
     fs.rename(DRAFT_FILE, name).and_then(|()| fs.sync_folder("")).map_err(failed("make file", name))
 }
 
-/// Whether a name in a folder says nothing of its use: a lock, a draft, or what a new volume has.
+/// Whether a folder that has a file of this name still counts as empty.
 pub(super) fn is_incidental(name: &str) -> bool {
     ["lock", DRAFT_FILE, "lost+found"].contains(&name)
 }
@@ -113,7 +113,8 @@ pub(super) fn fill_new<T>(path: &Path, fill: impl FnOnce(Arc<dyn FileSystem>) ->
     })
 }
 
-/// Makes a data folder of one that has just its segment files. Until then no server opens it.
+/// Writes the catalog and the format file of a restored or salvaged folder, whose segment files are in place.
+/// Until then no server opens it.
 pub(super) fn complete(fs: &Arc<dyn FileSystem>, stored: &mut Stored) -> Result<()> {
     stored.identity = stored.identity.as_ref().map(Identity::descendant);
     for folder in [segment::FOLDER, SET_ASIDE_FOLDER] {
@@ -126,7 +127,7 @@ pub(super) fn complete(fs: &Arc<dyn FileSystem>, stored: &mut Stored) -> Result<
 }
 
 /// Removes what it can of a folder that could not be completed.
-pub(super) fn clear(fs: &dyn FileSystem) {
+fn clear(fs: &dyn FileSystem) {
     let inside =
         |folder| fs.list(folder).unwrap_or_default().into_iter().map(move |name| format!("{folder}/{name}"));
     let top = [FORMAT_FILE, CATALOG_FILE, DRAFT_FILE].map(str::to_owned);
@@ -167,7 +168,7 @@ pub(super) fn first_objects() -> Vec<Object> {
     objects
 }
 
-/// For reading a folder whose format file may be damaged or missing.
+/// Fails only if the format file names a newer version, and not if it is damaged or missing.
 pub(super) fn refuse_newer_format(fs: &dyn FileSystem) -> Result<()> {
     match read_format(fs) {
         Err(error) if error.state() == SqlState::FEATURE_NOT_SUPPORTED => Err(error),
@@ -200,7 +201,7 @@ fn read_format(fs: &dyn FileSystem) -> Result<u32> {
     }
 }
 
-/// Changes nothing. The replay has the damage that leaves the rest of the catalog usable, and no records.
+/// Reads the catalog and changes nothing. Damage that leaves the rest usable is listed in [`Replay::damage`].
 pub(super) fn read(fs: &Arc<dyn FileSystem>, segments: &Arc<Segments>) -> Result<(Log, Stored, Replay)> {
     read_format(&**fs)?;
     let (log, mut replay) = Log::open(fs.clone())?;

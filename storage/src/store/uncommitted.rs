@@ -38,7 +38,7 @@ impl Uncommitted {
         Self { inner, linked: Mutex::default() }
     }
 
-    /// Gives up the proof for files that a commit is about to list.
+    /// Durably removes the links of files that a commit is about to list.
     pub(super) fn release(&self, files: &[String]) -> Result<()> {
         let linked: Vec<_> = files.iter().filter(|file| self.linked.lock().contains(*file)).collect();
         if linked.is_empty() {
@@ -51,8 +51,8 @@ impl Uncommitted {
     }
 }
 
-/// Whether an earlier run left proof that it never committed a file.
-pub(super) fn is_proven(fs: &dyn FileSystem, file: &str) -> bool {
+/// Whether a file still has its link, which proves that no commit has listed it.
+pub(super) fn has_link(fs: &dyn FileSystem, file: &str) -> bool {
     fs.are_linked(file, &link_name(file))
 }
 

@@ -20,45 +20,42 @@ use crate::segment::{self, SegmentId};
 
 pub(super) const SET_ASIDE_FOLDER: &str = "set-aside";
 
-/// Also raises the next segment id past every file, so that no new segment takes the name of one.
-/// A file that cannot be deleted or moved is logged and left, and does not stop the start.
+/// What becomes of a segment file that the catalog does not list.
+enum Disposal {
+    Delete,
+    Keep,
+    SetAside,
+}
+
+/// Makes `segments/` hold the files that the catalog lists. `removed` has the segments whose removal the
+/// catalog records. A file that cannot be deleted or set aside is logged and left, and does not stop the start.
 pub(super) fn recover(fs: &dyn FileSystem, stored: &mut Stored, removed: &HashSet<SegmentId>) -> Result<()> {
     let list = |folder| fs.list(folder).map(BTreeSet::from_iter).map_err(failed("list folder", folder));
     let present = list(segment::FOLDER)?;
     let mut aside = list(SET_ASIDE_FOLDER)?;
     let listed: BTreeSet<_> = stored.files().map(|(_, file)| bare_name(&file.name).to_owned()).collect();
 
-    // A damaged record may list any file that is older than the catalog's last commit.
-    let doubtful_below = if stored.damaged.is_empty() { 0 } else { stored.marks.next_segment };
     let mut has_moved = false;
     for name in present.difference(&listed) {
-        let file = format!("{}/{name}", segment::FOLDER);
-        let remove = || fs.remove(&file).map_err(failed("remove file", &file));
-        let outcome = match SegmentId::of_file(name) {
-            _ if uncommitted::is_proven(fs, &file) => remove(),
-            Some(id) if id.0 < doubtful_below => Ok(()),
-            Some(id) if removed.contains(&id) => remove(),
-            _ => {
+        let file = in_segments(name);
+        let outcome = match disposal(fs, &file, stored, removed) {
+            Disposal::Delete => fs.remove(&file).map_err(failed("remove file", &file)),
+            Disposal::Keep => Ok(()),
+            Disposal::SetAside => {
                 has_moved = true;
                 set_aside(fs, name, &mut aside).map_err(failed("set aside file", &file))
             }
         };
         outcome.unwrap_or_else(|error| tracing::warn!("{error}"));
     }
-
     uncommitted::clear(fs).unwrap_or_else(|error| tracing::warn!("{error}"));
 
     for name in listed.difference(&present) {
-        let file = format!("{}/{name}", segment::FOLDER);
         if aside.remove(name) {
             has_moved = true;
-            fs.rename(&format!("{SET_ASIDE_FOLDER}/{name}"), &file)
-                .map_err(failed("bring back file", &file))?;
-            tracing::warn!(
-                "brought back file \"{file}\", which had been set aside and which the catalog lists"
-            );
+            bring_back(fs, name)?;
         } else {
-            tracing::error!("file \"{file}\" is missing, and the catalog lists it");
+            tracing::error!("file \"{}\" is missing, and the catalog lists it", in_segments(name));
         }
     }
 
@@ -74,9 +71,33 @@ pub(super) fn recover(fs: &dyn FileSystem, stored: &mut Stored, removed: &HashSe
             aside.len()
         );
     }
+    // No new segment may take the name of any of these files.
     let ids = present.iter().chain(&aside).filter_map(|name| SegmentId::of_file(name));
     let next_id = ids.filter(|id| id.0 < SegmentId::LIMIT).map(|id| id.0 + 1).max();
     stored.marks.next_segment = stored.marks.next_segment.max(next_id.unwrap_or(0));
+    Ok(())
+}
+
+fn disposal(fs: &dyn FileSystem, file: &str, stored: &Stored, removed: &HashSet<SegmentId>) -> Disposal {
+    if uncommitted::has_link(fs, file) {
+        return Disposal::Delete;
+    }
+    match SegmentId::of_file(file) {
+        // A damaged record may list any file that is older than the catalog's last commit.
+        Some(id) if !stored.damaged.is_empty() && id.0 < stored.marks.next_segment => Disposal::Keep,
+        Some(id) if removed.contains(&id) => Disposal::Delete,
+        _ => Disposal::SetAside,
+    }
+}
+
+fn in_segments(name: &str) -> String {
+    format!("{}/{name}", segment::FOLDER)
+}
+
+fn bring_back(fs: &dyn FileSystem, name: &str) -> Result<()> {
+    let file = in_segments(name);
+    fs.rename(&format!("{SET_ASIDE_FOLDER}/{name}"), &file).map_err(failed("bring back file", &file))?;
+    tracing::warn!("brought back file \"{file}\", which had been set aside and which the catalog lists");
     Ok(())
 }
 
@@ -90,7 +111,7 @@ fn set_aside(fs: &dyn FileSystem, name: &str, aside: &mut BTreeSet<String>) -> i
     while aside.contains(&new_name) {
         new_name.insert(0, '_');
     }
-    let from = format!("{}/{name}", segment::FOLDER);
+    let from = in_segments(name);
     let to = format!("{SET_ASIDE_FOLDER}/{new_name}");
     fs.rename(&from, &to)?;
     tracing::warn!("the catalog does not list file \"{from}\", so it was set aside as \"{to}\"");

@@ -12,7 +12,7 @@ use std::{fs, io};
 
 use super::restore::best_copy;
 use super::{Backup, FILES_FOLDER, GENERATIONS_FOLDER, Generation, Medium};
-use crate::fs::LocalFileSystem;
+use crate::fs::{FOLDER_MODE, LocalFileSystem};
 use crate::store::copy::{IfDamaged, Original, remove_if_present};
 use crate::store::folder::{self, FORMAT_FILE};
 use crate::store::log::CATALOG_FILE;
@@ -70,7 +70,7 @@ impl Backup {
 /// subfolder that can be served by itself.
 fn set_data_aside(path: &Path, served: u64) -> io::Result<()> {
     let aside = path.join(SET_ASIDE_FOLDER).join(format!("served-from-generation-{served}"));
-    DirBuilder::new().recursive(true).mode(0o700).create(&aside)?;
+    DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(&aside)?;
     fs::copy(path.join(FORMAT_FILE), aside.join(FORMAT_FILE))?;
     let staying = [FILES_FOLDER, GENERATIONS_FOLDER, FORMAT_FILE, SERVED_FILE, SET_ASIDE_FOLDER];
     for entry in fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()? {

@@ -33,7 +33,8 @@ use crate::{Cancel, Result};
 const CACHE_BYTES: u64 = 64 << 20;
 /// How much memory the rewriting of a damaged segment may take.
 const LOAD_BYTES: usize = 512 << 20;
-/// Constraints, enum labels and counters have oids too, so a lost mark is passed by this many.
+/// Constraints, enum labels and counters have oids too, which may be above every object's. So if the record of
+/// the next free oid may be lost, this many are skipped.
 const OID_MARGIN: u64 = 1 << 16;
 
 /// What a salvage found, a sentence for each finding.
@@ -123,24 +124,29 @@ fn read_catalog(
     }
     report.lost.extend(unusable);
     outdated::fit_segments(&mut stored.snapshot, report)?;
+    report_damaged_records(&found, &stored.snapshot, report);
+    Ok(stored)
+}
 
-    let damaged = |key| format!("{} is damaged in \"{CATALOG_FILE}\"", describe(key, &stored.snapshot));
-    report
-        .repaired
-        .extend(found.corrected.into_iter().map(|key| format!("{}; one byte was corrected", damaged(key))));
-    for key in found.unreadable {
+/// Says of each damaged record what it was about, and what its loss means.
+fn report_damaged_records(found: &frames::Found, snapshot: &Snapshot, report: &mut SalvageReport) {
+    let damaged = |key| format!("{} is damaged in \"{CATALOG_FILE}\"", describe(key, snapshot));
+    for &key in &found.corrected {
+        report.repaired.push(format!("{}; one byte was corrected", damaged(key)));
+    }
+    for &key in &found.unreadable {
         let outcome = match key {
             Key::Marks => "it was made anew",
             Key::Deleted(..) => "deleted and replaced rows may be back, so unique keys may no longer hold",
             Key::Counter(_) => "it may repeat values until it is set with setval",
             Key::Entry(..) => "a source may load a file again",
+            // `outdated::distrust` has reported it.
             Key::Object(_) if found.records.contains_key(&key.bytes()) => continue,
             _ if found.records.contains_key(&key.bytes()) => "an older version of the record is used",
             _ => "it is lost",
         };
         report.lost.push(format!("{}; {outcome}", damaged(key)));
     }
-    Ok(stored)
 }
 
 /// What a record is about, for someone who knows only the names.
@@ -165,7 +171,7 @@ fn describe(key: Key, snapshot: &Snapshot) -> String {
     }
 }
 
-/// The newest marks may be among what was lost.
+/// Moves the next free oid and segment id past all that are in use, since their last record may be lost.
 fn raise_marks(stored: &mut Stored, source: &dyn FileSystem) -> Result<()> {
     let oids = stored.snapshot.objects().map(|object| object.oid()).chain([oids::FIRST_USER]);
     let last_oid = oids.map(|oid| u64::from(oid.0)).fold(stored.marks.next_oid, u64::max);
