@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::folder::failed;
+use super::files::{failed, remove_if_present};
 use crate::catalog::Relation;
 use crate::fs::{File, FileSystem};
 use crate::segment::SegmentFile;
@@ -94,13 +94,6 @@ impl Original<'_> {
         }
         let is_intact = size == self.expected.size && checksum.finalize() == self.expected.checksum;
         Ok((!is_intact).then(|| err!(DATA_CORRUPTED, "file \"{}\" is damaged", self.name)))
-    }
-}
-
-pub(super) fn remove_if_present(fs: &dyn FileSystem, name: &str) -> Result<()> {
-    match fs.remove(name) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome.map_err(failed("remove file", name)),
     }
 }
 

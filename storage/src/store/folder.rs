@@ -7,8 +7,9 @@ use std::{fs, io};
 use rayon::prelude::*;
 
 use super::copy::of_table;
+use super::files::{DRAFT_FILE, failed, replace_file};
 use super::identity::Identity;
-use super::log::{CATALOG_FILE, DRAFT_FILE, Log, damaged};
+use super::log::{CATALOG_FILE, Log, damaged};
 use super::records::{self, Marks, Stored};
 use super::replay::Replay;
 use super::unlisted::SET_ASIDE_FOLDER;
@@ -24,10 +25,6 @@ const FORMAT_VERSION: u32 = 2;
 const MAX_FORMAT_FILE_BYTES: u64 = 256;
 /// The name of the first database and of the first superuser.
 const FIRST_NAME: &str = "seine";
-
-pub(super) fn failed(action: &str, name: &str) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::io(format_args!("{action} \"{name}\""), &cause)
-}
 
 /// Makes what a new folder needs. The format file comes last, so a folder that has one is complete.
 pub(super) fn prepare(fs: &Arc<dyn FileSystem>) -> Result<()> {
@@ -69,15 +66,6 @@ pub(super) fn upgrade_format(fs: &dyn FileSystem) -> Result<()> {
     file.write_at(0, format_line().as_bytes())
         .and_then(|()| file.sync())
         .map_err(failed("write file", FORMAT_FILE))
-}
-
-/// Writes a small file in the top folder, whole or not at all.
-pub(super) fn replace_file(fs: &dyn FileSystem, name: &str, text: &str) -> Result<()> {
-    // A crash may have left one. If it stays, making the next says so.
-    _ = fs.remove(DRAFT_FILE);
-    let file = fs.create(DRAFT_FILE).map_err(failed("make file", name))?;
-    file.write_at(0, text.as_bytes()).and_then(|()| file.sync()).map_err(failed("write file", name))?;
-    fs.rename(DRAFT_FILE, name).and_then(|()| fs.sync_folder("")).map_err(failed("make file", name))
 }
 
 /// Whether a folder that has a file of this name still counts as empty.

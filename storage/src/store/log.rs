@@ -17,14 +17,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use super::files::{DRAFT_FILE, read_whole};
 use super::frame::{self, HEADER_BYTES, Value};
 use super::replay::Replay;
 use crate::fs::{File, FileSystem};
 use crate::{Error, Result, err};
 
 pub(super) const CATALOG_FILE: &str = "catalog.data";
-/// A file that must appear whole is written under this name first.
-pub(super) const DRAFT_FILE: &str = "draft";
 
 /// Room that only commits which remove something may use up, so that DROP works on a full disk.
 const RESERVE_BYTES: u64 = 32 << 10;
@@ -47,12 +46,6 @@ pub(super) fn damaged(detail: impl std::fmt::Display) -> Error {
 
 fn failed(action: &str) -> impl Fn(io::Error) -> Error {
     move |cause| Error::io(format_args!("{action} file \"{CATALOG_FILE}\""), &cause)
-}
-
-/// All of a file's bytes.
-pub(super) fn read_whole(file: &dyn File) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; file.size()? as usize];
-    file.read_at(0, &mut bytes).map(|()| bytes)
 }
 
 #[derive(Debug)]

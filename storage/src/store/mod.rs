@@ -4,6 +4,7 @@ mod backup;
 mod commit;
 mod copy;
 mod counters;
+mod files;
 mod folder;
 mod frame;
 mod identity;
@@ -28,6 +29,7 @@ pub use backup::{Backup, BackupOptions, Generation, Medium};
 pub(crate) use commit::Commit;
 use commit::{Committer, Queue};
 use counters::Counters;
+use files::failed;
 use identity::Identity;
 use log::Records;
 use merger::Merger;
@@ -252,7 +254,7 @@ impl Store {
 
     /// Readies new segment files for the commit that will list them.
     pub(crate) fn prepare_files(&self, files: &[String]) -> Result<()> {
-        self.fs.sync_folder(segment::FOLDER).map_err(folder::failed("sync folder", segment::FOLDER))?;
+        self.fs.sync_folder(segment::FOLDER).map_err(failed("sync folder", segment::FOLDER))?;
         self.uncommitted.as_ref().map_or(Ok(()), |uncommitted| uncommitted.release(files))
     }
 

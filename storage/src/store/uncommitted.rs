@@ -12,9 +12,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::copy::remove_if_present;
-use super::folder::failed;
-use super::unlisted::bare_name;
+use super::files::{bare_name, failed, remove_if_present};
 use crate::Result;
 use crate::fs::{File, FileSystem};
 use crate::segment;

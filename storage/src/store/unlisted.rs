@@ -11,7 +11,7 @@ use std::io;
 
 use foldhash::HashSet;
 
-use super::folder::failed;
+use super::files::{bare_name, failed};
 use super::records::Stored;
 use super::uncommitted;
 use crate::Result;
@@ -99,10 +99,6 @@ fn bring_back(fs: &dyn FileSystem, name: &str) -> Result<()> {
     fs.rename(&format!("{SET_ASIDE_FOLDER}/{name}"), &file).map_err(failed("bring back file", &file))?;
     tracing::warn!("brought back file \"{file}\", which had been set aside and which the catalog lists");
     Ok(())
-}
-
-pub(super) fn bare_name(file: &str) -> &str {
-    file.rsplit_once('/').map_or(file, |(_, name)| name)
 }
 
 /// Moves a file under its own name or, if that is taken, under one with a prefix.

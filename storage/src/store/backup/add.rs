@@ -15,10 +15,11 @@ use super::{Backup, DAMAGED_SUFFIX, FILES_FOLDER, GENERATIONS_FOLDER, Generation
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::segment::SegmentFile;
 use crate::store::Store;
-use crate::store::copy::{Damage, IfDamaged, Original, of_table, remove_if_present};
-use crate::store::folder::{self, FORMAT_FILE, failed};
+use crate::store::copy::{Damage, IfDamaged, Original, of_table};
+use crate::store::files::{DRAFT_FILE, failed, remove_if_present};
+use crate::store::folder::{self, FORMAT_FILE};
 use crate::store::identity::{Identity, Token};
-use crate::store::log::{DRAFT_FILE, write_whole};
+use crate::store::log::write_whole;
 use crate::store::records::Stored;
 use crate::{Cancel, Error, Result, SqlState, bail, err};
 

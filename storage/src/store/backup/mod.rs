@@ -23,11 +23,9 @@ use jiff::tz::TimeZone;
 
 pub use add::BackupOptions;
 
-use super::folder::failed;
-use super::log::read_whole;
+use super::files::{bare_name, failed, read_whole};
 use super::records::{self, Key, Stored};
 use super::replay::Replay;
-use super::unlisted::bare_name;
 use crate::fs::FileSystem;
 use crate::segment::{SegmentFile, Segments};
 use crate::{Error, Result, err};

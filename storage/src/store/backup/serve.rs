@@ -13,7 +13,8 @@ use std::{fs, io};
 use super::restore::best_copy;
 use super::{Backup, FILES_FOLDER, GENERATIONS_FOLDER, Generation, Medium};
 use crate::fs::{FOLDER_MODE, LocalFileSystem};
-use crate::store::copy::{IfDamaged, Original, remove_if_present};
+use crate::store::copy::{IfDamaged, Original};
+use crate::store::files::{remove_if_present, replace_file};
 use crate::store::folder::{self, FORMAT_FILE};
 use crate::store::log::CATALOG_FILE;
 use crate::store::unlisted::SET_ASIDE_FOLDER;
@@ -53,7 +54,7 @@ impl Backup {
     fn unpack(&self, generation: Generation) -> Result<()> {
         let mut stored = self.read(generation)?.stored;
         let present = self.files()?;
-        folder::replace_file(&*self.fs, SERVED_FILE, &format!("{}\n", generation.number))?;
+        replace_file(&*self.fs, SERVED_FILE, &format!("{}\n", generation.number))?;
         for (_, file) in stored.files() {
             let name = best_copy(&file, &present);
             remove_if_present(&*self.fs, &file.name)?;

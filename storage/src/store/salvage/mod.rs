@@ -17,9 +17,10 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::copy::{IfDamaged, Original, of_table, remove_if_present};
-use super::folder::{self, failed};
-use super::log::{CATALOG_FILE, read_whole};
+use super::copy::{IfDamaged, Original, of_table};
+use super::files::{failed, read_whole, remove_if_present};
+use super::folder;
+use super::log::CATALOG_FILE;
 use super::records::{Key, Stored};
 use super::unlisted::SET_ASIDE_FOLDER;
 use super::{Store, StoreOptions};

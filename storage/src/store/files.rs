@@ -1,0 +1,41 @@
+//! Small operations on the files of a data folder or a backup.
+
+use std::io;
+
+use crate::fs::{File, FileSystem};
+use crate::{Error, Result};
+
+/// A file that must appear whole is written under this name first.
+pub(super) const DRAFT_FILE: &str = "draft";
+
+/// Makes errors of the form `could not ACTION "NAME"`.
+pub(super) fn failed(action: &str, name: &str) -> impl Fn(io::Error) -> Error {
+    move |cause| Error::io(format_args!("{action} \"{name}\""), &cause)
+}
+
+/// A file's name without its subfolder.
+pub(super) fn bare_name(file: &str) -> &str {
+    file.rsplit_once('/').map_or(file, |(_, name)| name)
+}
+
+/// All of a file's bytes.
+pub(super) fn read_whole(file: &dyn File) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; file.size()? as usize];
+    file.read_at(0, &mut bytes).map(|()| bytes)
+}
+
+/// Writes a small file in the top folder, whole or not at all.
+pub(super) fn replace_file(fs: &dyn FileSystem, name: &str, text: &str) -> Result<()> {
+    // A crash may have left one. If it stays, making the next says so.
+    _ = fs.remove(DRAFT_FILE);
+    let file = fs.create(DRAFT_FILE).map_err(failed("make file", name))?;
+    file.write_at(0, text.as_bytes()).and_then(|()| file.sync()).map_err(failed("write file", name))?;
+    fs.rename(DRAFT_FILE, name).and_then(|()| fs.sync_folder("")).map_err(failed("make file", name))
+}
+
+pub(super) fn remove_if_present(fs: &dyn FileSystem, name: &str) -> Result<()> {
+    match fs.remove(name) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.map_err(failed("remove file", name)),
+    }
+}
