@@ -12,7 +12,8 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Store;
-use super::log::{CATALOG_FILE, Log, Records, Update};
+use super::frame::{CATALOG_FILE, Records, Update};
+use super::log::Log;
 use super::records::{Delta, Key, Marks};
 use crate::catalog::{Part, Snapshot};
 use crate::fs::Fuse;

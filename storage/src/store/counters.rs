@@ -7,7 +7,7 @@
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::log::Update;
+use super::frame::Update;
 use super::records::Key;
 use crate::catalog::{Relation, Sequence, SequencePosition, Snapshot};
 use crate::types::Oid;

@@ -8,8 +8,9 @@ use rayon::prelude::*;
 
 use super::copy::of_table;
 use super::files::{DRAFT_FILE, failed, replace_file};
+use super::frame::{CATALOG_FILE, damaged};
 use super::identity::Identity;
-use super::log::{CATALOG_FILE, Log, damaged};
+use super::log::Log;
 use super::records::{self, Marks, Stored};
 use super::replay::Replay;
 use super::unlisted::SET_ASIDE_FOLDER;

@@ -8,9 +8,13 @@
 //! A value has a checksum apart from its head, so a damaged one still says whose it is, and the
 //! frames after it can still be found.
 
-use super::repair;
-use crate::{Result, bail};
+use std::collections::BTreeMap;
+use std::fmt::Display;
 
+use super::repair;
+use crate::{Error, Result, bail, err};
+
+pub(super) const CATALOG_FILE: &str = "catalog.data";
 const MAGIC: &[u8; 8] = b"SEINECAT";
 pub(super) const HEADER_BYTES: u64 = 20;
 /// The part of a head that comes before the key.
@@ -20,6 +24,15 @@ const CHECKSUM_BYTES: usize = 4;
 const HEAD_BYTES: usize = FIXED_BYTES + KEY_BYTES + CHECKSUM_BYTES;
 const PUTS: u8 = 1;
 const ENDS_COMMIT: u8 = 2;
+
+/// A key with its new value, or with none to remove it.
+pub(super) type Update = (Vec<u8>, Option<Value>);
+pub(super) type Records = BTreeMap<Vec<u8>, Value>;
+
+pub(super) fn damaged(detail: impl Display) -> Error {
+    err!(DATA_CORRUPTED, "file \"{CATALOG_FILE}\" is damaged: {detail}")
+        .hint("Restore the data folder from a backup, or copy what can be read with seine check --salvage.")
+}
 
 /// Says that the file's first `sealed` bytes have been synced.
 pub(super) fn header(sealed: u64) -> Vec<u8> {

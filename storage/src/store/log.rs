@@ -13,17 +13,14 @@
 //! The server reads the file at its start. A compaction writes it anew from what is in memory, and so
 //! also heals a file that has been damaged since.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
 use super::files::{DRAFT_FILE, read_whole};
-use super::frame::{self, HEADER_BYTES, Value};
+use super::frame::{self, CATALOG_FILE, HEADER_BYTES, Records, Update};
 use super::replay::Replay;
 use crate::fs::{File, FileSystem};
-use crate::{Error, Result, err};
-
-pub(super) const CATALOG_FILE: &str = "catalog.data";
+use crate::{Error, Result};
 
 /// Room that only commits which remove something may use up, so that DROP works on a full disk.
 const RESERVE_BYTES: u64 = 32 << 10;
@@ -34,15 +31,6 @@ const MAX_GROWTH_BYTES: u64 = 1 << 20;
 const SLACK_BYTES: u64 = 8 << 20;
 /// How much a compaction writes at a time.
 const BUFFER_BYTES: usize = 256 << 10;
-
-/// A key with its new value, or with none to remove it.
-pub(super) type Update = (Vec<u8>, Option<Value>);
-pub(super) type Records = BTreeMap<Vec<u8>, Value>;
-
-pub(super) fn damaged(detail: impl std::fmt::Display) -> Error {
-    err!(DATA_CORRUPTED, "file \"{CATALOG_FILE}\" is damaged: {detail}")
-        .hint("Restore the data folder from a backup, or copy what can be read with seine check --salvage.")
-}
 
 fn failed(action: &str) -> impl Fn(io::Error) -> Error {
     move |cause| Error::io(format_args!("{action} file \"{CATALOG_FILE}\""), &cause)

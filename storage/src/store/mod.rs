@@ -30,8 +30,8 @@ pub(crate) use commit::Commit;
 use commit::{Committer, Queue};
 use counters::Counters;
 use files::failed;
+use frame::{CATALOG_FILE, Records};
 use identity::Identity;
-use log::Records;
 use merger::Merger;
 use records::{Key, Marks, Stored};
 pub use salvage::SalvageReport;
@@ -145,7 +145,7 @@ impl Store {
 
     /// Whether a folder has a catalog.
     pub fn lies_in(folder: &Path) -> bool {
-        folder.join(log::CATALOG_FILE).exists()
+        folder.join(CATALOG_FILE).exists()
     }
 
     /// Fails unless a path is a data folder, however damaged.

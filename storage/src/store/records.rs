@@ -10,9 +10,8 @@ use roaring::RoaringBitmap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::frame::Value;
+use super::frame::{Records, Update, Value, damaged};
 use super::identity::Identity;
-use super::log::{Records, Update, damaged};
 use crate::catalog::{Part, Relation, SequencePosition, Snapshot};
 use crate::segment::{Segment, SegmentFile, SegmentId, Segments};
 use crate::transaction::changes::Changes;

@@ -2,8 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::frame::{self, Frame, HEADER_BYTES};
-use super::log::{Records, damaged};
+use super::frame::{self, Frame, HEADER_BYTES, Records, damaged};
 use super::records::Key;
 use crate::segment::SegmentId;
 use crate::{Error, Result};

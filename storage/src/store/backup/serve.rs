@@ -16,7 +16,7 @@ use crate::fs::{FOLDER_MODE, LocalFileSystem};
 use crate::store::copy::{IfDamaged, Original};
 use crate::store::files::{remove_if_present, replace_file};
 use crate::store::folder::{self, FORMAT_FILE};
-use crate::store::log::CATALOG_FILE;
+use crate::store::frame::CATALOG_FILE;
 use crate::store::unlisted::SET_ASIDE_FOLDER;
 use crate::{Cancel, Error, Result};
 

@@ -6,8 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::SalvageReport;
-use crate::store::frame::{self, Frame, HEADER_BYTES};
-use crate::store::log::{CATALOG_FILE, Records};
+use crate::store::frame::{self, CATALOG_FILE, Frame, HEADER_BYTES, Records};
 use crate::store::records::Key;
 
 #[derive(Default)]

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use super::copy::{IfDamaged, Original, of_table};
 use super::files::{failed, read_whole, remove_if_present};
 use super::folder;
-use super::log::CATALOG_FILE;
+use super::frame::CATALOG_FILE;
 use super::records::{Key, Stored};
 use super::unlisted::SET_ASIDE_FOLDER;
 use super::{Store, StoreOptions};
