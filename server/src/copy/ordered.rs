@@ -14,6 +14,12 @@ pub(super) fn in_order<Input: Send, Output: Send>(
     work: impl Fn(Input) -> Output + Sync,
     mut take: impl FnMut(Output) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
+    let Some(first) = next()? else { return Ok(()) };
+    // Waking another thread costs more than a small file takes to parse.
+    let Some(second) = next()? else { return take(work(first)).map(drop) };
+    let mut read_ahead = [first, second].into_iter();
+    let mut next = || read_ahead.next().map_or_else(&mut next, |input| Ok(Some(input)));
+
     let charge = seine_planner::Charge::current();
     let work = &|input| charge.run(|| work(input));
     rayon::in_place_scope(|scope| {
