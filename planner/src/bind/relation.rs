@@ -222,7 +222,8 @@ impl RowSource for SequenceRow {
 
     fn read(&self, env: &Env, positions: &[usize]) -> Result<(usize, Vec<ArrayRef>)> {
         let position = env.transaction.sequence_position(&self.0)?;
-        let row = [Value::Int(position.value), Value::Int(0), Value::Bool(position.called)];
+        let reserved = env.transaction.reserved_values(&self.0)?;
+        let row = [Value::Int(position.value), Value::Int(reserved as i64), Value::Bool(position.called)];
         let columns =
             positions.iter().map(|&column| row[column].to_array(&SEQUENCE_COLUMNS[column].1.layout()));
         Ok((1, columns.collect::<Result<_>>()?))

@@ -98,6 +98,11 @@ impl Counters {
         self.with(relation, |_, counter| Ok(counter.position))
     }
 
+    /// How many more values the stored position covers.
+    pub(crate) fn reserved(&self, relation: &Relation) -> Result<u64> {
+        self.with(relation, |_, counter| Ok(counter.covered.saturating_sub(counter.steps)))
+    }
+
     /// With no position, the sequence stays where it is.
     pub(crate) fn set(
         &self,

@@ -300,6 +300,11 @@ impl Transaction {
         self.store.counters.position(sequence)
     }
 
+    /// How many values can be drawn before a commit has to store the sequence's position again.
+    pub fn reserved_values(&self, sequence: &Relation) -> Result<u64> {
+        self.store.counters.reserved(sequence)
+    }
+
     /// Gives a sequence's position, and has the commit store it exactly.
     pub fn restate_sequence(&self, sequence: &Relation) -> Result<SequencePosition> {
         self.state.lock().sequences.insert(sequence.oid);
