@@ -32,7 +32,7 @@ def test_data_outlives_the_container_which_follows_its_limits(image):
         assert compose.psql("SHOW seine.threads", PASSWORD) == "1"
         assert "memory_limit 400MB and cache_size 350MB" in compose("logs")
         with pytest.raises(AssertionError, match="out of memory"):
-            compose.psql("SELECT repeat('x', 50000000 + n) FROM t", PASSWORD)
+            compose.psql("SELECT length(string_agg(repeat('x', 15000), s)) FROM t", PASSWORD)
         assert compose.inspect(".RestartCount") == "0"
 
         first = compose.inspect(".Id")
