@@ -35,7 +35,7 @@ COPY docker/seine /usr/local/bin/seine
 FROM ${RUST_IMAGE} AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --bin seine && strip -o /seine target/release/seine && rm -r target
+RUN cargo build --release --locked --features distributed --bin seine && strip -o /seine target/release/seine && rm -r target
 
 FROM runtime AS compiled
 COPY --from=build /seine /usr/local/bin/seine

@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=0, help="also run subsets from this many at once")
     arguments = parser.parse_args()
     if arguments.binary is None:
-        subprocess.run(["cargo", "build", "--release"], cwd=ROOT, check=True)
+        subprocess.run(["cargo", "build", "--release", "--features", "distributed"], cwd=ROOT, check=True)
     setup = Setup(
         binary=(arguments.binary or ROOT / "target" / "release" / "seine").resolve(),
         work=arguments.work.resolve() / f"scale-{arguments.scale:g}",

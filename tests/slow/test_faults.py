@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
     ],
 )
 def test_a_long_run(executable, test, sizes):
-    command = ["cargo", "test", "--workspace", "--locked", "--test", executable, test]
+    command = ["cargo", "test", "--workspace", "--features", "distributed", "--locked", "--test", executable, test]
     run = subprocess.run(
         command, cwd=ROOT, env=os.environ | sizes, capture_output=True, text=True, check=False
     )

@@ -1,11 +1,11 @@
 //! The settings that only distributed mode has.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+#[cfg(feature = "distributed")]
 use seine_distributed::Trust;
-use seine_storage::{Error, Result, bail, err};
+use seine_storage::{Result, err};
 
 use crate::config::parse_time;
 
@@ -61,13 +61,18 @@ impl NodeSettings {
         Ok(true)
     }
 
+    #[cfg(feature = "distributed")]
     pub(super) fn trust(&self) -> Result<Trust> {
         let secret = match (&self.secret, &self.secret_file) {
             (Some(secret), _) => secret.clone(),
-            (None, Some(path)) => fs::read_to_string(path)
-                .map_err(|cause| Error::io("read the file that \"node_secret_file\" names", &cause))?,
+            (None, Some(path)) => std::fs::read_to_string(path).map_err(|cause| {
+                seine_storage::Error::io("read the file that \"node_secret_file\" names", &cause)
+            })?,
             (None, None) => {
-                bail!(CONFIG_FILE_ERROR, "distributed mode needs \"node_secret\" or \"node_secret_file\"")
+                seine_storage::bail!(
+                    CONFIG_FILE_ERROR,
+                    "distributed mode needs \"node_secret\" or \"node_secret_file\""
+                )
             }
         };
         Trust::new(secret.trim()).map_err(|cause| {

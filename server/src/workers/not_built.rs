@@ -1,0 +1,27 @@
+//! What distributed mode answers in a build without the `distributed` feature.
+
+use seine_planner::session::Engine;
+use seine_storage::{Error, Result, err};
+
+use super::{SchedulerArguments, WorkerArguments};
+use crate::config::Config;
+
+pub(crate) fn run_scheduler(_: SchedulerArguments) -> Result<()> {
+    Err(not_built("seine scheduler"))
+}
+
+pub(crate) fn run_worker(_: WorkerArguments) -> Result<()> {
+    Err(not_built("seine worker"))
+}
+
+pub(crate) fn connect(_: &Engine, config: &Config, _location: Option<&str>) -> Result<()> {
+    match config.nodes.scheduler {
+        Some(_) => Err(not_built("the \"scheduler\" setting")),
+        None => Ok(()),
+    }
+}
+
+fn not_built(what: &str) -> Error {
+    err!(FEATURE_NOT_SUPPORTED, "{what} needs distributed mode, which this build leaves out")
+        .hint("Build with: cargo build --release --features distributed. The Docker image has it already.")
+}
