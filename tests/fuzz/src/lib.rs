@@ -1,6 +1,6 @@
 //! Runs the decoders' property checks under libFuzzer.
 
-#[path = "../../server/tests/decoders/targets/mod.rs"]
+#[path = "../../../server/tests/decoders/targets/mod.rs"]
 pub mod targets;
 
 use std::cell::RefCell;
