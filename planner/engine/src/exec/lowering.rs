@@ -149,7 +149,7 @@ impl Lowering {
 
     /// The memory of the operator being lowered, for this many partitions.
     pub(crate) fn budget(&self, partitions: usize) -> Budget {
-        self.env().memory.budget(partitions)
+        self.env().memory.budget(partitions).spilling_at(self.env().settings.operator_memory_bytes)
     }
 
     /// Tells the queue of heavy statements that an operator will hold about as many of `input`'s rows as

@@ -85,7 +85,7 @@ impl Demand {
         }
         let (splits, schema) = (self.splits.get().cloned().unwrap_or_default(), unordered.schema());
         Ok(Stage::custom("Scan", Vec::new(), unordered.columns, schema, splits.len() + 1, move |range, _| {
-            Ok(super::scan::in_batches(subset.ordered(&order, &splits, range)?))
+            Ok(super::scan::in_batches(subset.ordered(&order, &splits, range)?, super::BATCH_ROWS))
         }))
     }
 }

@@ -25,15 +25,12 @@ use super::operator::Batches;
 use super::order::Demand;
 use super::predicate::{Translator, tests_column};
 use super::project::keep_rows;
-use super::stage::{Stage, schema, slices};
+use super::stage::{Stage, schema, slices_of};
 use crate::explain::{ScanFigures, Step};
 use crate::functions::is_own_key;
 use crate::memory::{Exchanges, ScannedColumns};
 use crate::plan::{Expr, Sample, Scan, ScanColumn, Var, VarId, VarSet};
 use crate::spatial::{Narrowing, regions};
-
-/// A scan gets another thread for each this many rows that it may touch. Less is not worth the handover.
-const ROWS_PER_THREAD: u64 = 100_000;
 
 type Started = Shared<BoxFuture<'static, Result<Arc<Subset>>>>;
 
@@ -119,6 +116,8 @@ impl Lowering {
         };
         let segments = env.engine.store.segments();
         let threads = if wanted.first_rows.is_some() && filter.is_none() { 1 } else { self.threads as u64 };
+        let morsel_rows = env.settings.morsel_rows as u64;
+        let batch_rows = env.settings.batch_rows;
         let (started, work) = match !join_keys.is_empty() || narrowing.is_some() {
             true => (
                 after_join_keys(segments.clone(), request, join_keys, narrowing, skipped),
@@ -127,7 +126,7 @@ impl Lowering {
             false => {
                 let subset = Subset::new(segments, request)?;
                 subset.count_skipped(&skipped);
-                let work = if threads > 1 { subset.work(threads * ROWS_PER_THREAD)? } else { 0 };
+                let work = if threads > 1 { subset.work(threads * morsel_rows)? } else { 0 };
                 (std::future::ready(Ok(subset)).boxed().shared(), work)
             }
         };
@@ -138,11 +137,11 @@ impl Lowering {
             None => Ok(work),
         })?;
 
-        let partitions = (work / ROWS_PER_THREAD).clamp(1, threads) as usize;
+        let partitions = (work / morsel_rows).clamp(1, threads) as usize;
         let subset = started.clone();
         let mut stage = Stage::custom("Scan", Vec::new(), columns, schema, partitions, move |_, _| {
             Ok(stream::once(started.clone())
-                .map_ok(|subset| in_batches(subset.reader()))
+                .map_ok(move |subset| in_batches(subset.reader(), batch_rows))
                 .try_flatten()
                 .boxed())
         });
@@ -242,8 +241,14 @@ impl Lowering {
     }
 }
 
-pub(super) fn in_batches(blocks: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Batches {
-    stream::iter(blocks).map_ok(|block| stream::iter(slices(block).map(Ok))).try_flatten().boxed()
+pub(super) fn in_batches(
+    blocks: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+    batch_rows: usize,
+) -> Batches {
+    stream::iter(blocks)
+        .map_ok(move |block| stream::iter(slices_of(block, batch_rows).map(Ok)))
+        .try_flatten()
+        .boxed()
 }
 
 /// Whether an index on a column could find the few rows that pass a predicate.

@@ -180,6 +180,10 @@ pub(crate) fn rows_per_copy<'a>(batches: impl IntoIterator<Item = &'a RecordBatc
 
 /// Cuts a batch into batches of at most [`BATCH_ROWS`], without copying.
 pub(super) fn slices(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> + Send {
+    slices_of(batch, BATCH_ROWS)
+}
+
+pub(super) fn slices_of(batch: RecordBatch, most_rows: usize) -> impl Iterator<Item = RecordBatch> + Send {
     let rows = batch.num_rows();
-    (0..rows).step_by(BATCH_ROWS).map(move |start| batch.slice(start, BATCH_ROWS.min(rows - start)))
+    (0..rows).step_by(most_rows).map(move |start| batch.slice(start, most_rows.min(rows - start)))
 }

@@ -18,11 +18,18 @@ pub(crate) struct Budget {
     pub(super) account: Arc<Account>,
     usage: Arc<Usage>,
     partitions: usize,
+    /// What can spill holds no more than this, unless it is zero.
+    spill_bytes: usize,
 }
 
 impl Budget {
     pub(super) fn new(account: Arc<Account>, partitions: usize) -> Self {
-        Self { account, usage: Arc::default(), partitions: partitions.max(1) }
+        Self { account, usage: Arc::default(), partitions: partitions.max(1), spill_bytes: 0 }
+    }
+
+    /// Refuses what can spill more than `spill_bytes`, however much is free. Zero sets no such limit.
+    pub(crate) fn spilling_at(self, spill_bytes: usize) -> Self {
+        Self { spill_bytes, ..self }
     }
 
     pub(crate) fn account(&self) -> &Arc<Account> {
@@ -63,7 +70,10 @@ impl Reservation {
 
     /// As [`Reservation::try_grow`], without ever queueing.
     pub(crate) fn try_grow_at_once(&mut self, bytes: usize) -> bool {
-        let Budget { account, usage, partitions } = &self.budget;
+        let Budget { account, usage, partitions, spill_bytes } = &self.budget;
+        if *spill_bytes > 0 && self.bytes + bytes > spill_bytes / partitions {
+            return false;
+        }
         let floor = account.pool.limit_bytes() / FLOOR_DIVISOR / partitions;
         let (floor, total) = (floor.clamp(MIN_FLOOR_BYTES, MAX_FLOOR_BYTES), self.bytes + bytes);
         let suits =
@@ -83,7 +93,7 @@ impl Reservation {
     /// For what cannot spill. Fails with 53200, but never within the least floor: the operators that feed
     /// this one may have overdrawn, and they free nothing until it has taken their rows.
     pub(crate) fn grow(&mut self, bytes: usize) -> Result<()> {
-        let Budget { account, usage, partitions } = &self.budget;
+        let Budget { account, usage, partitions, .. } = &self.budget;
         account.pool.admit_for(account, bytes)?;
         if usage.bytes() + bytes <= MIN_FLOOR_BYTES * partitions {
             account.pool.take_if(account, bytes, |_| true);

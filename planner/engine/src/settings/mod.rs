@@ -30,6 +30,12 @@ pub struct Settings {
     pub client_encoding: &'static str,
     /// How many threads one statement may keep busy; at least 1.
     pub threads: usize,
+    /// The most rows in a batch; at least 1.
+    pub batch_rows: usize,
+    /// A pipeline gets another thread for each this many rows; at least 1.
+    pub morsel_rows: usize,
+    /// An operator that can spill does so once it holds this much. Zero leaves that to `memory_limit`.
+    pub operator_memory_bytes: usize,
     /// Seconds, seconds and a count. Zero stands for the server's setting.
     pub tcp_keepalives_idle: u32,
     pub tcp_keepalives_interval: u32,
@@ -128,6 +134,9 @@ impl Default for Settings {
             bytea_output: ByteaOutput::Hex,
             client_encoding: "UTF8",
             threads: 1,
+            batch_rows: 16_384,
+            morsel_rows: 100_000,
+            operator_memory_bytes: 0,
             tcp_keepalives_idle: 0,
             tcp_keepalives_interval: 0,
             tcp_keepalives_count: 0,

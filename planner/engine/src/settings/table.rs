@@ -100,6 +100,7 @@ macro_rules! only {
 const C_LOCALE: Kind = Kind::Choice(&[DEFAULT_LOCALE, "C.utf8", "C", "POSIX"]);
 const COUNT: Kind = Kind::Integer(0, i32::MAX as i64);
 const MAX_THREADS: i64 = 1024;
+const MAX_BATCH_ROWS: i64 = 16_384;
 const ISOLATION: Kind =
     Kind::Choice(&["serializable", "repeatable read", "read committed", "read uncommitted"]);
 const LEVELS: Kind = Kind::Choice(&[
@@ -117,6 +118,22 @@ pub(crate) static DEFINITIONS: &[Definition] = &[
         .applies(store!(history, |text| text == "on")),
     setting("seine.threads", Kind::Integer(1, MAX_THREADS), "1", "The threads that one statement may use.")
         .applies(store!(threads, |text| text.parse().unwrap_or(1))),
+    setting("seine.batch_rows", Kind::Integer(1, MAX_BATCH_ROWS), "16384", "The most rows in a batch.")
+        .applies(store!(batch_rows, |text| text.parse().unwrap_or(1))),
+    setting(
+        "seine.morsel_rows",
+        Kind::Integer(1, i32::MAX as i64),
+        "100000",
+        "A pipeline gets another thread for each this many rows.",
+    )
+    .applies(store!(morsel_rows, |text| text.parse().unwrap_or(1))),
+    setting(
+        "seine.operator_memory",
+        Kind::Kilobytes,
+        "0",
+        "An operator that can spill does so once it holds this much; 0 leaves that to memory_limit.",
+    )
+    .applies(store!(operator_memory_bytes, |text| values::bytes(text))),
     setting(
         "seine.spatial_strategy",
         Kind::Choice(&["auto", "grid", "index", "nested_loop"]),

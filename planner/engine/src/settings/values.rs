@@ -155,6 +155,10 @@ pub(super) fn timeout(text: &str) -> Option<Duration> {
     quantity(text, TIME_UNITS).filter(|&millis| millis > 0).map(|millis| Duration::from_millis(millis as u64))
 }
 
+pub(super) fn bytes(text: &str) -> usize {
+    quantity(text, SIZE_UNITS).map_or(0, |kilobytes| (kilobytes as usize).saturating_mul(1024))
+}
+
 /// Reads names with commas between them. A name is folded to lower case unless it is quoted.
 pub(super) fn split_names(text: &str) -> Option<Vec<String>> {
     let mut names = Vec::new();
