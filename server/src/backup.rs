@@ -10,9 +10,10 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 use parking_lot::Mutex;
-use seine_planner::session::BackupTargets;
-use seine_storage::fs::LocalFileSystem;
-use seine_storage::{Backup, BackupOptions, Cancel, Error, Medium, Result, SqlState, Store, bail, err};
+use seine_engine::session::BackupTargets;
+use seine_tables::fs::LocalFileSystem;
+use seine_tables::{Backup, BackupOptions, Medium, Store};
+use seine_types::{Cancel, Error, Result, SqlState, bail, err};
 
 use crate::config::Config;
 use crate::objects::{self, S3, StoredSegments};

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use seine_storage::{Result, Store, bail, err};
+use seine_tables::Store;
+use seine_types::{Result, bail, err};
 
 use crate::backup;
 use crate::config::Config;

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
-use seine_storage::Result;
+use seine_types::Result;
 
 use crate::config::Config;
 use crate::serve::Server;

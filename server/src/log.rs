@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use seine_storage::{Result, err};
+use seine_types::{Result, err};
 use tracing_subscriber::EnvFilter;
 
 use crate::config::Config;

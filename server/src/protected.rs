@@ -12,7 +12,8 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 use std::sync::OnceLock;
 
-use seine_storage::{Error, Result, bail, err, segment};
+use seine_tables::segment;
+use seine_types::{Error, Result, bail, err};
 
 use crate::objects;
 use crate::serve::scratch;

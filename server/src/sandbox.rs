@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use seine_planner::Env;
-use seine_planner::session::{Client, CopyIn, CopyOut, Field, Login, Session};
-use seine_storage::Result;
-use seine_storage::types::Type;
+use seine_engine::StatementContext;
+use seine_engine::session::{Client, CopyIn, CopyOut, Field, Login, Session};
+use seine_types::{Result, Type};
 
 use crate::config::Config;
 use crate::copy::{self, Channel};
@@ -28,7 +27,7 @@ pub struct Exchange {
     /// What COPY TO STDOUT sent.
     pub output: Vec<u8>,
     /// A query's column types, and what their values were to be written under.
-    pub result: Option<(Vec<Type>, Env)>,
+    pub result: Option<(Vec<Type>, StatementContext)>,
 }
 
 impl Sandbox {
@@ -64,8 +63,8 @@ impl Sandbox {
 impl Client for Exchange {
     fn describe(&mut self, _: &[Field]) {}
 
-    fn rows(&mut self, _: &RecordBatch, fields: &[Field], env: &Env) -> Result<()> {
-        self.result = Some((fields.iter().map(|field| field.ty.clone()).collect(), env.clone()));
+    fn rows(&mut self, _: &RecordBatch, fields: &[Field], context: &StatementContext) -> Result<()> {
+        self.result = Some((fields.iter().map(|field| field.ty.clone()).collect(), context.clone()));
         Ok(())
     }
 

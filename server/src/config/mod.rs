@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use seine_planner::HistoryOptions;
-use seine_storage::{Error, Result, bail, err};
+use seine_engine::HistoryOptions;
+use seine_types::{Error, Result, bail, err};
 
 use crate::objects::S3Settings;
 use crate::serve::Keepalive;

@@ -7,10 +7,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Field, Schema};
-use seine_planner::session::CopyIn;
-use seine_planner::types::ColumnInput;
-use seine_storage::types::Value;
-use seine_storage::{Error, Result, err};
+use seine_engine::session::CopyIn;
+use seine_types::{ColumnInput, Error, Result, Value, err};
 
 use super::options::Options;
 use super::ordered::in_order;
@@ -84,7 +82,7 @@ pub(super) struct Parsed {
 impl<'a> Builder<'a> {
     /// `rows` is a guess.
     pub(super) fn new(copy: &'a CopyIn, options: &Options, rows: usize) -> Self {
-        let inputs = copy.columns().iter().map(|(_, ty)| ColumnInput::new(ty, rows, &copy.env)).collect();
+        let inputs = copy.columns().iter().map(|(_, ty)| ColumnInput::new(ty, rows, &copy.context)).collect();
         let tally = Tally { rows: Vec::with_capacity(rows), ..Tally::default() };
         Self {
             inputs,
@@ -153,7 +151,7 @@ pub(super) fn load<Chunk: Send>(
     let mut skipped = 0;
     let take = |parsed: Result<Parsed>| {
         let Parsed { batch, bytes, tally, fault } = parsed?;
-        copy.env.cancel.check()?;
+        copy.context.cancel.check()?;
         // A row before the unreadable one may break a constraint, and then it is the first bad row.
         if batch.num_rows() > 0 {
             copy.push(&batch).map_err(|(error, row)| match row.and_then(|row| tally.rows.get(row)) {
@@ -170,7 +168,7 @@ pub(super) fn load<Chunk: Send>(
                 SUCCESSFUL_COMPLETION,
                 "skipping row due to data type incompatibility at line {line}{place}"
             );
-            copy.env.notice(notice.detail(error.to_string()));
+            copy.context.notice(notice.detail(error.to_string()));
         }
         if let Some(fault) = fault {
             return Err(fault.located(&copy.table, lines));
@@ -178,10 +176,10 @@ pub(super) fn load<Chunk: Send>(
         lines += tally.lines;
         Ok(if tally.saw_end_marker { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     };
-    in_order(copy.env.settings.threads, next, parse, take)?;
+    in_order(copy.context.settings.threads, next, parse, take)?;
     if skipped > 0 {
         let rows = if skipped == 1 { "row was" } else { "rows were" };
-        copy.env
+        copy.context
             .notice(err!(SUCCESSFUL_COMPLETION, "{skipped} {rows} skipped due to data type incompatibility"));
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! The framing of COPY's binary format: a header, records of length-prefixed fields, and a trailer.
 
-use seine_storage::{Error, Result, bail, err};
+use seine_types::{Error, Result, bail, err};
 
 const SIGNATURE: &[u8] = b"PGCOPY\n\xFF\r\n\0";
 /// A reader must refuse flags in the upper half that it does not know.

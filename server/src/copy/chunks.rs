@@ -4,7 +4,7 @@
 
 use bytes::Bytes;
 use memchr::{memchr2, memrchr};
-use seine_storage::{Result, bail};
+use seine_types::{Result, bail};
 
 use super::binary;
 use super::options::{Format, Options};

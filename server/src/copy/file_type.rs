@@ -1,7 +1,7 @@
 //! Tells a file's type and compression from its first bytes.
 
 use encoding_rs::Encoding;
-use seine_storage::{Result, err};
+use seine_types::{Result, err};
 
 pub(super) enum Compression {
     None,

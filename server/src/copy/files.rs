@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
-use seine_planner::Env;
-use seine_storage::{Cancel, Error, Result, bail, err};
+use seine_engine::StatementContext;
+use seine_types::{Cancel, Error, Result, bail, err};
 use tempfile::NamedTempFile;
 
 use super::file_type;
@@ -82,13 +82,13 @@ impl Input {
     }
 
     /// Opens a file, or a copy of an object in the scratch folder.
-    pub(super) fn fetch(path: &Path, s3: &Arc<S3>, env: &Env) -> Result<Self> {
+    pub(super) fn fetch(path: &Path, s3: &Arc<S3>, context: &StatementContext) -> Result<Self> {
         let Some(url) = path.to_str().filter(|path| objects::is_url(path)) else { return Self::open(path) };
         let object = s3.object(url)?;
         let head = object
-            .head(&env.cancel)?
+            .head(&context.cancel)?
             .ok_or_else(|| err!(UNDEFINED_FILE, "object \"{url}\" does not exist"))?;
-        let copy = Self::spool(&env.engine.scratch_folder(), &mut object.pieces(&head, &env.cancel))?;
+        let copy = Self::spool(&context.engine.scratch_folder(), &mut object.pieces(&head, &context.cancel))?;
         Self::of(copy.file, url)
     }
 

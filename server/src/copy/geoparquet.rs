@@ -7,8 +7,7 @@ use parquet::basic::LogicalType;
 use parquet::file::metadata::{FileMetaData, KeyValue};
 use seine_geometry::format::geoparquet::{self, Column, METADATA_KEY, Survey};
 use seine_geometry::{Modifier, Stored};
-use seine_storage::types::Type;
-use seine_storage::{Result, err};
+use seine_types::{Result, Type, err};
 
 fn entry<'a>(file: &'a FileMetaData, key: &str) -> Option<&'a str> {
     file.key_value_metadata()?.iter().find(|entry| entry.key == key)?.value.as_deref()

@@ -1,6 +1,6 @@
 //! Names the likely cause of an error in the text and CSV formats, which themselves forgive nothing.
 
-use seine_storage::{Error, SqlState};
+use seine_types::{Error, SqlState};
 
 use super::options::{Format, Header, Options};
 

@@ -4,10 +4,8 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use seine_planner::session::CopyIn;
-use seine_planner::types;
-use seine_storage::types::{Type, Value};
-use seine_storage::{Result, err};
+use seine_engine::session::CopyIn;
+use seine_types::{Result, Type, Value, err};
 
 /// Leaves room in an identifier for the number that tells repeated names apart.
 const MAX_NAME_BYTES: usize = 58;
@@ -97,7 +95,7 @@ impl Pairs {
             if text == NULL_FOLDER || text == "NULL" && !is_text(ty) {
                 return Ok(Value::Null);
             }
-            types::parse_text(text, ty, &copy.env)
+            seine_types::parse_text(text, ty, &copy.context)
                 .map_err(|error| error.context(format!("folder \"{name}={text}\"")))
         };
         self.constants.iter().zip(&copy.columns()[self.columns.len()..]).map(value).collect()

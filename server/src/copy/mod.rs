@@ -31,20 +31,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use seine_planner::session::{CopyIn, CopyOut};
-use seine_planner::syntax::NamedOption;
-use seine_storage::types::Type;
-use seine_storage::{Error, Result};
+use seine_engine::session::{CopyIn, CopyOut};
+use seine_parser::syntax::NamedOption;
+use seine_types::{Error, Result, Type};
 
 pub(crate) use auto::Proposal;
 pub(crate) use files::Input;
-use files::Output;
-use options::{Format, Options};
 pub(crate) use pattern::Pattern;
 
 use crate::objects::S3;
 use crate::protected;
 use crate::protocol::Encoding;
+use files::Output;
+use options::{Format, Options};
 
 /// The client's end of a COPY. A COPY of a file on the server leaves it alone.
 pub(crate) trait Channel {
@@ -58,7 +57,12 @@ pub(crate) trait Channel {
 }
 
 fn load_options(copy: &CopyIn) -> Result<Options> {
-    Options::parse(&copy.options, copy.columns(), true, Encoding::named(copy.env.settings.client_encoding))
+    Options::parse(
+        &copy.options,
+        copy.columns(),
+        true,
+        Encoding::named(copy.context.settings.client_encoding),
+    )
 }
 
 pub(crate) fn check_options(copy: &CopyIn) -> Result<()> {
@@ -74,11 +78,11 @@ pub(crate) fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -
             let input = Input::of(file, pattern)?;
             return read_input(copy, &columns, &Options { csv_has_end_marker: false, ..options }, input);
         }
-        let paths = files::matching(pattern, s3, &copy.env.cancel)?;
+        let paths = files::matching(pattern, s3, &copy.context.cancel)?;
         let several = paths != [Path::new(pattern)];
         return paths.iter().try_for_each(|path| {
             protected::check_read(&path.to_string_lossy(), copy.is_by_superuser())?;
-            let loaded = Input::fetch(path, s3, &copy.env)
+            let loaded = Input::fetch(path, s3, &copy.context)
                 .and_then(|input| read_input(copy, &columns, &options, input));
             loaded.map_err(|error| if several { in_file(error, path) } else { error })
         });
@@ -93,7 +97,7 @@ pub(crate) fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -
     if !matches!(options.format, Format::Auto | Format::Parquet) {
         return read::load(copy, &options, &mut source);
     }
-    let input = Input::spool(&copy.env.engine.scratch_folder(), &mut source)?;
+    let input = Input::spool(&copy.context.engine.scratch_folder(), &mut source)?;
     read_input(copy, &columns, &options, input)
 }
 
@@ -109,7 +113,7 @@ fn read_input(
     if !matches!(options.format, Format::Auto | Format::Parquet) {
         return read::load(copy, options, &mut input.blocks()?);
     }
-    let input = input.rereadable(&copy.env.engine.scratch_folder())?;
+    let input = input.rereadable(&copy.context.engine.scratch_folder())?;
     match &options.hints {
         Some(hints) if !parquet::recognizes(&input)? => auto::load(copy, columns, options, hints, &input),
         _ => parquet::load(copy, columns, options, &input),
@@ -131,14 +135,14 @@ pub(crate) fn propose(input: &Input, options: &[NamedOption], table: &str) -> Re
 
 /// Writes every row of a COPY TO, and counts them.
 pub(crate) fn write(mut copy: CopyOut, s3: &Arc<S3>, channel: &mut dyn Channel) -> Result<u64> {
-    let encoding = Encoding::named(copy.env.settings.client_encoding);
+    let encoding = Encoding::named(copy.context.settings.client_encoding);
     let options = Options::parse(&copy.options, &copy.columns, false, encoding)?;
     let Some(path) = copy.file.take() else {
         channel.begin_sending(options.format.is_binary(), copy.columns.len())?;
         return unload(copy, &options, &mut |bytes, ends| channel.send(bytes, ends));
     };
     protected::check_write(&path)?;
-    let mut output = Output::create(&path, s3, &copy.env.cancel)?;
+    let mut output = Output::create(&path, s3, &copy.context.cancel)?;
     let rows = unload(copy, &options, &mut |bytes, _| output.write(bytes))?;
     output.finish().map(|()| rows)
 }

@@ -1,8 +1,7 @@
 //! COPY's options, checked against each other and against the columns.
 
-use seine_planner::syntax::{NamedOption, OptionValue};
-use seine_storage::types::Type;
-use seine_storage::{Result, bail, err};
+use seine_parser::syntax::{NamedOption, OptionValue};
+use seine_types::{Result, Type, bail, err};
 
 use super::auto::{DateOrder, DecimalMark, Hints, MAX_FOOTER_ROWS, NO_DELIMITER, NO_QUOTE, is_utf16};
 use crate::protocol::Encoding;

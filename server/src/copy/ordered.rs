@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::mpsc::sync_channel;
 
-use seine_storage::{Result, err};
+use seine_types::{Result, err};
 
 /// `next` and `take` run on the calling thread. At most one piece more than `threads` is under way,
 /// which bounds the memory.
@@ -20,7 +20,7 @@ pub(super) fn in_order<Input: Send, Output: Send>(
     let mut read_ahead = [first, second].into_iter();
     let mut next = || read_ahead.next().map_or_else(&mut next, |input| Ok(Some(input)));
 
-    let charge = seine_planner::Charge::current();
+    let charge = seine_types::meter::Charge::current();
     let work = &|input| charge.run(|| work(input));
     rayon::in_place_scope(|scope| {
         let (mut results, mut ended) = (VecDeque::new(), false);

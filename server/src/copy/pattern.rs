@@ -1,7 +1,7 @@
 //! A path or a URL with wildcards: a fixed folder, and what the rest of a path in it must match.
 
 use glob::MatchOptions;
-use seine_storage::{Cancel, Result, err};
+use seine_types::{Cancel, Result, err};
 
 use crate::objects::{Object, ObjectMeta};
 

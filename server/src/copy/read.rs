@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use seine_planner::session::{self, CopyIn};
-use seine_storage::{Result, bail, err};
+use seine_engine::session::{self, CopyIn};
+use seine_types::{Result, bail, err};
 
 use super::batch::{self, Builder, Fault, Parsed, shown};
 use super::chunks::{Chunk, Chunks, Source};

@@ -5,8 +5,8 @@
 use std::ops::Range;
 
 use memchr::{memchr, memchr_iter};
-use seine_planner::parse::escaped_byte;
-use seine_storage::{Error, Result, bail, err};
+use seine_parser::escaped_byte;
+use seine_types::{Error, Result, bail, err};
 
 use super::chunks::{LineEnd, closing_quote};
 use super::marks::Marks;

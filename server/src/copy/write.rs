@@ -4,11 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
-use seine_planner::Env;
-use seine_planner::session::{self, CopyOut};
-use seine_planner::types::ColumnOutput;
-use seine_storage::types::Type;
-use seine_storage::{Result, err};
+use seine_engine::StatementContext;
+use seine_engine::session::{self, CopyOut};
+use seine_types::{ColumnOutput, Result, Type, err};
 
 use super::binary;
 use super::options::{Format, Header, Options};
@@ -20,8 +18,8 @@ pub(super) type Sink<'a> = &'a mut dyn FnMut(&[u8], &[usize]) -> Result<()>;
 
 /// Gives the number of rows.
 pub(super) fn unload(copy: CopyOut, options: &Options, sink: Sink<'_>) -> Result<u64> {
-    let CopyOut { env, columns, mut batches, progress, .. } = copy;
-    let formatter = Formatter::new(options, &columns, &env);
+    let CopyOut { context, columns, mut batches, progress, .. } = copy;
+    let formatter = Formatter::new(options, &columns, &context);
     // The binary header shares a message with the first row, as readers of PostgreSQL's stream expect.
     let mut preamble = if options.format == Format::Binary { binary::header() } else { Vec::new() };
     if options.header == Header::Present {
@@ -38,7 +36,7 @@ pub(super) fn unload(copy: CopyOut, options: &Options, sink: Sink<'_>) -> Result
         progress.rows.fetch_add(ends.len() as u64, Ordering::Relaxed);
         sink(&bytes, &ends).map(ControlFlow::Continue)
     };
-    in_order(env.settings.threads, || batches.next().transpose(), |batch| formatter.rows(&batch), send)?;
+    in_order(context.settings.threads, || batches.next().transpose(), |batch| formatter.rows(&batch), send)?;
     if options.format == Format::Binary {
         preamble.extend(binary::TRAILER);
         sink(&preamble, &[preamble.len()])?;
@@ -49,13 +47,13 @@ pub(super) fn unload(copy: CopyOut, options: &Options, sink: Sink<'_>) -> Result
 struct Formatter<'a> {
     options: &'a Options,
     columns: &'a [(String, Type)],
-    env: &'a Env,
+    context: &'a StatementContext,
     /// The bytes that make a value need escapes or quotes.
     special: [bool; 256],
 }
 
 impl<'a> Formatter<'a> {
-    fn new(options: &'a Options, columns: &'a [(String, Type)], env: &'a Env) -> Self {
+    fn new(options: &'a Options, columns: &'a [(String, Type)], context: &'a StatementContext) -> Self {
         let others: &[u8] =
             if options.format == Format::Csv { &[options.quote] } else { b"\\\x08\x0C\t\x0B" };
         let mut special = [false; 256];
@@ -63,7 +61,7 @@ impl<'a> Formatter<'a> {
             .iter()
             .chain(&[options.delimiter, b'\n', b'\r'])
             .for_each(|&byte| special[usize::from(byte)] = true);
-        Self { options, columns, env, special }
+        Self { options, columns, context, special }
     }
 
     fn header(&self) -> Result<Vec<u8>> {
@@ -83,7 +81,7 @@ impl<'a> Formatter<'a> {
         let is_binary = self.options.format == Format::Binary;
         let output = if is_binary { ColumnOutput::binary } else { ColumnOutput::text };
         let outputs =
-            batch.columns().iter().zip(self.columns).map(|(array, (_, ty))| output(array, ty, self.env));
+            batch.columns().iter().zip(self.columns).map(|(array, (_, ty))| output(array, ty, self.context));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         let (mut bytes, mut ends) = (Vec::new(), Vec::with_capacity(batch.num_rows()));
         for row in 0..batch.num_rows() {

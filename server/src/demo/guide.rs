@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::SinkExt;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
-use seine_storage::{Error, Result, err};
+use seine_types::{Error, Result, err};
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
 const ROWS_PER_MESSAGE: u64 = 8192;

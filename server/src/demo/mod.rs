@@ -10,7 +10,7 @@ use std::net::TcpListener;
 
 use clap::Args;
 use rand::distr::{Alphanumeric, SampleString};
-use seine_storage::{Error, Result, bail};
+use seine_types::{Error, Result, bail};
 
 use crate::config::Config;
 use crate::serve::Server;

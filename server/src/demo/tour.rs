@@ -1,7 +1,7 @@
 //! What the demo shows: loading, subsets by index, clusters, and nearest neighbours.
 
 use indicatif::HumanCount;
-use seine_storage::Result;
+use seine_types::Result;
 
 use super::guide::Guide;
 use super::samples::{self, ADS_COLUMNS, FISH_COLUMNS, Sizes, WATER_COLUMNS};

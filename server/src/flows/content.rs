@@ -2,8 +2,8 @@
 //! a content that was loaded before.
 
 use ring::digest::{Context, SHA256};
-use seine_planner::flows::{Ending, Fetch, Prefix};
-use seine_storage::catalog::{Digest, Packing};
+use seine_engine::flows::{Ending, Fetch, Prefix};
+use seine_tables::catalog::{Digest, Packing};
 
 /// The first bytes of COPY's binary format and of Parquet.
 const BINARY: [&[u8]; 2] = [b"PGCOPY\n\xFF", b"PAR1\x15"];

@@ -6,9 +6,9 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use seine_planner::flows::{Lister, News, Sighting, Writer};
-use seine_storage::catalog::Stamp;
-use seine_storage::{Cancel, Error, Result};
+use seine_engine::flows::{Lister, News, Sighting, Writer};
+use seine_tables::catalog::Stamp;
+use seine_types::{Cancel, Error, Result};
 
 use super::notify::{Event, Notifier};
 use super::writers::{self, Writers};

@@ -15,11 +15,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use ring::digest::{SHA256, digest};
-use seine_planner::Env;
-use seine_planner::flows::{Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
-use seine_planner::session::{Client, CopyIn, CopyOut, Field};
-use seine_storage::catalog::{Packing, Stamp};
-use seine_storage::{Cancel, Error, Result, SqlState, bail, err};
+use seine_engine::StatementContext;
+use seine_engine::flows::{Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
+use seine_engine::session::{Client, CopyIn, CopyOut, Field};
+use seine_tables::catalog::{Packing, Stamp};
+use seine_types::{Cancel, Error, Result, SqlState, bail, err};
 
 use crate::copy::{self, Channel, Input, Pattern};
 use crate::objects::{self, ObjectMeta, S3};
@@ -241,7 +241,7 @@ struct Nobody(Arc<S3>);
 impl Client for Nobody {
     fn describe(&mut self, _: &[Field]) {}
 
-    fn rows(&mut self, _: &RecordBatch, _: &[Field], _: &Env) -> Result<()> {
+    fn rows(&mut self, _: &RecordBatch, _: &[Field], _: &StatementContext) -> Result<()> {
         Ok(())
     }
 

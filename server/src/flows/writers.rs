@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use seine_planner::flows::Writer;
+use seine_engine::flows::Writer;
 
 use super::notify::Change;
 

@@ -11,8 +11,8 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Form, Json, Router};
-use seine_planner::session::Engine;
-use seine_storage::{Result, SqlState, err};
+use seine_engine::session::Engine;
+use seine_types::{Result, SqlState, err};
 use serde_json::{Value, json};
 
 use super::logins::Logins;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rand::distr::{Alphanumeric, SampleString};
-use seine_planner::session::{Engine, Login, Session};
-use seine_storage::{Result, bail, err};
+use seine_engine::session::{Engine, Login, Session};
+use seine_types::{Result, bail, err};
 
 use super::Ends;
 use crate::protocol::Verifier;

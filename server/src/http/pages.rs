@@ -5,11 +5,9 @@
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use seine_planner::Env;
-use seine_planner::session::{Client, CopyIn, CopyOut, Field, Format, Session};
-use seine_planner::types::ColumnOutput;
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Result, bail};
+use seine_engine::StatementContext;
+use seine_engine::session::{Client, CopyIn, CopyOut, Field, Format, Session};
+use seine_types::{ColumnOutput, Oid, Result, Type, bail};
 use serde_json::{Map, Value};
 
 const STATEMENTS: &str = include_str!("pages.sql");
@@ -54,10 +52,10 @@ struct Rows(Vec<Value>);
 impl Client for Rows {
     fn describe(&mut self, _fields: &[Field]) {}
 
-    fn rows(&mut self, batch: &RecordBatch, fields: &[Field], env: &Env) -> Result<()> {
+    fn rows(&mut self, batch: &RecordBatch, fields: &[Field], context: &StatementContext) -> Result<()> {
         let (mut rows, mut text) = (vec![Map::new(); batch.num_rows()], Vec::new());
         for (array, field) in batch.columns().iter().zip(fields) {
-            let column = ColumnOutput::text(array, &field.ty, env)?;
+            let column = ColumnOutput::text(array, &field.ty, context)?;
             for (position, row) in rows.iter_mut().enumerate() {
                 let mut value = Value::Null;
                 if !column.is_null(position) {

@@ -12,9 +12,8 @@ use bytes::Bytes;
 use clap::Args;
 use futures::{SinkExt, StreamExt};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use seine_planner::parse::{self, quote_identifier};
-use seine_planner::syntax::{Name, NamedOption, OptionValue};
-use seine_storage::{Error, Result, bail, err};
+use seine_parser::syntax::{Name, NamedOption, OptionValue};
+use seine_types::{Error, Result, bail, err, quote_identifier};
 use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
 
 use crate::copy::{self, Input};
@@ -144,7 +143,7 @@ async fn load(arguments: &Arguments) -> Result<()> {
 
 /// Quotes each part of the name, so that it can stand in a statement.
 fn table_name(written: &str) -> Result<String> {
-    let name = parse::qualified_name(written).map_err(|_| {
+    let name = seine_parser::qualified_name(written).map_err(|_| {
         err!(INVALID_NAME, "invalid table name: {written}")
             .hint("Put double quotes around a name with spaces or signs.")
     })?;

@@ -14,7 +14,7 @@ use hyper::header::AUTHORIZATION;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential, AwsCredentialProvider};
 use object_store::client::{HttpClient, HttpConnector, HttpRequestBody};
 use object_store::{ClientOptions, RetryConfig};
-use seine_storage::{Result, bail, err};
+use seine_types::{Result, bail, err};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 use tokio::time::timeout;

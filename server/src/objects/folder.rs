@@ -8,9 +8,10 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use seine_storage::fs::{File, FileSystem, LocalFileSystem};
-use seine_storage::segment::FOLDER;
-use seine_storage::{Cancel, Error, Result, Store, StoreOptions, err};
+use seine_tables::fs::{File, FileSystem, LocalFileSystem};
+use seine_tables::segment::FOLDER;
+use seine_tables::{Store, StoreOptions};
+use seine_types::{Cancel, Error, Result, err};
 
 use super::owner::Ownership;
 use super::segments::as_io;

@@ -8,7 +8,7 @@ use hyper::StatusCode;
 use hyper::header::HeaderMap;
 use object_store::client::{HttpClient, HttpError, HttpRequest};
 use reqwest::redirect::Policy;
-use seine_storage::{Result, err};
+use seine_types::{Result, err};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const USER_AGENT: &str = concat!("seine/", env!("CARGO_PKG_VERSION"));

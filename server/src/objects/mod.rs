@@ -24,18 +24,19 @@ use std::time::{Duration, Instant};
 
 use object_store::client::HttpClient;
 use parking_lot::Mutex;
-use seine_storage::{Cancel, Error, Result, SqlState, err};
+use seine_types::{Cancel, Error, Result, SqlState, err};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
-use credentials::Credentials;
 pub(crate) use folder::DataFolder;
 pub(crate) use object::{Object, ObjectMeta};
-use request::Failure;
 pub(crate) use segments::StoredSegments;
 pub(crate) use settings::S3Settings;
 pub(crate) use upload::Upload;
+
+use credentials::Credentials;
+use request::Failure;
 
 const SCHEME: &str = "s3://";
 const THREADS: usize = 2;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use hyper::{Method, StatusCode};
 use percent_encoding::{percent_decode_str, utf8_percent_encode};
-use seine_storage::{Cancel, Result, err};
+use seine_types::{Cancel, Result, err};
 use serde::Deserialize;
 
 use super::http::Response;

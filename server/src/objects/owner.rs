@@ -25,8 +25,9 @@ use std::{fmt, io};
 
 use hyper::Method;
 use parking_lot::Mutex;
-use seine_storage::fs::FILE_MODE;
-use seine_storage::{Cancel, Error, Result, SqlState, Store, err};
+use seine_tables::Store;
+use seine_tables::fs::FILE_MODE;
+use seine_types::{Cancel, Error, Result, SqlState, err};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 

@@ -14,7 +14,7 @@ use hyper::{Method, StatusCode};
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::HttpRequest;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use seine_storage::{Error, Result, SqlState};
+use seine_types::{Error, Result, SqlState};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;

@@ -17,9 +17,9 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use seine_storage::fs::{File, FileSystem};
-use seine_storage::segment::{FOLDER, SegmentId};
-use seine_storage::{Cancel, Error, Result, SqlState};
+use seine_tables::fs::{File, FileSystem};
+use seine_tables::segment::{FOLDER, SegmentId};
+use seine_types::{Cancel, Error, Result, SqlState};
 
 use super::owner::Ownership;
 use super::request::Failure;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use seine_storage::{Result, bail, err};
+use seine_types::{Result, bail, err};
 use url::Url;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

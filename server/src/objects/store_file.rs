@@ -4,8 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
-use seine_storage::fs::FileSystem;
-use seine_storage::{Error, Result, bail, err};
+use seine_tables::fs::FileSystem;
+use seine_types::{Error, Result, bail, err};
 
 use super::{Object, is_url};
 

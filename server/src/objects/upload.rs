@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::{fs, mem};
 
 use hyper::Method;
-use seine_storage::fs::{FILE_MODE, FOLDER_MODE};
-use seine_storage::{Cancel, Error, Result, SqlState, err};
+use seine_tables::fs::{FILE_MODE, FOLDER_MODE};
+use seine_types::{Cancel, Error, Result, SqlState, err};
 use serde::{Deserialize, Serialize};
 
 use super::request::{Condition, Request, found};

@@ -3,9 +3,8 @@
 use std::time::Instant;
 
 use bytes::{BufMut, Bytes};
-use seine_planner::session::{Client, Field, Format, Progress, Session};
-use seine_storage::types::Oid;
-use seine_storage::{Error, Result, SqlState, bail, err};
+use seine_engine::session::{Client, Field, Format, Progress, Session};
+use seine_types::{Error, Oid, Result, SqlState, bail, err};
 
 use super::link::{Link, MAX_MESSAGE_BYTES, say_farewell};
 use super::wire::Body;

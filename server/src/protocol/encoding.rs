@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 
 use encoding_rs::{WINDOWS_1252, mem};
-use seine_planner::session::Format;
-use seine_storage::types::Type;
-use seine_storage::{Error, Result, bail, err};
+use seine_engine::session::Format;
+use seine_types::{Error, Result, Type, bail, err};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Encoding {

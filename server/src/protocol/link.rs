@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::{BufMut, Bytes};
-use seine_planner::Env;
-use seine_planner::session::{Backend, Client, CopyIn, CopyOut, Field, Format, RESULT_TYPE_CHANGED, Status};
-use seine_planner::settings::{Settings, Severity};
-use seine_planner::types::{self, ColumnOutput};
-use seine_storage::{Error, ErrorFields, Result, bail};
+use seine_engine::StatementContext;
+use seine_engine::session::{Backend, Client, CopyIn, CopyOut, Field, Format, RESULT_TYPE_CHANGED, Status};
+use seine_types::settings::{Settings, Severity};
+use seine_types::{ColumnOutput, Error, ErrorFields, Result, bail};
 
 use super::encoding::Encoding;
 use super::wire::{Wire, lost, put_string};
@@ -116,19 +115,19 @@ impl Client for Link {
                 out.put_u32(relation.0);
                 out.put_i16(number);
                 out.put_u32(type_oid.0);
-                out.put_i16(types::length(ty));
-                out.put_i32(types::modifier(ty));
+                out.put_i16(seine_types::length(ty));
+                out.put_i32(seine_types::modifier(ty));
                 out.put_u16((*format == Format::Binary).into());
             }
         });
     }
 
-    fn rows(&mut self, batch: &RecordBatch, fields: &[Field], env: &Env) -> Result<()> {
+    fn rows(&mut self, batch: &RecordBatch, fields: &[Field], context: &StatementContext) -> Result<()> {
         let encoding = self.encoding();
         let columns = batch.columns().iter().zip(fields).map(|(array, field)| {
             let output = match field.format {
-                Format::Text => ColumnOutput::text(array, &field.ty, env)?,
-                Format::Binary => ColumnOutput::binary(array, &field.ty, env)?,
+                Format::Text => ColumnOutput::text(array, &field.ty, context)?,
+                Format::Binary => ColumnOutput::binary(array, &field.ty, context)?,
             };
             Ok((output, encoding.converts(&field.ty, field.format)?))
         });

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use bytes::BufMut;
 use pgwire::api::auth::sasl::scram::ScramServerAuth;
 use pgwire::error::PgWireError;
-use seine_planner::session::{Login, Session};
-use seine_storage::{Error, Result, bail, err};
+use seine_engine::session::{Login, Session};
+use seine_types::{Error, Result, bail, err};
 
 use super::wire::{Body, Patience, Wire, lost, put_string};
 use super::{Context, Verifier};

@@ -17,7 +17,7 @@ mod wire;
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use seine_planner::session::{Backend, Engine};
+use seine_engine::session::{Backend, Engine};
 
 pub(crate) use encoding::Encoding;
 pub(crate) use scram::Verifier;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use pgwire::api::auth::sasl::scram::ScramServerAuth;
-use seine_storage::{Error, Result, err};
+use seine_types::{Error, Result, err};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use seine_storage::{Error, Result, bail, err};
+use seine_types::{Error, Result, bail, err};
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 /// How long a blocked read or write goes without asking whether to give up.

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use seine_planner::session::Backend;
-use seine_storage::Result;
+use seine_engine::session::Backend;
+use seine_types::Result;
 
 use super::Keepalive;
 use crate::protocol::lost;

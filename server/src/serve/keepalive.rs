@@ -8,7 +8,7 @@ use std::io;
 use std::net::TcpStream;
 use std::time::Duration;
 
-use seine_planner::settings::Settings;
+use seine_types::settings::Settings;
 use socket2::{SockRef, TcpKeepalive};
 
 /// PostgreSQL's `tcp_keepalives_idle`, `tcp_keepalives_interval` and `tcp_keepalives_count`.

@@ -13,9 +13,13 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rand::distr::{Alphanumeric, SampleString};
-use seine_planner::flows;
-use seine_planner::session::{Engine, EngineOptions, STACK_BYTES};
-use seine_storage::{Backup, Error, Result, Store, StoreOptions, bail};
+use seine_engine::flows;
+use seine_engine::session::{Engine, EngineOptions};
+use seine_tables::{Backup, Store, StoreOptions};
+use seine_types::{Error, Result, STACK_BYTES, bail};
+
+pub(crate) use keepalive::Keepalive;
+pub(crate) use signals::Signals;
 
 use crate::backup;
 use crate::config::Config;
@@ -24,8 +28,6 @@ use crate::http::Http;
 use crate::objects::{DataFolder, S3};
 use crate::protocol::{self, Context, Tls, Verifier};
 use clients::Clients;
-pub(crate) use keepalive::Keepalive;
-pub(crate) use signals::Signals;
 
 const PASSWORD_LENGTH: usize = 20;
 /// Where queries spill by default, inside the data folder.
@@ -71,7 +73,7 @@ impl Server {
         let engine = Engine::new(store.clone(), engine_options(config, scratch_dirs, tls.is_some()))?;
         engine.backup_targets.get_or_init(|| Box::new(backup::Targets::new(s3.clone())));
         crate::workers::connect(&engine, config, folder.location())?;
-        seine_planner::session::upgrade_extensions(&engine);
+        seine_engine::session::upgrade_extensions(&engine);
         let new_login = settle_password(&engine, config.password.as_deref())?;
 
         let http =

@@ -9,8 +9,8 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use seine_storage::fs::FOLDER_MODE;
-use seine_storage::{Error, Result};
+use seine_tables::fs::FOLDER_MODE;
+use seine_types::{Error, Result};
 
 /// Far more than the processes that one machine would run.
 const MAX_SHARERS: usize = 1000;

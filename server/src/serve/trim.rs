@@ -3,14 +3,13 @@
 //! The allocator keeps freed memory for a second, which saves page faults. A query that spills can free
 //! its whole limit several times in that second.
 
-use std::fs;
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use mimalloc as _;
-use seine_planner::session::Engine;
-use seine_storage::Result;
+use seine_engine::session::Engine;
+use seine_types::Result;
 
 const BUSY_INTERVAL: Duration = Duration::from_millis(20);
 const IDLE_INTERVAL: Duration = Duration::from_millis(250);

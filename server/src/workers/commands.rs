@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::thread;
 
 use seine_distributed::{Scheduler, Worker, WorkerOptions};
-use seine_planner::session::STACK_BYTES;
-use seine_storage::{Error, Result, err};
+use seine_types::{Error, Result, STACK_BYTES, err};
 
 use super::runner::Engines;
 use super::{SchedulerArguments, WorkerArguments};

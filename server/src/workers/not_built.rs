@@ -1,7 +1,7 @@
 //! What distributed mode answers in a build without the `distributed` feature.
 
-use seine_planner::session::Engine;
-use seine_storage::{Error, Result, err};
+use seine_engine::session::Engine;
+use seine_types::{Error, Result, err};
 
 use super::{SchedulerArguments, WorkerArguments};
 use crate::config::Config;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use seine_distributed as network;
-use seine_planner::distribute::{Fragment, Job, Node, Outcome, Report, Task, Workers, decode_error};
-use seine_planner::session::Engine;
-use seine_storage::{Cancel, Error, Result, err};
+use seine_engine::distribute::{Fragment, Job, Node, Outcome, Report, Task, Workers, decode_error};
+use seine_engine::session::Engine;
+use seine_types::{Cancel, Error, Result, err};
 
 use super::runner::Origin;
 use crate::config::Config;

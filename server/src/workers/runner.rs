@@ -9,10 +9,11 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use seine_distributed::{Failure, InputFailed, Runner, Task, Work};
-use seine_planner::distribute::{Assignment, encode_error, run_task};
-use seine_planner::session::{Engine, EngineOptions};
-use seine_storage::fs::{FILE_MODE, FileSystem, LocalFileSystem};
-use seine_storage::{Cancel, Result, SqlState, Store, StoreOptions, bail, err};
+use seine_engine::distribute::{Assignment, encode_error, run_task};
+use seine_engine::session::{Engine, EngineOptions};
+use seine_tables::fs::{FILE_MODE, FileSystem, LocalFileSystem};
+use seine_tables::{Store, StoreOptions};
+use seine_types::{Cancel, Result, SqlState, bail, err};
 
 use crate::config::Config;
 use crate::objects::{S3, StoredSegments};
@@ -158,6 +159,6 @@ impl Work for Run {
     }
 }
 
-fn stopped() -> seine_storage::Error {
+fn stopped() -> seine_types::Error {
     err!(QUERY_CANCELED, "the task was stopped")
 }

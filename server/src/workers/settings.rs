@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-#[cfg(feature = "distributed")]
-use seine_distributed::Trust;
-use seine_storage::{Result, err};
+use seine_types::{Result, err};
 
 use crate::config::parse_time;
+
+#[cfg(feature = "distributed")]
+use seine_distributed::Trust;
 
 const MAX_SLOTS: usize = 1024;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -66,10 +67,10 @@ impl NodeSettings {
         let secret = match (&self.secret, &self.secret_file) {
             (Some(secret), _) => secret.clone(),
             (None, Some(path)) => std::fs::read_to_string(path).map_err(|cause| {
-                seine_storage::Error::io("read the file that \"node_secret_file\" names", &cause)
+                seine_types::Error::io("read the file that \"node_secret_file\" names", &cause)
             })?,
             (None, None) => {
-                seine_storage::bail!(
+                seine_types::bail!(
                     CONFIG_FILE_ERROR,
                     "distributed mode needs \"node_secret\" or \"node_secret_file\""
                 )

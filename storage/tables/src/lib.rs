@@ -1,12 +1,10 @@
-//! Seine's storage: types, segment files, indexes, the block cache, the catalog and transactions.
+//! Seine's tables: segment files, indexes, the block cache, the catalog and transactions.
 //!
 //! It knows neither SQL nor DataFusion. Its public items serve Seine's other crates and are not an
 //! interface for other programs.
 
 mod cache;
-mod cancel;
 pub mod catalog;
-mod error;
 pub mod fs;
 mod index;
 pub mod segment;
@@ -14,10 +12,7 @@ pub mod spatial;
 mod store;
 pub mod subset;
 pub mod transaction;
-pub mod types;
 
-pub use cancel::Cancel;
-pub use error::{Error, ErrorFields, Result, SqlState};
 #[doc(hidden)]
 pub use index::sandbox as index_sandbox;
 #[doc(hidden)]

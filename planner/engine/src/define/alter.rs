@@ -1,17 +1,16 @@
 //! ALTER TABLE's actions, and renaming, moving or giving away any object.
 
-use seine_storage::catalog::{
+use seine_parser::syntax::{self, AlterAction, ColumnAction, Name, ObjectKind, QualifiedName};
+use seine_tables::catalog::{
     ConstraintKind, Database, Enum, Flow, Grant, Item, Namespace, Object, Privileges, Relation, RelationKind,
     Role, Schema, Source, oids,
 };
-use seine_storage::transaction::LockMode;
-use seine_storage::types::Oid;
-use seine_storage::{Result, bail};
+use seine_tables::transaction::LockMode;
+use seine_types::{Oid, Result, bail};
 
 use super::editor::{kind_of, noun, require_kind};
 use super::options::read_options;
 use super::{Editor, column, constraint, schema};
-use crate::syntax::{self, AlterAction, ColumnAction, Name, ObjectKind, QualifiedName};
 
 /// A copy of an object, with a change to the fields that every owned kind has.
 macro_rules! changed {
@@ -103,7 +102,7 @@ impl Editor {
         if matches!(&object, Object::Schema(schema) if schema.database == oids::EVERY || schema.temporary) {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied: \"{name}\" is a system schema");
         }
-        let before = self.env.clone();
+        let before = self.context.clone();
         let mut actions: Vec<_> = actions.iter().collect();
         actions.sort_by_key(|action| Pass::of(action));
         for actions in actions.chunk_by(|a, b| Pass::of(a) == Pass::of(b)) {
@@ -258,10 +257,10 @@ impl Editor {
     }
 
     fn set_schema(&mut self, object: &Object, name: &Name) -> Result<()> {
-        if self.snapshot().is_temporary(object.oid()) || name.text.starts_with(crate::env::TEMPORARY_SCHEMA) {
+        if self.snapshot().is_temporary(object.oid()) || name.text.starts_with(seine_plan::TEMPORARY_SCHEMA) {
             bail!(FEATURE_NOT_SUPPORTED, "cannot move objects into or out of temporary schemas");
         }
-        let target = self.env.schema(name)?.clone();
+        let target = self.context.schema(name)?.clone();
         self.require_create_in(&target)?;
         let schema = target.oid;
         match object {
@@ -319,10 +318,10 @@ impl Editor {
                     relation.name
                 )
             }
-            Object::Relation(relation) if !self.env.is_superuser() && !relation.temporary => {
+            Object::Relation(relation) if !self.context.is_superuser() && !relation.temporary => {
                 self.snapshot().require_privilege(role.oid, relation.schema, Privileges::CREATE)?;
             }
-            Object::Enum(enumeration) if !self.env.is_superuser() => {
+            Object::Enum(enumeration) if !self.context.is_superuser() => {
                 self.snapshot().require_privilege(role.oid, enumeration.schema, Privileges::CREATE)?;
             }
             Object::Schema(_) => self.require_create_in_database()?,
@@ -347,7 +346,7 @@ impl Editor {
     }
 
     pub(super) fn require_member_of(&self, role: &Role) -> Result<()> {
-        if !self.snapshot().is_member(self.env.user, role.oid) {
+        if !self.snapshot().is_member(self.context.user, role.oid) {
             bail!(INSUFFICIENT_PRIVILEGE, "must be member of role \"{}\"", role.name);
         }
         Ok(())

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use seine_storage::catalog::{Cluster, Fill, Item, Namespace, Object, OnCommit, Relation, RelationKind};
-use seine_storage::transaction::LockMode;
-use seine_storage::types::Oid;
-use seine_storage::{Result, bail, err};
+use seine_parser::syntax::{
+    ClusterAction, ClusterSource, CreateCluster, Name, NamedOption, ObjectKind, QualifiedName,
+};
+use seine_plan::Found;
+use seine_tables::catalog::{Cluster, Fill, Item, Namespace, Object, OnCommit, Relation, RelationKind};
+use seine_tables::transaction::LockMode;
+use seine_types::{Oid, Result, bail, err};
 
 use super::Editor;
 use super::column::push_column;
@@ -14,11 +17,7 @@ use super::editor::{Site, require_kind};
 use super::options::{ColumnOptions, count_option};
 use super::sizing::Sizing;
 use super::table::push_query_columns;
-use crate::env::Found;
-use crate::syntax::{
-    ClusterAction, ClusterSource, CreateCluster, Name, NamedOption, ObjectKind, QualifiedName,
-};
-use crate::{types, write};
+use crate::write;
 
 pub(super) fn members(cluster: &Relation) -> &[Oid] {
     cluster.as_cluster().map_or(&[], |cluster| &cluster.members)
@@ -63,7 +62,7 @@ impl Editor {
                 let tables = self.claim_members(names)?;
                 let staying: HashSet<_> = tables.iter().map(|table| table.oid).collect();
                 for member in old.iter().flat_map(|old| members(old)).filter(|oid| !staying.contains(oid)) {
-                    self.env.transaction.require_seen_rows(*member)?;
+                    self.context.transaction.require_seen_rows(*member)?;
                 }
                 for column in tables.iter().take(1).flat_map(|first| &first.columns) {
                     push_column(&mut cluster, &column.name, column.ty.clone())?.collation = column.collation;
@@ -98,7 +97,7 @@ impl Editor {
             }
             ClusterSource::Query(query) => {
                 old.iter().try_for_each(|old| self.claim_dropped_members(old))?;
-                let (bound, source) = write::ready(query, &self.env.parameter_types, &self.env)?;
+                let (bound, source) = write::ready(query, &self.context.parameter_types, &self.context)?;
                 push_query_columns(&mut cluster, &bound.columns, &[])?;
                 let retired = old.as_deref().map_or(&[][..], members);
                 let rows = retired.iter().map(|&member| self.snapshot().contents(member).rows()).sum();
@@ -119,7 +118,7 @@ impl Editor {
     pub(super) fn claim_dropped_members(&mut self, cluster: &Relation) -> Result<()> {
         self.lock(members(cluster).iter().copied(), LockMode::Exclusive)?;
         self.require_members_owner(cluster)?;
-        members(cluster).iter().try_for_each(|&member| self.env.transaction.require_seen_rows(member))
+        members(cluster).iter().try_for_each(|&member| self.context.transaction.require_seen_rows(member))
     }
 
     /// A member may have been given away since it joined.
@@ -209,14 +208,18 @@ impl Editor {
     fn claim_members(&mut self, names: &[QualifiedName]) -> Result<Vec<Arc<Relation>>> {
         let mut locked = Vec::new();
         loop {
-            let (seen, path) = (self.snapshot().clone(), self.env.search_path());
+            let (seen, path) = (self.snapshot().clone(), self.context.search_path());
             let find = |name: &QualifiedName| {
                 // Working out the search path for each of a thousand names would cost more than the commit.
-                let table =
-                    match name.schema.is_none().then(|| self.env.find_in(&path, &name.name.text)).flatten() {
-                        Some(Found::Stored(table)) => table,
-                        _ => self.env.relation(name)?,
-                    };
+                let table = match name
+                    .schema
+                    .is_none()
+                    .then(|| self.context.find_in(&path, &name.name.text))
+                    .flatten()
+                {
+                    Some(Found::Stored(table)) => table,
+                    _ => self.context.relation(name)?,
+                };
                 let object = Object::Relation(table.clone());
                 require_kind(&object, ObjectKind::Table)?;
                 // The cluster's owner reads and changes the members' rows, and may drop them.
@@ -262,7 +265,7 @@ impl Editor {
             if let Some(other) = taken.get(&table.oid) {
                 bail!(OBJECT_IN_USE, "table \"{}\" is already a member of cluster \"{other}\"", table.name);
             }
-            self.env.transaction.require_current_definition(table.oid)?;
+            self.context.transaction.require_current_definition(table.oid)?;
             self.require_shape(&cluster, table)?;
             if let Some((column, _)) =
                 cluster.columns.iter().zip(&table.columns).find(|(ours, its)| ours.not_null && !its.not_null)
@@ -283,7 +286,7 @@ impl Editor {
 
     fn require_shape(&self, cluster: &Relation, table: &Relation) -> Result<()> {
         let (mut wanted, mut found) = (cluster.shape(), table.shape());
-        let type_name = |ty| types::name(ty, &self.env);
+        let type_name = |ty| seine_types::name(ty, &self.context);
         let problem = loop {
             break match (wanted.next(), found.next()) {
                 (None, None) => {
@@ -329,14 +332,14 @@ impl Editor {
             ClusterAction::Replace { old, new } => {
                 joining = self.claim_members(std::slice::from_ref(new))?;
                 let position = self.member_position(&cluster, &listed, old)?;
-                self.env.transaction.require_seen_rows(listed[position])?;
+                self.context.transaction.require_seen_rows(listed[position])?;
                 let (rows, new_rows) = (
                     self.snapshot().contents(listed[position]).rows(),
                     self.snapshot().contents(joining[0].oid).rows(),
                 );
                 listed[position] = joining[0].oid;
                 if rows > 0 && new_rows == 0 {
-                    self.env.warn(
+                    self.context.warn(
                         err!(WARNING, "member \"{old}\" of cluster \"{name}\" is replaced with the empty table \"{new}\"")
                             .detail(format!("Rows that leave the cluster: {rows}.")),
                     );
@@ -347,7 +350,7 @@ impl Editor {
     }
 
     fn member_position(&self, cluster: &Relation, listed: &[Oid], name: &QualifiedName) -> Result<usize> {
-        let table = self.env.relation(name)?;
+        let table = self.context.relation(name)?;
         let position = listed.iter().position(|&member| member == table.oid);
         position.ok_or_else(|| {
             err!(UNDEFINED_OBJECT, "\"{}\" is not a member of cluster \"{}\"", table.name, cluster.name)

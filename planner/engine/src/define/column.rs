@@ -1,18 +1,17 @@
 //! Columns: their types, and where their values come from.
 
-use seine_storage::catalog::{Collation, Column, ConstraintKind, Fill, Item, Relation, RelationKind};
-use seine_storage::segment::ColumnId;
-use seine_storage::types::{NumericForm, Oid, Type, Value};
-use seine_storage::{Error, Result, bail, err};
-
-use super::Editor;
-use crate::bind::stored::{self, Purpose};
-use crate::parse;
-use crate::syntax::{
+use seine_binder::stored::{self, Purpose};
+use seine_binder::{resolve_collation, resolve_type};
+use seine_parser::syntax::{
     AlterAction, ColumnAction, ColumnDefinition, ColumnFill, Expr, Identity, Name, QualifiedName,
     SequenceOptions, Sourced, TypeName,
 };
-use crate::types::{self, collation};
+use seine_tables::catalog::{Column, ConstraintKind, Fill, Item, Relation, RelationKind};
+use seine_tables::segment::ColumnId;
+use seine_types::collation::{self, Collation};
+use seine_types::{Error, NumericForm, Oid, Result, Type, Value, bail, err, quote_identifier};
+
+use super::Editor;
 use crate::write::Rule;
 
 /// Dropped columns count, since their numbers are not used again.
@@ -88,7 +87,7 @@ fn serial_type(written: &TypeName) -> Option<Type> {
 
 impl Editor {
     pub(super) fn column_type(&self, column: &str, ty: &TypeName) -> Result<Type> {
-        stored_type(column, &types::resolve(ty, &self.env)?)
+        stored_type(column, &resolve_type(ty, &self.context)?)
     }
 
     /// What a column of this type records of its COLLATE clause.
@@ -99,9 +98,9 @@ impl Editor {
     ) -> Result<Option<Collation>> {
         let Some(written) = written else { return Ok(None) };
         if collation::of_type(ty).is_none() {
-            return Err(collation::not_collatable(ty, &self.env));
+            return Err(collation::not_collatable(ty, &self.context));
         }
-        Ok(collation::recorded(collation::resolve(written)?, ty))
+        Ok(collation::recorded(resolve_collation(written)?, ty))
     }
 
     /// Adds a column to a record, as yet with no default.
@@ -140,7 +139,7 @@ impl Editor {
             Some(ColumnFill::Default(expr)) => self.default_fill(expr, &table.columns[position])?,
             Some(ColumnFill::Generated(expr)) => {
                 let purpose = Purpose::Generated { table: &table, column: name, ty };
-                Fill::Generated(stored::record_expression(expr, purpose, &self.env)?)
+                Fill::Generated(stored::record_expression(expr, purpose, &self.context)?)
             }
             Some(ColumnFill::Identity(identity)) => self.identity_fill(&table, position, identity)?,
             None if serial_type(&definition.ty).is_some() => {
@@ -154,7 +153,7 @@ impl Editor {
 
     fn default_fill(&self, expr: &Sourced<Expr>, column: &Column) -> Result<Fill> {
         let purpose = Purpose::Default { column: &column.name, ty: &column.ty };
-        let sql = stored::record_expression(expr, purpose, &self.env)?;
+        let sql = stored::record_expression(expr, purpose, &self.context)?;
         Ok(if sql.text.eq_ignore_ascii_case("null") { Fill::Null } else { Fill::Default(sql) })
     }
 
@@ -162,10 +161,9 @@ impl Editor {
     fn next_value_call(&self, sequence: Oid) -> Result<Sourced<Expr>> {
         let sequence = self.snapshot().require(sequence)?;
         let schema = self.schema_of(sequence)?;
-        let name =
-            format!("{}.{}", parse::quote_identifier(&schema.name), parse::quote_identifier(&sequence.name));
+        let name = format!("{}.{}", quote_identifier(&schema.name), quote_identifier(&sequence.name));
         let text = format!("nextval('{}'::regclass)", name.replace('\'', "''"));
-        Ok(Sourced { node: parse::expression(&text)?, text, start: 0 })
+        Ok(Sourced { node: seine_parser::expression(&text)?, text, start: 0 })
     }
 
     fn identity_fill(&mut self, table: &Relation, position: usize, identity: &Identity) -> Result<Fill> {
@@ -196,7 +194,7 @@ impl Editor {
         let mut added = Vec::new();
         for action in actions {
             let AlterAction::AddColumn { column: definition, if_not_exists } = action else { continue };
-            let before = self.env.clone();
+            let before = self.context.clone();
             let table = self.copy(oid)?;
             if table.position_of(&definition.name.text).is_some() {
                 self.forgive(*if_not_exists, duplicate_column(&table, &definition.name))?;
@@ -226,7 +224,7 @@ impl Editor {
         let column = self.snapshot().require(oid)?.columns[position].clone();
         let shared_value = match &column.fill {
             Fill::Null => Some(Value::Null),
-            Fill::Default(sql) => stored::default_value(sql, &column.ty, &self.env)?,
+            Fill::Default(sql) => stored::default_value(sql, &column.ty, &self.context)?,
             Fill::Identity { .. } | Fill::Generated(_) => None,
         };
         let Some(value) = shared_value else { return Ok(false) };

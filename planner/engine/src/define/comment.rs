@@ -1,11 +1,11 @@
 //! COMMENT ON.
 
-use seine_storage::Result;
+use seine_parser::syntax::{CommentTarget, ObjectKind};
+use seine_types::Result;
 
 use super::alter::with_comment;
 use super::editor::require_kind;
 use super::{Editor, column, constraint};
-use crate::syntax::{CommentTarget, ObjectKind};
 
 impl Editor {
     pub(super) fn comment(&mut self, target: &CommentTarget, text: Option<&str>) -> Result<()> {

@@ -1,19 +1,17 @@
 //! Adding, checking and renaming constraints. Writes keep them (see `write`).
 
-use seine_storage::catalog::{
+use seine_binder::privileges;
+use seine_binder::stored::{self, Purpose};
+use seine_parser::syntax::{self, Name, ReferenceAction};
+use seine_tables::catalog::{
     Constraint, ConstraintKind, ForeignKey, Index, KeyAction, Namespace, Privileges, Relation, RelationKind,
 };
-use seine_storage::segment::ColumnId;
-use seine_storage::transaction::LockMode;
-use seine_storage::types::Oid;
-use seine_storage::{Error, Result, bail, err};
+use seine_tables::segment::ColumnId;
+use seine_tables::transaction::LockMode;
+use seine_types::{Error, Oid, Result, bail, err};
 
 use super::Editor;
 use super::index::plain_index;
-use crate::bind::privileges;
-use crate::bind::stored::{self, Purpose};
-use crate::syntax::{self, Name, ReferenceAction};
-use crate::types;
 use crate::write::{self, Rule};
 
 pub(super) fn no_constraint(table: &Relation, name: &Name) -> Error {
@@ -54,10 +52,10 @@ fn action(written: ReferenceAction) -> KeyAction {
 impl Editor {
     /// Tests a table's existing rows against a rule that it now has.
     pub(super) fn validate(&self, table: Oid, rule: Rule<'_>) -> Result<()> {
-        self.env.transaction.require_current_rows(table)?;
+        self.context.transaction.require_current_rows(table)?;
         match self.snapshot().contents(table).rows() {
             0 => Ok(()),
-            _ => write::validate(table, rule, &self.env),
+            _ => write::validate(table, rule, &self.context),
         }
     }
 
@@ -102,7 +100,7 @@ impl Editor {
                 let columns: Vec<_> = key.columns.iter().map(|column| column.text.as_str()).collect();
                 let name = name.unwrap_or_else(|| self.constraint_name(&table, &columns, "fkey"));
                 let key = self.foreign_key(&table, &name, key)?;
-                self.env.notice(err!(
+                self.context.notice(err!(
                     SUCCESSFUL_COMPLETION,
                     "foreign key \"{name}\" is recorded, but not enforced"
                 ));
@@ -114,7 +112,7 @@ impl Editor {
                 return Err(err!(FEATURE_NOT_SUPPORTED, "only a foreign key can be deferrable").at(*position));
             }
             syntax::ConstraintKind::Check(expr) => {
-                let sql = stored::record_expression(expr, Purpose::Check { table: &table }, &self.env)?;
+                let sql = stored::record_expression(expr, Purpose::Check { table: &table }, &self.context)?;
                 let mut used: Vec<_> =
                     sql.columns_of(oid).filter_map(|id| table.column(id)).map(|c| &*c.name).collect();
                 used.dedup();
@@ -225,7 +223,7 @@ impl Editor {
     fn foreign_key(&mut self, table: &Relation, name: &str, key: &syntax::ForeignKey) -> Result<ForeignKey> {
         const PLACE: &str = "referenced in foreign key constraint";
         let syntax::ForeignKey { columns, table: target, referenced, match_full, on_update, on_delete } = key;
-        let oid = self.env.find_relation(target)?.ok_or_else(|| self.no_relation(target))?.oid;
+        let oid = self.context.find_relation(target)?.ok_or_else(|| self.no_relation(target))?.oid;
         self.lock([oid], LockMode::Reference)?;
         let target = self.snapshot().require(oid)?;
         if !matches!(target.kind, RelationKind::Table(_)) {
@@ -258,14 +256,15 @@ impl Editor {
             })?
         };
         let positions: Vec<_> = referenced.iter().filter_map(|&id| target.position_of_id(id)).collect();
-        privileges::require(self.env.user, target, Privileges::REFERENCES, &positions, &self.env)?;
+        privileges::require(self.context.user, target, Privileges::REFERENCES, &positions, &self.context)?;
         if columns.len() != referenced.len() {
             bail!(
                 INVALID_FOREIGN_KEY,
                 "number of referencing and referenced columns for foreign key disagree"
             );
         }
-        let category = |table: &Relation, id| table.column(id).map(|column| types::category(&column.ty));
+        let category =
+            |table: &Relation, id| table.column(id).map(|column| seine_types::category(&column.ty));
         if columns
             .iter()
             .zip(&referenced)
@@ -293,7 +292,7 @@ impl Editor {
         match table.constraints[position].kind {
             ConstraintKind::Check(_) => self.validate(oid, Rule::Check(&name.text))?,
             ConstraintKind::ForeignKey(_) => {
-                self.env.notice(err!(
+                self.context.notice(err!(
                     SUCCESSFUL_COMPLETION,
                     "foreign key \"{name}\" is recorded, but not enforced"
                 ));

@@ -9,14 +9,12 @@ use arrow::row::{RowConverter, SortField};
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use parking_lot::Mutex;
-use seine_storage::transaction::Appender;
-use seine_storage::types::Type;
-use seine_storage::{Result, bail, err};
+use seine_tables::transaction::Appender;
+use seine_types::{Result, Type, bail, err};
 use serde::{Deserialize, Serialize};
 
 use super::sizing::MAX_MEMBERS;
-use crate::env::Env;
-use crate::functions;
+use crate::context::StatementContext;
 
 /// The most keys whose members are remembered. The hash of any further key picks its member.
 const MAX_PLACED_KEYS: usize = 1 << 20;
@@ -94,12 +92,12 @@ impl<'a> Dealer<'a> {
         dealer: &Mutex<Self>,
         batch: &RecordBatch,
         key: &[(usize, Type)],
-        env: &Env,
+        context: &StatementContext,
     ) -> Result<()> {
         let hands = if key.is_empty() {
             dealer.lock().deal_runs(batch)?
         } else {
-            let hashes = key_hashes(batch, key, env)?;
+            let hashes = key_hashes(batch, key, context)?;
             let hands = dealer.lock().deal_keys(&hashes)?;
             let take = |(appender, rows)| Ok((appender, take_record_batch(batch, &UInt32Array::from(rows))?));
             hands.into_iter().map(take).collect::<Result<_>>()?
@@ -189,8 +187,9 @@ fn release(appender: Arc<Appender>) -> Result<()> {
     Arc::into_inner(appender).map_or(Ok(()), |appender| appender.finish().map(|_| ()))
 }
 
-fn key_hashes(batch: &RecordBatch, key: &[(usize, Type)], env: &Env) -> Result<Vec<u64>> {
-    let columns = key.iter().map(|(position, ty)| functions::keys(ty, batch.column(*position), env));
+fn key_hashes(batch: &RecordBatch, key: &[(usize, Type)], context: &StatementContext) -> Result<Vec<u64>> {
+    let columns =
+        key.iter().map(|(position, ty)| seine_functions::keys(ty, batch.column(*position), context));
     let columns = columns.collect::<Result<Vec<_>>>()?;
     let converter =
         RowConverter::new(columns.iter().map(|keys| SortField::new(keys.data_type().clone())).collect())?;

@@ -1,18 +1,15 @@
 //! DROP, and what it takes with it.
 
 use foldhash::HashSet;
-use seine_storage::catalog::{Constraint, ConstraintKind, Dependency, Item, Object, RelationKind, Tie, oids};
-use seine_storage::transaction::LockMode;
-use seine_storage::types::Oid;
-use seine_storage::{Error, Result, SqlState, bail, err};
+use seine_binder::stored;
+use seine_parser::syntax::{ObjectKind, QualifiedName};
+use seine_tables::catalog::{Constraint, ConstraintKind, Dependency, Item, Object, RelationKind, Tie, oids};
+use seine_tables::transaction::LockMode;
+use seine_types::{Error, Oid, Result, SqlState, bail, err, quote_identifier};
 
 use super::Editor;
 use super::cluster::members;
 use super::editor::{kind_of, noun, require_kind};
-use crate::bind::stored;
-use crate::env::Env;
-use crate::parse;
-use crate::syntax::{ObjectKind, QualifiedName};
 
 /// The most dependents that a message lists.
 const MAX_LISTED: usize = 100;
@@ -137,13 +134,13 @@ impl Editor {
         let lines = cascades.iter().map(|edge| format!("drop cascades to {}", self.describe(edge.dependent)));
         match cascades.len() {
             0 => {}
-            1 => self.env.notice(err!(SUCCESSFUL_COMPLETION, "{}", listing(lines))),
+            1 => self.context.notice(err!(SUCCESSFUL_COMPLETION, "{}", listing(lines))),
             count => {
                 let notice = err!(SUCCESSFUL_COMPLETION, "drop cascades to {count} other objects");
-                self.env.notice(notice.detail(listing(lines)));
+                self.context.notice(notice.detail(listing(lines)));
             }
         }
-        self.env.transaction.discard(&all)?;
+        self.context.transaction.discard(&all)?;
         self.refresh()
     }
 
@@ -161,14 +158,15 @@ impl Editor {
         if !matches!(constraint.kind, ConstraintKind::PrimaryKey(_)) {
             return Ok(());
         }
-        let env = Env { user: oids::FIRST_ROLE, ..Env::clone(&self.env) };
-        let needs_key = |view: &Item| match env.snapshot.relation(view.object()).map(|view| &view.kind) {
+        let context = self.context.with(|state| state.user = oids::FIRST_ROLE);
+        let needs_key = |view: &Item| match context.snapshot.relation(view.object()).map(|view| &view.kind) {
             Some(RelationKind::View(query) | RelationKind::MaterializedView { query, .. }) => {
-                stored::query(query, &env).is_err_and(|error| error.state() == SqlState::GROUPING_ERROR)
+                stored::query(query, &context).is_err_and(|error| error.state() == SqlState::GROUPING_ERROR)
             }
             _ => false,
         };
-        let dependents = env.snapshot.fallout(&[Item::Object(table)]).into_iter().map(|edge| edge.dependent);
+        let dependents =
+            context.snapshot.fallout(&[Item::Object(table)]).into_iter().map(|edge| edge.dependent);
         let views: Vec<_> = dependents.filter(needs_key).collect();
         if !views.is_empty() && !cascade {
             let lines = views.iter().map(|&view| format!("{} depends on {name}", self.describe(view)));
@@ -180,7 +178,7 @@ impl Editor {
             .hint("Add CASCADE to drop those too."));
         }
         for &view in &views {
-            self.env.notice(err!(SUCCESSFUL_COMPLETION, "drop cascades to {}", self.describe(view)));
+            self.context.notice(err!(SUCCESSFUL_COMPLETION, "drop cascades to {}", self.describe(view)));
         }
         self.drop_items(views, true)
     }
@@ -246,10 +244,9 @@ impl Editor {
         };
         let schema = object.schema().and_then(|schema| snapshot.schema(schema));
         let relation = snapshot.relation(object.oid());
-        let hidden = schema.filter(|schema| !self.env.search_path().contains(&schema.oid));
-        let prefix =
-            hidden.map(|schema| format!("{}.", parse::quote_identifier(&schema.name))).unwrap_or_default();
-        let whole = format!("{} {prefix}{}", noun(kind_of(object)), parse::quote_identifier(object.name().1));
+        let hidden = schema.filter(|schema| !self.context.search_path().contains(&schema.oid));
+        let prefix = hidden.map(|schema| format!("{}.", quote_identifier(&schema.name))).unwrap_or_default();
+        let whole = format!("{} {prefix}{}", noun(kind_of(object)), quote_identifier(object.name().1));
         let column = |id| relation.and_then(|table| table.column(id)).map_or("", |column| &column.name);
         match item {
             Item::Object(_) => whole,

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{
+use seine_parser::syntax::{ObjectKind, QualifiedName, RoleName};
+use seine_plan::TEMPORARY_SCHEMA;
+use seine_tables::catalog::{
     Access, Namespace, Object, Privileges, Relation, RelationKind, Role, Schema, Snapshot, Tie, oids,
 };
-use seine_storage::transaction::LockMode;
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Error, Result, SqlState, bail, err};
+use seine_tables::transaction::LockMode;
+use seine_types::{Error, Oid, Result, SqlState, Type, bail, err};
 
-use crate::env::{Env, TEMPORARY_SCHEMA};
-use crate::syntax::{ObjectKind, QualifiedName, RoleName};
+use crate::context::StatementContext;
 
-/// One statement's hold on the catalog. Its `env` always shows the statement's own changes.
+/// One statement's hold on the catalog. Its `context` always shows the statement's own changes.
 pub(super) struct Editor {
-    pub(super) env: Arc<Env>,
+    pub(super) context: Arc<StatementContext>,
 }
 
 /// A free name in a schema.
@@ -56,28 +56,28 @@ pub(super) fn require_kind(object: &Object, kind: ObjectKind) -> Result<()> {
 }
 
 impl Editor {
-    pub(super) fn new(env: Arc<Env>) -> Self {
-        Self { env }
+    pub(super) fn new(context: Arc<StatementContext>) -> Self {
+        Self { context }
     }
 
     pub(super) fn snapshot(&self) -> &Snapshot {
-        &self.env.snapshot
+        &self.context.snapshot
     }
 
     pub(super) fn refresh(&mut self) -> Result<()> {
-        self.env = self.env.refreshed()?;
+        self.context = self.context.refreshed()?;
         Ok(())
     }
 
     /// Leaves a cluster's members free.
     pub(super) fn lock(&mut self, objects: impl IntoIterator<Item = Oid>, mode: LockMode) -> Result<()> {
-        let wait = self.env.wait();
-        objects.into_iter().try_for_each(|oid| self.env.transaction.lock_alone(oid, mode, &wait))?;
+        let wait = self.context.wait();
+        objects.into_iter().try_for_each(|oid| self.context.transaction.lock_alone(oid, mode, &wait))?;
         self.refresh()
     }
 
     pub(super) fn new_oid(&self) -> Result<Oid> {
-        self.env.transaction.new_oid()
+        self.context.transaction.new_oid()
     }
 
     /// A relation's record, to change and put back.
@@ -100,7 +100,7 @@ impl Editor {
         if let Object::Relation(relation) = &object {
             self.require_usable_types(relation)?;
         }
-        self.env.transaction.put(object)?;
+        self.context.transaction.put(object)?;
         self.lock(needed.iter().map(|object| object.oid()), LockMode::Reference)?;
         match needed.iter().find(|object| self.snapshot().object(object.oid()).is_none()) {
             Some(gone) => Err(missing(kind_of(gone), gone.name().1)),
@@ -116,8 +116,8 @@ impl Editor {
             let &Type::Enum(ty) = column.ty.element().unwrap_or(&column.ty) else { continue };
             let is_kept = old.and_then(|old| old.column(column.id)).is_some_and(|old| old.ty == column.ty);
             // Whoever adds rows to a cluster may cause a member to be made for its owner.
-            if !is_kept && snapshot.has_privileges_of(self.env.user, relation.access.owner) {
-                snapshot.require_privilege(self.env.user, ty, Privileges::USAGE)?;
+            if !is_kept && snapshot.has_privileges_of(self.context.user, relation.access.owner) {
+                snapshot.require_privilege(self.context.user, ty, Privileges::USAGE)?;
             }
         }
         Ok(())
@@ -136,7 +136,7 @@ impl Editor {
         }
         let kept = error.fields().message.ends_with("exists");
         let state = if kept { error.state() } else { SqlState::SUCCESSFUL_COMPLETION };
-        self.env.notice(Error::new(state, format!("{error}, skipping")));
+        self.context.notice(Error::new(state, format!("{error}, skipping")));
         Ok(())
     }
 
@@ -146,21 +146,21 @@ impl Editor {
         Ok(match kind {
             ObjectKind::Database => snapshot.database_named(text).cloned().map(Object::Database),
             ObjectKind::Role => snapshot.role_named(text).cloned().map(Object::Role),
-            ObjectKind::Schema => self.env.find_schema(text).cloned().map(Object::Schema),
+            ObjectKind::Schema => self.context.find_schema(text).cloned().map(Object::Schema),
             ObjectKind::Extension => None,
             ObjectKind::Type => {
-                let mut schemas = self.env.schemas_for(name)?.into_iter();
+                let mut schemas = self.context.schemas_for(name)?.into_iter();
                 schemas.find_map(|schema| snapshot.enumeration_named(schema, text)).cloned().map(Object::Enum)
             }
-            ObjectKind::Source => self.env.find_object(Namespace::Sources, name)?.cloned(),
-            ObjectKind::Flow => self.env.find_object(Namespace::Flows, name)?.cloned(),
-            _ => self.env.find_relation(name)?.map(Object::Relation),
+            ObjectKind::Source => self.context.find_object(Namespace::Sources, name)?.cloned(),
+            ObjectKind::Flow => self.context.find_object(Namespace::Flows, name)?.cloned(),
+            _ => self.context.find_relation(name)?.map(Object::Relation),
         })
     }
 
     /// The error for a name that [`Editor::find`] did not find.
     pub(super) fn not_found(&self, kind: ObjectKind, name: &QualifiedName) -> Error {
-        let schema = name.schema.as_ref().and_then(|schema| self.env.schema(schema).err());
+        let schema = name.schema.as_ref().and_then(|schema| self.context.schema(schema).err());
         schema.unwrap_or_else(|| missing(kind, &name.to_string()))
     }
 
@@ -206,7 +206,7 @@ impl Editor {
     }
 
     pub(super) fn no_relation(&self, name: &QualifiedName) -> Error {
-        let schema = name.schema.as_ref().and_then(|schema| self.env.schema(schema).err());
+        let schema = name.schema.as_ref().and_then(|schema| self.context.schema(schema).err());
         schema.unwrap_or_else(|| err!(UNDEFINED_TABLE, "relation \"{name}\" does not exist"))
     }
 
@@ -218,7 +218,7 @@ impl Editor {
             );
         }
         match self.snapshot().current_object(object.oid()).unwrap_or(object).access() {
-            Some(access) if !self.snapshot().has_privileges_of(self.env.user, access.owner) => {
+            Some(access) if !self.snapshot().has_privileges_of(self.context.user, access.owner) => {
                 bail!(
                     INSUFFICIENT_PRIVILEGE,
                     "must be owner of {} {}",
@@ -234,21 +234,23 @@ impl Editor {
         let (found, text) = match name {
             RoleName::Named(name) => (self.snapshot().role_named(&name.text), name.text.as_str()),
             RoleName::Public => (None, "public"),
-            RoleName::CurrentUser => (self.snapshot().role(self.env.user), "current_user"),
-            RoleName::SessionUser => (self.snapshot().role(self.env.settings.session_user), "session_user"),
+            RoleName::CurrentUser => (self.snapshot().role(self.context.user), "current_user"),
+            RoleName::SessionUser => {
+                (self.snapshot().role(self.context.settings.session_user), "session_user")
+            }
         };
         found.cloned().ok_or_else(|| missing(ObjectKind::Role, text))
     }
 
     /// The schema that a new object of this name goes in.
     pub(super) fn creation_schema(&mut self, name: &QualifiedName, temporary: bool) -> Result<Arc<Schema>> {
-        self.env.check_database(name)?;
-        let first_listed = self.env.settings.search_path.first().map(String::as_str);
+        self.context.check_database(name)?;
+        let first_listed = self.context.settings.search_path.first().map(String::as_str);
         let schema = match &name.schema {
             Some(schema) if schema.text == TEMPORARY_SCHEMA => self.temporary_schema()?,
-            Some(schema) => self.env.schema(schema).map_err(|error| error.at(schema.span.start))?.clone(),
+            Some(schema) => self.context.schema(schema).map_err(|error| error.at(schema.span.start))?.clone(),
             None if temporary || first_listed == Some(TEMPORARY_SCHEMA) => self.temporary_schema()?,
-            None => self.env.listed_schemas().next().cloned().ok_or_else(|| {
+            None => self.context.listed_schemas().next().cloned().ok_or_else(|| {
                 err!(INVALID_SCHEMA_NAME, "no schema has been selected to create in").at(name.span().start)
             })?,
         };
@@ -266,22 +268,22 @@ impl Editor {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied to create in system schema \"{}\"", schema.name);
         }
         if !schema.temporary {
-            return self.snapshot().require_privilege(self.env.user, schema.oid, Privileges::CREATE);
+            return self.snapshot().require_privilege(self.context.user, schema.oid, Privileges::CREATE);
         }
-        if schema.name != Schema::temporary_name(self.env.session_id()) {
+        if schema.name != Schema::temporary_name(self.context.session_id) {
             bail!(INVALID_TABLE_DEFINITION, "cannot create relations in temporary schemas of other sessions");
         }
-        self.snapshot().require_privilege(self.env.user, self.env.database, Privileges::TEMPORARY)
+        self.snapshot().require_privilege(self.context.user, self.context.database, Privileges::TEMPORARY)
     }
 
     fn temporary_schema(&mut self) -> Result<Arc<Schema>> {
-        if let Some(schema) = self.env.temporary_schema() {
+        if let Some(schema) = self.context.temporary_schema() {
             return Ok(schema.clone());
         }
         let schema = Arc::new(Schema {
             oid: self.new_oid()?,
-            database: self.env.database,
-            name: Schema::temporary_name(self.env.session_id()),
+            database: self.context.database,
+            name: Schema::temporary_name(self.context.session_id),
             access: Access::owned_by(oids::FIRST_ROLE),
             comment: None,
             temporary: true,
@@ -293,7 +295,7 @@ impl Editor {
     /// Waits for others who are taking a name, and gives the object that has it.
     pub(super) fn reserve(&mut self, namespace: Namespace, name: &str) -> Result<Option<Object>> {
         if self.snapshot().find(namespace, name).is_none() {
-            self.env.transaction.lock_name(namespace, name, &self.env.wait())?;
+            self.context.transaction.lock_name(namespace, name, &self.context.wait())?;
             self.refresh()?;
         }
         Ok(self.snapshot().find(namespace, name).and_then(|oid| self.snapshot().object(oid)).cloned())
@@ -324,8 +326,8 @@ impl Editor {
 
     /// The record of a new relation of the user's. It is not stored yet.
     pub(super) fn new_relation(&self, site: Site, kind: RelationKind) -> Result<Relation> {
-        let mut relation = Relation::new(self.new_oid()?, &site.schema, site.name, self.env.user, kind);
-        relation.access.grants = self.snapshot().first_grants(self.env.database, &relation);
+        let mut relation = Relation::new(self.new_oid()?, &site.schema, site.name, self.context.user, kind);
+        relation.access.grants = self.snapshot().first_grants(self.context.database, &relation);
         Ok(relation)
     }
 }

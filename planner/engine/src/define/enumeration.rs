@@ -1,15 +1,13 @@
 //! Enum types. A stored value is its label's oid, so adding or renaming a label rewrites no row.
 
-use seine_storage::catalog::{Access, Enum, Label, Namespace, Object, oids};
-use seine_storage::transaction::LockMode;
-use seine_storage::types::Type;
-use seine_storage::{Result, bail, err};
+use seine_binder::stored::Relabelling;
+use seine_parser::syntax::{EnumAction, ObjectKind, QualifiedName};
+use seine_tables::catalog::{Access, Enum, Namespace, Object, oids};
+use seine_tables::transaction::LockMode;
+use seine_types::{Label, Result, Type, bail, err};
 
 use super::Editor;
 use super::naming::MAX_NAME_BYTES;
-use crate::bind::stored::Relabelling;
-use crate::env::Env;
-use crate::syntax::{EnumAction, ObjectKind, QualifiedName};
 
 fn require_new_label(labels: &[Label], text: &str) -> Result<()> {
     if text.len() > MAX_NAME_BYTES {
@@ -40,7 +38,7 @@ impl Editor {
             require_new_label(&labels, text)?;
             labels.push(Label { oid: self.new_oid()?, text: text.clone() });
         }
-        let (name, access) = (name.name.text.clone(), Access::owned_by(self.env.user));
+        let (name, access) = (name.name.text.clone(), Access::owned_by(self.context.user));
         self.put(Enum { oid, array_oid, schema: schema.oid, name, access, comment: None, labels })
     }
 
@@ -74,9 +72,9 @@ impl Editor {
     /// Stores an enum in which `label` has a new name, and puts that name in the SQL that has the old one.
     fn relabel(&mut self, renamed: Enum, label: &str) -> Result<()> {
         let enumeration = renamed.oid;
-        let before = Env { user: oids::FIRST_ROLE, ..Env::clone(&self.env) };
+        let before = self.context.with(|state| state.user = oids::FIRST_ROLE);
         self.put(renamed)?;
-        let after = self.env.clone();
+        let after = self.context.clone();
         let relabelling = Relabelling { enumeration, label, before: &before, after: &after };
         let uses_enum = |oid| {
             let mut types = before.snapshot.relation(oid).into_iter().flat_map(|relation| relation.shape());

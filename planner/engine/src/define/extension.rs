@@ -5,17 +5,17 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{Database, Extension, Item, Object, Relation, RelationKind};
-use seine_storage::transaction::LockMode;
-use seine_storage::{Result, bail, err};
+use seine_binder::postgis;
+use seine_parser::syntax::{Name, ObjectKind, QualifiedName, Statement};
+use seine_tables::catalog::{Database, Extension, Item, Object, Relation, RelationKind};
+use seine_tables::transaction::LockMode;
+use seine_types::geometry::{self, EXTENSION};
+use seine_types::{Result, bail, err, quote_identifier};
 
 use super::Editor;
 use super::drop::{Options, listing};
 use super::editor::missing;
-use crate::env::Env;
-use crate::parse::{self, quote_identifier};
-use crate::syntax::{Name, ObjectKind, QualifiedName, Statement};
-use crate::types::geometry::{self, EXTENSION};
+use crate::context::StatementContext;
 use crate::write;
 
 const SCRIPT: &str = include_str!("postgis.sql");
@@ -30,8 +30,8 @@ pub(crate) fn has_old_extension(database: &Database) -> bool {
 }
 
 /// Gives an extension of format 1 what CREATE EXTENSION gives a new one.
-pub(crate) fn upgrade_extension(env: &Arc<Env>) -> Result<()> {
-    let mut editor = Editor::new(env.clone());
+pub(crate) fn upgrade_extension(context: &Arc<StatementContext>) -> Result<()> {
+    let mut editor = Editor::new(context.clone());
     match editor.claim_extension(EXTENSION, "change")? {
         Some(extension) => editor.fill_extension(extension),
         None => editor.edit_extensions(Vec::clear),
@@ -41,10 +41,10 @@ pub(crate) fn upgrade_extension(env: &Arc<Env>) -> Result<()> {
 impl Editor {
     /// Keeps others from changing the database's extensions, and gives the one of this name.
     fn claim_extension(&mut self, name: &str, verb: &str) -> Result<Option<Extension>> {
-        self.lock([self.env.database], LockMode::Maintain)?;
-        let found = geometry::extension(&self.env).filter(|found| found.name == name).cloned();
+        self.lock([self.context.database], LockMode::Maintain)?;
+        let found = postgis::extension(&self.context).filter(|found| found.name == name).cloned();
         // CREATE ... IF NOT EXISTS and DROP ... IF EXISTS need no right to do nothing.
-        if found.is_some() != (verb == "create") && !self.env.is_superuser() {
+        if found.is_some() != (verb == "create") && !self.context.is_superuser() {
             let error = err!(INSUFFICIENT_PRIVILEGE, "permission denied to {verb} extension \"{name}\"");
             return Err(error.hint("Ask a superuser. PostGIS's types and functions work without it."));
         }
@@ -52,8 +52,10 @@ impl Editor {
     }
 
     fn edit_extensions(&mut self, change: impl FnOnce(&mut Vec<Extension>)) -> Result<()> {
-        let database = self.snapshot().database(self.env.database).map(|database| Database::clone(database));
-        let mut database = database.ok_or_else(|| missing(ObjectKind::Database, self.env.database_name()))?;
+        let database =
+            self.snapshot().database(self.context.database).map(|database| Database::clone(database));
+        let mut database =
+            database.ok_or_else(|| missing(ObjectKind::Database, self.context.database_name()))?;
         change(&mut database.extensions);
         self.put(database)
     }
@@ -67,10 +69,10 @@ impl Editor {
     }
 
     pub(super) fn run_script(&mut self, script: &str) -> Result<()> {
-        for statement in parse::statements(script)? {
+        for statement in seine_parser::statements(script)? {
             match &statement.node {
-                Statement::Define(definition) => super::run(definition, &self.env).map(drop),
-                Statement::Change(change) => write::run(change, &[], &self.env).map(drop),
+                Statement::Define(definition) => super::run(definition, &self.context).map(drop),
+                Statement::Change(change) => write::run(change, &[], &self.context).map(drop),
                 _ => Err(err!(INTERNAL_ERROR, "an extension's script may only define and change")),
             }
             .map_err(|error| error.without_position())?;
@@ -98,8 +100,10 @@ impl Editor {
             bail!(FEATURE_NOT_SUPPORTED, "an extension cannot be created in a temporary schema");
         }
         self.run_script(&SCRIPT.replace("@schema.", &format!("{}.", quote_identifier(&schema.name))))?;
-        let members =
-            MEMBERS.iter().filter_map(|name| Some(self.env.find_in(&[schema.oid], name)?.oid())).collect();
+        let members = MEMBERS
+            .iter()
+            .filter_map(|name| Some(self.context.find_in(&[schema.oid], name)?.oid()))
+            .collect();
         let comment = Some("Spatial types and functions, as in PostGIS".into());
         let oid = self.new_oid()?;
         self.fill_extension(Extension { oid, name: EXTENSION.into(), schema: schema.oid, members, comment })
@@ -116,7 +120,7 @@ impl Editor {
             return self.forgive(options.if_exists, missing(ObjectKind::Extension, name));
         };
         let in_database =
-            |schema| self.snapshot().schema(schema).is_some_and(|s| s.database == self.env.database);
+            |schema| self.snapshot().schema(schema).is_some_and(|s| s.database == self.context.database);
         let relations = self.snapshot().relations().filter(|relation| in_database(relation.schema));
         let mut items: Vec<_> = relations.flat_map(|relation| uses_of_types(relation)).collect();
         if !items.is_empty() {
@@ -130,7 +134,7 @@ impl Editor {
                 return Err(error.detail(lines).hint("Add CASCADE to drop those too."));
             }
             let lines = listing(described.map(|item| format!("drop cascades to {item}")));
-            self.env.notice(err!(SUCCESSFUL_COMPLETION, "{lines}"));
+            self.context.notice(err!(SUCCESSFUL_COMPLETION, "{lines}"));
         }
         let members =
             extension.members.into_iter().filter(|&member| self.snapshot().relation(member).is_some());
@@ -141,7 +145,7 @@ impl Editor {
 
     pub(super) fn forbid_extension_member(&self, object: &Object) -> Result<()> {
         let oid = object.oid();
-        match geometry::extension(&self.env).filter(|extension| extension.members.contains(&oid)) {
+        match postgis::extension(&self.context).filter(|extension| extension.members.contains(&oid)) {
             Some(Extension { name, .. }) => Err(err!(
                 DEPENDENT_OBJECTS_STILL_EXIST,
                 "cannot drop {} because extension {name} requires it",

@@ -2,20 +2,16 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{
-    Access, Doubt, Entry, Fate, FileEntry, Flow, Namespace, Object, Policy, Source,
-};
-use seine_storage::transaction::LockMode;
-use seine_storage::types::{Interval, Oid, Type};
-use seine_storage::{Result, bail, err};
-
-use super::Editor;
-use crate::flows::{self, Standing};
-use crate::syntax::{
+use seine_parser::syntax::{
     CopyDirection, CreateFlow, CreateSource, FlowAction, NamedOption, ObjectKind, QualifiedName, Statement,
     TransactionControl,
 };
-use crate::{bind, parse, types};
+use seine_tables::catalog::{Access, Doubt, Entry, Fate, FileEntry, Flow, Namespace, Object, Policy, Source};
+use seine_tables::transaction::LockMode;
+use seine_types::{Interval, Oid, Result, Type, bail, err};
+
+use super::Editor;
+use crate::flows::{self, Standing};
 
 const SECOND_MICROS: i64 = 1_000_000;
 const DEFAULT_SETTLE_MICROS: i64 = 2 * SECOND_MICROS;
@@ -39,7 +35,7 @@ impl Editor {
 
     pub(super) fn create_source(&mut self, create: &CreateSource) -> Result<()> {
         let CreateSource { name, if_not_exists, pattern, options } = create;
-        flows::require_reader(self.env.user, self.snapshot())?;
+        flows::require_reader(self.context.user, self.snapshot())?;
         let (schema, taken) = self.place(Namespace::Sources, name)?;
         if taken.is_some() {
             return self.forgive(*if_not_exists, Namespace::Sources(schema).duplicate(&name.name.text));
@@ -51,16 +47,16 @@ impl Editor {
             oid: self.new_oid()?,
             schema,
             name: name.name.text.clone(),
-            access: Access::owned_by(self.env.user),
+            access: Access::owned_by(self.context.user),
             comment: None,
             pattern: pattern.clone(),
             settle_micros: DEFAULT_SETTLE_MICROS,
             poll_micros: DEFAULT_POLL_MICROS,
         };
         self.put_source(source, options)?;
-        let is_superuser = self.snapshot().is_superuser(self.env.user);
-        if let Some(warning) = self.env.engine.flows.host()?.check_pattern(pattern, is_superuser)? {
-            self.env.warn(warning);
+        let is_superuser = self.snapshot().is_superuser(self.context.user);
+        if let Some(warning) = self.context.engine.flows.host()?.check_pattern(pattern, is_superuser)? {
+            self.context.warn(warning);
         }
         Ok(())
     }
@@ -81,13 +77,13 @@ impl Editor {
         }
         self.put(source)?;
         if policy != before {
-            self.env.transaction.set_entry(oid, Policy::NUMBER, Some(Entry::Policy(policy)))?;
+            self.context.transaction.set_entry(oid, Policy::NUMBER, Some(Entry::Policy(policy)))?;
         }
         Ok(())
     }
 
     fn timing_micros(&self, option: &NamedOption) -> Result<i64> {
-        let length = types::parse_text(option.text()?, &Type::INTERVAL, &self.env)?;
+        let length = seine_types::parse_text(option.text()?, &Type::INTERVAL, &self.context)?;
         let length = Interval::from_bytes(length.as_bytes().unwrap_or_default())?.span_micros();
         let micros = i64::try_from(length).ok().filter(|micros| (0..=MAX_TIMING_MICROS).contains(micros));
         micros
@@ -109,7 +105,7 @@ impl Editor {
         self.lock([object.oid()], LockMode::Modify)?;
         let source = object.oid();
         let journal = self.snapshot().journal(source);
-        let transaction = &self.env.transaction;
+        let transaction = &self.context.transaction;
         let Some(path) = path else {
             return journal.failed().try_for_each(|number| transaction.set_entry(source, number, None));
         };
@@ -125,7 +121,7 @@ impl Editor {
         let approved = FileEntry::new(
             &file.path,
             file.stamp,
-            self.env.engine.clock.now_micros(),
+            self.context.engine.clock.now_micros(),
             Fate::Approved { doubt },
         );
         transaction.set_entry(source, number, Some(Entry::File(Arc::new(approved))))
@@ -148,19 +144,21 @@ impl Editor {
             }
             None => None,
         };
-        let source = source.as_ref().map(|name| flows::usable_source(name, &self.env)).transpose()?;
+        let source = source.as_ref().map(|name| flows::usable_source(name, &self.context)).transpose()?;
         if let Some(rule) = rule {
             let standing = source.as_ref().map(|_| Standing::default());
-            bind::rule::bind(&rule.node, flows::rule_values(None, standing.as_ref()), &self.env)?;
+            seine_binder::rule::bind(&rule.node, flows::rule_values(None, standing.as_ref()), &self.context)?;
         }
         check_statements(statements)
             .map_err(|error| error.without_position().context(format!("statements of flow \"{name}\"")))?;
-        let kept = |name: &str| Ok((name.to_owned(), self.env.settings.get(name)?.to_owned()));
+        let kept = |name: &str| Ok((name.to_owned(), self.context.settings.get(name)?.to_owned()));
         let flow = Flow {
             oid: old.as_ref().map_or_else(|| self.new_oid(), |old| Ok(old.oid))?,
             schema,
             name: name.name.text.clone(),
-            access: old.as_ref().map_or_else(|| Access::owned_by(self.env.user), |old| old.access.clone()),
+            access: old
+                .as_ref()
+                .map_or_else(|| Access::owned_by(self.context.user), |old| old.access.clone()),
             comment: old.as_ref().and_then(|old| old.comment.clone()),
             source: source.map(|source| source.oid),
             rule: rule.as_ref().map(|rule| rule.text.clone()),
@@ -193,7 +191,7 @@ impl Editor {
 
 /// Refuses what no run could do. Names are not looked up, since one statement may make what the next uses.
 fn check_statements(text: &str) -> Result<()> {
-    let statements = parse::statements(text)?;
+    let statements = seine_parser::statements(text)?;
     if statements.is_empty() {
         bail!(INVALID_OBJECT_DEFINITION, "a flow needs at least one statement");
     }

@@ -1,14 +1,13 @@
 //! GRANT and REVOKE, default privileges, and statements about all that a role owns.
 
-use seine_storage::catalog::{DefaultGrants, Grant, Item, Namespace, Object, Privileges, Relation, oids};
-use seine_storage::transaction::LockMode;
-use seine_storage::types::Oid;
-use seine_storage::{Error, Result, SqlState, bail, err};
+use seine_parser::syntax::{self, GrantObjects, Name, ObjectKind, Privilege, QualifiedName, RoleName};
+use seine_tables::catalog::{DefaultGrants, Grant, Item, Namespace, Object, Privileges, Relation, oids};
+use seine_tables::transaction::LockMode;
+use seine_types::{Error, Oid, Result, SqlState, bail, err};
 
 use super::alter::with_grants;
 use super::editor::{noun, require_kind};
 use super::{Editor, column};
-use crate::syntax::{self, GrantObjects, Name, ObjectKind, Privilege, QualifiedName, RoleName};
 
 /// The privileges that a word stands for, out of those that are `possible`.
 fn privileges_named(name: &Name, possible: Privileges, on: &str) -> Result<Privileges> {
@@ -100,7 +99,7 @@ impl Editor {
             cascade: _,
         } = statement;
         if let Some(grantor) = granted_by
-            && self.role(grantor)?.oid != self.env.user
+            && self.role(grantor)?.oid != self.context.user
         {
             bail!(FEATURE_NOT_SUPPORTED, "grantor must be current user");
         }
@@ -120,8 +119,8 @@ impl Editor {
             GrantObjects::InSchemas(schemas) => {
                 let mut targets = Vec::new();
                 for schema in schemas {
-                    let schema = self.env.schema(schema)?;
-                    self.env.require_usage(schema)?;
+                    let schema = self.context.schema(schema)?;
+                    self.context.require_usage(schema)?;
                     let relations = self.snapshot().list(Namespace::Relations(schema.oid));
                     let wanted = |relation: &Relation| {
                         relation.as_index().is_none()
@@ -209,9 +208,9 @@ impl Editor {
     fn require_some_privilege(&self, oid: Oid) -> Result<()> {
         let snapshot = self.snapshot();
         let Some(object) = snapshot.object(oid) else { return Ok(()) };
-        let roles = snapshot.memberships(self.env.user, true);
+        let roles = snapshot.memberships(self.context.user, true);
         let is_named = object.roles().iter().any(|role| roles.contains(role));
-        if is_named || snapshot.privileges(self.env.user, object) != Privileges::NONE {
+        if is_named || snapshot.privileges(self.context.user, object) != Privileges::NONE {
             return Ok(());
         }
         Err(snapshot.denied(oid))
@@ -226,22 +225,22 @@ impl Editor {
         revoke: bool,
     ) -> (Oid, Privileges) {
         let owner = object.access().map_or(oids::FIRST_ROLE, |access| access.owner);
-        if self.snapshot().has_privileges_of(self.env.user, owner) {
+        if self.snapshot().has_privileges_of(self.context.user, owner) {
             return (owner, wanted);
         }
-        let roles = self.snapshot().memberships(self.env.user, true).into_iter();
+        let roles = self.snapshot().memberships(self.context.user, true).into_iter();
         let options: Vec<_> =
             roles.map(|role| (role, grantable(grants, owner, role).shared_with(wanted))).collect();
         let best = options.iter().find(|(_, allowed)| *allowed == wanted);
         let best = best.or_else(|| options.iter().find(|(_, allowed)| *allowed != Privileges::NONE));
-        let (grantor, allowed) = best.copied().unwrap_or((self.env.user, Privileges::NONE));
+        let (grantor, allowed) = best.copied().unwrap_or((self.context.user, Privileges::NONE));
         if allowed != wanted {
             let amount = if allowed == Privileges::NONE { "no" } else { "not all" };
             let (state, verb) = match revoke {
                 true => (SqlState::PRIVILEGE_NOT_REVOKED, "could be revoked"),
                 false => (SqlState::PRIVILEGE_NOT_GRANTED, "were granted"),
             };
-            self.env
+            self.context
                 .warn(Error::new(state, format!("{amount} privileges {verb} for \"{}\"", object.name().1)));
         }
         (grantor, allowed)
@@ -262,8 +261,10 @@ impl Editor {
             }
             wanted = wanted | privileges_named(name, possible, &noun(*kind))?;
         }
-        let schemas =
-            schemas.iter().map(|name| Ok(Some(self.env.schema(name)?.oid))).collect::<Result<Vec<_>>>()?;
+        let schemas = schemas
+            .iter()
+            .map(|name| Ok(Some(self.context.schema(name)?.oid)))
+            .collect::<Result<Vec<_>>>()?;
         let schemas = if schemas.is_empty() { vec![None] } else { schemas };
         for owner in if owners.is_empty() { &[RoleName::CurrentUser] } else { owners } {
             let owner = self.role(owner)?;
@@ -272,7 +273,7 @@ impl Editor {
             if *revoke && change.grantees.contains(&owner) && schemas == [None] {
                 bail!(FEATURE_NOT_SUPPORTED, "an owner's own default privileges cannot be revoked");
             }
-            self.edit_database(self.env.database, |database| {
+            self.edit_database(self.context.database, |database| {
                 for &schema in &schemas {
                     let same = |old: &mut DefaultGrants| {
                         (old.owner, old.schema, old.sequences) == (owner, schema, sequences)
@@ -292,7 +293,7 @@ impl Editor {
     fn owners(&self, names: &[RoleName]) -> Result<Vec<Oid>> {
         let owner = |name| {
             let role = self.role(name)?;
-            if !self.snapshot().has_privileges_of(self.env.user, role.oid) {
+            if !self.snapshot().has_privileges_of(self.context.user, role.oid) {
                 bail!(
                     INSUFFICIENT_PRIVILEGE,
                     "permission denied to act on the objects of role \"{}\"",
@@ -315,7 +316,9 @@ impl Editor {
     fn involving(&self, roles: &[Oid]) -> Vec<Object> {
         let snapshot = self.snapshot();
         let is_here = |schema| {
-            snapshot.schema(schema).is_some_and(|s| [self.env.database, oids::EVERY].contains(&s.database))
+            snapshot
+                .schema(schema)
+                .is_some_and(|s| [self.context.database, oids::EVERY].contains(&s.database))
         };
         let here = snapshot.objects().filter(|object| match object {
             Object::Database(_) | Object::Role(_) => true,
@@ -349,7 +352,7 @@ impl Editor {
             .into_iter()
             .filter(|o| is_owned(o, &roles) && !matches!(o, Object::Database(_)));
         self.drop_items(owned.map(|object| Item::Object(object.oid())).collect(), cascade)?;
-        self.edit_database(self.env.database, |database| {
+        self.edit_database(self.context.database, |database| {
             let defaults = &mut database.default_grants;
             defaults
                 .iter_mut()

@@ -3,20 +3,17 @@
 //! An index relation only says which columns are indexed. Segments hold one index for each such
 //! column, however many index relations name it.
 
-use seine_storage::catalog::{
+use seine_binder::stored::{self, Purpose};
+use seine_parser::syntax::{self, CreateIndex, ExprKind, Name, NamedOption};
+use seine_tables::catalog::{
     ConstraintKind, Index, IndexKey, IndexMethod, KeySource, Namespace, Relation, RelationKind, StoredSql,
 };
-use seine_storage::segment::ColumnId;
-use seine_storage::spatial::AXES;
-use seine_storage::transaction::LockMode;
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Result, bail, err};
+use seine_tables::segment::ColumnId;
+use seine_tables::spatial::AXES;
+use seine_tables::transaction::LockMode;
+use seine_types::{Category, Oid, Result, Type, bail, err};
 
 use super::Editor;
-use crate::bind::stored::{self, Purpose};
-use crate::functions;
-use crate::syntax::{self, CreateIndex, ExprKind, Name, NamedOption};
-use crate::types::{self, Category};
 use crate::write::Rule;
 
 const MAX_KEYS: usize = 32;
@@ -108,7 +105,7 @@ impl Editor {
         self.require_create_in(&*self.schema_of(&table)?)?;
         check_options(options)?;
         let record =
-            |expr| stored::record_expression(expr, Purpose::IndexPredicate { table: &table }, &self.env);
+            |expr| stored::record_expression(expr, Purpose::IndexPredicate { table: &table }, &self.context);
         let index = Index {
             table: table.oid,
             method: match method.as_ref().map_or("btree", |method| &method.text) {
@@ -154,7 +151,7 @@ impl Editor {
         };
         if !index.is_built() {
             let status = if *unique { "enforced" } else { "recorded" };
-            self.env.notice(
+            self.context.notice(
                 err!(SUCCESSFUL_COMPLETION, "index \"{name}\" is {status}, but queries will not use it")
                     .detail("Only indexes on plain columns, with no WHERE clause, are built."),
             );
@@ -169,7 +166,7 @@ impl Editor {
             _ => KeySource::Expression(stored::record_expression(
                 expr,
                 Purpose::IndexKey { table },
-                &self.env,
+                &self.context,
             )?),
         };
         Ok(IndexKey { source, descending: *descending, nulls_first: nulls_first.unwrap_or(*descending) })
@@ -194,11 +191,13 @@ impl Editor {
                 bail!(FEATURE_NOT_SUPPORTED, "a spatial index on a shape can have no other column")
             }
             IndexMethod::Spatial if index.keys.len() == 1 => (is_shape, "gist"),
-            IndexMethod::Spatial => (types::category(ty) == Category::Numeric, "gist"),
-            IndexMethod::Btree | IndexMethod::Hash | IndexMethod::Brin => (functions::has_keys(ty), "btree"),
+            IndexMethod::Spatial => (seine_types::category(ty) == Category::Numeric, "gist"),
+            IndexMethod::Btree | IndexMethod::Hash | IndexMethod::Brin => {
+                (seine_functions::has_keys(ty), "btree")
+            }
         };
         if !fits {
-            let ty = types::name(ty, &self.env);
+            let ty = seine_types::name(ty, &self.context);
             bail!(
                 UNDEFINED_OBJECT,
                 "data type {ty} has no default operator class for access method \"{method}\""
@@ -239,7 +238,7 @@ impl Editor {
                 self.lock(cluster.members.iter().copied(), LockMode::Exclusive)?;
                 self.extend_index(oid, &cluster.members)?;
             }
-            None => self.env.transaction.build_indexes(table.oid, &self.env.cancel)?,
+            None => self.context.transaction.build_indexes(table.oid, &self.context.cancel)?,
         }
         self.refresh()?;
         if unique {
@@ -254,7 +253,7 @@ impl Editor {
         let Some(cluster) = snapshot.require(index)?.holder() else { return Ok(()) };
         let mut copies = Vec::new();
         for &member in members {
-            self.env.cancel.check()?;
+            self.context.cancel.check()?;
             let ids: Vec<_> = snapshot.require(member)?.columns.iter().map(|column| column.id).collect();
             copies.push(self.copy_index(
                 index,

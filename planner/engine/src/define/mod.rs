@@ -31,19 +31,19 @@ mod view;
 
 use std::sync::Arc;
 
+use seine_parser::syntax::{Definition, FlowAction, GrantObjects};
+use seine_types::{Oid, Result};
+
 pub(crate) use dealer::{Dealer, Shares};
-use editor::Editor;
 pub(crate) use extension::{has_old_extension, upgrade_extension};
 pub(crate) use reference_systems::{IS_BUILT_IN, copy_over_built_in_systems};
-use seine_storage::Result;
-use seine_storage::types::Oid;
 
-use crate::env::Env;
-use crate::syntax::{Definition, FlowAction, GrantObjects};
+use crate::context::StatementContext;
+use editor::Editor;
 
 /// Runs a statement in the environment's transaction, and gives its command tag.
-pub(crate) fn run(statement: &Definition, env: &Arc<Env>) -> Result<String> {
-    let mut editor = Editor::new(env.clone());
+pub(crate) fn run(statement: &Definition, context: &Arc<StatementContext>) -> Result<String> {
+    let mut editor = Editor::new(context.clone());
     let (outcome, tag) = match statement {
         Definition::CreateTable(create) => (editor.create_table(create), "CREATE TABLE"),
         Definition::CreateTableAs(create) => {
@@ -133,8 +133,8 @@ pub(crate) fn run(statement: &Definition, env: &Arc<Env>) -> Result<String> {
 }
 
 /// Gives a cluster that is locked for writing an empty last member.
-pub(crate) fn add_member(cluster: Oid, env: &Env) -> Result<Oid> {
-    Editor::new(env.refreshed()?).add_member(cluster)
+pub(crate) fn add_member(cluster: Oid, context: &StatementContext) -> Result<Oid> {
+    Editor::new(context.refreshed()?).add_member(cluster)
 }
 
 /// The tag of a statement that may have stored a query's rows.

@@ -1,8 +1,7 @@
 //! Names for what a statement makes without naming: indexes, constraints, sequences and members.
 
-use seine_storage::Result;
-use seine_storage::catalog::{Namespace, Relation};
-use seine_storage::types::Oid;
+use seine_tables::catalog::{Namespace, Relation};
+use seine_types::{Oid, Result};
 
 use super::Editor;
 

@@ -1,13 +1,11 @@
 //! Table options: `WITH (...)`, and ALTER TABLE's SET and RESET.
 
-use seine_storage::catalog::{Relation, TableOptions};
-use seine_storage::segment::{ColumnId, MAX_BLOCK_ROWS, MAX_PARTITIONS};
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Result, bail, err};
+use seine_parser::syntax::{Name, NamedOption, QualifiedName};
+use seine_tables::catalog::{Relation, TableOptions};
+use seine_tables::segment::{ColumnId, MAX_BLOCK_ROWS, MAX_PARTITIONS};
+use seine_types::{Oid, Result, Type, bail, err};
 
 use super::{Editor, column};
-use crate::syntax::{Name, NamedOption, QualifiedName};
-use crate::{parse, types};
 
 /// Options of PostgreSQL's own storage, which change no result. A name may go on after these.
 const IGNORED_OPTIONS: [&str; 7] = [
@@ -66,7 +64,7 @@ pub(super) fn column_list(option: &NamedOption) -> Result<Vec<Name>> {
         quoted ^= character == '"';
         character == ',' && !quoted
     });
-    let name = |text: &str| match parse::qualified_name(text) {
+    let name = |text: &str| match seine_parser::qualified_name(text) {
         Ok(QualifiedName { schema: None, name, .. }) => Ok(Name::implied(&name.text, option.name.span.start)),
         _ => Err(err!(INVALID_PARAMETER_VALUE, "option \"{}\" must list column names", option.name)),
     };
@@ -107,7 +105,7 @@ impl Editor {
             None if partition_by.contains(&column) => "partition_by",
             _ => return Ok(()),
         };
-        let ty = types::name(ty, &self.env);
+        let ty = seine_types::name(ty, &self.context);
         bail!(FEATURE_NOT_SUPPORTED, "option \"{option}\" cannot have a column of type {ty}")
     }
 

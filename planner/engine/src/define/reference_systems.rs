@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use seine_storage::Result;
-use seine_storage::catalog::Relation;
-use seine_storage::types::Oid;
+use seine_binder::postgis;
+use seine_tables::catalog::Relation;
+use seine_types::{Oid, Result, quote_identifier};
 
 use super::Editor;
-use crate::env::Env;
-use crate::parse::quote_identifier;
-use crate::types::geometry;
+use crate::context::StatementContext;
 
 /// Tests whether a row of `spatial_ref_sys` is a built-in one that has not been changed.
 pub(crate) const IS_BUILT_IN: &str = "EXISTS (\
@@ -17,14 +15,14 @@ pub(crate) const IS_BUILT_IN: &str = "EXISTS (\
     WHERE (id, authority, code, wkt, proj) = (srid, auth_name, auth_srid, srtext, proj4text))";
 
 /// The extension's first member.
-fn systems_table(env: &Env) -> Option<&Arc<Relation>> {
-    env.snapshot.relation(*geometry::extension(env)?.members.first()?)
+fn systems_table(context: &StatementContext) -> Option<&Arc<Relation>> {
+    context.snapshot.relation(*postgis::extension(context)?.members.first()?)
 }
 
 impl Editor {
     /// Runs a statement in which `@table` stands for `spatial_ref_sys`.
     fn change_systems(&mut self, statement: &str) -> Result<()> {
-        let Some(table) = systems_table(&self.env) else { return Ok(()) };
+        let Some(table) = systems_table(&self.context) else { return Ok(()) };
         let schema = self.snapshot().schema(table.schema).map_or("", |schema| &schema.name);
         let name = format!("{}.{}", quote_identifier(schema), quote_identifier(&table.name));
         self.run_script(&statement.replace("@table", &name))
@@ -44,15 +42,15 @@ impl Editor {
 /// because a dump may give an SRID a meaning of its own, and a duplicate key would lose all its rows.
 pub(crate) fn copy_over_built_in_systems(
     table: Oid,
-    env: &Arc<Env>,
-    copy: impl FnOnce(&Arc<Env>) -> Result<u64>,
+    context: &Arc<StatementContext>,
+    copy: impl FnOnce(&Arc<StatementContext>) -> Result<u64>,
 ) -> Result<u64> {
-    if systems_table(env).is_none_or(|systems| systems.oid != table) || !env.is_superuser() {
-        return copy(env);
+    if systems_table(context).is_none_or(|systems| systems.oid != table) || !context.is_superuser() {
+        return copy(context);
     }
-    let mut editor = Editor::new(env.clone());
+    let mut editor = Editor::new(context.clone());
     editor.change_systems(&format!("DELETE FROM @table WHERE {IS_BUILT_IN}"))?;
-    let rows = copy(&editor.env)?;
+    let rows = copy(&editor.context)?;
     editor.refresh()?;
     editor.add_built_in_systems()?;
     Ok(rows)

@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{Fill, Item, Relation, RelationKind};
-use seine_storage::segment::ColumnId;
-use seine_storage::types::{NumericForm, Oid, Type, Value};
-use seine_storage::{Result, bail, err};
-
-use super::table::converted;
-use super::{Editor, column};
-use crate::bind::{self, stored};
-use crate::env::Env;
-use crate::functions::cast::{self, Context};
-use crate::syntax::{
+use seine_binder::stored;
+use seine_parser::syntax::{
     AlterAction, ColumnAction, Expr, ExprKind, FromItem, Literal, Name, QualifiedName, Query, QueryBody,
     Select, SelectItem, SequenceOptions, Span, TypeName,
 };
+use seine_plan::cast::{self, Context};
+use seine_tables::catalog::{Fill, Item, Relation, RelationKind};
+use seine_tables::segment::ColumnId;
+use seine_types::{NumericForm, Oid, Result, Type, Value, bail, err};
+
+use super::table::converted;
+use super::{Editor, column};
+use crate::context::StatementContext;
+use crate::exec;
 use crate::write::Loader;
-use crate::{exec, types};
 
 /// Whether every value of one type is, bit for bit, the same value of the other.
 fn keeps_values(from: &Type, to: &Type) -> bool {
@@ -42,7 +41,12 @@ fn typed(using: &Expr, ty: &TypeName) -> Expr {
 impl Editor {
     /// Makes all of a statement's changes of type, with one rewrite. Every USING expression sees the
     /// row as it was `before` the statement.
-    pub(super) fn retype_all(&mut self, oid: Oid, actions: &[&AlterAction], before: &Arc<Env>) -> Result<()> {
+    pub(super) fn retype_all(
+        &mut self,
+        oid: Oid,
+        actions: &[&AlterAction],
+        before: &Arc<StatementContext>,
+    ) -> Result<()> {
         let (mut changed, mut usings, mut rewrites) = (Vec::new(), Vec::new(), false);
         for action in actions {
             let AlterAction::AlterColumn { name, action } = action else { continue };
@@ -79,16 +83,16 @@ impl Editor {
         let column = &table.columns[position];
         self.forbid_typed_use(table, position, &ty)?;
         self.require_arrangeable(table, column.id, &ty)?;
-        let uncastable = |what: &str, env: &Env| {
-            let (name, ty) = (&column.name, types::name(&ty, env));
+        let uncastable = |what: &str, context: &StatementContext| {
+            let (name, ty) = (&column.name, seine_types::name(&ty, context));
             err!(DATATYPE_MISMATCH, "{what}column \"{name}\" cannot be cast automatically to type {ty}")
         };
         if !has_using && cast::context(&column.ty, &ty).is_none_or(|context| context == Context::Explicit) {
-            return Err(uncastable("", &self.env).hint("Give a USING expression that converts it."));
+            return Err(uncastable("", &self.context).hint("Give a USING expression that converts it."));
         }
         match &column.fill {
-            Fill::Default(sql) if stored::default_value(sql, &ty, &self.env).is_err() => {
-                return Err(uncastable("default for ", &self.env));
+            Fill::Default(sql) if stored::default_value(sql, &ty, &self.context).is_err() => {
+                return Err(uncastable("default for ", &self.context));
             }
             Fill::Identity { sequence, .. } => {
                 self.change_sequence(*sequence, &SequenceOptions::default(), Some(&ty))?;
@@ -127,7 +131,12 @@ impl Editor {
 
     /// Replaces a table's rows, as `before` sees them, with the same rows under its new definition.
     /// New and generated columns are filled in, and `usings` give the values of some others.
-    pub(super) fn rewrite(&mut self, oid: Oid, before: &Arc<Env>, usings: &[(ColumnId, Expr)]) -> Result<()> {
+    pub(super) fn rewrite(
+        &mut self,
+        oid: Oid,
+        before: &Arc<StatementContext>,
+        usings: &[(ColumnId, Expr)],
+    ) -> Result<()> {
         let old = before.snapshot.require(oid)?;
         let kept = self.snapshot().require(oid)?.columns.iter();
         let (names, items): (Vec<_>, Vec<_>) = kept
@@ -142,7 +151,7 @@ impl Editor {
             })
             .unzip();
         let rows = before.snapshot.contents(oid).rows();
-        self.env.transaction.truncate(oid)?;
+        self.context.transaction.truncate(oid)?;
         if names.is_empty() {
             if rows > 0 {
                 bail!(FEATURE_NOT_SUPPORTED, "cannot rewrite a table that has rows but no stored columns");
@@ -156,16 +165,16 @@ impl Editor {
             from: vec![FromItem::Table { name, alias: None, sample: None }],
             ..Select::default()
         };
-        let bound = bind::query(&Query::of(QueryBody::Select(Box::new(select)), 0), &[], before)?;
+        let bound = seine_binder::query(&Query::of(QueryBody::Select(Box::new(select)), 0), &[], before)?;
 
         // Old rows need not pass a NOT VALID check, though it must still make sense for the new types.
         let table = self.snapshot().require(oid)?.clone();
-        stored::row_rules(&table, &self.env)?;
+        stored::row_rules(&table, &self.context)?;
         self.edit(oid, |table| table.constraints.retain(|constraint| constraint.validated))?;
-        let loader = Loader::new(oid, &names, &self.env)?;
+        let loader = Loader::new(oid, &names, &self.context)?;
         for (column, (name, ty)) in bound.columns.iter().zip(loader.columns()) {
             if cast::context(&column.var.ty, ty).is_none_or(|context| context == Context::Explicit) {
-                let ty = types::name(ty, &self.env);
+                let ty = seine_types::name(ty, &self.context);
                 bail!(
                     DATATYPE_MISMATCH,
                     "result of USING clause for column \"{name}\" cannot be cast automatically to type {ty}"

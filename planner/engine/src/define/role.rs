@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{Database, Item, Membership, Namespace, Object, Role, StoredSetting, oids};
-use seine_storage::transaction::LockMode;
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Result, bail, err};
+use seine_parser::syntax::{Name, ObjectKind, RoleName, RoleOptions, SetValue};
+use seine_tables::catalog::{Database, Item, Membership, Namespace, Object, Role, StoredSetting, oids};
+use seine_tables::transaction::LockMode;
+use seine_types::settings::Settings;
+use seine_types::{Oid, Result, Type, bail, err};
 
 use super::Editor;
 use super::drop::listing;
-use crate::settings::Settings;
-use crate::syntax::{Name, ObjectKind, RoleName, RoleOptions, SetValue};
-use crate::{session, types};
+use crate::session;
 
 pub(super) fn require_unreserved(name: &str) -> Result<()> {
     if name.starts_with("pg_") || ["public", "none"].contains(&name) {
@@ -23,7 +22,7 @@ pub(super) fn require_unreserved(name: &str) -> Result<()> {
 impl Editor {
     /// Superusers manage every role, and roles with CREATEROLE all that are not superusers.
     pub(super) fn require_manager(&self, of_superuser: bool, action: &str) -> Result<()> {
-        let user = self.snapshot().current_role(self.env.user);
+        let user = self.snapshot().current_role(self.context.user);
         if !user.is_some_and(|user| user.superuser || user.create_role && !of_superuser) {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied to {action}");
         }
@@ -49,7 +48,7 @@ impl Editor {
         // The wait for the lock may make it a superuser, so the checks come after it.
         let role = self.locked_role(name)?;
         let only_password = RoleOptions { password: None, ..options.clone() } == RoleOptions::default();
-        if !(only_password && role.oid == self.env.user) {
+        if !(only_password && role.oid == self.context.user) {
             let sets_reserved = options.superuser.or(options.bypass_row_security).is_some();
             self.require_manager(role.superuser || sets_reserved, "alter role")?;
         }
@@ -93,7 +92,8 @@ impl Editor {
             None => {}
         }
         if let Some(text) = valid_until {
-            role.valid_until = types::parse_text(text, &Type::TimestampTz(None), &self.env)?.as_int();
+            role.valid_until =
+                seine_types::parse_text(text, &Type::TimestampTz(None), &self.context)?.as_int();
         }
         if let Some(password) = password {
             role.verifier = self.verifier(password.as_deref())?;
@@ -110,20 +110,20 @@ impl Editor {
             |text: &str| text.len() == 35 && text.starts_with("md5") && hex::decode(&text[3..]).is_ok();
         match password {
             Some("") => {
-                self.env.notice(err!(
+                self.context.notice(err!(
                     SUCCESSFUL_COMPLETION,
                     "empty string is not a valid password, clearing password"
                 ));
                 Ok(None)
             }
             Some(text) if is_md5(text) => bail!(FEATURE_NOT_SUPPORTED, "MD5 passwords are not supported"),
-            _ => Ok(password.map(self.env.engine.options.verifier_of)),
+            _ => Ok(password.map(self.context.engine.options.verifier_of)),
         }
     }
 
     fn require_admin(&self, group: &Role) -> Result<()> {
         let snapshot = self.snapshot();
-        let roles = snapshot.memberships(self.env.user, false);
+        let roles = snapshot.memberships(self.context.user, false);
         let mut held =
             roles.iter().filter_map(|&role| snapshot.current_role(role)).flat_map(|role| &role.member_of);
         if !snapshot.is_superuser(group.oid)
@@ -146,13 +146,13 @@ impl Editor {
         }
         match member.member_of.iter_mut().find(|membership| membership.role == group.oid) {
             Some(membership) if admin && !membership.admin => membership.admin = true,
-            Some(_) => self.env.notice(err!(
+            Some(_) => self.context.notice(err!(
                 SUCCESSFUL_COMPLETION,
                 "role \"{}\" is already a member of role \"{}\"",
                 member.name,
                 group.name
             )),
-            None => member.member_of.push(Membership { role: group.oid, grantor: self.env.user, admin }),
+            None => member.member_of.push(Membership { role: group.oid, grantor: self.context.user, admin }),
         }
         self.put(member)
     }
@@ -164,7 +164,7 @@ impl Editor {
         match member.member_of.iter().position(|membership| membership.role == group.oid) {
             Some(position) if only_admin => member.member_of[position].admin = false,
             Some(position) => _ = member.member_of.remove(position),
-            None => self.env.warn(err!(
+            None => self.context.warn(err!(
                 WARNING,
                 "role \"{}\" is not a member of role \"{}\"",
                 member.name,
@@ -189,7 +189,7 @@ impl Editor {
     }
 
     pub(super) fn rename_role(&mut self, role: &Role, name: &str) -> Result<()> {
-        if [self.env.user, self.env.settings.session_user].contains(&role.oid) {
+        if [self.context.user, self.context.settings.session_user].contains(&role.oid) {
             bail!(FEATURE_NOT_SUPPORTED, "the current user cannot be renamed");
         }
         require_unreserved(&role.name)?;
@@ -200,7 +200,8 @@ impl Editor {
 
     pub(super) fn drop_role(&mut self, role: &Role) -> Result<()> {
         let oid = role.oid;
-        if [self.env.user, self.env.settings.session_user, self.env.backend.login].contains(&oid) {
+        if [self.context.user, self.context.settings.session_user, self.context.backend.login].contains(&oid)
+        {
             bail!(OBJECT_IN_USE, "current user cannot be dropped");
         }
         let snapshot = self.snapshot().clone();
@@ -234,7 +235,7 @@ impl Editor {
                 database.settings.retain(|setting| setting.role != oid)
             })?;
         }
-        self.env.transaction.remove(oid)?;
+        self.context.transaction.remove(oid)?;
         self.refresh()
     }
 
@@ -261,10 +262,10 @@ impl Editor {
             if ["role", "session_authorization"].contains(&name) {
                 bail!(FEATURE_NOT_SUPPORTED, "\"{name}\" cannot be stored for a role or a database");
             }
-            Settings::clone(&self.env.settings).set(name, value)?;
+            Settings::clone(&self.context.settings).set(name, value)?;
         }
         let role = role.map(|role| self.locked_role(role)).transpose()?;
-        if let Some(role) = role.as_ref().filter(|role| role.oid != self.env.user) {
+        if let Some(role) = role.as_ref().filter(|role| role.oid != self.context.user) {
             self.require_manager(role.superuser, "alter role")?;
         }
         let holder = role.as_ref().map_or(oids::EVERY, |role| role.oid);

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use seine_storage::catalog::{Access, Database, Item, Locale, Namespace, Privileges, Schema};
-use seine_storage::{Error, Result, SqlState, bail, err};
+use seine_parser::syntax::{Name, NamedOption, RoleName};
+use seine_tables::catalog::{Access, Database, Item, Namespace, Privileges, Schema};
+use seine_types::collation::{self, Locale};
+use seine_types::{Error, Result, SqlState, bail, err};
 
 use super::Editor;
-use crate::syntax::{Name, NamedOption, RoleName};
-use crate::types::collation;
 
 /// How long a database's other sessions get to end. A client that has just left may still be listed.
 const SESSION_GRACE: Duration = Duration::from_secs(5);
@@ -42,11 +42,11 @@ impl Editor {
         let name = name.map_or(&owner.name, |name| &name.text);
         self.require_create_in_database()?;
         self.require_member_of(&owner)?;
-        let (database, namespace) = (self.env.database, Namespace::Schemas(self.env.database));
+        let (database, namespace) = (self.context.database, Namespace::Schemas(self.context.database));
         if name.starts_with("pg_") {
             require_unreserved(name)?;
         }
-        if self.env.find_schema(name).is_some() || self.reserve(namespace, name)?.is_some() {
+        if self.context.find_schema(name).is_some() || self.reserve(namespace, name)?.is_some() {
             return self.forgive(if_not_exists, namespace.duplicate(name));
         }
         let (oid, access) = (self.new_oid()?, Access::owned_by(owner.oid));
@@ -54,13 +54,13 @@ impl Editor {
     }
 
     pub(super) fn require_create_in_database(&self) -> Result<()> {
-        self.snapshot().require_privilege(self.env.user, self.env.database, Privileges::CREATE)
+        self.snapshot().require_privilege(self.context.user, self.context.database, Privileges::CREATE)
     }
 
     pub(super) fn require_database_creator(&self) -> Result<()> {
         if !self
             .snapshot()
-            .current_role(self.env.user)
+            .current_role(self.context.user)
             .is_some_and(|role| role.superuser || role.create_database)
         {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied to create database");
@@ -106,14 +106,14 @@ impl Editor {
 
     /// Waits until a database has no session, ending them if `force`. `verb` is what is to be done to it.
     pub(super) fn require_unused(&self, database: &Database, verb: &str, force: bool) -> Result<()> {
-        if database.oid == self.env.database {
+        if database.oid == self.context.database {
             let state =
                 if verb == "dropped" { SqlState::OBJECT_IN_USE } else { SqlState::FEATURE_NOT_SUPPORTED };
             return Err(Error::new(state, format!("the current database cannot be {verb}")));
         }
         let started = Instant::now();
         loop {
-            let mut sessions = self.env.engine.backends();
+            let mut sessions = self.context.engine.backends();
             sessions.retain(|session| session.database == database.oid);
             if sessions.is_empty() {
                 return Ok(());
@@ -127,8 +127,8 @@ impl Editor {
                 .detail(format!("Sessions using it: {}.", sessions.len())));
             }
             let may_end = |login| {
-                self.snapshot().has_privileges_of(self.env.user, login)
-                    && (self.env.is_superuser() || !self.snapshot().is_superuser(login))
+                self.snapshot().has_privileges_of(self.context.user, login)
+                    && (self.context.is_superuser() || !self.snapshot().is_superuser(login))
             };
             if force && !sessions.iter().all(|session| may_end(session.login)) {
                 bail!(INSUFFICIENT_PRIVILEGE, "permission denied to end another role's session");
@@ -136,7 +136,7 @@ impl Editor {
             for session in sessions.iter().filter(|_| force) {
                 session.end(err!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"));
             }
-            self.env.cancel.check()?;
+            self.context.cancel.check()?;
             std::thread::sleep(SESSION_POLL);
         }
     }
@@ -147,6 +147,6 @@ impl Editor {
         let mut items = vec![Item::Object(database.oid)];
         let fallout = self.lock_fallout(&items)?;
         items.extend(fallout.iter().map(|edge| edge.dependent));
-        self.env.transaction.discard(&items)
+        self.context.transaction.discard(&items)
     }
 }

@@ -2,16 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use seine_storage::catalog::{Fill, Object, Relation, RelationKind, Sequence, SequencePosition};
-use seine_storage::segment::ColumnId;
-use seine_storage::transaction::LockMode;
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Result, bail, err};
+use seine_binder::resolve_type;
+use seine_parser::syntax::{Name, ObjectKind, QualifiedName, SequenceOptions};
+use seine_tables::catalog::{Fill, Object, Relation, RelationKind, Sequence, SequencePosition};
+use seine_tables::segment::ColumnId;
+use seine_tables::transaction::LockMode;
+use seine_types::{Oid, Result, Type, bail, err};
 
 use super::editor::{Site, require_kind};
 use super::{Editor, column};
-use crate::syntax::{Name, ObjectKind, QualifiedName, SequenceOptions};
-use crate::types;
 
 fn range_of(ty: &Type) -> Option<RangeInclusive<i64>> {
     match ty {
@@ -50,7 +49,7 @@ impl Editor {
     ) -> Result<Sequence> {
         let SequenceOptions { ty, increment, min, max, start, restart, cache, cycle, owned_by: _, name: _ } =
             options;
-        let written = ty.as_ref().map(|ty| types::resolve(ty, &self.env)).transpose()?;
+        let written = ty.as_ref().map(|ty| resolve_type(ty, &self.context)).transpose()?;
         let ty = column.or(written.as_ref()).or(old.map(|old| &old.ty)).cloned().unwrap_or(Type::Int8);
         let range = range_of(&ty).ok_or_else(|| {
             let subject = if column.is_some() { "identity column" } else { "sequence" };
@@ -72,7 +71,7 @@ impl Editor {
         let max = max.unwrap_or(kept_max).unwrap_or(if increment > 0 { *range.end() } else { -1 });
         for (word, limit) in [("MAXVALUE", max), ("MINVALUE", min)] {
             if !range.contains(&limit) {
-                let ty = types::name(&ty, &self.env);
+                let ty = seine_types::name(&ty, &self.context);
                 bail!(
                     INVALID_PARAMETER_VALUE,
                     "{word} ({limit}) is out of range for sequence data type {ty}"
@@ -143,7 +142,7 @@ impl Editor {
         let sequence = self.configure(relation.as_sequence(), options, column)?;
         if options.restart.is_none() {
             // The stored position lies ahead by the old increment, which may no longer be far enough.
-            let position = self.env.transaction.restate_sequence(&relation)?;
+            let position = self.context.transaction.restate_sequence(&relation)?;
             require_within(&sequence, position.value, "RESTART")?;
         }
         relation.kind = RelationKind::Sequence(sequence);
@@ -158,7 +157,7 @@ impl Editor {
             bail!(FEATURE_NOT_SUPPORTED, "cannot change ownership of identity sequence");
         }
         let owned_by = owner.map(|(table, name)| {
-            let table = self.env.find_relation(table)?.ok_or_else(|| self.no_relation(table))?;
+            let table = self.context.find_relation(table)?.ok_or_else(|| self.no_relation(table))?;
             if table.access.owner != relation.access.owner || table.schema != relation.schema {
                 bail!(
                     OBJECT_NOT_IN_PREREQUISITE_STATE,

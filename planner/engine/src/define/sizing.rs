@@ -5,22 +5,21 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use seine_storage::catalog::{Relation, RelationKind};
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Result, bail, err};
+use seine_binder::Bound;
+use seine_parser::syntax::{Name, NamedOption};
+use seine_plan::Plan;
+use seine_tables::catalog::{Relation, RelationKind};
+use seine_types::settings::Settings;
+use seine_types::{Oid, Result, Type, bail, err};
 
 use super::Editor;
 use super::cluster::members;
 use super::dealer::{Dealer, Shares};
 use super::options::{column_list, count_option};
 use super::table::converted;
-use crate::bind::Bound;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::optimize::{Estimator, optimize};
-use crate::plan::Plan;
-use crate::settings::Settings;
-use crate::syntax::{Name, NamedOption};
-use crate::{distribute, exec, functions, types};
+use crate::{distribute, exec};
 
 /// The most members that one load makes.
 pub(super) const MAX_MEMBERS: u64 = 10_000;
@@ -108,12 +107,12 @@ impl Sizing {
 }
 
 /// The number of rows that a plan gives, if the catalog knows it.
-fn known_rows(plan: &Plan, env: &Env) -> Option<u64> {
+fn known_rows(plan: &Plan, context: &StatementContext) -> Option<u64> {
     match plan {
-        Plan::Scan(scan) if scan.sample.is_none() => env.snapshot.rows(scan.relation).ok(),
+        Plan::Scan(scan) if scan.sample.is_none() => context.snapshot.rows(scan.relation).ok(),
         Plan::Values { rows, .. } => Some(rows.len() as u64),
-        Plan::Project { input, .. } | Plan::Sort { input, .. } => known_rows(input, env),
-        Plan::Union { inputs, .. } => inputs.iter().map(|input| known_rows(input, env)).sum(),
+        Plan::Project { input, .. } | Plan::Sort { input, .. } => known_rows(input, context),
+        Plan::Union { inputs, .. } => inputs.iter().map(|input| known_rows(input, context)).sum(),
         _ => None,
     }
 }
@@ -123,11 +122,11 @@ impl Editor {
         let column = |name| {
             let position = super::column::position(cluster, name)?;
             let ty = &cluster.columns[position].ty;
-            if !functions::has_keys(ty) {
+            if !seine_functions::has_keys(ty) {
                 bail!(
                     UNDEFINED_FUNCTION,
                     "could not identify an equality operator for type {}",
-                    types::name(ty, &self.env)
+                    seine_types::name(ty, &self.context)
                 );
             }
             Ok((position, ty.clone()))
@@ -140,7 +139,7 @@ impl Editor {
         &mut self,
         oid: Oid,
         bound: Bound,
-        source: &Env,
+        source: &StatementContext,
         sizing: &Sizing,
         earlier: Option<(u64, u64)>,
     ) -> Result<u64> {
@@ -156,12 +155,12 @@ impl Editor {
             }
             _ => 0,
         };
-        let (editor, tables) = (Mutex::new(Editor::new(self.env.clone())), Mutex::new(Vec::new()));
-        let env = self.env.clone();
+        let (editor, tables) = (Mutex::new(Editor::new(self.context.clone())), Mutex::new(Vec::new()));
+        let context = self.context.clone();
         let add_member = || {
             let table = editor.lock().add_member(oid)?;
             tables.lock().push(table);
-            env.transaction.appender(table, &env.cancel)
+            context.transaction.appender(table, &context.cancel)
         };
         let cores = source.settings.threads as u64;
         let (mut streams, shares) = sizing.streams_and_shares(cores, (known, expected), earlier);
@@ -183,12 +182,12 @@ impl Editor {
         let dealer = Mutex::new(dealer);
         match on_workers {
             Some((written, loan)) => {
-                super::streams::adopt(written, loan, &dealer, &tables, !key.is_empty(), &env)?
+                super::streams::adopt(written, loan, &dealer, &tables, !key.is_empty(), &context)?
             }
             None => {
                 let mut settings = Settings::clone(&source.settings);
                 settings.threads = streams as usize;
-                let source = Arc::new(Env { settings: Arc::new(settings), ..Env::clone(&source) });
+                let source = Arc::new(source.with(|state| state.settings = Arc::new(settings)));
                 exec::feed(plan, vars, &source, &|_, batch| Dealer::deal(&dealer, &batch, &key, &source))?;
             }
         }
@@ -201,7 +200,7 @@ impl Editor {
             _ => total.div_ceil(rows.len() as u64),
         };
         if !key.is_empty() && largest as f64 > share as f64 * SKEW {
-            self.env.notice(
+            self.context.notice(
                 err!(SUCCESSFUL_COMPLETION, "the members of cluster \"{}\" are skewed", cluster.name)
                     .detail(format!("The largest of {} has {largest} of {total} rows.", rows.len()))
                     .hint("Split by a key whose values are more evenly spread, or give the option members."),

@@ -1,13 +1,13 @@
 //! The server's part of a load whose streams ran on workers: it puts their segments in members.
 
 use parking_lot::Mutex;
-use seine_storage::segment::Segment;
-use seine_storage::types::{Oid, Value};
-use seine_storage::{Loan, Result};
+use seine_tables::Loan;
+use seine_tables::segment::Segment;
+use seine_types::{Oid, Result, Value};
 
 use super::dealer::{Dealer, Shares};
+use crate::context::StatementContext;
 use crate::distribute::Written;
-use crate::env::Env;
 use crate::exec::{batch, schema};
 
 /// `tables` are the members that the dealer has made.
@@ -17,7 +17,7 @@ pub(super) fn adopt(
     dealer: &Mutex<Dealer<'_>>,
     tables: &Mutex<Vec<Oid>>,
     has_key: bool,
-    env: &Env,
+    context: &StatementContext,
 ) -> Result<()> {
     let shares = dealer.lock().shares;
     let (by_task, left_over): (Vec<_>, Vec<_>) =
@@ -37,15 +37,15 @@ pub(super) fn adopt(
             dealer.dealt = member as u64 * rows_per_member + dealer.rows[member];
         }
         let table = tables.lock()[member];
-        loan.adopt(&env.transaction, table, segments)?;
+        loan.adopt(&context.transaction, table, segments)?;
     }
     let first = tables.lock()[0];
     let layouts: Vec<_> =
-        env.transaction.snapshot().require(first)?.shape().map(|(_, ty)| ty.layout()).collect();
+        context.transaction.snapshot().require(first)?.shape().map(|(_, ty)| ty.layout()).collect();
     for columns in left_over.iter().filter(|columns| !columns.is_empty()) {
         let arrays = layouts.iter().zip(columns).map(|(layout, values)| Value::array(layout, values));
         let rows = batch(&schema(layouts.clone()), arrays.collect::<Result<_>>()?, columns[0].len())?;
-        Dealer::deal(dealer, &rows, &[], env)?;
+        Dealer::deal(dealer, &rows, &[], context)?;
     }
     Ok(())
 }

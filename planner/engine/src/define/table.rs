@@ -1,22 +1,20 @@
 //! CREATE TABLE in its forms, and TRUNCATE.
 
-use seine_storage::catalog::{Column, ConstraintKind, Fill, OnCommit, Privileges, Relation, RelationKind};
-use seine_storage::transaction::LockMode;
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Result, bail, err};
+use seine_binder::{Bound, OutputColumn};
+use seine_parser::syntax::{
+    self, CreateTable, CreateTableAs, LikeOptions, Name, NamedOption, NewTable, QualifiedName, TableElement,
+};
+use seine_plan::{Found, Plan, Vars, cast};
+use seine_tables::catalog::{Column, ConstraintKind, Fill, OnCommit, Privileges, Relation, RelationKind};
+use seine_tables::transaction::LockMode;
+use seine_types::{Oid, Result, Type, bail, err};
 
 use super::Editor;
 use super::column::{push_column, stored_type};
 use super::editor::Site;
 use super::options::{ColumnOptions, read_options};
-use crate::bind::{self, Bound, OutputColumn};
-use crate::env::Found;
-use crate::functions::cast;
-use crate::plan::{Plan, Vars};
-use crate::syntax::{
-    self, CreateTable, CreateTableAs, LikeOptions, Name, NamedOption, NewTable, QualifiedName, TableElement,
-};
-use crate::{env, exec, write};
+use crate::context::StatementContext;
+use crate::{exec, write};
 
 /// Gives a relation a query's columns, the first of them under other names.
 pub(super) fn push_query_columns(
@@ -41,12 +39,13 @@ pub(super) fn push_query_columns(
 pub(super) fn converted<'a>(
     bound: Bound,
     types: impl Iterator<Item = &'a Type>,
-    env: &env::Env,
+    context: &StatementContext,
 ) -> Result<(Plan, Vars)> {
     let Bound { plan, mut vars, columns, .. } = bound;
     let mut outputs = Vec::new();
     for (column, ty) in columns.iter().zip(types) {
-        outputs.push((vars.fresh(&column.name, ty.clone()), cast::cast(column.var.expr(), ty, false, env)?));
+        outputs
+            .push((vars.fresh(&column.name, ty.clone()), cast::cast(column.var.expr(), ty, false, context)?));
     }
     Ok((plan.project(outputs), vars))
 }
@@ -126,7 +125,7 @@ impl Editor {
         name: &QualifiedName,
         options: LikeOptions,
     ) -> Result<Option<Oid>> {
-        let model = match self.env.find(name)?.ok_or_else(|| env::no_relation(name))? {
+        let model = match self.context.find(name)?.ok_or_else(|| seine_plan::no_relation(name))? {
             Found::Stored(model) => model,
             Found::System(model) => {
                 for (name, ty) in model.columns.iter() {
@@ -138,7 +137,7 @@ impl Editor {
         if model.as_index().is_some() || model.as_sequence().is_some() {
             bail!(WRONG_OBJECT_TYPE, "relation \"{name}\" is invalid in LIKE clause");
         }
-        self.snapshot().require_privilege(self.env.user, model.oid, Privileges::SELECT)?;
+        self.snapshot().require_privilege(self.context.user, model.oid, Privileges::SELECT)?;
         self.lock([model.oid], LockMode::Reference)?;
         for Column { name, ty, collation, not_null, comment, .. } in
             &self.snapshot().require(model.oid)?.columns
@@ -190,13 +189,13 @@ impl Editor {
     pub(super) fn create_table_as(&mut self, create: &CreateTableAs) -> Result<Option<u64>> {
         let CreateTableAs { table, columns, query, with_data } = create;
         let Some((mut relation, named)) = self.new_table(table)? else { return Ok(None) };
-        let parameters = &self.env.parameter_types;
-        let ready = with_data.then(|| write::ready(&query.node, parameters, &self.env)).transpose()?;
+        let parameters = &self.context.parameter_types;
+        let ready = with_data.then(|| write::ready(&query.node, parameters, &self.context)).transpose()?;
         // A query that is not run needs no privileges.
         match &ready {
             Some((bound, _)) => push_query_columns(&mut relation, &bound.columns, columns)?,
             None => {
-                let signature = bind::signature(&query.node, parameters, &self.env)?;
+                let signature = seine_binder::signature(&query.node, parameters, &self.context)?;
                 push_query_columns(&mut relation, &signature.columns, columns)?;
             }
         }
@@ -207,9 +206,14 @@ impl Editor {
     }
 
     /// Appends a query's rows to a relation that has no defaults to fill in or rules to keep.
-    pub(super) fn fill(&mut self, oid: Oid, bound: Bound, source: &std::sync::Arc<env::Env>) -> Result<u64> {
+    pub(super) fn fill(
+        &mut self,
+        oid: Oid,
+        bound: Bound,
+        source: &std::sync::Arc<StatementContext>,
+    ) -> Result<u64> {
         let (plan, vars) = converted(bound, self.snapshot().require(oid)?.shape().map(|(_, ty)| ty), source)?;
-        let appender = self.env.appender(oid)?;
+        let appender = self.context.appender(oid)?;
         exec::feed(plan, vars, source, &|_, batch| appender.append(batch.columns(), batch.num_rows()))?;
         let rows = appender.finish()?;
         self.refresh()?;
@@ -226,17 +230,17 @@ impl Editor {
         for name in names {
             let mut locked = None;
             let relation = loop {
-                let relation = self.env.find_relation(name)?.ok_or_else(|| self.no_relation(name))?;
+                let relation = self.context.find_relation(name)?.ok_or_else(|| self.no_relation(name))?;
                 if !matches!(relation.kind, RelationKind::Table(_) | RelationKind::Cluster(_)) {
                     bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table", relation.name);
                 }
-                self.snapshot().require_privilege(self.env.user, relation.oid, Privileges::TRUNCATE)?;
+                self.snapshot().require_privilege(self.context.user, relation.oid, Privileges::TRUNCATE)?;
                 if locked.replace(relation.oid) == Some(relation.oid) {
                     break relation;
                 }
                 self.lock([relation.oid], LockMode::Exclusive)?;
             };
-            self.env.transaction.require_current_definition(relation.oid)?;
+            self.context.transaction.require_current_definition(relation.oid)?;
             clusters.extend(relation.as_cluster().map(|_| relation.oid));
             tables.extend(self.snapshot().tables_of(relation.oid)?.iter().map(|table| table.oid));
         }
@@ -249,12 +253,16 @@ impl Editor {
                 .detail(format!("Table \"{}\" references \"{}\".", referrer.name, referenced.name))
                 .hint("Truncate both in one statement, or add CASCADE."));
             }
-            self.snapshot().require_privilege(self.env.user, referrer.oid, Privileges::TRUNCATE)?;
-            self.env.notice(err!(SUCCESSFUL_COMPLETION, "truncate cascades to table \"{}\"", referrer.name));
+            self.snapshot().require_privilege(self.context.user, referrer.oid, Privileges::TRUNCATE)?;
+            self.context.notice(err!(
+                SUCCESSFUL_COMPLETION,
+                "truncate cascades to table \"{}\"",
+                referrer.name
+            ));
             tables.push(referrer.oid);
         }
         self.lock(tables.iter().copied(), LockMode::Exclusive)?;
-        tables.iter().try_for_each(|&table| self.env.transaction.truncate(table))?;
+        tables.iter().try_for_each(|&table| self.context.transaction.truncate(table))?;
         if restart_identity {
             tables.into_iter().chain(clusters).try_for_each(|owner| self.restart_sequences_of(owner))?;
         }

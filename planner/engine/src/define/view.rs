@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{Namespace, Object, Relation, RelationKind, StoredSql};
-use seine_storage::transaction::LockMode;
-use seine_storage::types::Oid;
-use seine_storage::{Result, bail, err};
+use seine_binder::{OutputColumn, stored};
+use seine_parser::syntax::{
+    CreateTableAs, CreateView, Name, NewTable, ObjectKind, QualifiedName, Query, Sourced,
+};
+use seine_tables::catalog::{Namespace, Object, Relation, RelationKind, StoredSql};
+use seine_tables::transaction::LockMode;
+use seine_types::{Oid, Result, bail, err};
 
 use super::Editor;
 use super::editor::require_kind;
 use super::table::push_query_columns;
-use crate::bind::{OutputColumn, stored};
-use crate::env::Env;
-use crate::syntax::{CreateTableAs, CreateView, Name, NewTable, ObjectKind, QualifiedName, Query, Sourced};
-use crate::types;
 use crate::write::Rule;
 
 impl Editor {
@@ -21,7 +20,7 @@ impl Editor {
     fn record(&mut self, query: &Sourced<Query>) -> Result<(StoredSql, Vec<OutputColumn>)> {
         loop {
             let seen = self.snapshot().clone();
-            let (sql, columns) = stored::record_query(query, &self.env)?;
+            let (sql, columns) = stored::record_query(query, &self.context)?;
             self.lock(sql.names.iter().map(|name| name.oid), LockMode::Reference)?;
             if sql.names.iter().all(|name| seen.object(name.oid) == self.snapshot().object(name.oid)) {
                 return Ok((sql, columns));
@@ -40,7 +39,11 @@ impl Editor {
         }
         let (sql, columns) = self.record(query)?;
         if !temporary && self.names_temporary(&sql) {
-            self.env.notice(err!(SUCCESSFUL_COMPLETION, "view \"{}\" will be a temporary view", name.name));
+            self.context.notice(err!(
+                SUCCESSFUL_COMPLETION,
+                "view \"{}\" will be a temporary view",
+                name.name
+            ));
         }
         let schema = self.creation_schema(name, *temporary || self.names_temporary(&sql))?;
         if *or_replace && self.reserve(Namespace::Relations(schema.oid), &name.name.text)?.is_some() {
@@ -74,8 +77,11 @@ impl Editor {
             bail!(INVALID_TABLE_DEFINITION, "cannot drop columns from view");
         }
         for (new, old) in view.columns.iter_mut().zip(&old.columns) {
-            let (name, from, to) =
-                (&old.name, types::name(&old.ty, &self.env), types::name(&new.ty, &self.env));
+            let (name, from, to) = (
+                &old.name,
+                seine_types::name(&old.ty, &self.context),
+                seine_types::name(&new.ty, &self.context),
+            );
             if new.name != *name {
                 bail!(
                     INVALID_TABLE_DEFINITION,
@@ -144,11 +150,14 @@ impl Editor {
         *populated = with_data;
         let query = query.clone();
         let owner = view.access.owner;
-        let session = self.env.backend.clone();
+        let session = self.context.backend.clone();
         let rows = session.as_role(owner, |settings| {
-            let source = Arc::new(Env { user: owner, settings, ..Env::clone(&self.env) });
+            let source = Arc::new(self.context.with(|state| {
+                state.user = owner;
+                state.settings = settings;
+            }));
             let bound = with_data.then(|| stored::query(&query, &source)).transpose()?;
-            self.env.transaction.truncate(oid)?;
+            self.context.transaction.truncate(oid)?;
             self.put(view)?;
             bound.map(|bound| self.fill(oid, bound, &source)).transpose()
         })?;

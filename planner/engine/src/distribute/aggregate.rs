@@ -6,11 +6,10 @@
 //! | Many, and large | makes partial states | they are shuffled by key and merged |
 //! | Many and small, or with DISTINCT or ORDER BY | | the rows are shuffled by key |
 
-use seine_storage::Result;
-use seine_storage::types::Type;
+use seine_plan::{Aggregate, AggregateCall, Expr, GroupingSets, Phase, Plan, Var};
+use seine_types::{Result, Type};
 
 use super::cut::{Cutter, Piece};
-use crate::plan::{Aggregate, AggregateCall, Expr, GroupingSets, Phase, Plan, Var};
 
 /// Merging this many groups from each task is quicker than another stage.
 const FEW_GROUPS: f64 = 20_000.0;
@@ -59,7 +58,7 @@ impl Cutter<'_> {
         for (var, call) in &mut node.calls {
             let state = self.twin(var, Type::Bytea);
             let merge = AggregateCall {
-                function: call.function,
+                function: call.function.clone(),
                 arguments: vec![state.expr()],
                 distinct: false,
                 order: Vec::new(),

@@ -9,13 +9,13 @@
 
 use std::sync::Arc;
 
-use seine_storage::Result;
-use seine_storage::catalog::Share;
+use seine_plan::{Exchange, Expr, ExprKind, Plan, Route, ScanColumn, SubqueryKind, Var, Vars};
+use seine_tables::catalog::Share;
+use seine_types::Result;
 
 use super::{Offer, portable, walk};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::optimize::{Estimator, relation_rows};
-use crate::plan::{Exchange, Expr, ExprKind, Plan, Route, ScanColumn, SubqueryKind, Var, Vars};
 
 const MAX_TASKS: usize = 1024;
 /// A slot gets more than one task if each still has this many rows. That evens out slow workers,
@@ -35,7 +35,7 @@ pub(super) struct Piece {
 }
 
 pub(super) struct Cutter<'a> {
-    pub(super) env: &'a Arc<Env>,
+    pub(super) context: &'a Arc<StatementContext>,
     pub(super) vars: &'a mut Vars,
     pub(super) estimator: Estimator,
     /// How many tasks each spread fragment has.
@@ -45,21 +45,31 @@ pub(super) struct Cutter<'a> {
 }
 
 /// The same rows, made on the workers as far as that can be.
-pub(crate) fn cut(plan: Plan, vars: &mut Vars, env: &Arc<Env>, offer: Offer) -> Result<Plan> {
+pub(crate) fn cut(
+    plan: Plan,
+    vars: &mut Vars,
+    context: &Arc<StatementContext>,
+    offer: Offer,
+) -> Result<Plan> {
     // Each task of a spatial join reads the candidates, so more tasks than slots would only repeat that.
     let per_slot = match walk::any_node(&plan, |node| matches!(node, Plan::Spatial(_))) {
         true => 1,
         false => (offer.table_rows / offer.slots as u64 / ROWS_PER_TASK).clamp(1, MAX_TASKS_PER_SLOT),
     };
-    let mut cutter = Cutter::new(env, vars, offer, offer.slots * per_slot as usize);
+    let mut cutter = Cutter::new(context, vars, offer, offer.slots * per_slot as usize);
     let piece = cutter.place(plan)?;
     Ok(cutter.gathered(piece).plan)
 }
 
 impl<'a> Cutter<'a> {
-    pub(super) fn new(env: &'a Arc<Env>, vars: &'a mut Vars, offer: Offer, tasks: usize) -> Self {
-        let (estimator, tasks) = (Estimator::new(env), tasks.min(MAX_TASKS));
-        Self { env, vars, estimator, tasks, min_rows: offer.min_rows, stripe: None }
+    pub(super) fn new(
+        context: &'a Arc<StatementContext>,
+        vars: &'a mut Vars,
+        offer: Offer,
+        tasks: usize,
+    ) -> Self {
+        let (estimator, tasks) = (Estimator::new(context), tasks.min(MAX_TASKS));
+        Self { context, vars, estimator, tasks, min_rows: offer.min_rows, stripe: None }
     }
 
     /// For a plan that has no outer references.
@@ -70,7 +80,7 @@ impl<'a> Cutter<'a> {
                 // A share has an oid of its own, which must not show.
                 let is_spread = is_portable
                     && scan.columns.iter().all(|(_, column)| *column != ScanColumn::TableOid)
-                    && relation_rows(self.env, scan.relation)? >= self.min_rows;
+                    && relation_rows(self.context, scan.relation)? >= self.min_rows;
                 if is_spread {
                     scan.relation = Share::oid(scan.relation);
                 }
@@ -153,7 +163,7 @@ impl<'a> Cutter<'a> {
     fn known(&self, count: &Expr) -> Option<i64> {
         let value = match &count.unlabelled().kind {
             ExprKind::Const(value) => value,
-            ExprKind::Parameter(position) => self.env.parameters.get(*position)?,
+            ExprKind::Parameter(position) => self.context.parameters.get(*position)?,
             _ => return None,
         };
         value.as_int().filter(|&rows| rows >= 0)
@@ -161,7 +171,7 @@ impl<'a> Cutter<'a> {
 
     /// The rows of the tables that it scans, before any filter.
     pub(super) fn table_rows(&self, plan: &Plan) -> Result<u64> {
-        walk::relations(plan).into_iter().map(|relation| relation_rows(self.env, relation)).sum()
+        walk::relations(plan).into_iter().map(|relation| relation_rows(self.context, relation)).sum()
     }
 
     /// `keys` are added to the fragment's columns, and choose each row's task.
@@ -233,7 +243,7 @@ fn limit_each_task(plan: &mut Plan, rows: i64) {
     if let Some(keys) = keys {
         input = Box::new(Plan::Sort { input, keys: keys.clone() });
     }
-    let count = Some(Expr::constant(rows, seine_storage::types::Type::Int8));
+    let count = Some(Expr::constant(rows, seine_types::Type::Int8));
     exchange.fragment = Plan::Limit { input, offset: None, count, ties: Vec::new() };
     exchange.rows = exchange.rows.min(rows as f64 * exchange.tasks as f64).max(1.0);
 }

@@ -6,16 +6,15 @@
 //! A spatial join spreads only its probes, and every task sees every candidate. So there is no border
 //! at which a neighbour could be missed.
 
-use seine_storage::types::Type;
-use seine_storage::{Result, err};
-
-use super::cut::{Cutter, Piece};
-use super::{portable, walk};
-use crate::aggregates::{WindowFunction, WindowOnlyFunction};
-use crate::plan::{
+use seine_functions::aggregates::{WindowFunction, WindowOnlyFunction};
+use seine_plan::{
     Comparison, Expr, Frame, FrameBound, FrameExclusion, FrameUnit, JoinKind, Plan, SortKey, Spatial, Window,
     WindowCall,
 };
+use seine_types::{Result, Type, err};
+
+use super::cut::{Cutter, Piece};
+use super::{portable, walk};
 
 /// A side of up to this many rows is always broadcast, and one of more than that many never is if
 /// there are keys, since every task would have to hold it.
@@ -101,7 +100,7 @@ impl Cutter<'_> {
     /// that are out of that stripe's reach before it builds anything on them. Probes that tie on the
     /// axis are in one stripe, so every task agrees on where each belongs.
     fn striped(&mut self, probes: Plan, axis: &Expr) -> Result<Plan> {
-        let function = WindowOnlyFunction::overloads("cume_dist").first();
+        let function = WindowOnlyFunction::overloads("cume_dist").first().cloned();
         let function =
             WindowFunction::Only(function.ok_or_else(|| err!(INTERNAL_ERROR, "cume_dist is missing"))?);
         let (start, end) = (FrameBound::Unbounded, FrameBound::CurrentRow);

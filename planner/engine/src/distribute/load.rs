@@ -13,20 +13,20 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use parking_lot::Mutex;
-use seine_storage::catalog::Extract;
-use seine_storage::segment::{MAX_BLOCK_ROWS, Segment};
-use seine_storage::transaction::Isolation;
-use seine_storage::types::{Oid, Type, Value};
-use seine_storage::{Loan, Result, bail};
+use seine_plan::{Aggregate, Plan, Vars};
+use seine_tables::Loan;
+use seine_tables::catalog::Extract;
+use seine_tables::segment::{MAX_BLOCK_ROWS, Segment};
+use seine_tables::transaction::Isolation;
+use seine_types::{Oid, Result, Type, Value, bail};
 use serde::{Deserialize, Serialize};
 
 use super::cut::Cutter;
 use super::{Offer, Outcome, ship, walk};
+use crate::context::StatementContext;
 use crate::define::{Dealer, Shares};
-use crate::env::Env;
 use crate::exec::Rows;
 use crate::optimize::optimize;
-use crate::plan::{Aggregate, Plan, Vars};
 
 /// How many runs of tasks a load has ids for, for each of its tasks.
 const RUNS_PER_TASK: u64 = 16;
@@ -73,15 +73,15 @@ pub(crate) fn streams(offer: Offer) -> u64 {
 pub(crate) fn load(
     plan: Plan,
     mut vars: Vars,
-    env: &Arc<Env>,
+    context: &Arc<StatementContext>,
     offer: Offer,
     Sink { member, mut shares, key, streams }: Sink<'_>,
 ) -> Result<Option<(Vec<Written>, Loan)>> {
-    let plan = optimize(plan, &mut vars, env)?;
+    let plan = optimize(plan, &mut vars, context)?;
     let (columns, members) = (plan.columns(), shares.members());
     let keys: Vec<_> =
         key.iter().map(|(position, _)| (columns[*position].clone(), columns[*position].expr())).collect();
-    let mut cutter = Cutter::new(env, &mut vars, offer, streams as usize);
+    let mut cutter = Cutter::new(context, &mut vars, offer, streams as usize);
     if !keys.is_empty() {
         let groups =
             Aggregate { input: Box::new(plan.clone()), keys: keys.clone(), sets: None, calls: Vec::new() };
@@ -107,11 +107,12 @@ pub(crate) fn load(
     let exchange = cutter.exchange(piece, &[]);
 
     let ids_per_run = IDS_PER_RUN + 2 * members;
-    let loan = env.engine.store.lend_segment_ids(ids_per_run * RUNS_PER_TASK * exchange.tasks as u64)?;
-    let definition = env.transaction.snapshot().extract(&BTreeSet::from([member]))?;
+    let loan = context.engine.store.lend_segment_ids(ids_per_run * RUNS_PER_TASK * exchange.tasks as u64)?;
+    let definition = context.transaction.snapshot().extract(&BTreeSet::from([member]))?;
     let output = Output { member, definition, shares, key: key.to_vec(), ids: loan.ids.clone(), ids_per_run };
-    let job = ship::job_with(exchange, Some(output), env)?;
-    let Outcome::Done { batches, .. } = env.engine.compute.block_on(ship::run(job, env.clone()))? else {
+    let job = ship::job_with(exchange, Some(output), context)?;
+    let Outcome::Done { batches, .. } = context.engine.compute.block_on(ship::run(job, context.clone()))?
+    else {
         return Ok(None);
     };
     let mut written = Vec::new();
@@ -128,7 +129,7 @@ impl Output {
     pub(super) fn write(
         self,
         rows: Rows,
-        env: &Arc<Env>,
+        context: &Arc<StatementContext>,
         serial: u64,
         first_row: u64,
         give: &dyn Fn(&Written) -> Result<()>,
@@ -138,13 +139,13 @@ impl Output {
         if first_id + ids_per_run > ids.end {
             bail!(INSUFFICIENT_RESOURCES, "the load's tasks were started again too often");
         }
-        let store = env.engine.store.for_writing(definition.open()?, first_id);
+        let store = context.engine.store.for_writing(definition.open()?, first_id);
         // Each member is the same table in another transaction, none of which commits.
         let transactions = Mutex::new(Vec::new());
         let open = || {
             let transaction = store.begin(Isolation::ReadCommitted);
             transactions.lock().push(transaction.clone());
-            transaction.appender(member, &env.cancel)
+            transaction.appender(member, &context.cancel)
         };
         let mut dealer = Dealer::new(shares, true, &open);
         dealer.open_members()?;
@@ -165,7 +166,7 @@ impl Output {
             };
             if kept < count {
                 let all = concat_batches(&held[0].schema(), &held)?;
-                Dealer::deal(&dealer, &all.slice(0, count - kept), &key, env)?;
+                Dealer::deal(&dealer, &all.slice(0, count - kept), &key, context)?;
                 held = Vec::from_iter((kept > 0).then(|| all.slice(count - kept, kept)));
             }
         }
@@ -182,7 +183,7 @@ impl Output {
         let parts = || snapshots.iter().map(|snapshot| snapshot.contents(member).parts());
         let members =
             parts().map(|parts| parts.map(|part| Segment::clone(&part.segment)).collect()).collect();
-        env.cancel.check()?;
+        context.cancel.check()?;
         // From here on the server may commit the files, so only it may remove them.
         parts().flatten().for_each(|part| part.hand_over());
         give(&Written { members, left_over })

@@ -23,7 +23,9 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
-use seine_storage::{Cancel, Error, Result, err};
+use seine_plan::Plan;
+use seine_types::settings::Distributed;
+use seine_types::{Cancel, Error, Result, err};
 
 pub(crate) use cut::cut;
 pub(crate) use load::{Sink, Written, load, streams};
@@ -31,10 +33,8 @@ pub(crate) use ship::{job, run};
 pub use task::{Assignment, Reader, decode_error, encode_error, run_task};
 pub(crate) use walk::{each_node, for_one_task, for_showing};
 
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::optimize::relation_rows;
-use crate::plan::Plan;
-use crate::settings::Distributed;
 
 /// The server's way to its workers.
 pub trait Workers: Debug + Send + Sync {
@@ -120,24 +120,24 @@ pub(crate) struct Offer {
 }
 
 /// `None` if the plan stays on the server whatever it would cost there.
-pub(crate) fn offer(plan: &Plan, env: &Env) -> Result<Option<Offer>> {
-    let workers = env.engine.remote.get();
+pub(crate) fn offer(plan: &Plan, context: &StatementContext) -> Result<Option<Offer>> {
+    let workers = context.engine.remote.get();
     let mut slots = workers.map_or(0, |workers| workers.slots());
-    let is_forced = match env.settings.distributed {
+    let is_forced = match context.settings.distributed {
         Distributed::On => true,
         Distributed::Auto if slots > 0 => false,
         Distributed::Auto | Distributed::Off => return Ok(None),
     };
     let mut largest = None;
     for relation in walk::relations(plan) {
-        largest = largest.max(Some(relation_rows(env, relation)?));
+        largest = largest.max(Some(relation_rows(context, relation)?));
     }
-    let min_rows = if is_forced { 0 } else { env.settings.distributed_rows };
+    let min_rows = if is_forced { 0 } else { context.settings.distributed_rows };
     let Some(table_rows) = largest.filter(|&rows| rows >= min_rows) else { return Ok(None) };
     if slots == 0 {
         let workers = workers.ok_or_else(|| unavailable("the server has no \"scheduler\" setting"))?;
         slots = workers
-            .report(&env.cancel)?
+            .report(&context.cancel)?
             .nodes
             .iter()
             .filter(|node| !node.is_leaving)

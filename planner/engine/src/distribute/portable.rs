@@ -3,10 +3,9 @@
 //! It has no session and little of the catalog. And since a task may be run twice, and some parts of
 //! a plan are computed by every task, the same input must always give the same rows.
 
-use seine_storage::types::Type;
-
-use crate::functions::Volatility;
-use crate::plan::{Expr, ExprKind, Plan, Sample};
+use seine_functions::Volatility;
+use seine_plan::{Expr, ExprKind, Plan, Sample};
+use seine_types::Type;
 
 /// Whether a node could run on a worker, if its inputs could.
 pub(super) fn node(plan: &Plan) -> bool {
@@ -25,10 +24,8 @@ pub(super) fn tree(plan: &Plan) -> bool {
 pub(super) fn expr(tested: &Expr) -> bool {
     let is_fine = match &tested.kind {
         ExprKind::Call(call) => {
-            let function = call.function;
-            !function.needs_server
-                && function.volatility != Volatility::Volatile
-                && function.place().is_some()
+            let function = &call.function;
+            !function.needs_server && function.volatility != Volatility::Volatile
         }
         ExprKind::Subquery(subquery) => tree(&subquery.plan),
         _ => true,

@@ -4,17 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use seine_storage::catalog::Extract;
-use seine_storage::types::{Oid, Type, Value};
-use seine_storage::{Result, err};
+use seine_plan::{Exchange, Phase, Plan, Route};
+use seine_tables::catalog::Extract;
+use seine_types::settings::Distributed;
+use seine_types::{Oid, Result, Type, Value, err};
 use serde::{Deserialize, Serialize};
 
 use super::load::Output;
 use super::{Fragment, Job, Outcome, unavailable, walk};
-use crate::env::Env;
+use crate::context::{FUNCTIONS, StatementContext};
 use crate::exec::schema;
-use crate::plan::{Exchange, Phase, Plan, Route};
-use crate::settings::Distributed;
 
 /// How long a statement that must run on workers waits for one, once the last has gone.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -48,21 +47,25 @@ impl Body {
     }
 }
 
-pub(crate) fn job(exchange: &Exchange, env: &Env) -> Result<Job> {
-    job_with(exchange.clone(), None, env)
+pub(crate) fn job(exchange: &Exchange, context: &StatementContext) -> Result<Job> {
+    job_with(exchange.clone(), None, context)
 }
 
-pub(super) fn job_with(exchange: Exchange, output: Option<Output>, env: &Env) -> Result<Job> {
-    let patience = if env.settings.distributed == Distributed::On { PATIENCE } else { Duration::ZERO };
+pub(super) fn job_with(
+    exchange: Exchange,
+    output: Option<Output>,
+    context: &StatementContext,
+) -> Result<Job> {
+    let patience = if context.settings.distributed == Distributed::On { PATIENCE } else { Duration::ZERO };
     Ok(Job {
-        query_id: env.query.id,
+        query_id: context.query.id,
         patience,
         writes: output.is_some(),
-        root: fragment(exchange, output, env)?,
+        root: fragment(exchange, output, context)?,
     })
 }
 
-fn fragment(mut exchange: Exchange, output: Option<Output>, env: &Env) -> Result<Fragment> {
+fn fragment(mut exchange: Exchange, output: Option<Output>, context: &StatementContext) -> Result<Fragment> {
     let mut inputs = Vec::new();
     walk::each_node_mut(&mut exchange.fragment, &mut |node| {
         if let Plan::Exchange(input) = node {
@@ -73,17 +76,17 @@ fn fragment(mut exchange: Exchange, output: Option<Output>, env: &Env) -> Result
     });
     let is_repeatable = inputs.is_empty() || !walk::any_node(&exchange.fragment, depends_on_order);
     let relations = walk::relations(&exchange.fragment);
-    relations.iter().for_each(|&relation| env.transaction.note_read(relation));
-    let changed = env.settings.all().filter(|(setting, text)| setting.default != *text);
+    relations.iter().for_each(|&relation| context.transaction.note_read(relation));
+    let changed = context.settings.all().filter(|(setting, text)| setting.default != *text);
     let body = Body {
         exchange,
-        snapshot: env.snapshot.extract(&relations)?,
+        snapshot: context.snapshot.extract(&relations)?,
         settings: changed.map(|(setting, text)| (setting.name.to_owned(), text.to_owned())).collect(),
-        parameters: env.parameters.clone(),
-        parameter_types: env.parameter_types.clone(),
-        database: env.database,
-        statement_micros: env.statement_micros,
-        transaction_micros: env.transaction_micros,
+        parameters: context.parameters.clone(),
+        parameter_types: context.parameter_types.clone(),
+        database: context.database,
+        statement_micros: context.statement_micros,
+        transaction_micros: context.transaction_micros,
         output,
     };
     Ok(Fragment {
@@ -92,7 +95,7 @@ fn fragment(mut exchange: Exchange, output: Option<Output>, env: &Env) -> Result
         tasks: body.exchange.tasks,
         is_shuffled: body.exchange.route == Route::ByKeys,
         is_repeatable,
-        inputs: inputs.into_iter().map(|input| fragment(input, None, env)).collect::<Result<_>>()?,
+        inputs: inputs.into_iter().map(|input| fragment(input, None, context)).collect::<Result<_>>()?,
     })
 }
 
@@ -106,11 +109,11 @@ fn depends_on_order(node: &Plan) -> bool {
 }
 
 /// Gives [`Outcome::Unavailable`] only if the server may do the work instead.
-pub(crate) async fn run(job: Job, env: Arc<Env>) -> Result<Outcome> {
-    let workers = env.engine.remote.get().ok_or_else(|| err!(INTERNAL_ERROR, "a job has no workers"))?;
-    let outcome = workers.run(job, env.cancel.clone()).await?;
+pub(crate) async fn run(job: Job, context: Arc<StatementContext>) -> Result<Outcome> {
+    let workers = context.engine.remote.get().ok_or_else(|| err!(INTERNAL_ERROR, "a job has no workers"))?;
+    let outcome = workers.run(job, context.cancel.clone()).await?;
     if let Outcome::Unavailable(reason) = &outcome {
-        if env.settings.distributed == Distributed::On {
+        if context.settings.distributed == Distributed::On {
             return Err(unavailable(reason));
         }
         tracing::warn!("the server takes over a job from the workers: {reason}");
@@ -123,7 +126,7 @@ pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 pub(super) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    postcard::from_bytes(bytes).map_err(|cause| {
+    FUNCTIONS.while_decoding(|| postcard::from_bytes(bytes)).map_err(|cause| {
         err!(INTERNAL_ERROR, "could not decode a task: {cause}")
             .hint("Run the same build of Seine on every node.")
     })

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BinaryViewArray, RecordBatch, UInt64Array};
 use arrow::datatypes::DataType;
 use futures::stream::BoxStream;
-use seine_storage::catalog::Share;
-use seine_storage::{Cancel, Error, ErrorFields, Result, SqlState};
+use seine_plan::{Plan, Var};
+use seine_tables::catalog::Share;
+use seine_types::{Cancel, Error, ErrorFields, Result, SqlState};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::ship::{Body, decode, encode};
 use super::walk;
-use crate::env::Env;
+use crate::context::StatementState;
 use crate::exec::{Lowering, RowKeys, Rows, batch};
-use crate::plan::{Plan, Var};
 use crate::session::{Engine, Session};
 
 /// Reads a task's part of one of its inputs, any number of times.
@@ -34,22 +34,22 @@ pub struct Assignment<'a> {
 
 /// `engine` has a detached store. The task runs on the calling thread.
 pub fn run_task(engine: &Arc<Engine>, task: Assignment<'_>) -> Result<()> {
-    let outcome = Session::for_task(engine, task.cancel.clone(), |env| run(env, task));
+    let outcome = Session::for_task(engine, task.cancel.clone(), |state| run(state, task));
     engine.store.segments().close_files();
     outcome
 }
 
-fn run(mut env: Env, task: Assignment<'_>) -> Result<()> {
+fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
     let body: Body = decode(task.body)?;
     let (schema, exchange) = (body.schema(), body.exchange);
-    let settings = Arc::make_mut(&mut env.settings);
+    let settings = Arc::make_mut(&mut state.settings);
     body.settings.iter().try_for_each(|(name, text)| settings.assign(name, text))?;
     // A slot is one core.
     settings.threads = 1;
-    env.snapshot = body.snapshot.open()?;
-    (env.parameters, env.parameter_types, env.database) =
+    state.snapshot = body.snapshot.open()?;
+    (state.parameters, state.parameter_types, state.database) =
         (body.parameters, body.parameter_types, body.database);
-    (env.statement_micros, env.transaction_micros) = (body.statement_micros, body.transaction_micros);
+    (state.statement_micros, state.transaction_micros) = (body.statement_micros, body.transaction_micros);
 
     let mut plan = exchange.fragment;
     walk::bind_stripe(&mut plan, exchange.stripe, task.index, task.count);
@@ -65,14 +65,14 @@ fn run(mut env: Env, task: Assignment<'_>) -> Result<()> {
         Share { index: task.index as u64, count: task.count as u64, is_one_run: body.output.is_some() };
     let mut rows_before = 0;
     for (relation, scans) in scans {
-        rows_before += scans * env.snapshot.add_share(relation, share)?;
+        rows_before += scans * state.snapshot.add_share(relation, share)?;
     }
 
-    let env = Arc::new(env);
-    let lowering = Lowering::for_task(&env, task.input);
+    let context = Arc::new(state.into_context());
+    let lowering = Lowering::for_task(&context, task.input);
     let rows = Rows::open(lowering.lower(&plan)?, &lowering)?;
     if let Some(output) = body.output {
-        return output.write(rows, &env, task.serial, rows_before, &|written| {
+        return output.write(rows, &context, task.serial, rows_before, &|written| {
             let written: ArrayRef = Arc::new(BinaryViewArray::from_iter_values([encode(written)?]));
             (task.output)(batch(&schema, vec![written], 1)?)
         });

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use seine_storage::catalog::Share;
-use seine_storage::types::{Oid, Type};
-
-use crate::plan::{Exchange, Expr, ExprKind, Plan, VarId};
+use seine_plan::{Exchange, Expr, ExprKind, Plan, VarId};
+use seine_tables::catalog::Share;
+use seine_types::{Oid, Type};
 
 pub(crate) fn each_node(plan: &Plan, visit: &mut dyn FnMut(&Plan)) {
     fn within(expr: &Expr, visit: &mut dyn FnMut(&Plan)) {

@@ -10,13 +10,13 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use datafusion_common::hash_utils::{RandomState, create_hashes};
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::Result;
+use seine_types::Result;
+use seine_types::memory::{Account, Budget, Page, ScratchFile};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::hold::fuller;
 use super::operator::{Batches, from_datafusion, paced};
 use super::stage::BATCH_ROWS;
-use crate::memory::{Account, Budget, Page, ScratchFile};
 
 const BUCKETS: usize = 16;
 /// Rows that this many divisions have not told apart are taken to have one key.

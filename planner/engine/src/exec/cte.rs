@@ -8,7 +8,9 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 use foldhash::HashSet;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use seine_storage::{Result, err};
+use seine_plan::{CteId, Plan, Var};
+use seine_types::memory::{Budget, Reservation, Spool};
+use seine_types::{Result, err};
 
 use super::hold::{Held, fuller};
 use super::keys::RowKeys;
@@ -17,8 +19,6 @@ use super::operator::Batches;
 use super::project::keep_rows;
 use super::stage::{BATCH_ROWS, Stage, batch};
 use crate::explain::Subplan;
-use crate::memory::{Budget, Reservation, Spool};
-use crate::plan::{CteId, Plan, Var};
 
 /// What a row that has been seen takes beside its key: its slot, with room to grow, and its allocation.
 const SEEN_OVERHEAD_BYTES: usize = 64;
@@ -54,7 +54,7 @@ impl Recursion {
             if self.round.rows() == 0 {
                 return Ok(None);
             }
-            self.lowering.env().cancel.check()?;
+            self.lowering.context().cancel.check()?;
             let last_round = Arc::new(std::mem::replace(&mut self.round, Spool::new(&self.budget)));
             let step =
                 self.lowering.with_cte(self.id, held(last_round)).lower_run(&self.step, &self.subplan)?;

@@ -9,16 +9,15 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::types::Value;
-use seine_storage::{Result, err};
+use seine_functions::State;
+use seine_plan::{Exchange, Plan, Route, SideEffects, Vars};
+use seine_types::{Result, Value, err};
 
 use super::lowering::Lowering;
 use super::operator::Batches;
 use super::stage::{Stage, batch};
+use crate::context::StatementContext;
 use crate::distribute::{self, Outcome, Reader, Task};
-use crate::env::Env;
-use crate::functions::State;
-use crate::plan::{Exchange, Plan, Route, SideEffects, Vars};
 
 /// A statement's dealings with workers, or a task's with its inputs.
 #[derive(Default)]
@@ -35,13 +34,13 @@ pub(super) struct Placement {
 pub(super) fn lower_placed(
     plan: Plan,
     mut vars: Vars,
-    env: &Arc<Env>,
+    context: &Arc<StatementContext>,
     begin: &dyn Fn(Vars) -> Lowering,
 ) -> Result<(Stage, Lowering)> {
     let lower = |plan: &Plan, lowering: Lowering| Ok((lowering.lower(plan)?, lowering));
-    let Some(offer) = distribute::offer(&plan, env)? else { return lower(&plan, begin(vars)) };
+    let Some(offer) = distribute::offer(&plan, context)? else { return lower(&plan, begin(vars)) };
     // Workers have the settings as they were, and give rows in no set order.
-    if env.calls.changes_settings || SideEffects::of_plan(&plan, env).uses(State::Seed) {
+    if context.calls.changes_settings || SideEffects::of_plan(&plan, context).uses(State::Seed) {
         return lower(&plan, begin(vars));
     }
     if !offer.is_forced {
@@ -50,8 +49,8 @@ pub(super) fn lower_placed(
         }
         // Lowering a scan runs the subqueries that it compares with, which must not happen twice.
         let is_rehearsal = plan.contains(&|expr| expr.as_subquery().is_some());
-        let trial = if is_rehearsal { Lowering::new(env) } else { begin(vars.clone()) };
-        let (placement, heavy_rows) = (&trial.statement.placement, env.settings.distributed_rows);
+        let trial = if is_rehearsal { Lowering::new(context) } else { begin(vars.clone()) };
+        let (placement, heavy_rows) = (&trial.statement.placement, context.settings.distributed_rows);
         _ = placement.heavy_rows.set(heavy_rows);
         if is_rehearsal {
             _ = placement.is_rehearsal.set(());
@@ -60,9 +59,9 @@ pub(super) fn lower_placed(
         if placement.weighed_rows.load(Ordering::Relaxed) < heavy_rows {
             return if is_rehearsal { lower(&plan, begin(vars)) } else { Ok((stage, trial)) };
         }
-        env.memory.expect_nothing();
+        context.memory.expect_nothing();
     }
-    let plan = distribute::cut(plan, &mut vars, env, offer)?;
+    let plan = distribute::cut(plan, &mut vars, context, offer)?;
     lower(&plan, begin(vars))
 }
 
@@ -77,8 +76,8 @@ fn lowering_computes(plan: &Plan) -> bool {
 }
 
 impl Lowering {
-    pub(crate) fn for_task(env: &Arc<Env>, input: Reader) -> Self {
-        let lowering = Self::new(env);
+    pub(crate) fn for_task(context: &Arc<StatementContext>, input: Reader) -> Self {
+        let lowering = Self::new(context);
         _ = lowering.statement.placement.input.set(input);
         lowering
     }
@@ -107,7 +106,7 @@ impl Lowering {
             }
             None => {
                 let (job, node, lowering) =
-                    (distribute::job(node, self.env())?, Arc::new(node.clone()), self.nested());
+                    (distribute::job(node, self.context())?, Arc::new(node.clone()), self.nested());
                 Box::new(move || {
                     let rows = lowering.clone().gather_from_workers(job.clone(), node.clone(), runs.clone());
                     Ok(stream::once(rows).try_flatten().boxed())
@@ -131,7 +130,7 @@ impl Lowering {
         node: Arc<Exchange>,
         runs: Arc<OnceLock<Vec<Task>>>,
     ) -> Result<Batches> {
-        match distribute::run(job, self.env().clone()).await? {
+        match distribute::run(job, self.context().clone()).await? {
             Outcome::Done { batches, tasks } => {
                 _ = runs.set(tasks);
                 Ok(stream::iter(batches).boxed())

@@ -7,20 +7,19 @@ use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt3
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, take_arrays};
 use arrow::datatypes::{DataType, SchemaRef};
-use seine_storage::Result;
-use seine_storage::types::Type;
+use seine_functions::{Body, Function, FunctionHandle, Invocation, Operand, SetRows};
+use seine_plan::{ExprKind, Plan, SetCall, SideEffects, Var};
+use seine_types::{Result, Type};
 
 use super::evaluate::Evaluator;
 use super::lowering::{Lowering, Wanted};
 use super::parts::Parts;
 use super::stage::{BatchIterator, Stage, batch, rows_per_copy};
-use crate::env::Env;
-use crate::functions::{Body, Function, Invocation, Operand, SetRows};
-use crate::plan::{ExprKind, Plan, SetCall, SideEffects, Var};
+use crate::context::StatementContext;
 
 struct Source {
     /// `None` for an expression that gives one row, which is then the only argument.
-    function: Option<&'static Function>,
+    function: Option<FunctionHandle>,
     /// Its positions among the arguments of all the sources.
     arguments: Range<usize>,
     types: Vec<Type>,
@@ -29,10 +28,10 @@ struct Source {
 }
 
 impl Source {
-    fn start(&self, arguments: &[Operand], row: usize, env: &Env) -> Result<SetRows> {
+    fn start(&self, arguments: &[Operand], row: usize, context: &StatementContext) -> Result<SetRows> {
         let one_row = |operand: &Operand| Operand::constant(operand.array.slice(operand.index(row), 1));
         let arguments: Vec<_> = arguments[self.arguments.clone()].iter().map(one_row).collect();
-        if let Some(Function { body: Body::Set(kernel), strict, .. }) = self.function {
+        if let Some(Function { body: Body::Set(kernel), strict, .. }) = self.function.as_deref() {
             if *strict && arguments.iter().any(|argument| argument.array.is_null(0)) {
                 return Ok(Box::new(std::iter::empty()));
             }
@@ -41,12 +40,12 @@ impl Source {
                 types: &self.types,
                 result: &self.result,
                 rows: 1,
-                env,
+                context,
             });
         }
         let value = &arguments[0].array;
         let columns = match &self.result {
-            Type::Record(fields) => (0..fields.len()).map(|i| super::evaluate::field(value, i)).collect(),
+            Type::Record(fields) => (0..fields.len()).map(|i| seine_functions::field(value, i)).collect(),
             _ => Ok(vec![value.clone()]),
         };
         Ok(Box::new(std::iter::once(columns)))
@@ -88,7 +87,7 @@ struct Expander {
     kept: Vec<usize>,
     ordinality: bool,
     schema: SchemaRef,
-    env: Arc<Env>,
+    context: Arc<StatementContext>,
 }
 
 /// The expansion of one input batch.
@@ -126,15 +125,15 @@ impl Expansion {
 
     /// `None` once the rows of `input` are all expanded.
     fn fill(&mut self) -> Result<Option<RecordBatch>> {
-        let Expander { sources, ordinality, schema, env, .. } = &*self.expander;
+        let Expander { sources, ordinality, schema, context, .. } = &*self.expander;
         let mut pieces =
             vec![Vec::<ArrayRef>::new(); sources.iter().map(|source| source.layouts.len()).sum()];
         let (mut parents, mut ordinals) = (Vec::new(), Vec::new());
         while parents.len() < self.max_rows && self.row < self.input.num_rows() {
-            env.cancel.check()?;
+            context.cancel.check()?;
             if self.cursors.is_empty() {
                 for source in sources {
-                    let rest = source.start(&self.arguments, self.row, env)?.fuse();
+                    let rest = source.start(&self.arguments, self.row, context)?.fuse();
                     self.cursors.push(Cursor {
                         rest,
                         chunk: Vec::new(),
@@ -195,7 +194,7 @@ impl Lowering {
             step.title("Function Scan");
             step.note("Function Call", step.show_all(calls.iter().map(|call| &call.call)));
         });
-        let effects = SideEffects::of_exprs(calls.iter().map(|call| &call.call), self.env());
+        let effects = SideEffects::of_exprs(calls.iter().map(|call| &call.call), self.context());
         let input = self.pace(self.beneath(&effects).lower(input)?, &effects);
         let mut columns = wanted.keep(&input.columns);
         let kept = columns.iter().map(|column| input.position(column.id)).collect::<Result<_>>()?;
@@ -204,7 +203,7 @@ impl Lowering {
         for SetCall { call, columns: added } in calls {
             let (function, arguments): (_, Vec<_>) = match &call.kind {
                 ExprKind::Call(set) if matches!(set.function.body, Body::Set(_)) => {
-                    (Some(set.function), set.arguments.iter().collect())
+                    (Some(set.function.clone()), set.arguments.iter().collect())
                 }
                 _ => (None, vec![call]),
             };
@@ -223,11 +222,11 @@ impl Lowering {
         let expander = Arc::new(Expander {
             sources,
             arguments: Evaluator::compile_all(self, &all_arguments, &input.columns)?,
-            parts: Parts::new(&all_arguments, &input, self.env()),
+            parts: Parts::new(&all_arguments, &input, self.context()),
             kept,
             ordinality: ordinality.is_some(),
             schema: schema.clone(),
-            env: self.env().clone(),
+            context: self.context().clone(),
         });
         let expand = move |rest: RecordBatch| {
             let mut expansion = Expansion {

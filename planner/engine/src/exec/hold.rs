@@ -7,14 +7,13 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use seine_storage::Result;
-use seine_storage::types::Value;
+use seine_plan::Var;
+use seine_types::memory::{Spool, Tally, view_bytes};
+use seine_types::{Result, Value};
 
 use super::lowering::Lowering;
 use super::operator::{Batches, open};
 use super::stage::{BATCH_ROWS, Stage, batch, slices, with_rows};
-use crate::memory::{Spool, Tally, view_bytes};
-use crate::plan::Var;
 
 /// Small batches are joined until they have this many bytes, if not yet the rows that were asked for.
 const MAX_JOINED_BYTES: usize = 1 << 20;

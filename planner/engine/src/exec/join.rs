@@ -6,13 +6,13 @@
 use arrow::datatypes::DataType;
 use datafusion_common::{JoinSide, JoinType, NullEquality};
 use datafusion_physical_plan::joins::utils::{ColumnIndex, JoinFilter};
-use seine_storage::Result;
+use seine_plan::{Comparison, Expr, JoinKind, Plan, Var, VarId};
+use seine_types::Result;
 
 use super::hash_join::{Callback, HashJoin, watchful_filter};
 use super::hold::Held;
 use super::lowering::{Lowering, Wanted};
 use super::stage::Stage;
-use crate::plan::{Comparison, Expr, JoinKind, Plan, Var, VarId};
 
 /// Below this many rows the right side is held whatever the left's size, which keeps the left's order.
 const SMALL_SIDE_ROWS: f64 = 1_000.0;
@@ -68,7 +68,7 @@ impl Lowering {
             return self.nested_loop(kind, left, right, on, columns);
         };
         let side =
-            |plan| Ok::<_, seine_storage::Error>(Side { plan, keys: Vec::new(), rows: self.estimate(plan)? });
+            |plan| Ok::<_, seine_types::Error>(Side { plan, keys: Vec::new(), rows: self.estimate(plan)? });
         let (mut left, mut right, mut keys, mut rest) = (side(left)?, side(right)?, Vec::new(), Vec::new());
         for term in &terms {
             match term.as_join_key(comparison, &left_ids, &right_ids).filter(|_| keys.len() < MAX_HASHED_KEYS)
@@ -117,7 +117,8 @@ impl Lowering {
         let mut below = self.clone();
         let gives_unmatched = matches!(join_type, JoinType::Right | JoinType::Full | JoinType::RightAnti);
         let is_small = held.rows < SPLIT_TABLE_ROWS.min(streamed.rows);
-        if is_small && !gives_unmatched && comparison == Comparison::Equal && self.env().settings.rewrites {
+        if is_small && !gives_unmatched && comparison == Comparison::Equal && self.context().settings.rewrites
+        {
             let scanned = |key: &Expr| streamed.plan.scanned_as(key.as_var()?);
             if streamed.keys.iter().any(|key| scanned(key).is_some()) {
                 let rows = self.hold(build.clone());
@@ -132,7 +133,7 @@ impl Lowering {
             }
         }
         let (mut probe, probe_keys) = self.add_keys(below.lower(streamed.plan)?, &streamed.keys)?;
-        let split = self.threads > 1 && held.rows >= SPLIT_TABLE_ROWS && !self.env().settings.skewed_keys;
+        let split = self.threads > 1 && held.rows >= SPLIT_TABLE_ROWS && !self.context().settings.skewed_keys;
         if split {
             (build, probe) = (build.hash(&build_keys, self.threads)?, probe.hash(&probe_keys, self.threads)?);
         } else {
@@ -153,7 +154,7 @@ impl Lowering {
         let gives_pairs =
             matches!(join_type, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full);
         let filter = match rest.is_empty() {
-            true => (!gives_pairs).then(|| watchful_filter(&self.env().memory)),
+            true => (!gives_pairs).then(|| watchful_filter(&self.context().memory)),
             false => Some(self.join_filter(&Expr::all(rest), &build, &probe)?),
         };
         let join = HashJoin {
@@ -183,8 +184,9 @@ impl Lowering {
             }
         }
         let test = self.compile(test, &columns)?;
-        let test =
-            Callback::expression(DataType::Boolean, &self.env().memory, move |pairs| test.evaluate(pairs));
+        let test = Callback::expression(DataType::Boolean, &self.context().memory, move |pairs| {
+            test.evaluate(pairs)
+        });
         Ok(JoinFilter::new(test, indices, Stage::schema_of(&columns)))
     }
 }

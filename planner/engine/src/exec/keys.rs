@@ -1,15 +1,16 @@
 //! Whole rows as comparable bytes, for the operators that match rows on several keys at once.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
-use seine_storage::Result;
-use std::sync::Arc;
+use seine_functions::key_layout;
+use seine_plan::{Expr, Var};
+use seine_types::Result;
 
 use super::evaluate::Evaluator;
 use super::lowering::Lowering;
-use crate::functions::key_layout;
-use crate::plan::{Expr, Var};
 
 /// Two rows get equal bytes exactly if none of their keys is distinct.
 pub(crate) struct RowKeys {

@@ -6,14 +6,14 @@ use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use arrow::row::OwnedRow;
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::{Error, Result, SqlState};
+use seine_plan::{Expr, Plan};
+use seine_types::{Error, Result, SqlState};
 
 use super::keys::RowKeys;
 use super::lowering::{Lowering, Wanted};
 use super::operator::Batches;
 use super::project::keep_rows;
 use super::stage::{Stage, with_rows};
-use crate::plan::{Expr, Plan};
 
 struct Limit {
     input: Batches,

@@ -11,13 +11,13 @@ use foldhash::HashMap;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use seine_storage::{Result, err};
+use seine_plan::{Comparison, Expr, Plan};
+use seine_types::memory::{Reservation, Tally, array_bytes, view_bytes};
+use seine_types::{Result, err};
 
 use super::keys::RowKeys;
 use super::lowering::Lowering;
 use super::stage::{Stage, batch, with_rows};
-use crate::memory::{Reservation, Tally, array_bytes, view_bytes};
-use crate::plan::{Comparison, Expr, Plan};
 
 /// A table is built after this many plain runs, and one more for each [`ROWS_PER_RUN`] that it would hold.
 const MIN_RUNS: f64 = 4.0;
@@ -50,7 +50,7 @@ pub(super) struct Lookups(Mutex<Vec<Entry>>);
 impl Lowering {
     /// The rows of `input` whose key is the one that `predicate` asks for, if a table is worth it by now.
     pub(super) fn look_up(&self, input: &Plan, predicate: &Expr) -> Result<Option<Stage>> {
-        if self.outer.is_empty() || !self.will_run() || !self.env().settings.rewrites {
+        if self.outer.is_empty() || !self.will_run() || !self.context().settings.rewrites {
             return Ok(None);
         }
         let (inner, outer) = (input.column_ids(), self.outer.iter().map(|(id, _)| *id).collect());
@@ -113,7 +113,7 @@ impl Lowering {
             return Ok(None);
         }
         // The statement will hold the table, so what builds the table must not hold the statement.
-        let builder = Lowering::new(self.env());
+        let builder = Lowering::new(self.context());
         let stage = builder.lower(input)?.gather();
         let keys = RowKeys::new(&builder, std::slice::from_ref(key), &stage.columns)?;
         let (mut memory, key_column) = (self.budget(1).reserve(), key.unlabelled().as_var());

@@ -6,8 +6,9 @@ use std::time::Instant;
 use datafusion_execution::TaskContext;
 use datafusion_execution::runtime_env::RuntimeEnv;
 use parking_lot::Mutex;
-use seine_storage::Result;
-use seine_storage::types::{Oid, Value};
+use seine_plan::{CteId, Expr, Plan, SideEffects, Var, VarId, VarSet, Vars};
+use seine_types::memory::Budget;
+use seine_types::{Oid, Result, Value};
 use tokio::runtime::Handle;
 
 use super::evaluate::{Evaluator, SharedAnswers};
@@ -20,11 +21,10 @@ use super::order::Demand;
 use super::pacing::Consumer;
 use super::stage::{Stage, batch};
 use super::values::SystemCache;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::explain::{Purpose, Step, Subplan, Trace};
-use crate::memory::{Budget, Exchanges};
+use crate::memory::Exchanges;
 use crate::optimize::Estimator;
-use crate::plan::{CteId, Expr, Plan, SideEffects, Var, VarId, VarSet, Vars};
 use crate::spatial::Narrowing;
 
 /// A correlated plan is optimized once, but lowered anew for each set of outer values. That takes
@@ -44,7 +44,7 @@ pub(crate) struct Lowering {
 }
 
 pub(super) struct Statement {
-    env: Arc<Env>,
+    context: Arc<StatementContext>,
     task: Arc<TaskContext>,
     pub(super) answers: SharedAnswers,
     pub(super) system_rows: SystemCache,
@@ -75,24 +75,25 @@ const VALUE_BYTES: usize = 32;
 pub(crate) fn lower_root(
     plan: Plan,
     vars: Vars,
-    env: &Arc<Env>,
+    context: &Arc<StatementContext>,
     purpose: Option<Purpose>,
     gathers: bool,
 ) -> Result<(Stage, Lowering)> {
     let started = Instant::now();
-    let (stage, lowering) = lower_placed(plan, vars, env, &|vars| Lowering::traced(env, vars, purpose))?;
+    let (stage, lowering) =
+        lower_placed(plan, vars, context, &|vars| Lowering::traced(context, vars, purpose))?;
     let stage = if gathers { stage.gather() } else { stage };
-    let stage = if env.calls.row_by_row { stage.single_rows() } else { stage };
+    let stage = if context.calls.row_by_row { stage.single_rows() } else { stage };
     if let Some(trace) = &lowering.trace {
-        env.query.add_plan(trace.finish(&stage), started.elapsed());
+        context.query.add_plan(trace.finish(&stage), started.elapsed());
     }
     Ok((stage, lowering))
 }
 
 impl Lowering {
-    pub(crate) fn new(env: &Arc<Env>) -> Self {
-        let mut runtime = RuntimeEnv::clone(&env.engine.runtime);
-        runtime.memory_pool = Arc::new(Exchanges::new(&env.memory.budget(1)));
+    pub(crate) fn new(context: &Arc<StatementContext>) -> Self {
+        let mut runtime = RuntimeEnv::clone(&context.engine.runtime);
+        runtime.memory_pool = Arc::new(Exchanges::new(&context.memory.budget(1)));
         let task = TaskContext::new(
             None,
             String::new(),
@@ -104,13 +105,13 @@ impl Lowering {
             Arc::new(runtime),
         );
         let statement = Statement {
-            env: env.clone(),
+            context: context.clone(),
             task: Arc::new(task),
             answers: SharedAnswers::default(),
             system_rows: SystemCache::default(),
             lookups: Lookups::default(),
             placement: Placement::default(),
-            estimator: Mutex::new(Estimator::new(env)),
+            estimator: Mutex::new(Estimator::new(context)),
         };
         Self {
             statement: Arc::new(statement),
@@ -119,23 +120,23 @@ impl Lowering {
             join_keys: Vec::new(),
             demands: Vec::new(),
             narrowing: None,
-            consumer: Consumer { is_unknown: env.calls.row_by_row, ..Consumer::default() },
-            threads: if env.calls.row_by_row { 1 } else { env.settings.threads.max(1) },
+            consumer: Consumer { is_unknown: context.calls.row_by_row, ..Consumer::default() },
+            threads: if context.calls.row_by_row { 1 } else { context.settings.threads.max(1) },
             trace: None,
         }
     }
 
     /// A lowering that records its steps for EXPLAIN and the history, if there is a purpose.
-    fn traced(env: &Arc<Env>, vars: Vars, purpose: Option<Purpose>) -> Self {
-        Self { trace: purpose.map(|purpose| Trace::new(vars, env, purpose)), ..Self::new(env) }
+    fn traced(context: &Arc<StatementContext>, vars: Vars, purpose: Option<Purpose>) -> Self {
+        Self { trace: purpose.map(|purpose| Trace::new(vars, context, purpose)), ..Self::new(context) }
     }
 
-    pub(crate) fn env(&self) -> &Arc<Env> {
-        &self.statement.env
+    pub(crate) fn context(&self) -> &Arc<StatementContext> {
+        &self.statement.context
     }
 
     pub(crate) fn runtime(&self) -> &Handle {
-        &self.statement.env.engine.compute
+        &self.statement.context.engine.compute
     }
 
     /// The most partitions that an operator should have.
@@ -149,7 +150,7 @@ impl Lowering {
 
     /// The memory of the operator being lowered, for this many partitions.
     pub(crate) fn budget(&self, partitions: usize) -> Budget {
-        self.env().memory.budget(partitions).spilling_at(self.env().settings.operator_memory_bytes)
+        self.context().memory.budget(partitions).spilling_at(self.context().settings.operator_memory_bytes)
     }
 
     /// Tells the queue of heavy statements that an operator will hold about as many of `input`'s rows as
@@ -158,7 +159,7 @@ impl Lowering {
         if input.partitions() > 1 {
             let widths =
                 input.layouts().into_iter().map(|layout| layout.primitive_width().unwrap_or(VALUE_BYTES));
-            self.env().memory.expect((self.estimate(plan)? * widths.sum::<usize>() as f64) as usize);
+            self.context().memory.expect((self.estimate(plan)? * widths.sum::<usize>() as f64) as usize);
         }
         Ok(())
     }
@@ -190,7 +191,7 @@ impl Lowering {
     }
 
     pub(super) fn lower_wanted(&self, plan: &Plan, wanted: Wanted<'_>) -> Result<Stage> {
-        self.env().cancel.check()?;
+        self.context().cancel.check()?;
         match &self.trace {
             Some(trace) => trace.record(plan, || self.dispatch(plan, wanted)),
             None => self.dispatch(plan, wanted),
@@ -208,7 +209,7 @@ impl Lowering {
             Plan::System { view, columns } => self.system(view, columns),
             Plan::Values { columns, rows } => self.values(columns, rows),
             Plan::Filter { input, predicate } => {
-                let effects = SideEffects::of_exprs([predicate], self.env());
+                let effects = SideEffects::of_exprs([predicate], self.context());
                 match (self.look_up(input, predicate)?, &**input) {
                     (Some(found), _) => self.filter(found, predicate, wanted),
                     (None, Plan::Scan(scan)) => self.feeding(&effects).scan(scan, Some(predicate), wanted),

@@ -1,8 +1,7 @@
 //! The members of a cluster that a filter on `tableoid` leaves.
 
-use seine_storage::types::Oid;
-
-use crate::plan::{Comparison, Expr, ExprKind, Scan, ScanColumn};
+use seine_plan::{Comparison, Expr, ExprKind, Scan, ScanColumn};
+use seine_types::Oid;
 
 /// The tables that the first term such as `tableoid = 'jan'::regclass` lists. The term must still be applied.
 pub(super) fn named_tables(scan: &Scan, terms: &[Expr]) -> Option<Vec<Oid>> {

@@ -8,13 +8,13 @@ use arrow::compute::SortOptions;
 use datafusion_common::{JoinType, NullEquality};
 use datafusion_physical_plan::joins::SortMergeJoinExec;
 use futures::StreamExt;
-use seine_storage::Result;
+use seine_plan::{Comparison, Expr, JoinKind, Plan, Var};
+use seine_types::Result;
 
 use super::lowering::Lowering;
 use super::operator::{Inputs, from_datafusion};
 use super::order::Splits;
 use super::stage::Stage;
-use crate::plan::{Comparison, Expr, JoinKind, Plan, Var};
 
 /// A side that is this much smaller than the other, and small enough to hold, does better in a hash
 /// join, where its keys narrow the other's scan.
@@ -31,7 +31,7 @@ impl Lowering {
         columns: &[Var],
     ) -> Result<Option<Stage>> {
         // It must hold all the rows of one key, where a hash join can spill them.
-        if self.env().settings.skewed_keys {
+        if self.context().settings.skewed_keys {
             return Ok(None);
         }
         let (left_ids, right_ids) = (left.column_ids(), right.column_ids());
@@ -90,7 +90,7 @@ impl Lowering {
         let joined = Stage { node: Arc::new(node.map_err(from_datafusion)?), columns: Vec::new() };
 
         // A join can give rows for a long time without reading any, so it must look for a cancel itself.
-        let (schema, cancel) = (Stage::schema_of(columns), self.env().cancel.clone());
+        let (schema, cancel) = (Stage::schema_of(columns), self.context().cancel.clone());
         let output = schema.clone();
         let pick = move |rows: arrow::array::RecordBatch| {
             cancel.check()?;

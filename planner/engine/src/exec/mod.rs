@@ -45,10 +45,11 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::types::Value;
-use seine_storage::{Result, err};
+use seine_plan::{Expr, Plan, Vars};
+use seine_types::memory::Spool;
+use seine_types::{Result, Value, err};
 
-pub(crate) use evaluate::{Evaluator, Projection, field};
+pub(crate) use evaluate::{Evaluator, Projection};
 pub(crate) use keys::RowKeys;
 pub(crate) use lowering::{Lowering, lower_root};
 pub(crate) use operator::{Batches, Inputs, from_datafusion};
@@ -57,10 +58,8 @@ pub(crate) use scan::stored;
 pub(crate) use sort::SortColumn;
 pub(crate) use stage::{BATCH_ROWS, Stage, batch, rows_per_copy, schema};
 
-use crate::env::Env;
-use crate::memory::Spool;
+use crate::context::StatementContext;
 use crate::optimize::optimize;
-use crate::plan::{Expr, Plan, Vars};
 
 /// A running query. Dropping it stops the work.
 pub(crate) struct Rows(pump::Pump);
@@ -70,7 +69,7 @@ impl Rows {
         let (stage, opener) = (stage.gather(), lowering.clone());
         // Opening starts parallel work, so it is left until the statement has had its turn in the queue.
         let batches = stream::once(async move { opener.open(&stage, 0) }).try_flatten();
-        Ok(Self(pump::Pump::new(operator::holding(batches.boxed(), lowering.clone()), lowering.env())))
+        Ok(Self(pump::Pump::new(operator::holding(batches.boxed(), lowering.clone()), lowering.context())))
     }
 }
 
@@ -84,17 +83,17 @@ impl Iterator for Rows {
 }
 
 /// The rows of a spool, in the order of their last column.
-pub(crate) fn sorted_by_last(rows: Arc<Spool>, env: &Arc<Env>) -> Result<Option<Rows>> {
+pub(crate) fn sorted_by_last(rows: Arc<Spool>, context: &Arc<StatementContext>) -> Result<Option<Rows>> {
     let Some(first) = rows.batches().next().transpose()? else { return Ok(None) };
     let key = SortColumn { position: first.num_columns() - 1, descending: false, nulls_first: false };
-    let (lowering, input) = (Lowering::new(env), stream::iter(rows.batches()).boxed());
+    let (lowering, input) = (Lowering::new(context), stream::iter(rows.batches()).boxed());
     Rows::open(Stage::of_stream(first.schema(), input).sort_all(&lowering, &[key], None), &lowering).map(Some)
 }
 
 /// Optimizes a bound plan and starts it. Batches have the plan's columns, by position.
-pub(crate) fn start(plan: Plan, mut vars: Vars, env: &Arc<Env>) -> Result<Rows> {
-    let plan = optimize(plan, &mut vars, env)?;
-    let (stage, lowering) = lower_root(plan, vars, env, env.query.purpose(), true)?;
+pub(crate) fn start(plan: Plan, mut vars: Vars, context: &Arc<StatementContext>) -> Result<Rows> {
+    let plan = optimize(plan, &mut vars, context)?;
+    let (stage, lowering) = lower_root(plan, vars, context, context.query.purpose(), true)?;
     Rows::open(stage, &lowering)
 }
 
@@ -103,20 +102,20 @@ pub(crate) fn start(plan: Plan, mut vars: Vars, env: &Arc<Env>) -> Result<Rows> 
 pub(crate) fn feed(
     plan: Plan,
     mut vars: Vars,
-    env: &Arc<Env>,
+    context: &Arc<StatementContext>,
     sink: &(dyn Fn(usize, RecordBatch) -> Result<()> + Sync),
 ) -> Result<()> {
-    let plan = optimize(plan, &mut vars, env)?;
-    let (stage, lowering) = lower_root(plan, vars, env, env.query.purpose(), false)?;
-    env.memory.resume()?;
-    let failed = seine_storage::Cancel::default();
+    let plan = optimize(plan, &mut vars, context)?;
+    let (stage, lowering) = lower_root(plan, vars, context, context.query.purpose(), false)?;
+    context.memory.resume()?;
+    let failed = seine_types::Cancel::default();
     let drain = |partition| {
-        let _charged = env.query.work();
+        let _charged = context.query.work();
         let drained = (|| {
             let runtime = lowering.runtime();
             let _runtime = runtime.enter();
             let mut batches = lowering.open(&stage, partition)?;
-            while let Some(batch) = pump::wait_for_rows(&mut batches, env, &failed)? {
+            while let Some(batch) = pump::wait_for_rows(&mut batches, context, &failed)? {
                 sink(partition, batch)?;
             }
             Ok(())
@@ -133,7 +132,7 @@ pub(crate) fn feed(
         }
         drain(0);
     });
-    env.memory.end_turn();
+    context.memory.end_turn();
     failed.check()
 }
 
@@ -141,9 +140,9 @@ pub(crate) fn feed(
 const FEED_STACK_BYTES: usize = 64 << 20;
 
 /// Computes a bound expression that uses no column.
-pub(crate) fn constant(expr: &Expr, env: &Arc<Env>) -> Result<Value> {
+pub(crate) fn constant(expr: &Expr, context: &Arc<StatementContext>) -> Result<Value> {
     match expr.as_const() {
         Some(value) => Ok(value.clone()),
-        None => Lowering::new(env).constant(expr),
+        None => Lowering::new(context).constant(expr),
     }
 }

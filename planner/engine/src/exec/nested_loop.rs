@@ -8,8 +8,9 @@ use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use seine_storage::segment::width::BATCH_BYTES;
-use seine_storage::{Error, Result};
+use seine_plan::{Expr, JoinKind, Plan, SideEffects, Var};
+use seine_types::memory::{BATCH_BYTES, Spool, batch_bytes};
+use seine_types::{Error, Result};
 use tokio::task::block_in_place;
 
 use super::evaluate::{Apply, Evaluator};
@@ -18,8 +19,6 @@ use super::lowering::Lowering;
 use super::operator::Batches;
 use super::project::keep_rows;
 use super::stage::{BATCH_ROWS, Stage, batch, rows_per_copy, with_rows};
-use crate::memory::{Spool, own_bytes};
-use crate::plan::{Expr, JoinKind, Plan, SideEffects, Var};
 
 /// What every partition of one join shares. A *pair* is a left row's columns, then a right row's.
 struct Joiner {
@@ -144,7 +143,7 @@ impl Pairing {
                 self.next = (row, start + room);
                 answer = answer.slice(0, room);
             }
-            bytes += own_bytes(&answer);
+            bytes += batch_bytes(&answer);
             left_rows.resize(left_rows.len() + answer.num_rows(), row as u32);
             answers.push(answer);
         }
@@ -274,7 +273,7 @@ impl Lowering {
         columns: Vec<Var>,
     ) -> Result<Stage> {
         self.explain(|step| step.title(format!("Apply {}Join", kind.word())));
-        let effects = SideEffects::of_plan(right, self.env());
+        let effects = SideEffects::of_plan(right, self.context());
         let left = self.pace(self.beneath(&effects).lower(left)?, &effects);
         let subplan = self.explain_nested("Each Row", right)?;
         let joiner = self.joiner(kind, &left.columns, &right.columns(), on, &columns)?;

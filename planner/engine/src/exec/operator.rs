@@ -19,11 +19,12 @@ use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion_physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use seine_storage::{Error, Result, err};
+use seine_types::memory::Account;
+use seine_types::{Error, Result, err};
 use tokio::runtime::Handle;
 
 use super::stage::BATCH_ROWS;
-use crate::memory::{Account, Exchanges};
+use crate::memory::Exchanges;
 
 /// How long one query keeps a compute thread, at the least, before others get it.
 const TIME_SLICE: Duration = Duration::from_millis(5);

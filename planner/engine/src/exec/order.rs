@@ -8,9 +8,9 @@
 use std::sync::{Arc, OnceLock};
 
 use futures::{StreamExt, stream};
-use seine_storage::subset::{Order, Overlap, Predicate, Subset};
-use seine_storage::types::Value;
-use seine_storage::{Result, err};
+use seine_plan::{Aggregate, Expr, Plan, Scan, ScanColumn, SortKey, Var, VarId};
+use seine_tables::subset::{Order, Overlap, Predicate, Subset};
+use seine_types::{Result, Value, err};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -18,7 +18,6 @@ use super::lowering::{Lowering, Wanted};
 use super::predicate::Translator;
 use super::stage::{Stage, with_rows};
 use crate::meter::{Exchange, Probe, Role};
-use crate::plan::{Aggregate, Expr, Plan, Scan, ScanColumn, SortKey, Var, VarId};
 
 /// The blocks that a merge of segments holds may take this share of `memory_limit`, going by this guess
 /// at a value's size. Past that, rows are sorted or hashed as usual, which can spill.
@@ -106,7 +105,7 @@ fn keyed_var(expr: &Expr) -> Option<VarId> {
 impl Lowering {
     /// `None` unless the rows can come sorted by at least one of `asked`.
     pub(super) fn stored_order(&self, plan: &Plan, asked: &[&Expr]) -> Result<Option<StoredOrder>> {
-        let settings = &self.env().settings;
+        let settings = &self.context().settings;
         // A correlated plan may be answered from a lookup table, in no order.
         if !settings.rewrites || !settings.use_indexes || !self.outer.is_empty() {
             return Ok(None);
@@ -140,7 +139,7 @@ impl Lowering {
         filter: Option<&Expr>,
         asked: &[Option<VarId>],
     ) -> Result<Option<StoredOrder>> {
-        let snapshot = &self.env().snapshot;
+        let snapshot = &self.context().snapshot;
         let first = snapshot.require(scan.relation)?.as_cluster().and_then(|cluster| cluster.members.first());
         let Some(table) = snapshot
             .relation(first.copied().unwrap_or(scan.relation))
@@ -178,7 +177,7 @@ impl Lowering {
         let is_fixed = |key: &usize| asked[*key].is_some_and(|(_, column)| fixed.contains(&column));
         let order = StoredOrder { keys, fixed: (0..asked.len()).filter(is_fixed).collect(), overlap };
         let fits = overlap.merged_rows == 0
-            || held_bytes <= self.env().engine.options.memory_limit_bytes / MEMORY_SHARE;
+            || held_bytes <= self.context().engine.options.memory_limit_bytes / MEMORY_SHARE;
         Ok(fits.then_some(order))
     }
 

@@ -11,12 +11,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use seine_functions::State;
+use seine_plan::{Plan, SideEffects};
 
 use super::hold::fuller;
 use super::lowering::Lowering;
 use super::stage::{BATCH_ROWS, BatchIterator, Stage};
-use crate::functions::State;
-use crate::plan::{Plan, SideEffects};
 
 /// What happens to an operator's rows as they are given.
 #[derive(Clone, Default)]
@@ -85,7 +85,7 @@ impl Lowering {
     pub(super) fn end_pacing(&self, stage: Stage, effects: &SideEffects, input: &Plan) -> Stage {
         if effects.is_empty()
             || !self.consumer.is_indifferent()
-            || !effects.interfere_with(&SideEffects::of_plan(input, self.env()))
+            || !effects.interfere_with(&SideEffects::of_plan(input, self.context()))
         {
             return stage;
         }

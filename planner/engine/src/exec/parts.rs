@@ -8,14 +8,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
-use seine_storage::{Result, SqlState};
+use seine_plan::{Expr, SideEffects, Var};
+use seine_types::memory::array_bytes;
+use seine_types::{Result, SqlState};
 
 use super::evaluate::Projection;
 use super::project::plain_position;
 use super::stage::{BatchIterator, Stage, batch};
-use crate::env::Env;
-use crate::memory::array_bytes;
-use crate::plan::{Expr, SideEffects, Var};
+use crate::context::StatementContext;
 
 const TRIAL_ROWS: usize = 64;
 const MAX_PART_BYTES: usize = 2 << 20;
@@ -31,14 +31,14 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    pub(super) fn new(exprs: &[&Expr], input: &Stage, env: &Env) -> Self {
+    pub(super) fn new(exprs: &[&Expr], input: &Stage, context: &StatementContext) -> Self {
         let may_be_wide = |expr: &Expr| {
             let is_made = plain_position(input, expr).is_none() && expr.as_const().is_none();
             is_made && !expr.ty.layout().is_primitive() && expr.ty.layout() != DataType::Boolean
         };
         let wide: Vec<_> = (0..exprs.len()).filter(|&position| may_be_wide(exprs[position])).collect();
         let is_repeatable = !exprs.iter().any(|expr| expr.is_volatile())
-            && SideEffects::of_exprs(exprs.iter().copied(), env).is_empty();
+            && SideEffects::of_exprs(exprs.iter().copied(), context).is_empty();
         let rows = if wide.is_empty() { usize::MAX } else { TRIAL_ROWS };
         Self { wide, is_repeatable, rows: AtomicUsize::new(rows) }
     }

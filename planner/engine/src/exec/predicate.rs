@@ -5,12 +5,12 @@
 
 use std::ops::Bound;
 
-use seine_storage::subset::Predicate;
-use seine_storage::types::{Type, Value};
+use seine_plan::cast::is_cast;
+use seine_plan::{Comparison, Expr, ExprKind, Quantifier, Scan, ScanColumn, SideEffects};
+use seine_tables::subset::Predicate;
+use seine_types::{Type, Value};
 
 use super::lowering::Lowering;
-use crate::functions::cast::is_cast;
-use crate::plan::{Comparison, Expr, ExprKind, Quantifier, Scan, ScanColumn, SideEffects};
 
 const FALSE: Predicate = Predicate::Or(Vec::new());
 
@@ -149,9 +149,9 @@ impl Translator<'_> {
             return Some(value.clone());
         }
         let used = expr.free_vars();
-        let env = self.lowering.env();
+        let context = self.lowering.context();
         let varies = expr.is_volatile()
-            || (env.calls.changes_settings && !SideEffects::of_exprs([expr], env).is_empty())
+            || (context.calls.changes_settings && !SideEffects::of_exprs([expr], context).is_empty())
             || self.scan.columns.iter().any(|(var, _)| used.contains(&var.id));
         if varies || (expr.has_subquery() && !self.lowering.will_run()) {
             return None;

@@ -6,20 +6,20 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::{DataType, SchemaRef};
-use seine_storage::Result;
+use seine_functions::{is_own_key, key_layout};
+use seine_plan::{Expr, Plan, SideEffects, Var, VarSet};
+use seine_types::Result;
 
 use super::evaluate::Projection;
 use super::lowering::{Lowering, Wanted};
 use super::parts::{Computation, Parts};
 use super::stage::{Stage, batch, schema};
-use crate::functions::{is_own_key, key_layout};
-use crate::plan::{Expr, Plan, SideEffects, Var, VarSet};
 
 impl Lowering {
     pub(super) fn project(&self, input: &Plan, columns: &[(Var, Expr)], wanted: Wanted<'_>) -> Result<Stage> {
         let mut used = VarSet::new();
         columns.iter().for_each(|(_, expr)| expr.add_free_vars(&mut used));
-        let effects = SideEffects::of_exprs(columns.iter().map(|(_, expr)| expr), self.env());
+        let effects = SideEffects::of_exprs(columns.iter().map(|(_, expr)| expr), self.context());
         let wanted = Wanted { columns: Some(&used), first_rows: wanted.first_rows };
         let stage = self.pace(self.beneath(&effects).lower_wanted(input, wanted)?, &effects);
         Ok(self.end_pacing(self.compute_columns(stage, columns)?, &effects, input))
@@ -32,14 +32,14 @@ impl Lowering {
             return Ok(input.pick(positions, vars));
         }
         let projection = Projection::compile(self, &exprs, &input.columns)?;
-        let parts = Parts::new(&exprs, &input, self.env());
+        let parts = Parts::new(&exprs, &input, self.context());
         let schema = Stage::schema_of(&vars);
         Ok(Computation { name: "Project", projection, parts, finish: Ok, schema }.over(input, vars))
     }
 
     pub(super) fn filter(&self, input: Stage, predicate: &Expr, wanted: Wanted<'_>) -> Result<Stage> {
         self.explain(|step| step.note("Filter", step.show(predicate)));
-        let input = self.pace(input, &SideEffects::of_exprs([predicate], self.env()));
+        let input = self.pace(input, &SideEffects::of_exprs([predicate], self.context()));
         let test = self.compile(predicate, &input.columns)?;
         let columns = wanted.keep(&input.columns);
         let positions = columns.iter().map(|column| input.position(column.id)).collect::<Result<Vec<_>>>()?;

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
-use seine_storage::Result;
+use seine_binder::{BatchQuery, HeldRows};
+use seine_plan::{Plan, Vars};
+use seine_types::Result;
 
 use super::operator::block_on;
 use super::{Lowering, Stage};
-use crate::bind::HeldRows;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::optimize::optimize_in_shape;
-use crate::plan::{Plan, Vars};
 
 /// It is lowered once, so its uncorrelated subqueries run once.
 pub(crate) struct RepeatedQuery {
@@ -22,13 +22,20 @@ pub(crate) struct RepeatedQuery {
 
 impl RepeatedQuery {
     /// `plan` is made of filters and projections over `input`, since only those can be opened again.
-    pub(crate) fn new(plan: Plan, input: Arc<HeldRows>, mut vars: Vars, env: &Arc<Env>) -> Result<Self> {
-        let lowering = Lowering::new(env);
-        let stage = lowering.lower(&optimize_in_shape(plan, &mut vars, env)?)?;
+    pub(crate) fn new(
+        plan: Plan,
+        input: Arc<HeldRows>,
+        mut vars: Vars,
+        context: &Arc<StatementContext>,
+    ) -> Result<Self> {
+        let lowering = Lowering::new(context);
+        let stage = lowering.lower(&optimize_in_shape(plan, &mut vars, context)?)?;
         Ok(Self { input: Mutex::new(input), stage, lowering })
     }
+}
 
-    pub(crate) fn run(&self, rows: RecordBatch) -> Result<RecordBatch> {
+impl BatchQuery for RepeatedQuery {
+    fn run(&self, rows: RecordBatch) -> Result<RecordBatch> {
         let input = self.input.lock();
         input.push(rows)?;
         let results = block_on(self.lowering.runtime(), self.lowering.collect(self.stage.clone()));

@@ -12,10 +12,11 @@ use arrow::datatypes::Int64Type;
 use foldhash::quality::FixedState;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use seine_storage::segment::Segments;
-use seine_storage::subset::{self, Counters, Members, Predicate, Request, Subset};
-use seine_storage::types::{Type, Value};
-use seine_storage::{Result, bail, err};
+use seine_functions::is_own_key;
+use seine_plan::{Expr, Sample, Scan, ScanColumn, Var, VarId, VarSet};
+use seine_tables::segment::Segments;
+use seine_tables::subset::{self, Counters, Members, Predicate, Request, Subset};
+use seine_types::{Result, Type, Value, bail, err};
 
 use super::hold::few_values;
 use super::join::JoinKeys;
@@ -27,9 +28,7 @@ use super::predicate::{Translator, tests_column};
 use super::project::keep_rows;
 use super::stage::{Stage, schema, slices_of};
 use crate::explain::{ScanFigures, Step};
-use crate::functions::is_own_key;
 use crate::memory::{Exchanges, ScannedColumns};
-use crate::plan::{Expr, Sample, Scan, ScanColumn, Var, VarId, VarSet};
 use crate::spatial::{Narrowing, regions};
 
 type Started = Shared<BoxFuture<'static, Result<Arc<Subset>>>>;
@@ -55,17 +54,18 @@ struct Split {
 
 impl Lowering {
     pub(super) fn scan(&self, scan: &Scan, filter: Option<&Expr>, wanted: Wanted<'_>) -> Result<Stage> {
-        let env = self.env();
-        env.transaction.note_read(scan.relation);
-        let members = env.snapshot.members(scan.relation)?;
-        let use_indexes = env.settings.use_indexes;
+        let context = self.context();
+        context.transaction.note_read(scan.relation);
+        let members = context.snapshot.members(scan.relation)?;
+        let use_indexes = context.settings.use_indexes;
         let is_indexed = |column: usize| use_indexes && members.is_indexed(column);
         let translator = Translator { lowering: self, scan };
         let mut split = split(&translator, filter, &is_indexed);
-        if use_indexes && env.settings.rewrites {
+        if use_indexes && context.settings.rewrites {
             let (exact, rest) = (&split.predicates, &split.rest);
             let sources = members.all();
-            for (near, terms) in regions(scan, sources, exact, rest, env, &|expr| translator.value(expr))? {
+            for (near, terms) in regions(scan, sources, exact, rest, context, &|expr| translator.value(expr))?
+            {
                 split.by_region.push((sources.iter().any(|source| near.has_index(&source.columns)), terms));
                 split.predicates.push(Predicate::Near(near));
             }
@@ -102,7 +102,7 @@ impl Lowering {
         }
         let schema = schema(layouts);
         let predicate = Predicate::And(split.predicates.clone());
-        let (sources, skipped) = match use_indexes && env.settings.rewrites {
+        let (sources, skipped) = match use_indexes && context.settings.rewrites {
             true => members.select(&predicate, named_tables(scan, &split.rest).as_deref())?,
             false => (members.all().to_vec(), Counters::default()),
         };
@@ -112,12 +112,12 @@ impl Lowering {
             schema: schema.clone(),
             predicate,
             use_indexes,
-            cancel: env.cancel.clone(),
+            cancel: context.cancel.clone(),
         };
-        let segments = env.engine.store.segments();
+        let segments = context.engine.store.segments();
         let threads = if wanted.first_rows.is_some() && filter.is_none() { 1 } else { self.threads as u64 };
-        let morsel_rows = env.settings.morsel_rows as u64;
-        let batch_rows = env.settings.batch_rows;
+        let morsel_rows = context.settings.morsel_rows as u64;
+        let batch_rows = context.settings.batch_rows;
         let (started, work) = match !join_keys.is_empty() || narrowing.is_some() {
             true => (
                 after_join_keys(segments.clone(), request, join_keys, narrowing, skipped),
@@ -165,7 +165,7 @@ impl Lowering {
         });
         let positions: Vec<_> = varying.collect();
         if !positions.is_empty() {
-            let segments = self.env().engine.store.segments().clone();
+            let segments = self.context().engine.store.segments().clone();
             let columns = ScannedColumns { members: members.clone(), positions, segments };
             Exchanges::note_scan(self.task(), scan.relation, columns);
         }
@@ -227,7 +227,7 @@ impl Lowering {
         if !joined.is_empty() {
             step.note("Join Keys Filter", step.show_all(&joined));
         }
-        let Some(relation) = self.env().snapshot.relation(scan.relation).cloned() else { return };
+        let Some(relation) = self.context().snapshot.relation(scan.relation).cloned() else { return };
         let joins_by = |id| joined.iter().any(|key| key.as_var() == Some(id));
         let tested = scan.columns.iter().filter_map(|(var, column)| match column {
             ScanColumn::Stored(at)
@@ -267,7 +267,7 @@ pub(crate) fn stored(column: ScanColumn) -> subset::Wanted {
 
 fn split(translator: &Translator<'_>, filter: Option<&Expr>, is_indexed: &dyn Fn(usize) -> bool) -> Split {
     let mut split = Split::default();
-    let translates = translator.lowering.env().settings.rewrites;
+    let translates = translator.lowering.context().settings.rewrites;
     for term in filter.cloned().into_iter().flat_map(Expr::into_conjuncts) {
         match translates.then(|| translator.exact(&term, true)).flatten() {
             Some(predicate) => {

@@ -6,12 +6,12 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Int64Type};
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::Result;
+use seine_plan::{Plan, SetKind, Var};
+use seine_types::Result;
 
 use super::aggregate::count_sides;
 use super::lowering::Lowering;
 use super::stage::{BATCH_ROWS, BatchIterator, Stage, batch, schema};
-use crate::plan::{Plan, SetKind, Var};
 
 impl Lowering {
     pub(super) fn union(&self, inputs: &[Plan], columns: &[Var]) -> Result<Stage> {

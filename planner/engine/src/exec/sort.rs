@@ -6,13 +6,13 @@ use arrow::compute::SortOptions;
 use datafusion_physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion_physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::Result;
+use seine_plan::{Plan, SortKey};
+use seine_types::Result;
 
 use super::lowering::{Lowering, Wanted};
 use super::sorter::Sorter;
 use super::stage::Stage;
 use crate::meter::{Exchange, Probe, Role};
-use crate::plan::{Plan, SortKey};
 
 /// Past this many rows, a heap of the best rows is slower than a full sort.
 const MAX_HEAP_ROWS: usize = 100_000;

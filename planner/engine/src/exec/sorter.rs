@@ -17,13 +17,13 @@ use datafusion_physical_plan::sorts::sort::SortExec;
 use datafusion_physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::Result;
+use seine_types::Result;
+use seine_types::memory::{Budget, Page, Reservation, ScratchFile, Tally, array_bytes, view_bytes};
 
 use super::buckets::rows_of;
 use super::hold::fuller;
 use super::operator::{Batches, UNCOUNTED, from_datafusion, holding, open, paced, to_datafusion};
 use super::stage::{BATCH_ROWS, Stage};
-use crate::memory::{Budget, Page, Reservation, ScratchFile, Tally, array_bytes, view_bytes};
 
 /// Rows past the first are dropped once there are this many times as many, and this many batches more.
 const KEPT_RATIO: usize = 8;

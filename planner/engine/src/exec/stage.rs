@@ -11,12 +11,13 @@ use datafusion_physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion_physical_plan::repartition::RepartitionExec;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use seine_storage::segment::width::{BATCH_BYTES, widest_value_bytes};
-use seine_storage::{Result, err};
+use seine_plan::{Var, VarId};
+use seine_types::memory::BATCH_BYTES;
+use seine_types::memory::width::widest_value_bytes;
+use seine_types::{Result, err};
 
 use super::operator::{Batches, Inputs, Operator, from_datafusion};
 use crate::meter::{Exchange, Probe, Role};
-use crate::plan::{Var, VarId};
 
 /// The rows in a full batch: a few columns of it fit a core's own cache.
 pub(crate) const BATCH_ROWS: usize = 16_384;

@@ -1,18 +1,17 @@
 //! Whole-table counts, minimums and maximums that the catalog can give without reading a row.
 
-use seine_storage::Result;
-use seine_storage::segment::Statistics;
-use seine_storage::subset::Source;
-use seine_storage::types::{Oid, Type, Value};
+use seine_functions::is_own_key;
+use seine_plan::{Aggregate, AggregateCall, Expr, Phase, Plan, Scan, ScanColumn};
+use seine_tables::segment::Statistics;
+use seine_tables::subset::Source;
+use seine_types::{Oid, Result, Type, Value};
 
 use super::lowering::Lowering;
 use super::stage::Stage;
-use crate::functions::is_own_key;
-use crate::plan::{Aggregate, AggregateCall, Expr, Phase, Plan, Scan, ScanColumn};
 
 impl Lowering {
     pub(super) fn relation_rows(&self, relation: Oid) -> Result<u64> {
-        crate::optimize::relation_rows(self.env(), relation)
+        crate::optimize::relation_rows(self.context(), relation)
     }
 
     /// The aggregate's one row, if the catalog knows every value in it.
@@ -23,7 +22,7 @@ impl Lowering {
         let (Plan::Scan(scan @ Scan { sample: None, .. }), [], None) = (&**input, &keys[..], sets) else {
             return Ok(None);
         };
-        if !self.env().settings.rewrites {
+        if !self.context().settings.rewrites {
             return Ok(None);
         }
         let mut row = Vec::new();
@@ -31,7 +30,7 @@ impl Lowering {
             let Some(value) = self.known(scan, call, &var.ty)? else { return Ok(None) };
             row.push(Expr::constant(value, var.ty.clone()));
         }
-        self.env().transaction.note_read(scan.relation);
+        self.context().transaction.note_read(scan.relation);
         let stage = self.values(&calls.iter().map(|(var, _)| var.clone()).collect::<Vec<_>>(), &[row])?;
         self.explain(|step| step.title(format!("Catalog Summary of {}", scan.label)));
         Ok(Some(stage))
@@ -51,12 +50,12 @@ impl Lowering {
         };
         let argument = match (function.name, &arguments[..]) {
             ("count", []) => return Ok(Some((self.relation_rows(scan.relation)? as i64).into())),
-            ("count" | "min" | "max", [argument]) if self.env().settings.use_indexes => argument,
+            ("count" | "min" | "max", [argument]) if self.context().settings.use_indexes => argument,
             _ => return Ok(None),
         };
         let column = scan.columns.iter().find(|(var, _)| Some(var.id) == argument.as_var());
         let Some((_, ScanColumn::Stored(position))) = column else { return Ok(None) };
-        let Some(statistics) = exact_statistics(&self.env().snapshot.sources(scan.relation)?, *position)?
+        let Some(statistics) = exact_statistics(&self.context().snapshot.sources(scan.relation)?, *position)?
         else {
             return Ok(None);
         };

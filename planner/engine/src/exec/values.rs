@@ -6,13 +6,12 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use seine_storage::types::Value;
-use seine_storage::{Result, err};
+use seine_plan::{Expr, SideEffects, SystemRows, Var};
+use seine_types::{Result, Value, err};
 
 use super::hold::read;
 use super::lowering::Lowering;
 use super::stage::{BATCH_ROWS, Stage, batch, slices};
-use crate::plan::{Expr, SideEffects, SystemRows, Var};
 
 /// A system view is read once in a statement, however often a subquery scans it.
 #[derive(Default)]
@@ -53,7 +52,7 @@ impl ValuesList {
 impl Lowering {
     pub(super) fn values(&self, columns: &[Var], rows: &[Vec<Expr>]) -> Result<Stage> {
         self.explain(|step| step.title(if rows.len() > 1 { "Values Scan" } else { "Result" }));
-        let is_paced = self.consumer.paces(&SideEffects::of_exprs(rows.iter().flatten(), self.env()));
+        let is_paced = self.consumer.paces(&SideEffects::of_exprs(rows.iter().flatten(), self.context()));
         let step = if is_paced { 1 } else { BATCH_ROWS };
         let schema = Stage::schema_of(columns);
         let list =
@@ -81,7 +80,7 @@ impl Lowering {
                 Ok(stream::iter(rows).flatten().boxed())
             }));
         }
-        let (statement, env) = (self.statement.clone(), Arc::clone(self.env()));
+        let (statement, context) = (self.statement.clone(), Arc::clone(self.context()));
         let (view, schema) = (view.clone(), Stage::schema_of(&vars));
         Ok(Stage::of_rows(vars, move || {
             let cache = &statement.system_rows.0;
@@ -90,7 +89,7 @@ impl Lowering {
             {
                 return Ok(rows.clone());
             }
-            let (count, arrays) = view.0.read(&env, &positions)?;
+            let (count, arrays) = view.0.read(&context, &positions)?;
             let rows = batch(&schema, arrays, count)?;
             cache.lock().push((view.clone(), positions.clone(), rows.clone()));
             Ok(rows)

@@ -1,13 +1,13 @@
 //! What an operator's figures suggest, and the statement or setting that would help.
 
-use seine_storage::catalog::Relation;
+use seine_plan::{Plan, ScanColumn, VarId};
+use seine_tables::catalog::Relation;
+use seine_types::quote_identifier;
 
 use super::node::{Columns, Movement};
 use super::report::{Actual, Operator};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::optimize::relation_rows;
-use crate::parse::quote_identifier;
-use crate::plan::{Plan, ScanColumn, VarId};
 
 /// An operator that handles fewer rows is too quick to be worth a change.
 const MIN_ROWS: u64 = 10_000;
@@ -27,28 +27,33 @@ pub(crate) struct Advice {
 }
 
 /// Goes by today's catalog, so advice that has been followed is no longer given.
-pub(crate) fn advise(operator: &Operator, env: &Env) -> Vec<Advice> {
+pub(crate) fn advise(operator: &Operator, context: &StatementContext) -> Vec<Advice> {
     let Some(actual) = &operator.actual else { return Vec::new() };
-    [index(operator, actual, env), order(operator, env), spill(operator, actual, env), skew(operator, actual)]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        index(operator, actual, context),
+        order(operator, context),
+        spill(operator, actual, context),
+        skew(operator, actual),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
-fn index(operator: &Operator, actual: &Actual, env: &Env) -> Option<Advice> {
+fn index(operator: &Operator, actual: &Actual, context: &StatementContext) -> Option<Advice> {
     let (scan, tested) = (operator.scan.as_ref()?, operator.tested.as_ref()?);
     let (selected, total) = (scan.counters.blocks_selected, scan.counters.blocks_total);
     if tested.positions.is_empty() || !actual.flow.ended || (selected * 2 <= total && selected < FEW_BLOCKS) {
         return None;
     }
-    let table = current(tested, env)?;
-    let in_blocks = relation_rows(env, table.oid).ok()? * selected / total.max(1);
+    let table = current(tested, context)?;
+    let in_blocks = relation_rows(context, table.oid).ok()? * selected / total.max(1);
     let (examined, matched) =
         (in_blocks.min(scan.index_rows.unwrap_or(u64::MAX)), scan.counters.rows_matched);
     if examined < MIN_ROWS || matched * SELECTIVE_ONE_IN > examined {
         return None;
     }
-    let sources = env.snapshot.sources(table.oid).ok()?;
+    let sources = context.snapshot.sources(table.oid).ok()?;
     let lacks_index = |&at: &usize| sources.iter().any(|source| !source.columns[at].indexed);
     let columns = names(table, tested.positions.iter().copied().filter(lacks_index))?;
     Some(Advice {
@@ -56,20 +61,20 @@ fn index(operator: &Operator, actual: &Actual, env: &Env) -> Option<Advice> {
             "{} tested {examined} rows to keep {matched}, with no index on {columns}.",
             operator.title
         ),
-        remedy: format!("CREATE INDEX ON {} ({columns});", qualified(table, env)),
+        remedy: format!("CREATE INDEX ON {} ({columns});", qualified(table, context)),
     })
 }
 
-fn order(operator: &Operator, env: &Env) -> Option<Advice> {
+fn order(operator: &Operator, context: &StatementContext) -> Option<Advice> {
     let wanted = operator.wanted_order.as_ref()?;
     let rows = operator.inputs.first()?.actual?.flow.rows;
-    let table = current(wanted, env).filter(|_| rows >= MIN_ROWS)?;
-    let (columns, name) = (names(table, wanted.positions.iter().copied())?, qualified(table, env));
+    let table = current(wanted, context).filter(|_| rows >= MIN_ROWS)?;
+    let (columns, name) = (names(table, wanted.positions.iter().copied())?, qualified(table, context));
     let ids = |table: &Relation| wanted.positions.iter().map(|&at| table.columns[at].id).collect::<Vec<_>>();
     let mut remedy = String::new();
-    for member in env.snapshot.tables_of(table.oid).ok()? {
-        let (ids, name) = (ids(member), qualified(member, env));
-        let contents = env.snapshot.contents(member.oid);
+    for member in context.snapshot.tables_of(table.oid).ok()? {
+        let (ids, name) = (ids(member), qualified(member, context));
+        let contents = context.snapshot.contents(member.oid);
         if !member.options.sort_by.starts_with(&ids) {
             remedy += &format!("ALTER TABLE {name} SET (sort_by = '{}'); ", columns.replace('\'', "''"));
         } else if contents.parts().all(|part| part.segment.is_sorted_by(&ids)) {
@@ -83,9 +88,9 @@ fn order(operator: &Operator, env: &Env) -> Option<Advice> {
     })
 }
 
-fn spill(operator: &Operator, actual: &Actual, env: &Env) -> Option<Advice> {
+fn spill(operator: &Operator, actual: &Actual, context: &StatementContext) -> Option<Advice> {
     let spilled = Some(actual.spilled_bytes).filter(|&bytes| bytes > 0)?;
-    let limit = env.engine.options.memory_limit_bytes;
+    let limit = context.engine.options.memory_limit_bytes;
     let enough = (limit + spilled * MEMORY_PER_SPILLED_BYTE).div_ceil(1 << 20).next_power_of_two();
     Some(Advice {
         reason: format!(
@@ -112,8 +117,11 @@ fn skew(operator: &Operator, actual: &Actual) -> Option<Advice> {
 }
 
 /// The relation, if it still has these columns in these places.
-fn current<'a>(Columns { relation, positions }: &Columns, env: &'a Env) -> Option<&'a Relation> {
-    let now = env.snapshot.relation(relation.oid)?;
+fn current<'a>(
+    Columns { relation, positions }: &Columns,
+    context: &'a StatementContext,
+) -> Option<&'a Relation> {
+    let now = context.snapshot.relation(relation.oid)?;
     let same = |&at: &usize| now.columns.get(at).is_some_and(|column| column.id == relation.columns[at].id);
     positions.iter().all(same).then_some(&**now)
 }
@@ -124,18 +132,18 @@ fn names(table: &Relation, positions: impl Iterator<Item = usize>) -> Option<Str
 }
 
 /// With its schema, unless the bare name finds it.
-fn qualified(table: &Relation, env: &Env) -> String {
+fn qualified(table: &Relation, context: &StatementContext) -> String {
     let name = &table.name;
     let is_visible =
-        env.find_in(&env.search_path(), &table.name).is_some_and(|found| found.oid() == table.oid);
-    match env.snapshot.schema(table.schema).filter(|_| !is_visible) {
+        context.find_in(&context.search_path(), &table.name).is_some_and(|found| found.oid() == table.oid);
+    match context.snapshot.schema(table.schema).filter(|_| !is_visible) {
         Some(schema) => format!("{}.{}", quote_identifier(&schema.name), quote_identifier(name)),
         None => quote_identifier(name).into_owned(),
     }
 }
 
 /// The columns of a sort that is by one table's own columns, all in one direction.
-pub(super) fn wanted_order(plan: &Plan, env: &Env) -> Option<Columns> {
+pub(super) fn wanted_order(plan: &Plan, context: &StatementContext) -> Option<Columns> {
     let (input, groups, keys) = match plan {
         Plan::Sort { input, keys } => (input, &[][..], keys),
         Plan::Window(window) => (&window.input, &window.partition[..], &window.order),
@@ -162,7 +170,10 @@ pub(super) fn wanted_order(plan: &Plan, env: &Env) -> Option<Columns> {
                     _ => None,
                 };
                 let positions = vars.iter().map(position).collect::<Option<_>>()?;
-                return Some(Columns { relation: env.snapshot.relation(scan.relation)?.clone(), positions });
+                return Some(Columns {
+                    relation: context.snapshot.relation(scan.relation)?.clone(),
+                    positions,
+                });
             }
             _ => return None,
         }

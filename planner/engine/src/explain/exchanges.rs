@@ -5,13 +5,14 @@
 use std::sync::Arc;
 
 use datafusion_physical_plan::ExecutionPlan;
+use seine_plan::{Plan, VarId};
+use seine_types::meter::Meter;
 
 use super::advice;
 use super::node::{Movement, Node};
 use super::trace::Step;
 use crate::exec::Stage;
-use crate::meter::{Exchange, Meter, Probe, Role};
-use crate::plan::{Plan, VarId};
+use crate::meter::{Exchange, Probe, Role};
 
 /// Nodes, each with the place among the step's inputs of the first input under it.
 type Placed = Vec<(usize, Node)>;
@@ -99,7 +100,7 @@ impl Search<'_> {
             Role::Sort => {
                 node.title = "Sort".into();
                 node.wanted_order =
-                    self.plan.and_then(|plan| advice::wanted_order(plan, &self.step.printer.env));
+                    self.plan.and_then(|plan| advice::wanted_order(plan, &self.step.printer.context));
                 if let Some(Plan::Window(window)) = self.plan {
                     let keys = [self.step.show_all(&window.partition), self.step.show_order(&window.order)];
                     let keys: Vec<_> = keys.into_iter().filter(|keys| !keys.is_empty()).collect();

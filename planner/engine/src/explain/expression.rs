@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use seine_storage::types::{Type, Value};
+use seine_plan::cast::is_cast;
+use seine_plan::{Comparison, Expr, ExprKind, Quantifier, SubqueryKind, Vars};
+use seine_types::{Type, Value};
 
-use crate::env::Env;
-use crate::functions::cast::is_cast;
-use crate::plan::{Comparison, Expr, ExprKind, Quantifier, SubqueryKind, Vars};
-use crate::types;
+use crate::context::StatementContext;
 
 /// A longer list is cut short.
 const MAX_ITEMS: usize = 20;
@@ -16,7 +15,7 @@ const MAX_CONSTANT_BYTES: usize = 200;
 
 pub(super) struct Printer {
     pub(super) vars: Vars,
-    pub(super) env: Arc<Env>,
+    pub(super) context: Arc<StatementContext>,
 }
 
 impl Printer {
@@ -37,7 +36,7 @@ impl Printer {
             ExprKind::Const(value) => self.constant(value, &expr.ty),
             ExprKind::Parameter(index) => format!("${}", index + 1),
             ExprKind::Call(call) if is_cast(expr) => {
-                format!("{}::{}", show(&call.arguments[0]), types::name(&expr.ty, &self.env))
+                format!("{}::{}", show(&call.arguments[0]), seine_types::name(&expr.ty, &self.context))
             }
             ExprKind::Call(call) => match (call.function.name, &call.arguments[..]) {
                 (name, arguments) if name.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
@@ -108,7 +107,7 @@ impl Printer {
                 let long =
                     value.as_list().filter(|items| items.len() > MAX_ITEMS && matches!(ty, Type::Array(_)));
                 let first = long.map(|items| Value::List(items[..MAX_ITEMS].into()));
-                let text = types::to_text(first.as_ref().unwrap_or(value), ty, &self.env);
+                let text = seine_types::to_text(first.as_ref().unwrap_or(value), ty, &self.context);
                 let mut text = text.unwrap_or_else(|_| "?".to_owned());
                 if first.is_some() || text.len() > MAX_CONSTANT_BYTES {
                     text.truncate(text.floor_char_boundary(MAX_CONSTANT_BYTES));

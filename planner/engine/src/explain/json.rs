@@ -1,11 +1,12 @@
 //! Lays a plan out in JSON, with PostgreSQL's names for what PostgreSQL has too.
 
+use seine_types::json::write_string;
+
 use super::Options;
 use super::advice::Advice;
 use super::node::Notes;
 use super::print::{Times, milliseconds};
 use super::report::{Actual, Operator};
-use crate::types::json::write_string;
 
 pub(super) fn document(root: &Operator, times: &Times, advice: &[Advice], options: &Options) -> String {
     let mut members = vec![("Plan", operator(root, 2, options))];

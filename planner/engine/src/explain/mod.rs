@@ -22,7 +22,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seine_storage::{Result, bail};
+use seine_parser::syntax::NamedOption;
+use seine_plan::{Plan, Vars};
+use seine_types::{Result, bail};
 
 pub(crate) use advice::advise;
 pub(crate) use node::{Node, ScanFigures};
@@ -30,11 +32,9 @@ pub(crate) use report::{Actual, Operator};
 pub(crate) use subplan::Subplan;
 pub(crate) use trace::{Purpose, Step, Trace};
 
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::lower_root;
 use crate::optimize::optimize;
-use crate::plan::{Plan, Vars};
-use crate::syntax::NamedOption;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
@@ -89,9 +89,14 @@ impl Options {
 }
 
 /// Adds a plan to the statement's record without running it.
-pub(crate) fn describe(plan: Plan, mut vars: Vars, env: &Arc<Env>, gathers: bool) -> Result<()> {
-    let plan = optimize(plan, &mut vars, env)?;
-    lower_root(plan, vars, env, Some(Purpose::Show), gathers).map(drop)
+pub(crate) fn describe(
+    plan: Plan,
+    mut vars: Vars,
+    context: &Arc<StatementContext>,
+    gathers: bool,
+) -> Result<()> {
+    let plan = optimize(plan, &mut vars, context)?;
+    lower_root(plan, vars, context, Some(Purpose::Show), gathers).map(drop)
 }
 
 /// The rows of EXPLAIN's result.
@@ -99,13 +104,13 @@ pub(crate) fn lines(
     root: &Operator,
     (planning, execution): (Duration, Duration),
     options: &Options,
-    env: &Env,
+    context: &StatementContext,
 ) -> Vec<String> {
     let mut times = Vec::new();
     times.extend(options.summary.then_some(("Planning Time", planning)));
     times.extend((options.summary && options.analyze).then_some(("Execution Time", execution)));
     let mut advice = Vec::new();
-    root.visit(&mut |operator, _| advice.extend(advise(operator, env)));
+    root.visit(&mut |operator, _| advice.extend(advise(operator, context)));
     let mut remedies = BTreeSet::new();
     advice.retain(|advice| remedies.insert(advice.remedy.clone()));
     match options.json {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::Relation;
-use seine_storage::subset::{Counters, Subset};
+use seine_tables::catalog::Relation;
+use seine_tables::subset::{Counters, Subset};
+use seine_types::meter::Meter;
 
 use super::subplan::Runs;
-use crate::meter::Meter;
 
 pub(super) type Notes = Vec<(&'static str, String)>;
 

@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use seine_types::meter::{Flow, Usage};
+
 use super::node::{Columns, Movement, Node, Notes, ScanFigures};
-use crate::meter::{Flow, Usage};
 
 /// What EXPLAIN calls the machine that the client is connected to.
 pub(super) const LOCAL: &str = "local";

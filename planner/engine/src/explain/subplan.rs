@@ -6,13 +6,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use seine_storage::Result;
+use seine_types::Result;
+use seine_types::meter::Meter;
 
 use super::expression::Printer;
 use super::node::{Late, Node};
 use super::trace::{Purpose, Trace};
 use crate::exec::Stage;
-use crate::meter::{Meter, Probe, Role};
+use crate::meter::{Probe, Role};
 
 pub(super) struct Runs {
     pub(super) count: AtomicU64,

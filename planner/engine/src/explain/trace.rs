@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use datafusion_physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
-use seine_storage::Result;
-use seine_storage::catalog::Relation;
+use seine_binder::UNNAMED;
+use seine_plan::{Expr, Plan, SortKey, Vars};
+use seine_tables::catalog::Relation;
+use seine_types::Result;
+use seine_types::meter::Meter;
 
 use super::exchanges;
 use super::expression::Printer;
 use super::node::{Columns, Late, Node, Notes, Scan, ScanFigures};
-use crate::bind::UNNAMED;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::Stage;
-use crate::meter::{Meter, Probe, Role};
-use crate::plan::{Expr, Plan, SortKey, Vars};
+use crate::meter::{Probe, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -114,8 +115,8 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
-    pub(crate) fn new(vars: Vars, env: &Arc<Env>, purpose: Purpose) -> Self {
-        Self::with_printer(Arc::new(Printer { vars, env: env.clone() }), purpose)
+    pub(crate) fn new(vars: Vars, context: &Arc<StatementContext>, purpose: Purpose) -> Self {
+        Self::with_printer(Arc::new(Printer { vars, context: context.clone() }), purpose)
     }
 
     pub(super) fn with_printer(printer: Arc<Printer>, purpose: Purpose) -> Self {
@@ -157,7 +158,7 @@ impl Trace {
 
         let mut open = self.open.lock();
         let (Some(mut step), mut stage) = (open.pop(), lowered?) else {
-            return Err(seine_storage::err!(INTERNAL_ERROR, "a trace ended while a plan was lowered"));
+            return Err(seine_types::err!(INTERNAL_ERROR, "a trace ended while a plan was lowered"));
         };
         step.node.partitions = stage.partitions();
         exchanges::place(&mut step, Some(plan), &stage);

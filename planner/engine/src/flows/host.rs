@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seine_storage::catalog::{Digest, FileEntry, Journal, Packing, Stamp};
-use seine_storage::{Cancel, Error, Result};
+use seine_tables::catalog::{Digest, FileEntry, Journal, Packing, Stamp};
+use seine_types::{Cancel, Error, Result};
 
 use crate::session::{Client, CopyIn};
 

@@ -26,9 +26,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use seine_storage::catalog::{Namespace, Object, Privileges, Snapshot, Source, oids};
-use seine_storage::types::{Oid, Type, Value};
-use seine_storage::{Cancel, Error, Result, bail, err};
+use seine_parser::syntax::{QualifiedName, Statement};
+use seine_tables::catalog::{Namespace, Object, Privileges, Snapshot, Source, oids};
+use seine_types::{Cancel, Error, Oid, Result, STACK_BYTES, Type, Value, bail, err};
 
 pub use host::{Ending, Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
 pub(crate) use ranges::are_disjoint;
@@ -38,9 +38,8 @@ pub(crate) use rows::{
 pub(crate) use schedule::{Schedule, retry_micros};
 pub(crate) use watch::{Standing, Waiting, Watch, is_duplicate, judge_known};
 
-use crate::env::Env;
-use crate::session::{Engine, STACK_BYTES};
-use crate::syntax::{QualifiedName, Statement};
+use crate::context::StatementContext;
+use crate::session::Engine;
 
 /// How often each thread looks for something to do.
 const TICK: Duration = Duration::from_millis(200);
@@ -165,11 +164,11 @@ pub(crate) fn require_reader(role: Oid, snapshot: &Snapshot) -> Result<()> {
 }
 
 /// A source that the user may load from.
-pub(crate) fn usable_source(name: &QualifiedName, env: &Env) -> Result<Arc<Source>> {
-    let Some(Object::Source(source)) = env.find_object(Namespace::Sources, name)? else {
+pub(crate) fn usable_source(name: &QualifiedName, context: &StatementContext) -> Result<Arc<Source>> {
+    let Some(Object::Source(source)) = context.find_object(Namespace::Sources, name)? else {
         return Err(err!(UNDEFINED_OBJECT, "source \"{name}\" does not exist").at(name.span().start));
     };
-    env.snapshot.require_privilege(env.user, source.oid, Privileges::USAGE)?;
+    context.snapshot.require_privilege(context.user, source.oid, Privileges::USAGE)?;
     Ok(source.clone())
 }
 

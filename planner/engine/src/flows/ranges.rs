@@ -5,7 +5,7 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Int16Type, Int32Type, Int64Type};
-use seine_storage::catalog::ValueRange;
+use seine_tables::catalog::ValueRange;
 
 /// Bounds the size of a journal's entry.
 const MAX_COLUMNS: usize = 16;

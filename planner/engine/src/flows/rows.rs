@@ -9,14 +9,12 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
 };
 use foldhash::HashSet;
-use seine_storage::catalog::{Relation, RowSummary};
-use seine_storage::types::{Type, Value};
-use seine_storage::{Result, err};
+use seine_tables::catalog::{Relation, RowSummary};
+use seine_types::{Result, Type, Value, err};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::ranges;
-use crate::env::Env;
-use crate::types;
+use crate::context::StatementContext;
 
 const SAMPLE_ROWS: usize = 32;
 /// Bounds the memory for looking up a rewritten file's rows in the table, to about 70 MB.
@@ -94,7 +92,7 @@ impl RowTracker {
         batch: &RecordBatch,
         table: &Relation,
         columns: &[(String, Type)],
-        env: &Env,
+        context: &StatementContext,
     ) -> Result<usize> {
         let rows_before = self.summary.count;
         if rows_before == 0 {
@@ -104,7 +102,7 @@ impl RowTracker {
             order.sort_unstable();
             (self.positions, self.places) = order.into_iter().unzip();
             self.summary.types = self.places.iter().map(|&place| &columns[place].1).fold(0, |hash, ty| {
-                link(link(hash, types::oid(ty, env).0.into()), types::modifier(ty) as u64)
+                link(link(hash, seine_types::oid(ty, context).0.into()), seine_types::modifier(ty) as u64)
             });
         }
         let values: Vec<_> = self.places.iter().map(|&place| batch.column(place).clone()).collect();

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use seine_storage::catalog::{Entry, Flow, Privileges, Run};
-use seine_storage::transaction::{Isolation, Transaction};
-use seine_storage::types::Oid;
-use seine_storage::{Error, Result, err};
+use seine_tables::catalog::{Entry, Flow, Privileges, Run};
+use seine_tables::transaction::{Isolation, Transaction};
+use seine_types::{Error, Oid, Result, err};
 
 use super::{Standing, error_text, rule_values};
 use crate::session::{Backend, Engine, Session};

@@ -8,11 +8,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use seine_storage::SqlState;
-use seine_storage::types::Oid;
+use seine_types::meter::{Flow, Meter, Scope, Usage};
+use seine_types::{Oid, SqlState};
 
 use crate::explain::{Actual, Node, Operator, Purpose};
-use crate::meter::{Flow, Meter, Scope, Usage};
 
 /// A statement that runs more plans than this, as one that fills a cluster may, shows the first.
 const MAX_PLANS: usize = 32;

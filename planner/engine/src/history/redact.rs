@@ -2,10 +2,9 @@
 
 use std::borrow::Cow;
 
-use seine_storage::Error;
-
-use crate::parse::{self, secret};
-use crate::syntax::{Definition, Statement};
+use seine_parser::secret;
+use seine_parser::syntax::{Definition, Statement};
+use seine_types::Error;
 
 /// A longer text is cut short.
 const MAX_TEXT_BYTES: usize = 8192;
@@ -51,7 +50,7 @@ pub(crate) fn without_passwords(text: &str) -> Cow<'_, str> {
     if secret::possible_password(text).is_none() {
         return text.into();
     }
-    let statements = match parse::statements(text) {
+    let statements = match seine_parser::statements(text) {
         Ok(statements) => statements,
         Err(error) => return unparsed(text, &error).0,
     };

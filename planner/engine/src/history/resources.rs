@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use parking_lot::Mutex;
-use seine_storage::{Error, Result};
+use seine_types::meter::process_cpu;
+use seine_types::{Error, Result};
 
-use crate::meter::process_cpu;
 use crate::session::{Engine, now_micros};
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use seine_storage::Error;
+use seine_types::Error;
 use tracing::Level;
 
 use super::{Ended, NOTABLE_TIME, Query, redact};

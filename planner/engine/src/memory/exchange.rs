@@ -16,12 +16,10 @@ use datafusion_common::{Result, resources_err};
 use datafusion_execution::TaskContext;
 use datafusion_execution::memory_pool::{MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
-use seine_storage::segment::Segments;
-use seine_storage::segment::width::BATCH_BYTES;
-use seine_storage::subset::Members;
-use seine_storage::types::Oid;
-
-use super::{Account, Budget, Reservation};
+use seine_tables::segment::Segments;
+use seine_tables::subset::Members;
+use seine_types::Oid;
+use seine_types::memory::{Account, BATCH_BYTES, Budget, Reservation};
 
 #[derive(Debug)]
 pub(crate) struct Exchanges {

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use seine_storage::Result;
-use seine_storage::transaction::{Appender, MemoryWatch};
-use seine_storage::types::Oid;
+use seine_tables::transaction::{Appender, MemoryWatch};
+use seine_types::memory::{Account, Reservation};
+use seine_types::{Oid, Result};
 
-use super::{Account, Reservation};
-use crate::env::Env;
+use crate::context::StatementContext;
 
 #[derive(Debug)]
 struct LoadMemory {
@@ -27,7 +26,7 @@ impl MemoryWatch for LoadMemory {
     }
 }
 
-impl Env {
+impl StatementContext {
     /// An appender whose memory counts as the statement's.
     pub(crate) fn appender(&self, table: Oid) -> Result<Appender> {
         let mut appender = self.transaction.appender(table, &self.cancel)?;

@@ -16,10 +16,10 @@ use datafusion_execution::{RecordBatchStream, SendableRecordBatchStream, TaskCon
 use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{Stream, StreamExt};
+use seine_plan::VarId;
+use seine_types::meter::{Lane, Meter, nanos};
 
-use super::{Lane, Meter, nanos};
 use crate::memory::Exchanges;
-use crate::plan::VarId;
 
 /// What stands under a probe. EXPLAIN finds the operators that lowering added by this.
 #[derive(Clone, Debug)]

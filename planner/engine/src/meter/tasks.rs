@@ -1,28 +1,11 @@
-//! Charges work that is handed to another thread to the meter that handed it over.
+//! Charges the tasks that DataFusion's operators start to the meter that started them.
 
 use std::any::Any;
-use std::sync::Arc;
 
 use datafusion_common_runtime::{JoinSetTracer, set_join_set_tracer};
 use futures::FutureExt;
 use futures::future::{BoxFuture, poll_fn};
-
-use super::{Meter, current};
-
-/// Whatever one thread is working for, in a form that other threads can take up.
-#[derive(Clone, Debug)]
-pub struct Charge(Option<Arc<Meter>>);
-
-impl Charge {
-    pub fn current() -> Self {
-        Self(current())
-    }
-
-    pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _scope = self.0.as_ref().map(Meter::enter);
-        work()
-    }
-}
+use seine_types::meter::Charge;
 
 type Output = Box<dyn Any + Send>;
 type Work = Box<dyn FnOnce() -> Output + Send>;

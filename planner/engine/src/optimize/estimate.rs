@@ -5,11 +5,10 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use seine_storage::Result;
-use seine_storage::types::{Oid, Value};
+use seine_plan::{Comparison, Expr, ExprKind, JoinKind, Plan, ScanColumn, Var, VarId, VarSet};
+use seine_types::{Oid, Result, Value};
 
-use crate::env::Env;
-use crate::plan::{Comparison, Expr, ExprKind, JoinKind, Plan, ScanColumn, Var, VarId, VarSet};
+use crate::context::StatementContext;
 
 /// The share of rows that pass a test about which nothing is known.
 const UNKNOWN_SHARE: f64 = 0.25;
@@ -23,8 +22,8 @@ const VALUES_PER_JOIN_KEY: f64 = 4.0;
 /// Storage tests numbers that lie this close together with a bitmap, which is cheaper than the join's hashing.
 const DENSE_SPAN: f64 = (1 << 24) as f64;
 
-pub(crate) fn relation_rows(env: &Env, relation: Oid) -> Result<u64> {
-    env.snapshot.rows(relation)
+pub(crate) fn relation_rows(context: &StatementContext, relation: Oid) -> Result<u64> {
+    context.snapshot.rows(relation)
 }
 
 #[derive(Clone, Copy)]
@@ -35,20 +34,20 @@ struct Column {
 }
 
 pub(crate) struct Estimator {
-    env: Arc<Env>,
+    context: Arc<StatementContext>,
     /// The stored column behind each variable of the plans seen so far.
     origins: HashMap<VarId, (Oid, usize)>,
     columns: HashMap<(Oid, usize), Column>,
 }
 
 impl Estimator {
-    pub(crate) fn new(env: &Arc<Env>) -> Self {
-        Self { env: env.clone(), origins: HashMap::default(), columns: HashMap::default() }
+    pub(crate) fn new(context: &Arc<StatementContext>) -> Self {
+        Self { context: context.clone(), origins: HashMap::default(), columns: HashMap::default() }
     }
 
     /// At least 1.
     pub(crate) fn rows(&mut self, plan: &Plan) -> Result<f64> {
-        self.env.cancel.check()?;
+        self.context.cancel.check()?;
         let inputs = plan.inputs().into_iter().map(|input| self.rows(input)).collect::<Result<Vec<_>>>()?;
         let rows = match plan {
             Plan::Scan(scan) => {
@@ -57,7 +56,7 @@ impl Estimator {
                         self.origins.insert(var.id, (scan.relation, *position));
                     }
                 }
-                relation_rows(&self.env, scan.relation)? as f64
+                relation_rows(&self.context, scan.relation)? as f64
             }
             Plan::Values { rows, .. } => rows.len() as f64,
             Plan::Filter { predicate, .. } => inputs[0] * self.share(predicate)?,
@@ -145,7 +144,7 @@ impl Estimator {
         if let Some(column) = self.columns.get(&origin) {
             return Ok(*column);
         }
-        let members = self.env.snapshot.members(origin.0)?;
+        let members = self.context.snapshot.members(origin.0)?;
         let statistics = members.statistics(origin.1)?;
         let range =
             statistics.range.as_ref().and_then(|(least, greatest)| number(least).zip(number(greatest)));

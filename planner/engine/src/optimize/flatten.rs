@@ -9,14 +9,14 @@
 //!
 //! Every other shape runs in the general apply operator. [`super::speculate`] tells what becomes of errors.
 
-use seine_storage::Result;
-
-use super::Optimizer;
-use super::speculate::{catch_groups, catch_rows, inline_projections, needs_catch, rethrow};
-use crate::plan::{
+use seine_plan::{
     Aggregate, AggregateCall, Comparison, Expr, ExprKind, JoinKind, Plan, Subquery, SubqueryKind, VarSet,
     Vars,
 };
+use seine_types::Result;
+
+use super::Optimizer;
+use super::speculate::{catch_groups, catch_rows, inline_projections, needs_catch, rethrow};
 
 /// For fewer outer rows, running an aggregate for each is cheaper than computing it for every key.
 const MIN_GROUPED_OUTER_ROWS: f64 = 8.0;

@@ -6,25 +6,24 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use seine_storage::Result;
-use seine_storage::types::Value;
+use seine_functions::{Body, Volatility};
+use seine_plan::{Comparison, Expr, ExprKind, Plan, Quantifier, SubqueryKind};
+use seine_types::{Result, Value};
 
 use super::narrow::narrow;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::Lowering;
-use crate::functions::{Body, Volatility};
-use crate::plan::{Comparison, Expr, ExprKind, Plan, Quantifier, SubqueryKind};
 
 /// Looking for terms that every arm of an OR shares takes time in the square of their number.
 const MAX_FACTORED_TERMS: usize = 64;
 
-pub(crate) fn fold(plan: &mut Plan, env: &Arc<Env>) -> Result<()> {
-    let lowering = LazyCell::new(|| Lowering::new(env));
-    Folder { env, compute: &|expr| lowering.constant(expr) }.plan(plan)
+pub(crate) fn fold(plan: &mut Plan, context: &Arc<StatementContext>) -> Result<()> {
+    let lowering = LazyCell::new(|| Lowering::new(context));
+    Folder { context, compute: &|expr| lowering.constant(expr) }.plan(plan)
 }
 
 struct Folder<'a> {
-    env: &'a Env,
+    context: &'a StatementContext,
     compute: &'a dyn Fn(&Expr) -> Result<Value>,
 }
 
@@ -38,7 +37,7 @@ impl Folder<'_> {
         match &mut expr.kind {
             ExprKind::Var(_) | ExprKind::Const(_) => {}
             ExprKind::Parameter(index) => {
-                if let Some(value) = self.env.parameters.get(*index) {
+                if let Some(value) = self.context.parameters.get(*index) {
                     expr.kind = ExprKind::Const(value.clone());
                 }
             }
@@ -108,7 +107,7 @@ impl Folder<'_> {
             return Ok(());
         }
         if volatility == Volatility::Volatile
-            || (volatility == Volatility::Stable && self.env.calls.changes_settings)
+            || (volatility == Volatility::Stable && self.context.calls.changes_settings)
             || expr.children().iter().any(|child| child.as_const().is_none())
         {
             return Ok(());

@@ -25,44 +25,48 @@ mod stream;
 
 use std::sync::Arc;
 
-use seine_storage::Result;
+use seine_plan::{Expr, ExprKind, Plan, SubqueryKind, Var, Vars};
+use seine_types::Result;
 
 pub(crate) use estimate::{Estimator, relation_rows};
 pub(crate) use fold::fold;
 
-use crate::env::Env;
-use crate::plan::{Expr, ExprKind, Plan, SubqueryKind, Var, Vars};
+use crate::context::StatementContext;
 
 /// The result gives the same columns in the same order.
-pub(crate) fn optimize(mut plan: Plan, vars: &mut Vars, env: &Arc<Env>) -> Result<Plan> {
-    fold(&mut plan, env)?;
+pub(crate) fn optimize(mut plan: Plan, vars: &mut Vars, context: &Arc<StatementContext>) -> Result<Plan> {
+    fold(&mut plan, context)?;
     let columns = plan.columns();
-    Optimizer { vars, env, estimator: Estimator::new(env) }.rewrite(plan, &columns)
+    Optimizer { vars, context, estimator: Estimator::new(context) }.rewrite(plan, &columns)
 }
 
 /// Like [`optimize`], but adds no join to the plan itself.
-pub(crate) fn optimize_in_shape(mut plan: Plan, vars: &mut Vars, env: &Arc<Env>) -> Result<Plan> {
-    fold(&mut plan, env)?;
-    Optimizer { vars, env, estimator: Estimator::new(env) }.rewrite_subqueries(&mut plan)?;
+pub(crate) fn optimize_in_shape(
+    mut plan: Plan,
+    vars: &mut Vars,
+    context: &Arc<StatementContext>,
+) -> Result<Plan> {
+    fold(&mut plan, context)?;
+    Optimizer { vars, context, estimator: Estimator::new(context) }.rewrite_subqueries(&mut plan)?;
     Ok(plan)
 }
 
 struct Optimizer<'a> {
     vars: &'a mut Vars,
-    env: &'a Arc<Env>,
+    context: &'a Arc<StatementContext>,
     estimator: Estimator,
 }
 
 impl Optimizer<'_> {
     fn rewrite(&mut self, mut plan: Plan, columns: &[Var]) -> Result<Plan> {
-        if self.env.settings.rewrites {
+        if self.context.settings.rewrites {
             self.flatten(&mut plan)?;
             plan = push::push(plan, Vec::new());
             self.reorder(&mut plan)?;
-            crate::spatial::recognize(&mut plan, self.vars, &mut self.estimator, self.env)?;
+            crate::spatial::recognize(&mut plan, self.vars, &mut self.estimator, self.context)?;
         }
         plan = prune::exactly(plan, columns);
-        stream::stream_ctes(&mut plan, self.env);
+        stream::stream_ctes(&mut plan, self.context);
         self.rewrite_subqueries(&mut plan)?;
         Ok(plan)
     }

@@ -6,11 +6,9 @@
 
 use std::cmp::Ordering;
 
-use seine_storage::Result;
-use seine_storage::types::{NumericForm, Type, Value};
-
-use crate::functions::{cast, loosened};
-use crate::plan::{Comparison, Expr, ExprKind};
+use seine_functions::loosened;
+use seine_plan::{Comparison, Expr, ExprKind, cast};
+use seine_types::{NumericForm, Result, Type, Value};
 
 type Compute<'a> = &'a dyn Fn(&Expr) -> Result<Value>;
 

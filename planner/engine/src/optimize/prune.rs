@@ -1,6 +1,6 @@
 //! Drops the columns that nothing uses, so that scans do not read them and joins do not carry them.
 
-use crate::plan::{Expr, Plan, Var, VarSet};
+use seine_plan::{Expr, Plan, Var, VarSet};
 
 /// The plan with exactly these of its columns, in this order.
 pub(super) fn exactly(plan: Plan, columns: &[Var]) -> Plan {

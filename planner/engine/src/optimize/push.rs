@@ -4,9 +4,8 @@
 //! against the error. A volatile term never moves down.
 
 use foldhash::HashMap;
-
-use crate::functions::is_own_key;
-use crate::plan::{Comparison, Expr, ExprKind, JoinKind, Plan, Var, VarId, VarSet};
+use seine_functions::is_own_key;
+use seine_plan::{Comparison, Expr, ExprKind, JoinKind, Plan, Var, VarId, VarSet};
 
 /// A term could double at each projection that it passes, so it stops where it would grow by more.
 const MAX_ADDED_NODES: usize = 1_000;

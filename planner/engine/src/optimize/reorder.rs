@@ -3,10 +3,10 @@
 //! It is greedy: of all the pairs of inputs that a condition connects, it joins the one expected to
 //! give the fewest rows, and repeats.
 
-use seine_storage::Result;
+use seine_plan::{Expr, JoinKind, Plan, VarSet};
+use seine_types::Result;
 
 use super::Optimizer;
-use crate::plan::{Expr, JoinKind, Plan, VarSet};
 
 /// The search takes time in the cube of the number of inputs. A larger join keeps its written order.
 const MAX_INPUTS: usize = 32;
@@ -113,7 +113,7 @@ fn detach_left_join(plan: &mut Plan, used: &VarSet) -> Option<(Plan, Expr)> {
 
 impl Optimizer<'_> {
     pub(super) fn reorder(&mut self, plan: &mut Plan) -> Result<()> {
-        self.env.cancel.check()?;
+        self.context.cancel.check()?;
         self.sink_semi_join(plan)?;
         if (2..=MAX_INPUTS).contains(&count_inputs(plan, MAX_INPUTS)) {
             let columns = plan.columns();
@@ -179,7 +179,7 @@ impl Optimizer<'_> {
                     .join_rows([(&left.ids, left.rows), (&right.ids, right.rows)], &on)?
                     .max(1.0);
                 let is_keyed = on.iter().any(|term| {
-                    term.as_join_key(crate::plan::Comparison::Equal, &left.ids, &right.ids).is_some()
+                    term.as_join_key(seine_plan::Comparison::Equal, &left.ids, &right.ids).is_some()
                 });
                 // A join without a key tests every pair, so it comes after those with one.
                 let cost = (!is_keyed, on.is_empty(), rows);

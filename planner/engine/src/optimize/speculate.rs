@@ -4,13 +4,12 @@
 //! and a row's error travels as a column until the join has matched it with an outer row, which rethrows it.
 //! A subquery in which nothing may fail is left as it is.
 
-use seine_storage::types::Type;
-use seine_storage::{Result, err};
+use seine_functions::aggregates::AggregateFunction;
+use seine_functions::{AggregateHandle, Parameter};
+use seine_plan::{Aggregate, AggregateCall, Comparison, Expr, ExprKind, Phase, Plan, Var, Vars};
+use seine_types::{Result, Type, err};
 
 use super::push::{restated, size};
-use crate::aggregates::AggregateFunction;
-use crate::functions::Parameter;
-use crate::plan::{Aggregate, AggregateCall, Comparison, Expr, ExprKind, Phase, Plan, Var, Vars};
 
 /// Inlining stops where expressions could grow past this size.
 const MAX_INLINED_NODES: usize = 10_000;
@@ -91,8 +90,8 @@ pub(super) fn catch_groups(
         }
     }
 
-    let takes_text = |min: &&AggregateFunction| min.signature.parameters == [Parameter::Exact(Type::Text)];
-    let function = AggregateFunction::overloads("min").iter().find(takes_text);
+    let takes_text = |min: &&AggregateHandle| min.signature.parameters == [Parameter::Exact(Type::Text)];
+    let function = AggregateFunction::overloads("min").iter().find(takes_text).cloned();
     let any_error = AggregateCall {
         function: function.ok_or_else(|| err!(INTERNAL_ERROR, "min(text) is missing"))?,
         arguments: vec![row_error.expr()],

@@ -2,14 +2,15 @@
 //!
 //! This comes after filters are placed, since none may move into such a CTE.
 
-use crate::env::Env;
-use crate::plan::{CteId, Plan, SideEffects};
+use seine_plan::{CteId, Plan, SideEffects};
+
+use crate::context::StatementContext;
 
 /// Puts each such CTE in the place of its scan, if that is read exactly once.
-pub(super) fn stream_ctes(plan: &mut Plan, env: &Env) {
-    plan.inputs_mut().into_iter().for_each(|input| stream_ctes(input, env));
+pub(super) fn stream_ctes(plan: &mut Plan, context: &StatementContext) {
+    plan.inputs_mut().into_iter().for_each(|input| stream_ctes(input, context));
     let Plan::With { id, definition, body } = plan else { return };
-    if SideEffects::of_plan(definition, env).is_empty() {
+    if SideEffects::of_plan(definition, context).is_empty() {
         return;
     }
     if let Some(scan) = only_scan(*id, body) {

@@ -3,12 +3,11 @@
 
 use std::time::Duration;
 
-use seine_storage::transaction::{AdvisoryKey, Wait};
-use seine_storage::types::Value;
-use seine_storage::{Result, SqlState, err};
+use seine_functions::{Effect, State, Table};
+use seine_tables::transaction::{AdvisoryKey, Wait};
+use seine_types::{Result, SqlState, Value, err};
 
-use crate::env::Env;
-use crate::functions::{Effect, State, Table};
+use crate::context::StatementContext;
 
 #[derive(Clone, Copy)]
 struct Hold {
@@ -40,7 +39,9 @@ pub(super) fn declare(table: &mut Table) {
             for parameters in ["int8", "int4, int4"] {
                 table
                     .scalar(name, &format!("{parameters} -> {result}"), move |call| {
-                        call.each_row(|row| run(verb, row, Hold { shared, brief }, call.env))
+                        call.each_row(|row| {
+                            run(verb, row, Hold { shared, brief }, StatementContext::of(call.context))
+                        })
                     })
                     .volatile()
                     .effect(Effect::Changes(State::AdvisoryLocks));
@@ -49,34 +50,34 @@ pub(super) fn declare(table: &mut Table) {
     }
     table
         .scalar("pg_advisory_unlock_all", "-> void", |call| {
-            call.env.backend.locks.unlock_all();
+            StatementContext::of(call.context).backend.locks.unlock_all();
             call.each_row(|_| Ok("".into()))
         })
         .volatile()
         .effect(Effect::Changes(State::AdvisoryLocks));
 }
 
-fn run(verb: Verb, row: &[Value], hold: Hold, env: &Env) -> Result<Value> {
+fn run(verb: Verb, row: &[Value], hold: Hold, context: &StatementContext) -> Result<Value> {
     let key = AdvisoryKey {
-        database: env.database,
+        database: context.database,
         first: row[0].as_int().unwrap_or_default(),
         second: row.get(1).and_then(Value::as_int),
     };
     let take = |wait: Wait| match hold.brief {
-        true => env.transaction.lock_advisory(key, hold.shared, &wait),
-        false => env.backend.locks.lock(key, hold.shared, &wait),
+        true => context.transaction.lock_advisory(key, hold.shared, &wait),
+        false => context.backend.locks.lock(key, hold.shared, &wait),
     };
     Ok(match verb {
-        Verb::Lock => take(env.wait()).map(|()| "")?.into(),
-        Verb::Try => match take(Wait { timeout: Some(Duration::ZERO), ..env.wait() }) {
+        Verb::Lock => take(context.wait()).map(|()| "")?.into(),
+        Verb::Try => match take(Wait { timeout: Some(Duration::ZERO), ..context.wait() }) {
             Err(error) if error.state() == SqlState::LOCK_NOT_AVAILABLE => false.into(),
             outcome => outcome.map(|()| true)?.into(),
         },
         Verb::Unlock => {
-            let was_held = env.backend.locks.unlock(key, hold.shared);
+            let was_held = context.backend.locks.unlock(key, hold.shared);
             if !was_held {
                 let mode = if hold.shared { "ShareLock" } else { "ExclusiveLock" };
-                env.warn(err!(WARNING, "you don't own a lock of type {mode}"));
+                context.warn(err!(WARNING, "you don't own a lock of type {mode}"));
             }
             was_held.into()
         }

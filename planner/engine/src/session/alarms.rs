@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use seine_storage::{Error, Result, err};
+use seine_types::{Error, Result, err};
 
 use super::Backend;
 

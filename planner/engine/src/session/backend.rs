@@ -7,15 +7,14 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use seine_storage::transaction::SessionLocks;
-use seine_storage::types::Oid;
-use seine_storage::{Cancel, Error, Result};
+use seine_tables::transaction::SessionLocks;
+use seine_types::memory::Account;
+use seine_types::settings::{Settings, Severity};
+use seine_types::{Cancel, Error, Oid, Result};
 
 use super::variables::Variables;
 use super::{CopyProgress, Engine, Prepared};
 use crate::history::Query;
-use crate::memory::Account;
-use crate::settings::{Settings, Severity};
 
 /// A statement's notices past this many are dropped.
 const MAX_PENDING_NOTICES: usize = 10_000;
@@ -37,7 +36,7 @@ pub struct Backend {
     pub(crate) copying: Mutex<Weak<CopyProgress>>,
     pub(crate) drawn: Mutex<Drawn>,
     /// The generator behind `random()`, once `setseed` has fixed its sequence.
-    pub(crate) seeded: Mutex<Option<crate::functions::SeededRandom>>,
+    pub(crate) seeded: Mutex<Option<seine_types::SeededRandom>>,
     /// The protocol's statements and PREPARE's, which share their names.
     pub(crate) prepared: Mutex<BTreeMap<String, Arc<Prepared>>>,
     /// The advisory locks that outlast its transactions.

@@ -3,12 +3,13 @@
 use std::fmt::Debug;
 use std::num::NonZeroUsize;
 
-use seine_storage::{BackupOptions, Cancel, Error, Result, Store, bail, err};
+use seine_parser::syntax::NamedOption;
+use seine_tables::{BackupOptions, Store};
+use seine_types::{Cancel, Error, Result, bail, err};
 
 use super::Session;
 use super::login::Entrance;
 use super::run::require_superuser;
-use crate::syntax::NamedOption;
 
 /// What BACKUP asks of the server, which knows folders and object stores.
 pub trait BackupTargets: Debug + Send + Sync {
@@ -25,9 +26,9 @@ pub trait BackupTargets: Debug + Send + Sync {
 impl Session {
     pub(super) fn back_up(&mut self, target: &str, options: &[NamedOption]) -> Result<()> {
         self.forbid_block("BACKUP")?;
-        let env = self.passive_env()?;
+        let context = self.passive_context()?;
         // A backup holds every database, and every role's password verifier.
-        require_superuser("BACKUP", &env)?;
+        require_superuser("BACKUP", &context)?;
         if target.is_empty() {
             bail!(INVALID_PARAMETER_VALUE, "BACKUP needs the name of a folder");
         }
@@ -42,7 +43,7 @@ impl Session {
         for warning in targets.back_up(&self.engine.store, target, options, &self.cancel)? {
             // A flow has no client to warn.
             tracing::error!(sqlstate = warning.state().code(), "backup: {warning}");
-            env.warn(warning);
+            context.warn(warning);
         }
         Ok(())
     }

@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Error, Result, err};
+use seine_parser::syntax::NamedOption;
+use seine_types::{Error, Oid, Result, Type, err};
 
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::flows::RowTracker;
-use crate::syntax::NamedOption;
 use crate::write::{Loader, Refusal};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +34,7 @@ pub struct Field {
 pub trait Client {
     /// Announces the rows of a simple query.
     fn describe(&mut self, fields: &[Field]);
-    fn rows(&mut self, batch: &RecordBatch, fields: &[Field], env: &Env) -> Result<()>;
+    fn rows(&mut self, batch: &RecordBatch, fields: &[Field], context: &StatementContext) -> Result<()>;
     /// Ends one statement of a simple query.
     fn complete(&mut self, tag: &str);
     /// Reads all the rows of a COPY FROM and pushes them.
@@ -60,7 +59,7 @@ pub struct CopyProgress {
 /// A COPY FROM whose table is locked and ready for rows.
 #[derive(Debug)]
 pub struct CopyIn {
-    pub env: Arc<Env>,
+    pub context: Arc<StatementContext>,
     /// The table's bare name, for an error's context.
     pub table: String,
     /// A file on the server, which the user may read; `None` for STDIN.
@@ -86,7 +85,7 @@ impl CopyIn {
     }
 
     pub fn is_by_superuser(&self) -> bool {
-        self.env.snapshot.is_superuser(self.env.user)
+        self.context.snapshot.is_superuser(self.context.user)
     }
 
     /// Fails if the load may not leave out these columns of the file. `names` is a list to show, or empty.
@@ -115,10 +114,10 @@ impl CopyIn {
     pub fn push(&self, batch: &RecordBatch) -> Result<(), (Error, Option<usize>)> {
         let old_rows = match &self.tracker {
             Some(tracker) => {
-                let table = self.env.snapshot.require(self.table_oid).map_err(|error| (error, None))?;
+                let table = self.context.snapshot.require(self.table_oid).map_err(|error| (error, None))?;
                 tracker
                     .lock()
-                    .track(batch, table, self.columns(), &self.env)
+                    .track(batch, table, self.columns(), &self.context)
                     .map_err(|error| (error, None))?
             }
             None => 0,
@@ -135,7 +134,7 @@ impl CopyIn {
 
 /// A COPY TO whose query has started.
 pub struct CopyOut {
-    pub env: Arc<Env>,
+    pub context: Arc<StatementContext>,
 
     /// A file on the server, which the user may write; `None` for STDOUT.
     pub file: Option<String>,

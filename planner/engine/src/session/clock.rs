@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use seine_storage::{Error, Result, err};
+use seine_types::{Error, Result, err};
 
 use super::now_micros;
 

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{Privileges, Relation, RelationKind, oids};
-use seine_storage::types::Oid;
-use seine_storage::{Result, bail, err};
+use seine_binder::privileges;
+use seine_parser::syntax::{
+    CopyDirection, CopyStatement, Expr, ExprKind, Name, QueryBody, SelectItem, Span, Statement,
+};
+use seine_tables::catalog::{Privileges, Relation, RelationKind, oids};
+use seine_types::{Oid, Result, bail, err};
 
 use super::run::{Call, Outcome};
 use super::{Client, CopyIn, CopyOut, CopyProgress, Session};
-use crate::bind::privileges;
-use crate::env::Env;
-use crate::syntax::{
-    CopyDirection, CopyStatement, Expr, ExprKind, Name, QueryBody, SelectItem, Span, Statement,
-};
+use crate::context::StatementContext;
 use crate::write::{Loader, copied_columns};
 
 impl Session {
@@ -25,10 +24,10 @@ impl Session {
     ) -> Result<u64> {
         let CopyStatement { direction, file, options } = copy;
         self.tidy()?;
-        let env = self.env(call)?;
+        let context = self.context(call)?;
         let (file, options) = (file.clone(), options.clone());
         let (backend, uses_file) = (
-            env.backend.clone(),
+            context.backend.clone(),
             file.is_some() || matches!(direction, CopyDirection::From { source: Some(_), .. }),
         );
         let track = |table, is_load| {
@@ -38,23 +37,23 @@ impl Session {
         };
         match direction {
             CopyDirection::From { table, columns, filter, source } => {
-                require_file_role(file.as_deref(), oids::READ_SERVER_FILES, &env)?;
-                let table = env.relation(table).map_err(|error| error.without_position())?;
+                require_file_role(file.as_deref(), oids::READ_SERVER_FILES, &context)?;
+                let table = context.relation(table).map_err(|error| error.without_position())?;
                 if !table.temporary {
-                    env.require_writable("COPY FROM")?;
+                    context.require_writable("COPY FROM")?;
                 }
-                privileges::require(env.user, &table, Privileges::INSERT, &[], &env)?;
+                privileges::require(context.user, &table, Privileges::INSERT, &[], &context)?;
                 let progress = track(table.oid, true);
-                let open = |env: Arc<Env>| {
-                    let mut loader = Loader::new(table.oid, columns, &env)?;
+                let open = |context: Arc<StatementContext>| {
+                    let mut loader = Loader::new(table.oid, columns, &context)?;
                     let positions: Vec<_> =
                         loader.columns().iter().filter_map(|(name, _)| table.position_of(name)).collect();
-                    privileges::require(env.user, &table, Privileges::INSERT, &positions, &env)?;
+                    privileges::require(context.user, &table, Privileges::INSERT, &positions, &context)?;
                     if let Some(filter) = filter {
                         loader.filter(filter)?;
                     }
                     Ok(CopyIn {
-                        env,
+                        context,
                         progress: progress.clone(),
                         table: table.name.clone(),
                         file: file.clone(),
@@ -69,17 +68,18 @@ impl Session {
                 };
                 if let Some(source) = source {
                     // Each of a source's files sees the rows of those before it.
-                    return super::source::load(source, &env, &|| open(env.refreshed()?), client);
+                    return super::source::load(source, &context, &|| open(context.refreshed()?), client);
                 }
-                crate::define::copy_over_built_in_systems(table.oid, &env, |env| {
-                    let mut copy = open(env.clone())?;
+                crate::define::copy_over_built_in_systems(table.oid, &context, |context| {
+                    let mut copy = open(context.clone())?;
                     client.copy_in(&mut copy)?;
                     copy.loader.finish()
                 })
             }
             CopyDirection::To { statement, table } => {
-                require_file_role(file.as_deref(), oids::WRITE_SERVER_FILES, &env)?;
-                let relation = table.as_ref().map(|table| env.find_relation(table)).transpose()?.flatten();
+                require_file_role(file.as_deref(), oids::WRITE_SERVER_FILES, &context)?;
+                let relation =
+                    table.as_ref().map(|table| context.find_relation(table)).transpose()?.flatten();
                 let stored =
                     relation.as_ref().map(|relation| of_stored_columns(statement, relation)).transpose()?;
                 let statement = stored.as_ref().unwrap_or(statement);
@@ -94,7 +94,7 @@ impl Session {
 
                 client.copy_out(CopyOut {
                     progress: track(relation.map_or(Oid(0), |relation| relation.oid), false),
-                    env: rows.env,
+                    context: rows.context,
 
                     file,
                     options,
@@ -129,9 +129,9 @@ fn of_stored_columns(statement: &Statement, relation: &Relation) -> Result<State
     Ok(statement)
 }
 
-fn require_file_role(file: Option<&str>, role: Oid, env: &Env) -> Result<()> {
-    if file.is_some() && !env.snapshot.has_privileges_of(env.user, role) {
-        let role = env.snapshot.role(role).map_or("", |role| &role.name);
+fn require_file_role(file: Option<&str>, role: Oid, context: &StatementContext) -> Result<()> {
+    if file.is_some() && !context.snapshot.has_privileges_of(context.user, role) {
+        let role = context.snapshot.role(role).map_or("", |role| &role.name);
         bail!(
             INSUFFICIENT_PRIVILEGE,
             "must be superuser or have privileges of the {role} role to COPY with a file"

@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
-use seine_storage::{Error, Result, err};
+use seine_parser::syntax::FetchDirection;
+use seine_types::memory::{Spool, batch_bytes};
+use seine_types::{Error, Result, err};
 
 use super::Field;
 use super::rows::{Rows, Tag};
-use crate::env::Env;
-use crate::memory::{Spool, own_bytes};
-use crate::syntax::FetchDirection;
+use crate::context::StatementContext;
 
 /// A cursor that says nothing of scrolling can go back until it has read this much.
 const MAX_IMPLIED_SCROLL_BYTES: usize = 16 << 20;
@@ -32,7 +32,7 @@ pub(super) enum Scroll {
 }
 
 pub(super) struct Cursor {
-    pub(super) env: Arc<Env>,
+    pub(super) context: Arc<StatementContext>,
     fields: Vec<Field>,
     /// `None` once every row has been read.
     source: Option<Rows>,
@@ -52,10 +52,10 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub(super) fn open(rows: Rows, scroll: Scroll) -> Rc<RefCell<Self>> {
-        let env = rows.env.clone();
-        let kept = Spool::within(&env.memory.budget(1), MAX_MEMORY_BYTES);
+        let context = rows.context.clone();
+        let kept = Spool::within(&context.memory.budget(1), MAX_MEMORY_BYTES);
         Rc::new(RefCell::new(Self {
-            env,
+            context,
             fields: rows.fields.clone(),
             source: Some(rows),
             forgotten: 0,
@@ -89,7 +89,7 @@ impl Cursor {
         };
         let batch = self.put_away().and(batch).inspect_err(|error| self.failure = Some(error.clone()))?;
         self.read += batch.num_rows() as u64;
-        self.read_bytes += if self.scroll == Scroll::WhileSmall { own_bytes(&batch) } else { 0 };
+        self.read_bytes += if self.scroll == Scroll::WhileSmall { batch_bytes(&batch) } else { 0 };
         self.last = Some(batch);
         Ok(true)
     }
@@ -103,7 +103,7 @@ impl Cursor {
         if self.scroll != Scroll::Never || self.position < self.read {
             return self.kept.push(last);
         }
-        self.kept = Spool::within(&self.env.memory.budget(1), MAX_MEMORY_BYTES);
+        self.kept = Spool::within(&self.context.memory.budget(1), MAX_MEMORY_BYTES);
         (self.forgotten, self.recent) = (self.read, None);
         Ok(())
     }
@@ -190,7 +190,7 @@ impl Cursor {
 
 /// The rows of a FETCH. The cursor moves as they are read.
 pub(super) fn fetch(cursor: &Rc<RefCell<Cursor>>, direction: FetchDirection, word: &'static str) -> Rows {
-    let (fields, env) = (cursor.borrow().fields.clone(), cursor.borrow().env.clone());
+    let (fields, context) = (cursor.borrow().fields.clone(), cursor.borrow().context.clone());
     let cursor = cursor.clone();
     let mut progress = None;
     let mut next = move || {
@@ -212,7 +212,7 @@ pub(super) fn fetch(cursor: &Rc<RefCell<Cursor>>, direction: FetchDirection, wor
         Ok(batch)
     };
     let batches = Box::new(iter::from_fn(move || next().transpose()));
-    Rows { fields, env, batches, tag: Tag::Counted(word), leftover: None, has_row_ids: false }
+    Rows { fields, context, batches, tag: Tag::Counted(word), leftover: None, has_row_ids: false }
 }
 
 fn forward_only() -> Error {

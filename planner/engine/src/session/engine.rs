@@ -8,10 +8,12 @@ use datafusion_execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion_execution::memory_pool::GreedyMemoryPool;
 use datafusion_execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use parking_lot::Mutex;
-use seine_storage::catalog::{Role, oids};
-use seine_storage::transaction::{Isolation, LockMode, Wait};
-use seine_storage::types::Oid;
-use seine_storage::{Error, Result, Store, bail, err};
+use seine_tables::Store;
+use seine_tables::catalog::{Role, oids};
+use seine_tables::transaction::{Isolation, LockMode, Wait};
+use seine_types::memory::Pool;
+use seine_types::settings::Settings;
+use seine_types::{Error, Oid, Result, STACK_BYTES, bail, err};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::alarms::Alarms;
@@ -20,12 +22,7 @@ use super::{Backend, BackupTargets, now_micros};
 use crate::distribute::Workers;
 use crate::flows::Flows;
 use crate::history::{History, HistoryOptions, Resources};
-use crate::memory::Pool;
 use crate::meter;
-use crate::settings::Settings;
-
-/// Deep expressions recurse on every thread that evaluates them. Untouched stack costs no memory.
-pub const STACK_BYTES: usize = 64 << 20;
 
 /// A compute thread that waits, as in the queue of heavy statements, hands its other work to a new one.
 const MAX_WAITING_THREADS: usize = 1 << 16;

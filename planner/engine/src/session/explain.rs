@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use seine_storage::types::Type;
-use seine_storage::{Result, bail, err};
+use seine_parser::syntax::{ChangeAction, CopyDirection, Definition, NamedOption, Query, Statement};
+use seine_types::{Result, Type, bail, err};
 
 use super::rows::Rows;
 use super::run::{Call, Outcome};
 use super::{Client, Field, Session};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::explain::{self, Options};
-use crate::syntax::{ChangeAction, CopyDirection, Definition, NamedOption, Query, Statement};
-use crate::{bind, history, write};
+use crate::{history, write};
 
-pub(super) fn fields(options: &Options, env: &Env) -> Vec<Field> {
-    vec![Field::new("QUERY PLAN", if options.json { Type::Json } else { Type::Text }, env)]
+pub(super) fn fields(options: &Options, context: &StatementContext) -> Vec<Field> {
+    vec![Field::new("QUERY PLAN", if options.json { Type::Json } else { Type::Text }, context)]
 }
 
 /// The query that fills a new table.
@@ -72,34 +71,34 @@ impl Session {
         if query.is_none() && !matches!(call.statement, Statement::Change(_)) {
             bail!(FEATURE_NOT_SUPPORTED, "EXPLAIN is not supported for this statement");
         }
-        let (env, heading) = (self.env(call)?, heading(call.statement));
+        let (context, heading) = (self.context(call)?, heading(call.statement));
         if options.analyze {
-            env.query.analyze();
+            context.query.analyze();
             let declared = match call.statement {
                 Statement::Declare(cursor) => Some(Statement::Query(cursor.query.clone().into())),
                 _ => None,
             };
             match self.run(Call { statement: declared.as_ref().unwrap_or(call.statement), ..call }, client)? {
-                Outcome::Done(tag) => env.query.count_tag(&tag),
+                Outcome::Done(tag) => context.query.count_tag(&tag),
                 Outcome::Rows(rows) => rows.discard()?,
             }
         } else {
             let bound = match (call.statement, query) {
-                (Statement::Change(change), _) => write::describe(change, call.types, &env)?,
-                (_, query) => bind::query(query.ok_or_else(no_plan)?, call.types, &env)?,
+                (Statement::Change(change), _) => write::describe(change, call.types, &context)?,
+                (_, query) => seine_binder::query(query.ok_or_else(no_plan)?, call.types, &context)?,
             };
-            explain::describe(bound.plan, bound.vars, &env, heading.is_none())?;
-            heading.into_iter().for_each(|heading| env.query.set_heading(heading));
+            explain::describe(bound.plan, bound.vars, &context, heading.is_none())?;
+            heading.into_iter().for_each(|heading| context.query.set_heading(heading));
         }
-        let times = env.query.times();
-        let lines = explain::lines(&env.query.report().ok_or_else(no_plan)?, times, &options, &env);
+        let times = context.query.times();
+        let lines = explain::lines(&context.query.report().ok_or_else(no_plan)?, times, &options, &context);
         let rows: Vec<_> = lines.iter().map(|line| vec![line.as_str()]).collect();
         // The lines are not rows of the statement that they describe.
-        let env = Arc::new(Env { query: history::Query::none(), ..Env::clone(&env) });
-        Rows::of_text(fields(&options, &env), &rows, "EXPLAIN", &env)
+        let context = Arc::new(context.with(|state| state.query = history::Query::none()));
+        Rows::of_text(fields(&options, &context), &rows, "EXPLAIN", &context)
     }
 }
 
-fn no_plan() -> seine_storage::Error {
+fn no_plan() -> seine_types::Error {
     err!(INTERNAL_ERROR, "the statement has no plan")
 }

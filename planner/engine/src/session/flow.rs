@@ -3,15 +3,14 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use seine_storage::catalog::Flow;
-use seine_storage::transaction::Transaction;
-use seine_storage::types::{Type, Value};
-use seine_storage::{Result, err};
+use seine_parser::syntax::{TransactionControl, TransactionModes};
+use seine_tables::catalog::Flow;
+use seine_tables::transaction::Transaction;
+use seine_types::{Result, Type, Value, err};
 
 use super::login::Entrance;
 use super::{Client, Engine, Login, Session};
-use crate::syntax::{TransactionControl, TransactionModes};
-use crate::{bind, exec, flows, parse};
+use crate::{exec, flows};
 
 impl Session {
     /// It shows in `pg_stat_activity`, and can be cancelled from there.
@@ -41,9 +40,9 @@ impl Session {
         self.guarded(|session| {
             let modes = TransactionModes { read_only: Some(true), ..TransactionModes::default() };
             session.control(&TransactionControl::Begin { modes, start: false })?;
-            let env = session.passive_env()?.refreshed()?;
-            let bound = bind::rule::bind(&parse::expression(rule)?, values, &env)?;
-            let batch = exec::start(bound.plan, bound.vars, &env)?.next().transpose()?;
+            let context = session.passive_context()?.refreshed()?;
+            let bound = seine_binder::rule::bind(&seine_parser::expression(rule)?, values, &context)?;
+            let batch = exec::start(bound.plan, bound.vars, &context)?.next().transpose()?;
             Ok(batch.map(|batch| Value::at(batch.column(0), 0)).transpose()? == Some(Value::Bool(true)))
         })
     }
@@ -56,7 +55,10 @@ impl Session {
         succeed: &dyn Fn(&Transaction) -> Result<()>,
     ) -> Result<()> {
         self.start_clock();
-        if !parse::statements(&flow.statements)?.iter().all(|statement| flows::runs_alone(&statement.node)) {
+        if !seine_parser::statements(&flow.statements)?
+            .iter()
+            .all(|statement| flows::runs_alone(&statement.node))
+        {
             self.control(&TransactionControl::Begin { modes: TransactionModes::default(), start: false })?;
         }
         let outcome = self.query(&flow.statements, client);

@@ -3,14 +3,13 @@
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use seine_storage::catalog::oids;
-use seine_storage::types::{Oid, Value};
-use seine_storage::{Result, bail, err};
+use seine_functions::{Effect, State, Table};
+use seine_tables::catalog::oids;
+use seine_types::{Oid, Result, Value, bail, err};
 
 use super::engine::{cancelled, terminated};
 use super::{Backend, advisory, sequences, variables};
-use crate::env::Env;
-use crate::functions::{Effect, State, Table};
+use crate::context::StatementContext;
 
 /// How long a sleep goes without looking for a cancel.
 const SLEEP_SLICE: Duration = Duration::from_millis(10);
@@ -18,45 +17,51 @@ const SLEEP_SLICE: Duration = Duration::from_millis(10);
 pub(crate) fn declare(table: &mut Table) {
     advisory::declare(table);
     sequences::declare(table);
-    let mut fact = |name, signature, compute: fn(&Env) -> Value| {
-        table.scalar(name, signature, move |call| call.each_row(|_| Ok(compute(call.env)))).stable();
+    let mut fact = |name, signature, compute: fn(&StatementContext) -> Value| {
+        table
+            .scalar(name, signature, move |call| {
+                call.each_row(|_| Ok(compute(StatementContext::of(call.context))))
+            })
+            .stable();
     };
-    fact("version", "-> text", |env| version(env).into());
+    fact("version", "-> text", |context| version(context).into());
     for name in ["current_user", "current_role", "user", "getpgusername"] {
-        fact(name, "-> name", |env| role_name(env.backend.settings().user, env));
+        fact(name, "-> name", |context| role_name(context.backend.settings().user, context));
     }
-    fact("session_user", "-> name", |env| role_name(env.backend.settings().session_user, env));
-    fact("current_database", "-> name", |env| env.database_name().into());
-    fact("current_schema", "-> name", |env| {
-        env.listed_schemas().next().map(|schema| schema.name.as_str()).into()
+    fact("session_user", "-> name", |context| role_name(context.backend.settings().session_user, context));
+    fact("current_database", "-> name", |context| context.database_name().into());
+    fact("current_schema", "-> name", |context| {
+        context.listed_schemas().next().map(|schema| schema.name.as_str()).into()
     });
-    fact("current_query", "-> text", |env| Value::Text(env.query.text.clone()));
-    fact("pg_backend_pid", "-> int4", |env| env.session_id().into());
+    fact("current_query", "-> text", |context| Value::Text(context.query.text.clone()));
+    fact("pg_backend_pid", "-> int4", |context| context.session_id.into());
     // Fewer transactions begin than microseconds pass, so the numbers go on rising after a restart.
-    fact("txid_current", "-> int8", |env| {
-        (env.engine.started_micros + env.transaction.number() as i64).into()
+    fact("txid_current", "-> int8", |context| {
+        (context.engine.started_micros + context.transaction.number() as i64).into()
     });
-    fact("pg_my_temp_schema", "-> oid", |env| {
-        env.temporary_schema().map_or(Oid(0), |schema| schema.oid).into()
+    fact("pg_my_temp_schema", "-> oid", |context| {
+        context.temporary_schema().map_or(Oid(0), |schema| schema.oid).into()
     });
-    fact("pg_postmaster_start_time", "-> timestamptz", |env| env.engine.started_micros.into());
-    fact("pg_conf_load_time", "-> timestamptz", |env| env.engine.started_micros.into());
+    fact("pg_postmaster_start_time", "-> timestamptz", |context| context.engine.started_micros.into());
+    fact("pg_conf_load_time", "-> timestamptz", |context| context.engine.started_micros.into());
     fact("pg_is_in_recovery", "-> bool", |_| false.into());
-    fact("pg_client_encoding", "-> name", |env| env.settings.client_encoding.into());
-    fact("getdatabaseencoding", "-> name", |env| env.settings.get("server_encoding").ok().into());
-    fact("inet_client_addr", "-> text", |env| env.backend.client.ip().to_string().into());
-    fact("inet_server_addr", "-> text", |env| env.backend.server.ip().to_string().into());
-    fact("inet_client_port", "-> int4", |env| i32::from(env.backend.client.port()).into());
-    fact("inet_server_port", "-> int4", |env| i32::from(env.backend.server.port()).into());
+    fact("pg_client_encoding", "-> name", |context| context.settings.client_encoding.into());
+    fact("getdatabaseencoding", "-> name", |context| context.settings.get("server_encoding").ok().into());
+    fact("inet_client_addr", "-> text", |context| context.backend.client.ip().to_string().into());
+    fact("inet_server_addr", "-> text", |context| context.backend.server.ip().to_string().into());
+    fact("inet_client_port", "-> int4", |context| i32::from(context.backend.client.port()).into());
+    fact("inet_server_port", "-> int4", |context| i32::from(context.backend.server.port()).into());
 
     table
         .scalar("current_schemas", "bool -> name[]", |call| {
-            call.each_row(|row| Ok(current_schemas(row[0] == Value::Bool(true), call.env)))
+            call.each_row(|row| {
+                Ok(current_schemas(row[0] == Value::Bool(true), StatementContext::of(call.context)))
+            })
         })
         .stable();
     table
         .scalar("current_setting", "text, bool -> text", |call| {
-            let settings = call.env.backend.settings();
+            let settings = StatementContext::of(call.context).backend.settings();
             call.map2(|name: &str, missing_ok: bool| match settings.get(name) {
                 Err(_) if missing_ok => Ok(None),
                 found => found.map(|value| Some(value.to_owned())),
@@ -71,70 +76,82 @@ pub(crate) fn declare(table: &mut Table) {
                 let name = row[0]
                     .as_text()
                     .ok_or_else(|| err!(NULL_VALUE_NOT_ALLOWED, "SET requires parameter name"))?;
-                variables::set(call.env, name, row[1].as_text(), row[2] == Value::Bool(true))?;
-                Ok(call.env.backend.settings().get(name)?.into())
+                variables::set(
+                    StatementContext::of(call.context),
+                    name,
+                    row[1].as_text(),
+                    row[2] == Value::Bool(true),
+                )?;
+                Ok(StatementContext::of(call.context).backend.settings().get(name)?.into())
             })
         })
         .takes_nulls()
         .volatile()
         .effect(Effect::Changes(State::Settings));
     table
-        .scalar("pg_sleep", "float8 -> void", |call| call.map1(|seconds: f64| sleep(seconds, call.env)))
+        .scalar("pg_sleep", "float8 -> void", |call| {
+            call.map1(|seconds: f64| sleep(seconds, StatementContext::of(call.context)))
+        })
         .volatile()
         .effect(Effect::Changes(State::Clock));
     table
         .scalar("pg_cancel_backend", "int4 -> bool", |call| {
-            call.map1(|id: i32| signal(id, call.env, |backend| backend.interrupt(cancelled())))
+            call.map1(|id: i32| {
+                signal(id, StatementContext::of(call.context), |backend| backend.interrupt(cancelled()))
+            })
         })
         .volatile();
     table
         .scalar("pg_terminate_backend", "int4 -> bool", |call| {
-            call.map1(|id: i32| signal(id, call.env, |backend| backend.end(terminated())))
+            call.map1(|id: i32| {
+                signal(id, StatementContext::of(call.context), |backend| backend.end(terminated()))
+            })
         })
         .volatile();
 }
 
 /// Clients read the first two words.
-fn version(env: &Env) -> String {
-    let version = env.settings.get("server_version").unwrap_or_default();
+fn version(context: &StatementContext) -> String {
+    let version = context.settings.get("server_version").unwrap_or_default();
     let (seine, arch, system) = (env!("CARGO_PKG_VERSION"), env::consts::ARCH, env::consts::OS);
     format!("PostgreSQL {version} (Seine {seine}) on {arch}-{system}, {}-bit", usize::BITS)
 }
 
-fn role_name(oid: Oid, env: &Env) -> Value {
-    env.snapshot.role(oid).map(|role| role.name.as_str()).into()
+fn role_name(oid: Oid, context: &StatementContext) -> Value {
+    context.snapshot.role(oid).map(|role| role.name.as_str()).into()
 }
 
-fn current_schemas(with_implied: bool, env: &Env) -> Value {
-    let listed = |oid: &Oid| with_implied || env.listed_schemas().any(|schema| schema.oid == *oid);
-    let schemas = env.search_path().into_iter().filter(listed).filter_map(|oid| env.snapshot.schema(oid));
+fn current_schemas(with_implied: bool, context: &StatementContext) -> Value {
+    let listed = |oid: &Oid| with_implied || context.listed_schemas().any(|schema| schema.oid == *oid);
+    let schemas =
+        context.search_path().into_iter().filter(listed).filter_map(|oid| context.snapshot.schema(oid));
     Value::List(schemas.map(|schema| schema.name.as_str().into()).collect())
 }
 
-fn sleep(seconds: f64, env: &Env) -> Result<&'static str> {
+fn sleep(seconds: f64, context: &StatementContext) -> Result<&'static str> {
     let (started, length) =
         (Instant::now(), Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX));
     while let Some(left) = length.checked_sub(started.elapsed()) {
         thread::sleep(left.min(SLEEP_SLICE));
-        env.cancel.check()?;
+        context.cancel.check()?;
     }
     Ok("")
 }
 
 /// Tells whether the session exists.
-fn signal(id: i32, env: &Env, send: impl Fn(&Backend)) -> Result<bool> {
-    let Some(backend) = u32::try_from(id).ok().and_then(|id| env.engine.backend(id)) else {
-        env.warn(err!(WARNING, "PID {id} is not a PostgreSQL backend process"));
+fn signal(id: i32, context: &StatementContext, send: impl Fn(&Backend)) -> Result<bool> {
+    let Some(backend) = u32::try_from(id).ok().and_then(|id| context.engine.backend(id)) else {
+        context.warn(err!(WARNING, "PID {id} is not a PostgreSQL backend process"));
         return Ok(false);
     };
-    let may_act_as = |role| env.snapshot.has_privileges_of(env.user, role);
-    let is_superusers = env.snapshot.is_superuser(backend.login);
-    if !env.is_superuser()
+    let may_act_as = |role| context.snapshot.has_privileges_of(context.user, role);
+    let is_superusers = context.snapshot.is_superuser(backend.login);
+    if !context.is_superuser()
         && (is_superusers || !(may_act_as(backend.login) || may_act_as(oids::SIGNAL_BACKEND)))
     {
         bail!(INSUFFICIENT_PRIVILEGE, "permission denied to signal process {id}");
     }
     send(&backend);
-    env.cancel.check()?;
+    context.cancel.check()?;
     Ok(true)
 }

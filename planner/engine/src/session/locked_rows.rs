@@ -7,13 +7,11 @@ use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
-use seine_storage::Result;
-use seine_storage::segment::RowId;
-use seine_storage::transaction::Transaction;
-use seine_storage::types::Type;
-
-use crate::bind::Bound;
-use crate::plan::{Plan, ScanColumn, Var, VarSet, Vars};
+use seine_binder::Bound;
+use seine_plan::{Plan, ScanColumn, Var, VarSet, Vars};
+use seine_tables::segment::RowId;
+use seine_tables::transaction::Transaction;
+use seine_types::{Result, Type};
 
 /// Makes the query give the ids of its locked rows after its own columns. Tells whether it has any.
 pub(super) fn add_row_ids(bound: &mut Bound) -> bool {

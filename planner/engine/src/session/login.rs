@@ -6,10 +6,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use seine_storage::catalog::{Object, Privileges, StoredSetting, oids};
-use seine_storage::transaction::SessionLocks;
-use seine_storage::types::Oid;
-use seine_storage::{Cancel, Result, bail, err};
+use seine_tables::catalog::{Object, Privileges, StoredSetting, oids};
+use seine_tables::transaction::SessionLocks;
+use seine_types::{Cancel, Oid, Result, bail, err};
 
 use super::variables::{self, Variables};
 use super::{Backend, Engine, Session, now_micros};

@@ -41,12 +41,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use seine_storage::{Cancel, Error, Result, SqlState, err};
+use seine_types::memory::Account;
+use seine_types::{Cancel, Error, Result, SqlState, err};
 
 pub use backend::{Backend, Status};
 pub use backup::BackupTargets;
 pub use client::{Client, CopyIn, CopyOut, CopyProgress, Field, Format};
-pub use engine::{Engine, EngineOptions, STACK_BYTES};
+pub use engine::{Engine, EngineOptions};
 pub(crate) use functions::declare;
 pub use login::Login;
 pub use portal::Progress;
@@ -54,10 +55,8 @@ pub use prepared::{Prepared, RESULT_TYPE_CHANGED};
 pub use upgrade::upgrade_extensions;
 pub(crate) use variables::joined as setting_text;
 
-use crate::env::Env;
+use crate::context::{StatementContext, StatementState};
 use crate::history::Running;
-use crate::memory::Account;
-use crate::parse;
 use portal::Portal;
 use run::{Call, Outcome};
 use transaction::Block;
@@ -99,7 +98,7 @@ impl Session {
     pub fn query(&mut self, text: &str, client: &mut dyn Client) -> Result<usize> {
         self.start_clock();
         self.source = text.into();
-        let statements = contain_panic(|| parse::statements(text));
+        let statements = contain_panic(|| seine_parser::statements(text));
         let statements = statements.inspect_err(|error| self.record_refusal(text, error))?;
         for (position, statement) in statements.iter().enumerate() {
             let is_last = position + 1 == statements.len();
@@ -180,17 +179,21 @@ impl Session {
     }
 
     /// Sends cancels to a query that an earlier statement started, and that this one goes on with.
-    fn resume(&self, env: &Env) -> Result<()> {
-        self.backend.show_running(&env.cancel, &env.memory);
+    fn resume(&self, context: &StatementContext) -> Result<()> {
+        self.backend.show_running(&context.cancel, &context.memory);
         self.cancel.check()
     }
 
     /// What a statement sees if it must not fix the transaction's snapshot.
-    fn passive_env(&mut self) -> Result<Env> {
+    fn passive_context(&mut self) -> Result<StatementContext> {
+        Ok(self.statement_state()?.into_context())
+    }
+
+    fn statement_state(&mut self) -> Result<StatementState> {
         let block = self.begin()?;
         let (transaction, transaction_micros) = (block.transaction.clone(), block.started_micros);
         let settings = self.backend.settings();
-        Ok(Env {
+        Ok(StatementState {
             engine: self.engine.clone(),
             backend: self.backend.clone(),
             cancel: self.cancel.clone(),
@@ -210,13 +213,13 @@ impl Session {
     }
 
     /// What a statement sees, with a new snapshot.
-    fn env(&mut self, call: Call<'_>) -> Result<Arc<Env>> {
-        let mut env = self.passive_env()?;
-        env.snapshot = env.transaction.refresh()?;
-        env.parameters = call.parameters.to_vec();
-        env.parameter_types = call.types.to_vec();
+    fn context(&mut self, call: Call<'_>) -> Result<Arc<StatementContext>> {
+        let mut state = self.statement_state()?;
+        state.snapshot = state.transaction.refresh()?;
+        state.parameters = call.parameters.to_vec();
+        state.parameter_types = call.types.to_vec();
         self.backend.variables.lock().modes_fixed = true;
-        Ok(Arc::new(env))
+        Ok(Arc::new(state.into_context()))
     }
 }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use seine_storage::types::Value;
-use seine_storage::{Error, Result, bail, err};
+use seine_parser::syntax::{DeclareCursor, FetchDirection, Name, Statement};
+use seine_types::{Error, Result, Value, bail, err};
 
 use super::backend::CursorFacts;
 use super::cursor::{self, Cursor, Scroll};
@@ -16,8 +16,7 @@ use super::rows::Rows;
 use super::run::{Call, Outcome};
 use super::{Client, Field, Format, Prepared, Session};
 use crate::history::Running;
-use crate::syntax::{DeclareCursor, FetchDirection, Name, Statement};
-use crate::{types, write};
+use crate::write;
 
 const MAX_PORTALS: usize = 10_000;
 
@@ -98,14 +97,15 @@ impl Session {
         if arguments.is_empty() {
             return Ok(Vec::new());
         }
-        let mut env = self.passive_env()?;
-        env.snapshot = env.transaction.latest()?;
+        let mut state = self.statement_state()?;
+        state.snapshot = state.transaction.latest()?;
+        let context = state.into_context();
         let read = |(position, ((format, bytes), ty)): (usize, (&(Format, Option<Bytes>), _))| {
             let value = match (format, bytes) {
                 (_, None) => return Ok(Value::Null),
-                (Format::Binary, Some(bytes)) => types::parse_binary(bytes, ty, &env),
+                (Format::Binary, Some(bytes)) => seine_types::parse_binary(bytes, ty, &context),
                 (Format::Text, Some(bytes)) => match str::from_utf8(bytes) {
-                    Ok(text) if !text.contains('\0') => types::parse_text(text, ty, &env),
+                    Ok(text) if !text.contains('\0') => seine_types::parse_text(text, ty, &context),
                     _ => {
                         Err(err!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\""))
                     }
@@ -187,7 +187,7 @@ impl Session {
                 State::Spent => bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run"),
             };
             session.admit(None)?;
-            session.resume(&rows.env)?;
+            session.resume(&rows.context)?;
             let sent = rows.send(limit, client)?;
             let progress =
                 if sent == limit { Progress::Suspended } else { Progress::Complete(rows.tag(sent)) };
@@ -229,8 +229,8 @@ impl Session {
         if !hold {
             self.require_block("DECLARE CURSOR")?;
         }
-        let (bound, env) = write::ready(query, call.types, &self.env(call)?)?;
-        let mut rows = Rows::on_demand(bound, env)?;
+        let (bound, context) = write::ready(query, call.types, &self.context(call)?)?;
+        let mut rows = Rows::on_demand(bound, context)?;
         if *binary {
             rows.fields.iter_mut().for_each(|field| field.format = Format::Binary);
         }
@@ -254,14 +254,14 @@ impl Session {
     /// FETCH, or MOVE if `skip`.
     pub(super) fn fetch(&mut self, name: &Name, direction: FetchDirection, skip: bool) -> Result<Outcome> {
         let mut rows = cursor::fetch(&self.cursor(&name.text)?, direction, "FETCH");
-        self.resume(&rows.env)?;
+        self.resume(&rows.context)?;
         if skip {
             let count =
                 rows.batches.try_fold(0, |count, batch| batch.map(|batch| count + batch.num_rows()))?;
             return Ok(Outcome::Done(format!("MOVE {count}")));
         }
         // The rows are written under today's settings, not those of the DECLARE.
-        rows.env = Arc::new(rows.env.with_latest_settings());
+        rows.context = Arc::new(rows.context.with_latest_settings());
         Ok(Outcome::Rows(rows))
     }
 
@@ -276,10 +276,11 @@ impl Session {
                     bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" is not a query");
                 };
                 let types = &prepared.parameter_types;
-                let env =
-                    self.env(Call { statement, text: &prepared.text, types, parameters: &parameters })?;
-                let (bound, env) = write::ready(query, types, &env).map_err(Error::without_position)?;
-                Cursor::open(Rows::on_demand(bound, env)?, Scroll::Never)
+                let context =
+                    self.context(Call { statement, text: &prepared.text, types, parameters: &parameters })?;
+                let (bound, context) =
+                    write::ready(query, types, &context).map_err(Error::without_position)?;
+                Cursor::open(Rows::on_demand(bound, context)?, Scroll::Never)
             }
             State::Spent => bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run"),
         };
@@ -307,7 +308,7 @@ impl Session {
     pub(super) fn fill_held_cursors(&self) -> Result<()> {
         for portal in self.portals.values().filter(|portal| portal.facts.hold && portal.epoch.is_some()) {
             if let State::Cursor(cursor) = &portal.state {
-                self.resume(&cursor.borrow().env)?;
+                self.resume(&cursor.borrow().context)?;
                 cursor.borrow_mut().fill()?;
             }
         }

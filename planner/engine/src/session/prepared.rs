@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Error, Result, bail, err};
+use seine_binder::resolve_type;
+use seine_parser::syntax::{CopyDirection, Expr, Name, Sourced, Statement, TypeName};
+use seine_types::{Error, Oid, Result, Type, bail, err};
 
 use super::run::Call;
 use super::{Field, Session, explain, now_micros, variables};
 use crate::explain::Options;
-use crate::syntax::{CopyDirection, Expr, Name, Sourced, Statement, TypeName};
-use crate::{bind, parse, types};
 
 /// Drivers know this message, and prepare the statement again when they get it.
 pub const RESULT_TYPE_CHANGED: &str = "cached plan must not change result type";
@@ -36,16 +35,16 @@ impl Session {
         self.source = text.into();
         self.close_statement("");
         let prepared = self.guarded(|session| {
-            let mut statements = parse::statements(text)?;
+            let mut statements = seine_parser::statements(text)?;
             if statements.len() > 1 {
                 bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");
             }
             let statement = statements.pop().map(|statement| statement.node);
             session.admit(statement.as_ref())?;
-            let env = session.passive_env()?;
+            let context = session.passive_context()?;
             let types = oids.iter().map(|&oid| match oid {
                 Oid(0) => Ok(Type::Unknown),
-                _ => types::from_oid(oid, &env)
+                _ => seine_types::from_oid(oid, &context)
                     .ok_or_else(|| err!(UNDEFINED_OBJECT, "type with OID {} does not exist", oid.0)),
             });
             let types = types.collect::<Result<Vec<_>>>()?;
@@ -61,8 +60,8 @@ impl Session {
         statement: &Sourced<Statement>,
         call: Call<'_>,
     ) -> Result<()> {
-        let env = self.env(call)?;
-        let types = types.iter().map(|name| Ok(types::unmodified(&types::resolve(name, &env)?)));
+        let context = self.context(call)?;
+        let types = types.iter().map(|name| Ok(seine_types::unmodified(&resolve_type(name, &context)?)));
         let types = types.collect::<Result<Vec<_>>>()?;
         self.remember(&name.text, call.text.into(), Some(statement.node.clone()), &types, true)
     }
@@ -82,8 +81,8 @@ impl Session {
         if let Some(position) = parameter_types.iter().position(|ty| *ty == Type::Unknown) {
             bail!(INDETERMINATE_DATATYPE, "could not determine data type of parameter ${}", position + 1);
         }
-        let env = self.passive_env()?;
-        let parameter_oids = parameter_types.iter().map(|ty| types::oid(ty, &env)).collect();
+        let context = self.passive_context()?;
+        let parameter_oids = parameter_types.iter().map(|ty| seine_types::oid(ty, &context)).collect();
         let mut all = self.backend.prepared.lock();
         if all.contains_key(name) {
             bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
@@ -104,9 +103,9 @@ impl Session {
     /// The types of a statement's parameters, and its result's columns if it has a result.
     fn infer(&mut self, call: Call<'_>) -> Result<(Vec<Type>, Option<Vec<Field>>)> {
         let mut of_query = |query| {
-            let env = self.env(call)?;
-            let bound = bind::signature(query, call.types, &env)?;
-            Ok::<_, Error>((bound.parameters, Field::all(&bound.columns, &env)))
+            let context = self.context(call)?;
+            let bound = seine_binder::signature(query, call.types, &context)?;
+            Ok::<_, Error>((bound.parameters, Field::all(&bound.columns, &context)))
         };
         let given = || call.types.to_vec();
         Ok(match call.statement {
@@ -117,9 +116,12 @@ impl Session {
                 None => (given(), None),
             },
             Statement::Change(change) => {
-                let env = self.env(call)?;
-                let bound = bind::change::signature(change, call.types, &env)?;
-                (bound.parameters, (!change.returning.is_empty()).then(|| Field::all(&bound.columns, &env)))
+                let context = self.context(call)?;
+                let bound = seine_binder::change::signature(change, call.types, &context)?;
+                (
+                    bound.parameters,
+                    (!change.returning.is_empty()).then(|| Field::all(&bound.columns, &context)),
+                )
             }
             Statement::Copy(copy) => match &copy.direction {
                 CopyDirection::To { statement, table: _ } => {
@@ -128,11 +130,11 @@ impl Session {
                 CopyDirection::From { .. } => (given(), None),
             },
             Statement::Explain { options, statement } => {
-                let fields = explain::fields(&Options::parse(options)?, &self.passive_env()?);
+                let fields = explain::fields(&Options::parse(options)?, &self.passive_context()?);
                 (self.infer(Call { statement, ..call })?.0, Some(fields))
             }
             Statement::Show(name) => {
-                (given(), Some(variables::shown_fields(name.as_deref(), &self.passive_env()?)))
+                (given(), Some(variables::shown_fields(name.as_deref(), &self.passive_context()?)))
             }
             _ => (given(), None),
         })
@@ -191,8 +193,9 @@ impl Session {
                 arguments.len()
             )));
         }
-        let env = self.env(call)?;
-        let values = arguments.iter().zip(types).map(|(argument, ty)| bind::value(argument, ty, &env));
+        let context = self.context(call)?;
+        let values =
+            arguments.iter().zip(types).map(|(argument, ty)| seine_binder::value(argument, ty, &context));
         let parameters = &values.collect::<Result<Vec<_>>>()?;
         work(self, Call { statement, text: &prepared.text, types, parameters })
             .map_err(Error::without_position)

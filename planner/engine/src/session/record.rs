@@ -4,11 +4,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use seine_storage::{Error, Result};
+use seine_parser::syntax::Statement;
+use seine_types::{Error, Result};
 
 use super::Session;
 use crate::history::{self, Query, Running};
-use crate::syntax::Statement;
 
 impl Session {
     /// The id of the running or the last statement.

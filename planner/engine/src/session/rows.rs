@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
-use seine_storage::types::Type;
-use seine_storage::{Result, bail};
+use seine_binder::{Bound, OutputColumn};
+use seine_plan::SideEffects;
+use seine_types::{Result, Type, bail};
 
 use super::{Client, Field, Format, RESULT_TYPE_CHANGED, locked_rows};
-use crate::bind::{Bound, OutputColumn};
-use crate::env::Env;
-use crate::plan::SideEffects;
-use crate::{exec, types};
+use crate::context::StatementContext;
+use crate::exec;
 
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 
@@ -23,7 +22,7 @@ pub(super) enum Tag {
 
 pub(super) struct Rows {
     pub(super) fields: Vec<Field>,
-    pub(super) env: Arc<Env>,
+    pub(super) context: Arc<StatementContext>,
     pub(super) batches: Batches,
     pub(super) tag: Tag,
     /// What a limit on rows left over from the last batch.
@@ -33,35 +32,46 @@ pub(super) struct Rows {
 }
 
 impl Field {
-    pub(super) fn new(name: &str, ty: Type, env: &Env) -> Self {
-        Self { name: name.into(), type_oid: types::oid(&ty, env), ty, origin: None, format: Format::Text }
+    pub(super) fn new(name: &str, ty: Type, context: &StatementContext) -> Self {
+        Self {
+            name: name.into(),
+            type_oid: seine_types::oid(&ty, context),
+            ty,
+            origin: None,
+            format: Format::Text,
+        }
     }
 
-    pub(super) fn all(columns: &[OutputColumn], env: &Env) -> Vec<Self> {
+    pub(super) fn all(columns: &[OutputColumn], context: &StatementContext) -> Vec<Self> {
         let field = |column: &OutputColumn| Self {
             origin: column.origin,
-            ..Self::new(&column.name, column.var.ty.clone(), env)
+            ..Self::new(&column.name, column.var.ty.clone(), context)
         };
         columns.iter().map(field).collect()
     }
 }
 
 impl Rows {
-    pub(super) fn start(bound: Bound, tag: Tag, env: Arc<Env>) -> Result<Self> {
-        let fields = Field::all(&bound.columns, &env);
-        let batches = Box::new(exec::start(bound.plan, bound.vars, &env)?);
-        Ok(Self { fields, env, batches, tag, leftover: None, has_row_ids: false })
+    pub(super) fn start(bound: Bound, tag: Tag, context: Arc<StatementContext>) -> Result<Self> {
+        let fields = Field::all(&bound.columns, &context);
+        let batches = Box::new(exec::start(bound.plan, bound.vars, &context)?);
+        Ok(Self { fields, context, batches, tag, leftover: None, has_row_ids: false })
     }
 
     /// Starts a query whose client may not read it to its end. A row that is not read changes nothing.
-    pub(super) fn on_demand(mut bound: Bound, env: Arc<Env>) -> Result<Self> {
-        let changes_state = SideEffects::of_plan(&bound.plan, &env).changes_state();
-        let env = if changes_state { env.row_by_row() } else { env };
+    pub(super) fn on_demand(mut bound: Bound, context: Arc<StatementContext>) -> Result<Self> {
+        let changes_state = SideEffects::of_plan(&bound.plan, &context).changes_state();
+        let context = if changes_state { context.row_by_row() } else { context };
         let has_row_ids = locked_rows::add_row_ids(&mut bound);
-        Ok(Self { has_row_ids, ..Self::start(bound, Tag::Counted("SELECT"), env)? })
+        Ok(Self { has_row_ids, ..Self::start(bound, Tag::Counted("SELECT"), context)? })
     }
 
-    pub(super) fn of_text(fields: Vec<Field>, rows: &[Vec<&str>], tag: &str, env: &Arc<Env>) -> Result<Self> {
+    pub(super) fn of_text(
+        fields: Vec<Field>,
+        rows: &[Vec<&str>],
+        tag: &str,
+        context: &Arc<StatementContext>,
+    ) -> Result<Self> {
         let columns = fields.iter().enumerate().map(|(position, field)| {
             let values = StringViewArray::from_iter_values(rows.iter().map(|row| row[position]));
             (&field.name, Arc::new(values) as ArrayRef)
@@ -69,7 +79,7 @@ impl Rows {
         let batches = Box::new([Ok(RecordBatch::try_from_iter(columns)?)].into_iter());
         Ok(Self {
             fields,
-            env: env.clone(),
+            context: context.clone(),
             batches,
             tag: Tag::Fixed(tag.into()),
             leftover: None,
@@ -80,7 +90,9 @@ impl Rows {
     /// Fails unless the columns are those that the statement had when it was prepared.
     pub(super) fn keep_promise(&self, promised: &[Field]) -> Result<()> {
         let same = |(a, b): (&Field, &Field)| {
-            a.name == b.name && a.type_oid == b.type_oid && types::modifier(&a.ty) == types::modifier(&b.ty)
+            a.name == b.name
+                && a.type_oid == b.type_oid
+                && seine_types::modifier(&a.ty) == seine_types::modifier(&b.ty)
         };
         if promised.len() != self.fields.len() || !promised.iter().zip(&self.fields).all(same) {
             bail!(FEATURE_NOT_SUPPORTED, "{RESULT_TYPE_CHANGED}");
@@ -99,7 +111,7 @@ impl Rows {
                 batch = batch.slice(0, wanted);
             }
             if self.has_row_ids {
-                batch = locked_rows::skip_changed(&batch, self.fields.len(), &self.env.transaction)?;
+                batch = locked_rows::skip_changed(&batch, self.fields.len(), &self.context.transaction)?;
             }
             if batch.num_rows() > 0 {
                 return Ok(Some(batch));
@@ -114,12 +126,12 @@ impl Rows {
         let mut sent = 0;
         while sent < limit {
             let Some(batch) = self.next_batch(limit - sent)? else { break };
-            if self.env.calls.changes_settings {
-                self.env = Arc::new(self.env.with_latest_settings());
+            if self.context.calls.changes_settings {
+                self.context = Arc::new(self.context.with_latest_settings());
             }
-            client.rows(&batch, &self.fields, &self.env)?;
+            client.rows(&batch, &self.fields, &self.context)?;
             sent += batch.num_rows() as u64;
-            self.env.query.rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+            self.context.query.rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
         }
         Ok(sent)
     }
@@ -127,7 +139,7 @@ impl Rows {
     /// Runs the statement to its end for EXPLAIN ANALYZE, which shows none of its rows.
     pub(super) fn discard(mut self) -> Result<()> {
         if let Tag::Fixed(tag) = &self.tag {
-            self.env.query.count_tag(tag);
+            self.context.query.count_tag(tag);
         }
         self.batches.try_for_each(|batch| batch.map(drop))
     }

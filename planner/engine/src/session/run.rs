@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seine_storage::catalog::{Privileges, RelationKind};
-use seine_storage::transaction::{self, Effort, Wait};
-use seine_storage::types::{Oid, Type, Value};
-use seine_storage::{Result, bail, err};
+use seine_parser::syntax::{Definition, Discard, LockMode, Name, ObjectKind, QualifiedName, Statement};
+use seine_plan::{Found, no_relation};
+use seine_tables::catalog::{Privileges, RelationKind};
+use seine_tables::transaction::{self, Effort, Wait};
+use seine_types::{Oid, Result, Type, Value, bail, err};
 
 use super::rows::{Rows, Tag};
 use super::{Client, Session, explain, variables};
-use crate::env::{Env, Found, no_relation};
-use crate::syntax::{Definition, Discard, LockMode, Name, ObjectKind, QualifiedName, Statement};
+use crate::context::StatementContext;
 use crate::{define, write};
 
 /// A statement with its parameters.
@@ -39,18 +39,20 @@ impl Session {
         }
         let tag = match call.statement {
             Statement::Query(query) => {
-                let (bound, env) = write::ready(query, call.types, &self.env(call)?)?;
+                let (bound, context) = write::ready(query, call.types, &self.context(call)?)?;
                 return match self.wants_first_rows {
-                    true => Rows::on_demand(bound, env),
-                    false => Rows::start(bound, Tag::Counted("SELECT"), env),
+                    true => Rows::on_demand(bound, context),
+                    false => Rows::start(bound, Tag::Counted("SELECT"), context),
                 }
                 .map(Outcome::Rows);
             }
             Statement::Change(change) => {
                 self.tidy()?;
-                let written = write::run(change, call.types, &self.env(call)?)?;
+                let written = write::run(change, call.types, &self.context(call)?)?;
                 return Ok(match written.returning {
-                    Some((bound, env)) => Outcome::Rows(Rows::start(bound, Tag::Fixed(written.tag), env)?),
+                    Some((bound, context)) => {
+                        Outcome::Rows(Rows::start(bound, Tag::Fixed(written.tag), context)?)
+                    }
                     None => Outcome::Done(written.tag),
                 });
             }
@@ -77,14 +79,14 @@ impl Session {
                     self.warn_outside_block("SET LOCAL");
                 }
                 let value = variables::joined(name, values)?;
-                variables::set(&self.passive_env()?, name, value.as_deref(), *local)?;
+                variables::set(&self.passive_context()?, name, value.as_deref(), *local)?;
                 "SET"
             }
             Statement::Reset(name) => {
-                let env = self.passive_env()?;
+                let context = self.passive_context()?;
                 name.as_ref().map_or_else(
-                    || variables::reset_all(&env),
-                    |name| variables::set(&env, name, None, false),
+                    || variables::reset_all(&context),
+                    |name| variables::set(&context, name, None, false),
                 )?;
                 "RESET"
             }
@@ -101,28 +103,31 @@ impl Session {
             Statement::Close(name) => self.close_cursor(name.as_ref())?,
             Statement::Lock { tables, mode, nowait } => {
                 self.require_block("LOCK TABLE")?;
-                lock(tables, *mode, *nowait, &self.passive_env()?)?;
+                lock(tables, *mode, *nowait, &self.passive_context()?)?;
                 "LOCK TABLE"
             }
             Statement::Vacuum { vacuum, options: _, tables } => {
                 if *vacuum {
                     self.forbid_block("VACUUM")?;
                 }
-                maintain(*vacuum, tables, &self.env(call)?)?;
+                maintain(*vacuum, tables, &self.context(call)?)?;
                 if *vacuum { "VACUUM" } else { "ANALYZE" }
             }
             // A segment's indexes never change once written, so there is nothing to rebuild.
             Statement::Reindex(name) => {
-                let env = self.env(call)?;
-                let relation = env.relation(name)?;
-                if !env.snapshot.has_privileges_of(env.user, env.snapshot.current_owner(&relation)) {
+                let context = self.context(call)?;
+                let relation = context.relation(name)?;
+                if !context
+                    .snapshot
+                    .has_privileges_of(context.user, context.snapshot.current_owner(&relation))
+                {
                     bail!(INSUFFICIENT_PRIVILEGE, "must be owner of {} {}", relation.noun(), relation.name);
                 }
                 "REINDEX"
             }
             // Each commit is durable by itself, so all that is left to do is to shorten the catalog file.
             Statement::Checkpoint => {
-                require_superuser("CHECKPOINT", &self.passive_env()?)?;
+                require_superuser("CHECKPOINT", &self.passive_context()?)?;
                 self.engine.store.compact_catalog()?;
                 "CHECKPOINT"
             }
@@ -142,9 +147,9 @@ impl Session {
             Definition::Drop { kind: ObjectKind::Database, .. } => self.forbid_block("DROP DATABASE")?,
             _ => {}
         }
-        let env = self.env(call)?;
-        env.require_writable("a change of definitions")?;
-        define::run(definition, &env)
+        let context = self.context(call)?;
+        context.require_writable("a change of definitions")?;
+        define::run(definition, &context)
     }
 
     /// Before more rows are added, merges the tiny segments that the transaction has gathered.
@@ -153,17 +158,17 @@ impl Session {
     }
 
     fn discard(&mut self, what: Discard) -> Result<&'static str> {
-        let env = self.passive_env()?;
+        let context = self.passive_context()?;
         if what == Discard::All {
             self.forbid_block("DISCARD ALL")?;
             self.close_cursor(None)?;
             self.deallocate(None)?;
             self.backend.locks.unlock_all();
-            variables::set(&env, "session_authorization", None, false)?;
-            variables::reset_all(&env)?;
+            variables::set(&context, "session_authorization", None, false)?;
+            variables::reset_all(&context)?;
         }
         if matches!(what, Discard::All | Discard::Temporary) {
-            env.transaction.drop_temporary(env.database, env.session_id())?;
+            context.transaction.drop_temporary(context.database, context.session_id)?;
         }
         if matches!(what, Discard::All | Discard::Sequences) {
             *self.backend.drawn.lock() = Default::default();
@@ -177,15 +182,15 @@ impl Session {
     }
 }
 
-pub(super) fn require_superuser(command: &str, env: &Env) -> Result<()> {
-    if !env.is_superuser() {
+pub(super) fn require_superuser(command: &str, context: &StatementContext) -> Result<()> {
+    if !context.is_superuser() {
         bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to do {command}");
     }
     Ok(())
 }
 
 /// Readers take no lock, so even the strongest mode keeps out only writers.
-fn lock(tables: &[QualifiedName], mode: LockMode, nowait: bool, env: &Env) -> Result<()> {
+fn lock(tables: &[QualifiedName], mode: LockMode, nowait: bool, context: &StatementContext) -> Result<()> {
     let needed = match mode {
         LockMode::AccessShare => Privileges::SELECT,
         LockMode::RowExclusive => {
@@ -203,10 +208,11 @@ fn lock(tables: &[QualifiedName], mode: LockMode, nowait: bool, env: &Env) -> Re
             transaction::LockMode::Exclusive
         }
     };
-    let wait = if nowait { Wait { timeout: Some(Duration::ZERO), ..env.wait() } } else { env.wait() };
+    let wait = if nowait { Wait { timeout: Some(Duration::ZERO), ..context.wait() } } else { context.wait() };
     for name in tables {
-        let find =
-            || env.with_snapshot(env.transaction.latest()?).find(name)?.ok_or_else(|| no_relation(name));
+        let find = || {
+            context.with_snapshot(context.transaction.latest()?).find(name)?.ok_or_else(|| no_relation(name))
+        };
         let mut locked = None;
         // The name may come to mean another table during the wait.
         while let Found::Stored(relation) = find()?
@@ -215,11 +221,13 @@ fn lock(tables: &[QualifiedName], mode: LockMode, nowait: bool, env: &Env) -> Re
             if relation.as_index().is_some() || relation.as_sequence().is_some() {
                 bail!(WRONG_OBJECT_TYPE, "cannot lock relation \"{}\"", relation.name);
             }
-            env.require_any(&relation, needed)?;
-            env.transaction.lock(relation.oid, mode, &wait)?;
+            context.require_any(&relation, needed)?;
+            context.transaction.lock(relation.oid, mode, &wait)?;
             locked = Some(relation.oid);
         }
-        locked.into_iter().try_for_each(|relation| lock_under_view(relation, needed, mode, &wait, env))?;
+        locked
+            .into_iter()
+            .try_for_each(|relation| lock_under_view(relation, needed, mode, &wait, context))?;
     }
     Ok(())
 }
@@ -230,22 +238,22 @@ fn lock_under_view(
     needed: Privileges,
     mode: transaction::LockMode,
     wait: &Wait,
-    env: &Env,
+    context: &StatementContext,
 ) -> Result<()> {
     let mut pending = vec![view];
     let mut seen = BTreeSet::new();
     while let Some(oid) = pending.pop() {
-        let snapshot = env.transaction.latest()?;
+        let snapshot = context.transaction.latest()?;
         let Some(view) = snapshot.relation(oid) else { continue };
         let RelationKind::View(query) = &view.kind else { continue };
-        let owner = Env { user: view.access.owner, ..env.with_snapshot(snapshot.clone()) };
+        let owner = context.with_snapshot(snapshot.clone()).with(|state| state.user = view.access.owner);
         for relation in query.names.iter().filter_map(|name| snapshot.relation(name.oid)) {
             if matches!(
                 relation.kind,
                 RelationKind::Table(_) | RelationKind::Cluster(_) | RelationKind::View(_)
             ) {
                 owner.require_any(relation, needed)?;
-                env.transaction.lock(relation.oid, mode, wait)?;
+                context.transaction.lock(relation.oid, mode, wait)?;
                 pending.extend(seen.insert(relation.oid).then_some(relation.oid));
             }
         }
@@ -254,25 +262,30 @@ fn lock_under_view(
 }
 
 /// VACUUM and ANALYZE. Statistics are written with each segment, so ANALYZE only checks the names.
-fn maintain(vacuum: bool, tables: &[(QualifiedName, Vec<Name>)], env: &Arc<Env>) -> Result<()> {
+fn maintain(
+    vacuum: bool,
+    tables: &[(QualifiedName, Vec<Name>)],
+    context: &Arc<StatementContext>,
+) -> Result<()> {
     let mut chosen = Vec::new();
     if tables.is_empty() {
-        let is_here =
-            |schema: Oid| env.snapshot.schema(schema).is_some_and(|schema| schema.database == env.database);
-        chosen.extend(env.snapshot.relations().filter(|table| !table.temporary && is_here(table.schema)));
+        let is_here = |schema: Oid| {
+            context.snapshot.schema(schema).is_some_and(|schema| schema.database == context.database)
+        };
+        chosen.extend(context.snapshot.relations().filter(|table| !table.temporary && is_here(table.schema)));
     }
     for (name, columns) in tables {
-        let Found::Stored(table) = env.find(name)?.ok_or_else(|| no_relation(name))? else { continue };
+        let Found::Stored(table) = context.find(name)?.ok_or_else(|| no_relation(name))? else { continue };
         if let Some(column) = columns.iter().find(|column| table.position_of(&column.text).is_none()) {
             bail!(UNDEFINED_COLUMN, "column \"{column}\" of relation \"{}\" does not exist", table.name);
         }
-        chosen.extend(env.snapshot.tables_of(table.oid)?);
+        chosen.extend(context.snapshot.tables_of(table.oid)?);
     }
     for table in chosen.into_iter().filter(|table| vacuum && table.holds_rows()) {
-        if env.snapshot.has_privileges_of(env.user, env.snapshot.current_owner(table)) {
-            env.engine.store.merge(table.oid, Effort::Thorough, &env.wait())?;
+        if context.snapshot.has_privileges_of(context.user, context.snapshot.current_owner(table)) {
+            context.engine.store.merge(table.oid, Effort::Thorough, &context.wait())?;
         } else if !tables.is_empty() {
-            env.warn(err!(WARNING, "skipping \"{}\": only its owner can vacuum it", table.name));
+            context.warn(err!(WARNING, "skipping \"{}\": only its owner can vacuum it", table.name));
         }
     }
     Ok(())

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
-use seine_storage::catalog::{Privileges, Relation, SequencePosition};
-use seine_storage::types::{Oid, Value};
-use seine_storage::{Result, bail, err};
+use seine_functions::{Effect, Invocation, State, Table};
+use seine_tables::catalog::{Privileges, Relation, SequencePosition};
+use seine_types::{Oid, Result, Value, bail, err};
 
-use crate::env::Env;
-use crate::functions::{Effect, Invocation, State, Table};
+use crate::context::StatementContext;
 
 pub(super) fn declare(table: &mut Table) {
     table.scalar("nextval", "regclass -> int8", nextval).volatile().effect(Effect::Changes(State::Sequences));
@@ -19,17 +18,19 @@ pub(super) fn declare(table: &mut Table) {
         .volatile()
         .effect(Effect::Changes(State::Sequences));
     table
-        .scalar("currval", "regclass -> int8", |call| call.map1(|oid: i64| currval(oid, call.env)))
+        .scalar("currval", "regclass -> int8", |call| {
+            call.map1(|oid: i64| currval(oid, StatementContext::of(call.context)))
+        })
         .volatile()
         .effect(Effect::Reads(State::Sequences));
     table
-        .scalar("lastval", "-> int8", |call| call.each_row(|_| lastval(call.env)))
+        .scalar("lastval", "-> int8", |call| call.each_row(|_| lastval(StatementContext::of(call.context))))
         .volatile()
         .effect(Effect::Reads(State::Sequences));
     table
         .scalar("setval", "regclass, int8, bool -> int8", |call| {
             call.map3(|oid: i64, value: i64, called: bool| {
-                setval(oid, SequencePosition { value, called }, call.env)
+                setval(oid, SequencePosition { value, called }, StatementContext::of(call.context))
             })
         })
         .defaults([Value::Bool(true)])
@@ -37,33 +38,35 @@ pub(super) fn declare(table: &mut Table) {
         .effect(Effect::Changes(State::Sequences));
 }
 
-fn sequence(oid: i64, env: &Env) -> Result<&Arc<Relation>> {
-    let relation = env.snapshot.require(Oid(oid as u32))?;
+fn sequence(oid: i64, context: &StatementContext) -> Result<&Arc<Relation>> {
+    let relation = context.snapshot.require(Oid(oid as u32))?;
     if relation.as_sequence().is_none() {
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", relation.name);
     }
     Ok(relation)
 }
 
-fn writable<'a>(oid: i64, function: &str, env: &'a Env) -> Result<&'a Arc<Relation>> {
-    let relation = sequence(oid, env)?;
+fn writable<'a>(oid: i64, function: &str, context: &'a StatementContext) -> Result<&'a Arc<Relation>> {
+    let relation = sequence(oid, context)?;
     if !relation.temporary {
-        env.require_writable(function)?;
+        context.require_writable(function)?;
     }
     Ok(relation)
 }
 
 fn nextval(call: &Invocation<'_>) -> Result<ArrayRef> {
-    next_values(call, |sequence| call.env.require_any(sequence, Privileges::USAGE | Privileges::UPDATE))
+    next_values(call, |sequence| {
+        StatementContext::of(call.context).require_any(sequence, Privileges::USAGE | Privileges::UPDATE)
+    })
 }
 
 fn next_values(call: &Invocation<'_>, authorize: impl Fn(&Arc<Relation>) -> Result<()>) -> Result<ArrayRef> {
     let draw = |oid: i64, count: usize| {
-        let relation = writable(oid, "nextval()", call.env)?;
+        let relation = writable(oid, "nextval()", StatementContext::of(call.context))?;
         authorize(relation)?;
         // Locked first, so that `currval` is the last value even if several threads draw.
-        let mut drawn = call.env.backend.drawn.lock();
-        let values = call.env.transaction.next_values(relation, count)?;
+        let mut drawn = StatementContext::of(call.context).backend.drawn.lock();
+        let values = StatementContext::of(call.context).transaction.next_values(relation, count)?;
         drawn.values.extend(values.last().map(|&value| (relation.oid, value)));
         drawn.last_sequence = Some(relation.oid);
         Ok(values)
@@ -74,10 +77,10 @@ fn next_values(call: &Invocation<'_>, authorize: impl Fn(&Arc<Relation>) -> Resu
     }
 }
 
-fn currval(oid: i64, env: &Env) -> Result<i64> {
-    let relation = sequence(oid, env)?;
-    env.require_any(relation, Privileges::USAGE | Privileges::SELECT)?;
-    env.backend.drawn.lock().values.get(&relation.oid).copied().ok_or_else(|| {
+fn currval(oid: i64, context: &StatementContext) -> Result<i64> {
+    let relation = sequence(oid, context)?;
+    context.require_any(relation, Privileges::USAGE | Privileges::SELECT)?;
+    context.backend.drawn.lock().values.get(&relation.oid).copied().ok_or_else(|| {
         let name = &relation.name;
         err!(
             OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -86,17 +89,18 @@ fn currval(oid: i64, env: &Env) -> Result<i64> {
     })
 }
 
-fn lastval(env: &Env) -> Result<Value> {
-    let last = env.backend.drawn.lock().last_sequence.filter(|&oid| env.snapshot.relation(oid).is_some());
+fn lastval(context: &StatementContext) -> Result<Value> {
+    let last =
+        context.backend.drawn.lock().last_sequence.filter(|&oid| context.snapshot.relation(oid).is_some());
     let last = last.ok_or_else(|| {
         err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "lastval is not yet defined in this session")
     })?;
-    currval(last.0.into(), env).map(Value::Int)
+    currval(last.0.into(), context).map(Value::Int)
 }
 
-fn setval(oid: i64, position: SequencePosition, env: &Env) -> Result<i64> {
-    let relation = writable(oid, "setval()", env)?;
-    env.require_any(relation, Privileges::UPDATE)?;
+fn setval(oid: i64, position: SequencePosition, context: &StatementContext) -> Result<i64> {
+    let relation = writable(oid, "setval()", context)?;
+    context.require_any(relation, Privileges::UPDATE)?;
     let value = position.value;
     if let Some(sequence) =
         relation.as_sequence().filter(|sequence| !(sequence.min..=sequence.max).contains(&value))
@@ -107,9 +111,9 @@ fn setval(oid: i64, position: SequencePosition, env: &Env) -> Result<i64> {
             "setval: value {value} is out of bounds for sequence \"{name}\" ({min}..{max})"
         );
     }
-    env.transaction.set_sequence_position(relation, position)?;
+    context.transaction.set_sequence_position(relation, position)?;
     if position.called {
-        env.backend.drawn.lock().values.insert(relation.oid, value);
+        context.backend.drawn.lock().values.insert(relation.oid, value);
     }
     Ok(value)
 }

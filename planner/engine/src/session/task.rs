@@ -3,17 +3,17 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use seine_storage::catalog::oids;
-use seine_storage::{Cancel, Result};
+use seine_tables::catalog::oids;
+use seine_types::{Cancel, Result};
 
 use super::{Engine, Login, Session, contain_panic};
-use crate::env::Env;
+use crate::context::StatementState;
 
 impl Session {
     pub(crate) fn for_task(
         engine: &Arc<Engine>,
         cancel: Cancel,
-        work: impl FnOnce(Env) -> Result<()>,
+        work: impl FnOnce(StatementState) -> Result<()>,
     ) -> Result<()> {
         let snapshot = engine.store.snapshot();
         let database =
@@ -23,7 +23,7 @@ impl Session {
         let login = Login { user, database, settings: Vec::new(), client: nowhere, server: nowhere };
         let mut session = Self::open(engine, &login)?;
         (session.memory, session.cancel) = (engine.memory.account(&cancel), cancel);
-        let env = session.passive_env()?;
-        contain_panic(|| work(env))
+        let state = session.statement_state()?;
+        contain_panic(|| work(state))
     }
 }

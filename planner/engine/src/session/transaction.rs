@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use seine_storage::transaction::{Savepoint, Transaction};
-use seine_storage::{Error, Result, bail, err};
+use seine_parser::syntax::{IsolationLevel, Name, Statement, TransactionControl, TransactionModes};
+use seine_tables::transaction::{Savepoint, Transaction};
+use seine_types::settings::Severity;
+use seine_types::{Error, Result, bail, err};
 
 use super::variables::{self, Variables};
 use super::{Session, Status};
-use crate::settings::Severity;
-use crate::syntax::{IsolationLevel, Name, Statement, TransactionControl, TransactionModes};
 
 const MAX_SAVEPOINTS: usize = 1 << 20;
 
@@ -197,9 +197,9 @@ impl Session {
         }
         if chain {
             self.begin()?.explicit = true;
-            let env = self.passive_env()?;
+            let context = self.passive_context()?;
             for (mode, _) in variables::MODES {
-                variables::set(&env, mode, Some(settings.get(mode)?), true)?;
+                variables::set(&context, mode, Some(settings.get(mode)?), true)?;
             }
             // The transaction began with these modes, so an error does not undo them.
             let chained = self.backend.variables.lock().clone();
@@ -248,7 +248,12 @@ impl Session {
             [("isolation", isolation), ("read_only", switch(read_only)), ("deferrable", switch(deferrable))]
         {
             if value.is_some() {
-                variables::set(&self.passive_env()?, &format!("{prefix}transaction_{mode}"), value, false)?;
+                variables::set(
+                    &self.passive_context()?,
+                    &format!("{prefix}transaction_{mode}"),
+                    value,
+                    false,
+                )?;
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use seine_storage::Result;
+use seine_types::Result;
 
 use super::login::Entrance;
 use super::{Engine, Login, Session};
@@ -31,7 +31,7 @@ fn upgrade(engine: &Arc<Engine>, database: &str) -> Result<()> {
         server: nowhere,
     };
     Session::enter(engine, &login, Entrance::Flow)?.guarded(|session| {
-        define::upgrade_extension(&session.passive_env()?.refreshed()?)?;
+        define::upgrade_extension(&session.passive_context()?.refreshed()?)?;
         session.commit_implicit()
     })
 }

@@ -5,17 +5,15 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::Snapshot;
-use seine_storage::transaction::Isolation;
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Result, bail, err};
+use seine_parser::syntax::SetValue;
+use seine_tables::catalog::Snapshot;
+use seine_tables::transaction::Isolation;
+use seine_types::settings::{Definition, Settings};
+use seine_types::{Oid, Result, Type, bail, err, quote_identifier};
 
 use super::rows::Rows;
 use super::{Field, Session};
-use crate::env::Env;
-use crate::parse::quote_identifier;
-use crate::settings::{Definition, Settings};
-use crate::syntax::SetValue;
+use crate::context::StatementContext;
 
 /// The settings that last for one transaction, each with the one that gives its first value.
 pub(super) const MODES: [(&str, &str); 3] = [
@@ -58,14 +56,14 @@ impl Variables {
 }
 
 /// Changes one setting; no value resets it.
-pub(super) fn set(env: &Env, name: &str, value: Option<&str>, local: bool) -> Result<()> {
+pub(super) fn set(context: &StatementContext, name: &str, value: Option<&str>, local: bool) -> Result<()> {
     let name = name.to_lowercase();
-    let mut variables = env.backend.variables.lock();
+    let mut variables = context.backend.variables.lock();
     let initial = variables.initial.clone();
     let value = value.unwrap_or_else(|| initial.get(&name).unwrap_or_default());
     let changed = |settings: &Settings| {
         let mut settings = settings.clone();
-        assign(&mut settings, &name, value, &env.snapshot, env.backend.login).map(|()| settings)
+        assign(&mut settings, &name, value, &context.snapshot, context.backend.login).map(|()| settings)
     };
     let current = changed(&variables.current)?;
     if variables.modes_fixed && variables.current.read_only && !current.read_only {
@@ -75,7 +73,7 @@ pub(super) fn set(env: &Env, name: &str, value: Option<&str>, local: bool) -> Re
         bail!(ACTIVE_SQL_TRANSACTION, "SET TRANSACTION [NOT] DEFERRABLE must be called before any query");
     }
     if name == "transaction_isolation" {
-        env.transaction.set_isolation(isolation(&current)?)?;
+        context.transaction.set_isolation(isolation(&current)?)?;
     }
     if !local && MODES.iter().all(|(mode, _)| *mode != name) {
         let mut kept = changed(&variables.kept)?;
@@ -87,8 +85,8 @@ pub(super) fn set(env: &Env, name: &str, value: Option<&str>, local: bool) -> Re
 }
 
 /// RESET ALL, which leaves the user and the transaction's modes alone.
-pub(super) fn reset_all(env: &Env) -> Result<()> {
-    let variables = &mut *env.backend.variables.lock();
+pub(super) fn reset_all(context: &StatementContext) -> Result<()> {
+    let variables = &mut *context.backend.variables.lock();
     for settings in [&mut variables.current, &mut variables.kept] {
         let mut reset = settings.reset_all(&variables.initial);
         (reset.session_user, reset.user) = (settings.session_user, settings.user);
@@ -175,26 +173,26 @@ fn hours_east(interval: &str) -> Result<String> {
 }
 
 /// The columns of SHOW; no name is SHOW ALL.
-pub(super) fn shown_fields(name: Option<&str>, env: &Env) -> Vec<Field> {
+pub(super) fn shown_fields(name: Option<&str>, context: &StatementContext) -> Vec<Field> {
     let names = match name {
         Some(name) => vec![Definition::find(name).map_or(name, |definition| definition.name)],
         None => vec!["name", "setting", "description"],
     };
-    names.into_iter().map(|name| Field::new(name, Type::Text, env)).collect()
+    names.into_iter().map(|name| Field::new(name, Type::Text, context)).collect()
 }
 
 impl Session {
     pub(super) fn show(&mut self, name: Option<&str>) -> Result<Rows> {
-        let env = Arc::new(self.passive_env()?);
+        let context = Arc::new(self.passive_context()?);
         let mut rows = match name {
-            Some(name) => vec![vec![env.settings.get(name)?]],
-            None => env
+            Some(name) => vec![vec![context.settings.get(name)?]],
+            None => context
                 .settings
                 .all()
                 .map(|(setting, value)| vec![setting.name, value, setting.description])
                 .collect(),
         };
         rows.sort_by_key(|row| row[0].to_lowercase());
-        Rows::of_text(shown_fields(name, &env), &rows, "SHOW", &env)
+        Rows::of_text(shown_fields(name, &context), &rows, "SHOW", &context)
     }
 }

@@ -1,10 +1,10 @@
 //! How a distance's operands become positions, and how far those can be trusted.
 
 use seine_geometry::{Metric, Stored, sphere};
-use seine_storage::spatial::{Extent, Place, Space, greatest};
+use seine_plan::Relation;
+use seine_tables::spatial::{Extent, Place, Space, greatest};
 
 use super::search::Precision;
-use crate::plan::Relation;
 
 /// Of a box's largest coordinate. `&&` moves each of two boxes out by less than a quarter of this.
 const ROUNDED_BOX_SLACK: f64 = 8.0 * f32::EPSILON as f64;
@@ -18,7 +18,7 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    /// See [`crate::plan::Spatial`] for `resolution`, and [`Precision`] for `interchangeable_below`.
+    /// See [`seine_plan::Spatial`] for `resolution`, and [`Precision`] for `interchangeable_below`.
     pub(super) fn new(
         metric: Option<Metric>,
         relation: Option<Relation>,

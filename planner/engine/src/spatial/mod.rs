@@ -3,7 +3,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `recognize` | Finds the SQL shapes that ask for a join, and makes a [`Spatial`](crate::plan::Spatial) node |
+//! | `recognize` | Finds the SQL shapes that ask for a join, and makes a [`Spatial`](seine_plan::Spatial) node |
 //! | `search` | Finds each probe's near candidates among plain float8 points and boxes, by grid or by tree |
 //! | `join` | The operator: feeds the search, and turns its pairs into rows |
 //! | `subset` | Tells a scan the region that its filter keeps to |

@@ -3,17 +3,16 @@
 use std::sync::{Arc, OnceLock};
 
 use seine_geometry::Stored;
-use seine_storage::Result;
-use seine_storage::spatial::{Extent, Near, Place, Position, Purpose};
-use seine_storage::subset::{Predicate, Source};
-use seine_storage::types::{Type, Value};
+use seine_plan::cast::convert;
+use seine_plan::{Expr, Scan, ScanColumn, VarId, VarSet};
+use seine_tables::spatial::{Extent, Near, Place, Position, Purpose};
+use seine_tables::subset::{Predicate, Source};
+use seine_types::{Result, Type, Value};
 
 use super::frame::Frame;
 use super::recognize::{Distance, Limited, conjuncts, replace_subqueries};
 use super::table::stored_column;
-use crate::env::Env;
-use crate::functions::cast::convert;
-use crate::plan::{Expr, Scan, ScanColumn, VarId, VarSet};
+use crate::context::StatementContext;
 
 /// A join's word to the scan of its candidates.
 #[derive(Clone)]
@@ -49,10 +48,10 @@ pub(crate) fn regions(
     sources: &[Source],
     exactly: &[Predicate],
     rest: &[Expr],
-    env: &Env,
+    context: &StatementContext,
     value: &dyn Fn(&Expr) -> Option<Value>,
 ) -> Result<Vec<(Near, Vec<Expr>)>> {
-    let mut regions: Vec<_> = rest.iter().filter_map(|term| region_of(term, scan, env, value)).collect();
+    let mut regions: Vec<_> = rest.iter().filter_map(|term| region_of(term, scan, context, value)).collect();
     if let Some(first) = sources.first() {
         regions.extend(Near::of_ranges(exactly, &first.columns)?);
     }
@@ -64,7 +63,12 @@ pub(crate) fn regions(
     Ok(regions.iter().map(|near| (near.clone(), columns(near))).collect())
 }
 
-fn region_of(term: &Expr, scan: &Scan, env: &Env, value: &dyn Fn(&Expr) -> Option<Value>) -> Option<Near> {
+fn region_of(
+    term: &Expr,
+    scan: &Scan,
+    context: &StatementContext,
+    value: &dyn Fn(&Expr) -> Option<Value>,
+) -> Option<Near> {
     if !term.contains(&Distance::is_part) {
         return None;
     }
@@ -77,7 +81,7 @@ fn region_of(term: &Expr, scan: &Scan, env: &Env, value: &dyn Fn(&Expr) -> Optio
         conjuncts(term).iter().find_map(|term| Distance::limited(term, &VarSet::new(), &own))?;
     let columns = distance.axes.iter().map(|(_, axis)| stored_column(axis, scan)).collect::<Option<_>>()?;
 
-    let float = |expr: &Expr| value(&convert(expr.clone(), &Type::Float8, env).ok()?)?.as_float();
+    let float = |expr: &Expr| value(&convert(expr.clone(), &Type::Float8, context).ok()?)?.as_float();
     let frame = Frame::new(distance.metric, relation, distance.resolution, 0.0);
     let (extent, srid) = match distance.metric {
         None => {

@@ -1,10 +1,10 @@
 //! Follows coordinates down to the stored columns that they are.
 
-use seine_storage::types::{NumericForm, Type};
+use seine_plan::cast::is_cast;
+use seine_plan::{Expr, ExprKind, Plan, Scan, ScanColumn};
+use seine_types::{NumericForm, Type};
 
 use super::recognize::restate;
-use crate::functions::cast::is_cast;
-use crate::plan::{Expr, ExprKind, Plan, Scan, ScanColumn};
 
 /// A plan that only filters the rows of one scan, and computes columns from them.
 pub(super) struct Traced<'a> {

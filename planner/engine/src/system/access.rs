@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use seine_storage::catalog::{Grant, Object, Privileges, Relation, Role, oids};
-use seine_storage::segment::ColumnId;
-use seine_storage::types::{Oid, RegKind, Value};
-use seine_storage::{Result, bail, err};
+use seine_functions::{Invocation, SetRows, Table};
+use seine_plan::SystemRelation;
+use seine_tables::catalog::{Grant, Object, Privileges, Relation, Role, oids};
+use seine_tables::segment::ColumnId;
+use seine_types::{Oid, RegKind, Result, Value, bail, err, quote_identifier};
 
 use super::functions::{column_named, function, oid, set_of, text};
 use super::rows::{Cell, row};
 use super::{Registry, by_oid, names, record, relations};
-use crate::env::Env;
-use crate::functions::{Invocation, SetRows, Table};
-use crate::parse::quote_identifier;
+use crate::context::StatementContext;
 
 /// The system relations that hold secrets, which only a superuser may read.
 const RESTRICTED: [&str; 4] = ["pg_authid", "pg_shadow", "pg_user_mapping", "pg_largeobject"];
@@ -28,8 +27,8 @@ pub(super) fn add(registry: &mut Registry) {
         "rolname name, rolsuper bool, rolinherit bool, rolcreaterole bool, rolcreatedb bool, rolcanlogin bool,
         rolreplication bool=f, rolconnlimit int4, rolpassword text=********, rolvaliduntil timestamptz,
         rolbypassrls bool=f, rolconfig text[], oid oid",
-        |env| {
-            let rows = env.snapshot.roles().map(|r| {
+        |context| {
+            let rows = context.snapshot.roles().map(|r| {
                 let limit = r.connection_limit.map_or(-1, i64::from);
                 row![&r.name, r.superuser, r.inherit, r.create_role, r.create_database, r.login, limit, r.valid_until, configured(r), r.oid]
             });
@@ -41,8 +40,8 @@ pub(super) fn add(registry: &mut Registry) {
         "pg_user",
         "usename name, usesysid oid, usecreatedb bool, usesuper bool, userepl bool=f, usebypassrls bool=f,
         passwd text=********, valuntil timestamptz, useconfig text[]",
-        |env| {
-            let users = env.snapshot.roles().filter(|role| role.login);
+        |context| {
+            let users = context.snapshot.roles().filter(|role| role.login);
             Ok(users
                 .map(|r| row![&r.name, r.oid, r.create_database, r.superuser, r.valid_until, configured(r)])
                 .collect())
@@ -54,8 +53,8 @@ pub(super) fn add(registry: &mut Registry) {
         "oid oid, rolname name, rolsuper bool, rolinherit bool, rolcreaterole bool, rolcreatedb bool,
         rolcanlogin bool, rolreplication bool=f, rolbypassrls bool=f, rolconnlimit int4, rolpassword text,
         rolvaliduntil timestamptz",
-        |env| {
-            let rows = env.snapshot.roles().map(|r| {
+        |context| {
+            let rows = context.snapshot.roles().map(|r| {
                 let limit = r.connection_limit.map_or(-1, i64::from);
                 let powers = row![r.superuser, r.inherit, r.create_role, r.create_database, r.login];
                 [row![r.oid, &r.name], powers, row![limit, r.verifier.as_ref(), r.valid_until]].concat()
@@ -68,28 +67,28 @@ pub(super) fn add(registry: &mut Registry) {
         "pg_shadow",
         "usename name, usesysid oid, usecreatedb bool, usesuper bool, userepl bool=f, usebypassrls bool=f,
         passwd text, valuntil timestamptz, useconfig text[]",
-        |env| {
-            let rows = env.snapshot.roles().filter(|role| role.login).map(|r| {
+        |context| {
+            let rows = context.snapshot.roles().filter(|role| role.login).map(|r| {
                 let login = row![r.verifier.as_ref(), r.valid_until, configured(r)];
                 [row![&r.name, r.oid, r.create_database, r.superuser], login].concat()
             });
             Ok(rows.collect())
         },
     );
-    registry.add(12010, "pg_group", "groname name, grosysid oid, grolist oid[]", |env| {
-        let rows = env.snapshot.roles().filter(|role| !role.login).map(|group| {
+    registry.add(12010, "pg_group", "groname name, grosysid oid, grolist oid[]", |context| {
+        let rows = context.snapshot.roles().filter(|role| !role.login).map(|group| {
             let members =
-                env.snapshot.roles().filter(|role| role.member_of.iter().any(|m| m.role == group.oid));
+                context.snapshot.roles().filter(|role| role.member_of.iter().any(|m| m.role == group.oid));
             row![&group.name, group.oid, members.map(|member| member.oid).collect::<Vec<_>>()]
         });
         Ok(rows.collect())
     });
-    registry.add(2964, "pg_db_role_setting", "setdatabase oid, setrole oid, setconfig text[]", |env| {
+    registry.add(2964, "pg_db_role_setting", "setdatabase oid, setrole oid, setconfig text[]", |context| {
         let mut lists = BTreeMap::<_, Vec<_>>::new();
         let of_roles =
-            env.snapshot.roles().flat_map(|r| r.settings.iter().map(|s| ((oids::EVERY, r.oid), s)));
+            context.snapshot.roles().flat_map(|r| r.settings.iter().map(|s| ((oids::EVERY, r.oid), s)));
         let of_databases =
-            env.snapshot.databases().flat_map(|d| d.settings.iter().map(|s| ((d.oid, s.role), s)));
+            context.snapshot.databases().flat_map(|d| d.settings.iter().map(|s| ((d.oid, s.role), s)));
         for (scope, setting) in of_roles.chain(of_databases) {
             lists.entry(scope).or_default().push(format!("{}={}", setting.name, setting.value));
         }
@@ -99,9 +98,12 @@ pub(super) fn add(registry: &mut Registry) {
         826,
         "pg_default_acl",
         "oid oid, defaclrole oid, defaclnamespace oid, defaclobjtype char, defaclacl text[]",
-        |env| {
-            let defaults =
-                env.snapshot.database(env.database).into_iter().flat_map(|found| &found.default_grants);
+        |context| {
+            let defaults = context
+                .snapshot
+                .database(context.database)
+                .into_iter()
+                .flat_map(|found| &found.default_grants);
             let rows =
                 (oids::FIRST_USER.0..).zip(defaults).filter(|(_, d)| !d.grants.is_empty()).map(|(oid, d)| {
                     let (letter, own) = if d.sequences {
@@ -114,22 +116,27 @@ pub(super) fn add(registry: &mut Registry) {
                         d.schema.is_none() && d.grants.iter().all(|grant| grant.grantee != d.owner);
                     let own = is_implied.then(|| grant(d.owner, d.owner, own));
                     let grants: Vec<_> = own.into_iter().chain(d.grants.iter().cloned()).collect();
-                    row![oid, d.owner, d.schema.unwrap_or_default(), letter, items(&grants, env)]
+                    row![oid, d.owner, d.schema.unwrap_or_default(), letter, items(&grants, context)]
                 });
             Ok(rows.collect())
         },
     );
-    registry.add(1261, "pg_auth_members", "roleid oid, member oid, grantor oid, admin_option bool", |env| {
-        let rows = env.snapshot.roles().flat_map(|role| {
-            role.member_of.iter().map(|group| row![group.role, role.oid, group.grantor, group.admin])
-        });
-        Ok(rows.collect())
-    });
+    registry.add(
+        1261,
+        "pg_auth_members",
+        "roleid oid, member oid, grantor oid, admin_option bool",
+        |context| {
+            let rows = context.snapshot.roles().flat_map(|role| {
+                role.member_of.iter().map(|group| row![group.role, role.oid, group.grantor, group.admin])
+            });
+            Ok(rows.collect())
+        },
+    );
 }
 
 /// An object's grants, or the defaults for its kind.
-pub(super) fn grants(object: Oid, env: &Env) -> Vec<Grant> {
-    match env.snapshot.object(object) {
+pub(super) fn grants(object: Oid, context: &StatementContext) -> Vec<Grant> {
+    match context.snapshot.object(object) {
         Some(object) => object.grants().into_owned(),
         None => {
             let public = by_oid(object).filter(|relation| !RESTRICTED.contains(&relation.name));
@@ -143,10 +150,10 @@ fn grant(grantee: Oid, grantor: Oid, privileges: Privileges) -> Grant {
 }
 
 /// What a role may do with any object. Everyone may read most of the system relations.
-pub(super) fn held(user: Oid, object: Oid, env: &Env) -> Privileges {
-    match env.snapshot.object(object) {
-        Some(object) => env.snapshot.privileges(user, object),
-        None if env.snapshot.is_superuser(user) => Privileges::ON_TABLE,
+pub(super) fn held(user: Oid, object: Oid, context: &StatementContext) -> Privileges {
+    match context.snapshot.object(object) {
+        Some(object) => context.snapshot.privileges(user, object),
+        None if context.snapshot.is_superuser(user) => Privileges::ON_TABLE,
         None if by_oid(object).is_some_and(|relation| RESTRICTED.contains(&relation.name)) => {
             Privileges::NONE
         }
@@ -154,8 +161,12 @@ pub(super) fn held(user: Oid, object: Oid, env: &Env) -> Privileges {
     }
 }
 
-pub(crate) fn require_readable(user: Oid, relation: &super::Relation, env: &Env) -> Result<()> {
-    if RESTRICTED.contains(&relation.name) && !env.snapshot.is_superuser(user) {
+pub(crate) fn require_readable(
+    user: Oid,
+    relation: &SystemRelation,
+    context: &StatementContext,
+) -> Result<()> {
+    if RESTRICTED.contains(&relation.name) && !context.snapshot.is_superuser(user) {
         let noun = if relations::kind(&relation.record) == 'v' { "view" } else { "table" };
         bail!(INSUFFICIENT_PRIVILEGE, "permission denied for {noun} {}", relation.name);
     }
@@ -163,13 +174,13 @@ pub(crate) fn require_readable(user: Oid, relation: &super::Relation, env: &Env)
 }
 
 /// Whether the current user has any of these privileges.
-pub(super) fn may_use(relation: &Relation, wanted: Privileges, env: &Env) -> bool {
-    held(env.user, relation.oid, env).shared_with(wanted) != Privileges::NONE
+pub(super) fn may_use(relation: &Relation, wanted: Privileges, context: &StatementContext) -> bool {
+    held(context.user, relation.oid, context).shared_with(wanted) != Privileges::NONE
 }
 
 /// Grants as PostgreSQL prints an `aclitem`: `grantee=letters/grantor`.
-pub(super) fn items(grants: &[Grant], env: &Env) -> Vec<String> {
-    let name = |oid| env.snapshot.role(oid).map(|role| quote_identifier(&role.name)).unwrap_or_default();
+pub(super) fn items(grants: &[Grant], context: &StatementContext) -> Vec<String> {
+    let name = |oid| context.snapshot.role(oid).map(|role| quote_identifier(&role.name)).unwrap_or_default();
     let item = |grant: &Grant| {
         let mut letters = String::new();
         for (privilege, _, letter) in
@@ -184,61 +195,61 @@ pub(super) fn items(grants: &[Grant], env: &Env) -> Vec<String> {
 }
 
 /// An object that an argument gives by name or by oid.
-pub(super) fn object(kind: RegKind, argument: &Value, env: &Env) -> Result<Oid> {
+pub(super) fn object(kind: RegKind, argument: &Value, context: &StatementContext) -> Result<Oid> {
     match (argument.as_text(), kind) {
         (Some("public"), RegKind::Role) => Ok(oids::EVERY),
         (Some(name), RegKind::Role | RegKind::Namespace) => {
-            names::object_oid(kind, &quote_identifier(name), env)
+            names::object_oid(kind, &quote_identifier(name), context)
         }
-        (Some(name), _) => names::object_oid(kind, name, env),
+        (Some(name), _) => names::object_oid(kind, name, context),
         (None, _) => Ok(oid(argument)),
     }
 }
 
-pub(super) fn database(argument: &Value, env: &Env) -> Result<Oid> {
+pub(super) fn database(argument: &Value, context: &StatementContext) -> Result<Oid> {
     let Some(name) = argument.as_text() else { return Ok(oid(argument)) };
     let missing = || err!(INVALID_CATALOG_NAME, "database \"{name}\" does not exist");
-    Ok(env.snapshot.database_named(name).ok_or_else(missing)?.oid)
+    Ok(context.snapshot.database_named(name).ok_or_else(missing)?.oid)
 }
 
 pub(super) fn declare(table: &mut Table) {
     let signatures = with_optional_user(&["text", "oid"]);
-    function(table, "has_table_privilege", &signatures, |row, env| {
-        let (user, row) = user_of(row, 2, env)?;
-        has(user, object(RegKind::Class, &row[0], env)?, &[], &row[1], Privileges::ON_TABLE, env)
+    function(table, "has_table_privilege", &signatures, |row, context| {
+        let (user, row) = user_of(row, 2, context)?;
+        has(user, object(RegKind::Class, &row[0], context)?, &[], &row[1], Privileges::ON_TABLE, context)
     });
-    function(table, "has_sequence_privilege", &signatures, |row, env| {
-        let (user, row) = user_of(row, 2, env)?;
-        let sequence = object(RegKind::Class, &row[0], env)?;
-        if let Some(other) = record(sequence, env).filter(|relation| relation.as_sequence().is_none()) {
+    function(table, "has_sequence_privilege", &signatures, |row, context| {
+        let (user, row) = user_of(row, 2, context)?;
+        let sequence = object(RegKind::Class, &row[0], context)?;
+        if let Some(other) = record(sequence, context).filter(|relation| relation.as_sequence().is_none()) {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", other.name);
         }
-        has(user, sequence, &[], &row[1], Privileges::ON_SEQUENCE, env)
+        has(user, sequence, &[], &row[1], Privileges::ON_SEQUENCE, context)
     });
-    function(table, "has_schema_privilege", &signatures, |row, env| {
-        let (user, row) = user_of(row, 2, env)?;
-        has(user, object(RegKind::Namespace, &row[0], env)?, &[], &row[1], Privileges::ON_SCHEMA, env)
+    function(table, "has_schema_privilege", &signatures, |row, context| {
+        let (user, row) = user_of(row, 2, context)?;
+        has(user, object(RegKind::Namespace, &row[0], context)?, &[], &row[1], Privileges::ON_SCHEMA, context)
     });
-    function(table, "has_database_privilege", &signatures, |row, env| {
-        let (user, row) = user_of(row, 2, env)?;
-        has(user, database(&row[0], env)?, &[], &row[1], Privileges::ON_DATABASE, env)
+    function(table, "has_database_privilege", &signatures, |row, context| {
+        let (user, row) = user_of(row, 2, context)?;
+        has(user, database(&row[0], context)?, &[], &row[1], Privileges::ON_DATABASE, context)
     });
-    function(table, "has_any_column_privilege", &signatures, |row, env| has_on_columns(row, 2, env));
+    function(table, "has_any_column_privilege", &signatures, |row, context| has_on_columns(row, 2, context));
     let signatures = with_optional_user(&["text, text", "text, int2", "oid, text", "oid, int2"]);
-    function(table, "has_column_privilege", &signatures, |row, env| has_on_columns(row, 3, env));
-    function(table, "pg_has_role", &with_optional_user(&["name", "oid"]), |row, env| {
-        let (user, row) = user_of(row, 2, env)?;
-        let role = object(RegKind::Role, &row[0], env)?;
+    function(table, "has_column_privilege", &signatures, |row, context| has_on_columns(row, 3, context));
+    function(table, "pg_has_role", &with_optional_user(&["name", "oid"]), |row, context| {
+        let (user, row) = user_of(row, 2, context)?;
+        let role = object(RegKind::Role, &row[0], context)?;
         let mut answers = text(&row[1]).split(',').map(|word| match word.trim().to_uppercase().as_str() {
-            "MEMBER" => Ok(env.snapshot.is_member(user, role)),
-            "USAGE" => Ok(env.snapshot.has_privileges_of(user, role)),
+            "MEMBER" => Ok(context.snapshot.is_member(user, role)),
+            "USAGE" => Ok(context.snapshot.has_privileges_of(user, role)),
             _ => bail!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{}\"", word.trim()),
         });
         answers.try_fold(false, |any, answer| Ok(any | answer?)).map(Value::Bool)
     });
     let signature = "text[] -> (grantor oid, grantee oid, privilege_type text, is_grantable bool)";
     table.set("aclexplode", signature, explode).stable();
-    function(table, "acldefault", "char, oid -> text[]", |row, env| {
+    function(table, "acldefault", "char, oid -> text[]", |row, context| {
         let owner = oid(&row[1]);
         let (public, own) = match text(&row[0]) {
             "r" => (Privileges::NONE, Privileges::ON_TABLE),
@@ -250,14 +261,18 @@ pub(super) fn declare(table: &mut Table) {
         };
         let mut grants = vec![grant(oids::EVERY, owner, public), grant(owner, owner, own)];
         grants.retain(|grant| grant.privileges != Privileges::NONE);
-        Ok(items(&grants, env).cell())
+        Ok(items(&grants, context).cell())
     });
 }
 
 /// A row for each privilege in a list that [`items`] made.
 fn explode(call: &Invocation<'_>) -> Result<SetRows> {
     let role = |name: &str| {
-        if name.is_empty() { Ok(oids::EVERY) } else { names::object_oid(RegKind::Role, name, call.env) }
+        if name.is_empty() {
+            Ok(oids::EVERY)
+        } else {
+            names::object_oid(RegKind::Role, name, StatementContext::of(call.context))
+        }
     };
     let mut rows = Vec::new();
     for item in call.arguments[0].value(0)?.as_list().unwrap_or_default().iter().map(text) {
@@ -278,17 +293,19 @@ fn with_optional_user(objects: &[&str]) -> String {
 }
 
 /// The user that a test is about, and the `count` arguments that follow.
-fn user_of<'a>(row: &'a [Value], count: usize, env: &Env) -> Result<(Oid, &'a [Value])> {
+fn user_of<'a>(row: &'a [Value], count: usize, context: &StatementContext) -> Result<(Oid, &'a [Value])> {
     if row.len() > count {
-        Ok((object(RegKind::Role, &row[0], env)?, &row[1..]))
+        Ok((object(RegKind::Role, &row[0], context)?, &row[1..]))
     } else {
-        Ok((env.user, row))
+        Ok((context.user, row))
     }
 }
 
-fn has_on_columns(row: &[Value], count: usize, env: &Env) -> Result<Value> {
-    let (user, row) = user_of(row, count, env)?;
-    let Some(table) = record(object(RegKind::Class, &row[0], env)?, env) else { return Ok(Value::Null) };
+fn has_on_columns(row: &[Value], count: usize, context: &StatementContext) -> Result<Value> {
+    let (user, row) = user_of(row, count, context)?;
+    let Some(table) = record(object(RegKind::Class, &row[0], context)?, context) else {
+        return Ok(Value::Null);
+    };
     let only = match row {
         [_, Value::Text(name), _] => Some(column_named(table, name)?),
         [_, number, _] => Some(ColumnId(oid(number).0)),
@@ -299,7 +316,7 @@ fn has_on_columns(row: &[Value], count: usize, env: &Env) -> Result<Value> {
     }
     let ids = table.columns.iter().map(|column| column.id);
     let columns: Vec<_> = ids.filter(|&id| only.is_none_or(|only| only == id)).collect();
-    has(user, table.oid, &columns, &row[count - 1], Privileges::ON_COLUMN, env)
+    has(user, table.oid, &columns, &row[count - 1], Privileges::ON_COLUMN, context)
 }
 
 /// Whether the user has any of the listed privileges, on the object or on one of these columns of it.
@@ -310,9 +327,9 @@ fn has(
     columns: &[ColumnId],
     listed: &Value,
     possible: Privileges,
-    env: &Env,
+    context: &StatementContext,
 ) -> Result<Value> {
-    let object = env.snapshot.current_object(oid);
+    let object = context.snapshot.current_object(oid);
     if object.is_none() && by_oid(oid).is_none() {
         return Ok(Value::Null);
     }
@@ -323,8 +340,9 @@ fn has(
             columns.iter().filter_map(|&id| relation.column(id)).flat_map(|column| column.grants.clone()),
         );
     }
-    grants
-        .retain(|grant| grant.grantee == oids::EVERY || env.snapshot.has_privileges_of(user, grant.grantee));
+    grants.retain(|grant| {
+        grant.grantee == oids::EVERY || context.snapshot.has_privileges_of(user, grant.grantee)
+    });
     let mut any = false;
     for words in text(listed).split(',') {
         let words = words.trim().to_uppercase();
@@ -338,14 +356,14 @@ fn has(
         };
         any |= match to_grant {
             true => {
-                env.snapshot.has_privileges_of(user, owner)
+                context.snapshot.has_privileges_of(user, owner)
                     || grants.iter().any(|g| g.grantable.contains(wanted))
             }
             false => {
-                held(user, oid, env).contains(wanted)
+                held(user, oid, context).contains(wanted)
                     || columns
                         .iter()
-                        .any(|&id| env.snapshot.column_privileges(user, oid, id).contains(wanted))
+                        .any(|&id| context.snapshot.column_privileges(user, oid, id).contains(wanted))
             }
         };
     }

@@ -4,24 +4,27 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
 use jiff::tz::{self, TimeZone};
-use seine_storage::Result;
-use seine_storage::catalog::{RelationKind, oids};
-use seine_storage::types::{Interval, Value};
+use seine_functions::Table;
+use seine_tables::catalog::{RelationKind, oids};
+use seine_types::settings::{Access, Kind};
+use seine_types::{Interval, Result, Value};
 
 use super::functions::set_of;
 use super::rows::{Rows, row};
 use super::{Registry, relations, role_name, schema_name, stored};
-use crate::env::Env;
-use crate::functions::Table;
+use crate::context::StatementContext;
 use crate::history::without_passwords;
 use crate::session::Status;
-use crate::settings::{Access, Kind};
 
 const TIME_ZONE_COLUMNS: &str = "name text, abbrev text, utc_offset interval, is_dst bool";
 
 pub(super) fn declare(table: &mut Table) {
     let signature = format!("-> ({TIME_ZONE_COLUMNS})");
-    table.set("pg_timezone_names", &signature, |call| set_of(call, &time_zones(call.env))).stable();
+    table
+        .set("pg_timezone_names", &signature, |call| {
+            set_of(call, &time_zones(StatementContext::of(call.context)))
+        })
+        .stable();
 }
 
 pub(super) fn add(registry: &mut Registry) {
@@ -56,8 +59,8 @@ pub(super) fn add(registry: &mut Registry) {
         "pg_prepared_statements",
         "name text, statement text, prepare_time timestamptz, parameter_types regtype[], from_sql bool,
         generic_plans int8=null, custom_plans int8=null",
-        |env| {
-            let prepared = env.backend.prepared.lock();
+        |context| {
+            let prepared = context.backend.prepared.lock();
             let named = prepared.iter().filter(|(name, _)| !name.is_empty());
             let rows = named.map(|(name, p)| {
                 row![
@@ -72,7 +75,7 @@ pub(super) fn add(registry: &mut Registry) {
         },
     );
     add_counters(registry);
-    registry.add(12126, "pg_timezone_names", TIME_ZONE_COLUMNS, |env| Ok(time_zones(env)));
+    registry.add(12126, "pg_timezone_names", TIME_ZONE_COLUMNS, |context| Ok(time_zones(context)));
     for (oid, name) in [(12142, "pg_stat_all_tables"), (12161, "pg_stat_user_tables")] {
         registry.add(oid, name,
         "relid oid, schemaname name, relname name, seq_scan int8=null, seq_tup_read int8=null,
@@ -81,14 +84,14 @@ pub(super) fn add(registry: &mut Registry) {
         n_mod_since_analyze int8=0, n_ins_since_vacuum int8=null, last_vacuum timestamptz=null,
         last_autovacuum timestamptz=null, last_analyze timestamptz=null, last_autoanalyze timestamptz=null,
         vacuum_count int8=null, autovacuum_count int8=null, analyze_count int8=null, autoanalyze_count int8=null",
-        |env| {
-            let tables = stored(env).filter(|relation| {
+        |context| {
+            let tables = stored(context).filter(|relation| {
                 matches!(relation.kind, RelationKind::Table(_) | RelationKind::MaterializedView { .. })
             });
             let rows = tables.map(|table| {
-                let contents = env.snapshot.contents(table.oid);
+                let contents = context.snapshot.contents(table.oid);
                 let written: u64 = contents.parts().map(|part| u64::from(part.segment.rows)).sum();
-                row![table.oid, schema_name(table.schema, env), &table.name, contents.rows(), written - contents.rows()]
+                row![table.oid, schema_name(table.schema, context), &table.name, contents.rows(), written - contents.rows()]
             });
             Ok(rows.collect())
         },
@@ -101,9 +104,9 @@ fn add_counters(registry: &mut Registry) {
     for (oid, name) in [(12183, "pg_stat_all_indexes"), (12192, "pg_stat_user_indexes")] {
         let columns = "relid oid, indexrelid oid, schemaname name, relname name, indexrelname name,
             idx_scan int8=null, idx_tup_read int8=null, idx_tup_fetch int8=null";
-        registry.add(oid, name, columns, |env| {
-            let rows = relations::each_index(env).map(|(table, index, _)| {
-                row![table.oid, index.oid, schema_name(table.schema, env), &table.name, &index.name]
+        registry.add(oid, name, columns, |context| {
+            let rows = relations::each_index(context).map(|(table, index, _)| {
+                row![table.oid, index.oid, schema_name(table.schema, context), &table.name, &index.name]
             });
             Ok(rows.collect())
         });
@@ -119,9 +122,9 @@ fn add_counters(registry: &mut Registry) {
         session_time float8=null, active_time float8=null, idle_in_transaction_time float8=null,
         sessions int8=null, sessions_abandoned int8=null, sessions_fatal int8=null,
         sessions_killed int8=null, stats_reset timestamptz=null",
-        |env| {
-            let backends = env.engine.backends();
-            let rows = env.snapshot.databases().map(|database| {
+        |context| {
+            let backends = context.engine.backends();
+            let rows = context.snapshot.databases().map(|database| {
                 let connected = backends.iter().filter(|backend| backend.database == database.oid);
                 row![database.oid, &database.name, connected.count()]
             });
@@ -131,12 +134,12 @@ fn add_counters(registry: &mut Registry) {
 }
 
 /// A user sees what the sessions of other roles are doing only with `pg_read_all_stats`.
-fn sessions(env: &Env) -> Result<Rows> {
-    let rows = env.engine.backends().into_iter().map(|backend| {
+fn sessions(context: &StatementContext) -> Result<Rows> {
+    let rows = context.engine.backends().into_iter().map(|backend| {
         let activity = backend.activity.lock().clone();
         let shown = [backend.login, oids::READ_ALL_STATS]
             .iter()
-            .any(|&role| env.snapshot.has_privileges_of(env.user, role));
+            .any(|&role| context.snapshot.has_privileges_of(context.user, role));
         let state = match (&activity.running, activity.status) {
             (Some(_), _) => "active",
             (None, Status::Idle) => "idle",
@@ -144,15 +147,15 @@ fn sessions(env: &Env) -> Result<Rows> {
             (None, Status::Failed) => "idle in transaction (aborted)",
         };
         let wait = match activity.running {
-            Some(_) => backend.wait_event(&env.engine),
+            Some(_) => backend.wait_event(&context.engine),
             None => Some(("Client", "ClientRead")),
         };
         Ok(row![
             backend.database,
-            env.snapshot.database(backend.database).map(|database| &database.name),
+            context.snapshot.database(backend.database).map(|database| &database.name),
             backend.id,
             backend.login,
-            role_name(backend.login, env),
+            role_name(backend.login, context),
             backend.settings().get("application_name")?,
             shown.then(|| backend.client.ip().to_string()),
             shown.then_some(i32::from(backend.client.port())),
@@ -174,17 +177,17 @@ fn sessions(env: &Env) -> Result<Rows> {
     rows.collect()
 }
 
-fn copies(env: &Env) -> Result<Rows> {
-    let rows = env.engine.backends().into_iter().filter_map(|backend| {
+fn copies(context: &StatementContext) -> Result<Rows> {
+    let rows = context.engine.backends().into_iter().filter_map(|backend| {
         let copy = backend.copying.lock().upgrade()?;
         let shown = [backend.login, oids::READ_ALL_STATS]
             .iter()
-            .any(|&role| env.snapshot.has_privileges_of(env.user, role));
+            .any(|&role| context.snapshot.has_privileges_of(context.user, role));
         let count = |counter: &AtomicU64| shown.then(|| counter.load(Ordering::Relaxed) as i64);
         Some(row![
             backend.id,
             backend.database,
-            env.snapshot.database(backend.database).map(|database| &database.name),
+            context.snapshot.database(backend.database).map(|database| &database.name),
             shown.then_some(copy.table),
             shown.then_some(if copy.is_load { "COPY FROM" } else { "COPY TO" }),
             shown.then_some(if copy.uses_file { "FILE" } else { "PIPE" }),
@@ -196,8 +199,8 @@ fn copies(env: &Env) -> Result<Rows> {
     Ok(rows.collect())
 }
 
-fn settings(env: &Env) -> Result<Rows> {
-    let variables = env.backend.variables.lock().clone();
+fn settings(context: &StatementContext) -> Result<Rows> {
+    let variables = context.backend.variables.lock().clone();
     let both = variables.current.all().zip(variables.initial.all());
     let rows = both.map(|((definition, value), (_, initial))| {
         let kind = definition.kind;
@@ -225,8 +228,8 @@ fn settings(env: &Env) -> Result<Rows> {
     Ok(rows.collect())
 }
 
-fn time_zones(env: &Env) -> Rows {
-    let now = Timestamp::from_microsecond(env.transaction_micros).unwrap_or_default();
+fn time_zones(context: &StatementContext) -> Rows {
+    let now = Timestamp::from_microsecond(context.transaction_micros).unwrap_or_default();
     let rows = tz::db().available().filter_map(|name| {
         let zone = TimeZone::get(name.as_str()).ok()?;
         let info = zone.to_offset_info(now);

@@ -6,11 +6,10 @@
 
 use std::ops::Bound;
 
-use seine_storage::Result;
-use seine_storage::subset::{Predicate, Request, Source, Subset, Wanted};
-use seine_storage::types::Value;
+use seine_tables::subset::{Predicate, Request, Source, Subset, Wanted};
+use seine_types::{Result, Value};
 
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec;
 
 #[derive(Clone, Copy)]
@@ -37,7 +36,12 @@ impl End {
 }
 
 /// One end of a column's keys. `None` if every row is NULL, or if a segment keeps no bounds for it.
-pub(super) fn live_bound(sources: &[Source], column: usize, end: End, env: &Env) -> Result<Option<Value>> {
+pub(super) fn live_bound(
+    sources: &[Source],
+    column: usize,
+    end: End,
+    context: &StatementContext,
+) -> Result<Option<Value>> {
     let mut candidates = Vec::new();
     for source in sources {
         for live in &source.segments {
@@ -66,13 +70,13 @@ pub(super) fn live_bound(sources: &[Source], column: usize, end: End, env: &Env)
         let only = Bound::Included(bound.clone());
         let is_bound = Predicate::Range { column, low: only.clone(), high: only };
         let is_live = || -> Result<_> {
-            let mut batches = keys(&segment, column, is_bound, env)?;
+            let mut batches = keys(&segment, column, is_bound, context)?;
             Ok(batches.find(|keys| !keys.as_ref().is_ok_and(Vec::is_empty)).transpose()?.is_some())
         };
         if live.deleted.is_none() || is_live()? {
             return Ok(Some(bound));
         }
-        for keys in keys(&segment, column, Predicate::TRUE, env)? {
+        for keys in keys(&segment, column, Predicate::TRUE, context)? {
             best = end.of(keys?.into_iter().chain(best));
         }
     }
@@ -84,7 +88,7 @@ fn keys(
     source: &Source,
     column: usize,
     predicate: Predicate,
-    env: &Env,
+    context: &StatementContext,
 ) -> Result<impl Iterator<Item = Result<Vec<Value>>> + use<>> {
     let ty = source.columns[column].ty.clone();
     let request = Request {
@@ -92,9 +96,9 @@ fn keys(
         wanted: vec![Wanted::Column(column)],
         schema: exec::schema([ty.layout()]),
         predicate,
-        use_indexes: env.settings.use_indexes,
-        cancel: env.cancel.clone(),
+        use_indexes: context.settings.use_indexes,
+        cancel: context.cancel.clone(),
     };
-    let batches = Subset::new(env.transaction.store().segments(), request)?.reader();
+    let batches = Subset::new(context.transaction.store().segments(), request)?.reader();
     Ok(batches.map(move |batch| Value::all(&ty.keys(batch?.column(0))?)))
 }

@@ -1,13 +1,13 @@
 //! `pg_depend` and `pg_rewrite`. From them `pg_dump` orders its script and dbt finds a table's views.
 
-use seine_storage::Result;
-use seine_storage::catalog::{ConstraintKind, Fill, Relation, RelationKind, StoredSql, oids};
-use seine_storage::segment::ColumnId;
-use seine_storage::types::{Oid, Type};
+use seine_binder::postgis;
+use seine_tables::catalog::{ConstraintKind, Fill, Relation, RelationKind, StoredSql, oids};
+use seine_tables::segment::ColumnId;
+use seine_types::{Oid, Result, Type};
 
 use super::rows::{Rows, row};
 use super::{OWN_EXTENSION, Registry, all, class, definitions, enumerations, relations, stored};
-use crate::env::Env;
+use crate::context::StatementContext;
 
 /// A catalog, an object in it, and one of that object's columns or 0.
 type Address = (Oid, Oid, u32);
@@ -34,9 +34,9 @@ pub(super) fn add(registry: &mut Registry) {
         "pg_rewrite",
         "oid oid, rulename name=_RETURN, ev_class oid, ev_type char=1, ev_enabled char=O, is_instead bool=t,
         ev_qual text=<>, ev_action text",
-        |env| {
-            let views = stored(env).filter(|relation| relations::has_rule(relation));
-            views.map(|view| Ok(row![view.oid, view.oid, definitions::view(view, env)?])).collect()
+        |context| {
+            let views = stored(context).filter(|relation| relations::has_rule(relation));
+            views.map(|view| Ok(row![view.oid, view.oid, definitions::view(view, context)?])).collect()
         },
     );
 }
@@ -51,27 +51,28 @@ fn column(relation: Oid, id: ColumnId) -> Address {
 
 struct Graph<'a> {
     edges: Vec<(Address, Address, char)>,
-    env: &'a Env,
+    context: &'a StatementContext,
 }
 
-fn dependencies(env: &Env) -> Result<Rows> {
-    let mut graph = Graph { edges: Vec::new(), env };
-    for enumeration in enumerations(env) {
+fn dependencies(context: &StatementContext) -> Result<Rows> {
+    let mut graph = Graph { edges: Vec::new(), context };
+    for enumeration in enumerations(context) {
         let own = (class::TYPE, enumeration.oid, 0);
         graph.edges.push((own, (class::SCHEMA, enumeration.schema, 0), NORMAL));
         graph.edges.push(((class::TYPE, enumeration.array_oid, 0), own, INTERNAL));
     }
-    let own = all(env).filter(|relation| relation.schema == oids::SYS).map(|relation| whole(relation.oid));
+    let own =
+        all(context).filter(|relation| relation.schema == oids::SYS).map(|relation| whole(relation.oid));
     for member in own.chain([(class::SCHEMA, oids::SYS, 0)]) {
         graph.edges.push((member, (class::EXTENSION, OWN_EXTENSION, 0), MEMBER));
     }
-    if let Some(postgis) = crate::types::geometry::extension(env) {
+    if let Some(postgis) = postgis::extension(context) {
         let own = (class::EXTENSION, postgis.oid, 0);
         graph.edges.push((own, (class::SCHEMA, postgis.schema, 0), NORMAL));
         let members = super::extensions::members(&postgis.members);
         graph.edges.extend(members.map(|(class, oid)| ((class, oid, 0), own, MEMBER)));
     }
-    for relation in stored(env) {
+    for relation in stored(context) {
         graph.add_relation(relation);
         graph.add_columns(relation);
         graph.add_constraints(relation);
@@ -104,7 +105,8 @@ impl Graph<'_> {
             }
             RelationKind::Sequence(sequence) => {
                 let Some((table, id)) = sequence.owned_by else { return };
-                let owner = self.env.snapshot.relation(table).filter(|table| table.as_cluster().is_none());
+                let owner =
+                    self.context.snapshot.relation(table).filter(|table| table.as_cluster().is_none());
                 let Some(owner) = owner else { return };
                 let fill = owner.column(id).map(|column| &column.fill);
                 let is_identity =
@@ -113,7 +115,7 @@ impl Graph<'_> {
             }
             RelationKind::Index(index) => {
                 let mut constraints =
-                    self.env.snapshot.relation(index.table).into_iter().flat_map(|t| &t.constraints);
+                    self.context.snapshot.relation(index.table).into_iter().flat_map(|t| &t.constraints);
                 let keys = [ConstraintKind::PrimaryKey(relation.oid), ConstraintKind::Unique(relation.oid)];
                 match constraints.find(|constraint| keys.contains(&constraint.kind)) {
                     Some(constraint) => {
@@ -135,7 +137,7 @@ impl Graph<'_> {
                 self.edges.push((own, (class::TYPE, *oid, 0), NORMAL));
             }
             if let Fill::Default(sql) | Fill::Generated(sql) =
-                relations::shown_fill(relation.oid, field, self.env)
+                relations::shown_fill(relation.oid, field, self.context)
             {
                 let default = (class::DEFAULT, relations::default_oid(relation.oid, field.id), 0);
                 let is_generated = matches!(field.fill, Fill::Generated(_));
@@ -148,7 +150,7 @@ impl Graph<'_> {
     fn add_constraints(&mut self, table: &Relation) {
         for constraint in &table.constraints {
             let own = (class::CONSTRAINT, constraint.oid, 0);
-            let columns = relations::constrained_columns(table, constraint, self.env);
+            let columns = relations::constrained_columns(table, constraint, self.context);
             self.edges.extend(columns.into_iter().map(|id| (own, column(table.oid, id), AUTOMATIC)));
             match &constraint.kind {
                 ConstraintKind::Check(sql) => self.add_names(own, sql),
@@ -165,7 +167,7 @@ impl Graph<'_> {
         for name in &sql.names {
             let used = name.columns.iter().filter(|stored| stored.used);
             let mut targets: Vec<_> = used.map(|stored| column(name.oid, stored.id)).collect();
-            if self.env.snapshot.enumeration(name.oid).is_some() {
+            if self.context.snapshot.enumeration(name.oid).is_some() {
                 targets.push((class::TYPE, name.oid, 0));
             } else if targets.is_empty() && name.end > 0 {
                 targets.push(whole(name.oid));

@@ -1,14 +1,14 @@
 //! The catalogs of extensions: Seine's own, which holds the `sys` schema, and PostGIS.
 
-use seine_storage::catalog::oids;
-use seine_storage::types::{Oid, Type, Value};
+use seine_binder::postgis;
+use seine_tables::catalog::oids;
+use seine_types::geometry::{self, EXTENSION, VERSION};
+use seine_types::{BUILTINS, Oid, Type, Value};
 
 use super::rows::row;
 use super::{OWN_EXTENSION, Registry, class};
+use crate::context::StatementContext;
 use crate::define::IS_BUILT_IN;
-use crate::env::Env;
-use crate::types::BUILTINS;
-use crate::types::geometry::{self, EXTENSION, VERSION};
 
 /// The rows of `spatial_ref_sys` that `pg_dump` keeps: those that users have added or changed. The SRIDs
 /// named here may have the text that format 1 gave them.
@@ -25,7 +25,7 @@ pub(super) fn add(registry: &mut Registry) {
         "pg_extension",
         "oid oid, extname name, extowner oid=10, extnamespace oid, extrelocatable bool=f,
         extversion text, extconfig oid[], extcondition text[]",
-        |env| {
+        |context| {
             let own = row![
                 OWN_EXTENSION,
                 "seine",
@@ -34,7 +34,7 @@ pub(super) fn add(registry: &mut Registry) {
                 Value::Null,
                 Value::Null
             ];
-            let postgis = geometry::extension(env).map(|found| {
+            let postgis = postgis::extension(context).map(|found| {
                 let tables: Vec<Value> =
                     found.members.iter().take(1).map(|&systems| systems.into()).collect();
                 row![
@@ -53,13 +53,13 @@ pub(super) fn add(registry: &mut Registry) {
         12081,
         "pg_available_extensions",
         "name name, default_version text, installed_version text, comment text=null",
-        |env| Ok(vec![row![EXTENSION, VERSION, geometry::extension(env).map(|_| VERSION)]]),
+        |context| Ok(vec![row![EXTENSION, VERSION, postgis::extension(context).map(|_| VERSION)]]),
     );
 }
 
 /// The schema in which a built-in type shows. Drivers look for PostGIS's in the extension's.
-pub(super) fn schema_of(ty: &Type, env: &Env) -> Oid {
-    let extension = geometry::extension(env).filter(|_| geometry::is_postgis(ty.element().unwrap_or(ty)));
+pub(super) fn schema_of(ty: &Type, context: &StatementContext) -> Oid {
+    let extension = postgis::extension(context).filter(|_| geometry::is_postgis(ty.element().unwrap_or(ty)));
     extension.map_or(oids::PG_CATALOG, |extension| extension.schema)
 }
 

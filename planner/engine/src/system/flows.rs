@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use seine_storage::Result;
-use seine_storage::catalog::{Entry, Fate, Flow, Privileges, Run, Snapshot, Source, oids};
-use seine_storage::types::{Interval, Value};
+use seine_tables::catalog::{Entry, Fate, Flow, Privileges, Run, Snapshot, Source, oids};
+use seine_types::{Interval, Result, Value};
 
 use super::rows::{Rows, row};
 use super::{Registry, in_database, role_name, schema_name};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::flows::{self, Waiting, Watch};
 use crate::history::without_passwords;
 
@@ -47,30 +46,31 @@ pub(super) fn add(registry: &mut Registry) {
 }
 
 /// The sources that the user may load from. An error may quote a file, so no others are shown.
-fn sources(env: &Env) -> Result<Vec<(&Arc<Source>, Arc<Watch>)>> {
-    let usable = env.snapshot.file_sources().filter(|source| {
-        in_database(source.schema, env)
-            && env.snapshot.require_privilege(env.user, source.oid, Privileges::USAGE).is_ok()
+fn sources(context: &StatementContext) -> Result<Vec<(&Arc<Source>, Arc<Watch>)>> {
+    let usable = context.snapshot.file_sources().filter(|source| {
+        in_database(source.schema, context)
+            && context.snapshot.require_privilege(context.user, source.oid, Privileges::USAGE).is_ok()
     });
     let watched = usable.map(|source| {
-        let watch = env.engine.flows.watch(source)?;
+        let watch = context.engine.flows.watch(source)?;
         // A source that cannot be listed says why in its row.
-        if !watch.has_looked() && watch.look(source, false, &env.engine, &env.cancel).is_err() {
-            env.cancel.check()?;
+        if !watch.has_looked() && watch.look(source, false, &context.engine, &context.cancel).is_err() {
+            context.cancel.check()?;
         }
         Ok((source, watch))
     });
     watched.collect()
 }
 
-fn source_rows(env: &Env) -> Result<Rows> {
+fn source_rows(context: &StatementContext) -> Result<Rows> {
     let row = |(source, watch): (&Arc<Source>, Arc<Watch>)| {
-        let standing = watch.standing(source, env.engine.clock.now_micros(), || env.transaction.latest())?;
+        let standing =
+            watch.standing(source, context.engine.clock.now_micros(), || context.transaction.latest())?;
         let settle = Interval { micros: source.settle_micros, ..Interval::default() };
         Ok(row![
-            schema_name(source.schema, env),
+            schema_name(source.schema, context),
             &source.name,
-            role_name(source.access.owner, env),
+            role_name(source.access.owner, context),
             &source.pattern,
             Value::Bytes(settle.to_bytes().as_slice().into()),
             standing.settling.count,
@@ -83,18 +83,18 @@ fn source_rows(env: &Env) -> Result<Rows> {
             watch.error().map(|error| error.to_string()),
         ])
     };
-    sources(env)?.into_iter().map(row).collect()
+    sources(context)?.into_iter().map(row).collect()
 }
 
-fn file_rows(env: &Env) -> Result<Rows> {
+fn file_rows(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
-    for (source, watch) in sources(env)? {
-        let names = row![schema_name(source.schema, env), &source.name];
-        let (mut waiting, now) = (Rows::new(), env.engine.clock.now_micros());
+    for (source, watch) in sources(context)? {
+        let names = row![schema_name(source.schema, context), &source.name];
+        let (mut waiting, now) = (Rows::new(), context.engine.clock.now_micros());
         let journal = watch.survey(
             source,
             now,
-            || env.transaction.latest(),
+            || context.transaction.latest(),
             |path, stamp, state| {
                 let word = match state {
                     Waiting::Settling | Waiting::Open | Waiting::Unprocessed => "unprocessed",
@@ -132,47 +132,50 @@ fn file_rows(env: &Env) -> Result<Rows> {
 
 /// Each flow, and whether the user may see its text. Its state is for all, since their
 /// own flows may wait for it.
-fn each_flow<'a>(latest: &'a Snapshot, env: &'a Env) -> impl Iterator<Item = (&'a Arc<Flow>, bool)> {
-    latest.flows().filter(|flow| in_database(flow.schema, env)).map(|flow| {
+fn each_flow<'a>(
+    latest: &'a Snapshot,
+    context: &'a StatementContext,
+) -> impl Iterator<Item = (&'a Arc<Flow>, bool)> {
+    latest.flows().filter(|flow| in_database(flow.schema, context)).map(|flow| {
         let roles = [flow.access.owner, oids::READ_ALL_STATS];
-        (flow, roles.iter().any(|&role| latest.has_privileges_of(env.user, role)))
+        (flow, roles.iter().any(|&role| latest.has_privileges_of(context.user, role)))
     })
 }
 
 /// An error may quote rows, so it is only for those who can act as the flow's owner.
-fn shown_error(flow: &Flow, error: String, env: &Env) -> String {
-    if env.snapshot.has_privileges_of(env.user, flow.access.owner) {
+fn shown_error(flow: &Flow, error: String, context: &StatementContext) -> String {
+    if context.snapshot.has_privileges_of(context.user, flow.access.owner) {
         error
     } else {
         "<insufficient privilege>".to_owned()
     }
 }
 
-fn run_state(flow: &Flow, number: u64, run: &Run, env: &Env) -> &'static str {
+fn run_state(flow: &Flow, number: u64, run: &Run, context: &StatementContext) -> &'static str {
     match (run.finished_micros, &run.error) {
         (Some(_), None) => "succeeded",
         (Some(_), Some(_)) => "failed",
-        _ if env.engine.flows.schedule(flow.oid).is_some_and(|live| live.is_running(number)) => "running",
+        _ if context.engine.flows.schedule(flow.oid).is_some_and(|live| live.is_running(number)) => "running",
         _ => "interrupted",
     }
 }
 
-fn flow_rows(env: &Env) -> Result<Rows> {
-    let latest = env.transaction.latest()?;
-    let rows = each_flow(&latest, env).map(|(flow, shown)| {
-        let (schedule, last) = (env.engine.flows.schedule(flow.oid), latest.journal(flow.oid).last_run());
+fn flow_rows(context: &StatementContext) -> Result<Rows> {
+    let latest = context.transaction.latest()?;
+    let rows = each_flow(&latest, context).map(|(flow, shown)| {
+        let (schedule, last) = (context.engine.flows.schedule(flow.oid), latest.journal(flow.oid).last_run());
         let run = last.map(|(_, run)| run.clone()).unwrap_or_default();
-        let retry = flows::retry_micros(&run).filter(|&at| at > env.engine.clock.now_micros());
+        let retry = flows::retry_micros(&run).filter(|&at| at > context.engine.clock.now_micros());
         let state = match last {
-            Some((number, run)) if run_state(flow, number, run, env) == "running" => "running",
+            Some((number, run)) if run_state(flow, number, run, context) == "running" => "running",
             _ if flow.held => "held",
             _ if retry.is_some() => "backing_off",
             _ => "waiting",
         };
         row![
-            schema_name(flow.schema, env),
+            schema_name(flow.schema, context),
             &flow.name,
-            role_name(flow.access.owner, env),
+            role_name(flow.access.owner, context),
             flow.source.and_then(|source| latest.file_source(source)).map(|source| &source.name),
             state,
             flow.rule.as_ref().filter(|_| shown),
@@ -186,26 +189,26 @@ fn flow_rows(env: &Env) -> Result<Rows> {
                 .and_then(|schedule| schedule.problem())
                 .or(run.error)
                 .filter(|_| shown)
-                .map(|error| shown_error(flow, error, env)),
+                .map(|error| shown_error(flow, error, context)),
         ]
     });
     Ok(rows.collect())
 }
 
-fn run_rows(env: &Env) -> Result<Rows> {
-    let (latest, mut rows) = (env.transaction.latest()?, Rows::new());
-    for (flow, _) in each_flow(&latest, env) {
+fn run_rows(context: &StatementContext) -> Result<Rows> {
+    let (latest, mut rows) = (context.transaction.latest()?, Rows::new());
+    for (flow, _) in each_flow(&latest, context) {
         for (number, entry) in latest.journal(flow.oid).entries() {
             let Entry::Run(run) = entry else { continue };
             rows.push(row![
-                schema_name(flow.schema, env),
+                schema_name(flow.schema, context),
                 &flow.name,
                 number,
                 if run.by_hand { "trigger" } else { "rule" },
-                run_state(flow, number, run, env),
+                run_state(flow, number, run, context),
                 run.started_micros,
                 run.finished_micros,
-                run.error.clone().map(|error| shown_error(flow, error, env)),
+                run.error.clone().map(|error| shown_error(flow, error, context)),
             ]);
         }
     }

@@ -4,26 +4,29 @@ use std::iter;
 
 use arrow::array::ArrayRef;
 use foldhash::HashMap;
-use seine_storage::catalog::{Object, Relation};
-use seine_storage::segment::ColumnId;
-use seine_storage::types::{Oid, RegKind, Type, Value};
-use seine_storage::{Result, bail};
+use seine_binder::postgis;
+use seine_functions::{Invocation, SetRows, Table};
+use seine_tables::catalog::{Object, Relation};
+use seine_tables::segment::ColumnId;
+use seine_types::keywords::{Keyword, KeywordCategory};
+use seine_types::{Oid, RegKind, Result, Type, Value, bail};
 
 use super::objects::ENCODINGS;
 use super::rows::{Cell, row};
 use super::{access, activity, definitions, names, record, relations, routines, sizes, stored};
-use crate::env::Env;
-use crate::functions::{Invocation, SetRows, Table};
-use crate::parse::{self, Keyword, KeywordCategory};
-use crate::types;
+use crate::context::StatementContext;
 
 /// Computes one row from arguments that are not NULL.
-type Compute = fn(&[Value], &Env) -> Result<Value>;
+type Compute = fn(&[Value], &StatementContext) -> Result<Value>;
 
 /// Declares a stable function under each of its signatures, which `|` divides.
 pub(super) fn function(table: &mut Table, name: &'static str, signatures: &str, compute: Compute) {
     for signature in signatures.split('|') {
-        table.scalar(name, signature, move |call| call.each_row(|row| compute(row, call.env))).stable();
+        table
+            .scalar(name, signature, move |call| {
+                call.each_row(|row| compute(row, StatementContext::of(call.context)))
+            })
+            .stable();
     }
 }
 
@@ -96,35 +99,39 @@ fn declare_names(table: &mut Table) {
     ] {
         table
             .scalar(name, signature, move |call| {
-                call.each_row(|row| Ok(names::find(kind, text(&row[0]), call.env)?.into()))
+                call.each_row(|row| {
+                    Ok(names::find(kind, text(&row[0]), StatementContext::of(call.context))?.into())
+                })
             })
             .stable();
     }
     table
         .scalar("format_type", "oid, int4 -> text", |call| {
-            call.each_row_with_nulls(|row| Ok(format_type(row, call.env)))
+            call.each_row_with_nulls(|row| Ok(format_type(row, StatementContext::of(call.context))))
         })
         .takes_nulls()
         .stable();
     table
         .scalar("pg_table_is_visible", "oid -> bool", |call| {
-            let (env, path) = (call.env, call.env.search_path());
+            let (context, path) =
+                (StatementContext::of(call.context), StatementContext::of(call.context).search_path());
             call.each_row(|row| {
-                Ok(record(oid(&row[0]), env).map(|found| names::is_visible(found, &path, env)).into())
+                Ok(record(oid(&row[0]), context).map(|found| names::is_visible(found, &path, context)).into())
             })
         })
         .stable();
-    function(table, "pg_type_is_visible", "oid -> bool", |row, env| {
-        let Some(ty) = types::from_oid(oid(&row[0]), env) else {
-            return Ok(names::type_name(oid(&row[0]), env).map(|_| true).into());
+    function(table, "pg_type_is_visible", "oid -> bool", |row, context| {
+        let Some(ty) = seine_types::from_oid(oid(&row[0]), context) else {
+            return Ok(names::type_name(oid(&row[0]), context).map(|_| true).into());
         };
-        let Some(own) = env.snapshot.enumeration(types::oid(ty.element().unwrap_or(&ty), env)) else {
+        let Some(own) = context.snapshot.enumeration(seine_types::oid(ty.element().unwrap_or(&ty), context))
+        else {
             return Ok(true.into());
         };
-        let first = env
+        let first = context
             .search_path()
             .into_iter()
-            .find_map(|schema| env.snapshot.enumeration_named(schema, &own.name));
+            .find_map(|schema| context.snapshot.enumeration_named(schema, &own.name));
         Ok(first.is_some_and(|first| first.oid == own.oid).into())
     });
     for name in ["pg_function_is_visible", "pg_operator_is_visible"] {
@@ -149,23 +156,24 @@ fn declare_names(table: &mut Table) {
             Ok(usize::try_from(at).ok().map(|at| name.get(at..=at).unwrap_or_default().to_owned()))
         })
     });
-    function(table, "pg_is_other_temp_schema", "oid -> bool", |row, env| {
-        let schema = env.snapshot.schema(oid(&row[0]));
-        Ok((schema.is_some_and(|schema| schema.temporary) && schema != env.temporary_schema()).into())
+    function(table, "pg_is_other_temp_schema", "oid -> bool", |row, context| {
+        let schema = context.snapshot.schema(oid(&row[0]));
+        Ok((schema.is_some_and(|schema| schema.temporary) && schema != context.temporary_schema()).into())
     });
-    function(table, "pg_get_userbyid", "oid -> name", |row, env| {
+    function(table, "pg_get_userbyid", "oid -> name", |row, context| {
         let oid = oid(&row[0]);
-        Ok(env
+        Ok(context
             .snapshot
             .role(oid)
             .map_or_else(|| format!("unknown (OID={})", oid.0), |role| role.name.clone())
             .into())
     });
-    function(table, "pg_get_serial_sequence", "text, text -> text", |row, env| {
-        let owner = env.snapshot.require(names::object_oid(RegKind::Class, text(&row[0]), env)?)?;
+    function(table, "pg_get_serial_sequence", "text, text -> text", |row, context| {
+        let owner = context.snapshot.require(names::object_oid(RegKind::Class, text(&row[0]), context)?)?;
         let column = Some((owner.oid, column_named(owner, text(&row[1]))?));
-        let sequence = stored(env).find(|found| found.as_sequence().is_some_and(|s| s.owned_by == column));
-        Ok(sequence.map(|sequence| names::qualified(sequence, env)).into())
+        let sequence =
+            stored(context).find(|found| found.as_sequence().is_some_and(|s| s.owned_by == column));
+        Ok(sequence.map(|sequence| names::qualified(sequence, context)).into())
     });
 }
 
@@ -179,43 +187,47 @@ fn declare_definitions(table: &mut Table) {
     );
     let signatures =
         "oid -> text | oid, bool -> text | oid, int4 -> text | text -> text | text, bool -> text";
-    function(table, "pg_get_viewdef", signatures, |row, env| {
-        let view = record(access::object(RegKind::Class, &row[0], env)?, env);
-        Ok(view.map(|view| definitions::view(view, env)).transpose()?.cell())
+    function(table, "pg_get_viewdef", signatures, |row, context| {
+        let view = record(access::object(RegKind::Class, &row[0], context)?, context);
+        Ok(view.map(|view| definitions::view(view, context)).transpose()?.cell())
     });
-    function(table, "pg_get_ruledef", "oid -> text | oid, bool -> text", |row, env| {
-        let Some(view) = record(oid(&row[0]), env) else { return Ok(Value::Null) };
-        let name = names::qualified(view, env);
+    function(table, "pg_get_ruledef", "oid -> text | oid, bool -> text", |row, context| {
+        let Some(view) = record(oid(&row[0]), context) else { return Ok(Value::Null) };
+        let name = names::qualified(view, context);
         let rule = |query| format!("CREATE RULE \"_RETURN\" AS\n    ON SELECT TO {name} DO INSTEAD {query}");
-        Ok(definitions::view(view, env)?.map(rule).into())
+        Ok(definitions::view(view, context)?.map(rule).into())
     });
-    function(table, "pg_get_indexdef", "oid -> text | oid, int4, bool -> text", |row, env| {
-        let Some(relation) = record(oid(&row[0]), env) else { return Ok(Value::Null) };
+    function(table, "pg_get_indexdef", "oid -> text | oid, int4, bool -> text", |row, context| {
+        let Some(relation) = record(oid(&row[0]), context) else { return Ok(Value::Null) };
         Ok(match (relation.as_index(), row.get(1).and_then(Value::as_int)) {
             (Some(index), Some(number @ 1..)) => {
-                definitions::index_column(index, number as usize - 1, env)?.into()
+                definitions::index_column(index, number as usize - 1, context)?.into()
             }
-            _ => definitions::index(relation, is_pretty(row), env)?.into(),
+            _ => definitions::index(relation, is_pretty(row), context)?.into(),
         })
     });
     for signature in ["oid -> text", "oid, bool -> text"] {
         table.scalar("pg_get_constraintdef", signature, constraint_definitions).stable();
     }
     for name in ["pg_get_function_arguments", "pg_get_function_identity_arguments"] {
-        function(table, name, "oid -> text", |row, env| {
-            Ok(routines::by_oid(oid(&row[0])).map(|routine| routine.show_parameters(", ", env)).into())
+        function(table, name, "oid -> text", |row, context| {
+            Ok(routines::by_oid(oid(&row[0])).map(|routine| routine.show_parameters(", ", context)).into())
         });
     }
-    function(table, "pg_get_function_result", "oid -> text", |row, env| {
-        Ok(routines::by_oid(oid(&row[0])).and_then(|routine| routine.show_result(env)).into())
+    function(table, "pg_get_function_result", "oid -> text", |row, context| {
+        Ok(routines::by_oid(oid(&row[0])).and_then(|routine| routine.show_result(context)).into())
     });
 }
 
 fn constraint_definitions(call: &Invocation<'_>) -> Result<ArrayRef> {
-    let by_oid: HashMap<_, _> =
-        relations::each_constraint(call.env).map(|found| (found.1.oid, found)).collect();
+    let by_oid: HashMap<_, _> = relations::each_constraint(StatementContext::of(call.context))
+        .map(|found| (found.1.oid, found))
+        .collect();
     call.each_row(|row| match by_oid.get(&oid(&row[0])) {
-        Some((table, found)) => Ok(definitions::constraint(table, found, is_pretty(row), call.env)?.into()),
+        Some((table, found)) => {
+            Ok(definitions::constraint(table, found, is_pretty(row), StatementContext::of(call.context))?
+                .into())
+        }
         None => Ok(Value::Null),
     })
 }
@@ -223,8 +235,8 @@ fn constraint_definitions(call: &Invocation<'_>) -> Result<ArrayRef> {
 fn declare_comments(table: &mut Table) {
     function(table, "obj_description", "oid -> text | oid, name -> text", comment);
     function(table, "shobj_description", "oid, name -> text", comment);
-    function(table, "col_description", "oid, int4 -> text", |row, env| {
-        let comment = record(oid(&row[0]), env).and_then(|relation| match oid(&row[1]).0 {
+    function(table, "col_description", "oid, int4 -> text", |row, context| {
+        let comment = record(oid(&row[0]), context).and_then(|relation| match oid(&row[1]).0 {
             0 => relation.comment.as_ref(),
             number => relation.column(ColumnId(number))?.comment.as_ref(),
         });
@@ -251,9 +263,9 @@ fn declare_absent(table: &mut Table) {
 }
 
 /// The comment of an object, which must be in the catalog that a second argument names.
-fn comment(row: &[Value], env: &Env) -> Result<Value> {
+fn comment(row: &[Value], context: &StatementContext) -> Result<Value> {
     let wanted = oid(&row[0]);
-    let (catalog, comment) = match env.snapshot.object(wanted) {
+    let (catalog, comment) = match context.snapshot.object(wanted) {
         Some(Object::Database(database)) => ("pg_database", database.comment.as_ref()),
         Some(Object::Role(role)) => ("pg_authid", role.comment.as_ref()),
         Some(Object::Schema(schema)) => ("pg_namespace", schema.comment.as_ref()),
@@ -261,13 +273,11 @@ fn comment(row: &[Value], env: &Env) -> Result<Value> {
         Some(Object::Enum(enumeration)) => ("pg_type", enumeration.comment.as_ref()),
         Some(Object::Source(source)) => ("sources", source.comment.as_ref()),
         Some(Object::Flow(flow)) => ("flows", flow.comment.as_ref()),
-        None if let Some(found) =
-            crate::types::geometry::extension(env).filter(|found| found.oid == wanted) =>
-        {
+        None if let Some(found) = postgis::extension(context).filter(|found| found.oid == wanted) => {
             ("pg_extension", found.comment.as_ref())
         }
         None => {
-            let found = relations::each_constraint(env).find(|(_, constraint)| constraint.oid == wanted);
+            let found = relations::each_constraint(context).find(|(_, constraint)| constraint.oid == wanted);
             ("pg_constraint", found.and_then(|(_, constraint)| constraint.comment.as_ref()))
         }
     };
@@ -281,19 +291,21 @@ pub(super) fn column_named(relation: &Relation, name: &str) -> Result<ColumnId> 
     }
 }
 
-fn format_type(row: &[Value], env: &Env) -> Value {
+fn format_type(row: &[Value], context: &StatementContext) -> Value {
     if row[0].is_null() {
         return Value::Null;
     }
-    match (types::from_oid(oid(&row[0]), env), row[1].as_int()) {
-        (Some(ty), Some(modifier)) => types::name(&types::with_modifier(ty, modifier as i32), env).into(),
+    match (seine_types::from_oid(oid(&row[0]), context), row[1].as_int()) {
+        (Some(ty), Some(modifier)) => {
+            seine_types::name(&seine_types::with_modifier(ty, modifier as i32), context).into()
+        }
         _ if oid(&row[0]) == Oid(0) => "-".into(),
-        _ => names::type_name(oid(&row[0]), env).unwrap_or_else(|| "???".into()).into(),
+        _ => names::type_name(oid(&row[0]), context).unwrap_or_else(|| "???".into()).into(),
     }
 }
 
 fn keywords(call: &Invocation<'_>) -> Result<SetRows> {
-    let mut keywords: Vec<_> = parse::keywords().collect();
+    let mut keywords: Vec<_> = seine_types::keywords::keywords().collect();
     keywords.sort_by_key(|keyword| keyword.word);
     let rows = keywords.into_iter().map(|Keyword { word, category, bare_label }| {
         let (letter, words) = match category {

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use seine_storage::Result;
-use seine_storage::catalog::{
-    Collation, Column, Constraint, ConstraintKind, Fill, Privileges, Relation, RelationKind, oids,
+use seine_binder::change;
+use seine_binder::stored::print_expression;
+use seine_tables::catalog::{
+    Column, Constraint, ConstraintKind, Fill, Privileges, Relation, RelationKind, oids,
 };
-use seine_storage::types::{NumericForm, Type, Value};
+use seine_types::collation::Collation;
+use seine_types::ctype::Ctype;
+use seine_types::{BUILTINS, IntervalModifier, NumericForm, Result, Type, Value};
 
 use super::rows::{Rows, row};
 use super::{Registry, access, all, definitions, relations, role_name, schema_name, schemas};
-use crate::bind::change;
-use crate::bind::stored::print_expression;
-use crate::env::Env;
-use crate::types::ctype::Ctype;
-use crate::types::{self, BUILTINS, IntervalModifier};
+use crate::context::StatementContext;
 
 /// What `character_octet_length` gives for text of any length.
 const MAX_TEXT_BYTES: i64 = 1 << 30;
@@ -26,11 +25,13 @@ pub(super) fn add(registry: &mut Registry) {
         "information_schema.schemata",
         "catalog_name name, schema_name name, schema_owner name, default_character_set_catalog name=null,
         default_character_set_schema name=null, default_character_set_name name=null, sql_path varchar=null",
-        |env| {
-            let usable =
-                schemas(env).filter(|schema| access::held(env.user, schema.oid, env) != Privileges::NONE);
+        |context| {
+            let usable = schemas(context)
+                .filter(|schema| access::held(context.user, schema.oid, context) != Privileges::NONE);
             Ok(usable
-                .map(|schema| row![env.database_name(), &schema.name, role_name(schema.access.owner, env)])
+                .map(|schema| {
+                    row![context.database_name(), &schema.name, role_name(schema.access.owner, context)]
+                })
                 .collect())
         },
     );
@@ -41,14 +42,14 @@ pub(super) fn add(registry: &mut Registry) {
         self_referencing_column_name name=null, reference_generation varchar=null,
         user_defined_type_catalog name=null, user_defined_type_schema name=null, user_defined_type_name name=null,
         is_insertable_into varchar, is_typed varchar=NO, commit_action varchar=null",
-        |env| {
-            let rows = shown("rv", env).map(|table| {
+        |context| {
+            let rows = shown("rv", context).map(|table| {
                 let kind = match relations::kind(table) {
                     'v' => "VIEW",
                     _ if table.temporary => "LOCAL TEMPORARY",
                     _ => "BASE TABLE",
                 };
-                [place(table, &table.name, env), row![kind, yes(writable_columns(table, env).is_some())]].concat()
+                [place(table, &table.name, context), row![kind, yes(writable_columns(table, context).is_some())]].concat()
             });
             Ok(rows.collect())
         },
@@ -59,10 +60,10 @@ pub(super) fn add(registry: &mut Registry) {
         "table_catalog name, table_schema name, table_name name, view_definition varchar,
         check_option varchar=NONE, is_updatable varchar, is_insertable_into varchar,
         is_trigger_updatable varchar=NO, is_trigger_deletable varchar=NO, is_trigger_insertable_into varchar=NO",
-        |env| {
-            let rows = shown("v", env).map(|view| {
-                let writable = yes(writable_columns(view, env).is_some());
-                Ok([place(view, &view.name, env), row![definitions::view(view, env)?, writable, writable]].concat())
+        |context| {
+            let rows = shown("v", context).map(|view| {
+                let writable = yes(writable_columns(view, context).is_some());
+                Ok([place(view, &view.name, context), row![definitions::view(view, context)?, writable, writable]].concat())
             });
             rows.collect()
         },
@@ -108,17 +109,19 @@ pub(super) fn add(registry: &mut Registry) {
         "information_schema.view_table_usage",
         "view_catalog name, view_schema name, view_name name, table_catalog name, table_schema name,
         table_name name",
-        |env| {
+        |context| {
             let mut rows = Rows::new();
-            for view in shown("v", env) {
+            for view in shown("v", context) {
                 let used: BTreeSet<_> = match &view.kind {
                     RelationKind::View(query) => query.names.iter().map(|name| name.oid).collect(),
                     _ => {
                         view.as_cluster().iter().flat_map(|cluster| cluster.members.iter().copied()).collect()
                     }
                 };
-                for table in used.into_iter().filter_map(|oid| env.snapshot.relation(oid)) {
-                    rows.push([place(view, &view.name, env), place(table, &table.name, env)].concat());
+                for table in used.into_iter().filter_map(|oid| context.snapshot.relation(oid)) {
+                    rows.push(
+                        [place(view, &view.name, context), place(table, &table.name, context)].concat(),
+                    );
                 }
             }
             Ok(rows)
@@ -130,12 +133,12 @@ pub(super) fn add(registry: &mut Registry) {
         "character_set_catalog name=null, character_set_schema name=null, character_set_name name=UTF8,
         character_repertoire name=UCS, form_of_use name=UTF8, default_collate_catalog name,
         default_collate_schema name=pg_catalog, default_collate_name name",
-        |env| {
-            let collation = match types::collation::ctype(Collation::Default, env) {
+        |context| {
+            let collation = match seine_types::collation::ctype(Collation::Default, context) {
                 Ctype::Ascii => Collation::C,
                 Ctype::Unicode => Collation::CUtf8,
             };
-            Ok(vec![row![env.database_name(), types::collation::name(collation)]])
+            Ok(vec![row![context.database_name(), seine_types::collation::name(collation)]])
         },
     );
     add_constraints(registry);
@@ -171,14 +174,14 @@ fn add_constraints(registry: &mut Registry) {
         "constraint_catalog name, constraint_schema name, constraint_name name, unique_constraint_catalog name,
         unique_constraint_schema name, unique_constraint_name name, match_option varchar, update_rule varchar,
         delete_rule varchar",
-        |env| {
+        |context| {
             let mut rows = Rows::new();
-            for (table, constraint) in constraints(env) {
+            for (table, constraint) in constraints(context) {
                 let ConstraintKind::ForeignKey(key) = &constraint.kind else { continue };
-                let index = env.snapshot.require(key.index)?;
+                let index = context.snapshot.require(key.index)?;
                 let (update, delete) = (relations::action(key.on_update).1, relations::action(key.on_delete).1);
                 let rules = row![if key.match_full { "FULL" } else { "NONE" }, update, delete];
-                rows.push([place(table, &constraint.name, env), place(index, &index.name, env), rules].concat());
+                rows.push([place(table, &constraint.name, context), place(index, &index.name, context), rules].concat());
             }
             Ok(rows)
         },
@@ -187,16 +190,18 @@ fn add_constraints(registry: &mut Registry) {
         13260,
         "information_schema.check_constraints",
         "constraint_catalog name, constraint_schema name, constraint_name name, check_clause varchar",
-        |env| {
+        |context| {
             let mut rows = Rows::new();
-            for (table, constraint) in constraints(env) {
+            for (table, constraint) in constraints(context) {
                 if let ConstraintKind::Check(sql) = &constraint.kind {
-                    let clause = format!("({})", print_expression(sql, env)?);
-                    rows.push([place(table, &constraint.name, env), row![clause]].concat());
+                    let clause = format!("({})", print_expression(sql, context)?);
+                    rows.push([place(table, &constraint.name, context), row![clause]].concat());
                 }
             }
-            for (table, column, name) in not_null_constraints(env) {
-                rows.push([place(table, &name, env), row![format!("{} IS NOT NULL", column.name)]].concat());
+            for (table, column, name) in not_null_constraints(context) {
+                rows.push(
+                    [place(table, &name, context), row![format!("{} IS NOT NULL", column.name)]].concat(),
+                );
             }
             Ok(rows)
         },
@@ -208,47 +213,47 @@ fn yes(condition: bool) -> &'static str {
 }
 
 /// The three parts of the name of a relation, or of something in its schema.
-fn place(relation: &Relation, name: &str, env: &Env) -> Vec<Value> {
-    row![env.database_name(), schema_name(relation.schema, env), name]
+fn place(relation: &Relation, name: &str, context: &StatementContext) -> Vec<Value> {
+    row![context.database_name(), schema_name(relation.schema, context), name]
 }
 
 /// The relations whose kind is one of these letters, less other sessions' temporary ones.
-fn shown<'a>(kinds: &'static str, env: &'a Env) -> impl Iterator<Item = &'a Relation> {
-    let own_temporary = env.temporary_schema().map(|schema| schema.oid);
-    all(env).map(|relation| &**relation).filter(move |relation| {
+fn shown<'a>(kinds: &'static str, context: &'a StatementContext) -> impl Iterator<Item = &'a Relation> {
+    let own_temporary = context.temporary_schema().map(|schema| schema.oid);
+    all(context).map(|relation| &**relation).filter(move |relation| {
         kinds.contains(relations::kind(relation))
             && (!relation.temporary || Some(relation.schema) == own_temporary)
-            && (access::held(env.user, relation.oid, env) != Privileges::NONE
-                || relation.columns.iter().any(|column| is_granted(relation, column, env)))
+            && (access::held(context.user, relation.oid, context) != Privileges::NONE
+                || relation.columns.iter().any(|column| is_granted(relation, column, context)))
     })
 }
 
 /// Whether the user has any privilege on a column of a stored relation.
-fn is_granted(relation: &Relation, column: &Column, env: &Env) -> bool {
-    let held = env.snapshot.column_privileges(env.user, relation.oid, column.id);
+fn is_granted(relation: &Relation, column: &Column, context: &StatementContext) -> bool {
+    let held = context.snapshot.column_privileges(context.user, relation.oid, column.id);
     held.shared_with(Privileges::ON_COLUMN) != Privileges::NONE
 }
 
 /// For each column, whether a change can write it. `None` if the relation takes no INSERT or UPDATE.
-fn writable_columns(relation: &Relation, env: &Env) -> Option<Vec<bool>> {
-    let relation = env.snapshot.relation(relation.oid)?;
+fn writable_columns(relation: &Relation, context: &StatementContext) -> Option<Vec<bool>> {
+    let relation = context.snapshot.relation(relation.oid)?;
     match relation.kind {
         RelationKind::View(_) => {
-            Some(change::writable_columns(relation, env)).filter(|each| each.contains(&true))
+            Some(change::writable_columns(relation, context)).filter(|each| each.contains(&true))
         }
         _ => Some(vec![true; relation.columns.len()]),
     }
 }
 
-fn columns(env: &Env) -> Result<Rows> {
+fn columns(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
-    for table in shown("rv", env) {
-        let shows_all = access::may_use(table, Privileges::ON_COLUMN, env)
-            || env.snapshot.has_privileges_of(env.user, table.access.owner);
-        let writable = writable_columns(table, env).unwrap_or_default();
+    for table in shown("rv", context) {
+        let shows_all = access::may_use(table, Privileges::ON_COLUMN, context)
+            || context.snapshot.has_privileges_of(context.user, table.access.owner);
+        let writable = writable_columns(table, context).unwrap_or_default();
         for (position, each) in table.columns.iter().enumerate() {
-            if shows_all || is_granted(table, each, env) {
-                rows.push(column(table, each, writable.get(position) == Some(&true), env)?);
+            if shows_all || is_granted(table, each, context) {
+                rows.push(column(table, each, writable.get(position) == Some(&true), context)?);
             }
         }
     }
@@ -258,7 +263,9 @@ fn columns(env: &Env) -> Result<Rows> {
 /// A number type's precision, its radix and its scale.
 fn precision(ty: &Type) -> Vec<Value> {
     let (digits, radix, scale): (Option<i32>, Option<i32>, Option<i32>) = match ty {
-        Type::Int2 | Type::Int4 | Type::Int8 => (Some(i32::from(types::length(ty)) * 8), Some(2), Some(0)),
+        Type::Int2 | Type::Int4 | Type::Int8 => {
+            (Some(i32::from(seine_types::length(ty)) * 8), Some(2), Some(0))
+        }
         Type::Float4 => (Some(f32::MANTISSA_DIGITS as i32), Some(2), None),
         Type::Float8 => (Some(f64::MANTISSA_DIGITS as i32), Some(2), None),
         Type::Numeric(NumericForm::Declared { precision, scale }) => {
@@ -270,7 +277,12 @@ fn precision(ty: &Type) -> Vec<Value> {
     row![digits, radix, scale]
 }
 
-fn column(table: &Relation, column: &Column, is_writable: bool, env: &Env) -> Result<Vec<Value>> {
+fn column(
+    table: &Relation,
+    column: &Column,
+    is_writable: bool,
+    context: &StatementContext,
+) -> Result<Vec<Value>> {
     let ty = &column.ty;
     let (length, bytes) = match ty {
         Type::Varchar(Some(length)) | Type::Char(Some(length)) => {
@@ -300,31 +312,31 @@ fn column(table: &Relation, column: &Column, is_writable: bool, env: &Env) -> Re
             "USER-DEFINED".into()
         }
         _ if ty.element().is_some() => "ARRAY".into(),
-        _ => types::bare_name(ty, env),
+        _ => seine_types::bare_name(ty, context),
     };
     let (default, generated, identity) = match &column.fill {
         Fill::Null => (None, None, None),
-        Fill::Default(sql) => (Some(print_expression(sql, env)?), None, None),
-        Fill::Generated(sql) => (None, Some(print_expression(sql, env)?), None),
+        Fill::Default(sql) => (Some(print_expression(sql, context)?), None, None),
+        Fill::Generated(sql) => (None, Some(print_expression(sql, context)?), None),
         Fill::Identity { sequence, always } => {
-            (None, None, env.snapshot.require(*sequence)?.as_sequence().zip(Some(*always)))
+            (None, None, context.snapshot.require(*sequence)?.as_sequence().zip(Some(*always)))
         }
     };
     let counts =
         identity.map(|(s, _)| [s.start, s.increment, s.max, s.min].map(|number| number.to_string().into()));
-    let collation = types::collation::of_column(column).filter(|&collation| collation != Collation::Default);
+    let collation = column.effective_collation().filter(|&collation| collation != Collation::Default);
     let parts = [
-        place(table, &table.name, env),
+        place(table, &table.name, context),
         row![&column.name, column.id, default, yes(!column.not_null), data_type, length, bytes],
         precision(ty),
         row![second_digits, interval_type],
         row![
-            collation.map(|_| env.database_name()),
+            collation.map(|_| context.database_name()),
             collation.map(|_| "pg_catalog"),
-            collation.map(types::collation::name)
+            collation.map(seine_types::collation::name)
         ],
-        row![env.database_name()],
-        catalog_type_name(ty, env),
+        row![context.database_name()],
+        catalog_type_name(ty, context),
         row![
             column.id.0.to_string(),
             yes(identity.is_some()),
@@ -342,53 +354,58 @@ fn column(table: &Relation, column: &Column, is_writable: bool, env: &Env) -> Re
 }
 
 /// The type's schema and its name in `pg_type`.
-fn catalog_type_name(ty: &Type, env: &Env) -> Vec<Value> {
+fn catalog_type_name(ty: &Type, context: &StatementContext) -> Vec<Value> {
     let (prefix, ty) = if let Type::Array(element) | Type::ZeroBasedArray(element) = ty {
         ("_", &**element)
     } else {
         ("", ty)
     };
-    let oid = types::oid(ty, env);
-    let (schema, name) = match env.snapshot.enumeration(oid) {
+    let oid = seine_types::oid(ty, context);
+    let (schema, name) = match context.snapshot.enumeration(oid) {
         Some(enumeration) => (enumeration.schema, enumeration.name.as_str()),
         None => (
             oids::PG_CATALOG,
             BUILTINS.iter().find(|found| found.oid == oid.0).map_or("record", |found| found.name),
         ),
     };
-    row![schema_name(schema, env), format!("{prefix}{name}")]
+    row![schema_name(schema, context), format!("{prefix}{name}")]
 }
 
-fn sequences(env: &Env) -> Result<Rows> {
-    let rows = shown("S", env).filter_map(|relation| {
+fn sequences(context: &StatementContext) -> Result<Rows> {
+    let rows = shown("S", context).filter_map(|relation| {
         let s = relation.as_sequence()?;
-        let owner = s.owned_by.and_then(|(table, id)| env.snapshot.relation(table)?.column(id));
+        let owner = s.owned_by.and_then(|(table, id)| context.snapshot.relation(table)?.column(id));
         if owner.is_some_and(|column| matches!(column.fill, Fill::Identity { .. })) {
             return None;
         }
         let numbers = [s.start, s.min, s.max, s.increment].map(|number| number.to_string().into()).to_vec();
-        let ty = row![types::name(&s.ty, env)];
+        let ty = row![seine_types::name(&s.ty, context)];
         Some(
-            [place(relation, &relation.name, env), ty, precision(&s.ty), numbers, row![yes(s.cycle)]]
+            [place(relation, &relation.name, context), ty, precision(&s.ty), numbers, row![yes(s.cycle)]]
                 .concat(),
         )
     });
     Ok(rows.collect())
 }
 
-fn table_privileges(env: &Env) -> Result<Rows> {
+fn table_privileges(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
-    for table in shown("rv", env) {
-        for grant in access::grants(table.oid, env) {
-            let grantee = if grant.grantee == oids::EVERY { "PUBLIC" } else { role_name(grant.grantee, env) };
+    for table in shown("rv", context) {
+        for grant in access::grants(table.oid, context) {
+            let grantee =
+                if grant.grantee == oids::EVERY { "PUBLIC" } else { role_name(grant.grantee, context) };
             for (privilege, name, _) in
                 Privileges::EACH.into_iter().filter(|each| grant.privileges.contains(each.0))
             {
                 let grantable = grant.grantee == table.access.owner || grant.grantable.contains(privilege);
                 let rest = row![name, yes(grantable), yes(privilege == Privileges::SELECT)];
                 rows.push(
-                    [row![role_name(grant.grantor, env), grantee], place(table, &table.name, env), rest]
-                        .concat(),
+                    [
+                        row![role_name(grant.grantor, context), grantee],
+                        place(table, &table.name, context),
+                        rest,
+                    ]
+                    .concat(),
                 );
             }
         }
@@ -396,13 +413,13 @@ fn table_privileges(env: &Env) -> Result<Rows> {
     Ok(rows)
 }
 
-fn constraints(env: &Env) -> impl Iterator<Item = (&Relation, &Constraint)> {
-    shown("r", env).flat_map(|table| table.constraints.iter().map(move |constraint| (table, constraint)))
+fn constraints(context: &StatementContext) -> impl Iterator<Item = (&Relation, &Constraint)> {
+    shown("r", context).flat_map(|table| table.constraints.iter().map(move |constraint| (table, constraint)))
 }
 
 /// The standard counts NOT NULL as a check, with a name made from numbers.
-fn not_null_constraints(env: &Env) -> impl Iterator<Item = (&Relation, &Column, String)> {
-    shown("r", env).flat_map(|table| {
+fn not_null_constraints(context: &StatementContext) -> impl Iterator<Item = (&Relation, &Column, String)> {
+    shown("r", context).flat_map(|table| {
         let columns = table.columns.iter().filter(|column| column.not_null);
         columns.map(move |column| {
             (table, column, format!("{}_{}_{}_not_null", table.schema.0, table.oid.0, column.id.0))
@@ -410,39 +427,42 @@ fn not_null_constraints(env: &Env) -> impl Iterator<Item = (&Relation, &Column, 
     })
 }
 
-fn table_constraints(env: &Env) -> Result<Rows> {
+fn table_constraints(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
     let mut add = |table: &Relation, name: &str, rest| {
-        rows.push([place(table, name, env), place(table, &table.name, env), rest].concat());
+        rows.push([place(table, name, context), place(table, &table.name, context), rest].concat());
     };
     let enforced =
         |kind: &str, nulls_distinct: Option<bool>| row![kind, "NO", "NO", "YES", nulls_distinct.map(yes)];
-    for (table, constraint) in constraints(env) {
+    for (table, constraint) in constraints(context) {
         let rest = match &constraint.kind {
             ConstraintKind::Check(_) => enforced("CHECK", None),
             ConstraintKind::PrimaryKey(_) => enforced("PRIMARY KEY", None),
-            ConstraintKind::Unique(index) => {
-                enforced("UNIQUE", env.snapshot.require(*index)?.as_index().map(|index| index.nulls_distinct))
-            }
+            ConstraintKind::Unique(index) => enforced(
+                "UNIQUE",
+                context.snapshot.require(*index)?.as_index().map(|index| index.nulls_distinct),
+            ),
             ConstraintKind::ForeignKey(key) => {
                 row!["FOREIGN KEY", yes(key.deferrable), yes(key.initially_deferred), "NO", Value::Null]
             }
         };
         add(table, &constraint.name, rest);
     }
-    not_null_constraints(env).for_each(|(table, _, name)| add(table, &name, enforced("CHECK", None)));
+    not_null_constraints(context).for_each(|(table, _, name)| add(table, &name, enforced("CHECK", None)));
     Ok(rows)
 }
 
-fn key_column_usage(env: &Env) -> Result<Rows> {
+fn key_column_usage(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
     for (table, constraint) in
-        constraints(env).filter(|(_, found)| !matches!(found.kind, ConstraintKind::Check(_)))
+        constraints(context).filter(|(_, found)| !matches!(found.kind, ConstraintKind::Check(_)))
     {
-        for (position, id) in relations::constrained_columns(table, constraint, env).into_iter().enumerate() {
+        for (position, id) in
+            relations::constrained_columns(table, constraint, context).into_iter().enumerate()
+        {
             let in_target = match &constraint.kind {
                 ConstraintKind::ForeignKey(key) => {
-                    let index = env.snapshot.require(key.index)?.as_index();
+                    let index = context.snapshot.require(key.index)?.as_index();
                     index.and_then(|index| {
                         index.columns().position(|id| Some(&id) == key.referenced.get(position))
                     })
@@ -451,24 +471,32 @@ fn key_column_usage(env: &Env) -> Result<Rows> {
             };
             let rest =
                 row![table.column(id).map(|column| &column.name), position + 1, in_target.map(|at| at + 1)];
-            rows.push([place(table, &constraint.name, env), place(table, &table.name, env), rest].concat());
+            rows.push(
+                [place(table, &constraint.name, context), place(table, &table.name, context), rest].concat(),
+            );
         }
     }
     Ok(rows)
 }
 
 /// A foreign key shows with the columns that it refers to.
-fn constraint_column_usage(env: &Env) -> Result<Rows> {
+fn constraint_column_usage(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
-    for (table, constraint) in constraints(env) {
+    for (table, constraint) in constraints(context) {
         let (used, ids) = match &constraint.kind {
-            ConstraintKind::ForeignKey(key) => (&**env.snapshot.require(key.table)?, key.referenced.clone()),
-            _ => (table, relations::constrained_columns(table, constraint, env)),
+            ConstraintKind::ForeignKey(key) => {
+                (&**context.snapshot.require(key.table)?, key.referenced.clone())
+            }
+            _ => (table, relations::constrained_columns(table, constraint, context)),
         };
         for column in ids.into_iter().filter_map(|id| used.column(id)) {
             rows.push(
-                [place(used, &used.name, env), row![&column.name], place(table, &constraint.name, env)]
-                    .concat(),
+                [
+                    place(used, &used.name, context),
+                    row![&column.name],
+                    place(table, &constraint.name, context),
+                ]
+                .concat(),
             );
         }
     }

@@ -3,15 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Weak;
 
-use seine_storage::Result;
-use seine_storage::catalog::Object;
-use seine_storage::transaction::{AdvisoryKey, LockMode, LockStatus, Locked};
-use seine_storage::types::Oid;
+use seine_functions::Table;
+use seine_tables::catalog::Object;
+use seine_tables::transaction::{AdvisoryKey, LockMode, LockStatus, Locked};
+use seine_types::{Oid, Result};
 
 use super::rows::{Cell, Rows, row};
 use super::{Registry, class};
-use crate::env::Env;
-use crate::functions::Table;
+use crate::context::StatementContext;
 use crate::history::without_passwords;
 
 pub(super) fn add(registry: &mut Registry) {
@@ -28,8 +27,8 @@ pub(super) fn add(registry: &mut Registry) {
         "pg_cursors",
         "name text, statement text, is_holdable bool, is_binary bool, is_scrollable bool,
         creation_time timestamptz",
-        |env| {
-            let cursors = env.backend.cursors.lock();
+        |context| {
+            let cursors = context.backend.cursors.lock();
             let open = cursors.iter().filter_map(Weak::upgrade);
             Ok(open
                 .map(|c| {
@@ -50,21 +49,24 @@ pub(super) fn add(registry: &mut Registry) {
 pub(super) fn declare(table: &mut Table) {
     table
         .scalar("pg_blocking_pids", "int4 -> int4[]", |call| {
-            call.each_row(|row| Ok(blockers_of(row[0].as_int().unwrap_or(0) as u32, call.env).cell()))
+            call.each_row(|row| {
+                Ok(blockers_of(row[0].as_int().unwrap_or(0) as u32, StatementContext::of(call.context))
+                    .cell())
+            })
         })
         .volatile();
 }
 
-fn blockers_of(session: u32, env: &Env) -> Vec<u32> {
-    let own = env.transaction.all_locks().into_iter().filter(|lock| lock.session == Some(session));
+fn blockers_of(session: u32, context: &StatementContext) -> Vec<u32> {
+    let own = context.transaction.all_locks().into_iter().filter(|lock| lock.session == Some(session));
     own.filter_map(|lock| lock.blockers).flatten().collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-fn locks(env: &Env) -> Result<Rows> {
+fn locks(context: &StatementContext) -> Result<Rows> {
     let rows =
-        env.transaction.all_locks().into_iter().map(|LockStatus { session, locked, mode, blockers }| {
+        context.transaction.all_locks().into_iter().map(|LockStatus { session, locked, mode, blockers }| {
             let (kind, relation, numbers) = match locked {
-                Locked::Object(oid) => match catalog_of(oid, env) {
+                Locked::Object(oid) => match catalog_of(oid, context) {
                     Some(class) => ("object", None, Some([class.0, oid.0, 0])),
                     None => ("relation", Some(oid), None),
                 },
@@ -82,15 +84,15 @@ fn locks(env: &Env) -> Result<Rows> {
                 (LockMode::Exclusive, Locked::Advisory(_)) => "ExclusiveLock",
                 (LockMode::Exclusive, Locked::Object(_)) => "AccessExclusiveLock",
             };
-            let database = session.and_then(|id| env.engine.backend(id)).map(|backend| backend.database);
+            let database = session.and_then(|id| context.engine.backend(id)).map(|backend| backend.database);
             row![kind, database, relation, class, object, part, session, mode, blockers.is_none()]
         });
     Ok(rows.collect())
 }
 
 /// `None` for a relation.
-fn catalog_of(oid: Oid, env: &Env) -> Option<Oid> {
-    match env.snapshot.object(oid)? {
+fn catalog_of(oid: Oid, context: &StatementContext) -> Option<Oid> {
+    match context.snapshot.object(oid)? {
         Object::Database(_) => Some(class::DATABASE),
         Object::Role(_) => Some(class::ROLE),
         Object::Schema(_) => Some(class::SCHEMA),

@@ -29,19 +29,19 @@ mod workers;
 use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
-use seine_storage::catalog::{self, oids};
-use seine_storage::types::{Oid, Type};
+use seine_plan::SystemRelation;
+use seine_tables::catalog::{self, oids};
+use seine_types::Oid;
 
 pub(crate) use access::require_readable;
 pub(crate) use functions::declare;
 pub(crate) use names::{object_name, object_oid};
 
-use crate::env::Env;
-use crate::plan::SystemRows;
+use crate::context::StatementContext;
 
 /// The oids of the catalogs that other catalogs' rows refer to.
 mod class {
-    use seine_storage::types::Oid;
+    use seine_types::Oid;
 
     pub(super) const TYPE: Oid = Oid(1247);
     pub(super) const RELATION: Oid = Oid(1259);
@@ -57,20 +57,9 @@ mod class {
 /// The `sys` schema shows as a built-in extension, which is what keeps it out of `pg_dump`'s scripts.
 const OWN_EXTENSION: Oid = Oid(13_999);
 
-/// A relation of a system schema. Its hidden `tableoid` is `oid`.
-#[derive(Debug)]
-pub(crate) struct Relation {
-    pub(crate) oid: Oid,
-    pub(crate) name: &'static str,
-    pub(crate) columns: Vec<(&'static str, Type)>,
-    pub(crate) rows: SystemRows,
-    /// As a table, so that the catalogs describe themselves as they do any other.
-    pub(crate) record: Arc<catalog::Relation>,
-}
-
 #[derive(Default)]
 struct Registry {
-    relations: Vec<Relation>,
+    relations: Vec<SystemRelation>,
     by_name: HashMap<&'static str, Vec<usize>>,
 }
 
@@ -97,7 +86,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     registry
 });
 
-pub(crate) fn lookup(schema: Oid, name: &str) -> Option<&'static Relation> {
+pub(crate) fn lookup(schema: Oid, name: &str) -> Option<&'static SystemRelation> {
     if !is_system_schema(schema) {
         return None;
     }
@@ -105,7 +94,7 @@ pub(crate) fn lookup(schema: Oid, name: &str) -> Option<&'static Relation> {
     named.find(|relation| relation.record.schema == schema)
 }
 
-pub(crate) fn by_oid(oid: Oid) -> Option<&'static Relation> {
+pub(crate) fn by_oid(oid: Oid) -> Option<&'static SystemRelation> {
     REGISTRY.relations.iter().find(|relation| relation.oid == oid)
 }
 
@@ -113,40 +102,43 @@ fn is_system_schema(schema: Oid) -> bool {
     [oids::PG_CATALOG, oids::INFORMATION_SCHEMA, oids::SYS].contains(&schema)
 }
 
-fn in_database(schema: Oid, env: &Env) -> bool {
-    env.snapshot.schema(schema).is_some_and(|schema| [env.database, oids::EVERY].contains(&schema.database))
+fn in_database(schema: Oid, context: &StatementContext) -> bool {
+    context
+        .snapshot
+        .schema(schema)
+        .is_some_and(|schema| [context.database, oids::EVERY].contains(&schema.database))
 }
 
 /// The relations that users have made in this database.
-fn stored(env: &Env) -> impl Iterator<Item = &Arc<catalog::Relation>> {
-    env.snapshot.relations().filter(|relation| in_database(relation.schema, env))
+fn stored(context: &StatementContext) -> impl Iterator<Item = &Arc<catalog::Relation>> {
+    context.snapshot.relations().filter(|relation| in_database(relation.schema, context))
 }
 
 /// The system relations, and then the stored ones.
-fn all(env: &Env) -> impl Iterator<Item = &Arc<catalog::Relation>> {
-    REGISTRY.relations.iter().map(|relation| &relation.record).chain(stored(env))
+fn all(context: &StatementContext) -> impl Iterator<Item = &Arc<catalog::Relation>> {
+    REGISTRY.relations.iter().map(|relation| &relation.record).chain(stored(context))
 }
 
 /// Any relation of this database.
-fn record(oid: Oid, env: &Env) -> Option<&Arc<catalog::Relation>> {
-    match env.snapshot.relation(oid) {
-        Some(relation) => in_database(relation.schema, env).then_some(relation),
+fn record(oid: Oid, context: &StatementContext) -> Option<&Arc<catalog::Relation>> {
+    match context.snapshot.relation(oid) {
+        Some(relation) => in_database(relation.schema, context).then_some(relation),
         None => by_oid(oid).map(|relation| &relation.record),
     }
 }
 
-fn schemas(env: &Env) -> impl Iterator<Item = &Arc<catalog::Schema>> {
-    env.snapshot.schemas().filter(|schema| in_database(schema.oid, env))
+fn schemas(context: &StatementContext) -> impl Iterator<Item = &Arc<catalog::Schema>> {
+    context.snapshot.schemas().filter(|schema| in_database(schema.oid, context))
 }
 
-fn enumerations(env: &Env) -> impl Iterator<Item = &Arc<catalog::Enum>> {
-    env.snapshot.enumerations().filter(|enumeration| in_database(enumeration.schema, env))
+fn enumerations(context: &StatementContext) -> impl Iterator<Item = &Arc<catalog::Enum>> {
+    context.snapshot.enumerations().filter(|enumeration| in_database(enumeration.schema, context))
 }
 
-fn schema_name(schema: Oid, env: &Env) -> &str {
-    env.snapshot.schema(schema).map_or("", |schema| &schema.name)
+fn schema_name(schema: Oid, context: &StatementContext) -> &str {
+    context.snapshot.schema(schema).map_or("", |schema| &schema.name)
 }
 
-fn role_name(role: Oid, env: &Env) -> &str {
-    env.snapshot.role(role).map_or("", |role| &role.name)
+fn role_name(role: Oid, context: &StatementContext) -> &str {
+    context.snapshot.role(role).map_or("", |role| &role.name)
 }

@@ -1,12 +1,13 @@
 //! The catalogs of databases, schemas and comments, and of the things that Seine has just one of.
 
-use seine_storage::catalog::{Access, Collation, oids};
-use seine_storage::types::Oid;
+use seine_binder::postgis;
+use seine_tables::catalog::{Access, oids};
+use seine_types::Oid;
+use seine_types::collation::{self, Collation};
 
 use super::rows::{Rows, row};
 use super::{Registry, access, class, enumerations, schemas, stored};
-use crate::env::Env;
-use crate::types::collation;
+use crate::context::StatementContext;
 
 /// PostgreSQL's number for each encoding that Seine knows.
 pub(super) const ENCODINGS: [(i32, &str); 4] =
@@ -15,11 +16,13 @@ const UTF8: i32 = 6;
 const ANY_ENCODING: i32 = -1;
 
 pub(super) fn add(registry: &mut Registry) {
-    fn granted(access: &Access, env: &Env) -> Option<Vec<String>> {
-        access.grants.as_deref().map(|grants| access::items(grants, env))
+    fn granted(access: &Access, context: &StatementContext) -> Option<Vec<String>> {
+        access.grants.as_deref().map(|grants| access::items(grants, context))
     }
-    registry.add(2615, "pg_namespace", "oid oid, nspname name, nspowner oid, nspacl text[]", |env| {
-        Ok(schemas(env).map(|s| row![s.oid, &s.name, s.access.owner, granted(&s.access, env)]).collect())
+    registry.add(2615, "pg_namespace", "oid oid, nspname name, nspowner oid, nspacl text[]", |context| {
+        Ok(schemas(context)
+            .map(|s| row![s.oid, &s.name, s.access.owner, granted(&s.access, context)])
+            .collect())
     });
     registry.add(
         1262,
@@ -27,20 +30,21 @@ pub(super) fn add(registry: &mut Registry) {
         "oid oid, datname name, datdba oid, encoding int4=6, datlocprovider char=c, datistemplate bool=f,
         datallowconn bool=t, datconnlimit int4=-1, datfrozenxid oid=0, datminmxid oid=0, dattablespace oid=1663,
         datcollate text, datctype text, daticulocale text=null, datcollversion text=null, datacl text[]",
-        |env| {
-            let databases = env.snapshot.databases();
-            Ok(databases.map(|d| row![d.oid, &d.name, d.access.owner, d.lc_collate.name(), d.lc_ctype.name(), granted(&d.access, env)]).collect())
+        |context| {
+            let databases = context.snapshot.databases();
+            Ok(databases.map(|d| row![d.oid, &d.name, d.access.owner, d.lc_collate.name(), d.lc_ctype.name(), granted(&d.access, context)]).collect())
         },
     );
     registry.add(
         2609,
         "pg_description",
         "objoid oid, classoid oid, objsubid int4, description text",
-        |env| Ok(comments(env)),
+        |context| Ok(comments(context)),
     );
-    registry.add(2396, "pg_shdescription", "objoid oid, classoid oid, description text", |env| {
-        let databases = env.snapshot.databases().map(|d| (d.oid, class::DATABASE, &d.comment));
-        let all = databases.chain(env.snapshot.roles().map(|role| (role.oid, class::ROLE, &role.comment)));
+    registry.add(2396, "pg_shdescription", "objoid oid, classoid oid, description text", |context| {
+        let databases = context.snapshot.databases().map(|d| (d.oid, class::DATABASE, &d.comment));
+        let all =
+            databases.chain(context.snapshot.roles().map(|role| (role.oid, class::ROLE, &role.comment)));
         Ok(all.filter_map(|(oid, class, text)| Some(row![oid, class, text.as_ref()?])).collect())
     });
     registry.add(
@@ -54,9 +58,11 @@ pub(super) fn add(registry: &mut Registry) {
         3394,
         "pg_init_privs",
         "objoid oid, classoid oid, objsubid int4=0, privtype char=i, initprivs text[]",
-        |env| {
-            let system = schemas(env).filter(|schema| schema.database == oids::EVERY);
-            Ok(system.map(|schema| row![schema.oid, class::SCHEMA, granted(&schema.access, env)]).collect())
+        |context| {
+            let system = schemas(context).filter(|schema| schema.database == oids::EVERY);
+            Ok(system
+                .map(|schema| row![schema.oid, class::SCHEMA, granted(&schema.access, context)])
+                .collect())
         },
     );
     registry.add(
@@ -88,17 +94,17 @@ pub(super) fn add(registry: &mut Registry) {
     );
 }
 
-fn comments(env: &Env) -> Rows {
+fn comments(context: &StatementContext) -> Rows {
     let mut rows = Rows::new();
     let mut add = |oid: Oid, class: Oid, column: u32, text: &Option<String>| {
         rows.extend(text.as_ref().map(|text| row![oid, class, column, text]));
     };
-    schemas(env).for_each(|schema| add(schema.oid, class::SCHEMA, 0, &schema.comment));
-    enumerations(env).for_each(|enumeration| add(enumeration.oid, class::TYPE, 0, &enumeration.comment));
-    if let Some(extension) = crate::types::geometry::extension(env) {
+    schemas(context).for_each(|schema| add(schema.oid, class::SCHEMA, 0, &schema.comment));
+    enumerations(context).for_each(|enumeration| add(enumeration.oid, class::TYPE, 0, &enumeration.comment));
+    if let Some(extension) = postgis::extension(context) {
         add(extension.oid, class::EXTENSION, 0, &extension.comment);
     }
-    for relation in stored(env) {
+    for relation in stored(context) {
         add(relation.oid, class::RELATION, 0, &relation.comment);
         relation
             .columns

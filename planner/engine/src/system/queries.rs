@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use seine_storage::catalog::oids;
-use seine_storage::subset::Counters;
-use seine_storage::types::Oid;
-use seine_storage::{Result, SqlState};
+use seine_tables::catalog::oids;
+use seine_tables::subset::Counters;
+use seine_types::{Oid, Result, SqlState};
 
 use super::Registry;
 use super::rows::{Rows, row};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::explain::{Operator, advise};
 use crate::history::Query;
 
@@ -33,10 +32,10 @@ pub(super) fn add(registry: &mut Registry) {
         wait_ms float8, peak_bytes int8, spilled_bytes int8, skew float8, segments_total int8,
         segments_selected int8, blocks_total int8, blocks_selected int8, indexes text[], cache_hits int8,
         cache_misses int8, advice text, remedy text",
-        |env| {
+        |context| {
             let mut rows = Rows::new();
-            for query in visible(env) {
-                rows.extend(query.report().into_iter().flat_map(|root| operators(query.id, &root, env)));
+            for query in visible(context) {
+                rows.extend(query.report().into_iter().flat_map(|root| operators(query.id, &root, context)));
             }
             Ok(rows)
         },
@@ -53,10 +52,10 @@ pub(super) fn add(registry: &mut Registry) {
 }
 
 /// A user sees the statements of other roles only with `pg_read_all_stats`.
-pub(super) fn visible(env: &Env) -> impl Iterator<Item = Arc<Query>> {
-    let sees = |role| env.snapshot.has_privileges_of(env.user, role);
+pub(super) fn visible(context: &StatementContext) -> impl Iterator<Item = Arc<Query>> {
+    let sees = |role| context.snapshot.has_privileges_of(context.user, role);
     let sees_all = sees(oids::READ_ALL_STATS);
-    env.engine.history.all().into_iter().filter(move |query| sees_all || sees(query.login))
+    context.engine.history.all().into_iter().filter(move |query| sees_all || sees(query.login))
 }
 
 /// The SQLSTATEs, or their classes, of errors about the server's state: connections, transactions,
@@ -64,9 +63,9 @@ pub(super) fn visible(env: &Env) -> impl Iterator<Item = Arc<Query>> {
 const OPERATIONAL_ERRORS: [&str; 6] = ["08", "25", "40", "53", "55P03", "57"];
 
 /// Any other error may quote a value from a table, so it is only for those who can act as `role`.
-fn shown_error<'a>(state: SqlState, message: &'a str, role: Oid, env: &Env) -> &'a str {
+fn shown_error<'a>(state: SqlState, message: &'a str, role: Oid, context: &StatementContext) -> &'a str {
     let may_quote_data = !OPERATIONAL_ERRORS.iter().any(|prefix| state.code().starts_with(prefix));
-    if may_quote_data && !env.snapshot.has_privileges_of(env.user, role) {
+    if may_quote_data && !context.snapshot.has_privileges_of(context.user, role) {
         "<insufficient privilege>"
     } else {
         message
@@ -77,11 +76,11 @@ fn milliseconds(time: Duration) -> f64 {
     time.as_micros() as f64 / 1e3
 }
 
-fn queries(env: &Env) -> Result<Rows> {
-    let rows = visible(env).map(|query| {
+fn queries(context: &StatementContext) -> Result<Rows> {
+    let rows = visible(context).map(|query| {
         let standing = query.standing();
-        let backend = (standing.state == "running").then(|| env.engine.backend(query.session)).flatten();
-        let waiting = backend.as_ref().and_then(|backend| backend.wait_event(&env.engine));
+        let backend = (standing.state == "running").then(|| context.engine.backend(query.session)).flatten();
+        let waiting = backend.as_ref().and_then(|backend| backend.wait_event(&context.engine));
         let copy = backend.and_then(|backend| backend.copying.lock().upgrade());
         let copied = copy.as_ref().and_then(|copy| {
             let total = Some(copy.total_bytes.load(Relaxed)).filter(|&total| total > 0)?;
@@ -94,8 +93,8 @@ fn queries(env: &Env) -> Result<Rows> {
         row![
             query.id,
             query.session,
-            env.snapshot.role(query.login).map(|role| &role.name),
-            env.snapshot.database(query.database).map(|database| &database.name),
+            context.snapshot.role(query.login).map(|role| &role.name),
+            context.snapshot.database(query.database).map(|database| &database.name),
             &*query.text,
             standing.state,
             waiting.map(|(kind, event)| format!("{kind}: {event}")),
@@ -109,21 +108,26 @@ fn queries(env: &Env) -> Result<Rows> {
             query.rows.load(Relaxed).max(copy.map_or(0, |copy| copy.rows.load(Relaxed))),
             progress,
             standing.error.as_ref().map(|(state, _)| state.code()),
-            standing.error.as_ref().map(|(state, message)| shown_error(*state, message, query.login, env)),
+            standing.error.as_ref().map(|(state, message)| shown_error(
+                *state,
+                message,
+                query.login,
+                context
+            )),
         ]
     });
     Ok(rows.collect())
 }
 
 /// Numbered from 1, each before its inputs.
-fn operators(query_id: u64, root: &Operator, env: &Env) -> Rows {
+fn operators(query_id: u64, root: &Operator, context: &StatementContext) -> Rows {
     let (mut rows, mut ancestors) = (Rows::new(), Vec::new());
     root.visit(&mut |operator, depth| {
         let id = rows.len() + 1;
         ancestors.truncate(depth);
         let notes = operator.notes.iter().chain(&operator.figures);
         let detail = lines(notes.map(|(label, text)| format!("{label}: {text}")));
-        let (actual, advice) = (operator.actual, advise(operator, env));
+        let (actual, advice) = (operator.actual, advise(operator, context));
         let scanned = |count: fn(&Counters) -> u64| operator.scan.as_ref().map(|scan| count(&scan.counters));
         rows.push(row![
             query_id,
@@ -163,8 +167,8 @@ fn lines(lines: impl Iterator<Item = String>) -> Option<String> {
 }
 
 /// A row for the time between each two samples.
-fn resources(env: &Env) -> Result<Rows> {
-    let samples = env.engine.resources.samples();
+fn resources(context: &StatementContext) -> Result<Rows> {
+    let samples = context.engine.resources.samples();
     let rows = samples.iter().zip(samples.iter().skip(1)).map(|(before, now)| {
         let seconds = (now.taken - before.taken).as_secs_f64();
         let grown = |before: Option<u64>, now: Option<u64>| Some(now?.saturating_sub(before?));

@@ -5,19 +5,17 @@
 use std::borrow::Cow;
 
 use foldhash::HashSet;
-use seine_storage::Result;
-use seine_storage::catalog::{
+use seine_binder::stored::print_expression;
+use seine_tables::catalog::{
     Column, Constraint, ConstraintKind, Fill, Index, IndexMethod, KeyAction, KeySource, Privileges, Relation,
     RelationKind, oids,
 };
-use seine_storage::segment::ColumnId;
-use seine_storage::types::{Oid, Type, Value};
+use seine_tables::segment::ColumnId;
+use seine_types::{Oid, Result, Type, Value};
 
 use super::rows::{Rows, plain_column, row};
 use super::{Registry, access, all, definitions, role_name, schema_name, sizes, stored, type_rows};
-use crate::bind::stored::print_expression;
-use crate::env::Env;
-use crate::types;
+use crate::context::StatementContext;
 
 /// A system relation with this oid or a greater one is a view in PostgreSQL.
 pub(super) const FIRST_SYSTEM_VIEW: Oid = Oid(12_000);
@@ -82,10 +80,20 @@ pub(super) fn add(registry: &mut Registry) {
         "pg_sequence",
         "seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8, seqmin int8,
         seqcache int8, seqcycle bool",
-        |env| {
-            let sequences = stored(env).filter_map(|relation| Some((relation.oid, relation.as_sequence()?)));
+        |context| {
+            let sequences =
+                stored(context).filter_map(|relation| Some((relation.oid, relation.as_sequence()?)));
             let rows = sequences.map(|(oid, s)| {
-                row![oid, types::oid(&s.ty, env), s.start, s.increment, s.max, s.min, s.cache, s.cycle]
+                row![
+                    oid,
+                    seine_types::oid(&s.ty, context),
+                    s.start,
+                    s.increment,
+                    s.max,
+                    s.min,
+                    s.cache,
+                    s.cycle
+                ]
             });
             Ok(rows.collect())
         },
@@ -104,22 +112,22 @@ fn add_summaries(registry: &mut Registry) {
         "pg_tables",
         "schemaname name, tablename name, tableowner name, tablespace name=null, hasindexes bool,
         hasrules bool=f, hastriggers bool=f, rowsecurity bool=f",
-        |env| summary(env, 'r', |table| Ok(row![!table.indexes.is_empty()])),
+        |context| summary(context, 'r', |table| Ok(row![!table.indexes.is_empty()])),
     );
     registry.add(
         12028,
         "pg_views",
         "schemaname name, viewname name, viewowner name, definition text",
-        |env| summary(env, 'v', |view| Ok(row![definitions::view(view, env)?])),
+        |context| summary(context, 'v', |view| Ok(row![definitions::view(view, context)?])),
     );
     registry.add(
         12038,
         "pg_matviews",
         "schemaname name, matviewname name, matviewowner name, tablespace name=null, hasindexes bool,
         ispopulated bool, definition text",
-        |env| {
-            summary(env, 'm', |view| {
-                Ok(row![!view.indexes.is_empty(), is_populated(view), definitions::view(view, env)?])
+        |context| {
+            summary(context, 'm', |view| {
+                Ok(row![!view.indexes.is_empty(), is_populated(view), definitions::view(view, context)?])
             })
         },
     );
@@ -128,13 +136,13 @@ fn add_summaries(registry: &mut Registry) {
         "pg_sequences",
         "schemaname name, sequencename name, sequenceowner name, data_type regtype, start_value int8,
         min_value int8, max_value int8, increment_by int8, cycle bool, cache_size int8, last_value int8",
-        |env| {
-            summary(env, 'S', |relation| {
+        |context| {
+            summary(context, 'S', |relation| {
                 let Some(s) = relation.as_sequence() else { return Ok(Vec::new()) };
-                let position = env.transaction.sequence_position(relation)?;
-                let shown =
-                    position.called && access::may_use(relation, Privileges::SELECT | Privileges::USAGE, env);
-                let ty = types::oid(&s.ty, env);
+                let position = context.transaction.sequence_position(relation)?;
+                let shown = position.called
+                    && access::may_use(relation, Privileges::SELECT | Privileges::USAGE, context);
+                let ty = seine_types::oid(&s.ty, context);
                 Ok(row![
                     ty,
                     s.start,
@@ -152,10 +160,10 @@ fn add_summaries(registry: &mut Registry) {
         12043,
         "pg_indexes",
         "schemaname name, tablename name, indexname name, tablespace name=null, indexdef text",
-        |env| {
-            let rows = each_index(env).map(|(table, relation, _)| {
-                let definition = definitions::index(relation, false, env)?;
-                Ok(row![schema_name(table.schema, env), &table.name, &relation.name, definition])
+        |context| {
+            let rows = each_index(context).map(|(table, relation, _)| {
+                let definition = definitions::index(relation, false, context)?;
+                Ok(row![schema_name(table.schema, context), &table.name, &relation.name, definition])
             });
             rows.collect()
         },
@@ -163,10 +171,17 @@ fn add_summaries(registry: &mut Registry) {
 }
 
 /// A row for each relation of one kind: its schema, name and owner, and then `rest`.
-fn summary(env: &Env, letter: char, rest: impl Fn(&Relation) -> Result<Vec<Value>>) -> Result<Rows> {
-    let rows = all(env).filter(|relation| kind(relation) == letter).map(|relation| {
-        let first =
-            row![schema_name(relation.schema, env), &relation.name, role_name(relation.access.owner, env)];
+fn summary(
+    context: &StatementContext,
+    letter: char,
+    rest: impl Fn(&Relation) -> Result<Vec<Value>>,
+) -> Result<Rows> {
+    let rows = all(context).filter(|relation| kind(relation) == letter).map(|relation| {
+        let first = row![
+            schema_name(relation.schema, context),
+            &relation.name,
+            role_name(relation.access.owner, context)
+        ];
         Ok([first, rest(relation)?].concat())
     });
     rows.collect()
@@ -200,59 +215,59 @@ pub(super) fn method(index: &Index) -> (u32, &'static str) {
     METHODS.iter().find(|(method, ..)| *method == index.method).map_or(HEAP, |&(_, oid, name)| (oid, name))
 }
 
-fn classes(env: &Env) -> Result<Rows> {
+fn classes(context: &StatementContext) -> Result<Rows> {
     let mut in_foreign_keys = HashSet::default();
-    for (table, constraint) in each_constraint(env) {
+    for (table, constraint) in each_constraint(context) {
         if let ConstraintKind::ForeignKey(key) = &constraint.kind {
             in_foreign_keys.extend([table.oid, key.table]);
         }
     }
-    let rows = all(env).map(|relation| {
+    let rows = all(context).map(|relation| {
         let letter = kind(relation);
         let is_stored = matches!(letter, 'r' | 'm');
         let checks =
             relation.constraints.iter().filter(|found| matches!(found.kind, ConstraintKind::Check(_)));
-        let tables = env.snapshot.tables_of(relation.oid).unwrap_or_default();
-        let rows: u64 = tables.iter().map(|table| env.snapshot.contents(table.oid).rows()).sum();
+        let tables = context.snapshot.tables_of(relation.oid).unwrap_or_default();
+        let rows: u64 = tables.iter().map(|table| context.snapshot.contents(table.oid).rows()).sum();
         let is_counted = relation.oid >= oids::FIRST_USER && (is_stored || relation.as_cluster().is_some());
         row![
             relation.oid,
             &relation.name,
             relation.schema,
             if relation.oid >= oids::FIRST_USER && !relation.columns.is_empty() {
-                types::row_type::oid(relation.oid)
+                seine_types::row_type::oid(relation.oid)
             } else {
                 Oid(0)
             },
             relation.access.owner,
             relation.as_index().map_or(if is_stored { HEAP.0 } else { 0 }, |index| method(index).0),
             if letter == 'v' { Oid(0) } else { relation.oid },
-            sizes::data_bytes(relation.oid, env).div_ceil(PAGE_BYTES).min(i32::MAX as u64),
+            sizes::data_bytes(relation.oid, context).div_ceil(PAGE_BYTES).min(i32::MAX as u64),
             if is_counted { rows as f64 } else { -1.0 },
             is_stored && !relation.indexes.is_empty(),
             if relation.temporary { 't' } else { 'p' },
             letter,
-            columns(relation, env).last().map_or(0, |column| column.id.0).max(relation.columns_made),
+            columns(relation, context).last().map_or(0, |column| column.id.0).max(relation.columns_made),
             if is_stored { checks.count() } else { 0 },
             has_rule(relation),
             // PostgreSQL keeps foreign keys with triggers, and clients look for them only where this is set.
             is_stored && in_foreign_keys.contains(&relation.oid),
             is_populated(relation),
             if is_stored { 'd' } else { 'n' },
-            relation.access.grants.as_deref().map(|grants| access::items(grants, env)),
+            relation.access.grants.as_deref().map(|grants| access::items(grants, context)),
         ]
     });
     Ok(rows.collect())
 }
 
 /// A relation's columns. An index has its keys, and a sequence the columns that a query of it gives.
-fn columns<'a>(relation: &'a Relation, env: &Env) -> Cow<'a, [Column]> {
+fn columns<'a>(relation: &'a Relation, context: &StatementContext) -> Cow<'a, [Column]> {
     let made: Vec<(&str, &Type)> = match &relation.kind {
         RelationKind::Sequence(_) => {
             vec![("last_value", &Type::Int8), ("log_cnt", &Type::Int8), ("is_called", &Type::Bool)]
         }
         RelationKind::Index(index) => {
-            let table = env.snapshot.relation(index.table);
+            let table = context.snapshot.relation(index.table);
             let column = |id| table?.column(id).map(|column| (column.name.as_str(), &column.ty));
             index_columns(index).into_iter().map(|id| column(id).unwrap_or(("expr", &Type::Text))).collect()
         }
@@ -270,18 +285,18 @@ pub(super) fn index_columns(index: &Index) -> Vec<ColumnId> {
     keys.chain(index.included.iter().copied()).collect()
 }
 
-fn attributes(env: &Env) -> Result<Rows> {
+fn attributes(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
-    for relation in all(env) {
-        let live = columns(relation, env);
+    for relation in all(context) {
+        let live = columns(relation, context);
         let last = live.last().map_or(0, |column| column.id.0).max(relation.columns_made);
         let mut live = live.iter().peekable();
         for number in 1..=last {
             rows.push(match live.next_if(|column| column.id.0 == number) {
-                Some(column) => attribute(relation.oid, column, false, env),
+                Some(column) => attribute(relation.oid, column, false, context),
                 None => {
                     let name = format!("........pg.dropped.{number}........");
-                    attribute(relation.oid, &plain_column(number, &name, &Type::Int4), true, env)
+                    attribute(relation.oid, &plain_column(number, &name, &Type::Int4), true, context)
                 }
             });
         }
@@ -289,17 +304,17 @@ fn attributes(env: &Env) -> Result<Rows> {
     Ok(rows)
 }
 
-fn attribute(relation: Oid, column: &Column, dropped: bool, env: &Env) -> Vec<Value> {
+fn attribute(relation: Oid, column: &Column, dropped: bool, context: &StatementContext) -> Vec<Value> {
     let ty = &column.ty;
-    let (length, fill) = (types::length(ty), shown_fill(relation, column, env));
+    let (length, fill) = (seine_types::length(ty), shown_fill(relation, column, context));
     row![
         relation,
         &column.name,
-        if dropped { Oid(0) } else { types::oid(ty, env) },
+        if dropped { Oid(0) } else { seine_types::oid(ty, context) },
         length,
         column.id,
         i32::from(matches!(ty, Type::Array(_))),
-        types::modifier(ty),
+        seine_types::modifier(ty),
         type_rows::is_by_value(length),
         type_rows::storage(ty),
         column.not_null,
@@ -311,14 +326,15 @@ fn attribute(relation: Oid, column: &Column, dropped: bool, env: &Env) -> Vec<Va
         },
         if matches!(column.fill, Fill::Generated(_)) { "s" } else { "" },
         dropped,
-        type_rows::collation_oid(types::collation::of_column(column)),
-        (!column.grants.is_empty()).then(|| access::items(&column.grants, env)),
+        type_rows::collation_oid(column.effective_collation()),
+        (!column.grants.is_empty()).then(|| access::items(&column.grants, context)),
     ]
 }
 
 /// A cluster shows as a view, and a dump that gave a view defaults could not be restored.
-pub(super) fn shown_fill<'a>(relation: Oid, column: &'a Column, env: &Env) -> &'a Fill {
-    let is_cluster = env.snapshot.relation(relation).is_some_and(|relation| relation.as_cluster().is_some());
+pub(super) fn shown_fill<'a>(relation: Oid, column: &'a Column, context: &StatementContext) -> &'a Fill {
+    let is_cluster =
+        context.snapshot.relation(relation).is_some_and(|relation| relation.as_cluster().is_some());
     if is_cluster { &Fill::Null } else { &column.fill }
 }
 
@@ -327,12 +343,12 @@ pub(super) fn default_oid(relation: Oid, column: ColumnId) -> Oid {
     Oid(relation.0 << COLUMN_NUMBER_BITS | column.0)
 }
 
-fn defaults(env: &Env) -> Result<Rows> {
+fn defaults(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
-    for relation in stored(env) {
+    for relation in stored(context) {
         for column in &relation.columns {
-            if let Fill::Default(sql) | Fill::Generated(sql) = shown_fill(relation.oid, column, env) {
-                let text = print_expression(sql, env)?;
+            if let Fill::Default(sql) | Fill::Generated(sql) = shown_fill(relation.oid, column, context) {
+                let text = print_expression(sql, context)?;
                 rows.push(row![default_oid(relation.oid, column.id), relation.oid, column.id, text]);
             }
         }
@@ -341,20 +357,23 @@ fn defaults(env: &Env) -> Result<Rows> {
 }
 
 /// Each index with its table.
-pub(super) fn each_index(env: &Env) -> impl Iterator<Item = (&Relation, &Relation, &Index)> {
-    stored(env).flat_map(|table| {
-        env.snapshot.indexes(table).map(move |(relation, index)| (&**table, &**relation, index))
+pub(super) fn each_index(context: &StatementContext) -> impl Iterator<Item = (&Relation, &Relation, &Index)> {
+    stored(context).flat_map(|table| {
+        context.snapshot.indexes(table).map(move |(relation, index)| (&**table, &**relation, index))
     })
 }
 
-fn indexes(env: &Env) -> Result<Rows> {
-    let rows = each_index(env).map(|(table, relation, index)| {
+fn indexes(context: &StatementContext) -> Result<Rows> {
+    let rows = each_index(context).map(|(table, relation, index)| {
         let columns = index_columns(index);
         let keys = &columns[..index.keys.len()];
-        let collation =
-            |&id| type_rows::collation_oid(table.column(id).and_then(types::collation::of_column));
+        let collation = |&id| {
+            type_rows::collation_oid(
+                table.column(id).and_then(seine_tables::catalog::Column::effective_collation),
+            )
+        };
         let expressions = index.keys.iter().filter_map(|key| match &key.source {
-            KeySource::Expression(sql) => Some(print_expression(sql, env)),
+            KeySource::Expression(sql) => Some(print_expression(sql, context)),
             KeySource::Column(_) => None,
         });
         let expressions = expressions.collect::<Result<Vec<_>>>()?;
@@ -376,21 +395,25 @@ fn indexes(env: &Env) -> Result<Rows> {
             vec![0; keys.len()],
             options.collect::<Vec<_>>(),
             (!expressions.is_empty()).then(|| expressions.join(", ")),
-            index.predicate.as_ref().map(|sql| print_expression(sql, env)).transpose()?,
+            index.predicate.as_ref().map(|sql| print_expression(sql, context)).transpose()?,
         ])
     });
     rows.collect()
 }
 
 /// The columns of its own table that a constraint is about.
-pub(super) fn constrained_columns(table: &Relation, constraint: &Constraint, env: &Env) -> Vec<ColumnId> {
+pub(super) fn constrained_columns(
+    table: &Relation,
+    constraint: &Constraint,
+    context: &StatementContext,
+) -> Vec<ColumnId> {
     match &constraint.kind {
         ConstraintKind::Check(sql) => {
             let used: Vec<_> = sql.columns_of(table.oid).collect();
             table.columns.iter().map(|column| column.id).filter(|id| used.contains(id)).collect()
         }
         ConstraintKind::PrimaryKey(index) | ConstraintKind::Unique(index) => {
-            let index = env.snapshot.relation(*index).and_then(|relation| relation.as_index());
+            let index = context.snapshot.relation(*index).and_then(|relation| relation.as_index());
             index.into_iter().flat_map(Index::columns).collect()
         }
         ConstraintKind::ForeignKey(key) => key.columns.clone(),
@@ -408,14 +431,14 @@ pub(super) fn action(action: KeyAction) -> (char, &'static str) {
     }
 }
 
-pub(super) fn each_constraint(env: &Env) -> impl Iterator<Item = (&Relation, &Constraint)> {
-    stored(env).flat_map(|table| table.constraints.iter().map(move |constraint| (&**table, constraint)))
+pub(super) fn each_constraint(context: &StatementContext) -> impl Iterator<Item = (&Relation, &Constraint)> {
+    stored(context).flat_map(|table| table.constraints.iter().map(move |constraint| (&**table, constraint)))
 }
 
-fn constraints(env: &Env) -> Result<Rows> {
-    let rows = each_constraint(env).map(|(table, constraint)| {
+fn constraints(context: &StatementContext) -> Result<Rows> {
+    let rows = each_constraint(context).map(|(table, constraint)| {
         let (letter, index, check, key) = match &constraint.kind {
-            ConstraintKind::Check(sql) => ('c', Oid(0), Some(print_expression(sql, env)?), None),
+            ConstraintKind::Check(sql) => ('c', Oid(0), Some(print_expression(sql, context)?), None),
             ConstraintKind::PrimaryKey(index) => ('p', *index, None, None),
             ConstraintKind::Unique(index) => ('u', *index, None, None),
             ConstraintKind::ForeignKey(key) => ('f', key.index, None, Some(key)),
@@ -435,7 +458,7 @@ fn constraints(env: &Env) -> Result<Rows> {
             key.map_or(' ', |key| action(key.on_delete).0),
             key.map_or(' ', |key| if key.match_full { 'f' } else { 's' }),
             check.is_none(),
-            Some(constrained_columns(table, constraint, env)).filter(|columns| !columns.is_empty()),
+            Some(constrained_columns(table, constraint, context)).filter(|columns| !columns.is_empty()),
             key.map(|key| key.referenced.clone()),
             check,
         ])

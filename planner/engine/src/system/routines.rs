@@ -4,16 +4,14 @@
 
 use std::sync::LazyLock;
 
-use seine_storage::Result;
-use seine_storage::types::{Oid, Type};
+use seine_functions::aggregates::{AggregateFunction, WindowOnlyFunction};
+use seine_functions::{Body, Parameter, Signature, Volatility};
+use seine_types::{BUILTINS, Oid, Result, Type};
 
 use super::Registry;
 use super::rows::{Rows, row};
 use super::type_rows::{PSEUDO_TYPES, io_functions};
-use crate::aggregates::{AggregateFunction, WindowOnlyFunction};
-use crate::env::Env;
-use crate::functions::{Body, Parameter, Signature, Table, Volatility};
-use crate::types::{self, BUILTINS};
+use crate::context::{FUNCTIONS, StatementContext};
 
 const FIRST_ROUTINE: u32 = 7000;
 /// What `pg_type.typsubscript` names for an array.
@@ -41,7 +39,7 @@ static ROUTINES: LazyLock<Vec<Routine>> = LazyLock::new(|| {
         returns_set: false,
         defaults: 0,
     };
-    let functions = Table::all().map(|function| Routine {
+    let functions = FUNCTIONS.listed().map(|function| Routine {
         volatility: function.volatility,
         strict: function.strict,
         returns_set: matches!(function.body, Body::Set(_)),
@@ -114,21 +112,21 @@ pub(super) fn add(registry: &mut Registry) {
         "oid oid, oprname name, oprnamespace oid=11, oprowner oid=10, oprkind char, oprcanmerge bool=f,
         oprcanhash bool=f, oprleft oid, oprright oid, oprresult oid, oprcom oid=0, oprnegate oid=0,
         oprcode regproc, oprrest regproc=0, oprjoin regproc=0",
-        |env| {
+        |context| {
             let rows = all().filter(|(_, routine)| routine.is_operator()).map(|(oid, routine)| {
-                let mut operands = routine.parameters(env);
+                let mut operands = routine.parameters(context);
                 let (right, left) = (operands.pop().unwrap_or_default(), operands.pop());
                 let kind = if left.is_some() { 'b' } else { 'l' };
-                row![oid, &routine.name, kind, left.unwrap_or_default(), right, routine.result(env), oid]
+                row![oid, &routine.name, kind, left.unwrap_or_default(), right, routine.result(context), oid]
             });
             Ok(rows.collect())
         },
     );
 }
 
-fn functions(env: &Env) -> Result<Rows> {
+fn functions(context: &StatementContext) -> Result<Rows> {
     let rows = all().map(|(oid, routine)| {
-        let parameters = routine.parameters(env);
+        let parameters = routine.parameters(context);
         let variadic = parameters.last().filter(|_| routine.is_variadic());
         row![
             oid,
@@ -145,7 +143,7 @@ fn functions(env: &Env) -> Result<Rows> {
             },
             parameters.len(),
             routine.defaults,
-            routine.result(env),
+            routine.result(context),
             parameters,
             &routine.name,
         ]
@@ -153,14 +151,14 @@ fn functions(env: &Env) -> Result<Rows> {
     Ok(rows.collect())
 }
 
-fn standard_routines(env: &Env) -> Result<Rows> {
+fn standard_routines(context: &StatementContext) -> Result<Rows> {
     let yes = |holds: bool| if holds { "YES" } else { "NO" };
     let rows = all().filter(|(_, routine)| !routine.is_operator()).map(|(oid, routine)| {
-        let result = super::names::type_name(routine.result(env), env);
+        let result = super::names::type_name(routine.result(context), context);
         row![
-            env.database_name(),
+            context.database_name(),
             format!("{}_{}", routine.name, oid.0),
-            env.database_name(),
+            context.database_name(),
             &routine.name,
             (routine.kind == 'f').then_some("FUNCTION"),
             result.map(|name| if name.ends_with("[]") { "ARRAY".to_owned() } else { name }),
@@ -199,31 +197,38 @@ impl Routine {
         self.signature.is_some_and(|signature| signature.variadic)
     }
 
-    pub(super) fn parameters(&self, env: &Env) -> Vec<Oid> {
-        self.signature.iter().flat_map(|signature| &signature.parameters).map(|p| type_oid(p, env)).collect()
+    pub(super) fn parameters(&self, context: &StatementContext) -> Vec<Oid> {
+        self.signature
+            .iter()
+            .flat_map(|signature| &signature.parameters)
+            .map(|p| type_oid(p, context))
+            .collect()
     }
 
-    fn result(&self, env: &Env) -> Oid {
-        self.signature
-            .map_or_else(|| types::oid(&Type::Void, env), |signature| type_oid(&signature.result, env))
+    fn result(&self, context: &StatementContext) -> Oid {
+        self.signature.map_or_else(
+            || seine_types::oid(&Type::Void, context),
+            |signature| type_oid(&signature.result, context),
+        )
     }
 
     /// The parameters' types, with `separator` between them.
-    pub(super) fn show_parameters(&self, separator: &str, env: &Env) -> String {
-        let names = self.parameters(env).into_iter().filter_map(|oid| super::names::type_name(oid, env));
+    pub(super) fn show_parameters(&self, separator: &str, context: &StatementContext) -> String {
+        let names =
+            self.parameters(context).into_iter().filter_map(|oid| super::names::type_name(oid, context));
         names.collect::<Vec<_>>().join(separator)
     }
 
-    pub(super) fn show_result(&self, env: &Env) -> Option<String> {
-        let name = super::names::type_name(self.result(env), env)?;
+    pub(super) fn show_result(&self, context: &StatementContext) -> Option<String> {
+        let name = super::names::type_name(self.result(context), context)?;
         Some(if self.returns_set { format!("SETOF {name}") } else { name })
     }
 }
 
-fn type_oid(parameter: &Parameter, env: &Env) -> Oid {
+fn type_oid(parameter: &Parameter, context: &StatementContext) -> Oid {
     match parameter {
-        Parameter::Exact(ty) => types::oid(ty, env),
-        Parameter::AnyRecord => types::oid(&Type::Record([].into()), env),
+        Parameter::Exact(ty) => seine_types::oid(ty, context),
+        Parameter::AnyRecord => seine_types::oid(&Type::Record([].into()), context),
         pseudo => Oid(PSEUDO_TYPES.iter().find(|(known, ..)| known == pseudo).map_or(0, |(_, oid, _)| *oid)),
     }
 }

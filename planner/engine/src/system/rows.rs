@@ -3,22 +3,21 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use seine_storage::catalog::{self, Access, Collation, Column, Fill, OnCommit, RelationKind, Schema, oids};
-use seine_storage::segment::ColumnId;
-use seine_storage::types::{Oid, Type, Value};
-use seine_storage::{Result, bail};
+use seine_functions::exact_type;
+use seine_plan::{QueryContext, RowSource, SystemRelation, SystemRows};
+use seine_tables::catalog::{self, Access, Column, Fill, OnCommit, RelationKind, Schema, oids};
+use seine_tables::segment::ColumnId;
+use seine_types::collation::{self, Collation};
+use seine_types::{Oid, Result, Type, Value, bail};
 
+use super::Registry;
 use super::relations::FIRST_SYSTEM_VIEW;
-use super::{Registry, Relation};
-use crate::env::Env;
-use crate::functions::exact_type;
-use crate::plan::{RowSource, SystemRows};
-use crate::types::collation;
+use crate::context::StatementContext;
 
 /// Each row has a value for every column that has no fixed one.
 pub(super) type Rows = Vec<Vec<Value>>;
 
-type Fetch = fn(&Env) -> Result<Rows>;
+type Fetch = fn(&StatementContext) -> Result<Rows>;
 
 /// Makes a row from anything that is a [`Cell`].
 macro_rules! row {
@@ -26,7 +25,6 @@ macro_rules! row {
         vec![$($crate::system::rows::Cell::cell($cell)),*]
     };
 }
-
 pub(super) use row;
 
 pub(super) trait Cell {
@@ -93,8 +91,9 @@ impl RowSource for Source {
         self.name
     }
 
-    fn read(&self, env: &Env, positions: &[usize]) -> Result<(usize, Vec<ArrayRef>)> {
-        let rows = (self.fetch)(env)?;
+    fn read(&self, context: &QueryContext, positions: &[usize]) -> Result<(usize, Vec<ArrayRef>)> {
+        let context = StatementContext::of(context);
+        let rows = (self.fetch)(context)?;
         let width = self.columns.iter().filter(|(_, origin)| matches!(origin, Origin::Row(_))).count();
         if rows.iter().any(|row| row.len() != width) {
             bail!(INTERNAL_ERROR, "a row of {} does not have {width} values", self.name);
@@ -129,7 +128,7 @@ impl Registry {
             source.columns.push((ty, origin));
         }
         self.by_name.entry(name).or_default().push(self.relations.len());
-        self.relations.push(Relation {
+        self.relations.push(SystemRelation {
             oid: Oid(oid),
             name,
             record: Arc::new(as_table(Oid(oid), schema, name, &named)),

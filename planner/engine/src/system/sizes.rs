@@ -2,45 +2,44 @@
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{Part, Privileges, Relation, oids};
-use seine_storage::types::{Oid, Type, Value};
-use seine_storage::{Result, err};
+use seine_functions::Table;
+use seine_tables::catalog::{Part, Privileges, Relation, oids};
+use seine_types::scalar::out_of_range;
+use seine_types::{Decimal, Oid, Result, Type, Value, err};
 
 use super::functions::function;
 use super::{record, stored};
-use crate::env::Env;
-use crate::functions::Table;
-use crate::types::Decimal;
-use crate::types::scalar::out_of_range;
+use crate::context::StatementContext;
 
 const UNITS: [&str; 6] = ["bytes", "kB", "MB", "GB", "TB", "PB"];
 /// A size moves to the next unit once it is ten of those.
 const UNIT_LIMIT: i64 = 10 * 1024;
 
 pub(super) fn declare(table: &mut Table) {
-    let mut size = |name, measure: fn(Oid, &Env) -> u64| {
+    let mut size = |name, measure: fn(Oid, &StatementContext) -> u64| {
         table
             .scalar(name, "regclass -> int8", move |call| {
                 call.map1(|oid: i64| {
-                    Ok(record(Oid(oid as u32), call.env).map(|r| measure(r.oid, call.env) as i64))
+                    Ok(record(Oid(oid as u32), StatementContext::of(call.context))
+                        .map(|r| measure(r.oid, StatementContext::of(call.context)) as i64))
                 })
             })
             .stable();
     };
-    size("pg_table_size", own_bytes);
-    size("pg_relation_size", own_bytes);
+    size("pg_table_size", batch_bytes);
+    size("pg_relation_size", batch_bytes);
     size("pg_indexes_size", index_bytes);
-    size("pg_total_relation_size", |oid, env| own_bytes(oid, env) + index_bytes(oid, env));
+    size("pg_total_relation_size", |oid, context| batch_bytes(oid, context) + index_bytes(oid, context));
     for signature in ["name -> int8", "oid -> int8"] {
         table
             .scalar("pg_database_size", signature, |call| {
-                call.each_row(|row| database_bytes(&row[0], call.env))
+                call.each_row(|row| database_bytes(&row[0], StatementContext::of(call.context)))
             })
             .stable();
     }
     // The one tablespace holds everything.
-    function(table, "pg_tablespace_size", "oid -> int8 | name -> int8", |_, env| {
-        Ok(total_bytes(env.snapshot.relations(), env))
+    function(table, "pg_tablespace_size", "oid -> int8 | name -> int8", |_, context| {
+        Ok(total_bytes(context.snapshot.relations(), context))
     });
     table.scalar("pg_size_pretty", "int8 -> text", |call| call.map1(|bytes: i64| Ok(pretty(bytes))));
     table
@@ -59,42 +58,45 @@ pub(super) fn declare(table: &mut Table) {
 }
 
 /// The parts of a table, or of a cluster's members.
-pub(super) fn parts(relation: Oid, env: &Env) -> impl Iterator<Item = &Part> {
-    let tables = env.snapshot.tables_of(relation).unwrap_or_default();
-    tables.into_iter().flat_map(|table| env.snapshot.contents(table.oid).parts())
+pub(super) fn parts(relation: Oid, context: &StatementContext) -> impl Iterator<Item = &Part> {
+    let tables = context.snapshot.tables_of(relation).unwrap_or_default();
+    tables.into_iter().flat_map(|table| context.snapshot.contents(table.oid).parts())
 }
 
-pub(super) fn data_bytes(relation: Oid, env: &Env) -> u64 {
-    parts(relation, env).map(|part| part.segment.data_bytes()).sum()
+pub(super) fn data_bytes(relation: Oid, context: &StatementContext) -> u64 {
+    parts(relation, context).map(|part| part.segment.data_bytes()).sum()
 }
 
-pub(super) fn index_bytes(relation: Oid, env: &Env) -> u64 {
-    parts(relation, env).map(|part| part.segment.index_bytes()).sum()
+pub(super) fn index_bytes(relation: Oid, context: &StatementContext) -> u64 {
+    parts(relation, context).map(|part| part.segment.index_bytes()).sum()
 }
 
 /// A table's indexes lie together in its segments, so each is given an equal share of them.
-fn own_bytes(relation: Oid, env: &Env) -> u64 {
-    let table =
-        env.snapshot.relation(relation).and_then(|found| env.snapshot.relation(found.as_index()?.table));
+fn batch_bytes(relation: Oid, context: &StatementContext) -> u64 {
+    let table = context
+        .snapshot
+        .relation(relation)
+        .and_then(|found| context.snapshot.relation(found.as_index()?.table));
     match table {
-        Some(table) => index_bytes(table.oid, env) / table.indexes.len().max(1) as u64,
-        None => data_bytes(relation, env),
+        Some(table) => index_bytes(table.oid, context) / table.indexes.len().max(1) as u64,
+        None => data_bytes(relation, context),
     }
 }
 
-fn database_bytes(database: &Value, env: &Env) -> Result<Value> {
-    let database = super::access::database(database, env)?;
-    if !env.snapshot.has_privileges_of(env.user, oids::READ_ALL_STATS) {
-        env.snapshot.require_privilege(env.user, database, Privileges::CONNECT)?;
+fn database_bytes(database: &Value, context: &StatementContext) -> Result<Value> {
+    let database = super::access::database(database, context)?;
+    if !context.snapshot.has_privileges_of(context.user, oids::READ_ALL_STATS) {
+        context.snapshot.require_privilege(context.user, database, Privileges::CONNECT)?;
     }
-    let env = Env { database, ..env.clone() };
-    Ok(total_bytes(stored(&env), &env))
+    let context = context.with(|state| state.database = database);
+    Ok(total_bytes(stored(&context), &context))
 }
 
-fn total_bytes<'a>(relations: impl Iterator<Item = &'a Arc<Relation>>, env: &Env) -> Value {
+fn total_bytes<'a>(relations: impl Iterator<Item = &'a Arc<Relation>>, context: &StatementContext) -> Value {
     let tables = relations.filter(|relation| relation.holds_rows());
     Value::Int(
-        tables.map(|table| data_bytes(table.oid, env) + index_bytes(table.oid, env)).sum::<u64>() as i64
+        tables.map(|table| data_bytes(table.oid, context) + index_bytes(table.oid, context)).sum::<u64>()
+            as i64,
     )
 }
 

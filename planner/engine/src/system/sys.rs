@@ -1,16 +1,14 @@
 //! The views of how tables are stored: Seine's own, and `pg_stats`.
 
-use seine_storage::Result;
-use seine_storage::catalog::{self, Privileges, Relation};
-use seine_storage::segment::{Column, ColumnId, Statistics};
+use seine_binder::privileges::holds_on_column;
+use seine_tables::catalog::{self, Privileges, Relation};
+use seine_tables::segment::{Column, ColumnId, Statistics};
+use seine_types::{Result, quote_identifier};
 
 use super::bounds::{End, live_bound};
 use super::rows::{Rows, row};
 use super::{Registry, access, schema_name, sizes, stored};
-use crate::bind::privileges::holds_on_column;
-use crate::env::Env;
-use crate::parse::quote_identifier;
-use crate::types;
+use crate::context::StatementContext;
 
 pub(super) fn add(registry: &mut Registry) {
     registry.add(
@@ -18,20 +16,20 @@ pub(super) fn add(registry: &mut Registry) {
         "sys.tables",
         "schema_name text, table_name text, kind text, row_count int8, segments int8, blocks int8,
         data_bytes int8, index_bytes int8, sort_by text, partition_by text",
-        |env| {
+        |context| {
             let tables =
-                stored(env).filter(|relation| relation.holds_rows() || relation.as_cluster().is_some());
+                stored(context).filter(|relation| relation.holds_rows() || relation.as_cluster().is_some());
             let rows = tables.map(|table| {
-                let parts = || sizes::parts(table.oid, env);
+                let parts = || sizes::parts(table.oid, context);
                 row![
-                    schema_name(table.schema, env),
+                    schema_name(table.schema, context),
                     &table.name,
                     table.noun(),
                     parts().map(|part| part.rows()).sum::<u64>(),
                     parts().count(),
                     parts().map(|part| u64::from(part.segment.blocks)).sum::<u64>(),
-                    sizes::data_bytes(table.oid, env),
-                    sizes::index_bytes(table.oid, env),
+                    sizes::data_bytes(table.oid, context),
+                    sizes::index_bytes(table.oid, context),
                     column_list(table, &table.options.sort_by),
                     column_list(table, &table.options.partition_by),
                 ]
@@ -60,12 +58,12 @@ pub(super) fn add(registry: &mut Registry) {
         "sys.segments",
         "schema_name text, table_name text, segment_id int8, row_count int8, deleted_rows int8, blocks int8,
         data_bytes int8, index_bytes int8, files text[]",
-        |env| {
-            let rows = tables(env).flat_map(|table| {
-                env.snapshot.contents(table.oid).parts().map(move |part| {
+        |context| {
+            let rows = tables(context).flat_map(|table| {
+                context.snapshot.contents(table.oid).parts().map(move |part| {
                     let segment = &part.segment;
                     row![
-                        schema_name(table.schema, env),
+                        schema_name(table.schema, context),
                         &table.name,
                         segment.id.0,
                         part.rows(),
@@ -85,21 +83,21 @@ pub(super) fn add(registry: &mut Registry) {
         "sys.cluster_members",
         "schema_name text, cluster_name text, position int4, member_name text, row_count int8,
         member_schema text, segments int8, data_bytes int8, index_bytes int8",
-        |env| {
+        |context| {
             let mut rows = Rows::new();
-            for cluster in stored(env).filter(|relation| relation.as_cluster().is_some()) {
-                for (position, member) in (1..).zip(env.snapshot.tables_of(cluster.oid)?) {
-                    let count = env.snapshot.contents(member.oid).rows();
+            for cluster in stored(context).filter(|relation| relation.as_cluster().is_some()) {
+                for (position, member) in (1..).zip(context.snapshot.tables_of(cluster.oid)?) {
+                    let count = context.snapshot.contents(member.oid).rows();
                     rows.push(row![
-                        schema_name(cluster.schema, env),
+                        schema_name(cluster.schema, context),
                         &cluster.name,
                         position,
                         &member.name,
                         count,
-                        schema_name(member.schema, env),
-                        sizes::parts(member.oid, env).count(),
-                        sizes::data_bytes(member.oid, env),
-                        sizes::index_bytes(member.oid, env),
+                        schema_name(member.schema, context),
+                        sizes::parts(member.oid, context).count(),
+                        sizes::data_bytes(member.oid, context),
+                        sizes::index_bytes(member.oid, context),
                     ]);
                 }
             }
@@ -115,38 +113,38 @@ fn column_list(table: &Relation, ids: &[ColumnId]) -> Option<String> {
     (!names.is_empty()).then(|| names.join(", "))
 }
 
-fn tables(env: &Env) -> impl Iterator<Item = &Relation> {
-    stored(env).filter(|relation| relation.holds_rows()).map(|relation| &**relation)
+fn tables(context: &StatementContext) -> impl Iterator<Item = &Relation> {
+    stored(context).filter(|relation| relation.holds_rows()).map(|relation| &**relation)
 }
 
 /// The counts are estimates, which include deleted rows until those are merged away. The bounds are exact.
-fn columns(env: &Env) -> Result<Rows> {
+fn columns(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
-    for table in stored(env).filter(|relation| relation.holds_rows() || relation.as_cluster().is_some()) {
-        let members = env.snapshot.tables_of(table.oid)?;
+    for table in stored(context).filter(|relation| relation.holds_rows() || relation.as_cluster().is_some()) {
+        let members = context.snapshot.tables_of(table.oid)?;
         let members: Vec<_> =
-            members.iter().map(|member| (member, env.snapshot.segment_columns(member))).collect();
-        let own = env.snapshot.segment_columns(table);
+            members.iter().map(|member| (member, context.snapshot.segment_columns(member))).collect();
+        let own = context.snapshot.segment_columns(table);
         // A table with a damaged segment has no bounds to show.
-        let sources = env.snapshot.sources(table.oid).unwrap_or_default();
-        for (position, column) in readable(table, env) {
+        let sources = context.snapshot.sources(table.oid).unwrap_or_default();
+        for (position, column) in readable(table, context) {
             let (mut total, mut index_bytes) = (None, 0);
             for (member, columns) in &members {
-                add_statistics(&mut total, member, &columns[position], env)?;
-                let parts = sizes::parts(member.oid, env);
+                add_statistics(&mut total, member, &columns[position], context)?;
+                let parts = sizes::parts(member.oid, context);
                 index_bytes +=
                     parts.map(|part| part.segment.index_bytes_of(columns[position].id)).sum::<u64>();
             }
             let is_plain = column.ty.key_type().is_some_and(|key| key.layout() == column.ty.layout());
             let show = |end| -> Result<_> {
-                let bound = if is_plain { live_bound(&sources, position, end, env)? } else { None };
-                Ok(bound.and_then(|bound| types::to_text(&bound, &column.ty, env).ok()))
+                let bound = if is_plain { live_bound(&sources, position, end, context)? } else { None };
+                Ok(bound.and_then(|bound| seine_types::to_text(&bound, &column.ty, context).ok()))
             };
             rows.push(row![
-                schema_name(table.schema, env),
+                schema_name(table.schema, context),
                 &table.name,
                 &column.name,
-                types::name(&column.ty, env),
+                seine_types::name(&column.ty, context),
                 members
                     .iter()
                     .map(|(_, columns)| columns[position].indexed)
@@ -164,13 +162,14 @@ fn columns(env: &Env) -> Result<Rows> {
 }
 
 /// The columns that a query of the user's could read, with their positions.
-fn readable<'a>(table: &'a Relation, env: &Env) -> Vec<(usize, &'a catalog::Column)> {
+fn readable<'a>(table: &'a Relation, context: &StatementContext) -> Vec<(usize, &'a catalog::Column)> {
     let may_use_schema = match table.temporary {
-        true => env.temporary_schema().is_some_and(|own| own.oid == table.schema),
-        false => access::held(env.user, table.schema, env).contains(Privileges::USAGE),
+        true => context.temporary_schema().is_some_and(|own| own.oid == table.schema),
+        false => access::held(context.user, table.schema, context).contains(Privileges::USAGE),
     };
-    let may_read =
-        |position| may_use_schema && holds_on_column(env.user, table, position, Privileges::SELECT, env);
+    let may_read = |position| {
+        may_use_schema && holds_on_column(context.user, table, position, Privileges::SELECT, context)
+    };
     table.columns.iter().enumerate().filter(|&(position, _)| may_read(position)).collect()
 }
 
@@ -179,9 +178,9 @@ fn add_statistics(
     total: &mut Option<Statistics>,
     table: &Relation,
     column: &Column,
-    env: &Env,
+    context: &StatementContext,
 ) -> Result<()> {
-    for part in env.snapshot.contents(table.oid).parts() {
+    for part in context.snapshot.contents(table.oid).parts() {
         let statistics = part.segment.statistics(column)?;
         match total {
             Some(total) => total.merge(&statistics),
@@ -192,17 +191,17 @@ fn add_statistics(
 }
 
 /// The part of `pg_stats` that segments can tell.
-fn planner_statistics(env: &Env) -> Result<Rows> {
+fn planner_statistics(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
-    for table in tables(env) {
-        let stored = env.snapshot.segment_columns(table);
-        for (position, column) in readable(table, env) {
+    for table in tables(context) {
+        let stored = context.snapshot.segment_columns(table);
+        for (position, column) in readable(table, context) {
             let mut total = None;
-            add_statistics(&mut total, table, &stored[position], env)?;
+            add_statistics(&mut total, table, &stored[position], context)?;
             rows.extend(total.map(|total| {
                 let null_share = total.nulls as f64 / total.rows as f64;
                 row![
-                    schema_name(table.schema, env),
+                    schema_name(table.schema, context),
                     &table.name,
                     &column.name,
                     null_share,

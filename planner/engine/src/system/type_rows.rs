@@ -1,15 +1,15 @@
 //! `pg_type`, `pg_enum` and `pg_cast`.
 
-use seine_storage::Result;
-use seine_storage::catalog::{Collation, oids};
-use seine_storage::types::{Oid, Type, Value};
+use seine_binder::row_type_of;
+use seine_functions::Parameter;
+use seine_plan::cast::{self, Context};
+use seine_tables::catalog::oids;
+use seine_types::collation::Collation;
+use seine_types::{BUILTINS, Oid, Result, Type, Value, row_type};
 
 use super::rows::{Rows, row};
 use super::{Registry, enumerations, routines, stored};
-use crate::env::Env;
-use crate::functions::Parameter;
-use crate::functions::cast::{self, Context};
-use crate::types::{self, BUILTINS, row_type};
+use crate::context::StatementContext;
 
 /// Casts are numbered from here, in the order of the types.
 const FIRST_CAST: u32 = 10_000;
@@ -37,13 +37,18 @@ pub(super) fn add(registry: &mut Registry) {
         typndims int4=0, typcollation oid, typdefaultbin text=null, typdefault text=null, typacl text[]=null",
         all_types,
     );
-    registry.add(3501, "pg_enum", "oid oid, enumtypid oid, enumsortorder float4, enumlabel name", |env| {
-        let rows = enumerations(env).flat_map(|enumeration| {
-            let labels = (1..).zip(&enumeration.labels);
-            labels.map(|(order, label)| row![label.oid, enumeration.oid, f64::from(order), &label.text])
-        });
-        Ok(rows.collect())
-    });
+    registry.add(
+        3501,
+        "pg_enum",
+        "oid oid, enumtypid oid, enumsortorder float4, enumlabel name",
+        |context| {
+            let rows = enumerations(context).flat_map(|enumeration| {
+                let labels = (1..).zip(&enumeration.labels);
+                labels.map(|(order, label)| row![label.oid, enumeration.oid, f64::from(order), &label.text])
+            });
+            Ok(rows.collect())
+        },
+    );
     registry.add(
         2605,
         "pg_cast",
@@ -67,13 +72,13 @@ fn casts() -> Rows {
     rows.collect()
 }
 
-fn all_types(env: &Env) -> Result<Rows> {
+fn all_types(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
     let mut add = |ty: &Type, name: &str, array: Oid, schema: Oid, owner: Oid| {
-        rows.push(type_row(ty, types::oid(ty, env), name, array, (schema, owner), env));
+        rows.push(type_row(ty, seine_types::oid(ty, context), name, array, (schema, owner), context));
         if array != Oid(0) {
             let ty = Type::array_of(ty.clone());
-            rows.push(type_row(&ty, array, &format!("_{name}"), Oid(0), (schema, owner), env));
+            rows.push(type_row(&ty, array, &format!("_{name}"), Oid(0), (schema, owner), context));
         }
     };
     for builtin in BUILTINS {
@@ -81,7 +86,7 @@ fn all_types(env: &Env) -> Result<Rows> {
             &builtin.ty,
             builtin.name,
             Oid(builtin.array_oid),
-            super::extensions::schema_of(&builtin.ty, env),
+            super::extensions::schema_of(&builtin.ty, context),
             oids::FIRST_ROLE,
         );
     }
@@ -89,15 +94,15 @@ fn all_types(env: &Env) -> Result<Rows> {
     add(
         &record,
         "record",
-        types::oid(&Type::array_of(record.clone()), env),
+        seine_types::oid(&Type::array_of(record.clone()), context),
         oids::PG_CATALOG,
         oids::FIRST_ROLE,
     );
-    for found in enumerations(env) {
+    for found in enumerations(context) {
         add(&Type::Enum(found.oid), &found.name, found.array_oid, found.schema, found.access.owner);
     }
-    for relation in stored(env) {
-        if let Some(row) = row_type::of(relation) {
+    for relation in stored(context) {
+        if let Some(row) = row_type_of(relation) {
             add(
                 &row,
                 &relation.name,
@@ -108,7 +113,14 @@ fn all_types(env: &Env) -> Result<Rows> {
         }
     }
     for (_, oid, name) in PSEUDO_TYPES {
-        rows.push(type_row(&Type::Void, Oid(oid), name, Oid(0), (oids::PG_CATALOG, oids::FIRST_ROLE), env));
+        rows.push(type_row(
+            &Type::Void,
+            Oid(oid),
+            name,
+            Oid(0),
+            (oids::PG_CATALOG, oids::FIRST_ROLE),
+            context,
+        ));
     }
     Ok(rows)
 }
@@ -119,9 +131,9 @@ fn type_row(
     name: &str,
     array: Oid,
     (schema, owner): (Oid, Oid),
-    env: &Env,
+    context: &StatementContext,
 ) -> Vec<Value> {
-    let length = types::length(ty);
+    let length = seine_types::length(ty);
     let [input, output, receive, send] = io_functions(ty, name).map(|name| routines::oid_of(&name));
     let relation = |ty: &Type| if let Type::Record(fields) = ty { fields.relation } else { None };
     let base = ty.element().unwrap_or(ty);
@@ -139,19 +151,19 @@ fn type_row(
             Type::Record(_) => 'c',
             _ => 'b',
         },
-        relation(ty).map_or(char::from(types::category(ty) as u8), |_| 'C'),
-        types::is_preferred(ty),
-        types::delimiter(ty.element().unwrap_or(ty)),
+        relation(ty).map_or(char::from(seine_types::category(ty) as u8), |_| 'C'),
+        seine_types::is_preferred(ty),
+        seine_types::delimiter(ty.element().unwrap_or(ty)),
         relation(ty).unwrap_or_default(),
         ty.element().map_or(Oid(0), |_| routines::oid_of(routines::ARRAY_SUBSCRIPTS)),
-        ty.element().map_or(Oid(0), |element| types::oid(element, env)),
+        ty.element().map_or(Oid(0), |element| seine_types::oid(element, context)),
         array,
         input,
         output,
         receive,
         send,
         storage(ty),
-        collation_oid(types::collation::of_type(ty)),
+        collation_oid(seine_types::collation::of_type(ty)),
     ]
 }
 
@@ -162,7 +174,7 @@ pub(super) fn io_functions(ty: &Type, name: &str) -> [String; 4] {
         Type::Array(_) => "array_".into(),
         Type::Enum(_) => "enum_".into(),
         Void => "void_".into(),
-        _ if types::geometry::is_postgis(ty) => format!("{name}_"),
+        _ if seine_types::geometry::is_postgis(ty) => format!("{name}_"),
         Record(_) => "record_".into(),
         Date | Time(_) | Timestamp(_) | TimestampTz(_) | Interval(_) | Numeric(_) | Uuid | Json | Jsonb => {
             format!("{name}_")
@@ -180,12 +192,12 @@ pub(super) fn is_by_value(length: i16) -> bool {
 pub(super) fn storage(ty: &Type) -> char {
     match ty {
         Type::Numeric(_) => 'm',
-        _ if types::length(ty) == -1 => 'x',
+        _ if seine_types::length(ty) == -1 => 'x',
         _ => 'p',
     }
 }
 
 /// 0 stands for none.
 pub(super) fn collation_oid(collation: Option<Collation>) -> Oid {
-    collation.map_or(Oid(0), types::collation::oid)
+    collation.map_or(Oid(0), seine_types::collation::oid)
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use seine_storage::Result;
-use seine_storage::catalog::oids;
+use seine_tables::catalog::oids;
+use seine_types::Result;
 
 use super::Registry;
 use super::rows::row;
+use crate::context::StatementContext;
 use crate::distribute::Report;
-use crate::env::Env;
 use crate::session::now_micros;
 
 pub(super) fn add(registry: &mut Registry) {
@@ -16,8 +16,8 @@ pub(super) fn add(registry: &mut Registry) {
         14060,
         "sys.nodes",
         "node text, state text, address text, slots int4, busy_slots int4, tasks_done int8, joined timestamptz",
-        |env| {
-            let rows = report(env)?.nodes.into_iter().map(|node| {
+        |context| {
+            let rows = report(context)?.nodes.into_iter().map(|node| {
                 let state = if node.is_leaving { "leaving" } else { "active" };
                 row![node.name, state, node.address, node.slots, node.busy_slots, node.tasks_done, node.joined_micros]
             });
@@ -29,10 +29,10 @@ pub(super) fn add(registry: &mut Registry) {
         "sys.tasks",
         "query_id int8, job int8, stage int4, node text, state text, started timestamptz, elapsed_ms float8,
         row_count int8",
-        |env| {
-            let mut tasks = report(env)?.tasks;
-            if !env.snapshot.has_privileges_of(env.user, oids::READ_ALL_STATS) {
-                let own: BTreeSet<_> = super::queries::visible(env).map(|query| query.id).collect();
+        |context| {
+            let mut tasks = report(context)?.tasks;
+            if !context.snapshot.has_privileges_of(context.user, oids::READ_ALL_STATS) {
+                let own: BTreeSet<_> = super::queries::visible(context).map(|query| query.id).collect();
                 tasks.retain(|task| own.contains(&task.query_id));
             }
             let rows = tasks.into_iter().map(|task| {
@@ -54,6 +54,10 @@ pub(super) fn add(registry: &mut Registry) {
     );
 }
 
-fn report(env: &Env) -> Result<Report> {
-    env.engine.remote.get().map_or_else(|| Ok(Report::default()), |workers| workers.report(&env.cancel))
+fn report(context: &StatementContext) -> Result<Report> {
+    context
+        .engine
+        .remote
+        .get()
+        .map_or_else(|| Ok(Report::default()), |workers| workers.report(&context.cancel))
 }

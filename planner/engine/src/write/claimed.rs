@@ -10,12 +10,12 @@ use arrow::array::{AsArray, Decimal128Array};
 use arrow::datatypes::Decimal128Type;
 use foldhash::HashSet;
 use roaring::RoaringBitmap;
-use seine_storage::Result;
+use seine_types::Result;
+use seine_types::memory::{Budget, Page, Reservation, ScratchFile};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::modify::batch_of;
 use super::unique::Fingerprint;
-use crate::memory::{Budget, Page, Reservation, ScratchFile};
 
 /// Memory is asked for again after this many keys.
 const KEYS_PER_CHECK: usize = 4096;

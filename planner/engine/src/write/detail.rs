@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use seine_storage::Result;
-use seine_storage::catalog::{Privileges, Relation};
-use seine_storage::types::{Type, Value};
+use seine_binder::privileges::{holds_on_column, holds_on_table};
+use seine_tables::catalog::{Privileges, Relation};
+use seine_types::{Result, Type, Value};
 
-use crate::bind::privileges::{holds_on_column, holds_on_table};
-use crate::env::Env;
-use crate::types;
+use crate::context::StatementContext;
 
 /// A longer value is cut short.
 const MAX_SHOWN_CHARACTERS: usize = 64;
@@ -28,22 +26,27 @@ impl Disclosure {
         Self { relation: relation.clone(), assigned: assigned.into() }
     }
 
-    pub(super) fn may_read_table(&self, env: &Env) -> bool {
-        holds_on_table(env.user, &self.relation, Privileges::SELECT, env)
+    pub(super) fn may_read_table(&self, context: &StatementContext) -> bool {
+        holds_on_table(context.user, &self.relation, Privileges::SELECT, context)
     }
 
-    pub(super) fn may_read_column(&self, position: usize, env: &Env) -> bool {
-        holds_on_column(env.user, &self.relation, position, Privileges::SELECT, env)
+    pub(super) fn may_read_column(&self, position: usize, context: &StatementContext) -> bool {
+        holds_on_column(context.user, &self.relation, position, Privileges::SELECT, context)
     }
 
     /// `(1, x)` for a user who may read the table, or else `(a) = (1)`. `None` if no column may be shown.
-    pub(super) fn show(&self, rows: &RecordBatch, row: usize, env: &Env) -> Result<Option<String>> {
+    pub(super) fn show(
+        &self,
+        rows: &RecordBatch,
+        row: usize,
+        context: &StatementContext,
+    ) -> Result<Option<String>> {
         let columns = &self.relation.columns;
         let is_shown =
-            |position: &usize| self.assigned.contains(position) || self.may_read_column(*position, env);
+            |position: &usize| self.assigned.contains(position) || self.may_read_column(*position, context);
         let shown: Vec<_> = (0..columns.len()).filter(is_shown).collect();
-        let values = show_row(shown.iter().map(|&at| (&columns[at].ty, rows.column(at))), row, env)?;
-        if self.may_read_table(env) {
+        let values = show_row(shown.iter().map(|&at| (&columns[at].ty, rows.column(at))), row, context)?;
+        if self.may_read_table(context) {
             return Ok(Some(format!("({values})")));
         }
         let names: Vec<_> = shown.iter().map(|&position| columns[position].name.as_str()).collect();
@@ -55,13 +58,13 @@ impl Disclosure {
 pub(super) fn show_row<'a>(
     columns: impl Iterator<Item = (&'a Type, &'a ArrayRef)>,
     row: usize,
-    env: &Env,
+    context: &StatementContext,
 ) -> Result<String> {
     let mut shown = Vec::new();
     for (ty, values) in columns {
         let mut text = match Value::at(values, row)? {
             Value::Null => "null".to_owned(),
-            value => types::to_text(&value, ty, env)?,
+            value => seine_types::to_text(&value, ty, context)?,
         };
         if let Some((end, _)) = text.char_indices().nth(MAX_SHOWN_CHARACTERS) {
             text.replace_range(end.., "...");

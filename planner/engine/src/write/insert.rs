@@ -8,23 +8,22 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
-use seine_storage::catalog::{Relation, Snapshot};
-use seine_storage::segment::RowId;
-use seine_storage::subset::Predicate;
-use seine_storage::types::Value;
-use seine_storage::{Error, Result, err};
+use seine_binder::change::{Action, Conflict};
+use seine_binder::{BatchQuery, HeldRows};
+use seine_plan::Plan;
+use seine_tables::catalog::{Relation, Snapshot};
+use seine_tables::segment::RowId;
+use seine_tables::subset::Predicate;
+use seine_types::{Error, Result, Value, err};
 
 use super::loader::{Defaults, Loader};
 use super::modify::{batch_of, returned_rows};
 use super::table::{TableWriter, claim_keys};
 use super::unique::{UniqueKey, subset};
 use super::{Run, concurrent_update};
-use crate::bind::HeldRows;
-use crate::bind::change::{Action, Conflict};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::{self, RepeatedQuery};
 use crate::optimize::fold;
-use crate::plan::Plan;
 
 /// A proposed row, and the stored row that has its key.
 type Clash = (u32, RowId);
@@ -41,28 +40,30 @@ impl Run<'_> {
         if let Some(conflict) = conflict {
             return self.insert_on_conflict(table, &columns, source, conflict, returned.as_deref());
         }
-        let mut loader = Loader::locked(table, &columns, &self.disclosure, self.env)?;
+        let mut loader = Loader::locked(table, &columns, &self.disclosure, self.context)?;
         let in_order = loader.needs_order() || returned.is_some();
         loader.returned = returned;
         match self.plain_values(&mut source)? {
             Some(batch) => loader.push(&batch)?,
             None if in_order => {
-                for batch in exec::start(source, self.vars.clone(), self.env)? {
+                for batch in exec::start(source, self.vars.clone(), self.context)? {
                     loader.push(&batch?)?;
                 }
             }
-            None => exec::feed(source, self.vars.clone(), self.env, &|_, batch| Ok(loader.push(&batch)?))?,
+            None => {
+                exec::feed(source, self.vars.clone(), self.context, &|_, batch| Ok(loader.push(&batch)?))?
+            }
         }
         loader.finish()
     }
 
     /// VALUES that fold to constants, as parameters and `now()` do, need no query.
     fn plain_values(&self, source: &mut Plan) -> Result<Option<RecordBatch>> {
-        if self.env.calls.row_by_row {
+        if self.context.calls.row_by_row {
             return Ok(None);
         }
         if matches!(source, Plan::Values { .. }) {
-            fold(source, self.env)?;
+            fold(source, self.context)?;
         }
         let Plan::Values { columns, rows } = source else { return Ok(None) };
         let mut arrays = Vec::with_capacity(columns.len());
@@ -83,25 +84,25 @@ impl Run<'_> {
         returned: Option<&HeldRows>,
     ) -> Result<u64> {
         let Conflict { arbiters, update } = conflict;
-        let defaults = Defaults::new(table, columns, self.env)?;
-        let writer = TableWriter::new(table, &self.disclosure, self.env)?;
+        let defaults = Defaults::new(table, columns, self.context)?;
+        let writer = TableWriter::new(table, &self.disclosure, self.context)?;
         let is_arbiter =
             |key: &UniqueKey| arbiters.as_ref().is_none_or(|arbiters| arbiters.contains(&key.index));
         let (arbiters, others): (Vec<_>, Vec<_>) =
-            UniqueKey::all(table, &self.disclosure, self.env)?.into_iter().partition(is_arbiter);
+            UniqueKey::all(table, &self.disclosure, self.context)?.into_iter().partition(is_arbiter);
         let batches: Box<dyn Iterator<Item = Result<RecordBatch>>> = match self.plain_values(&mut source)? {
             Some(batch) => Box::new([Ok(batch)].into_iter()),
-            None => Box::new(exec::start(source, self.vars.clone(), self.env)?),
+            None => Box::new(exec::start(source, self.vars.clone(), self.context)?),
         };
         let assigned = update.as_ref().map(|update| update.assigned.clone()).unwrap_or_default();
         let action = Action::Upsert { assigned };
         let mut at_once = None;
-        if let Some(update) = update.as_ref().filter(|_| self.env.calls.row_by_row) {
+        if let Some(update) = update.as_ref().filter(|_| self.context.calls.row_by_row) {
             let query = RepeatedQuery::new(
                 update.source.clone(),
                 update.clashes.clone(),
                 self.vars.clone(),
-                self.env,
+                self.context,
             )?;
             at_once = Some((query, self.modification(table, &action, returned)));
         }
@@ -123,7 +124,8 @@ impl Run<'_> {
                 let (rows, ids): (Vec<_>, Vec<_>) = clashing.into_iter().unzip();
                 let all: Vec<_> = (0..table.columns.len()).collect();
                 let mut rest = &rows[..];
-                for stored in subset(table, &all, Predicate::TRUE, &key.stored, self.env)?.fetch_batches(&ids)
+                for stored in
+                    subset(table, &all, Predicate::TRUE, &key.stored, self.context)?.fetch_batches(&ids)
                 {
                     let stored = stored?;
                     let (rows, later) = rest.split_at(stored.num_rows());
@@ -145,7 +147,7 @@ impl Run<'_> {
         }
         if let Some(update) = update.filter(|update| !update.clashes.is_empty()) {
             written += self.modify(table, &action, update.source, returned)?;
-            returned.map(|returned| restore_order(returned, self.env)).transpose()?;
+            returned.map(|returned| restore_order(returned, self.context)).transpose()?;
         }
         Ok(written)
     }
@@ -173,7 +175,7 @@ impl Run<'_> {
             };
             if let Some(&id) = keys().find_map(|(_, fingerprint, stored)| stored.get(&fingerprint)) {
                 self.require_visible(table, id)?;
-                if updates && self.env.snapshot.contents(table.oid).part(id.segment()).is_none() {
+                if updates && self.context.snapshot.contents(table.oid).part(id.segment()).is_none() {
                     // A change in this statement's WITH wrote the row.
                     return Err(affected_twice("ON CONFLICT DO UPDATE"));
                 }
@@ -193,7 +195,7 @@ impl Run<'_> {
     /// Above READ COMMITTED, a conflict with a row that came after the snapshot cannot be acted on.
     fn require_visible(&self, table: &Relation, row: RowId) -> Result<()> {
         let seen = |snapshot: &Snapshot| snapshot.contents(table.oid).part(row.segment()).is_some();
-        if !seen(&self.env.snapshot) && !seen(&self.env.transaction.snapshot()) {
+        if !seen(&self.context.snapshot) && !seen(&self.context.transaction.snapshot()) {
             return Err(concurrent_update());
         }
         Ok(())
@@ -213,8 +215,8 @@ pub(super) fn take_rows(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch
 }
 
 /// Sorts returned rows by their last column, which is their place among the proposed ones.
-fn restore_order(returned: &HeldRows, env: &Arc<Env>) -> Result<()> {
-    exec::sorted_by_last(returned.take(), env)?
+fn restore_order(returned: &HeldRows, context: &Arc<StatementContext>) -> Result<()> {
+    exec::sorted_by_last(returned.take(), context)?
         .into_iter()
         .flatten()
         .try_for_each(|batch| returned.push(batch?))

@@ -6,19 +6,18 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use parking_lot::Mutex;
-use seine_storage::catalog::{Fill, Relation};
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Error, Result, err};
+use seine_binder::{HeldRows, change, stored};
+use seine_parser::syntax;
+use seine_plan::{Expr, SideEffects};
+use seine_tables::catalog::{Fill, Relation};
+use seine_types::{Error, Oid, Result, Type, err};
 
 use super::detail::Disclosure;
 use super::table::{TableWriter, check_effects, claim_keys, each_row, row_schema};
 use super::unique::UniqueKey;
 use super::{Refusal, take_lock};
-use crate::bind::{HeldRows, change, stored};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::{self, Evaluator, Projection};
-use crate::plan::{Expr, SideEffects};
-use crate::syntax;
 
 /// Makes whole rows from the columns that a write lists.
 pub(super) struct Defaults {
@@ -32,15 +31,16 @@ pub(super) struct Defaults {
 }
 
 impl Defaults {
-    pub(super) fn new(table: &Relation, listed: &[usize], env: &Arc<Env>) -> Result<Self> {
+    pub(super) fn new(table: &Relation, listed: &[usize], context: &Arc<StatementContext>) -> Result<Self> {
         let place = |position| listed.iter().position(|&listed| listed == position);
         let given: Vec<_> = (0..table.columns.len()).map(place).collect();
         let omitted = table.columns.iter().zip(&given).filter(|(_, given)| given.is_none());
-        let defaults = omitted.map(|(column, _)| stored::default(column, env)).collect::<Result<Vec<_>>>()?;
+        let defaults =
+            omitted.map(|(column, _)| stored::default(column, context)).collect::<Result<Vec<_>>>()?;
         Ok(Self {
             given,
-            omitted: Projection::new(&Vec::from_iter(&defaults), &[], env)?,
-            effects: SideEffects::of_exprs(&defaults, env),
+            omitted: Projection::new(&Vec::from_iter(&defaults), &[], context)?,
+            effects: SideEffects::of_exprs(&defaults, context),
             volatile: defaults.iter().any(Expr::is_volatile),
         })
     }
@@ -60,9 +60,13 @@ struct Destination {
 }
 
 impl Destination {
-    fn open(table: &Arc<Relation>, disclosure: &Disclosure, env: &Arc<Env>) -> Result<Arc<Self>> {
-        let writer = TableWriter::new(table, disclosure, env)?;
-        Ok(Arc::new(Self { writer, keys: UniqueKey::all(table, disclosure, env)? }))
+    fn open(
+        table: &Arc<Relation>,
+        disclosure: &Disclosure,
+        context: &Arc<StatementContext>,
+    ) -> Result<Arc<Self>> {
+        let writer = TableWriter::new(table, disclosure, context)?;
+        Ok(Arc::new(Self { writer, keys: UniqueKey::all(table, disclosure, context)? }))
     }
 }
 
@@ -93,7 +97,7 @@ impl Opened {
 /// Appends rows to a table or cluster from many threads, filling in defaults and keeping constraints.
 pub(crate) struct Loader {
     relation: Arc<Relation>,
-    env: Arc<Env>,
+    context: Arc<StatementContext>,
     columns: Vec<(String, Type)>,
     defaults: Defaults,
     filter: Option<Evaluator>,
@@ -105,19 +109,19 @@ pub(crate) struct Loader {
 
 impl Loader {
     /// Locks the table. `columns` are the names that batches have, or none for all but generated ones.
-    pub(crate) fn new(table: Oid, columns: &[syntax::Name], env: &Arc<Env>) -> Result<Self> {
-        let (mut env, mut held) = (env.clone(), None);
+    pub(crate) fn new(table: Oid, columns: &[syntax::Name], context: &Arc<StatementContext>) -> Result<Self> {
+        let (mut context, mut held) = (context.clone(), None);
         loop {
-            let lock = change::lock(env.snapshot.require(table)?, true, &env)?;
+            let lock = change::lock(context.snapshot.require(table)?, true, &context)?;
             if held.replace(lock) == Some(lock) {
                 break;
             }
-            take_lock("COPY FROM", &lock, &env)?;
-            env = env.refreshed()?;
+            take_lock("COPY FROM", &lock, &context)?;
+            context = context.refreshed()?;
         }
-        let relation = env.snapshot.require(table)?;
+        let relation = context.snapshot.require(table)?;
         let listed = copied_columns(relation, columns)?;
-        Self::locked(relation, &listed, &Disclosure::new(relation, &listed), &env)
+        Self::locked(relation, &listed, &Disclosure::new(relation, &listed), &context)
     }
 
     /// For a relation whose lock is held. `listed` are the positions of the columns that batches have.
@@ -125,11 +129,11 @@ impl Loader {
         relation: &Arc<Relation>,
         listed: &[usize],
         disclosure: &Disclosure,
-        env: &Arc<Env>,
+        context: &Arc<StatementContext>,
     ) -> Result<Self> {
         let opened = match relation.as_cluster() {
             None if relation.holds_rows() => Opened {
-                destinations: vec![Destination::open(relation, disclosure, env)?],
+                destinations: vec![Destination::open(relation, disclosure, context)?],
                 room: u64::MAX,
                 spare: Vec::new(),
                 finished_rows: 0,
@@ -144,15 +148,15 @@ impl Loader {
             }
             Some(cluster) => {
                 let limit = cluster.rows_per_member.ok_or_else(|| no_member_size(relation))?;
-                let is_empty = |member: &Oid| env.snapshot.contents(*member).rows() == 0;
+                let is_empty = |member: &Oid| context.snapshot.contents(*member).rows() == 0;
                 let spare = cluster.members.iter().rev().copied().take_while(is_empty).collect();
                 let mut opened = Opened { destinations: Vec::new(), room: 0, spare, finished_rows: 0 };
                 if let Some(last) = opened.spare.pop().or(cluster.members.last().copied()) {
-                    opened.room = limit.saturating_sub(env.snapshot.contents(last).rows());
+                    opened.room = limit.saturating_sub(context.snapshot.contents(last).rows());
                     opened.destinations.push(Destination::open(
-                        env.snapshot.require(last)?,
+                        context.snapshot.require(last)?,
                         disclosure,
-                        env,
+                        context,
                     )?);
                 }
                 opened
@@ -161,14 +165,14 @@ impl Loader {
         let columns = listed.iter().map(|&position| &relation.columns[position]);
         Ok(Self {
             columns: columns.map(|column| (column.name.clone(), column.ty.clone())).collect(),
-            defaults: Defaults::new(relation, listed, env)?,
+            defaults: Defaults::new(relation, listed, context)?,
             filter: None,
             filter_effects: SideEffects::default(),
             disclosure: disclosure.clone(),
             opened: Mutex::new(opened),
             returned: None,
             relation: relation.clone(),
-            env: env.clone(),
+            context: context.clone(),
         })
     }
 
@@ -178,15 +182,15 @@ impl Loader {
         let listed = change::listed_columns(&self.relation, &names)?;
         let columns = listed.iter().map(|&position| &self.relation.columns[position]);
         self.columns = columns.map(|column| (column.name.clone(), column.ty.clone())).collect();
-        self.defaults = Defaults::new(&self.relation, &listed, &self.env)?;
+        self.defaults = Defaults::new(&self.relation, &listed, &self.context)?;
         Ok(())
     }
 
     /// Skips the rows that fail the WHERE of COPY FROM.
     pub(crate) fn filter(&mut self, filter: &syntax::Expr) -> Result<()> {
-        let (columns, filter) = stored::row_filter(&self.relation, filter, &self.env)?;
-        self.filter_effects = SideEffects::of_exprs([&filter], &self.env);
-        self.filter = Some(Evaluator::new(&filter, &columns, &self.env)?);
+        let (columns, filter) = stored::row_filter(&self.relation, filter, &self.context)?;
+        self.filter_effects = SideEffects::of_exprs([&filter], &self.context);
+        self.filter = Some(Evaluator::new(&filter, &columns, &self.context)?);
         Ok(())
     }
 
@@ -207,7 +211,7 @@ impl Loader {
         if defaults.is_empty() && filter.is_empty() {
             return Ok(false);
         }
-        let checks = check_effects(&self.relation, &self.env)?;
+        let checks = check_effects(&self.relation, &self.context)?;
         Ok(defaults.interfere_with(filter)
             || checks.interfere_with(defaults)
             || checks.interfere_with(filter))
@@ -260,10 +264,10 @@ impl Loader {
                 let limit = self.relation.as_cluster().and_then(|cluster| cluster.rows_per_member);
                 let limit = limit.ok_or_else(|| no_member_size(&self.relation))?;
                 opened.finish_idle()?;
-                let added = || crate::define::add_member(self.relation.oid, &self.env);
+                let added = || crate::define::add_member(self.relation.oid, &self.context);
                 let member = opened.spare.pop().map_or_else(added, Ok)?;
-                let env = Arc::new(self.env.with_snapshot(self.env.transaction.snapshot()));
-                let added = Destination::open(env.snapshot.require(member)?, &self.disclosure, &env)?;
+                let context = Arc::new(self.context.with_snapshot(self.context.transaction.snapshot()));
+                let added = Destination::open(context.snapshot.require(member)?, &self.disclosure, &context)?;
                 opened.destinations.push(added.clone());
                 opened.room = limit.max(1);
                 added

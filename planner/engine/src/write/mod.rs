@@ -22,39 +22,46 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
-use seine_storage::catalog::Part;
-use seine_storage::transaction::Isolation;
-use seine_storage::types::{Oid, Type};
-use seine_storage::{Error, Result, err};
+use seine_binder::change::{self, Action, Step, Write};
+use seine_binder::{Bound, TableLock};
+use seine_parser::syntax::{self, ChangeAction};
+use seine_plan::{Expr, Vars};
+use seine_tables::catalog::Part;
+use seine_tables::transaction::Isolation;
+use seine_types::{Error, Oid, Result, Type, err};
 
 pub(crate) use loader::{Loader, copied_columns};
 pub(crate) use validate::{Rule, validate};
 
 use self::detail::Disclosure;
-use crate::bind::change::{self, Action, Step, Write};
-use crate::bind::{self, Bound, TableLock};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec;
-use crate::plan::{Expr, Vars};
-use crate::syntax::{self, ChangeAction};
 
 /// Binds a query to run it. Takes the locks of FOR UPDATE, and runs any data-modifying CTEs.
-/// The plan must run in the `Env` that comes back, whose snapshot is from after the locks.
-pub(crate) fn ready(query: &syntax::Query, parameters: &[Type], env: &Arc<Env>) -> Result<(Bound, Arc<Env>)> {
-    let (mut bound, env) =
-        bind_under_locks("a SELECT that locks or changes rows", Vec::new(), env, &|env| {
-            bind::query(query, parameters, env)
+/// The plan must run in the `StatementContext` that comes back, whose snapshot is from after the locks.
+pub(crate) fn ready(
+    query: &syntax::Query,
+    parameters: &[Type],
+    context: &Arc<StatementContext>,
+) -> Result<(Bound, Arc<StatementContext>)> {
+    let (mut bound, context) =
+        bind_under_locks("a SELECT that locks or changes rows", Vec::new(), context, &|context| {
+            seine_binder::query(query, parameters, context)
         })?;
     if bound.effects.steps.is_empty() {
-        bound.effects.locks.iter().try_for_each(|lock| require_unchanged(lock.table, &env))?;
+        bound.effects.locks.iter().try_for_each(|lock| require_unchanged(lock.table, &context))?;
     }
-    run_steps(&mut bound, &env)?;
-    Ok((bound, env))
+    run_steps(&mut bound, &context)?;
+    Ok((bound, context))
 }
 
 /// Binds a change for EXPLAIN. The plan is the query that finds the rows to write.
-pub(crate) fn describe(change: &syntax::Change, parameters: &[Type], env: &Env) -> Result<Bound> {
-    let mut bound = change::bind(change, parameters, env)?;
+pub(crate) fn describe(
+    change: &syntax::Change,
+    parameters: &[Type],
+    context: &StatementContext,
+) -> Result<Bound> {
+    let mut bound = change::bind(change, parameters, context)?;
     if let Some(Step::Write(write)) = bound.effects.steps.pop() {
         bound.plan = write.source;
     }
@@ -65,22 +72,26 @@ pub(crate) fn describe(change: &syntax::Change, parameters: &[Type], env: &Env) 
 pub(crate) struct Written {
     /// Such as `INSERT 0 3`.
     pub(crate) tag: String,
-    /// RETURNING, as a query over the rows written, and the `Env` to run it in.
-    pub(crate) returning: Option<(Bound, Arc<Env>)>,
+    /// RETURNING, as a query over the rows written, and the `StatementContext` to run it in.
+    pub(crate) returning: Option<(Bound, Arc<StatementContext>)>,
 }
 
 /// Takes a change's locks and makes it.
-pub(crate) fn run(change: &syntax::Change, parameters: &[Type], env: &Arc<Env>) -> Result<Written> {
+pub(crate) fn run(
+    change: &syntax::Change,
+    parameters: &[Type],
+    context: &Arc<StatementContext>,
+) -> Result<Written> {
     let command = change::command(&change.action);
     let inserts = matches!(change.action, ChangeAction::Insert(_));
     // Knowing the usual lock beforehand saves binding twice. A CTE's or a wrong guess is caught later.
-    let table = env.relation(&change.table)?;
-    let first = vec![change::lock(&table, inserts, env)?];
-    let (mut bound, env) =
-        bind_under_locks(command, first, env, &|env| change::bind(change, parameters, env))?;
-    let rows = run_steps(&mut bound, &env)?;
+    let table = context.relation(&change.table)?;
+    let first = vec![change::lock(&table, inserts, context)?];
+    let (mut bound, context) =
+        bind_under_locks(command, first, context, &|context| change::bind(change, parameters, context))?;
+    let rows = run_steps(&mut bound, &context)?;
     let tag = if inserts { format!("INSERT 0 {rows}") } else { format!("{command} {rows}") };
-    Ok(Written { tag, returning: (!bound.columns.is_empty()).then_some((bound, env)) })
+    Ok(Written { tag, returning: (!bound.columns.is_empty()).then_some((bound, context)) })
 }
 
 /// A batch that was refused.
@@ -108,50 +119,50 @@ impl From<Refusal> for Error {
 fn bind_under_locks(
     command: &str,
     mut wanted: Vec<TableLock>,
-    env: &Arc<Env>,
-    bind: &dyn Fn(&Env) -> Result<Bound>,
-) -> Result<(Bound, Arc<Env>)> {
-    let (mut env, mut held) = (env.clone(), Vec::new());
+    context: &Arc<StatementContext>,
+    bind: &dyn Fn(&StatementContext) -> Result<Bound>,
+) -> Result<(Bound, Arc<StatementContext>)> {
+    let (mut context, mut held) = (context.clone(), Vec::new());
     loop {
         if !wanted.is_empty() {
-            wanted.iter().try_for_each(|lock| take_lock(command, lock, &env))?;
+            wanted.iter().try_for_each(|lock| take_lock(command, lock, &context))?;
             held.append(&mut wanted);
-            env = env.refreshed()?;
+            context = context.refreshed()?;
         }
-        let bound = bind(&env)?;
+        let bound = bind(&context)?;
         wanted.extend(bound.effects.locks.iter().filter(|lock| !held.contains(lock)));
         if wanted.is_empty() {
-            if bound.effects.calls != env.calls {
-                env = Arc::new(Env { calls: bound.effects.calls, ..Env::clone(&env) });
+            if bound.effects.calls != context.calls {
+                context = Arc::new(context.with(|state| state.calls = bound.effects.calls));
             }
-            return Ok((bound, env));
+            return Ok((bound, context));
         }
     }
 }
 
-fn take_lock(command: &str, lock: &TableLock, env: &Env) -> Result<()> {
-    if !env.snapshot.require(lock.table)?.temporary {
-        env.require_writable(command)?;
+fn take_lock(command: &str, lock: &TableLock, context: &StatementContext) -> Result<()> {
+    if !context.snapshot.require(lock.table)?.temporary {
+        context.require_writable(command)?;
     }
-    let mut wait = env.wait();
+    let mut wait = context.wait();
     if lock.nowait {
         wait.timeout = Some(std::time::Duration::ZERO);
     }
-    env.transaction.lock(lock.table, lock.mode, &wait)
+    context.transaction.lock(lock.table, lock.mode, &wait)
 }
 
 /// Above READ COMMITTED the snapshot may be older than a lock, and FOR UPDATE must not hand out a
 /// row that has changed since. Like the lock, this goes by the whole table.
-fn require_unchanged(relation: Oid, env: &Env) -> Result<()> {
-    if env.transaction.isolation() == Isolation::ReadCommitted {
+fn require_unchanged(relation: Oid, context: &StatementContext) -> Result<()> {
+    if context.transaction.isolation() == Isolation::ReadCommitted {
         return Ok(());
     }
-    let latest = env.transaction.latest()?;
-    for table in env.snapshot.tables_of(relation)? {
+    let latest = context.transaction.latest()?;
+    for table in context.snapshot.tables_of(relation)? {
         let is_unchanged = |part: &Part| {
             latest.contents(table.oid).part(part.segment.id).is_some_and(|now| now.rows() == part.rows())
         };
-        if !env.snapshot.contents(table.oid).parts().all(is_unchanged) {
+        if !context.snapshot.contents(table.oid).parts().all(is_unchanged) {
             return Err(concurrent_update());
         }
     }
@@ -164,7 +175,7 @@ fn concurrent_update() -> Error {
 
 /// What the steps of one statement share.
 struct Run<'a> {
-    env: &'a Arc<Env>,
+    context: &'a Arc<StatementContext>,
     vars: &'a Vars,
     /// The ids of the rows that it has updated or deleted. It changes no row twice.
     changed: &'a Mutex<RoaringTreemap>,
@@ -172,20 +183,20 @@ struct Run<'a> {
 }
 
 /// Gives the number of rows that the last step wrote.
-fn run_steps(bound: &mut Bound, env: &Arc<Env>) -> Result<u64> {
+fn run_steps(bound: &mut Bound, context: &Arc<StatementContext>) -> Result<u64> {
     let changed = Mutex::default();
     let mut written = 0;
     let mut steps = std::mem::take(&mut bound.effects.steps).into_iter();
     while let Some(step) = steps.next() {
         match step {
             Step::Hold { plan, rows } => {
-                exec::start(*plan, bound.vars.clone(), env)?.try_for_each(|batch| rows.push(batch?))?;
+                exec::start(*plan, bound.vars.clone(), context)?.try_for_each(|batch| rows.push(batch?))?;
             }
             Step::Write(mut write) => {
                 let is_observed = steps.len() > 0 || bound.plan.contains(&Expr::declares_effect);
-                let env = &order::order_calls(&mut write, is_observed, &mut bound.vars, env)?;
+                let context = &order::order_calls(&mut write, is_observed, &mut bound.vars, context)?;
                 let disclosure = Disclosure::new(&write.table, &write.action.assigned());
-                let run = Run { env, vars: &bound.vars, changed: &changed, disclosure };
+                let run = Run { context, vars: &bound.vars, changed: &changed, disclosure };
                 let Write { table, action, source, returned, immediate: _ } = *write;
                 written = match action {
                     Action::Insert { columns, conflict } => {

@@ -10,22 +10,21 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
-use seine_storage::Result;
-use seine_storage::catalog::{Fill, Relation};
-use seine_storage::segment::RowId;
-use seine_storage::types::Oid;
+use seine_binder::HeldRows;
+use seine_binder::change::{Action, FIRST_VALUE, KEPT, ROW_ID, TABLE_OID};
+use seine_plan::Plan;
+use seine_tables::catalog::{Fill, Relation};
+use seine_tables::segment::RowId;
+use seine_types::memory::Spool;
+use seine_types::{Oid, Result};
 
 use super::Run;
 use super::insert::{affected_twice, take_rows};
 use super::loader::Loader;
 use super::table::TableWriter;
 use super::unique::UniqueKey;
-use crate::bind::HeldRows;
-use crate::bind::change::{Action, FIRST_VALUE, KEPT, ROW_ID, TABLE_OID};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec;
-use crate::memory::Spool;
-use crate::plan::Plan;
 
 /// A table that takes new versions of rows: the target, or a member of it.
 struct Versions {
@@ -55,7 +54,7 @@ impl Run<'_> {
         returned: Option<&HeldRows>,
     ) -> Result<u64> {
         let modification = self.modification(relation, action, returned);
-        exec::feed(source, self.vars.clone(), self.env, &|_, batch| modification.take(&batch))?;
+        exec::feed(source, self.vars.clone(), self.context, &|_, batch| modification.take(&batch))?;
         modification.finish()
     }
 
@@ -72,7 +71,7 @@ impl Run<'_> {
             returned,
             deleted: Mutex::default(),
             tables: Mutex::default(),
-            unplaced: Mutex::new(Spool::new(&self.env.memory.budget(1))),
+            unplaced: Mutex::new(Spool::new(&self.context.memory.budget(1))),
             count: AtomicU64::new(0),
         }
     }
@@ -139,32 +138,32 @@ impl Modification<'_> {
         if let Some(versions) = tables.get(&table) {
             return Ok(versions.clone());
         }
-        let env = self.run.env;
-        let relation = env.snapshot.require(table)?;
+        let context = self.run.context;
+        let relation = context.snapshot.require(table)?;
         let may_change = |position: &usize| match self.action {
             Action::Update { assigned } | Action::Upsert { assigned } => {
                 assigned.contains(position) || matches!(relation.columns[*position].fill, Fill::Generated(_))
             }
             _ => true,
         };
-        let keys = UniqueKey::all(relation, &self.run.disclosure, env)?
+        let keys = UniqueKey::all(relation, &self.run.disclosure, context)?
             .into_iter()
             .filter(|key| key.positions.iter().any(may_change));
-        let keys = keys.map(|key| (key, Mutex::new(Spool::new(&env.memory.budget(1))))).collect();
+        let keys = keys.map(|key| (key, Mutex::new(Spool::new(&context.memory.budget(1))))).collect();
         let versions =
-            Arc::new(Versions { writer: TableWriter::new(relation, &self.run.disclosure, env)?, keys });
+            Arc::new(Versions { writer: TableWriter::new(relation, &self.run.disclosure, context)?, keys });
         Ok(tables.entry(table).or_insert(versions).clone())
     }
 
     pub(super) fn finish(self) -> Result<u64> {
-        let env: &Arc<Env> = self.run.env;
+        let context: &Arc<StatementContext> = self.run.context;
         let deleted = self.deleted.into_inner();
         if !deleted.is_empty() {
-            env.transaction.delete(self.relation.oid, deleted.iter().map(|id| RowId(id as i64)))?;
+            context.transaction.delete(self.relation.oid, deleted.iter().map(|id| RowId(id as i64)))?;
         }
         for Versions { writer, keys } in self.tables.into_inner().into_values().filter_map(Arc::into_inner) {
             for (mut key, batches) in keys {
-                key.stored = env.transaction.latest()?;
+                key.stored = context.transaction.latest()?;
                 for batch in Arc::new(batches.into_inner()).batches() {
                     let batch = batch?;
                     if let Some(row) = key.claim_all(batch.columns())? {
@@ -177,7 +176,7 @@ impl Modification<'_> {
         let unplaced = Arc::new(self.unplaced.into_inner());
         if unplaced.rows() > 0 {
             let all: Vec<_> = (0..self.relation.columns.len()).collect();
-            let loader = Loader::locked(self.relation, &all, &self.run.disclosure, env)?;
+            let loader = Loader::locked(self.relation, &all, &self.run.disclosure, context)?;
             unplaced.batches().try_for_each(|batch| loader.push(&batch?))?;
             loader.finish()?;
         }

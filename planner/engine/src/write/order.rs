@@ -5,53 +5,61 @@
 
 use std::sync::Arc;
 
-use seine_storage::Result;
-use seine_storage::catalog::Relation;
-use seine_storage::types::Type;
+use seine_binder::change::{Action, Write};
+use seine_binder::stored;
+use seine_functions::State;
+use seine_plan::{Draw, Expr, Plan, SideEffects, Var, Vars, cast};
+use seine_tables::catalog::Relation;
+use seine_types::{Result, Type};
 
 use super::table::check_effects;
-use crate::bind::change::{Action, Write};
-use crate::bind::stored;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::RepeatedQuery;
-use crate::functions::{State, cast};
-use crate::plan::{Draw, Expr, Plan, SideEffects, Var, Vars};
 
-/// Gives the `Env` to run the write in. `is_observed` tells that a later part of the statement may have
+/// Gives the `StatementContext` to run the write in. `is_observed` tells that a later part of the statement may have
 /// calls that see this one's.
 pub(super) fn order_calls(
     write: &mut Write,
     is_observed: bool,
     vars: &mut Vars,
-    env: &Arc<Env>,
-) -> Result<Arc<Env>> {
+    context: &Arc<StatementContext>,
+) -> Result<Arc<StatementContext>> {
     let Write { table, action, source, returned, immediate } = write;
-    let mut parts = vec![SideEffects::of_plan(source, env)];
+    let mut parts = vec![SideEffects::of_plan(source, context)];
     let mut row_by_row = false;
     let has_conflict = matches!(action, Action::Insert { conflict: Some(_), .. });
     // The loader of a plain INSERT keeps its defaults and checks in order by itself.
     if !matches!(action, Action::Delete) && (has_conflict || immediate.is_some() || !parts[0].is_empty()) {
-        parts.push(check_effects(table, env)?);
+        parts.push(check_effects(table, context)?);
     }
     if let (Some(mut immediate), Some(returned)) = (immediate.take(), &returned) {
         if let Action::Insert { columns, conflict } = action
             && conflict.as_ref().is_none_or(|conflict| conflict.update.is_none())
             && !parts.iter().any(|part| part.changes(State::Sequences))
         {
-            reuse_stored_draws(&mut immediate.plan, &defaults_with_effects(table, columns, env)?, env)?;
+            reuse_stored_draws(
+                &mut immediate.plan,
+                &defaults_with_effects(table, columns, context)?,
+                context,
+            )?;
         }
-        parts.push(SideEffects::of_plan(&immediate.plan, env));
-        returned.compute_with(RepeatedQuery::new(immediate.plan, immediate.written, vars.clone(), env)?);
+        parts.push(SideEffects::of_plan(&immediate.plan, context));
+        returned.compute_with(Box::new(RepeatedQuery::new(
+            immediate.plan,
+            immediate.written,
+            vars.clone(),
+            context,
+        )?));
         // The results of RETURNING lack the places by which an upsert's batches are put back in order.
         row_by_row =
             matches!(action, Action::Insert { conflict: Some(conflict), .. } if conflict.update.is_some());
     }
     if let Action::Insert { columns, conflict } = action {
         let update = conflict.iter().flat_map(|conflict| &conflict.update);
-        parts.extend(update.map(|update| SideEffects::of_plan(&update.source, env)));
+        parts.extend(update.map(|update| SideEffects::of_plan(&update.source, context)));
         if is_observed || parts.iter().any(|part| !part.is_empty()) {
-            let defaults = defaults_with_effects(table, columns, env)?;
-            parts.push(SideEffects::of_exprs(defaults.iter().map(|(_, default)| default), env));
+            let defaults = defaults_with_effects(table, columns, context)?;
+            parts.push(SideEffects::of_exprs(defaults.iter().map(|(_, default)| default), context));
             if let Plan::Values { columns: given, rows } = source
                 && !parts[0].is_empty()
                 && let [row] = &mut rows[..]
@@ -70,19 +78,23 @@ pub(super) fn order_calls(
         parts.iter().for_each(|part| all.extend(part));
         returned.made_with(all);
     }
-    Ok(if row_by_row { env.row_by_row() } else { env.clone() })
+    Ok(if row_by_row { context.row_by_row() } else { context.clone() })
 }
 
 /// Lets an INSERT's RETURNING read a serial column in place of `currval`, so that the write keeps its batches.
-fn reuse_stored_draws(returning: &mut Plan, defaults: &[(usize, Expr)], env: &Env) -> Result<()> {
-    if SideEffects::of_plan(returning, env).changes(State::Sequences) {
+fn reuse_stored_draws(
+    returning: &mut Plan,
+    defaults: &[(usize, Expr)],
+    context: &StatementContext,
+) -> Result<()> {
+    if SideEffects::of_plan(returning, context).changes(State::Sequences) {
         return Ok(());
     }
     let Plan::Project { input, columns } = returning else { return Ok(()) };
     let Plan::System { columns: written, .. } = &**input else { return Ok(()) };
     let mut draws = Vec::new();
     for (position, default) in defaults {
-        if !SideEffects::of_exprs([default], env).changes(State::Sequences) {
+        if !SideEffects::of_exprs([default], context).changes(State::Sequences) {
             continue;
         }
         let mut call = default.unlabelled();
@@ -92,20 +104,24 @@ fn reuse_stored_draws(returning: &mut Plan, defaults: &[(usize, Expr)], env: &En
             call = call.children()[0].unlabelled();
         }
         // A written row starts with its table's oid.
-        let stored = cast::cast(written[position + 1].0.expr(), &Type::Int8, false, env)?;
+        let stored = cast::cast(written[position + 1].0.expr(), &Type::Int8, false, context)?;
         let Some(draw) = Draw::of(call, stored) else { return Ok(()) };
         draws.push(draw);
     }
-    columns.iter_mut().for_each(|(_, expr)| expr.reuse_draws(&draws, env));
+    columns.iter_mut().for_each(|(_, expr)| expr.reuse_draws(&draws, context));
     Ok(())
 }
 
 /// Those of the columns that are not `listed`, each with its position.
-fn defaults_with_effects(table: &Relation, listed: &[usize], env: &Env) -> Result<Vec<(usize, Expr)>> {
+fn defaults_with_effects(
+    table: &Relation,
+    listed: &[usize],
+    context: &StatementContext,
+) -> Result<Vec<(usize, Expr)>> {
     let mut defaults = Vec::new();
     for (position, column) in table.columns.iter().enumerate().filter(|(at, _)| !listed.contains(at)) {
-        let default = stored::default(column, env)?;
-        if !SideEffects::of_exprs([&default], env).is_empty() {
+        let default = stored::default(column, context)?;
+        if !SideEffects::of_exprs([&default], context).is_empty() {
             defaults.push((position, default));
         }
     }

@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
-use seine_storage::catalog::{ConstraintKind, Relation};
-use seine_storage::transaction::Appender;
-use seine_storage::{Result, err};
+use seine_binder::stored;
+use seine_plan::SideEffects;
+use seine_tables::catalog::{ConstraintKind, Relation};
+use seine_tables::transaction::Appender;
+use seine_types::{Result, err};
 
 use super::Refusal;
 use super::detail::Disclosure;
 use super::unique::UniqueKey;
-use crate::bind::stored;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::{self, Evaluator};
-use crate::plan::SideEffects;
 
 pub(super) struct TableWriter {
     pub(super) table: Arc<Relation>,
-    env: Arc<Env>,
+    context: Arc<StatementContext>,
     schema: SchemaRef,
     generated: Vec<(usize, Evaluator)>,
     checks: Vec<(String, Evaluator)>,
@@ -28,22 +28,26 @@ pub(super) struct TableWriter {
 }
 
 impl TableWriter {
-    pub(super) fn new(table: &Arc<Relation>, disclosure: &Disclosure, env: &Arc<Env>) -> Result<Self> {
-        let rules = stored::row_rules(table, env)?;
+    pub(super) fn new(
+        table: &Arc<Relation>,
+        disclosure: &Disclosure,
+        context: &Arc<StatementContext>,
+    ) -> Result<Self> {
+        let rules = stored::row_rules(table, context)?;
         let checks_interfere =
-            SideEffects::of_exprs(rules.checks.iter().map(|(_, check)| check), env).interfere();
-        let compile = |expr| Evaluator::new(&expr, &rules.columns, env);
+            SideEffects::of_exprs(rules.checks.iter().map(|(_, check)| check), context).interfere();
+        let compile = |expr| Evaluator::new(&expr, &rules.columns, context);
         let generated = rules.generated.into_iter().map(|(position, expr)| Ok((position, compile(expr)?)));
         let checks = rules.checks.into_iter().map(|(name, expr)| Ok((name, compile(expr)?)));
         Ok(Self {
             table: table.clone(),
-            env: env.clone(),
+            context: context.clone(),
             schema: row_schema(table),
             generated: generated.collect::<Result<_>>()?,
             checks: checks.collect::<Result<_>>()?,
             checks_interfere,
             disclosure: disclosure.clone(),
-            appender: env.appender(table.oid)?,
+            appender: context.appender(table.oid)?,
         })
     }
 
@@ -89,7 +93,7 @@ impl TableWriter {
             }
         }
         let Some((row, error)) = faults.into_iter().min_by_key(|(row, _)| *row) else { return Ok(()) };
-        let error = match self.disclosure.show(batch, row, &self.env)? {
+        let error = match self.disclosure.show(batch, row, &self.context)? {
             Some(shown) => error.detail(format!("Failing row contains {shown}.")),
             None => error,
         };
@@ -107,11 +111,14 @@ impl TableWriter {
 }
 
 /// What the calls in a table's CHECK constraints read or change.
-pub(super) fn check_effects(table: &Relation, env: &Env) -> Result<SideEffects> {
+pub(super) fn check_effects(table: &Relation, context: &StatementContext) -> Result<SideEffects> {
     if !table.constraints.iter().any(|constraint| matches!(constraint.kind, ConstraintKind::Check(_))) {
         return Ok(SideEffects::default());
     }
-    Ok(SideEffects::of_exprs(stored::row_rules(table, env)?.checks.iter().map(|(_, check)| check), env))
+    Ok(SideEffects::of_exprs(
+        stored::row_rules(table, context)?.checks.iter().map(|(_, check)| check),
+        context,
+    ))
 }
 
 /// Gives the rows to `take` one at a time.

@@ -16,20 +16,18 @@ use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use seine_storage::catalog::{Index, IndexKey, KeySource, Relation, Snapshot};
-use seine_storage::segment::RowId;
-use seine_storage::subset::{Predicate, Request, Subset, Wanted};
-use seine_storage::types::{Oid, Type, Value};
-use seine_storage::{Error, Result, err};
+use seine_binder::stored::{self, IndexRules};
+use seine_plan::{Expr, ExprKind, VarSet};
+use seine_tables::catalog::{Index, IndexKey, KeySource, Relation, Snapshot};
+use seine_tables::segment::RowId;
+use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_types::{Error, Oid, Result, Type, Value, err, quote_identifier};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::claimed::Claimed;
 use super::detail::{Disclosure, show_row};
-use crate::bind::stored::{self, IndexRules};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::{self, Evaluator};
-use crate::parse::quote_identifier;
-use crate::plan::{Expr, ExprKind, VarSet};
 
 /// Stands for a key. That of one integer is the integer. Any other is a seeded 128-bit hash, so
 /// that a load of long keys needs little memory; even among 2^32 keys, the odds that two share one
@@ -65,18 +63,24 @@ pub(super) struct UniqueKey {
     claimed: Mutex<Claimed>,
     seed: u64,
     disclosure: Disclosure,
-    env: Arc<Env>,
+    context: Arc<StatementContext>,
 }
 
 impl UniqueKey {
     /// A table's keys, against what is committed now and what this transaction has written.
-    pub(super) fn all(table: &Relation, disclosure: &Disclosure, env: &Arc<Env>) -> Result<Vec<Self>> {
-        let mut unique = env.snapshot.indexes(table).filter(|(_, index)| index.unique).peekable();
+    pub(super) fn all(
+        table: &Relation,
+        disclosure: &Disclosure,
+        context: &Arc<StatementContext>,
+    ) -> Result<Vec<Self>> {
+        let mut unique = context.snapshot.indexes(table).filter(|(_, index)| index.unique).peekable();
         if unique.peek().is_none() {
             return Ok(Vec::new());
         }
-        let latest = env.transaction.latest()?;
-        unique.map(|(relation, index)| Self::new(relation, index, latest.clone(), disclosure, env)).collect()
+        let latest = context.transaction.latest()?;
+        unique
+            .map(|(relation, index)| Self::new(relation, index, latest.clone(), disclosure, context))
+            .collect()
     }
 
     pub(super) fn new(
@@ -84,10 +88,10 @@ impl UniqueKey {
         index: &Index,
         stored: Snapshot,
         disclosure: &Disclosure,
-        env: &Arc<Env>,
+        context: &Arc<StatementContext>,
     ) -> Result<Self> {
-        let table = env.snapshot.require(index.table)?.clone();
-        let (columns, IndexRules { keys, predicate }) = stored::index_rules(&table, index, env)?;
+        let table = context.snapshot.require(index.table)?.clone();
+        let (columns, IndexRules { keys, predicate }) = stored::index_rules(&table, index, context)?;
         let mut used: VarSet = keys.iter().chain(&predicate).flat_map(Expr::free_vars).collect();
         if used.is_empty() {
             // A constant key, which allows one row, still needs a column to count the rows by.
@@ -115,7 +119,11 @@ impl UniqueKey {
                 },
                 None => key,
             };
-            Ok(Part { source: declared.source.clone(), ty, value: Evaluator::new(&value, &columns, env)? })
+            Ok(Part {
+                source: declared.source.clone(),
+                ty,
+                value: Evaluator::new(&value, &columns, context)?,
+            })
         };
 
         Ok(Self {
@@ -123,17 +131,17 @@ impl UniqueKey {
             name: relation.name.clone(),
             plain: index.columns().filter_map(|id| table.position_of_id(id)).collect(),
             parts: keys.into_iter().zip(&index.keys).map(part).collect::<Result<_>>()?,
-            covers: predicate.as_ref().map(|test| Evaluator::new(test, &columns, env)).transpose()?,
+            covers: predicate.as_ref().map(|test| Evaluator::new(test, &columns, context)).transpose()?,
             schema: exec::schema(columns.iter().map(|column| column.ty.layout())),
             all_stored: OnceLock::new(),
             positions,
             table,
             nulls_distinct: index.nulls_distinct,
             stored,
-            claimed: Mutex::new(Claimed::new(env.memory.budget(1))),
+            claimed: Mutex::new(Claimed::new(context.memory.budget(1))),
             seed: rand::random(),
             disclosure: disclosure.clone(),
-            env: env.clone(),
+            context: context.clone(),
         })
     }
 
@@ -200,7 +208,7 @@ impl UniqueKey {
 
     fn read_stored(&self, predicate: Predicate) -> Result<Arc<StoredKeys>> {
         let mut found = StoredKeys::default();
-        for batch in subset(&self.table, &self.positions, predicate, &self.stored, &self.env)?.reader() {
+        for batch in subset(&self.table, &self.positions, predicate, &self.stored, &self.context)?.reader() {
             let batch = batch?;
             let (keys, ids) = batch.columns().split_at(self.positions.len());
             let rows = self.fingerprints(keys)?.into_iter().zip(ids[0].as_primitive::<Int64Type>().values());
@@ -243,20 +251,20 @@ impl UniqueKey {
     /// `(a, b)=(1, 2)`, if the user may read the whole key. An expression takes SELECT on the table.
     pub(super) fn show(&self, columns: &[ArrayRef], row: usize) -> Result<Option<String>> {
         let may_read_parts = self.plain.len() == self.parts.len()
-            && self.plain.iter().all(|&position| self.disclosure.may_read_column(position, &self.env));
-        if !may_read_parts && !self.disclosure.may_read_table(&self.env) {
+            && self.plain.iter().all(|&position| self.disclosure.may_read_column(position, &self.context));
+        if !may_read_parts && !self.disclosure.may_read_table(&self.context) {
             return Ok(None);
         }
         let name = |part: &Part| match &part.source {
             KeySource::Column(id) => {
                 Ok(quote_identifier(self.table.column(*id).map_or("", |column| &column.name)).into_owned())
             }
-            KeySource::Expression(sql) => stored::print_expression(sql, &self.env),
+            KeySource::Expression(sql) => stored::print_expression(sql, &self.context),
         };
         let names = self.parts.iter().map(name).collect::<Result<Vec<_>>>()?;
         let only = self.batch(columns)?.slice(row, 1);
         let values = self.parts.iter().map(|part| part.value.evaluate(&only)).collect::<Result<Vec<_>>>()?;
-        let values = show_row(self.parts.iter().map(|part| &part.ty).zip(&values), 0, &self.env)?;
+        let values = show_row(self.parts.iter().map(|part| &part.ty).zip(&values), 0, &self.context)?;
         Ok(Some(format!("({})=({values})", names.join(", "))))
     }
 }
@@ -267,7 +275,7 @@ pub(super) fn subset(
     positions: &[usize],
     predicate: Predicate,
     snapshot: &Snapshot,
-    env: &Env,
+    context: &StatementContext,
 ) -> Result<Arc<Subset>> {
     let layouts = positions.iter().map(|&position| table.columns[position].ty.layout());
     let request = Request {
@@ -275,8 +283,8 @@ pub(super) fn subset(
         wanted: positions.iter().copied().map(Wanted::Column).chain([Wanted::RowId]).collect(),
         schema: exec::schema(layouts.chain([DataType::Int64])),
         predicate,
-        use_indexes: env.settings.use_indexes,
-        cancel: env.cancel.clone(),
+        use_indexes: context.settings.use_indexes,
+        cancel: context.cancel.clone(),
     };
-    Subset::new(env.transaction.store().segments(), request)
+    Subset::new(context.transaction.store().segments(), request)
 }

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use seine_storage::catalog::{Relation, Snapshot};
-use seine_storage::subset::Predicate;
-use seine_storage::types::Oid;
-use seine_storage::{Result, bail, err};
+use seine_binder::stored;
+use seine_tables::catalog::{Relation, Snapshot};
+use seine_tables::subset::Predicate;
+use seine_types::{Oid, Result, bail, err};
 
 use super::detail::Disclosure;
 use super::table::first_false;
 use super::unique::{UniqueKey, subset};
-use crate::bind::stored;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::Evaluator;
 
 /// A rule that a table's existing rows must keep.
@@ -26,16 +25,16 @@ pub(crate) enum Rule<'a> {
     Unique(Oid),
 }
 
-/// Tests existing rows against a rule that `env`'s snapshot already has.
-pub(crate) fn validate(table: Oid, rule: Rule<'_>, env: &Arc<Env>) -> Result<()> {
-    let table = env.snapshot.require(table)?;
+/// Tests existing rows against a rule that `context`'s snapshot already has.
+pub(crate) fn validate(table: Oid, rule: Rule<'_>, context: &Arc<StatementContext>) -> Result<()> {
+    let table = context.snapshot.require(table)?;
     match rule {
-        Rule::NotNull(column) => each_batch(table, &[], Predicate::IsNull { column }, env, &|_| {
+        Rule::NotNull(column) => each_batch(table, &[], Predicate::IsNull { column }, context, &|_| {
             let name = &table.columns[column].name;
             bail!(NOT_NULL_VIOLATION, "column \"{name}\" of relation \"{}\" contains null values", table.name)
         }),
         Rule::Check(name) => {
-            let rules = stored::row_rules(table, env)?;
+            let rules = stored::row_rules(table, context)?;
             let Some((_, check)) = rules.checks.iter().find(|(other, _)| other == name) else {
                 bail!(
                     UNDEFINED_OBJECT,
@@ -46,8 +45,8 @@ pub(crate) fn validate(table: Oid, rule: Rule<'_>, env: &Arc<Env>) -> Result<()>
             let used = check.free_vars();
             let columns = rules.columns.iter().cloned().enumerate().filter(|(_, var)| used.contains(&var.id));
             let (positions, columns): (Vec<_>, Vec<_>) = columns.unzip();
-            let check = Evaluator::new(check, &columns, env)?;
-            each_batch(table, &positions, Predicate::TRUE, env, &|batch| match first_false(
+            let check = Evaluator::new(check, &columns, context)?;
+            each_batch(table, &positions, Predicate::TRUE, context, &|batch| match first_false(
                 &check.evaluate(batch)?,
             ) {
                 Some(_) => bail!(
@@ -59,14 +58,14 @@ pub(crate) fn validate(table: Oid, rule: Rule<'_>, env: &Arc<Env>) -> Result<()>
             })
         }
         Rule::Unique(index) => {
-            let relation = env.snapshot.require(index)?;
+            let relation = context.snapshot.require(index)?;
             let Some(index) = relation.as_index() else {
                 bail!(WRONG_OBJECT_TYPE, "\"{}\" is not an index", relation.name);
             };
             // Every row is claimed as if it were new to an empty table.
             let key =
-                UniqueKey::new(relation, index, Snapshot::default(), &Disclosure::new(table, &[]), env)?;
-            each_batch(table, &key.positions, Predicate::TRUE, env, &|batch| {
+                UniqueKey::new(relation, index, Snapshot::default(), &Disclosure::new(table, &[]), context)?;
+            each_batch(table, &key.positions, Predicate::TRUE, context, &|batch| {
                 let columns = &batch.columns()[..key.positions.len()];
                 let Some(row) = key.claim_all(columns)? else { return Ok(()) };
                 let detail = match key.show(columns, row)? {
@@ -83,8 +82,10 @@ fn each_batch(
     table: &Relation,
     positions: &[usize],
     predicate: Predicate,
-    env: &Env,
+    context: &StatementContext,
     test: &dyn Fn(&RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    subset(table, positions, predicate, &env.snapshot, env)?.reader().try_for_each(|batch| test(&batch?))
+    subset(table, positions, predicate, &context.snapshot, context)?
+        .reader()
+        .try_for_each(|batch| test(&batch?))
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use memchr::memrchr2;
-use seine_storage::{Result, err};
+use seine_types::{Result, err};
 
 use crate::copy::batch::shown;
 use crate::copy::files::Input;

@@ -3,7 +3,7 @@
 //! One `25/12/2024` anywhere proves that `03/04/2024` is in April, and one `0,5` that `1,234` is a
 //! little over one. Without such proof a value that reads two ways is an error.
 
-use seine_storage::{Error, Result, err};
+use seine_types::{Error, Result, err};
 
 use super::spelling::{self, Date, DateOrder, DecimalMark, Kind, Number};
 use super::totals::Amount;

@@ -4,8 +4,7 @@
 //! evidence that it is no data, which the user is shown. A line without such evidence is an error, and so
 //! is a first row that could be either a header or data.
 
-use seine_storage::types::Type;
-use seine_storage::{Error, Result, err};
+use seine_types::{Error, Result, Type, err};
 
 use super::Hints;
 use super::sample::{Line, most, value_kind};

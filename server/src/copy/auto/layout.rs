@@ -1,7 +1,6 @@
 //! Finds the table in a file from its first rows: its punctuation, where it starts, and its header.
 
-use seine_storage::types::Type;
-use seine_storage::{Result, bail, err};
+use seine_types::{Result, Type, bail, err};
 use serde_json::Value;
 
 use super::sample::{self, Line, Position, SAMPLE_ROWS, most, quoted};

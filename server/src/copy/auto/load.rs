@@ -1,9 +1,7 @@
 //! Loads a surveyed file: each number and date is respelled plainly, and its column reads it.
 
-use seine_planner::session::CopyIn;
-use seine_planner::types::ColumnInput;
-use seine_storage::types::{NumericForm, Type};
-use seine_storage::{Result, bail, err};
+use seine_engine::session::CopyIn;
+use seine_types::{ColumnInput, NumericForm, Result, Type, bail, err};
 
 use super::sheet::{BACKSLASH, NO_DELIMITER, NO_QUOTE, Piece, Row, Rows};
 use super::spelling::{Date, DateOrder, DecimalMark, Number};
@@ -92,8 +90,14 @@ pub(in crate::copy) fn load(
     hints: &Hints,
     input: &Input,
 ) -> Result<()> {
-    let (sheet, survey) =
-        Sheet::examine(input, hints, Some(table), &copy.table, copy.env.settings.threads, &copy.env.cancel)?;
+    let (sheet, survey) = Sheet::examine(
+        input,
+        hints,
+        Some(table),
+        &copy.table,
+        copy.context.settings.threads,
+        &copy.context.cancel,
+    )?;
     let pairs = pair(&sheet, &survey, table)?;
     let constants = pairs.choose_columns(copy)?;
     let copy = &*copy;
@@ -101,9 +105,9 @@ pub(in crate::copy) fn load(
     let mut notes = describe(&sheet, &survey, &columns);
     notes.extend(pairs.note);
     notes.extend(losses(&survey, &columns, copy.columns()));
-    copy.env.notice(err!(SUCCESSFUL_COMPLETION, "{}", notes.join("; ")));
+    copy.context.notice(err!(SUCCESSFUL_COMPLETION, "{}", notes.join("; ")));
     for line in left_out(&sheet, &survey) {
-        copy.env.notice(err!(SUCCESSFUL_COMPLETION, "left out {line}"));
+        copy.context.notice(err!(SUCCESSFUL_COMPLETION, "left out {line}"));
     }
     let changed = || err!(BAD_COPY_FILE_FORMAT, "the file changed while it was read");
     batch::load(copy, options, sheet.layout.data.lines, &mut sheet.pieces()?, &|piece: Piece| {

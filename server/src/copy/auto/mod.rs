@@ -23,8 +23,7 @@ mod survey;
 mod totals;
 
 use encoding_rs::Encoding;
-use seine_storage::types::Type;
-use seine_storage::{Cancel, Result, err};
+use seine_types::{Cancel, Result, Type, err};
 
 pub(super) use encoding::is_utf16;
 pub(super) use load::load;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use seine_storage::{Cancel, Result};
+use seine_types::{Cancel, Result};
 
 use super::spelling::{DecimalMark, Kind};
 use super::{Hints, Sheet};

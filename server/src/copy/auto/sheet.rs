@@ -8,7 +8,7 @@ use std::io::Read;
 
 use encoding_rs::{DecoderResult, Encoding};
 use memchr::{memchr, memchr2, memchr3, memrchr2};
-use seine_storage::{Error, Result, bail, err};
+use seine_types::{Error, Result, bail, err};
 
 use super::encoding::is_utf16;
 use crate::copy::chunks::{CHUNK_BYTES, MAX_RECORD_BYTES};

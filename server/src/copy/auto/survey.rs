@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
-use seine_storage::{Cancel, Result, bail, err};
+use seine_types::{Cancel, Result, bail, err};
 
 use super::evidence::{Evidence, Example};
 use super::sample::{self, Line, Position};

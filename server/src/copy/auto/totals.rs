@@ -4,7 +4,7 @@
 //! is an error until FOOTER says what it is. The evidence is arithmetic, which holds in any language, and
 //! the row's label.
 
-use seine_storage::{Error, Result, err};
+use seine_types::{Error, Result, err};
 
 use super::evidence::{DECIMAL_MARKS, Evidence};
 use super::sample::Line;

@@ -7,10 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Int64Array, ListArray, StringViewArray};
 use arrow::datatypes::{DataType, Int32Type, Int64Type, TimeUnit};
-use seine_planner::types::{ColumnInput, check_time_range};
-use seine_planner::{Env, write_json};
-use seine_storage::types::{Interval, Type, Value};
-use seine_storage::{Error, Result, err};
+use seine_functions::json;
+use seine_types::{ColumnInput, Error, EvalContext, Interval, Result, Type, Value, check_time_range, err};
 
 use super::schema::{Scalar, Shape, Stored};
 use super::{cast, standard_type, unreadable};
@@ -45,27 +43,32 @@ impl Decoder {
     }
 
     /// The result has the layout of `self.ty`.
-    pub(super) fn decode(&self, array: &ArrayRef, env: &Env) -> Result<ArrayRef> {
+    pub(super) fn decode(&self, array: &ArrayRef, context: &EvalContext) -> Result<ArrayRef> {
         if let Shape::Scalar(scalar) = &self.shape {
-            return self.scalars(array, scalar, env);
+            return self.scalars(array, scalar, context);
         }
         if let (Shape::List(item), Type::Array(element)) = (&self.shape, &self.ty)
             && let Shape::Scalar(scalar) = &**item
         {
             let (_, offsets, items, nulls) = array.as_list::<i32>().clone().into_parts();
-            let items = self.scalars(&items, scalar, env)?;
+            let items = self.scalars(&items, scalar, context)?;
             return Ok(Arc::new(ListArray::try_new(element.list_field(), offsets, items, nulls)?));
         }
-        Ok(Arc::new(StringViewArray::from_iter(self.documents(array, &self.shape, env)?)))
+        Ok(Arc::new(StringViewArray::from_iter(self.documents(array, &self.shape, context)?)))
     }
 
-    fn scalars(&self, array: &ArrayRef, scalar: &Scalar, env: &Env) -> Result<ArrayRef> {
-        let values = self.unchecked_scalars(array, scalar, env)?;
+    fn scalars(&self, array: &ArrayRef, scalar: &Scalar, context: &EvalContext) -> Result<ArrayRef> {
+        let values = self.unchecked_scalars(array, scalar, context)?;
         check_time_range(values.as_ref(), &scalar.ty)?;
         Ok(values)
     }
 
-    fn unchecked_scalars(&self, array: &ArrayRef, scalar: &Scalar, env: &Env) -> Result<ArrayRef> {
+    fn unchecked_scalars(
+        &self,
+        array: &ArrayRef,
+        scalar: &Scalar,
+        context: &EvalContext,
+    ) -> Result<ArrayRef> {
         let meant = match &scalar.stored {
             Stored::Arrow(meant) => meant,
             Stored::Int96 => return Ok(Arc::new(scalar.in_gregorian(self.int96(array)?, MICROS_PER_DAY))),
@@ -88,7 +91,7 @@ impl Decoder {
                 Ok(Arc::new(days.unary::<_, Int32Type>(day)))
             }
             DataType::Decimal256(..) => {
-                let mut numbers = ColumnInput::new(&scalar.ty, array.len(), env);
+                let mut numbers = ColumnInput::new(&scalar.ty, array.len(), context);
                 for digits in cast(array, &DataType::Utf8View).map_err(unreadable)?.as_string_view() {
                     match digits {
                         Some(digits) => numbers.push_text(digits.as_bytes())?,
@@ -143,9 +146,14 @@ impl Decoder {
     }
 
     /// The JSON text of each row that is not NULL.
-    fn documents(&self, array: &ArrayRef, shape: &Shape, env: &Env) -> Result<Vec<Option<String>>> {
+    fn documents(
+        &self,
+        array: &ArrayRef,
+        shape: &Shape,
+        context: &EvalContext,
+    ) -> Result<Vec<Option<String>>> {
         let members = |array, shape| -> Result<Vec<String>> {
-            let documents = self.documents(array, shape, env)?.into_iter();
+            let documents = self.documents(array, shape, context)?.into_iter();
             Ok(documents.map(|document| document.unwrap_or_else(|| "null".into())).collect())
         };
         let join = |members: &[String], offsets: &[i32], [open, close]: [char; 2]| -> Vec<String> {
@@ -158,9 +166,12 @@ impl Decoder {
             Shape::Scalar(scalar) => {
                 let document = |value: &Value| {
                     let mut text = String::new();
-                    write_json(value, &scalar.ty, env, &mut text).map(|()| text)
+                    json::write_value(value, &scalar.ty, context, &mut text).map(|()| text)
                 };
-                Value::all(&self.scalars(array, scalar, env)?)?.iter().map(document).collect::<Result<_>>()?
+                Value::all(&self.scalars(array, scalar, context)?)?
+                    .iter()
+                    .map(document)
+                    .collect::<Result<_>>()?
             }
             Shape::List(item) => {
                 let lists = array.as_list::<i32>();

@@ -8,8 +8,7 @@ mod write;
 use arrow::array::ArrayRef;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, TimeUnit};
-use seine_storage::types::{DECIMAL_DIGITS, NumericForm, Type};
-use seine_storage::{Error, Result, err};
+use seine_types::{DECIMAL_DIGITS, Error, NumericForm, Result, Type, err};
 
 pub(super) use read::{columns, load};
 pub(super) use write::unload;

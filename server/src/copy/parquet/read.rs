@@ -6,12 +6,9 @@ use std::sync::atomic::Ordering;
 use arrow::array::RecordBatch;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use seine_planner::Env;
-use seine_planner::session::CopyIn;
-use seine_planner::types::{self, ColumnOutput};
-use seine_storage::segment::width::BATCH_BYTES;
-use seine_storage::types::{NumericForm, Type};
-use seine_storage::{Error, Result, err};
+use seine_engine::session::CopyIn;
+use seine_types::memory::BATCH_BYTES;
+use seine_types::{ColumnOutput, Error, EvalContext, NumericForm, Result, Type, err};
 
 use super::decode::Decoder;
 use super::schema::ParquetFile;
@@ -103,7 +100,9 @@ impl FileColumn {
             (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) if srid == 0 => Form::Binary,
             (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) => Form::Shape(srid),
             (Type::Float8 | Type::Numeric(_), Type::Int2 | Type::Int4 | Type::Int8) => Form::Whole,
-            (from, _) if types::oid(from, &copy.env) == types::oid(to, &copy.env) => Form::Binary,
+            (from, _) if seine_types::oid(from, &copy.context) == seine_types::oid(to, &copy.context) => {
+                Form::Binary
+            }
             _ => Form::Text,
         };
         Ok(Self { position, heading, decoder, form })
@@ -170,18 +169,18 @@ pub(in crate::copy) fn load(
     let mut batches =
         reader.with_projection(projection).with_batch_size(batch_rows(&file)).build().map_err(unreadable)?;
     // A value that changes its type does so as text, which the session's way of printing must not alter.
-    let mut env = Env::clone(&copy.env);
-    env.settings = Arc::new(env.settings.with_exact_output());
+    let mut context = EvalContext::clone(&copy.context);
+    context.settings = Arc::new(context.settings.with_exact_output());
     let parse = |batch: RecordBatch| {
         let decode = |source: &FileColumn| {
             let in_column = |error: Error| error.context(format!("Parquet column \"{}\"", source.heading));
-            source.decoder.decode(batch.column(source.position), &env).map_err(in_column)
+            source.decoder.decode(batch.column(source.position), &context).map_err(in_column)
         };
         let arrays = sources.iter().map(decode).collect::<Result<Vec<_>>>()?;
         let mut outputs = Vec::new();
         for (array, FileColumn { decoder, form, .. }) in arrays.iter().zip(&sources) {
             let output = if form.is_binary() { ColumnOutput::binary } else { ColumnOutput::text };
-            outputs.push((output(array, &decoder.ty, &env)?, *form));
+            outputs.push((output(array, &decoder.ty, &context)?, *form));
         }
         let mut builder = Builder::new(copy, options, batch.num_rows()).with_constants(&constants);
         let fault = convert(&outputs, batch.num_rows(), &mut builder).err();
@@ -190,7 +189,7 @@ pub(in crate::copy) fn load(
     batch::load(copy, options, 0, &mut || batches.next().transpose().map_err(unreadable), &parse)?;
     let losses = sources.iter().zip(copy.columns()).filter_map(|(source, column)| source.loss(column));
     for note in pairs.note.into_iter().chain(losses) {
-        copy.env.notice(err!(SUCCESSFUL_COMPLETION, "{note}"));
+        copy.context.notice(err!(SUCCESSFUL_COMPLETION, "{note}"));
     }
     Ok(())
 }

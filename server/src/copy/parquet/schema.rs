@@ -13,8 +13,7 @@ use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type as ParquetType, TypePtr};
-use seine_storage::types::{NumericForm, Type};
-use seine_storage::{Result, err};
+use seine_types::{NumericForm, Result, Type, err};
 
 use super::unreadable;
 use crate::copy::files::Input;

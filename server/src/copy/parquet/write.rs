@@ -9,11 +9,9 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::WriterProperties;
-use seine_planner::Env;
-use seine_planner::session::CopyOut;
-use seine_planner::types::ColumnOutput;
-use seine_storage::types::Type;
-use seine_storage::{Error, Result, err};
+use seine_engine::StatementContext;
+use seine_engine::session::CopyOut;
+use seine_types::{ColumnOutput, Error, Result, Type, err};
 
 use super::{cast, standard_type};
 use crate::copy::chunks::CHUNK_BYTES;
@@ -31,7 +29,7 @@ fn unwritable(cause: impl std::fmt::Display) -> Error {
 
 /// Gives the number of rows. A type that Parquet lacks is written as text.
 pub(in crate::copy) fn unload(copy: CopyOut, sink: Sink<'_>) -> Result<u64> {
-    let CopyOut { env, columns, batches, progress, .. } = copy;
+    let CopyOut { context, columns, batches, progress, .. } = copy;
     let mut surveys: Vec<_> = columns.iter().map(|(_, ty)| geoparquet::survey(ty)).collect();
     let field = |(name, ty): &(String, Type)| {
         let wkb = geoparquet::survey(ty).map(|_| DataType::BinaryView);
@@ -46,7 +44,8 @@ pub(in crate::copy) fn unload(copy: CopyOut, sink: Sink<'_>) -> Result<u64> {
     let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
     let mut writer =
         ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options).map_err(unwritable)?;
-    let row_group_bytes = MAX_ROW_GROUP_BYTES.min(env.engine.memory.limit_bytes() / ROW_GROUP_MEMORY_DIVISOR);
+    let row_group_bytes =
+        MAX_ROW_GROUP_BYTES.min(context.engine.memory.limit_bytes() / ROW_GROUP_MEMORY_DIVISOR);
     let mut send = |bytes: &[u8]| bytes.chunks(CHUNK_BYTES).try_for_each(|part| sink(part, &[part.len()]));
     for batch in batches {
         let batch = batch?;
@@ -54,7 +53,7 @@ pub(in crate::copy) fn unload(copy: CopyOut, sink: Sink<'_>) -> Result<u64> {
         let arrays = arrays.map(|((array, (_, ty)), survey)| match (standard_type(ty), survey) {
             (Some(to), _) => cast(array, &to).map_err(unwritable),
             (None, Some(survey)) => geoparquet::as_wkb(array, survey),
-            (None, None) => as_text(array, ty, &env),
+            (None, None) => as_text(array, ty, &context),
         });
         let arrays = arrays.collect::<Result<_>>()?;
         writer.write(&RecordBatch::try_new(schema.clone(), arrays)?).map_err(unwritable)?;
@@ -72,9 +71,9 @@ pub(in crate::copy) fn unload(copy: CopyOut, sink: Sink<'_>) -> Result<u64> {
     Ok(progress.rows.load(Ordering::Relaxed))
 }
 
-fn as_text(array: &ArrayRef, ty: &Type, env: &Env) -> Result<ArrayRef> {
+fn as_text(array: &ArrayRef, ty: &Type, context: &StatementContext) -> Result<ArrayRef> {
     let (output, mut texts, mut text) =
-        (ColumnOutput::text(array, ty, env)?, StringViewBuilder::new(), Vec::new());
+        (ColumnOutput::text(array, ty, context)?, StringViewBuilder::new(), Vec::new());
     for row in 0..array.len() {
         text.clear();
         let value = (!output.is_null(row)).then(|| output.write(row, &mut text)).transpose()?;

@@ -6,11 +6,12 @@ use std::fs;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
-use seine_storage::catalog::{Relation, Snapshot};
-use seine_storage::fs::LocalFileSystem;
-use seine_storage::segment::Segments;
-use seine_storage::subset::{Predicate, Request, Subset, Wanted};
-use seine_storage::{Cancel, Result, SqlState, catalog_sandbox};
+use seine_tables::catalog::{Relation, Snapshot};
+use seine_tables::catalog_sandbox;
+use seine_tables::fs::LocalFileSystem;
+use seine_tables::segment::Segments;
+use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_types::{Cancel, Result, SqlState};
 use tempfile::TempDir;
 
 use super::{Target, sandbox};

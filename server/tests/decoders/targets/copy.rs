@@ -37,7 +37,7 @@ impl Default for Copy {
 
 impl Copy {
     /// The rows that the data loads, written with other options.
-    fn convert(&mut self, data: &[u8], from: &str, to: &str) -> seine_storage::Result<Vec<u8>> {
+    fn convert(&mut self, data: &[u8], from: &str, to: &str) -> seine_types::Result<Vec<u8>> {
         let outcome =
             self.sandbox.run(&format!("BEGIN; COPY t FROM STDIN ({from}); COPY t TO STDOUT ({to})"), data);
         self.sandbox.run("ROLLBACK", &[]).unwrap();

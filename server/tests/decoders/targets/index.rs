@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use seine_storage::index_sandbox::{addresses, leaf};
+use seine_tables::index_sandbox::{addresses, leaf};
 
 use super::Target;
 

@@ -9,7 +9,7 @@ pub mod index;
 pub mod values;
 
 use seine::sandbox::Sandbox;
-use seine_storage::{Error, SqlState};
+use seine_types::{Error, SqlState};
 use tempfile::TempDir;
 
 pub trait Target {

@@ -1,9 +1,8 @@
 //! Single values. An input's first byte picks the type and whether the rest is its text or binary form.
 
 use seine::sandbox::Sandbox;
-use seine_planner::Env;
-use seine_planner::types::{self, ColumnOutput};
-use seine_storage::types::{Type, Value};
+use seine_engine::StatementContext;
+use seine_types::{ColumnOutput, Type, Value};
 use tempfile::TempDir;
 
 use super::{Target, refused, sandbox};
@@ -64,7 +63,7 @@ const SHAPES: Samples = &[
 pub struct Values {
     samples: Samples,
     types: Vec<Type>,
-    env: Env,
+    context: StatementContext,
     _server: (Sandbox, TempDir),
 }
 
@@ -80,14 +79,14 @@ impl Values {
     fn of(samples: Samples) -> Self {
         let mut server = sandbox("CREATE TYPE mood AS ENUM ('sad', 'ok')");
         let nulls: Vec<_> = samples.iter().map(|(ty, _)| format!("NULL::{ty}")).collect();
-        let (types, env) =
+        let (types, context) =
             server.0.run(&format!("SELECT {}", nulls.join(", ")), &[]).unwrap().result.unwrap();
-        Self { samples, types, env, _server: server }
+        Self { samples, types, context, _server: server }
     }
 
     fn binary(&self, value: &Value, ty: &Type) -> Vec<u8> {
         let (array, mut bytes) = (value.to_array(&ty.layout()).unwrap(), Vec::new());
-        ColumnOutput::binary(&array, ty, &self.env).unwrap().write(0, &mut bytes).unwrap();
+        ColumnOutput::binary(&array, ty, &self.context).unwrap().write(0, &mut bytes).unwrap();
         bytes
     }
 }
@@ -95,7 +94,7 @@ impl Values {
 impl Target for Values {
     fn samples(&mut self) -> Vec<Vec<u8>> {
         let both = |((position, (_, text)), ty): ((u8, &(&str, &str)), &Type)| {
-            let binary = self.binary(&types::parse_text(text, ty, &self.env).unwrap(), ty);
+            let binary = self.binary(&seine_types::parse_text(text, ty, &self.context).unwrap(), ty);
             [[&[2 * position], text.as_bytes()].concat(), [vec![2 * position + 1], binary].concat()]
         };
         (0..).zip(self.samples).zip(&self.types).flat_map(both).collect()
@@ -103,18 +102,22 @@ impl Target for Values {
 
     fn check(&mut self, input: &[u8]) -> bool {
         let [pick, data @ ..] = input else { return false };
-        let (ty, env) = (&self.types[usize::from(pick / 2) % self.types.len()], &self.env);
+        let (ty, context) = (&self.types[usize::from(pick / 2) % self.types.len()], &self.context);
         let read = match (pick % 2, str::from_utf8(data)) {
-            (0, Ok(text)) => types::parse_text(text, ty, env),
-            _ => types::parse_binary(data, ty, env),
+            (0, Ok(text)) => seine_types::parse_text(text, ty, context),
+            _ => seine_types::parse_binary(data, ty, context),
         };
         let value = match read {
             Ok(value) => value,
             Err(error) => return refused(&error),
         };
-        let (binary, text) = (self.binary(&value, ty), types::to_text(&value, ty, env).unwrap());
-        assert_eq!(types::parse_binary(&binary, ty, env).unwrap(), value, "{ty:?} {text} in binary");
-        assert_eq!(types::parse_text(&text, ty, env).unwrap(), value, "{ty:?} {text} as text");
+        let (binary, text) = (self.binary(&value, ty), seine_types::to_text(&value, ty, context).unwrap());
+        assert_eq!(
+            seine_types::parse_binary(&binary, ty, context).unwrap(),
+            value,
+            "{ty:?} {text} in binary"
+        );
+        assert_eq!(seine_types::parse_text(&text, ty, context).unwrap(), value, "{ty:?} {text} as text");
         true
     }
 }

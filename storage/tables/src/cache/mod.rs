@@ -11,11 +11,10 @@ use std::sync::Arc;
 
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
+use seine_types::Result;
 
-use filler::{Fill, Filler};
-
-use crate::Result;
 use crate::segment::{ColumnId, SegmentId};
+use filler::{Fill, Filler};
 
 /// Charged for each entry's bookkeeping, so that tiny ones are not free.
 const ENTRY_OVERHEAD_BYTES: u64 = 256;

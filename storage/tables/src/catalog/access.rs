@@ -2,10 +2,10 @@
 
 use std::ops::BitOr;
 
+use seine_types::Oid;
 use serde::{Deserialize, Serialize};
 
 use super::StoredSetting;
-use crate::types::Oid;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Role {

@@ -7,9 +7,9 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use seine_types::Oid;
 
 use super::{Object, Relation, Role, Snapshot};
-use crate::types::Oid;
 
 /// Definitions only, so it keeps no file on disk.
 pub(super) struct LaterCommits {

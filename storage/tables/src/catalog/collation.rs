@@ -1,20 +1,17 @@
 //! A column's collation, and how a column's record holds it.
 
+use seine_types::collation::{self, Collation};
+use seine_types::{Oid, Type, Value};
 use serde::{Deserialize, Serialize};
 
 use super::{Column, Fill, Grant, StoredSql};
 use crate::segment::ColumnId;
-use crate::types::{Oid, Type, Value};
 
-/// Every collation sorts by code point, so none affects segments or indexes. They differ in which
-/// characters are letters and have case. The catalog stores variants by position, so new ones go last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Collation {
-    Default,
-    C,
-    Posix,
-    UcsBasic,
-    CUtf8,
+impl Column {
+    /// Its declared collation, or else its type's. `None` if the type is not collatable.
+    pub fn effective_collation(&self) -> Option<Collation> {
+        self.collation.or(collation::of_type(&self.ty))
+    }
 }
 
 /// A [`Column`] as the catalog file holds it. The record has no field for a collation: one that is

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use imbl::OrdMap;
 use roaring::RoaringBitmap;
+use seine_types::{Error, Result};
 
 use crate::segment::{Segment, SegmentId, Segments};
 use crate::subset::LiveSegment;
-use crate::{Error, Result};
 
 /// Removes a file when the last part that lists it is gone, unless the stored catalog needs it.
 /// That one rule cleans up after rollbacks, drops and merges alike.

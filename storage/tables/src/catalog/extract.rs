@@ -8,12 +8,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
+use seine_types::{Oid, Result, err};
 use serde::{Deserialize, Serialize};
 
 use super::{Contents, Object, Part, Relation, RelationKind, Snapshot};
 use crate::segment::Segment;
-use crate::types::Oid;
-use crate::{Result, err};
 
 /// A large table is dealt out in this many runs for each task, so that a filter which keeps one end
 /// of it still leaves work for all of them.

@@ -1,9 +1,9 @@
 //! The definitions of sources and flows. What they have done is in their [journals](super::Journal).
 
+use seine_types::Oid;
 use serde::{Deserialize, Serialize};
 
 use super::Access;
-use crate::types::Oid;
 
 /// The files that match a pattern.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,8 @@
 //! Keeping lists of grants in order.
 
+use seine_types::Oid;
+
 use super::{Access, Grant, Privileges, Relation, Snapshot};
-use crate::types::Oid;
 
 impl Grant {
     /// Adds this to a list, which has one entry for each grantee and grantor.

@@ -1,26 +1,10 @@
 //! A database's locale, and how a database's record holds it.
 
+use seine_types::Oid;
+use seine_types::collation::Locale;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, Database, DefaultGrants, Extension, StoredSetting, oids};
-use crate::types::Oid;
-
-/// Both sort by code point. As LC_CTYPE, they differ in which characters are letters and have case.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Locale {
-    #[default]
-    CUtf8,
-    C,
-}
-
-impl Locale {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::CUtf8 => "C.UTF-8",
-            Self::C => "C",
-        }
-    }
-}
 
 impl Database {
     /// The read-only settings that show its locale.

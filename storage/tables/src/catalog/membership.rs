@@ -1,7 +1,8 @@
 //! What a role may do by way of the roles that it belongs to. A superuser belongs to all.
 
+use seine_types::Oid;
+
 use super::Snapshot;
-use crate::types::Oid;
 
 impl Snapshot {
     /// Whether `user` may become `role` with SET ROLE.

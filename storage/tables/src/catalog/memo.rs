@@ -8,11 +8,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use imbl::OrdMap;
 use parking_lot::Mutex;
+use seine_types::{Oid, Result};
 
 use super::{Contents, Object, Snapshot};
-use crate::Result;
 use crate::subset::Members;
-use crate::types::Oid;
 
 pub(super) struct Memo {
     objects: OrdMap<Oid, Object>,

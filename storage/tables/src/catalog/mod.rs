@@ -27,27 +27,24 @@ mod stored_sql;
 
 use std::sync::Arc;
 
+use seine_types::collation::Locale;
+use seine_types::{Error, Label, Oid, err};
 use serde::{Deserialize, Serialize};
 
 pub use access::{Access, DefaultGrants, Grant, Membership, Privileges, Role};
-pub use collation::Collation;
 pub use contents::{Contents, Part};
 pub use dependency::{Dependency, Item, Tie};
 pub use extract::{Extract, Share};
 pub use fingerprint::{Fingerprint, Packing, RowSummary, ValueRange};
 pub use flow::{Flow, Source};
 pub use journal::{Digest, Doubt, Entry, Fate, FileEntry, Journal, Policy, Run, Stamp, Tally};
-pub use locale::Locale;
 pub use relation::*;
 pub use snapshot::Snapshot;
 pub use stored_sql::{StoredColumn, StoredName, StoredSql};
 
-use crate::types::Oid;
-use crate::{Error, err};
-
 /// The oids that every data folder starts with. They are PostgreSQL's, where it has the object.
 pub mod oids {
-    use crate::types::Oid;
+    use seine_types::Oid;
 
     /// As a grantee, every role. As a schema's database, every database.
     pub const EVERY: Oid = Oid(0);
@@ -165,12 +162,6 @@ pub struct Enum {
     pub comment: Option<String>,
     /// In sort order. A stored value is its label's oid.
     pub labels: Vec<Label>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Label {
-    pub oid: Oid,
-    pub text: String,
 }
 
 /// Any definition. Cloning one shares it.

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
+use seine_types::{Error, Oid, Result, err};
+
 use super::authority::Authority;
 use super::{Grant, Object, Privileges, Snapshot, oids};
 use crate::segment::ColumnId;
-use crate::types::Oid;
-use crate::{Error, Result, err};
 
 impl Object {
     /// Every privilege that this kind of object has.

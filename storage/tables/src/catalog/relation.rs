@@ -1,11 +1,12 @@
 //! Relations: everything that shares a schema's names with tables.
 
+use seine_types::collation::Collation;
+use seine_types::{Oid, Type, Value};
 use serde::{Deserialize, Serialize};
 
 use super::collation::ColumnRecord;
-use super::{Access, Collation, Grant, StoredSql};
+use super::{Access, Grant, StoredSql};
 use crate::segment::{ColumnId, MAX_PARTITIONS};
-use crate::types::{Oid, Type, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Relation {

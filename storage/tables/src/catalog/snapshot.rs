@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use imbl::{HashMap, OrdMap};
+use seine_types::{Oid, Result, err};
 
 use super::authority::LaterCommits;
 use super::memo::Memo;
@@ -13,8 +14,6 @@ use super::{
 };
 use crate::segment::Column;
 use crate::subset;
-use crate::types::Oid;
-use crate::{Result, err};
 
 /// Immutable, and cloned in constant time. Holding one keeps every file that it lists.
 #[derive(Clone, Default)]

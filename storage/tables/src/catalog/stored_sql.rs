@@ -3,10 +3,10 @@
 //! Storage never reads the text. Beside it lie the ids of what it names, so that it follows renames
 //! and so that what it needs cannot be dropped.
 
+use seine_types::Oid;
 use serde::{Deserialize, Serialize};
 
 use crate::segment::ColumnId;
-use crate::types::Oid;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredSql {

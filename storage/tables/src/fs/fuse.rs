@@ -28,7 +28,11 @@ impl fmt::Display for SyncNotAttempted {
     }
 }
 
-impl error::Error for SyncNotAttempted {}
+impl error::Error for SyncNotAttempted {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        Some(&self.0)
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Fuse(Arc<OnceLock<String>>);

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use seine_types::{Error, Result, err};
 
 use super::{File, FileSystem, SyncNotAttempted};
-use crate::{Error, Result, err};
 
 const LOCK_FILE: &str = "lock";
 

@@ -8,10 +8,11 @@ use std::fmt::Debug;
 use std::io;
 use std::sync::Arc;
 
-pub(crate) use descriptors::{descriptor_limit, is_out_of_descriptors};
+pub(crate) use descriptors::descriptor_limit;
 pub(crate) use fuse::Fuse;
-use fuse::SyncNotAttempted;
 pub use local::{FILE_MODE, FOLDER_MODE, LocalFileSystem};
+
+use fuse::SyncNotAttempted;
 
 /// A folder of files. Names are relative, with `/` between a subfolder and a file.
 pub trait FileSystem: Debug + Send + Sync {

@@ -9,6 +9,7 @@
 use arrow::array::Array;
 use arrow::datatypes::DataType;
 use foldhash::HashMap;
+use seine_types::{Result, Type, bail};
 
 use super::posting::{self, Address};
 use super::{IndexDirectory, Leaf};
@@ -17,8 +18,6 @@ use crate::segment::chunk::Chunk;
 use crate::segment::codec::varint;
 use crate::segment::key::{Keys, number_bytes};
 use crate::segment::part::PartWriter;
-use crate::types::Type;
-use crate::{Result, bail};
 
 /// A lookup reads and walks a whole leaf, so they are small. A bigger posting has one to itself.
 const LEAF_BYTES: usize = 4096;

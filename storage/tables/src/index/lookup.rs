@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
+use seine_types::Result;
 
 use super::posting::{self, Form, RowSet};
 use super::{IndexDirectory, Leaf};
-use crate::Result;
 use crate::segment::codec::varint::Cursor;
 use crate::segment::part::Part;
 use crate::segment::{IndexPlace, Segment, Segments};

@@ -8,13 +8,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{SortColumn, SortOptions, lexsort_to_indices, take_record_batch};
 use arrow::datatypes::{Float32Type, Float64Type, Int64Type};
+use seine_types::{Result, Type, err};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::key::{Key, Keys, float_number, number_bytes};
 use super::{ColumnId, Segment};
-use crate::types::Type;
-use crate::{Result, err};
 
 /// A row's partition hash is below this, so a set of hashes is one word.
 pub const MAX_PARTITIONS: u32 = u64::BITS;

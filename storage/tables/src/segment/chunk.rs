@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
-
-use super::width;
-use crate::Result;
+use seine_types::Result;
+use seine_types::memory::width;
 
 /// A column with few distinct values stays coded. It then takes two bytes a row, and a filter
 /// tests each value once instead of each row.

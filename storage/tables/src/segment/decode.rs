@@ -2,14 +2,15 @@
 
 use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
+use seine_types::Result;
+use seine_types::memory::width;
 
 use super::chunk::{self, Chunk};
-use super::codec::{compress::decompress, hybrid};
+use super::codec::compress::decompress;
+use super::codec::hybrid;
 use super::directory::{ChunkEntry, Encoding, Page};
 use super::part::{Part, Parts, Span};
 use super::stored::{Loaded, Physical};
-use super::width;
-use crate::Result;
 
 /// A chunk that is still in its part.
 pub(super) struct StoredChunk<'a> {

@@ -4,17 +4,18 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
 use arrow::buffer::NullBuffer;
+use seine_types::Result;
 
 use super::Column;
 use super::chunk::{self, Chunk};
-use super::codec::{compress::compress, delta, hybrid};
+use super::codec::compress::compress;
+use super::codec::{delta, hybrid};
 use super::dictionary::Dictionary;
 use super::directory::{ChunkEntry, Encoding};
 use super::key::Keys;
 use super::parquet::PageWriter;
 use super::statistics::{Bounds, Sketch};
 use super::stored::{Physical, Stored};
-use crate::Result;
 use crate::spatial::Cover;
 
 /// Pages are small so that a lookup in a cold block reads and decodes little besides its row.

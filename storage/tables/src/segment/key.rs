@@ -8,10 +8,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
+use seine_types::{Result, Type, Value, bail, err};
 use serde::{Deserialize, Serialize};
-
-use crate::types::{Type, Value};
-use crate::{Result, bail, err};
 
 pub(crate) const INFINITY: i64 = f64::INFINITY.to_bits() as i64;
 pub(crate) const NAN: i64 = INFINITY + 1;

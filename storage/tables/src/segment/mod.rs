@@ -32,19 +32,18 @@ mod record;
 mod size;
 mod statistics;
 mod stored;
-pub mod width;
 mod windows;
 mod writer;
 
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
+use seine_types::{Cancel, Result};
 use serde::de::DeserializeOwned;
 
 pub use arrangement::{Arrangement, MAX_PARTITIONS};
 pub(crate) use directory::Directory;
 pub use id::{ColumnId, MAX_SEGMENT_ROWS, RowId, SegmentId};
-use part::{Part, PartKind, Parts, Span};
 pub(crate) use reader::Fetched;
 pub use record::{Column, Segment};
 pub(crate) use record::{IndexPlace, SegmentFile, Summary};
@@ -57,7 +56,7 @@ pub use writer::{EncodedBlock, SegmentWriter};
 use crate::cache::{BlockCache, Place};
 use crate::fs::FileSystem;
 use crate::index::IndexBuilder;
-use crate::{Cancel, Result};
+use part::{Part, PartKind, Parts, Span};
 
 /// The subfolder of every segment file and side file.
 pub const FOLDER: &str = "segments";

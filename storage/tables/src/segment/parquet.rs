@@ -12,12 +12,12 @@ use parquet::file::metadata::{
 };
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type as ParquetType};
+use seine_types::{Error, Result, err};
 
 use super::Column;
 use super::directory::{ChunkEntry, Directory, Encoding, Page};
 use super::part::Span;
 use super::stored::{INT64_DIGITS, Physical};
-use crate::{Error, Result, err};
 
 /// The version of Parquet that has the page and the encodings in use.
 const PARQUET_VERSION: i32 = 2;

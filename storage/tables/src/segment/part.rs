@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use arrow::buffer::Buffer;
 use quick_cache::sync::Cache;
+use seine_types::{Error, Result, bail, err, is_out_of_descriptors};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{FOLDER, SegmentId};
-use crate::fs::{File, FileSystem, descriptor_limit, is_out_of_descriptors};
-use crate::{Error, Result, bail, err};
+use crate::fs::{File, FileSystem, descriptor_limit};
 
 /// The version of the layout of parts.
 const FORMAT: u32 = 1;

@@ -6,13 +6,13 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use seine_types::Result;
 
 use super::chunk::Chunk;
 use super::decode::StoredChunk;
 use super::directory::Directory;
 use super::record::Summary;
 use super::{Column, Segment, Segments};
-use crate::Result;
 use crate::cache::Place;
 
 /// A column's values for some rows of a block.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use seine_types::{Result, Type, Value, err};
 use serde::{Deserialize, Serialize};
 
 use super::key::Keys;
@@ -10,8 +11,6 @@ use super::statistics::{Bounds, Sketch, Statistics};
 use super::stored::Physical;
 use super::{Arrangement, ColumnId, SegmentId};
 use crate::spatial::SpatialPlace;
-use crate::types::{Type, Value};
-use crate::{Result, err};
 
 /// What writing and reading need to know of one of a table's columns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,10 +3,11 @@
 //! The writer and the merge policy share this one test, and the writer never ends a segment that passes
 //! it while more rows follow. Otherwise a merge could give back as many small segments as it was given.
 
+use seine_types::Result;
+
 use super::record::Summary;
 use super::stored::Physical;
 use super::{Segment, Segments};
-use crate::Result;
 
 /// A segment with this many rows, blocks or bytes is not small.
 const SMALL_ROWS: u64 = 1 << 19;

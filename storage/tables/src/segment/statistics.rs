@@ -1,11 +1,11 @@
 //! What is known of a column without reading it: its bounds, and how many values it has.
 
+use seine_types::Value;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::key::{Key, Keys};
 use crate::spatial::Cover;
-use crate::types::Value;
 
 /// Longer bounds are not kept, or a few big values would bloat the catalog.
 const MAX_BOUND_BYTES: usize = 256;

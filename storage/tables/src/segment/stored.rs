@@ -13,13 +13,12 @@ use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
 };
+use seine_types::{NumericForm, Result, Type, Value, err};
 use serde::{Deserialize, Serialize};
 
 use super::codec::delta;
 use super::codec::varint::Cursor;
 use super::key::as_bytes;
-use crate::types::{NumericForm, Type, Value};
-use crate::{Result, err};
 
 /// The digits that always fit in an i64.
 pub(super) const INT64_DIGITS: u16 = 18;

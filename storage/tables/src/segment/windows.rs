@@ -5,10 +5,12 @@
 
 use std::collections::VecDeque;
 
+use seine_types::Result;
+use seine_types::memory::BATCH_BYTES;
+use seine_types::memory::width::NARROW_ROW_BYTES;
+
 use super::stored::Physical;
-use super::width::{BATCH_BYTES, NARROW_ROW_BYTES};
 use super::{Column, Segment, Segments};
-use crate::Result;
 
 /// Decoding a block whole serves the cache, so it is done for blocks of up to this share of the cache.
 const CACHE_SHARE: u64 = 8;

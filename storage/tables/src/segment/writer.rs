@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
+use seine_types::{Result, bail};
 
 use super::directory::Directory;
 use super::encode::{EncodedChunk, encode};
@@ -17,7 +18,6 @@ use super::stored::Physical;
 use super::{Arrangement, Column, MAX_BLOCK_ROWS, MAX_SEGMENT_ROWS, Segment, parquet};
 use crate::index::IndexBuilder;
 use crate::spatial::{self, Placed};
-use crate::{Result, bail};
 
 /// A segment that is not small is full at any one of these. The last two bound the memory that indexes
 /// take to build, whether with the segment or later.

@@ -1,13 +1,13 @@
 //! Writes a segment's spatial index, during a load or afterwards.
 
 use arrow::array::{ArrayRef, RecordBatch};
+use seine_types::{Cancel, Result, err};
 
 use super::extent::{AXES, Extent, Point};
 use super::index::{Directory, Leaf, Rows, SpatialPlace};
 use super::place::{Placed, Space};
 use crate::segment::part::PartWriter;
 use crate::segment::{Column, ColumnId, IndexPlace, Segment, Segments};
-use crate::{Cancel, Result, err};
 
 /// A leaf is also no larger than its segment's blocks.
 const MAX_LEAF_ROWS: usize = 2048;

@@ -3,12 +3,12 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use seine_types::Result;
 use serde::{Deserialize, Serialize};
 
 use super::build::keys;
 use super::extent::{AXES, Extent, Position};
 use super::place::Cover;
-use crate::Result;
 use crate::cache::Place;
 use crate::segment::part::{Part, Span};
 use crate::segment::{Column, ColumnId, IndexPlace, Segment, SegmentId, Segments};

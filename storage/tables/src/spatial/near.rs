@@ -5,17 +5,16 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
+use seine_types::{Result, Type, Value};
 
 use super::build::keys;
 use super::extent::{AXES, Extent};
 use super::index::SpatialIndex;
 use super::number::of_key;
 use super::place::Space;
-use crate::Result;
 use crate::segment::key::Key;
 use crate::segment::{Bounds, Column, ColumnId, Segment, Segments};
 use crate::subset::{Predicate, Source};
-use crate::types::{Type, Value};
 
 /// The index is used if its leaves leave at most one row in this many. Else scanning is cheaper.
 const ROWS_PER_LEAF_ROW: u64 = 4;

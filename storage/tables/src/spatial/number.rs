@@ -2,10 +2,9 @@
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
+use seine_types::{Result, Type, Value, bail, split_numeric};
 
 use crate::segment::key::Key;
-use crate::types::{Type, Value, split_numeric};
-use crate::{Result, bail};
 
 /// Base-100 digits past these are below a float8's precision.
 const SIGNIFICANT_PAIRS: usize = 10;

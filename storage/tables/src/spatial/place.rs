@@ -2,12 +2,11 @@
 
 use arrow::array::{ArrayRef, AsArray};
 use seine_geometry::{Kind, Stored, sphere};
+use seine_types::{Result, Type};
 use serde::{Deserialize, Serialize};
 
 use super::extent::{Extent, Point, Position, greatest, squared_length};
 use super::number::floats;
-use crate::Result;
-use crate::types::Type;
 
 /// Coordinates are at most this large, so that no squared distance overflows.
 pub const MAX_COORDINATE: f64 = 1e150;

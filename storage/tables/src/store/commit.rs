@@ -10,6 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use seine_types::{Error, Oid, Result, SqlState, err};
 
 use super::Store;
 use super::frame::{CATALOG_FILE, Records, Update};
@@ -18,8 +19,6 @@ use super::records::{Delta, Key, Marks};
 use crate::catalog::{Part, Snapshot};
 use crate::fs::Fuse;
 use crate::transaction::changes::Changes;
-use crate::types::Oid;
-use crate::{Error, Result, SqlState, err};
 
 #[derive(Debug)]
 pub(crate) struct Commit {

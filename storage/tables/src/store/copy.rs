@@ -3,11 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
+use seine_types::{Cancel, Error, Result, err};
+
 use super::files::{failed, remove_if_present};
 use crate::catalog::Relation;
 use crate::fs::{File, FileSystem};
 use crate::segment::SegmentFile;
-use crate::{Cancel, Error, Result, err};
 
 /// How much is copied between two looks at the cancel flag.
 const PIECE_BYTES: u64 = 8 << 20;

@@ -6,12 +6,11 @@
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use seine_types::{Oid, Result, err};
 
 use super::frame::Update;
 use super::records::Key;
 use crate::catalog::{Relation, Sequence, SequencePosition, Snapshot};
-use crate::types::Oid;
-use crate::{Result, err};
 
 /// How many values past the last one drawn a stored position lies.
 const AHEAD: u64 = 32;

@@ -2,8 +2,9 @@
 
 use std::io;
 
+use seine_types::{Error, Result};
+
 use crate::fs::{File, FileSystem};
-use crate::{Error, Result};
 
 /// A file that must appear whole is written under this name first.
 pub(super) const DRAFT_FILE: &str = "draft";

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use rayon::prelude::*;
+use seine_types::{Error, Result, SqlState, bail, err};
 
 use super::copy::of_table;
 use super::files::{DRAFT_FILE, failed, replace_file};
@@ -17,7 +18,6 @@ use super::unlisted::SET_ASIDE_FOLDER;
 use crate::catalog::{Access, Database, Object, Role, Schema, oids};
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::segment::{self, Segments};
-use crate::{Error, Result, SqlState, bail, err};
 
 pub(super) const FORMAT_FILE: &str = "format";
 const FORMAT_PREFIX: &str = "seine data format ";

@@ -11,8 +11,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use seine_types::{Error, Result, bail, err};
+
 use super::repair;
-use crate::{Error, Result, bail, err};
 
 pub(super) const CATALOG_FILE: &str = "catalog.data";
 const MAGIC: &[u8; 8] = b"SEINECAT";

@@ -16,11 +16,12 @@
 use std::io;
 use std::sync::Arc;
 
+use seine_types::{Error, Result};
+
 use super::files::{DRAFT_FILE, read_whole};
 use super::frame::{self, CATALOG_FILE, HEADER_BYTES, Records, Update};
 use super::replay::Replay;
 use crate::fs::{File, FileSystem};
-use crate::{Error, Result};
 
 /// Room that only commits which remove something may use up, so that DROP works on a full disk.
 const RESERVE_BYTES: u64 = 32 << 10;

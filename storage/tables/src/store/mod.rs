@@ -24,18 +24,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
+use seine_types::{Error, Oid, Result, SqlState, err};
 
 pub use backup::{Backup, BackupOptions, Generation, Medium};
 pub(crate) use commit::Commit;
-use commit::{Committer, Queue};
-use counters::Counters;
-use files::failed;
-use frame::{CATALOG_FILE, Records};
-use identity::Identity;
-use merger::Merger;
-use records::{Key, Marks, Stored};
 pub use salvage::SalvageReport;
-use uncommitted::Uncommitted;
 pub use workers::Loan;
 
 use crate::catalog::Snapshot;
@@ -43,8 +36,14 @@ use crate::fs::{FileSystem, Fuse, LocalFileSystem};
 use crate::segment::{self, SegmentId, Segments};
 use crate::transaction::lock::{Locks, Owner};
 use crate::transaction::{Effort, Isolation, Transaction, Wait};
-use crate::types::Oid;
-use crate::{Error, Result, SqlState, err};
+use commit::{Committer, Queue};
+use counters::Counters;
+use files::failed;
+use frame::{CATALOG_FILE, Records};
+use identity::Identity;
+use merger::Merger;
+use records::{Key, Marks, Stored};
+use uncommitted::Uncommitted;
 
 #[derive(Clone, Debug)]
 pub struct StoreOptions {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use roaring::RoaringBitmap;
+use seine_types::{Error, Oid, Result, err};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +16,6 @@ use super::identity::Identity;
 use crate::catalog::{Part, Relation, SequencePosition, Snapshot};
 use crate::segment::{Segment, SegmentFile, SegmentId, Segments};
 use crate::transaction::changes::Changes;
-use crate::types::Oid;
-use crate::{Error, Result, err};
 
 /// Says which declaration of its types a record was written by. Postcard's bytes do not.
 const RECORD_VERSION: u8 = 1;

@@ -1,11 +1,11 @@
 //! Reads the bytes of a catalog file into the records that its commits come to.
 
 use foldhash::HashSet;
+use seine_types::{Error, Result};
 
 use super::frame::{self, Frame, HEADER_BYTES, Records, damaged};
 use super::records::Key;
 use crate::segment::SegmentId;
-use crate::{Error, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct Replay {

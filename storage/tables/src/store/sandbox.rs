@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use seine_types::Result;
+
 use super::frame::{Frame, HEADER_BYTES, Value};
 use super::records;
-use crate::Result;
 use crate::catalog::Snapshot;
 use crate::segment::Segments;
 

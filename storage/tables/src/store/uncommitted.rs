@@ -11,9 +11,9 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use seine_types::Result;
 
 use super::files::{bare_name, failed, remove_if_present};
-use crate::Result;
 use crate::fs::{File, FileSystem};
 use crate::segment;
 

@@ -10,11 +10,11 @@ use std::collections::BTreeSet;
 use std::io;
 
 use foldhash::HashSet;
+use seine_types::Result;
 
 use super::files::{bare_name, failed};
 use super::records::Stored;
 use super::uncommitted;
-use crate::Result;
 use crate::fs::FileSystem;
 use crate::segment::{self, SegmentId};
 

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use foldhash::HashSet;
 use parking_lot::{Mutex, RwLock};
+use seine_types::{Error, Oid, Result, bail};
 
 use super::counters::Counters;
 use super::identity::Identity;
@@ -18,8 +19,6 @@ use crate::catalog::{Part, Snapshot};
 use crate::fs::FileSystem;
 use crate::segment::{self, Segment, SegmentId, Segments};
 use crate::transaction::Transaction;
-use crate::types::Oid;
-use crate::{Error, Result, bail};
 
 impl Store {
     /// A store that has only the first database and role, and can commit nothing. It removes no file
@@ -108,7 +107,7 @@ impl Loan {
             let file = format!("{}/{name}", segment::FOLDER);
             if is_lent && !self.adopted.contains(&file) {
                 self.store.segments.remove(&file).or_else(|error| match error.state() {
-                    crate::SqlState::UNDEFINED_FILE => Ok(()),
+                    seine_types::SqlState::UNDEFINED_FILE => Ok(()),
                     _ => Err(error),
                 })?;
             }

@@ -4,15 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
+use seine_types::{Result, Type};
 
 use super::key_set::Verdict;
 use super::plan::Step;
 use super::scan::Test;
 use super::selection::Selection;
 use super::{Counters, Source};
-use crate::Result;
 use crate::segment::{Fetched, Segment, Segments, Windows};
-use crate::types::Type;
 
 pub(super) struct Block<'a> {
     pub segments: &'a Arc<Segments>,
@@ -96,7 +95,7 @@ impl Block<'_> {
             })?,
             Step::Index(_, hits) => {
                 let damaged = || {
-                    crate::err!(
+                    seine_types::err!(
                         DATA_CORRUPTED,
                         "an index of segment {} names rows that it lacks",
                         self.segment.id.0

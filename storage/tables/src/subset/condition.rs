@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use seine_types::{Result, Value, err};
+
 use super::Predicate;
 use super::key_set::KeySet;
 use super::scan::Test;
 use crate::segment::Column;
 use crate::segment::key::Key;
 use crate::spatial::Near;
-use crate::types::Value;
-use crate::{Result, err};
 
 #[derive(Debug)]
 pub(super) enum Condition {

@@ -1,13 +1,13 @@
 //! Reading rows by their ids. The request's predicate and the deletions play no part.
 
 use arrow::array::RecordBatch;
+use seine_types::memory::BATCH_BYTES;
+use seine_types::{Result, bail, err};
 
 use super::gather::Gather;
 use super::matches::{Matches, batch};
 use super::{Counters, Subset};
-use crate::segment::width::BATCH_BYTES;
 use crate::segment::{RowId, chunk};
-use crate::{Result, bail, err};
 
 impl Subset {
     /// The wanted columns of the given rows, in the given order, repeats included.

@@ -7,13 +7,13 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, new_empty_array};
+use seine_types::Result;
+use seine_types::memory::{BATCH_BYTES, width};
 
 use super::Request;
 use super::matches::{Matches, Values, batch};
-use crate::Result;
 use crate::segment::Fetched;
 use crate::segment::chunk::Chunk;
-use crate::segment::width::{self, BATCH_BYTES};
 
 /// Sparse matches become a batch at this many rows or blocks, or at [`BATCH_BYTES`].
 const FULL_ROWS: usize = 8192;

@@ -9,11 +9,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
+use seine_types::Result;
+use seine_types::memory::BATCH_BYTES;
+use seine_types::memory::width::{self, NARROW_ROW_BYTES};
 
 use super::block::Block;
 use super::{Request, Wanted};
-use crate::Result;
-use crate::segment::width::{self, BATCH_BYTES, NARROW_ROW_BYTES};
 use crate::segment::{Fetched, RowId, Windows};
 
 /// With fewer matches than this, a block's are copied, to share a batch with those of other blocks.

@@ -7,12 +7,12 @@
 use std::cmp::Reverse;
 use std::sync::OnceLock;
 
+use seine_types::{Oid, Result};
+
 use super::condition::Condition;
 use super::key_set::Verdict;
 use super::{Counters, Predicate, Source};
-use crate::Result;
 use crate::segment::{Bounds, Segments, Statistics};
-use crate::types::Oid;
 
 /// How many of the largest segments tell how wide the rows are.
 const SAMPLED_SEGMENTS: usize = 4;

@@ -35,20 +35,19 @@ use arrow::datatypes::SchemaRef;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
+use seine_types::{Cancel, Oid, Result};
 
-use block::Block;
-use condition::Condition;
 pub(crate) use key_set::KeySet;
 pub use members::Members;
 pub use ordered::{Order, OrderedReader, Overlap};
-use plan::{Candidates, Planner, Step};
 pub use predicate::Predicate;
 pub use reader::Reader;
 pub(crate) use selection::{Mask, Selection};
 
 use crate::segment::{Column, ColumnId, Segment, SegmentId, Segments};
-use crate::types::Oid;
-use crate::{Cancel, Result};
+use block::Block;
+use condition::Condition;
+use plan::{Candidates, Planner, Step};
 
 /// Reading a page or two of a chunk takes about as long as touching this many cached rows.
 const ROWS_PER_MISS: u64 = 2_000;

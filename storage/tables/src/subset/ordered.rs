@@ -20,6 +20,8 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
+use seine_types::memory::{BATCH_BYTES, width};
+use seine_types::{Result, Value, err};
 
 use super::condition::Condition;
 use super::matches::BlockBatches;
@@ -27,10 +29,7 @@ use super::plan::{Planner, Step};
 use super::{Counters, Predicate, SegmentPlan, Source, Subset, Wanted};
 use crate::segment::arrangement::{KeyColumn, sort_rows};
 use crate::segment::key::Key;
-use crate::segment::width::{self, BATCH_BYTES};
 use crate::segment::{Bounds, MAX_BLOCK_ROWS};
-use crate::types::Value;
-use crate::{Result, err};
 
 /// Small batches are joined until they have this many rows. The first ones go sooner, for a LIMIT.
 const FULL_ROWS: usize = 4096;

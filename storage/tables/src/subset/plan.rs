@@ -7,11 +7,11 @@
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
+use seine_types::Result;
 
 use super::condition::Condition;
 use super::key_set::Verdict;
 use super::scan::Test;
-use crate::Result;
 use crate::index::{Hits, Lookup};
 use crate::segment::key::Key;
 use crate::segment::{Column, Directory, Segment, Segments, Summary};

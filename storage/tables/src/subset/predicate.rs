@@ -2,12 +2,13 @@
 
 use std::ops::Bound;
 
+use seine_types::Value;
+
 use crate::spatial::Near;
-use crate::types::Value;
 
 /// A condition on a row. `column` is a position in [`Source::columns`](super::Source::columns).
 ///
-/// Values are keys ([`Type::key`](crate::types::Type::key)) of the column's type, in any order; an
+/// Values are keys ([`Type::key`](seine_types::Type::key)) of the column's type, in any order; an
 /// integer may lie outside the column's width. A NULL, in the row or among the keys, matches no
 /// comparison, and NaN is the greatest float. A type without keys allows only the NULL tests.
 #[derive(Clone, Debug, PartialEq)]

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
+use seine_types::Result;
 
 use super::gather::Gather;
 use super::matches::{BlockBatches, batch};
 use super::{Counters, SegmentPlan, Subset};
-use crate::Result;
 use crate::segment::MAX_BLOCK_ROWS;
 
 /// With no column wanted, a batch is only a count, and is given at this many rows.

@@ -4,13 +4,12 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{
     ArrowNativeType, DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
 };
+use seine_types::{Result, Type};
 
 use super::key_set::KeySet;
 use super::selection::Mask;
-use crate::Result;
 use crate::segment::chunk::{self, Chunk};
 use crate::segment::key::{self, INFINITY, Key, NAN};
-use crate::types::Type;
 
 /// Many numbers within this distance of each other are looked up in a bitmap.
 const MAX_BITMAP_SPAN: i128 = 1 << 24;

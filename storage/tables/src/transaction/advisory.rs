@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use seine_types::{Oid, Result};
 
 use super::lock::{Claim, Key, Owner};
 use super::{LockMode, Transaction, Wait};
-use crate::types::Oid;
-use crate::{Result, Store};
+use crate::Store;
 
 /// One bigint or two integers. The two forms never meet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

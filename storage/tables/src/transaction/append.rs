@@ -17,16 +17,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use parking_lot::{Condvar, Mutex};
+use seine_types::memory::{BATCH_BYTES, width};
+use seine_types::{Cancel, Error, Oid, Result, bail, err};
 
 use super::Transaction;
 use super::allowance::{Allowance, Buffered};
 use super::arrange::{Arranger, SCRATCH_BLOCK_BYTES};
+use crate::Store;
 use crate::catalog::{Part, Snapshot};
-use crate::segment::width::{self, BATCH_BYTES};
 use crate::segment::{Arrangement, Column, EncodedBlock, MAX_BLOCK_ROWS, SegmentWriter};
 use crate::subset::{Predicate, Request, Source, Subset, Wanted};
-use crate::types::Oid;
-use crate::{Cancel, Error, Result, Store, bail, err};
 
 pub trait MemoryWatch: std::fmt::Debug + Send + Sync {
     /// Told after each append about how much memory the load takes. It may make the caller wait.

@@ -14,11 +14,11 @@ use std::mem;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use parking_lot::Mutex;
+use seine_types::Result;
 
 use super::Appender;
 use super::allowance::{Allowance, Buffered};
 use super::append::Output;
-use crate::Result;
 use crate::catalog::{Part, TableOptions};
 use crate::segment::arrangement::{KeyColumn, row_hashes, sort_rows};
 use crate::segment::{Arrangement, Column, ColumnId};

@@ -8,11 +8,10 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use roaring::RoaringBitmap;
+use seine_types::{Error, Oid, Result, err};
 
 use crate::catalog::{Entry, Object, Part, Snapshot};
 use crate::segment::{RowId, SegmentId};
-use crate::types::Oid;
-use crate::{Error, Result, err};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Swap<T> {

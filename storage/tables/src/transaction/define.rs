@@ -3,13 +3,12 @@
 use std::sync::atomic::Ordering;
 
 use rayon::prelude::*;
+use seine_types::{Cancel, Oid, Result};
 
 use super::allowance::Allowance;
 use super::changes::concurrent_definition;
 use super::{State, Transaction};
 use crate::catalog::{Fill, Item, Object, OnCommit, Part, Relation, RelationKind};
-use crate::types::Oid;
-use crate::{Cancel, Result};
 
 impl Transaction {
     pub fn new_oid(&self) -> Result<Oid> {

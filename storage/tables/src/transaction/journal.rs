@@ -3,11 +3,11 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use seine_types::{Oid, Result};
+
 use super::Transaction;
 use super::changes::{Swap, concurrent_update};
-use crate::Result;
 use crate::catalog::Entry;
-use crate::types::Oid;
 
 /// Something outside the store that a transaction's changes rest on, such as a file that it read.
 pub trait Precondition: Debug + Send + Sync {

@@ -8,11 +8,10 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::{Condvar, Mutex};
+use seine_types::{Cancel, Oid, Result, bail, err};
 
 use super::AdvisoryKey;
 use crate::catalog::Namespace;
-use crate::types::Oid;
-use crate::{Cancel, Result, bail, err};
 
 /// How often a waiter looks at its cancel flag.
 const POLL: Duration = Duration::from_millis(20);

@@ -6,13 +6,12 @@ use std::iter;
 use std::sync::Arc;
 
 use roaring::{RoaringBitmap, RoaringTreemap};
+use seine_types::{Cancel, Oid, Result, bail};
 
 use super::changes::concurrent_update;
 use super::policy::{Candidate, Effort, MergeDebt, groups, must_split};
 use super::{LockMode, Transaction, Wait};
 use crate::catalog::{Contents, Object, Part, Snapshot};
-use crate::types::Oid;
-use crate::{Cancel, Result, bail};
 
 /// A transaction merges its own small segments once it has changed this many of a table's.
 const OWN_SEGMENTS: usize = 64;

@@ -21,20 +21,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::{Mutex, MutexGuard};
+use seine_types::{Oid, Result, SqlState, bail, err};
 
 pub use advisory::{AdvisoryKey, SessionLocks};
-use allowance::Buffered;
 pub use append::{Appender, MemoryWatch};
-use changes::Changes;
 pub use journal::Precondition;
-use lock::{Claim, Key, Owner};
 pub use lock::{LockMode, LockStatus, Locked, Wait};
 pub use policy::{Effort, MergeDebt};
 
+use crate::Store;
 use crate::catalog::{Namespace, Relation, SequencePosition, Snapshot};
 use crate::store::Commit;
-use crate::types::Oid;
-use crate::{Result, SqlState, Store, bail, err};
+use allowance::Buffered;
+use changes::Changes;
+use lock::{Claim, Key, Owner};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {

@@ -10,7 +10,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::Result;
+use seine_types::Result;
+
 use crate::catalog::{Part, TableOptions};
 use crate::segment::{Segments, Size};
 

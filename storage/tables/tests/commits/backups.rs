@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use seine_storage::fs::FileSystem;
-use seine_storage::{Backup, BackupOptions, Cancel, Error, Medium, Result, SqlState, Store};
+use seine_tables::fs::FileSystem;
+use seine_tables::{Backup, BackupOptions, Medium, Store};
+use seine_types::{Cancel, Error, Result, SqlState};
 
 use crate::damage::FIRST_FILE;
 use crate::disk::{Disk, Failure, Fault};

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use seine_storage::catalog::oids;
-use seine_storage::fs::FileSystem;
-use seine_storage::{Error, SqlState, Store};
+use seine_tables::Store;
+use seine_tables::catalog::oids;
+use seine_tables::fs::FileSystem;
+use seine_types::{Error, SqlState};
 
 use crate::backups::{back_up, restore};
 use crate::disk::{Disk, Failure, Fault};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rand::Rng;
-use seine_storage::fs::{File, FileSystem};
+use seine_tables::fs::{File, FileSystem};
 
 /// The unit in which unsynced writes are kept or lost.
 const SECTOR_BYTES: usize = 512;

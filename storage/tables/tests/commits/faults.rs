@@ -14,7 +14,8 @@ use std::sync::Arc;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
-use seine_storage::{Error, Result, SqlState, Store, bail};
+use seine_tables::Store;
+use seine_types::{Error, Result, SqlState, bail};
 
 use crate::disk::{Disk, Failure, Fault};
 use crate::model::{CATALOG, Model, open};

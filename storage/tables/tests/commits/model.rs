@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
-use seine_storage::catalog::{Entry, Snapshot};
-use seine_storage::segment::{ColumnId, RowId};
-use seine_storage::subset::{Predicate, Request, Subset, Wanted};
-use seine_storage::types::{Oid, Value};
-use seine_storage::{Cancel, Result, Store, StoreOptions, bail};
+use seine_tables::catalog::{Entry, Snapshot};
+use seine_tables::segment::{ColumnId, RowId};
+use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_tables::{Store, StoreOptions};
+use seine_types::{Cancel, Oid, Result, Value, bail};
 
 use crate::disk::Disk;
 

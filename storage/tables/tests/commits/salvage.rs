@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use seine_storage::catalog::oids;
-use seine_storage::{SalvageReport, Store};
+use seine_tables::catalog::oids;
+use seine_tables::{SalvageReport, Store};
 
 use crate::damage::{FIRST_FILE, STEPS, flipped};
 use crate::disk::Disk;

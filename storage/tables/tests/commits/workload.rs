@@ -6,14 +6,14 @@ use std::sync::Arc;
 use arrow::array::Int64Array;
 use rand::Rng;
 use rand::seq::IteratorRandom;
-use seine_storage::catalog::{
+use seine_tables::Store;
+use seine_tables::catalog::{
     Access, Cluster, Column, Entry, Fate, FileEntry, Fill, Index, IndexKey, IndexMethod, Item, KeySource,
     OnCommit, Relation, RelationKind, Source, Stamp, oids,
 };
-use seine_storage::subset::Predicate;
-use seine_storage::transaction::{Effort, Isolation, Transaction, Wait};
-use seine_storage::types::{Oid, Type, Value};
-use seine_storage::{Cancel, Result, Store};
+use seine_tables::subset::Predicate;
+use seine_tables::transaction::{Effort, Isolation, Transaction, Wait};
+use seine_types::{Cancel, Oid, Result, Type, Value};
 
 use crate::model::{COLUMN, Model, PARITY, Table, rows};
 

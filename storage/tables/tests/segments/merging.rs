@@ -8,16 +8,16 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, BinaryViewArray, Int64Array};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use rand::prelude::*;
-use seine_storage::catalog::{
+use seine_tables::catalog::{
     Column, Fill, Index, IndexKey, IndexMethod, KeySource, OnCommit, Relation, RelationKind, TableOptions,
     oids,
 };
-use seine_storage::fs::LocalFileSystem;
-use seine_storage::segment::{ColumnId, RowId, SegmentId};
-use seine_storage::subset::{Predicate, Request, Subset, Wanted};
-use seine_storage::transaction::{Effort, Isolation, Transaction, Wait};
-use seine_storage::types::{Oid, Type, Value};
-use seine_storage::{Cancel, Store, StoreOptions};
+use seine_tables::fs::LocalFileSystem;
+use seine_tables::segment::{ColumnId, RowId, SegmentId};
+use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_tables::transaction::{Effort, Isolation, Transaction, Wait};
+use seine_tables::{Store, StoreOptions};
+use seine_types::{Cancel, Oid, Type, Value};
 use tempfile::TempDir;
 
 const ID: ColumnId = ColumnId(1);

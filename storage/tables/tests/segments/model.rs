@@ -6,11 +6,10 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use rand::prelude::*;
-use seine_storage::Cancel;
-use seine_storage::fs::LocalFileSystem;
-use seine_storage::segment::{Column, ColumnId, EncodedBlock, Segment, SegmentId, Segments};
-use seine_storage::subset::{LiveSegment, Predicate, Request, Source, Wanted};
-use seine_storage::types::{Interval, NumericForm, Oid, Type, Value};
+use seine_tables::fs::LocalFileSystem;
+use seine_tables::segment::{Column, ColumnId, EncodedBlock, Segment, SegmentId, Segments};
+use seine_tables::subset::{LiveSegment, Predicate, Request, Source, Wanted};
+use seine_types::{Cancel, Interval, NumericForm, Oid, Type, Value};
 use tempfile::TempDir;
 
 pub(crate) struct Table {

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use rand::prelude::*;
 use roaring::RoaringBitmap;
-use seine_storage::Cancel;
-use seine_storage::segment::{Column, RowId, SegmentId};
-use seine_storage::subset::{LiveSegment, Predicate, Request, Subset};
-use seine_storage::types::Value;
+use seine_tables::segment::{Column, RowId, SegmentId};
+use seine_tables::subset::{LiveSegment, Predicate, Request, Subset};
+use seine_types::{Cancel, Value};
 
 use crate::model::{Folder, Table, live, value};
 

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BinaryViewArray, Int64Array, RecordBatch};
 use arrow::datatypes::{Field, Int64Type, Schema};
-use seine_storage::segment::width::batch_bytes;
-use seine_storage::segment::{Column, ColumnId, EncodedBlock, RowId, Segment, SegmentId, Segments};
-use seine_storage::subset::{LiveSegment, Order, Predicate, Request, Source, Subset, Wanted};
-use seine_storage::types::{Oid, Type, Value};
-use seine_storage::{Cancel, Result};
+use seine_tables::segment::{Column, ColumnId, EncodedBlock, RowId, Segment, SegmentId, Segments};
+use seine_tables::subset::{LiveSegment, Order, Predicate, Request, Source, Subset, Wanted};
+use seine_types::memory::batch_bytes;
+use seine_types::{Cancel, Oid, Result, Type, Value};
 
 use crate::model::{Folder, live};
 

@@ -12,15 +12,15 @@ use datafusion_expr::EmitTo;
 use datafusion_physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion_physical_plan::aggregates::order::GroupOrdering;
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::Result;
+use seine_functions::aggregates::{Accumulator, Groups};
+use seine_types::Result;
+use seine_types::memory::{Budget, Page, Reservation, batch_bytes};
 
 use super::{Call, peak_bytes};
-use crate::aggregates::{Accumulator, Groups};
 use crate::exec::buckets::{Buckets, MAX_DEPTH, read_pages};
 use crate::exec::operator::holding;
 use crate::exec::stage::{slices, with_rows};
 use crate::exec::{Batches, Lowering, Stage, batch, from_datafusion, schema};
-use crate::memory::{Budget, Page, Reservation, own_bytes};
 
 /// A partial step that has seen this many rows, of which this many tenths began a group, stops grouping.
 const MIN_TRIAL_ROWS: usize = 100_000;
@@ -252,7 +252,7 @@ impl Table {
             });
         }
         let rows = batch(schema, columns, count)?;
-        self.memory.overdraw_to(own_bytes(&rows));
+        self.memory.overdraw_to(batch_bytes(&rows));
         Ok((rows, self.memory))
     }
 

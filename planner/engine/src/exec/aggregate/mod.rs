@@ -20,17 +20,16 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
-use seine_storage::Result;
-use seine_storage::types::Type;
+use seine_functions::aggregates::{Accumulator, Instance, MEMBER};
+use seine_functions::{AggregateHandle, is_own_key, keys};
+use seine_plan::{Aggregate, AggregateCall, Expr, Phase, Plan, SideEffects, VarSet};
+use seine_types::{Result, Type};
 
 pub(super) use sides::count_sides;
 
 use super::lowering::{Lowering, Wanted};
 use super::parts::{Computation, Parts};
 use super::stage::{BATCH_ROWS, Stage, schema};
-use crate::aggregates::{Accumulator, AggregateFunction, Instance, MEMBER};
-use crate::functions::{is_own_key, keys};
-use crate::plan::{Aggregate, AggregateCall, Expr, Phase, Plan, SideEffects, VarSet};
 
 /// An aggregate, and where its inputs are.
 #[derive(Debug)]
@@ -68,7 +67,7 @@ pub(super) fn lower(lowering: &Lowering, node: &Aggregate) -> Result<Stage> {
 
     let below = order.as_ref().map(|order| lowering.in_order(&order.keys, None));
     let mut stage = inputs.compute(below.as_ref().unwrap_or(lowering), input)?;
-    let may_shuffle = stage.partitions() > 1 && !keys.is_empty() && !lowering.env().settings.skewed_keys;
+    let may_shuffle = stage.partitions() > 1 && !keys.is_empty() && !lowering.context().settings.skewed_keys;
     let shuffles_rows = may_shuffle && states_save_little(lowering, node)?;
     if shuffles_rows && order.is_none() {
         lowering.expect_to_hold(&stage, &Plan::Aggregate(node.clone()))?;
@@ -132,18 +131,18 @@ fn shared_distinct(calls: &[Call], column: usize) -> Option<usize> {
 
 pub(super) fn instance(
     lowering: &Lowering,
-    function: &'static AggregateFunction,
+    function: &AggregateHandle,
     arguments: Vec<Type>,
     result: &Type,
 ) -> Instance {
     Instance {
-        function,
+        function: function.clone(),
         arguments,
         order: Vec::new(),
         distinct: false,
         phase: Phase::Whole,
         result: result.clone(),
-        env: lowering.env().clone(),
+        context: lowering.context().eval.clone(),
     }
 }
 
@@ -212,23 +211,23 @@ impl Columns {
     fn compute(&self, lowering: &Lowering, input: &Plan) -> Result<Stage> {
         let mut used = VarSet::new();
         self.exprs.iter().for_each(|expr| expr.add_free_vars(&mut used));
-        let effects = SideEffects::of_exprs(&self.exprs, lowering.env());
+        let effects = SideEffects::of_exprs(&self.exprs, lowering.context());
         let wanted = Wanted { columns: Some(&used), first_rows: None };
         let input = lowering.pace(lowering.beneath(&effects).lower_wanted(input, wanted)?, &effects);
         let exprs = Vec::from_iter(&self.exprs);
         let projection = super::Projection::compile(lowering, &exprs, &input.columns)?;
-        let parts = Parts::new(&exprs, &input, lowering.env());
+        let parts = Parts::new(&exprs, &input, lowering.context());
         let members: Vec<_> = self.members.iter().map(|&key| (key, self.exprs[key].ty.clone())).collect();
         let mut layouts: Vec<_> = self.exprs.iter().map(|expr| expr.ty.layout()).collect();
         for (member, (key, ty)) in members.iter().enumerate() {
-            let value = std::mem::replace(&mut layouts[*key], crate::functions::key_layout(ty));
+            let value = std::mem::replace(&mut layouts[*key], seine_functions::key_layout(ty));
             layouts.insert(self.key_count + member, value);
         }
-        let (schema, key_count, env) = (schema(layouts), self.key_count, lowering.env().clone());
+        let (schema, key_count, context) = (schema(layouts), self.key_count, lowering.context().clone());
         let finish = move |mut columns: Vec<ArrayRef>| {
             for (member, (key, ty)) in members.iter().enumerate() {
                 columns.insert(key_count + member, columns[*key].clone());
-                columns[*key] = keys(ty, &columns[*key], &env)?;
+                columns[*key] = keys(ty, &columns[*key], &context)?;
             }
             Ok(columns)
         };

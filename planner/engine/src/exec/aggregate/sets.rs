@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, Int32Array, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::Result;
+use seine_types::Result;
 
 use crate::exec::{Stage, batch, schema};
 

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use seine_storage::types::Type;
-use seine_storage::{Result, err};
+use seine_functions::aggregates::{AggregateFunction, MEMBER};
+use seine_plan::{Expr, Var};
+use seine_types::{Result, Type, err};
 
 use super::{Call, grouped, instance};
-use crate::aggregates::{AggregateFunction, MEMBER};
 use crate::exec::{Lowering, Stage};
-use crate::plan::{Expr, Var};
 
 /// The input has two more columns, which mark the left rows and the right ones. Gives each distinct row,
 /// in the form that it first had on the left, and then how often each side has it.

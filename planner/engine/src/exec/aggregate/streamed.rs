@@ -6,13 +6,13 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, make_comparator}
 use arrow::compute::{SortOptions, concat, partition, take};
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::Result;
+use seine_functions::aggregates::{Accumulator, Groups};
+use seine_types::Result;
+use seine_types::memory::Reservation;
 
 use super::{Call, peak_bytes};
-use crate::aggregates::{Accumulator, Groups};
 use crate::exec::stage::with_rows;
 use crate::exec::{Batches, Lowering, Stage, batch, schema};
-use crate::memory::Reservation;
 
 /// The first `keys` columns are the keys. Gives them and then the calls' results, with no column named.
 pub(super) fn aggregate(lowering: &Lowering, input: Stage, keys: usize, calls: Vec<Call>) -> Stage {

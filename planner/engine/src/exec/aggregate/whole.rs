@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::Result;
+use seine_functions::aggregates::Groups;
+use seine_types::Result;
+use seine_types::memory::Reservation;
 
 use super::{Call, peak_bytes};
-use crate::aggregates::Groups;
 use crate::exec::{Batches, Lowering, Stage, batch, schema};
-use crate::memory::Reservation;
 
 #[derive(Clone, Copy)]
 struct Step {

@@ -6,21 +6,14 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt32Array, new_empty_array,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::{interleave, is_null, nullif, take};
+use arrow::compute::{interleave, take};
 use arrow::datatypes::DataType;
-use seine_storage::types::Type;
-use seine_storage::{Result, bail, err};
+use seine_functions::Operand;
+use seine_plan::{Comparison, Expr, Quantifier, Var};
+use seine_types::{Result, Type, bail, err};
 
 use super::compare::{compare_keys, key_operand};
 use super::{Chunk, Compiler, Node, boolean};
-use crate::functions::Operand;
-use crate::plan::{Comparison, Expr, Quantifier, Var};
-
-/// One field of each record; NULL where the record is.
-pub(crate) fn field(records: &ArrayRef, index: usize) -> Result<ArrayRef> {
-    let column = records.as_struct().column(index);
-    Ok(if records.null_count() == 0 { column.clone() } else { nullif(column, &is_null(records)?)? })
-}
 
 /// Every element of every row's array, and the row that each came from.
 struct Elements {
@@ -120,7 +113,7 @@ impl Compiler<'_> {
                 if !value.constant {
                     value.array = take(&value.array, &UInt32Array::from(elements.parents.clone()), None)?;
                 }
-                let keys = key_operand(Operand::column(elements.values.clone()), &element, chunk.env)?;
+                let keys = key_operand(Operand::column(elements.values.clone()), &element, chunk.context)?;
                 Ok(boolean(compare_keys(comparison, &value, &keys)?, false))
             })
         }))
@@ -140,7 +133,7 @@ impl Compiler<'_> {
             elements.quantify(quantifier, chunk.rows, || {
                 let mut columns = test.columns_at(chunk, &elements.parents)?;
                 columns.push(elements.values.clone());
-                (test.node)(Chunk { columns: &columns, rows: elements.parents.len(), env: chunk.env })
+                (test.node)(Chunk { columns: &columns, rows: elements.parents.len(), context: chunk.context })
             })
         }))
     }

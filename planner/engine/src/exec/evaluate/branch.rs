@@ -3,11 +3,11 @@
 use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{interleave, take};
-use seine_storage::Result;
+use seine_functions::Operand;
+use seine_plan::Expr;
+use seine_types::Result;
 
 use super::{Chunk, Compiler, Node, boolean, rows_equal};
-use crate::functions::Operand;
-use crate::plan::Expr;
 
 /// A test that cannot fail runs on every row, which saves picking rows out, unless fewer than one
 /// in this many are still open.
@@ -35,7 +35,11 @@ impl Branch {
         if rows.len() == chunk.rows {
             return (self.node)(chunk);
         }
-        (self.node)(Chunk { columns: &self.columns_at(chunk, rows)?, rows: rows.len(), env: chunk.env })
+        (self.node)(Chunk {
+            columns: &self.columns_at(chunk, rows)?,
+            rows: rows.len(),
+            context: chunk.context,
+        })
     }
 
     /// Which of the open rows give `value`, and which its opposite. The rest of them give NULL.
@@ -106,7 +110,7 @@ impl Compiler<'_> {
                 if open.count_set_bits() == 0 {
                     break;
                 }
-                chunk.env.cancel.check()?;
+                chunk.context.cancel.check()?;
                 let [decided, passed] = term.test(chunk, &open, deciding)?;
                 open = &open & &!&decided;
                 without_null = &without_null & &passed;

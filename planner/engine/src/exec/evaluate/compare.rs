@@ -3,20 +3,19 @@
 use arrow::array::BooleanArray;
 use arrow::compute::kernels::cmp;
 use arrow::compute::or_kleene;
-use seine_storage::types::{Type, Value};
-use seine_storage::{Result, err};
+use seine_functions::{Operand, keys};
+use seine_plan::{Comparison, Expr};
+use seine_types::{Result, Type, Value, err};
 
 use super::key_set::KeySet;
 use super::{Compiler, Node, boolean};
-use crate::env::Env;
-use crate::functions::{Operand, keys};
-use crate::plan::{Comparison, Expr};
+use crate::context::StatementContext;
 
 /// Up to this many items, comparing with each is faster than hashing.
 const SHORT_LIST_ITEMS: usize = 4;
 
-pub(super) fn key_operand(operand: Operand, ty: &Type, env: &Env) -> Result<Operand> {
-    Ok(Operand { array: keys(ty, &operand.array, env)?, constant: operand.constant })
+pub(super) fn key_operand(operand: Operand, ty: &Type, context: &StatementContext) -> Result<Operand> {
+    Ok(Operand { array: keys(ty, &operand.array, context)?, constant: operand.constant })
 }
 
 pub(super) fn compare_keys(comparison: Comparison, left: &Operand, right: &Operand) -> Result<BooleanArray> {
@@ -36,7 +35,7 @@ pub(super) fn compare_keys(comparison: Comparison, left: &Operand, right: &Opera
 impl Compiler<'_> {
     pub(super) fn key(&mut self, expr: &Expr) -> Result<Node> {
         let (node, ty) = (self.node(expr)?, expr.ty.clone());
-        Ok(Box::new(move |chunk| key_operand(node(chunk)?, &ty, chunk.env)))
+        Ok(Box::new(move |chunk| key_operand(node(chunk)?, &ty, chunk.context)))
     }
 
     pub(super) fn compare(&mut self, comparison: Comparison, left: &Expr, right: &Expr) -> Result<Node> {
@@ -51,7 +50,8 @@ impl Compiler<'_> {
         let (ty, value) = (value.ty.clone(), self.key(value)?);
         let constants: Option<Vec<&Value>> = list.iter().map(Expr::as_const).collect();
         if let Some(constants) = constants.filter(|constants| constants.len() > SHORT_LIST_ITEMS) {
-            let set = KeySet::new(&keys(&ty, &Value::array(&ty.layout(), constants)?, self.lowering.env())?)?;
+            let set =
+                KeySet::new(&keys(&ty, &Value::array(&ty.layout(), constants)?, self.lowering.context())?)?;
             return Ok(Box::new(move |chunk| {
                 let value = value(chunk)?;
                 Ok(boolean(set.contains(&value.array)?, value.constant))

@@ -5,13 +5,12 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, StringViewArray, new_null_array};
-use seine_storage::types::Type;
-use seine_storage::{Error, Result, SqlState};
+use seine_functions::Operand;
+use seine_plan::Expr;
+use seine_types::{Error, Result, SqlState, Type};
 
 use super::branch::Branch;
 use super::{Chunk, Compiler, Node};
-use crate::functions::Operand;
-use crate::plan::Expr;
 
 const SQLSTATE_LENGTH: usize = 5;
 
@@ -51,7 +50,7 @@ fn find_errors(
     rows: &[u32],
     errors: &mut Vec<Option<String>>,
 ) -> Result<()> {
-    chunk.env.cancel.check()?;
+    chunk.context.cancel.check()?;
     match attempted.on(chunk, rows) {
         Ok(_) => errors.extend(rows.iter().map(|_| None)),
         Err(error) if rows.len() == 1 => {

@@ -5,8 +5,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use foldhash::HashSet;
-use seine_storage::Result;
-use seine_storage::types::Value;
+use seine_types::{Result, Value};
 
 pub(super) struct KeySet {
     members: Members,

@@ -20,20 +20,18 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empt
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, is_null, not};
 use foldhash::HashMap;
-use seine_storage::segment::width::release_unused;
-use seine_storage::types::{Type, Value};
-use seine_storage::{Result, SqlState, bail, err};
+use seine_functions::{Body, Invocation, Operand, Volatility, field, keys};
+use seine_plan::{Call, Expr, ExprKind, SideEffects, Var, VarId};
+use seine_types::memory::width::release_unused;
+use seine_types::memory::{ResultMeter, array_bytes};
+use seine_types::{Result, SqlState, Type, Value, bail, err};
 use tokio::task::block_in_place;
 
-pub(crate) use arrays::field;
 pub(crate) use projection::Projection;
 pub(super) use subquery::{Apply, SharedAnswers};
 
 use super::lowering::Lowering;
-use crate::env::Env;
-use crate::functions::{Body, Invocation, Operand, Volatility, keys};
-use crate::memory::{ResultMeter, array_bytes};
-use crate::plan::{Call, Expr, ExprKind, SideEffects, Var, VarId};
+use crate::context::StatementContext;
 
 /// Subqueries' answers of no fixed size are held for this many rows at a time.
 const ROWS_PER_WIDE_ANSWERS: usize = 32;
@@ -43,7 +41,7 @@ const ROWS_PER_WIDE_ANSWERS: usize = 32;
 struct Chunk<'a> {
     columns: &'a [ArrayRef],
     rows: usize,
-    env: &'a Env,
+    context: &'a StatementContext,
 }
 
 type Node = Box<dyn Fn(Chunk<'_>) -> Result<Operand> + Send + Sync>;
@@ -59,13 +57,13 @@ pub(crate) struct Evaluator {
     needs_row_order: bool,
     /// It has a correlated subquery that gives values of no fixed size.
     has_wide_answers: bool,
-    env: Arc<Env>,
+    context: Arc<StatementContext>,
 }
 
 impl Evaluator {
     /// For an expression of a statement's own, such as a check, over batches of these columns.
-    pub(crate) fn new(expr: &Expr, columns: &[Var], env: &Arc<Env>) -> Result<Self> {
-        Lowering::new(env).compile(expr, columns)
+    pub(crate) fn new(expr: &Expr, columns: &[Var], context: &Arc<StatementContext>) -> Result<Self> {
+        Lowering::new(context).compile(expr, columns)
     }
 
     pub(super) fn compile(lowering: &Lowering, expr: &Expr, columns: &[Var]) -> Result<Self> {
@@ -84,7 +82,7 @@ impl Evaluator {
 
     /// The result, left as one value if it is the same for every row.
     pub(crate) fn operand(&self, batch: &RecordBatch) -> Result<Operand> {
-        self.env.cancel.check()?;
+        self.context.cancel.check()?;
         if batch.num_rows() == 0 {
             return Ok(Operand::column(new_empty_array(&self.ty.layout())));
         }
@@ -95,7 +93,7 @@ impl Evaluator {
         if self.has_wide_answers && rows > ROWS_PER_WIDE_ANSWERS {
             return block_in_place(|| self.by_slices(batch));
         }
-        match (self.root)(Chunk { columns: &batch.columns()[..self.width], rows, env: &self.env }) {
+        match (self.root)(Chunk { columns: &batch.columns()[..self.width], rows, context: &self.context }) {
             Err(error) if error.state() == SqlState::OUT_OF_MEMORY && rows > 1 && self.is_repeatable => {
                 self.by_halves(batch)
             }
@@ -104,7 +102,7 @@ impl Evaluator {
     }
 
     fn by_slices(&self, batch: &RecordBatch) -> Result<Operand> {
-        let mut meter = ResultMeter::new(&self.env.memory);
+        let mut meter = ResultMeter::new(&self.context.memory);
         let mut results = Vec::new();
         for start in (0..batch.num_rows()).step_by(ROWS_PER_WIDE_ANSWERS) {
             let rows = ROWS_PER_WIDE_ANSWERS.min(batch.num_rows() - start);
@@ -118,7 +116,7 @@ impl Evaluator {
 
     /// For when the values on the way to the results are too large for so many rows at once.
     fn by_halves(&self, batch: &RecordBatch) -> Result<Operand> {
-        let (rows, mut memory) = (batch.num_rows(), self.env.memory.budget(1).reserve());
+        let (rows, mut memory) = (batch.num_rows(), self.context.memory.budget(1).reserve());
         let first = self.evaluate(&batch.slice(0, rows / 2))?;
         memory.grow(array_bytes(&first))?;
         Ok(Operand::column(concat(&[&first, &self.evaluate(&batch.slice(rows / 2, rows - rows / 2))?])?))
@@ -126,7 +124,7 @@ impl Evaluator {
 
     /// The results' keys.
     pub(crate) fn keys(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        keys(&self.ty, &self.evaluate(batch)?, &self.env)
+        keys(&self.ty, &self.evaluate(batch)?, &self.context)
     }
 
     /// The rows for which a predicate is true, and not NULL.
@@ -175,8 +173,9 @@ impl<'a> Compiler<'a> {
             ty: expr.ty.clone(),
             width: self.width,
             is_repeatable: !is_volatile && !expr.has_subquery(),
-            needs_row_order: is_volatile && SideEffects::of_exprs([expr], self.lowering.env()).interfere(),
-            env: self.lowering.env().clone(),
+            needs_row_order: is_volatile
+                && SideEffects::of_exprs([expr], self.lowering.context()).interfere(),
+            context: self.lowering.context().clone(),
         })
     }
 
@@ -213,7 +212,7 @@ impl<'a> Compiler<'a> {
         match &expr.kind {
             ExprKind::Var(id) => self.variable(*id, ty),
             ExprKind::Const(value) => constant(value, ty),
-            ExprKind::Parameter(index) => match self.lowering.env().parameters.get(*index) {
+            ExprKind::Parameter(index) => match self.lowering.context().parameters.get(*index) {
                 Some(value) => constant(value, ty),
                 None => bail!(UNDEFINED_PARAMETER, "there is no parameter ${}", index + 1),
             },
@@ -270,22 +269,23 @@ impl<'a> Compiler<'a> {
         let Body::Scalar(kernel) = &function.body else {
             bail!(FEATURE_NOT_SUPPORTED, "set-valued function called in context that cannot accept a set");
         };
+        let kernel = kernel.clone();
         let volatile = function.volatility == Volatility::Volatile;
         let follows_settings =
-            function.volatility != Volatility::Immutable && self.lowering.env().calls.changes_settings;
+            function.volatility != Volatility::Immutable && self.lowering.context().calls.changes_settings;
         let types: Vec<_> = arguments.iter().map(|argument| argument.ty.clone()).collect();
         let (nodes, result) = (self.nodes(arguments)?, result.clone());
         Ok(Box::new(move |chunk| {
             let arguments = nodes.iter().map(|node| node(chunk)).collect::<Result<Vec<_>>>()?;
             let constant = !volatile && arguments.iter().all(|argument| argument.constant);
             let rows = if constant { 1 } else { chunk.rows };
-            let latest = follows_settings.then(|| chunk.env.with_latest_settings());
+            let latest = follows_settings.then(|| chunk.context.with_latest_settings());
             let array = kernel(&Invocation {
                 arguments: &arguments,
                 types: &types,
                 result: &result,
                 rows,
-                env: latest.as_ref().unwrap_or(chunk.env),
+                context: latest.as_ref().unwrap_or(chunk.context),
             })?;
             Ok(Operand { array, constant })
         }))

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::{concat, take};
-use seine_storage::Result;
+use seine_functions::State;
+use seine_plan::{Draw, Expr, ExprKind, SideEffects, Var, VarId};
+use seine_types::Result;
 
 use super::Evaluator;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::{Lowering, Stage, batch, schema};
-use crate::functions::State;
-use crate::plan::{Draw, Expr, ExprKind, SideEffects, Var, VarId};
 
 pub(crate) struct Projection {
     evaluators: Vec<Evaluator>,
@@ -33,25 +33,26 @@ enum Method {
 
 impl Projection {
     /// For a statement's own expressions, such as defaults, over batches of these columns.
-    pub(crate) fn new(exprs: &[&Expr], columns: &[Var], env: &Arc<Env>) -> Result<Self> {
-        Self::compile(&Lowering::new(env), exprs, columns)
+    pub(crate) fn new(exprs: &[&Expr], columns: &[Var], context: &Arc<StatementContext>) -> Result<Self> {
+        Self::compile(&Lowering::new(context), exprs, columns)
     }
 
     pub(crate) fn compile(lowering: &Lowering, exprs: &[&Expr], columns: &[Var]) -> Result<Self> {
-        let env = lowering.env();
-        if !SideEffects::of_exprs(exprs.iter().copied(), env).interfere() {
+        let context = lowering.context();
+        if !SideEffects::of_exprs(exprs.iter().copied(), context).interfere() {
             let evaluators = Evaluator::compile_all(lowering, exprs, columns)?;
             return Ok(Self { evaluators, method: Method::ByColumn });
         }
 
         let mut rest: Vec<Expr> = exprs.iter().copied().cloned().collect();
         let mut repeats = Repeats::default();
-        rest.iter_mut().for_each(|expr| repeats.extract(expr, env));
+        rest.iter_mut().for_each(|expr| repeats.extract(expr, context));
         let distinct_calls = repeats.calls.iter().map(|(call, _)| call);
         // A draw that only some rows make hides the earlier ones from `currval` and `lastval`.
-        let may_hide_draws = SideEffects::of_exprs(&rest, env).changes(State::Sequences);
-        if may_hide_draws || SideEffects::of_exprs(distinct_calls.chain(&rest), env).interfere() {
-            let has_effects = |position: &usize| !SideEffects::of_exprs([exprs[*position]], env).is_empty();
+        let may_hide_draws = SideEffects::of_exprs(&rest, context).changes(State::Sequences);
+        if may_hide_draws || SideEffects::of_exprs(distinct_calls.chain(&rest), context).interfere() {
+            let has_effects =
+                |position: &usize| !SideEffects::of_exprs([exprs[*position]], context).is_empty();
             let method = Method::ByRow((0..exprs.len()).filter(has_effects).collect());
             return Ok(Self { evaluators: Evaluator::compile_all(lowering, exprs, columns)?, method });
         }
@@ -123,13 +124,13 @@ struct Repeats {
 
 impl Repeats {
     /// Replaces such calls by their variables, in the order in which they are made.
-    fn extract(&mut self, expr: &mut Expr, env: &Env) {
+    fn extract(&mut self, expr: &mut Expr, context: &StatementContext) {
         let is_repeated = |expr: &Expr| {
             let has_constants = || expr.children().iter().all(|argument| argument.as_const().is_some());
             expr.declares_effect() && has_constants() && expr.is_volatile()
         };
         if is_repeated(expr) {
-            expr.reuse_draws(&self.draws, env);
+            expr.reuse_draws(&self.draws, context);
         }
         if is_repeated(expr) {
             // The statement's own variables count up from 0.
@@ -159,7 +160,7 @@ impl Repeats {
             return;
         }
         let mut children = expr.children_mut().into_iter();
-        children.by_ref().take(unconditional).for_each(|child| self.extract(child, env));
-        children.for_each(|child| child.reuse_draws(&self.draws, env));
+        children.by_ref().take(unconditional).for_each(|child| self.extract(child, context));
+        children.for_each(|child| child.reuse_draws(&self.draws, context));
     }
 }

@@ -8,8 +8,10 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use seine_storage::types::{Type, Value};
-use seine_storage::{Result, bail};
+use seine_functions::Operand;
+use seine_plan::{Comparison, Expr, ExprKind, Plan, SideEffects, Subquery, SubqueryKind, VarId};
+use seine_types::memory::{Budget, Reservation, Tally, batch_bytes};
+use seine_types::{Result, Type, Value, bail};
 use tokio::task::block_in_place;
 
 use super::key_set::KeySet;
@@ -17,9 +19,6 @@ use super::{Chunk, Compiler, Node, boolean};
 use crate::exec::lowering::Lowering;
 use crate::exec::operator::block_on;
 use crate::explain::Subplan;
-use crate::functions::Operand;
-use crate::memory::{Budget, Reservation, Tally, own_bytes};
-use crate::plan::{Comparison, Expr, ExprKind, Plan, SideEffects, Subquery, SubqueryKind, VarId};
 
 /// Remembered answers are all forgotten once they take this much memory, or more is refused.
 const MAX_REMEMBERED_BYTES: usize = 64 << 20;
@@ -71,7 +70,7 @@ impl Apply {
                 None => shared.push((plan.clone(), only.clone())),
             }
         }
-        let volatile = plan.is_volatile() || !SideEffects::of_plan(&plan, lowering.env()).is_empty();
+        let volatile = plan.is_volatile() || !SideEffects::of_plan(&plan, lowering.context()).is_empty();
         let budget = lowering.budget(1);
         let remembered =
             Remembered { answers: HashMap::default(), tally: Tally::default(), memory: budget.reserve() };
@@ -89,7 +88,7 @@ impl Apply {
 
     /// The rows of a plan that has no slots.
     fn only(&self) -> Result<RecordBatch> {
-        let run = || self.run(&[]).and_then(|rows| Ok((rows.clone(), self.reserved(own_bytes(&rows))?)));
+        let run = || self.run(&[]).and_then(|rows| Ok((rows.clone(), self.reserved(batch_bytes(&rows))?)));
         let answer = self.only.get().unwrap_or_else(|| block_in_place(|| self.only.get_or_init(run)));
         answer.as_ref().map(|(rows, _)| rows.clone()).map_err(Clone::clone)
     }
@@ -127,7 +126,7 @@ impl Apply {
     }
 
     fn run(&self, values: &[Value]) -> Result<RecordBatch> {
-        self.lowering.env().cancel.check()?;
+        self.lowering.context().cancel.check()?;
         let mut lowering = self.lowering.clone();
         lowering.outer.extend(self.slots.iter().map(|&(id, _)| id).zip(values.iter().cloned()));
         let stage = lowering.lower_run(&self.plan, &self.subplan)?;
@@ -188,7 +187,7 @@ impl Compiler<'_> {
                 let rows = apply.only()?;
                 let make = || -> Result<_> {
                     let memory =
-                        apply.reserved(own_bytes(&rows) + rows.num_rows() * MEMBER_OVERHEAD_BYTES)?;
+                        apply.reserved(batch_bytes(&rows) + rows.num_rows() * MEMBER_OVERHEAD_BYTES)?;
                     Ok((KeySet::new(&member.keys(&rows)?)?, memory))
                 };
                 let members = members.get().unwrap_or_else(|| block_in_place(|| members.get_or_init(make)));
@@ -199,7 +198,7 @@ impl Compiler<'_> {
         let test = self.with_locals(&inner, |compiler| compiler.branch(test))?;
         Ok(Box::new(move |chunk| {
             let any = |row: usize| {
-                chunk.env.cancel.check()?;
+                chunk.context.cancel.check()?;
                 let inner = apply.rows_for(chunk.columns, row)?;
                 let rows = inner.num_rows();
                 if rows == 0 {
@@ -207,7 +206,7 @@ impl Compiler<'_> {
                 }
                 let mut columns = test.columns_at(chunk, &vec![row as u32; rows])?;
                 columns.extend_from_slice(inner.columns());
-                let results = (test.node)(Chunk { columns: &columns, rows, env: chunk.env })?.array;
+                let results = (test.node)(Chunk { columns: &columns, rows, context: chunk.context })?.array;
                 let found = results.as_boolean().true_count() > 0;
                 Ok((found || results.null_count() == 0).then_some(found))
             };

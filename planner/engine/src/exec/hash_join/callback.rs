@@ -14,10 +14,10 @@ use arrow::datatypes::{DataType, Schema};
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_plan::joins::utils::JoinFilter;
-use seine_storage::Result;
+use seine_types::Result;
+use seine_types::memory::Account;
 
 use crate::exec::operator::to_datafusion;
-use crate::memory::Account;
 
 type Compute = dyn Fn(&RecordBatch) -> Result<ArrayRef> + Send + Sync;
 

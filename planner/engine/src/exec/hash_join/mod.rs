@@ -17,18 +17,19 @@ use datafusion_physical_plan::ExecutionPlan;
 use datafusion_physical_plan::joins::utils::JoinFilter;
 use datafusion_physical_plan::joins::{HashJoinExecBuilder, PartitionMode};
 use futures::future::{BoxFuture, Shared};
-use futures::stream::Peekable;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::stream::{self, Peekable};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use seine_storage::Result;
+use seine_plan::Var;
+use seine_types::Result;
+use seine_types::memory::{Budget, Page, Reservation, Tally, view_bytes};
 
 pub(super) use callback::{Callback, watchful_filter};
 
 use super::buckets::Buckets;
 use super::operator::{Batches, Inputs, from_datafusion, holding, open, uncounted};
 use super::stage::{BATCH_ROWS, Stage, batch, rows_per_copy, with_rows};
-use crate::memory::{Budget, Exchanges, Page, Reservation, Tally, view_bytes};
-use crate::plan::Var;
+use crate::memory::Exchanges;
 
 /// The most that DataFusion's table takes for a row, beside the row itself.
 const TABLE_BYTES_PER_ROW: usize = 44;

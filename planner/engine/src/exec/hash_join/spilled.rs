@@ -12,14 +12,14 @@ use arrow::datatypes::{DataType, SchemaRef, UInt64Type};
 use datafusion_common::JoinType;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use seine_storage::Result;
+use seine_types::Result;
+use seine_types::memory::{Budget, Page};
 
 use super::{HashJoin, Table, load};
 use crate::exec::buckets::{Buckets, MAX_DEPTH, read_pages, rows_of};
 use crate::exec::operator::{Batches, holding, open};
 use crate::exec::project::keep_rows;
 use crate::exec::stage::{Stage, schema};
-use crate::memory::{Budget, Page};
 
 /// A division that leaves a bucket more than this many tenths of the rows is not tried again.
 const MAX_USEFUL_TENTHS: usize = 9;

@@ -13,11 +13,11 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
 use arrow::compute::take;
-use seine_storage::{Cancel, Result};
+use seine_functions::aggregates::{Accumulator, Groups, Instance};
+use seine_types::{Cancel, Result};
 
 use super::Chunk;
 use super::frame::{Framing, Pieces};
-use crate::aggregates::{Accumulator, Groups, Instance};
 
 /// The longest run of rows that is combined without the tree.
 const MAX_DIRECT_ROWS: usize = 32;
@@ -49,7 +49,7 @@ pub(super) fn compute(
             levels: vec![rows],
             rows,
             pairs: Vec::new(),
-            cancel: &chunk.env.cancel,
+            cancel: &chunk.context.cancel,
         };
         let mut previous: Option<(usize, Pieces)> = None;
         for frame in framing.frames(chunk)? {

@@ -3,14 +3,12 @@
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef};
-use seine_storage::types::{Interval, Type, Value};
-use seine_storage::{Result, bail, err};
+use seine_plan::{Frame, FrameBound, FrameExclusion, FrameUnit, SortKey, Var};
+use seine_types::time::interval;
+use seine_types::{Decimal, Interval, Result, Type, Value, bail, err};
 
 use super::Chunk;
 use crate::exec::{Evaluator, Lowering};
-use crate::plan::{Frame, FrameBound, FrameExclusion, FrameUnit, SortKey, Var};
-use crate::types::Decimal;
-use crate::types::time::interval;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
@@ -212,7 +210,7 @@ impl Search<'_> {
                 let span = if let Type::Time(_) = ty { offset.micros.into() } else { offset.span_micros() };
                 require(span >= 0)?;
                 let by = if self.adds { offset } else { interval::negate(offset)? };
-                let zone = matches!(ty, Type::TimestampTz(_)).then(|| &self.chunk.env.settings.time_zone);
+                let zone = matches!(ty, Type::TimestampTz(_)).then(|| &self.chunk.context.settings.time_zone);
                 let shift = |&micros: &i128| Ok(interval::shift(micros as i64, by, zone)?.into());
                 match ty {
                     Type::Interval(_) => self
@@ -238,7 +236,7 @@ impl Search<'_> {
     ) -> Result<Vec<usize>> {
         let (mut edges, mut points) = (Vec::with_capacity(self.chunk.len()), Vec::new());
         for (partition, all_peers) in self.chunk.with_peers()? {
-            self.chunk.env.cancel.check()?;
+            self.chunk.context.cancel.check()?;
             // NULLs are one run at either end. They are in range of each other, and of nothing else.
             let known = all_peers.iter().filter(|peers| self.values.is_valid(peers.start));
             points.clear();

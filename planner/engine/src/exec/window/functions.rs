@@ -6,11 +6,11 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int32Array, Int64Array, UInt64Array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::Int32Type;
-use seine_storage::{Result, bail};
+use seine_functions::aggregates::WindowKind;
+use seine_types::{Result, bail};
 
 use super::Chunk;
 use super::frame::Framing;
-use crate::aggregates::WindowKind;
 
 pub(super) fn compute(
     kind: WindowKind,

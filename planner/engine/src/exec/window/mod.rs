@@ -18,17 +18,17 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{concat, concat_batches, partition};
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::Result;
+use seine_functions::aggregates::{Instance, WindowFunction, WindowKind};
+use seine_plan::{Var, Window, WindowCall};
+use seine_types::Result;
+use seine_types::memory::{Reservation, Tally, view_bytes};
 
 use self::frame::Framing;
 use self::ranks::Ranks;
 use super::aggregate::{guarded, instance};
 use super::stage::{slices, with_rows};
 use super::{Batches, Evaluator, Lowering, SortColumn, Stage, batch};
-use crate::aggregates::{Instance, WindowFunction, WindowKind};
-use crate::env::Env;
-use crate::memory::{Reservation, Tally, view_bytes};
-use crate::plan::{Var, Window, WindowCall};
+use crate::context::StatementContext;
 
 /// What a row of a chunk takes for its peers, and for each call's states and result, roughly.
 const WORK_BYTES_PER_ROW: usize = 16;
@@ -61,7 +61,7 @@ pub(super) fn lower(lowering: &Lowering, node: &Window) -> Result<Stage> {
     let sort: Vec<_> = sort.collect();
     let input = if is_sorted {
         input
-    } else if partition.is_empty() || input.partitions() == 1 || lowering.env().settings.skewed_keys {
+    } else if partition.is_empty() || input.partitions() == 1 || lowering.context().settings.skewed_keys {
         input.sort_all(lowering, &sort, None)
     } else {
         input.hash(&keys[..partition.len()], lowering.threads())?.sort_each(lowering, &sort, None)
@@ -75,7 +75,7 @@ pub(super) fn lower(lowering: &Lowering, node: &Window) -> Result<Stage> {
         partition_keys: partition.len(),
         kept_columns: input.columns.len(),
         output: Stage::schema_of(&columns),
-        env: lowering.env().clone(),
+        context: lowering.context().clone(),
     });
     let (output, partitions) = (windowing.output.clone(), input.partitions());
     let budget = lowering.budget(partitions);
@@ -104,7 +104,7 @@ struct Windowing {
     partition_keys: usize,
     kept_columns: usize,
     output: SchemaRef,
-    env: Arc<Env>,
+    context: Arc<StatementContext>,
 }
 
 impl Windowing {
@@ -115,10 +115,10 @@ impl Windowing {
     fn compute(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let keys = self.key_columns(rows, self.keys.len());
         let partitions = runs(&keys[..self.partition_keys], rows.num_rows())?;
-        let chunk = Chunk { rows, keys, partitions, peers: OnceCell::new(), env: &self.env };
+        let chunk = Chunk { rows, keys, partitions, peers: OnceCell::new(), context: &self.context };
         let mut columns = rows.columns()[..self.kept_columns].to_vec();
         for call in &self.calls {
-            self.env.cancel.check()?;
+            self.context.cancel.check()?;
             columns.push(call.compute(&chunk)?);
         }
         batch(&self.output, columns, rows.num_rows())
@@ -189,7 +189,7 @@ struct Chunk<'a> {
     keys: Vec<ArrayRef>,
     partitions: Vec<Range<usize>>,
     peers: OnceCell<Vec<Range<usize>>>,
-    env: &'a Env,
+    context: &'a StatementContext,
 }
 
 impl Chunk<'_> {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::compute::concat;
-use seine_storage::Result;
+use seine_functions::aggregates::WindowKind;
+use seine_types::Result;
 
 use super::{Call, Function, Windowing, runs};
-use crate::aggregates::WindowKind;
 use crate::exec::batch;
 
 const KINDS: [WindowKind; 3] = [WindowKind::RowNumber, WindowKind::Rank, WindowKind::DenseRank];

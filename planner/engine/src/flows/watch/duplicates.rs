@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use seine_storage::catalog::{Digest, Entry, Fate, FileEntry, Journal, Source, Stamp};
-use seine_storage::transaction::{Isolation, LockMode, Wait};
-use seine_storage::{Result, SqlState};
+use seine_tables::catalog::{Digest, Entry, Fate, FileEntry, Journal, Source, Stamp};
+use seine_tables::transaction::{Isolation, LockMode, Wait};
+use seine_types::{Result, SqlState};
 
 use super::{Seen, Watch, is_loaded};
 use crate::flows::{Fetch, Fetched};

@@ -13,10 +13,9 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use seine_storage::catalog::{Digest, Journal, Snapshot, Source, Stamp, Tally};
-use seine_storage::transaction::Precondition;
-use seine_storage::types::Oid;
-use seine_storage::{Cancel, Error, Result, err};
+use seine_tables::catalog::{Digest, Journal, Snapshot, Source, Stamp, Tally};
+use seine_tables::transaction::Precondition;
+use seine_types::{Cancel, Error, Oid, Result, err};
 
 pub(crate) use duplicates::{is_duplicate, judge_known};
 

@@ -5,8 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use seine_storage::catalog::Source;
-use seine_storage::{Cancel, Result};
+use seine_tables::catalog::Source;
+use seine_types::{Cancel, Result};
 
 use super::{Listing, Watch};
 use crate::flows::Writer;

@@ -7,8 +7,8 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
-use seine_storage::catalog::{Doubt, Fate, FileEntry, Packing, RowSummary};
-use seine_storage::{Result, err};
+use seine_tables::catalog::{Doubt, Fate, FileEntry, Packing, RowSummary};
+use seine_types::{Result, err};
 
 use super::new_rows::{LOAD_WHOLE, NewRows, Verdict};
 use crate::flows::{Ending, Fetch, RowTracker};

@@ -7,49 +7,55 @@ mod rewritten;
 
 use std::sync::Arc;
 
-use seine_storage::catalog::{Entry, Fate, FileEntry, Journal, Stamp};
-use seine_storage::transaction::LockMode;
-use seine_storage::{Error, Result, SqlState, err};
+use seine_parser::syntax::QualifiedName;
+use seine_tables::catalog::{Entry, Fate, FileEntry, Journal, Stamp};
+use seine_tables::transaction::LockMode;
+use seine_types::{Error, Result, SqlState, err};
 
 use super::{Client, CopyIn};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::flows::{self, Fetch, Host, Writer};
-use crate::syntax::QualifiedName;
 use new_rows::{NewRows, Verdict};
 
 /// Readies a load of the statement's table. The first call locks it.
 pub(super) type Open<'a> = &'a dyn Fn() -> Result<CopyIn>;
 
 /// Gives the number of rows loaded.
-pub(super) fn load(name: &QualifiedName, env: &Env, open: Open<'_>, client: &mut dyn Client) -> Result<u64> {
-    env.require_writable("COPY FROM SOURCE")?;
-    let (engine, transaction) = (&env.engine, &env.transaction);
+pub(super) fn load(
+    name: &QualifiedName,
+    context: &StatementContext,
+    open: Open<'_>,
+    client: &mut dyn Client,
+) -> Result<u64> {
+    context.require_writable("COPY FROM SOURCE")?;
+    let (engine, transaction) = (&context.engine, &context.transaction);
     let host = engine.flows.host()?;
     // Loads of one source take turns, and each sees what the last one recorded.
     let mut locked = None;
     let source = loop {
-        let source = flows::usable_source(name, &env.with_snapshot(transaction.latest()?))?;
+        let source = flows::usable_source(name, &context.with_snapshot(transaction.latest()?))?;
         if locked.replace(source.oid) == Some(source.oid) {
             break source;
         }
-        transaction.lock(source.oid, LockMode::Modify, &env.wait())?;
+        transaction.lock(source.oid, LockMode::Modify, &context.wait())?;
     };
     // A rollback to a file's savepoint must not free the table's lock, nor a bad option fail every file.
     host.check_options(&open()?)?;
 
     let watch = engine.flows.watch(&source)?;
     let journal = transaction.latest()?.journal(source.oid).clone();
-    watch.look(&source, true, engine, &env.cancel)?;
+    watch.look(&source, true, engine, &context.cancel)?;
     // After the listing, which goes by what is committed and so forgets what this transaction has approved.
     watch.requeue(&journal)?;
     let claim = watch.claim(&source, &journal, engine.clock.now_micros());
     transaction.require_at_commit(claim.clone())?;
 
-    let is_superuser = [env.user, source.access.owner].iter().all(|&role| env.snapshot.is_superuser(role));
-    let mut load = Load { env, host: &**host, open, client, is_superuser, journal };
+    let is_superuser =
+        [context.user, source.access.owner].iter().all(|&role| context.snapshot.is_superuser(role));
+    let mut load = Load { context, host: &**host, open, client, is_superuser, journal };
     let (mut entries, mut total) = (Vec::new(), 0);
     for (path, &(stamp, writer)) in &claim.files {
-        env.cancel.check()?;
+        context.cancel.check()?;
         let Some((number, entry)) = load.file(path, stamp, writer)? else {
             watch.recheck(path.clone(), engine)?;
             continue;
@@ -75,7 +81,7 @@ fn rows_of(entry: &Entry) -> Option<u64> {
 }
 
 struct Load<'a> {
-    env: &'a Env,
+    context: &'a StatementContext,
     host: &'a dyn Host,
     open: Open<'a>,
     client: &'a mut dyn Client,
@@ -88,8 +94,10 @@ struct Load<'a> {
 impl Load<'_> {
     /// A file's entry and its number. `None` if it has changed or gone, and is left for later.
     fn file(&mut self, path: &Arc<str>, stamp: Stamp, writer: Writer) -> Result<Option<(u64, Entry)>> {
-        let Self { env, host, open, .. } = *self;
-        let Env { engine, transaction, cancel, .. } = env;
+        let Self { context, host, open, .. } = *self;
+        let engine = &context.engine;
+        let transaction = &context.transaction;
+        let cancel = &context.cancel;
         transaction.tidy(cancel)?;
         transaction.refresh()?;
         let savepoint = transaction.savepoint();
@@ -114,7 +122,7 @@ impl Load<'_> {
             }
             Ok(Some(fetched)) => {
                 let client = &mut *self.client;
-                NewRows { env, host, open, client, journal, request, fetched: &fetched, writer }.load()
+                NewRows { context, host, open, client, journal, request, fetched: &fetched, writer }.load()
             }
             Err(error) => Err(error),
         };
@@ -146,7 +154,7 @@ impl Load<'_> {
         if let Some(context) = &fields.context {
             warning = warning.context(context);
         }
-        self.env.warn(warning);
+        self.context.warn(warning);
         flows::error_text(error)
     }
 }

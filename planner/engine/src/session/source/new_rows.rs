@@ -16,13 +16,13 @@ use std::fs::File;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use seine_storage::catalog::{Doubt, Fate, FileEntry, Fingerprint, Journal, RowSummary};
-use seine_storage::{Error, Result, err};
+use seine_tables::catalog::{Doubt, Fate, FileEntry, Fingerprint, Journal, RowSummary};
+use seine_types::{Error, Result, err};
 
 use super::Open;
 use super::copies::{OMITS_COLUMNS, shares_rows};
 use super::rewritten::Rewrite;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::flows::{Ending, Fetch, Fetched, ForeignRows, Host, Mismatch, Prefix, RowTracker, Writer};
 use crate::session::{Client, CopyIn, contain_panic};
 
@@ -33,7 +33,7 @@ pub(super) enum Verdict {
 }
 
 pub(super) struct NewRows<'a> {
-    pub(super) env: &'a Env,
+    pub(super) context: &'a StatementContext,
     pub(super) host: &'a dyn Host,
     pub(super) open: Open<'a>,
     pub(super) client: &'a mut dyn Client,
@@ -63,7 +63,7 @@ impl NewRows<'_> {
     pub(super) fn load(&mut self) -> Result<Verdict> {
         let approved = self.journal.approval(self.request.path, self.request.stamp);
         let previous = self.journal.previous_load(self.request.path, self.fetched.identity);
-        let savepoint = self.env.transaction.savepoint();
+        let savepoint = self.context.transaction.savepoint();
         let outcome = match approved {
             Some(Doubt::Repeated) => self.load_whole(None)?,
             _ => self.load_rest(previous, approved == Some(Doubt::PartialRow))?,
@@ -79,7 +79,7 @@ impl NewRows<'_> {
                 if pass.tracker.omits_columns {
                     return Ok(shares_rows(older, OMITS_COLUMNS));
                 }
-                self.env.transaction.rollback_to(&savepoint);
+                self.context.transaction.rollback_to(&savepoint);
                 let reread = self.read(RowTracker::new(rows.clone(), false, None))?;
                 pass = reread.map_err(|mismatch| doubt(mismatch, &older.path).1)?;
             }
@@ -136,7 +136,7 @@ impl NewRows<'_> {
         };
         let rewrite = Rewrite::new(self.request.path, last, journal, &(self.open)()?)?;
         Ok(match self.load_from(prefix, is_own, reloads_last, Some(&rewrite.sampled_rows()))? {
-            Ok(pass) => rewrite.doubt(&pass.tracker, self.env)?.map_or(Ok(pass), Err),
+            Ok(pass) => rewrite.doubt(&pass.tracker, self.context)?.map_or(Ok(pass), Err),
             doubted => doubted,
         })
     }
@@ -196,11 +196,11 @@ impl NewRows<'_> {
     }
 
     fn read_as(&mut self, path: &str, file: &File, tracker: RowTracker) -> Result<Result<Pass, Mismatch>> {
-        let savepoint = self.env.transaction.savepoint();
+        let savepoint = self.context.transaction.savepoint();
         let (copy, outcome, tracker) = self.copy(path, file, tracker)?;
         if let Some(mismatch) = tracker.mismatch(outcome.is_ok()) {
             drop(copy);
-            self.env.transaction.rollback_to(&savepoint);
+            self.context.transaction.rollback_to(&savepoint);
             return Ok(Err(mismatch));
         }
         outcome?;

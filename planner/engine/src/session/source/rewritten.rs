@@ -8,14 +8,13 @@
 //!    the last content, which its sample attests. If it has not, the file fails.
 
 use foldhash::HashSet;
-use seine_storage::catalog::{Doubt, FileEntry, Journal, Privileges, RowSummary, Snapshot};
-use seine_storage::subset::{Predicate, Request, Subset, Wanted};
-use seine_storage::types::Oid;
-use seine_storage::{Error, Result, err};
+use seine_binder::privileges;
+use seine_tables::catalog::{Doubt, FileEntry, Journal, Privileges, RowSummary, Snapshot};
+use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_types::{Error, Oid, Result, err};
 
 use super::new_rows::{LOAD_WHOLE, cannot_compare};
-use crate::bind::privileges;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec;
 use crate::flows::{self, ForeignRows, MAX_KEPT_HASHES, RowTracker};
 use crate::session::CopyIn;
@@ -56,7 +55,7 @@ impl<'a> Rewrite<'a> {
             journal,
             table: copy.table_oid,
             has_filter: copy.has_filter,
-            snapshot: copy.env.transaction.latest()?,
+            snapshot: copy.context.transaction.latest()?,
         })
     }
 
@@ -68,7 +67,11 @@ impl<'a> Rewrite<'a> {
     }
 
     /// The doubt that is left about a file that has been read to its end, and has none of the sampled rows.
-    pub(super) fn doubt(&self, read: &RowTracker, env: &Env) -> Result<Option<(Doubt, Error)>> {
+    pub(super) fn doubt(
+        &self,
+        read: &RowTracker,
+        context: &StatementContext,
+    ) -> Result<Option<(Doubt, Error)>> {
         let may_overlap = |theirs: &RowSummary| {
             !flows::is_fully_sampled(theirs) && !flows::are_disjoint(&read.summary.ranges, &theirs.ranges)
         };
@@ -89,10 +92,10 @@ impl<'a> Rewrite<'a> {
         }
         // Whether the file fails would tell what the table holds.
         let table = self.snapshot.require(self.table)?;
-        if privileges::require(env.user, table, Privileges::SELECT, &read.positions, env).is_err() {
+        if privileges::require(context.user, table, Privileges::SELECT, &read.positions, context).is_err() {
             return unproven("the loading user may not read the table to compare them");
         }
-        let scan = self.scan(read, env)?;
+        let scan = self.scan(read, context)?;
         if scan.has_repeat {
             let error = err!(
                 DATA_EXCEPTION,
@@ -104,7 +107,7 @@ impl<'a> Rewrite<'a> {
         if self.has_old_rows(&scan) { Ok(None) } else { unproven("the table no longer has those to compare") }
     }
 
-    fn scan(&self, read: &RowTracker, env: &Env) -> Result<Scan> {
+    fn scan(&self, read: &RowTracker, context: &StatementContext) -> Result<Scan> {
         let table = self.snapshot.require(self.table)?;
         let columns = read.positions.iter().filter_map(|&position| table.columns.get(position));
         let request = Request {
@@ -113,12 +116,12 @@ impl<'a> Rewrite<'a> {
             schema: exec::schema(columns.map(|column| column.ty.layout())),
             predicate: Predicate::TRUE,
             use_indexes: false,
-            cancel: env.cancel.clone(),
+            cancel: context.cancel.clone(),
         };
         let new_rows: HashSet<u64> = read.new_hashes.iter().copied().collect();
         let sampled: HashSet<u64> = self.last.into_iter().flat_map(flows::sampled_hashes).collect();
         let mut scan = Scan::default();
-        for batch in Subset::new(env.transaction.store().segments(), request)?.reader() {
+        for batch in Subset::new(context.transaction.store().segments(), request)?.reader() {
             let batch = batch?;
             let hashes = flows::hash_rows(batch.columns(), batch.num_rows())?;
             scan.rows += hashes.len() as u64;

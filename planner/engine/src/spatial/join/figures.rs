@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
+use seine_plan::{Expr, Ranking, Relation, Spatial};
 
 use super::prepare::Prepared;
 use super::queue::Probes;
 use crate::explain::Step;
-use crate::plan::{Expr, Ranking, Relation, Spatial};
 use crate::spatial::search::{Nearest, Searcher};
 
 #[derive(Default)]

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use futures::TryStreamExt;
-use seine_storage::Result;
+use seine_types::Result;
+use seine_types::memory::{Reservation, batch_bytes, compacted};
 use tokio::task::block_in_place;
 
 use super::prepare::{Candidates, Prepared};
@@ -18,7 +19,6 @@ use super::queue::{Probe, Probes};
 use super::spill::Spilled;
 use super::{CANDIDATES, Join, PROBES};
 use crate::exec::{BATCH_ROWS, Batches, Inputs};
-use crate::memory::{Reservation, compacted, own_bytes};
 use crate::spatial::search::{Point, Workers};
 
 /// A probe in its group and in the queue, and a candidate with its share of a tree or a grid.
@@ -53,7 +53,7 @@ impl Held {
         let shapes = batch.column(join.sides[self.side].1[0]).as_binary_view_opt();
         let lengths = shapes.into_iter().flat_map(|shapes| shapes.lengths());
         let outlines = lengths.filter(|&length| length > MAX_POINT_BYTES);
-        own_bytes(batch)
+        batch_bytes(batch)
             + batch.num_rows() * BYTES_PER_ROW[self.side]
             + outlines
                 .map(|length| BYTES_PER_SHAPE + OUTLINE_BYTES_PER_STORED_BYTE * length as usize)
@@ -62,7 +62,7 @@ impl Held {
 
     /// Takes a batch if there is room for it, or nothing else is held.
     pub(super) fn try_add(&mut self, join: &Join, batch: &RecordBatch) -> Result<bool> {
-        join.env.cancel.check()?;
+        join.context.cancel.check()?;
         if batch.num_rows() == 0 {
             return Ok(true);
         }

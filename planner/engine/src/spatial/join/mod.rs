@@ -23,17 +23,17 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
-use seine_storage::{Error, Result};
+use seine_plan::{Expr, JoinKind, Ranking, Spatial, Var};
+use seine_types::memory::Budget;
+use seine_types::settings::SpatialStrategy;
+use seine_types::{Error, Result};
 use tokio::sync::OnceCell;
 
 use super::frame::Frame;
 use super::search::{PROBES_PER_TASK, Strategy, Workers};
 use super::table::trace;
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::{Lowering, RowKeys, Stage};
-use crate::memory::Budget;
-use crate::plan::{Expr, JoinKind, Ranking, Spatial, Var};
-use crate::settings::SpatialStrategy;
 use figures::Figures;
 use hold::Work;
 use narrow::Scanned;
@@ -49,7 +49,7 @@ const CANDIDATES_WORTH_THREADS: f64 = 100_000.0;
 
 /// What the partitions of one join share.
 struct Join {
-    env: Arc<Env>,
+    context: Arc<StatementContext>,
     threads: usize,
     partitions: usize,
     kind: JoinKind,
@@ -81,14 +81,14 @@ struct Join {
 
 impl Join {
     fn workers(&self) -> Workers<'_> {
-        Workers { threads: self.threads, cancel: &self.env.cancel }
+        Workers { threads: self.threads, cancel: &self.context.cancel }
     }
 }
 
 /// The stage has `columns`, which are some of the node's, in its order.
 pub(crate) fn lower(lowering: &Lowering, node: &Spatial, columns: Vec<Var>) -> Result<Stage> {
-    let env = lowering.env();
-    let strategy = match env.settings.spatial_strategy {
+    let context = lowering.context();
+    let strategy = match context.settings.spatial_strategy {
         SpatialStrategy::Grid => Some(Strategy::Grid),
         SpatialStrategy::Index => Some(Strategy::Index),
         SpatialStrategy::Auto | SpatialStrategy::NestedLoop => None,
@@ -107,7 +107,7 @@ pub(crate) fn lower(lowering: &Lowering, node: &Spatial, columns: Vec<Var>) -> R
 
     let mut axes = node.axes.clone();
     let traced = trace(&node.candidates, axes.iter().map(|(_, axis)| axis.clone()).collect());
-    let mut traced = traced.filter(|_| env.settings.use_indexes);
+    let mut traced = traced.filter(|_| context.settings.use_indexes);
     let indexed = match &mut traced {
         Some(traced)
             if strategy != Some(Strategy::Grid) && node.groups.is_empty() && !frame.tests_shapes() =>
@@ -118,7 +118,7 @@ pub(crate) fn lower(lowering: &Lowering, node: &Spatial, columns: Vec<Var>) -> R
     };
     let scanned = traced.and_then(|traced| Scanned::new(lowering, &traced, &node.candidates, &axes));
     let figures = Arc::new(Figures::default());
-    let index = indexed.as_ref().map(|indexed| indexed.name(env)).transpose()?;
+    let index = indexed.as_ref().map(|indexed| indexed.name(context)).transpose()?;
     lowering.explain(|step| figures::describe(step, node, index, figures.clone()));
 
     let (mut of_probes, of_candidates): (Vec<_>, Vec<_>) = axes.iter().map(|(a, b)| (a, b)).unzip();
@@ -146,7 +146,7 @@ pub(crate) fn lower(lowering: &Lowering, node: &Spatial, columns: Vec<Var>) -> R
         || (expected_probes > 1.0 && lowering.estimate(&node.candidates)? > CANDIDATES_WORTH_THREADS);
     let partitions = if is_large { lowering.threads() } else { 1 };
     let join = Arc::new(Join {
-        env: env.clone(),
+        context: context.clone(),
         threads: lowering.threads(),
         partitions,
         kind: node.kind,

@@ -6,16 +6,15 @@
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use seine_storage::Result;
-use seine_storage::spatial::{Near, Purpose, Region, pieces};
-use seine_storage::types::Oid;
+use seine_plan::{Expr, Plan};
+use seine_tables::spatial::{Near, Purpose, Region, pieces};
+use seine_types::{Oid, Result};
 use tokio::task::block_in_place;
 
 use super::hold::Held;
 use super::queue::{Partners, Probe, Probes};
 use super::{CANDIDATES, Join};
 use crate::exec::Lowering;
-use crate::plan::{Expr, Plan};
 use crate::spatial::search::{Boxes, Extent, PROBES_PER_TASK, Workers};
 use crate::spatial::subset::Narrowing;
 use crate::spatial::table::Traced;
@@ -146,12 +145,13 @@ impl Scanned {
 
     /// `None` if it would leave out too little.
     fn first_reach(&self, join: &Join, probes: &Probes) -> Result<Option<Reach>> {
-        let (env, workers, is_many) = (&join.env, join.workers(), probes.queue.len() > PROBES_PER_TASK);
+        let (context, workers, is_many) =
+            (&join.context, join.workers(), probes.queue.len() > PROBES_PER_TASK);
         if !join.is_by_distance && !is_many {
             return Reach::first(join, probes, None, 1, workers);
         }
-        let sources = env.snapshot.sources(self.relation)?;
-        let extents = pieces(env.engine.store.segments(), &sources, &self.columns, probes.side.srid)?;
+        let sources = context.snapshot.sources(self.relation)?;
+        let extents = pieces(context.engine.store.segments(), &sources, &self.columns, probes.side.srid)?;
         let located = join.is_by_distance.then(|| locating(&extents, workers)).transpose()?;
         let narrow = |step| -> Result<Option<Reach>> {
             Ok(Reach::first(join, probes, located.as_ref(), step, workers)?

@@ -5,14 +5,14 @@ use std::sync::atomic::AtomicUsize;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use seine_geometry::Metric;
-use seine_storage::Result;
+use seine_types::Result;
+use seine_types::memory::Reservation;
 
 use super::queue::Probes;
 use super::shapes::Outlines;
 use super::side::{Kinds, Side};
 use super::stored::StoredSide;
 use super::{CANDIDATES, Join};
-use crate::memory::Reservation;
 use crate::spatial::frame::Frame;
 use crate::spatial::search::{Cloud, Goal, Point, Searcher, Workers};
 

@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
 use roaring::RoaringBitmap;
-use seine_storage::Result;
+use seine_plan::JoinKind;
+use seine_types::Result;
 
 use super::Join;
 use super::prepare::{Candidates, Prepared};
@@ -19,7 +20,6 @@ use super::refine::{Pair, Test, same_probe};
 use super::shapes::{Scratch, ShapeSearch};
 use super::side::NO_ROW;
 use crate::exec::BATCH_ROWS;
-use crate::plan::JoinKind;
 use crate::spatial::search::{Nearest, PROBES_PER_TASK, Pinned, Point};
 
 /// A probe that needs no further search, and its bound.
@@ -160,7 +160,7 @@ impl Prober {
         while pairs.len() < BATCH_ROWS
             && let Some((probe, wanted)) = self.waiting.pop_front()
         {
-            self.join.env.cancel.check()?;
+            self.join.context.cancel.check()?;
             attempts.push(self.propose(probe, wanted, &mut pairs, &mut proposal)?);
         }
         let (join, prepared) = (&self.join, &self.prepared);

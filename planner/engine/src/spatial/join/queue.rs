@@ -3,12 +3,12 @@
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Float64Type;
 use foldhash::HashMap;
-use seine_storage::Result;
-use seine_storage::spatial::squared_length;
+use seine_tables::spatial::squared_length;
+use seine_types::Result;
+use seine_types::memory::Reservation;
 
 use super::side::Side;
 use super::{Join, PROBES};
-use crate::memory::Reservation;
 use crate::spatial::search::{Cloud, Extent, Point, Position, Workers, in_curve_order};
 
 /// More than a half width loses to rounding.

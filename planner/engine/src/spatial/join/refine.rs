@@ -7,12 +7,12 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
-use seine_storage::{Cancel, Result};
+use seine_functions::key_layout;
+use seine_plan::{Expr, Ranking, Var, VarSet};
+use seine_types::{Cancel, Result};
 
 use super::prepare::Prepared;
 use crate::exec::{BATCH_ROWS, Evaluator, Lowering, Stage, batch};
-use crate::functions::key_layout;
-use crate::plan::{Expr, Ranking, Var, VarSet};
 
 /// In any list of pairs, one probe's are adjacent.
 #[derive(Clone, Copy)]
@@ -86,7 +86,7 @@ impl Test {
             return Ok(None);
         }
         let columns = PairColumns::new(&predicate.free_vars(), sides);
-        let cancel = lowering.env().cancel.clone();
+        let cancel = lowering.context().cancel.clone();
         Ok(Some(Self { predicate: lowering.compile(predicate, &columns.vars)?, columns, cancel }))
     }
 
@@ -134,7 +134,7 @@ impl Ranker {
             offset: *offset,
             end: offset.saturating_add(*count),
             is_by_distance_alone: *is_by_distance && order.len() == 1,
-            cancel: lowering.env().cancel.clone(),
+            cancel: lowering.context().cancel.clone(),
             ties: *ties,
             after: Test::new(lowering, after, sides)?,
         })

@@ -6,12 +6,12 @@
 use std::sync::OnceLock;
 
 use seine_geometry::{Coord, Geometry, Kind, Metric, Predicate, Prepared as Outline, Shape, Stored, sphere};
-use seine_storage::{Error, Result};
+use seine_plan::Relation;
+use seine_types::{Error, Result};
 
 use super::Join;
 use super::queue::Probes;
 use super::side::Side;
-use crate::plan::Relation;
 use crate::spatial::search::{Boxes, Nearest, Neighbor, Point};
 
 /// A bound that ends a search.
@@ -83,7 +83,7 @@ impl ShapeSearch<'_> {
             outcome = Err(error);
             STOP
         };
-        let cancel = &self.join.env.cancel;
+        let cancel = &self.join.context.cancel;
         match frame.relation {
             Some(relation) => {
                 let (radius, bound, mut missing) = (self.probes.radii[row as usize], nearest.bound, wanted);

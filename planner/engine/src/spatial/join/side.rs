@@ -9,8 +9,8 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::interleave;
 use arrow::datatypes::{Float64Type, SchemaRef};
 use seine_geometry::Stored;
-use seine_storage::spatial::{MAX_COORDINATE, Place};
-use seine_storage::{Result, bail};
+use seine_tables::spatial::{MAX_COORDINATE, Place};
+use seine_types::{Result, bail};
 
 use super::Join;
 use crate::exec::{batch, rows_per_copy};

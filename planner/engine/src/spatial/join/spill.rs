@@ -15,8 +15,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
-use seine_storage::Result;
-use seine_storage::spatial::{Cover, Region};
+use seine_tables::spatial::{Cover, Region};
+use seine_types::Result;
+use seine_types::memory::{Page, ScratchFile};
 use tokio::task::block_in_place;
 
 use super::hold::{Held, Work};
@@ -26,7 +27,6 @@ use super::queue::{Partners, Probes};
 use super::side::Side;
 use super::{CANDIDATES, Join, PROBES};
 use crate::exec::Batches;
-use crate::memory::{Page, ScratchFile};
 use crate::spatial::search::{Boxes, Extent, Workers, compact_runs};
 
 /// A memoryful is cut into this many pieces, within the limits below.

@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
 use parking_lot::Mutex;
-use seine_storage::catalog::IndexMethod;
-use seine_storage::segment::width::BATCH_BYTES;
-use seine_storage::segment::{ColumnId, RowId};
-use seine_storage::spatial::Cover;
-use seine_storage::subset::{LiveSegment, Predicate, Request, Source, Subset};
-use seine_storage::{Result, err};
+use seine_plan::{Expr, Scan, VarSet};
+use seine_tables::catalog::IndexMethod;
+use seine_tables::segment::{ColumnId, RowId};
+use seine_tables::spatial::Cover;
+use seine_tables::subset::{LiveSegment, Predicate, Request, Source, Subset};
+use seine_types::memory::{BATCH_BYTES, batch_bytes};
+use seine_types::{Result, err};
 
 use super::hold::BYTES_PER_ROW;
 use super::prepare::{Candidates, Prepared, are_points};
@@ -22,10 +23,8 @@ use super::queue::Probes;
 use super::shapes::Outlines;
 use super::side::{Kinds, NO_ROW};
 use super::{CANDIDATES, Join};
-use crate::env::Env;
+use crate::context::StatementContext;
 use crate::exec::{BATCH_ROWS, Evaluator, Lowering, Stage, stored};
-use crate::memory::own_bytes;
-use crate::plan::{Expr, Scan, VarSet};
 use crate::spatial::search::{Deleted, Merged, Searcher};
 use crate::spatial::table::Traced;
 
@@ -59,7 +58,7 @@ impl Indexed {
         traced: &mut Traced<'_>,
         axes: &mut Vec<(Expr, Expr)>,
     ) -> Result<Option<Self>> {
-        let sources = lowering.env().snapshot.sources(traced.scan.relation)?;
+        let sources = lowering.context().snapshot.sources(traced.scan.relation)?;
         let (Some(outputs), Some(first)) = (&traced.outputs, sources.first()) else { return Ok(None) };
         let order_of = |key: &Vec<ColumnId>| {
             let axis_of = |id: &ColumnId| traced.columns.iter().position(|&at| first.columns[at].id == *id);
@@ -92,9 +91,9 @@ impl Indexed {
         Ok(Some(Self { table, keys, cover }))
     }
 
-    pub(super) fn name(&self, env: &Env) -> Result<String> {
-        let table = env.snapshot.require(self.table.sources[0].table)?;
-        let mut indexes = env.snapshot.indexes(table);
+    pub(super) fn name(&self, context: &StatementContext) -> Result<String> {
+        let table = context.snapshot.require(self.table.sources[0].table)?;
+        let mut indexes = context.snapshot.indexes(table);
         let found = indexes.find(|(_, index)| {
             index.method == IndexMethod::Spatial
                 && index.is_built()
@@ -107,7 +106,7 @@ impl Indexed {
 
     /// `None` if these probes are better served by a scan.
     pub(super) fn prepare(&self, join: &Join, probes: &Arc<Probes>) -> Result<Option<Prepared>> {
-        let (table, segments) = (&self.table, join.env.engine.store.segments());
+        let (table, segments) = (&self.table, join.context.engine.store.segments());
         let mut kinds = Kinds { lacks_z: self.cover.lacks_z, ..Kinds::default() };
         let rows: usize = table.segments.iter().map(|(_, live)| live.segment.rows as usize).sum();
         let widths = table.scan.columns.iter().map(|(var, _)| var.ty.layout().primitive_width());
@@ -129,7 +128,7 @@ impl Indexed {
             .flat_map(|(source, key)| source.segments.iter().map(move |_| key));
         let mut indexes = Vec::new();
         for ((first_row, live), key) in table.segments.iter().zip(keys) {
-            join.env.cancel.check()?;
+            join.context.cancel.check()?;
             let Some(index) = segments.spatial_index(&live.segment, key)? else { return Ok(None) };
             let is_live = |row: &u32| live.deleted.as_ref().is_none_or(|deleted| !deleted.contains(*row));
             kinds
@@ -142,8 +141,13 @@ impl Indexed {
         }
         let side = StoredSide { table: table.clone(), kinds, fetchers: Mutex::default() };
         let reached = join.figures.note_stored(side.count());
-        let merged =
-            Merged::new(segments.clone(), indexes, join.frame.is_flat(), join.env.cancel.clone(), reached)?;
+        let merged = Merged::new(
+            segments.clone(),
+            indexes,
+            join.frame.is_flat(),
+            join.context.cancel.clone(),
+            reached,
+        )?;
         Ok(Some(Prepared::of(
             probes,
             Candidates::Stored(side),
@@ -172,19 +176,19 @@ impl Table {
         let read = self.scan.columns.iter().filter(|(var, _)| used.contains(&var.id));
         let (vars, wanted): (Vec<_>, Vec<_>) =
             read.map(|(var, column)| (var.clone(), stored(*column))).unzip();
-        let env = self.lowering.env();
+        let context = self.lowering.context();
         let request = Request {
             sources: self.sources.clone(),
             wanted,
             schema: Stage::schema_of(&vars),
             predicate: Predicate::TRUE,
             use_indexes: false,
-            cancel: env.cancel.clone(),
+            cancel: context.cancel.clone(),
         };
         Ok(Fetcher {
             positions: positions.to_vec(),
             batch_rows: AtomicUsize::new(BATCH_ROWS),
-            subset: Subset::new(env.engine.store.segments(), request)?,
+            subset: Subset::new(context.engine.store.segments(), request)?,
             evaluators: exprs.iter().map(|expr| self.lowering.compile(expr, &vars)).collect::<Result<_>>()?,
         })
     }
@@ -247,7 +251,7 @@ impl StoredSide {
         let ids: Vec<_> = rows.iter().filter(|&&row| row != NO_ROW).map(id).collect();
         let fetched =
             fetcher.subset.fetch_batches(&ids).next().unwrap_or_else(|| fetcher.subset.fetch(&[]))?;
-        if let Some(row_bytes) = own_bytes(&fetched).checked_div(fetched.num_rows()) {
+        if let Some(row_bytes) = batch_bytes(&fetched).checked_div(fetched.num_rows()) {
             fetcher.batch_rows.store((BATCH_BYTES / row_bytes.max(1)).max(1), Ordering::Relaxed);
         }
         if fetched.num_rows() < ids.len() {

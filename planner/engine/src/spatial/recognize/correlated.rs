@@ -4,14 +4,13 @@
 //! The subquery is taken apart from the top. Whatever uses the outer row moves into the join, and
 //! what is left at the bottom is the same for every probe: those are the candidates.
 
-use seine_storage::Result;
-use seine_storage::types::Type;
+use seine_plan::{Expr, ExprKind, JoinKind, Plan, Ranking, SortKey, Var, VarSet};
+use seine_types::{Result, Type};
 
 use super::{
     Found, Recognizer, conjuncts, is_lateral, is_repeatable, leading_distance, limited_distance, limits,
     restate,
 };
-use crate::plan::{Expr, ExprKind, JoinKind, Plan, Ranking, SortKey, Var, VarSet};
 
 /// The parts of a subquery, as expressions over the outer row and what has not been taken apart.
 #[derive(Default)]

@@ -1,13 +1,12 @@
 //! Reads a distance out of an expression, however it is spelled.
 
 use seine_geometry::Metric;
-use seine_storage::types::{NumericForm, Type, Value};
+use seine_plan::cast::is_cast;
+use seine_plan::{Comparison, Expr, ExprKind, Relation, VarSet};
+use seine_types::{Decimal, NumericForm, Type, Value};
 
 use super::shapes;
-use crate::functions::cast::is_cast;
-use crate::plan::{Comparison, Expr, ExprKind, Relation, VarSet};
 use crate::spatial::search::AXES;
-use crate::types::Decimal;
 
 /// A sum of two or three squared differences, its root, or a distance between two shapes.
 #[derive(Clone, Debug)]
@@ -16,7 +15,7 @@ pub(crate) struct Distance {
     pub(crate) axes: Vec<(Expr, Expr)>,
     pub(crate) metric: Option<Metric>,
     pub(crate) is_squared: bool,
-    /// See [`crate::plan::Spatial::resolution`].
+    /// See [`seine_plan::Spatial::resolution`].
     pub(crate) resolution: f64,
 }
 
@@ -107,7 +106,7 @@ impl Distance {
             && self.axes.iter().all(|axis| count(&self.axes, axis) == count(&other.axes, axis))
     }
 
-    /// See [`crate::plan::Spatial::exact_below`].
+    /// See [`seine_plan::Spatial::exact_below`].
     pub(super) fn exact_below(&self) -> f64 {
         let limit = |coordinate: &Expr| match &coordinate.ty {
             Type::Int8 => (1_u64 << f64::MANTISSA_DIGITS) as f64,

@@ -1,10 +1,10 @@
 //! Warns of a large join on a distance that will test every pair, and says why.
 
-use seine_storage::{Result, err};
+use seine_plan::{Expr, JoinKind, Plan, VarSet};
+use seine_types::{Result, err};
 
 use super::distance::{Distance, squared_difference};
 use super::{PAIRS_WORTH_A_SEARCH, Recognizer, equalities, shapes};
-use crate::plan::{Expr, JoinKind, Plan, VarSet};
 
 /// Testing fewer pairs than this takes a few seconds at most.
 const PAIRS_WORTH_A_NOTICE: f64 = 1e8;
@@ -57,7 +57,7 @@ impl Recognizer<'_> {
             }
             false => "its distance is not a sum of two or three squared differences",
         };
-        self.env.notice(
+        self.context.notice(
             err!(SUCCESSFUL_COMPLETION, "this join compares about {pairs:.0e} pairs of rows: {reason}").hint(
                 "Join ON distance < radius, or ORDER BY distance LIMIT k in a LATERAL subquery, \
                  without rounding or scaling the distance.",

@@ -24,18 +24,18 @@ mod summarized;
 use std::sync::Arc;
 
 use seine_geometry::Metric;
-use seine_storage::Result;
-use seine_storage::types::Type;
-
-use crate::env::Env;
-use crate::functions::cast::convert;
-use crate::optimize::Estimator;
-use crate::plan::{
+use seine_plan::cast::convert;
+use seine_plan::{
     Comparison, Expr, ExprKind, JoinKind, Plan, Radius, Ranking, Relation, SortKey, Spatial, Var, Vars,
 };
-use crate::settings::SpatialStrategy;
+use seine_types::settings::SpatialStrategy;
+use seine_types::{Result, Type};
+
 pub(super) use distance::{Distance, Limited};
 pub(super) use point::replace_subqueries;
+
+use crate::context::StatementContext;
+use crate::optimize::Estimator;
 
 /// A hash join that makes fewer pairs than this for each input row needs no search within its groups.
 const PAIRS_WORTH_A_SEARCH: f64 = 16.0;
@@ -45,13 +45,13 @@ pub(crate) fn recognize(
     plan: &mut Plan,
     vars: &mut Vars,
     estimator: &mut Estimator,
-    env: &Arc<Env>,
+    context: &Arc<StatementContext>,
 ) -> Result<()> {
     let has_distance = plan.contains(&Distance::is_part);
-    if !has_distance || env.settings.spatial_strategy == SpatialStrategy::NestedLoop {
+    if !has_distance || context.settings.spatial_strategy == SpatialStrategy::NestedLoop {
         return Ok(());
     }
-    let mut recognizer = Recognizer { vars, estimator, env };
+    let mut recognizer = Recognizer { vars, estimator, context };
     recognizer.rewrite(plan)?;
     recognizer.report_fallbacks(plan, &[])
 }
@@ -59,7 +59,7 @@ pub(crate) fn recognize(
 struct Recognizer<'a> {
     vars: &'a mut Vars,
     estimator: &'a mut Estimator,
-    env: &'a Env,
+    context: &'a StatementContext,
 }
 
 /// A join that has been found to be spatial.
@@ -122,7 +122,7 @@ impl Recognizer<'_> {
     fn node(&self, found: Found) -> Result<Plan> {
         let Found { kind, probes, candidates, terms, distance, nearest } = found;
         let (probe_ids, candidate_ids) = (probes.column_ids(), candidates.column_ids());
-        let float = |expr: &Expr| convert(expr.clone(), &Type::Float8, self.env);
+        let float = |expr: &Expr| convert(expr.clone(), &Type::Float8, self.context);
         let is_by_distance = nearest.as_ref().is_some_and(|nearest| nearest.is_by_distance);
         let limits = terms.iter().enumerate().filter_map(|(position, term)| {
             let limited = Distance::limited(term, &probe_ids, &candidate_ids)?;

@@ -3,10 +3,10 @@
 //! The point becomes the one probe of a join, which can then use a stored index and skip blocks. The
 //! sort above stays as written.
 
-use seine_storage::Result;
+use seine_plan::{Expr, JoinKind, Plan, Ranking, SortKey};
+use seine_types::Result;
 
 use super::{Found, Recognizer, leading_distance};
-use crate::plan::{Expr, JoinKind, Plan, Ranking, SortKey};
 
 /// A probe's winners cannot spill, as a sort's rows can.
 const MAX_NEAREST: usize = 100_000;

@@ -4,13 +4,13 @@
 //! that wins in its group also wins among its own probe's pairs, and so does every pair ahead of it.
 //! The join may therefore give only each probe's winners, and the ranking above it stays as written.
 
-use seine_storage::Result;
-
-use super::{Found, Recognizer, conjuncts, is_lateral, leading_distance, limits, restate};
-use crate::plan::{
+use seine_plan::{
     Aggregate, AggregateCall, Comparison, Expr, ExprKind, Frame, FrameBound, FrameExclusion, FrameUnit,
     JoinKind, Plan, Ranking, SortKey, Var, Window, WindowCall,
 };
+use seine_types::Result;
+
+use super::{Found, Recognizer, conjuncts, is_lateral, leading_distance, limits, restate};
 
 /// What a ranking keeps of each group.
 struct Winners {

@@ -1,15 +1,14 @@
 //! Subqueries in expressions. Each becomes a lateral join below its node, if that join is spatial.
 
-use seine_storage::Result;
-use seine_storage::types::Type;
+use seine_functions::aggregates::AggregateFunction;
+use seine_plan::{
+    Aggregate, AggregateCall, Expr, ExprKind, JoinKind, Phase, Plan, Ranking, SortKey, Subquery, SubqueryKind,
+};
+use seine_types::{Result, Type};
 
 use super::distance::Distance;
 use super::summarized::numbered;
 use super::{Recognizer, relabelled};
-use crate::aggregates::AggregateFunction;
-use crate::plan::{
-    Aggregate, AggregateCall, Expr, ExprKind, JoinKind, Phase, Plan, Ranking, SortKey, Subquery, SubqueryKind,
-};
 
 impl Recognizer<'_> {
     pub(super) fn scalar_subqueries(&mut self, plan: &mut Plan) -> Result<()> {
@@ -107,14 +106,14 @@ impl Recognizer<'_> {
             (SubqueryKind::Array, [column]) if column.ty.element().is_none() => {
                 let all = self.vars.fresh("array", ty.clone());
                 let call = AggregateCall {
-                    function: &AggregateFunction::overloads("array_agg")[0],
+                    function: AggregateFunction::overloads("array_agg")[0].clone(),
                     arguments: vec![column.expr()],
                     distinct: false,
                     order: Vec::new(),
                     filter: None,
                     phase: Phase::Whole,
                 };
-                let none = Expr::constant(Vec::<seine_storage::types::Value>::new(), ty.clone());
+                let none = Expr::constant(Vec::<seine_types::Value>::new(), ty.clone());
                 let value = Expr { kind: ExprKind::Coalesce(vec![all.expr(), none]), ty: ty.clone() };
                 let calls = vec![(all, call)];
                 (Plan::Aggregate(Aggregate { input: rows, keys: Vec::new(), sets: None, calls }), value)

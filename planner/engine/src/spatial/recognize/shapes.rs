@@ -1,10 +1,10 @@
 //! Reads PostGIS's distances and tests of two shapes.
 
 use seine_geometry::{Metric, Predicate};
-use seine_storage::types::{Type, Value};
+use seine_plan::{Expr, ExprKind, Relation, VarSet};
+use seine_types::{Type, Value};
 
 use super::distance::{Distance, Limited};
-use crate::plan::{Expr, ExprKind, Relation, VarSet};
 
 /// In square metres. Far more than the globe's trigonometry loses, or PostGIS rounds to zero.
 const GLOBE_RESOLUTION: f64 = 1e-4;

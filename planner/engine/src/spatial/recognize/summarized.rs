@@ -4,18 +4,17 @@
 //! The probes are numbered, left-joined, and grouped by their numbers. Each aggregate skips the row
 //! of NULLs that a probe without a match is given, so it has its value for no rows there.
 
-use seine_storage::Result;
-use seine_storage::types::Type;
+use seine_functions::aggregates::{AggregateKind, WindowFunction, WindowOnlyFunction};
+use seine_functions::has_keys;
+use seine_plan::{
+    Aggregate, Expr, Frame, FrameBound, FrameExclusion, FrameUnit, JoinKind, Plan, Ranking, Var, Window,
+    WindowCall,
+};
+use seine_types::{Result, Type};
 
 use super::correlated::{Parts, own_columns};
 use super::ranked::order_of_minimum;
 use super::{Found, Recognizer, conjuncts, is_repeatable, leading_distance, limited_distance, restate};
-use crate::aggregates::{AggregateKind, WindowFunction, WindowOnlyFunction};
-use crate::functions::has_keys;
-use crate::plan::{
-    Aggregate, Expr, Frame, FrameBound, FrameExclusion, FrameUnit, JoinKind, Plan, Ranking, Var, Window,
-    WindowCall,
-};
 
 /// The usual aggregates that give the same for any order of their rows, but for a float's rounding.
 const ORDERLESS: [&str; 5] = ["count", "sum", "avg", "min", "max"];
@@ -113,7 +112,7 @@ impl Recognizer<'_> {
 
 pub(super) fn numbered(input: Plan, number: Var) -> Plan {
     let call = WindowCall {
-        function: WindowFunction::Only(&WindowOnlyFunction::overloads("row_number")[0]),
+        function: WindowFunction::Only(WindowOnlyFunction::overloads("row_number")[0].clone()),
         arguments: Vec::new(),
         filter: None,
         frame: Frame {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use seine_storage::Result;
-use seine_storage::spatial::{MAX_COORDINATE, Region};
+use seine_tables::spatial::{MAX_COORDINATE, Region};
+use seine_types::Result;
 
 use super::point::{Cloud, Extent, Point};
 use super::tree::{Seeker, Tree};

@@ -18,7 +18,7 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
-use seine_storage::Result;
+use seine_types::Result;
 
 use super::curve::starts;
 use super::lattice::{Cell, Lattice, MARGIN, MAX_CELLS};

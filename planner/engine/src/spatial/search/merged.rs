@@ -16,9 +16,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use foldhash::HashMap;
-use seine_storage::segment::Segments;
-use seine_storage::spatial::{Leaf, SpatialIndex};
-use seine_storage::{Cancel, Result};
+use seine_tables::segment::Segments;
+use seine_tables::spatial::{Leaf, SpatialIndex};
+use seine_types::{Cancel, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::bucket::Bucket;

@@ -23,7 +23,7 @@ mod workers;
 
 use std::sync::Arc;
 
-use seine_storage::Result;
+use seine_types::Result;
 
 pub(super) use boxes::Boxes;
 pub(super) use merged::{Merged, Pinned};

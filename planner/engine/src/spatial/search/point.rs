@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-pub(crate) use seine_storage::spatial::{AXES, Extent, Point, Position};
-pub(super) use seine_storage::spatial::{gap, greatest, least, squared_length};
+pub(crate) use seine_tables::spatial::{AXES, Extent, Point, Position};
+pub(super) use seine_tables::spatial::{gap, greatest, least, squared_length};
 
 /// The share of a sample, at each end of each axis, that may be far outliers.
 const OUTLIER_SHARE: f64 = 0.01;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use seine_storage::Result;
+use seine_types::Result;
 
 use super::lattice::{Cell, Lattice, MARGIN};
 use super::nearest::Nearest;

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use seine_storage::Result;
+use seine_types::Result;
 
 use super::bucket::Bucket;
 use super::curve::{Curve, starts};

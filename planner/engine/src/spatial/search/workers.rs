@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use seine_storage::{Cancel, Result};
+use seine_types::{Cancel, Result};
 
 use super::point::{Cloud, Point};
 
@@ -82,7 +82,7 @@ fn on_threads(threads: usize, work: &(dyn Fn() -> Result<()> + Sync)) -> Result<
     if threads <= 1 {
         return work();
     }
-    let charge = crate::Charge::current();
+    let charge = seine_types::meter::Charge::current();
     (0..threads).into_par_iter().with_max_len(1).try_for_each(|_| charge.run(work))
 }
 

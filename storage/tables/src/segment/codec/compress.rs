@@ -2,9 +2,8 @@
 
 use std::cell::RefCell;
 
+use seine_types::{Error, Result};
 use zstd::bulk::{Compressor, Decompressor};
-
-use crate::{Error, Result};
 
 /// The quickest level that still codes by entropy.
 const LEVEL: i32 = 1;

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use seine_types::{Cancel, Error, Result, SqlState, bail, err};
 
 use super::{Backup, DAMAGED_SUFFIX, FILES_FOLDER, GENERATIONS_FOLDER, Generation, Medium, backup_name};
 use crate::fs::{FileSystem, LocalFileSystem};
@@ -21,7 +22,6 @@ use crate::store::folder::{self, FORMAT_FILE};
 use crate::store::identity::{Identity, Token};
 use crate::store::log::write_whole;
 use crate::store::records::Stored;
-use crate::{Cancel, Error, Result, SqlState, bail, err};
 
 /// An unfinished generation that is this much older than a finished one is no longer being written.
 const ABANDONED_AFTER: SignedDuration = SignedDuration::from_hours(48);

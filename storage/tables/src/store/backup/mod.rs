@@ -20,6 +20,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use seine_types::{Error, Result, err};
 
 pub use add::BackupOptions;
 
@@ -28,7 +29,6 @@ use super::records::{self, Key, Stored};
 use super::replay::Replay;
 use crate::fs::FileSystem;
 use crate::segment::{SegmentFile, Segments};
-use crate::{Error, Result, err};
 
 const GENERATIONS_FOLDER: &str = "generations";
 const FILES_FOLDER: &str = "files";

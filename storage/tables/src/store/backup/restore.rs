@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use seine_types::{Cancel, Error, Result, SqlState, bail, err};
 
 use super::{Backup, DAMAGED_SUFFIX, GENERATIONS_FOLDER, Generation, GenerationCatalog, backup_name};
 use crate::fs::FileSystem;
 use crate::segment::SegmentFile;
 use crate::store::copy::{IfDamaged, Original, of_table};
 use crate::store::folder;
-use crate::{Cancel, Error, Result, SqlState, bail, err};
 
 impl Backup {
     /// Whether BACKUP has written to a folder.

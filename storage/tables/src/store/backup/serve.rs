@@ -4,11 +4,13 @@
 //! has them. The folder is then a data folder too, and what its server does leaves the generations as they
 //! are. The file `served` has the number of the generation that it began as.
 
-use std::fs::DirBuilder;
+use std::fs::{self, DirBuilder};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
+
+use seine_types::{Cancel, Error, Result};
 
 use super::restore::best_copy;
 use super::{Backup, FILES_FOLDER, GENERATIONS_FOLDER, Generation, Medium};
@@ -18,7 +20,6 @@ use crate::store::files::{remove_if_present, replace_file};
 use crate::store::folder::{self, FORMAT_FILE};
 use crate::store::frame::CATALOG_FILE;
 use crate::store::unlisted::SET_ASIDE_FOLDER;
-use crate::{Cancel, Error, Result};
 
 const SERVED_FILE: &str = "served";
 

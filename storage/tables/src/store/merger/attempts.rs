@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use seine_types::Oid;
+
 use crate::fs::FileSystem;
-use crate::types::Oid;
 
 const FOLDER: &str = "merges";
 

@@ -17,13 +17,11 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-
-use attempts::Attempts;
+use seine_types::{Cancel, Error, Oid, Result, SqlState, err};
 
 use super::Store;
 use crate::transaction::{Effort, Isolation, Wait};
-use crate::types::Oid;
-use crate::{Cancel, Error, Result, SqlState, err};
+use attempts::Attempts;
 
 /// The pause before each round, in which small commits gather.
 const PAUSE: Duration = Duration::from_millis(100);

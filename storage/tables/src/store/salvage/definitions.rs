@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
+use seine_types::{Oid, Result};
+
 use super::SalvageReport;
-use crate::Result;
 use crate::catalog::{
     Access, Database, Dependency, Fill, Item, Namespace, Object, Relation, RelationKind, Role, Schema,
     Snapshot, Tie, oids,
 };
 use crate::store::folder::first_objects;
-use crate::types::Oid;
 
 /// Adds an object. Objects come oldest first, and an older one with this name lost its DROP or its RENAME.
 pub(super) fn add(snapshot: &mut Snapshot, object: Object, report: &mut SalvageReport) -> Result<()> {

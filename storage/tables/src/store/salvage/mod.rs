@@ -17,18 +17,17 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use seine_types::{Cancel, Oid, Result};
+
 use super::copy::{IfDamaged, Original, of_table};
 use super::files::{failed, read_whole, remove_if_present};
-use super::folder;
 use super::frame::CATALOG_FILE;
 use super::records::{Key, Stored};
 use super::unlisted::SET_ASIDE_FOLDER;
-use super::{Store, StoreOptions};
+use super::{Store, StoreOptions, folder};
 use crate::catalog::{Part, Snapshot, oids};
 use crate::fs::FileSystem;
 use crate::segment::{self, SegmentFile, SegmentId, Segments};
-use crate::types::Oid;
-use crate::{Cancel, Result};
 
 /// Keeps a chunk decoded while the pages of a damaged block are tried in turn.
 const CACHE_BYTES: u64 = 64 << 20;

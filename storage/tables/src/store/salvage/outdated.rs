@@ -4,9 +4,10 @@
 
 use std::sync::Arc;
 
+use seine_types::Result;
+
 use super::SalvageReport;
 use super::definitions::renamed;
-use crate::Result;
 use crate::catalog::{Object, Relation, Snapshot, oids};
 
 /// Takes away what the object lets others do. A table is renamed, so that no program reads it unchecked.

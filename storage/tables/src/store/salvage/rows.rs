@@ -8,14 +8,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
 use roaring::RoaringBitmap;
+use seine_types::{Cancel, Oid, Result};
 
 use crate::catalog::Part;
 use crate::segment::{Column, Segments};
 use crate::store::Store;
 use crate::subset::{LiveSegment, Predicate, Request, Source, Subset, Wanted};
 use crate::transaction::Isolation;
-use crate::types::Oid;
-use crate::{Cancel, Result};
 
 /// A range of rows that cannot be read is halved until it is this short.
 const MIN_RANGE_ROWS: usize = 256;

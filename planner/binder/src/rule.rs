@@ -1,0 +1,32 @@
+//! A flow's rule: a condition over a few named values, with any subqueries.
+
+use seine_parser::syntax;
+use seine_plan::{Expr, Plan, QueryContext};
+use seine_types::{Result, Type, Value, bail};
+
+use crate::scope::{Clause, Column, Range};
+use crate::{Binder, Bound, Output};
+
+/// Qualifies a rule's values, for a subquery that has columns of the same names.
+const QUALIFIER: &str = "flow";
+
+/// Gives a query of one row and one boolean.
+pub fn bind(
+    rule: &syntax::Expr,
+    values: Vec<(String, Type, Value)>,
+    context: &QueryContext,
+) -> Result<Bound> {
+    let mut binder = Binder::new(context, None);
+    let condition = binder.in_level(Clause::plain("flow rules"), |binder| {
+        let columns =
+            values.into_iter().map(|(name, ty, value)| Column::new(name, Expr::constant(value, ty)));
+        binder.add_range(Range::named(QUALIFIER, columns.collect()))?;
+        binder.condition("WHEN", rule)
+    })?;
+    if !binder.effects.locks.is_empty() {
+        bail!(FEATURE_NOT_SUPPORTED, "a flow's rule cannot lock rows");
+    }
+    let answer = binder.vars.fresh("rule", Type::Bool);
+    let columns = vec![Column::new("rule", answer.expr())];
+    binder.finish(Output { plan: Plan::unit().project(vec![(answer, condition)]), columns })
+}

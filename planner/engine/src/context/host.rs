@@ -1,0 +1,120 @@
+//! Answers what the lower crates ask about the catalog and the session.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use seine_binder::{postgis, row_type_of, visible_enum};
+use seine_plan::{Expr, QueryHost, SystemRelation};
+use seine_types::collation::Locale;
+use seine_types::settings::Severity;
+use seine_types::{
+    Error, EvalHost, Label, Oid, RegKind, Result, SeededRandom, Type, Value, quote_identifier, row_type,
+};
+
+use super::{StatementContext, StatementState};
+use crate::{exec, system};
+
+pub(super) struct Host {
+    pub(super) state: StatementState,
+    /// An equal of the context that holds this host, made on first use. That context itself would form
+    /// a reference cycle.
+    context: OnceLock<Arc<StatementContext>>,
+}
+
+impl Host {
+    pub(super) fn new(state: StatementState) -> Self {
+        Self { state, context: OnceLock::new() }
+    }
+
+    pub(super) fn context(&self) -> &Arc<StatementContext> {
+        self.context.get_or_init(|| Arc::new(self.state.clone().into_context()))
+    }
+}
+
+impl EvalHost for Host {
+    fn enum_labels(&self, ty: Oid) -> Option<&[Label]> {
+        Some(&self.state.snapshot.enumeration(ty)?.labels)
+    }
+
+    fn enum_array_oid(&self, ty: Oid) -> Option<Oid> {
+        Some(self.state.snapshot.enumeration(ty)?.array_oid)
+    }
+
+    fn enum_name(&self, ty: Oid) -> Option<String> {
+        let found = self.state.snapshot.enumeration(ty)?;
+        let name = quote_identifier(&found.name);
+        Some(match self.state.snapshot.schema(found.schema) {
+            Some(schema) if visible_enum(&found.name, self.context()) != Some(ty) => {
+                format!("{}.{name}", quote_identifier(&schema.name))
+            }
+            _ => name.into_owned(),
+        })
+    }
+
+    fn row_type_name(&self, relation: Oid) -> Option<String> {
+        let relation = self.state.snapshot.relation(relation)?;
+        Some(self.object_name(RegKind::Class, relation.oid).unwrap_or_default())
+    }
+
+    fn user_type(&self, oid: Oid) -> Option<Type> {
+        let snapshot = &self.state.snapshot;
+        let of_relation = || {
+            let relation = snapshot.relation(row_type::relation(oid)?)?;
+            Some((row_type_of(relation)?, row_type::oid(relation.oid)))
+        };
+        let of_enum = || {
+            let found = snapshot.enumerations().find(|found| [found.oid, found.array_oid].contains(&oid))?;
+            Some((Type::Enum(found.oid), found.oid))
+        };
+        let (element, element_oid) = of_relation().or_else(of_enum)?;
+        Some(if oid == element_oid { element } else { Type::array_of(element) })
+    }
+
+    fn column_type(&self, schema: Option<&str>, relation: &str, column: &str) -> Option<&Type> {
+        let context = self.context();
+        let schemas = match schema {
+            None => context.search_path(),
+            Some(schema) => vec![context.find_schema(schema)?.oid],
+        };
+        let relation = context.snapshot.relation(context.find_in(&schemas, relation)?.oid())?;
+        Some(&relation.columns.iter().find(|found| found.name == column)?.ty)
+    }
+
+    fn postgis_qualifier(&self) -> Option<&str> {
+        postgis::qualifier(self.context())
+    }
+
+    fn object_oid(&self, kind: RegKind, text: &str) -> Result<Oid> {
+        system::object_oid(kind, text, self.context())
+    }
+
+    fn object_name(&self, kind: RegKind, oid: Oid) -> Option<String> {
+        system::object_name(kind, oid, self.context())
+    }
+
+    fn lc_ctype(&self) -> Locale {
+        self.state.snapshot.database(self.state.database).map(|own| own.lc_ctype).unwrap_or_default()
+    }
+
+    fn tell(&self, severity: Severity, body: Error) {
+        self.state.backend.tell(severity, body);
+    }
+
+    fn seeded_random(&self) -> &Mutex<Option<SeededRandom>> {
+        &self.state.backend.seeded
+    }
+}
+
+impl QueryHost for Host {
+    fn system_relation(&self, schema: Oid, name: &str) -> Option<&'static SystemRelation> {
+        system::lookup(schema, name)
+    }
+
+    fn require_readable(&self, user: Oid, relation: &SystemRelation) -> Result<()> {
+        system::require_readable(user, relation, self.context())
+    }
+
+    fn constant(&self, expr: &Expr) -> Result<Value> {
+        exec::constant(expr, self.context())
+    }
+}

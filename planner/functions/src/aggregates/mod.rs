@@ -1,0 +1,135 @@
+//! Aggregate and window functions.
+//!
+//! Each aggregate is a fold: a state, a way to add rows to it, and a way to combine two states.
+//! That is all that grouping, parallel work, spilling and window frames need, so one definition
+//! serves them all. DISTINCT and ORDER BY wrap any fold in another, which sorts its rows first.
+
+mod collect;
+mod count;
+mod extreme;
+mod fold;
+mod geometry;
+mod ordered_set;
+mod phase;
+mod sorted;
+mod statistics;
+mod sum;
+mod window;
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use arrow::compute::SortOptions;
+use seine_types::{EvalContext, Result, Type};
+
+pub use extreme::MEMBER;
+pub use fold::{Accumulator, Groups};
+pub use phase::Phase;
+pub use window::{WindowFunction, WindowKind, WindowOnlyFunction};
+
+use crate::{AggregateHandle, Handle, Refine, Signature};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AggregateKind {
+    Plain,
+    /// Needs WITHIN GROUP. The first `direct` parameters are outside it, and the rest inside.
+    OrderedSet {
+        direct: usize,
+    },
+    /// Needs WITHIN GROUP, with as many direct arguments as ordered ones, each pair of one type.
+    Hypothetical,
+}
+
+type Start = Box<dyn Fn(&Arc<Instance>) -> Result<Box<dyn Accumulator>> + Send + Sync>;
+
+pub struct AggregateFunction {
+    pub name: &'static str,
+    /// `count(*)` is the overload without parameters.
+    pub signature: Signature,
+    pub refine: Option<Refine>,
+    pub kind: AggregateKind,
+    start: Start,
+}
+
+/// Sorted by name.
+static AGGREGATES: LazyLock<Vec<AggregateHandle>> = LazyLock::new(|| {
+    let mut table = Table::default();
+    collect::declare(&mut table);
+    count::declare(&mut table);
+    extreme::declare(&mut table);
+    geometry::declare(&mut table);
+    ordered_set::declare(&mut table);
+    statistics::declare(&mut table);
+    sum::declare(&mut table);
+    table.0.sort_by_key(|function| function.name);
+    Handle::numbered(table.0)
+});
+
+impl AggregateFunction {
+    fn new(name: &'static str, signature: &str, start: Start) -> Self {
+        Self { name, signature: Signature::parse(signature), refine: None, kind: AggregateKind::Plain, start }
+    }
+
+    /// The built-in functions of this name.
+    pub fn overloads(name: &str) -> &'static [AggregateHandle] {
+        let start = AGGREGATES.partition_point(|function| function.name < name);
+        let end = AGGREGATES.partition_point(|function| function.name <= name);
+        &AGGREGATES[start..end]
+    }
+
+    pub fn all() -> &'static [AggregateHandle] {
+        &AGGREGATES
+    }
+}
+
+impl fmt::Debug for AggregateFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+#[derive(Default)]
+struct Table(Vec<AggregateFunction>);
+
+impl Table {
+    fn add(
+        &mut self,
+        name: &'static str,
+        signature: &str,
+        fold: impl fold::Fold + Clone + Sync,
+    ) -> &mut AggregateFunction {
+        self.add_custom(name, signature, Box::new(move |call| Ok(fold::start(fold.clone(), call))))
+    }
+
+    fn add_custom(&mut self, name: &'static str, signature: &str, start: Start) -> &mut AggregateFunction {
+        let position = self.0.len();
+        self.0.push(AggregateFunction::new(name, signature, start));
+        &mut self.0[position]
+    }
+}
+
+/// One call of an aggregate, ready to run. Its input columns are the arguments' values, and then
+/// those of `order`.
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub function: AggregateHandle,
+    pub arguments: Vec<Type>,
+    pub order: Vec<(Type, SortOptions)>,
+    pub distinct: bool,
+    pub phase: Phase,
+    pub result: Type,
+    pub context: Arc<EvalContext>,
+}
+
+impl Instance {
+    /// An accumulator with no groups yet.
+    pub fn start(self: &Arc<Self>) -> Result<Box<dyn Accumulator>> {
+        let sorts = self.function.kind == AggregateKind::Plain && (self.distinct || !self.order.is_empty());
+        match self.function.name {
+            _ if self.phase != Phase::Whole => phase::start(self),
+            "count" if self.distinct => Ok(fold::start(count::CountDistinct, self)),
+            _ if sorts => sorted::start(self, |call| (call.function.start)(call)),
+            _ => (self.function.start)(self),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! An aggregate in two halves, so that its states can travel between machines as ordinary values.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BinaryViewArray, LargeBinaryArray};
+use seine_types::{Result, Type};
+use serde::{Deserialize, Serialize};
+
+use super::{Accumulator, Groups, Instance};
+
+/// How much of an aggregate one call computes. It is split only to run on workers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    Whole,
+    /// Gives its state as a bytea, in place of a result of this type.
+    Partial(Type),
+    /// Its one argument is such a state, made from arguments of these types.
+    Final(Vec<Type>),
+}
+
+struct Half {
+    whole: Box<dyn Accumulator>,
+    is_final: bool,
+}
+
+pub(super) fn start(call: &Instance) -> Result<Box<dyn Accumulator>> {
+    let mut whole = Instance { phase: Phase::Whole, ..call.clone() };
+    match &call.phase {
+        Phase::Whole => {}
+        Phase::Partial(result) => whole.result = result.clone(),
+        Phase::Final(arguments) => whole.arguments = arguments.clone(),
+    }
+    Ok(Box::new(Half { whole: Arc::new(whole).start()?, is_final: matches!(call.phase, Phase::Final(_)) }))
+}
+
+impl Accumulator for Half {
+    fn reserve(&mut self, groups: usize) {
+        self.whole.reserve(groups);
+    }
+
+    fn update(&mut self, columns: &[ArrayRef], groups: Groups<'_>) -> Result<()> {
+        if !self.is_final {
+            return self.whole.update(columns, groups);
+        }
+        let states: ArrayRef = Arc::new(LargeBinaryArray::from_iter(columns[0].as_binary_view()));
+        self.whole.merge(&states, groups)
+    }
+
+    fn merge(&mut self, states: &ArrayRef, groups: Groups<'_>) -> Result<()> {
+        self.whole.merge(states, groups)
+    }
+
+    fn combine(&mut self, pairs: &[[usize; 2]]) -> Result<()> {
+        self.whole.combine(pairs)
+    }
+
+    fn take_states(&mut self, groups: usize) -> Result<ArrayRef> {
+        self.whole.take_states(groups)
+    }
+
+    fn take_results(&mut self, groups: usize) -> Result<ArrayRef> {
+        if self.is_final {
+            return self.whole.take_results(groups);
+        }
+        Ok(Arc::new(BinaryViewArray::from(self.whole.take_states(groups)?.as_binary::<i64>())))
+    }
+
+    fn groups(&self) -> usize {
+        self.whole.groups()
+    }
+
+    fn bytes(&self) -> usize {
+        self.whole.bytes()
+    }
+}

@@ -1,0 +1,250 @@
+//! Variances, covariances and linear regression.
+//!
+//! Exact numbers keep exact sums and sums of squares. Floats would lose their digits that way, so
+//! they keep sums of squared distances from the mean, updated by Youngs and Cramer's method.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::NullBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type};
+use seine_types::{DECIMAL_DIGITS, Decimal, DecimalColumn, Result, Type, Value};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::fold::{Fold, Groups};
+use super::sum::float_overflow;
+use super::{Instance, Table};
+
+pub(super) fn declare(table: &mut Table) {
+    let spreads = [
+        ("var_pop", false, false),
+        ("var_samp", true, false),
+        ("variance", true, false),
+        ("stddev_pop", false, true),
+        ("stddev_samp", true, true),
+        ("stddev", true, true),
+    ];
+    for (name, sample, root) in spreads {
+        let spread = Spread { sample, root };
+        for ty in ["int2", "int4", "int8", "numeric"] {
+            table
+                .add(name, &format!("{ty} -> numeric"), ExactMoments(ExactStatistic::Spread(spread)))
+                .refine = Some(|_, _| Ok(Type::NUMERIC));
+        }
+        for signature in ["float4 -> float8", "float8 -> float8"] {
+            table.add(name, signature, FloatMoments::Spread(spread));
+        }
+    }
+    let pairs: [(_, PairStatistic); _] = [
+        ("covar_pop", |m| Some(m.xy / m.count)),
+        ("covar_samp", |m| (m.count > 1.0).then(|| m.xy / (m.count - 1.0))),
+        ("corr", |m| (m.xx != 0.0 && m.yy != 0.0).then(|| m.xy / (m.xx * m.yy).sqrt())),
+        ("regr_avgx", |m| Some(m.x / m.count)),
+        ("regr_avgy", |m| Some(m.y / m.count)),
+        ("regr_sxx", |m| Some(m.xx)),
+        ("regr_syy", |m| Some(m.yy)),
+        ("regr_sxy", |m| Some(m.xy)),
+        ("regr_slope", |m| (m.xx != 0.0).then(|| m.xy / m.xx)),
+        ("regr_intercept", |m| (m.xx != 0.0).then(|| (m.y - m.x * m.xy / m.xx) / m.count)),
+        ("regr_r2", |m| (m.xx != 0.0).then(|| if m.yy == 0.0 { 1.0 } else { m.xy * m.xy / (m.xx * m.yy) })),
+    ];
+    for (name, statistic) in pairs {
+        table.add(name, "float8, float8 -> float8", FloatMoments::Pair(statistic));
+    }
+}
+
+/// A variance, or with `root` a standard deviation.
+#[derive(Clone, Copy)]
+pub(super) struct Spread {
+    sample: bool,
+    root: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum ExactStatistic {
+    Sum,
+    Mean,
+    Spread(Spread),
+}
+
+#[derive(Clone)]
+pub(super) struct ExactMoments(pub(super) ExactStatistic);
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct ExactSums {
+    count: i64,
+    #[serde(serialize_with = "write_decimal", deserialize_with = "read_decimal")]
+    sum: Decimal,
+    #[serde(serialize_with = "write_decimal", deserialize_with = "read_decimal")]
+    squares: Decimal,
+}
+
+/// As text, which keeps the scale.
+fn write_decimal<S: Serializer>(number: &Decimal, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&number.to_string())
+}
+
+fn read_decimal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Decimal, D::Error> {
+    Decimal::parse(<&str>::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+impl ExactSums {
+    fn spread(&self, Spread { sample, root }: Spread) -> Result<Option<Decimal>> {
+        let (count, freedom) = (Decimal::from(self.count), self.count - i64::from(sample));
+        if freedom == 0 || !self.sum.is_finite() {
+            return Ok((freedom > 0).then_some(Decimal::NaN));
+        }
+        let numerator = &(&count * &self.squares) - &(&self.sum * &self.sum);
+        if numerator.is_zero() {
+            return Ok(Some(Decimal::ZERO));
+        }
+        let variance = numerator.divide(&(&count * &freedom.into()))?;
+        Ok(Some(if root { variance.sqrt_to(variance.scale())? } else { variance }))
+    }
+}
+
+impl Fold for ExactMoments {
+    type State = ExactSums;
+
+    fn update(
+        &self,
+        _: &Instance,
+        states: &mut [ExactSums],
+        columns: &[ArrayRef],
+        groups: Groups<'_>,
+    ) -> Result<()> {
+        let column = match columns[0].data_type().is_integer() {
+            true => cast(&columns[0], &DataType::Decimal128(DECIMAL_DIGITS, 0))?,
+            false => columns[0].clone(),
+        };
+        let values = DecimalColumn::new(&column);
+        for (row, group) in groups.valid(column.nulls()) {
+            let (sums, value) = (&mut states[group], values.value(row)?);
+            sums.count += 1;
+            sums.sum = &sums.sum + &value;
+            if let ExactStatistic::Spread(_) = self.0 {
+                sums.squares = &sums.squares + &(&value * &value);
+            }
+        }
+        Ok(())
+    }
+
+    fn combine(&self, sums: &mut ExactSums, later: &ExactSums) -> Result<()> {
+        sums.count += later.count;
+        sums.sum = &sums.sum + &later.sum;
+        sums.squares = &sums.squares + &later.squares;
+        Ok(())
+    }
+
+    fn finish(&self, call: &Instance, states: Vec<ExactSums>) -> Result<ArrayRef> {
+        call.results(&mut states.into_iter().map(|sums| {
+            let result = match self.0 {
+                _ if sums.count == 0 => None,
+                ExactStatistic::Sum => Some(sums.sum),
+                ExactStatistic::Mean => Some(sums.sum.divide(&sums.count.into())?),
+                ExactStatistic::Spread(spread) => sums.spread(spread)?,
+            };
+            result.map_or(Ok(Value::Null), |number| number.to_value(&call.result))
+        }))
+    }
+}
+
+/// Is given at least one row.
+type PairStatistic = fn(&Moments) -> Option<f64>;
+
+/// The arguments of a pair come as y, then x. A single argument is both.
+#[derive(Clone, Copy)]
+enum FloatMoments {
+    Spread(Spread),
+    Pair(PairStatistic),
+}
+
+/// The sums of x and y, and of the products of their distances from their means.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Moments {
+    count: f64,
+    x: f64,
+    y: f64,
+    xx: f64,
+    yy: f64,
+    xy: f64,
+}
+
+impl Moments {
+    fn of_row(x: f64, y: f64) -> Self {
+        let spread = |finite: bool| if finite { 0.0 } else { f64::NAN };
+        let (xx, yy) = (spread(x.is_finite()), spread(y.is_finite()));
+        Self { count: 1.0, x: x + 0.0, y: y + 0.0, xx, yy, xy: xx + yy }
+    }
+}
+
+impl FloatMoments {
+    /// The order of the operations is chosen to round as PostgreSQL does.
+    #[inline]
+    fn add(self, sums: &mut Moments, later: &Moments) -> Result<()> {
+        let before = *sums;
+        if before.count == 0.0 || later.count == 0.0 {
+            *sums = if before.count == 0.0 { *later } else { before };
+            return Ok(());
+        }
+        let (count, x, y) = (before.count + later.count, before.x + later.x, before.y + later.y);
+        let (xx, yy, xy) = if later.count > 1.0 {
+            let dx = before.x / before.count - later.x / later.count;
+            let dy = before.y / before.count - later.y / later.count;
+            let term = |a: f64, b: f64| before.count * later.count * a * b / count;
+            (term(dx, dx), term(dy, dy), term(dx, dy))
+        } else if let Self::Pair(_) = self {
+            let (dx, dy, scale) = (later.x * count - x, later.y * count - y, 1.0 / (count * before.count));
+            (dx * dx * scale, dy * dy * scale, dx * dy * scale)
+        } else {
+            let dx = later.x * count - x;
+            (dx * dx / (count * before.count), 0.0, 0.0)
+        };
+        let (xx, yy, xy) = (before.xx + later.xx + xx, before.yy + later.yy + yy, before.xy + later.xy + xy);
+        *sums = Moments { count, x, y, xx, yy, xy };
+        let overflowed = |sum: f64, squares: f64, a: f64, b: f64| {
+            !(sum.is_finite() && squares.is_finite()) && a.is_finite() && b.is_finite()
+        };
+        if overflowed(x, xx, before.x, later.x) || overflowed(y, yy, before.y, later.y) {
+            return Err(float_overflow());
+        }
+        Ok(())
+    }
+}
+
+impl Fold for FloatMoments {
+    type State = Moments;
+
+    fn update(
+        &self,
+        call: &Instance,
+        states: &mut [Moments],
+        columns: &[ArrayRef],
+        groups: Groups<'_>,
+    ) -> Result<()> {
+        let ys = cast(&columns[0], &DataType::Float64)?;
+        let xs = if call.arguments.len() > 1 { &columns[1] } else { &ys };
+        let nulls = NullBuffer::union(xs.nulls(), ys.nulls());
+        let (xs, ys) = (xs.as_primitive::<Float64Type>(), ys.as_primitive::<Float64Type>());
+        groups.valid(nulls.as_ref()).try_for_each(|(row, group)| {
+            self.add(&mut states[group], &Moments::of_row(xs.value(row), ys.value(row)))
+        })
+    }
+
+    fn combine(&self, sums: &mut Moments, later: &Moments) -> Result<()> {
+        self.add(sums, later)
+    }
+
+    fn finish(&self, call: &Instance, states: Vec<Moments>) -> Result<ArrayRef> {
+        call.results(&mut states.iter().map(|sums| {
+            let result = match *self {
+                _ if sums.count == 0.0 => None,
+                Self::Pair(statistic) => statistic(sums),
+                Self::Spread(Spread { sample, root }) => {
+                    let freedom = sums.count - f64::from(sample);
+                    (freedom > 0.0).then(|| if root { (sums.xx / freedom).sqrt() } else { sums.xx / freedom })
+                }
+            };
+            Ok(result.into())
+        }))
+    }
+}

@@ -1,0 +1,172 @@
+//! Converts a column from one type to another.
+
+use std::slice;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, UInt32Array, make_array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::take;
+use seine_types::scalar::{fit_text, single_char_byte, single_char_text};
+use seine_types::time::{self, DAY, fit_precision, zone};
+use seine_types::{
+    ColumnInput, ColumnOutput, Interval, IntervalModifier, Result, Type, bail, builtin_name, err, json,
+    unmodified,
+};
+
+use super::{is_integer, is_string, keeps_bits, number, number_rank};
+use crate::{Invocation, Operand};
+
+pub(super) fn run(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
+    use Type::*;
+    let (from, to, array) = (&call.types[0], call.result, &call.arguments[0].array);
+    match (from, to) {
+        _ if keeps_bits(from, to) => Ok(array.clone()),
+        _ if number_rank(from).is_some() && number_rank(to).is_some() => number::run(call),
+        (_, Oid | Reg(_)) if is_integer(from) => call.each_row(|row| match row[0].as_int().unwrap_or(0) {
+            value if *from != Int8 => Ok((value as u32).into()),
+            value => Ok(u32::try_from(value)
+                .map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "OID out of range"))?
+                .into()),
+        }),
+        (Oid | Reg(_), Int4) => call.map1(|oid: i64| Ok(oid as i32)),
+        (Bool, Int4) => call.map1(|value: bool| Ok(i32::from(value))),
+        (Int4, Bool) => call.map1(|value: i32| Ok(value != 0)),
+        (SingleChar, Int4) => call.map1(|text: &str| Ok(i32::from(single_char_byte(text) as i8))),
+        (Int4, SingleChar) => call.map1(|value: i32| match i8::try_from(value) {
+            Ok(byte) => Ok(single_char_text(byte as u8)),
+            Err(_) => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "\"char\" out of range"),
+        }),
+        (Bool, Text | Varchar(_) | Char(_)) => {
+            call.map1(|value: bool| fit_text(if value { "true" } else { "false" }, to, explicit))
+        }
+        (Char(_), Text | Varchar(_) | Name) => {
+            call.map1(|text: &str| fit_text(text.trim_end_matches(' '), to, explicit))
+        }
+        _ if is_string(from) && is_string(to) => call.map1(|text: &str| fit_text(text, to, explicit)),
+        _ if is_string(to) => to_string(call, explicit),
+        (_, Array(to)) if let Some(from) = from.element() => {
+            elements(call, array.as_list(), from, to, explicit)
+        }
+        (Record(from), Record(to)) => fields(call, array.as_struct(), from, to, explicit),
+        (Geometry(_) | Geography(_) | Box2d | Box3d | Bytea, _) => crate::geometry::cast::run(call),
+        (Jsonb, Bool) => from_text(call, &|jsonb| json::scalar_text(jsonb, "boolean", "boolean")),
+        (Jsonb, _) => {
+            let read = Invocation { result: &Type::NUMERIC, ..*call };
+            let numbers = from_text(&read, &|jsonb| json::scalar_text(jsonb, "numeric", builtin_name(to)))?;
+            step(call, numbers, &Type::NUMERIC, to, explicit)
+        }
+        (Text | Varchar(_) | Char(_) | Name | Unknown | Json, _) => match to {
+            Array(_) | Type::Interval(Some(_)) if explicit => {
+                let bare = unmodified(to);
+                let values = from_text(&Invocation { result: &bare, ..*call }, &|text| Ok(text))?;
+                step(call, values, &bare, to, explicit)
+            }
+            _ => from_text(call, &|text| Ok(text)),
+        },
+        _ => temporal(call),
+    }
+}
+
+/// Casts some other column than the call's own.
+fn step(call: &Invocation<'_>, array: ArrayRef, from: &Type, to: &Type, explicit: bool) -> Result<ArrayRef> {
+    let (rows, types) = (array.len(), slice::from_ref(from));
+    run(
+        &Invocation { arguments: &[Operand::column(array)], types, result: to, rows, context: call.context },
+        explicit,
+    )
+}
+
+fn to_string(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
+    let output = ColumnOutput::text(&call.arguments[0].array, &call.types[0], call.context)?;
+    let mut texts = ColumnInput::new(&Type::Text, call.rows, call.context);
+    let mut text = Vec::new();
+    for row in 0..call.rows {
+        if output.is_null(row) {
+            texts.push_null();
+            continue;
+        }
+        text.clear();
+        output.write(row, &mut text)?;
+        texts.push_text(&text)?;
+    }
+    step(call, texts.finish()?, &Type::Text, call.result, explicit)
+}
+
+fn from_text(call: &Invocation<'_>, prepare: &dyn Fn(&str) -> Result<&str>) -> Result<ArrayRef> {
+    let mut input = ColumnInput::new(call.result, call.rows, call.context);
+    for text in call.arguments[0].array.as_string_view() {
+        match text {
+            Some(text) => input.push_text(prepare(text)?.as_bytes())?,
+            None => input.push_null(),
+        }
+    }
+    input.finish()
+}
+
+/// Only the elements of rows that are present are cast: a list's buffer may hold others, which must not fail.
+fn elements(
+    call: &Invocation<'_>,
+    lists: &ListArray,
+    from: &Type,
+    to: &Type,
+    explicit: bool,
+) -> Result<ArrayRef> {
+    let offsets = lists.value_offsets();
+    let range =
+        |row: usize| if lists.is_null(row) { 0..0 } else { offsets[row] as u32..offsets[row + 1] as u32 };
+    let present =
+        take(lists.values(), &UInt32Array::from_iter_values((0..lists.len()).flat_map(range)), None)?;
+    let lengths = OffsetBuffer::from_lengths((0..lists.len()).map(|row| range(row).len()));
+    let values = step(call, present, from, to, explicit)?;
+    Ok(Arc::new(ListArray::try_new(to.list_field(), lengths, values, lists.nulls().cloned())?))
+}
+
+fn fields(
+    call: &Invocation<'_>,
+    records: &StructArray,
+    from: &[(String, Type)],
+    to: &[(String, Type)],
+    explicit: bool,
+) -> Result<ArrayRef> {
+    let columns = records.columns().iter().zip(from.iter().zip(to)).map(|(column, ((_, from), (_, to)))| {
+        let nulls = NullBuffer::union(records.nulls(), column.nulls());
+        step(call, make_array(column.to_data().into_builder().nulls(nulls).build()?), from, to, explicit)
+    });
+    let (columns, nulls) = (columns.collect::<Result<_>>()?, records.nulls().cloned());
+    Ok(Arc::new(StructArray::try_new_with_length(Type::struct_fields(to), columns, nulls, records.len())?))
+}
+
+fn temporal(call: &Invocation<'_>) -> Result<ArrayRef> {
+    use Type::{Date, Time, Timestamp, TimestampTz};
+    let (from, to, session) = (&call.types[0], call.result, &call.context.settings.time_zone);
+    let local = |at: i64| if let TimestampTz(_) = from { zone::to_local(session, at) } else { Ok(at) };
+    match (from, to) {
+        (Date, Timestamp(_)) => {
+            call.tight1(|date: i32| i64::from(date).overflowing_mul(DAY), &time::date_to_timestamp)
+        }
+        (Date, TimestampTz(_)) => {
+            call.map1(|date: i32| zone::to_instant(session, time::date_to_timestamp(date)?))
+        }
+        (Timestamp(_) | TimestampTz(_), Date) => call.map1(|at: i64| local(at).map(time::timestamp_to_date)),
+        (Timestamp(_) | TimestampTz(_), Time(_)) => call
+            .map1(|at: i64| Ok(time::is_finite(at).then_some(fit_precision(local(at)?.rem_euclid(DAY), to)))),
+        (Timestamp(_), TimestampTz(_)) => {
+            call.map1(|at: i64| Ok(fit_precision(zone::to_instant(session, at)?, to)))
+        }
+        (Timestamp(_) | TimestampTz(_), Timestamp(_)) => {
+            call.map1(|at: i64| Ok(fit_precision(local(at)?, to)))
+        }
+        (TimestampTz(_), TimestampTz(_)) | (Time(_), Time(_)) => {
+            call.map1(|at: i64| Ok(fit_precision(at, to)))
+        }
+        (Time(_), Type::Interval(_)) => call
+            .map1(|micros: i64| Ok(IntervalModifier::of(to).apply(Interval { months: 0, days: 0, micros }))),
+        (Type::Interval(_), Type::Interval(_)) => {
+            call.map1(|span: Interval| Ok(IntervalModifier::of(to).apply(span)))
+        }
+        (Type::Interval(_), Time(_)) => {
+            call.map1(|span: Interval| Ok(fit_precision(span.micros.rem_euclid(DAY), to)))
+        }
+        _ => bail!(INTERNAL_ERROR, "no cast from {from:?} to {to:?}"),
+    }
+}

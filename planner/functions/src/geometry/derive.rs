@@ -1,0 +1,173 @@
+//! Shapes that are worked out from others.
+
+use seine_geometry::overlay::{self, BufferStyle, Operation};
+use seine_geometry::{Coord, Extent, Geometry, Prepared, Shape, plane, same_srid, sphere};
+use seine_types::{Result, Type};
+
+use super::{Cell, Row, RowKernel, for_both};
+use crate::Table;
+
+const UNARY: &str = "geometry -> geometry";
+const BINARY: &str = "geometry, geometry -> geometry";
+
+pub(super) fn declare(table: &mut Table) {
+    table.cell("st_envelope", UNARY, |row| Ok(Extent::envelope(row.stored(0))?.into()));
+    table.cell("st_boundary", UNARY, |row| Ok(row.alike(plane::boundary(&row.geometry(0)?.shape))));
+    table.cell("st_convexhull", UNARY, |row| Ok(row.alike(plane::convex_hull(&row.geometry(0)?.shape)?)));
+    table.cell("st_centroid", UNARY, |row| {
+        Ok(row.flat(Shape::Point(plane::centroid(&row.geometry(0)?.shape))))
+    });
+    table.cell("st_pointonsurface", UNARY, |row| {
+        let shape = row.geometry(0)?.shape;
+        let point = Shape::Point(plane::point_on_surface(&shape)?);
+        Ok(if shape.dimension() < 2 { row.alike(point) } else { row.flat(point) })
+    });
+    table.cell("st_closestpoint", BINARY, |row| {
+        Ok(row.flat(shortest_line(row)?.map(|[at, _]| Shape::Point(Some(at)))))
+    });
+    table.cell("st_shortestline", BINARY, |row| {
+        Ok(row.flat(shortest_line(row)?.map(|ends| Shape::Line(ends.into()))))
+    });
+    table.cell("st_lineinterpolatepoint", "geometry, float8 -> geometry", |row| {
+        Ok(row.alike(Shape::Point(plane::interpolate(&row.line(0)?, row.float(1)?)?)))
+    });
+    table.cell("st_linesubstring", "geometry, float8, float8 -> geometry", |row| {
+        Ok(row.alike(plane::substring(&row.line(0)?, row.float(1)?, row.float(2)?)?))
+    });
+    table.cell("st_simplify", "geometry, float8 -> geometry", |row| {
+        Ok(row.alike(plane::simplify(&row.geometry(0)?.shape, row.float(1)?)))
+    });
+    table.cells(
+        "st_snaptogrid",
+        &["geometry, float8 -> geometry", "geometry, float8, float8 -> geometry"],
+        |row| {
+            let sizes = [row.float(1)?, row.float(if row.has(2) { 2 } else { 1 })?];
+            Ok(row.alike(plane::snap_to_grid(&row.geometry(0)?.shape, sizes)))
+        },
+    );
+    let expansions = [
+        "geometry, float8 -> geometry",
+        "geometry, float8, float8 -> geometry",
+        "box2d, float8 -> box2d",
+        "box2d, float8, float8 -> box2d",
+        "box3d, float8 -> box3d",
+    ];
+    table.cells("st_expand", &expansions, expand);
+    table.cell("st_project", "geography, float8, float8 -> geography", |row| {
+        let Some(from) = row.point(0)? else { return Ok(Cell::NULL) };
+        Ok(row.flat(Shape::Point(Some(sphere::project(from, row.float(1)?, row.float(2)?)?))))
+    });
+    declare_overlays(table);
+    declare_moves(table);
+}
+
+fn declare_overlays(table: &mut Table) {
+    fn apply(row: Row<'_>, operation: Operation) -> Result<Cell<'_>> {
+        Ok(operation.apply(&row.geometry(0)?, &row.geometry(1)?)?.into())
+    }
+    table.cell("st_intersection", BINARY, |row| apply(row, Operation::Intersection));
+    table.cell("st_union", BINARY, |row| apply(row, Operation::Union));
+    table.cell("st_difference", BINARY, |row| apply(row, Operation::Difference));
+    table.cell("st_symdifference", BINARY, |row| apply(row, Operation::SymmetricDifference));
+    table.cell("st_makevalid", UNARY, |row| Ok(overlay::make_valid(row.geometry(0)?)?.into()));
+    table.cell("st_unaryunion", UNARY, |row| Ok(overlay::union_all(vec![row.geometry(0)?])?.into()));
+    for_both(table, "st_buffer", &["shape, float8 -> shape", "shape, float8, text -> shape"], |row| {
+        buffer(row, BufferStyle::parse(row.optional_text(2).unwrap_or_default())?)
+    });
+    for_both(table, "st_buffer", &["shape, float8, int4 -> shape"], |row| {
+        buffer(row, BufferStyle::round(row.int(2) as i32)?)
+    });
+}
+
+fn declare_moves(table: &mut Table) {
+    table.cell("st_transform", "geometry, int4 -> geometry", |row| {
+        Ok(row.geometry(0)?.transformed(row.int(1) as i32)?.into())
+    });
+    table.cell("st_force2d", UNARY, |row| Ok(row.flat(row.geometry(0)?.shape)));
+    let raise: RowKernel = |row| {
+        let (mut geometry, z) = (row.geometry(0)?, row.float(1)?);
+        if !geometry.has_z {
+            geometry.shape.move_coords(&mut |at| Coord { z, ..at });
+        }
+        Ok(Geometry { has_z: true, ..geometry }.into())
+    };
+    for name in ["st_force3d", "st_force3dz"] {
+        table.cell(name, "geometry, float8 -> geometry", raise).defaults([0.0.into()]);
+    }
+    table.cell("st_flipcoordinates", UNARY, |row| moved(row, &mut |at| Coord { x: at.y, y: at.x, z: at.z }));
+    table.cell("st_reverse", UNARY, |row| {
+        let mut geometry = row.geometry(0)?;
+        geometry.shape.each_path_mut(&mut |path| path.reverse());
+        Ok(geometry.into())
+    });
+    table.cell("st_forcepolygoncw", UNARY, |row| Ok(oriented(row, true)?.0.into()));
+    table.cell("st_forcerhr", UNARY, |row| Ok(oriented(row, true)?.0.into()));
+    table.cell("st_forcepolygonccw", UNARY, |row| Ok(oriented(row, false)?.0.into()));
+    table.cell("st_ispolygoncw", "geometry -> bool", |row| Ok(oriented(row, true)?.1.into()));
+    table.cell("st_ispolygonccw", "geometry -> bool", |row| Ok(oriented(row, false)?.1.into()));
+    table.cell("st_segmentize", "geometry, float8 -> geometry", |row| {
+        let mut geometry = row.geometry(0)?;
+        plane::segmentize(&mut geometry.shape, row.float(1)?)?;
+        Ok(geometry.into())
+    });
+    let by_axis = "geometry, float8, float8, float8 -> geometry";
+    let translate: RowKernel = |row| {
+        let (x, y, z) = (row.float(1)?, row.float(2)?, row.float(3)?);
+        moved(row, &mut |at| Coord { x: at.x + x, y: at.y + y, z: at.z + z })
+    };
+    table.cell("st_translate", by_axis, translate).defaults([0.0.into()]);
+    let scale: RowKernel = |row| {
+        let (x, y, z) = (row.float(1)?, row.float(2)?, row.float(3)?);
+        moved(row, &mut |at| Coord { x: at.x * x, y: at.y * y, z: at.z * z })
+    };
+    table.cell("st_scale", by_axis, scale).defaults([1.0.into()]);
+    let rotate: RowKernel = |row| {
+        let ((sin, cos), x, y) = (row.float(1)?.sin_cos(), row.float(2)?, row.float(3)?);
+        let (east, north) = (x - cos * x + sin * y, y - sin * x - cos * y);
+        moved(row, &mut |at| Coord {
+            x: cos * at.x - sin * at.y + east,
+            y: sin * at.x + cos * at.y + north,
+            z: at.z,
+        })
+    };
+    table.cell("st_rotate", by_axis, rotate).defaults([0.0.into(), 0.0.into()]);
+}
+
+fn moved<'a>(row: Row<'a>, to: &mut dyn FnMut(Coord) -> Coord) -> Result<Cell<'a>> {
+    let mut geometry = row.geometry(0)?;
+    geometry.shape.move_coords(to);
+    Ok(geometry.into())
+}
+
+/// Also says whether it ran that way already.
+fn oriented(row: Row<'_>, clockwise: bool) -> Result<(Geometry, bool)> {
+    let mut geometry = row.geometry(0)?;
+    let unchanged = plane::orient(&mut geometry.shape, clockwise);
+    Ok((geometry, unchanged))
+}
+
+fn shortest_line(row: Row<'_>) -> Result<Option<[Coord; 2]>> {
+    same_srid(row.stored(0).srid(), row.stored(1).srid())?;
+    let line = Prepared::new(row.stored(0))?.shortest_line(&Prepared::new(row.stored(1))?);
+    Ok(line.map(|ends| ends.map(Coord::from)))
+}
+
+fn expand(row: Row<'_>) -> Result<Cell<'_>> {
+    let by = if row.has(2) { [row.float(1)?, row.float(2)?, 0.0] } else { [row.float(1)?; 3] };
+    Ok(match row.call.result {
+        Type::Box2d => Extent::from_stored(row.bytes(0))?.expanded(by).flattened().into(),
+        Type::Box3d => Extent::from_stored(row.bytes(0))?.expanded(by).into(),
+        _ => match Extent::of(row.stored(0))? {
+            Some(extent) => row.alike(extent.expanded(by).rectangle()),
+            None => row.bytes(0).into(),
+        },
+    })
+}
+
+fn buffer(row: Row<'_>, style: BufferStyle) -> Result<Cell<'_>> {
+    let (geometry, distance) = (row.geometry(0)?, row.float(1)?);
+    Ok(row.flat(match row.call.result {
+        Type::Geography(_) => sphere::buffer(geometry, distance, style)?,
+        _ => overlay::buffer(&geometry.shape, distance, style)?,
+    }))
+}

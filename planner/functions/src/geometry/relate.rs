@@ -1,0 +1,188 @@
+//! Predicates and distances between two shapes.
+//!
+//! A constant, or the side of a join that repeats from row to row, is prepared once for all its rows.
+//! One pair of large shapes can take long, so every row checks for a cancel.
+
+use arrow::array::ArrayRef;
+use seine_geometry::{Bounds, Metric, Predicate, Prepared, Stored, plane, same_srid, sphere};
+use seine_types::{Result, Type, geometry};
+
+use super::{Row, RowKernel, number};
+use crate::{Invocation, Table};
+
+const TEST: &str = "geometry, geometry -> bool";
+const DISTANCE: &str = "geometry, geometry -> float8";
+const TEST_ON_GLOBE: &str = "geography, geography -> bool";
+
+const PREDICATES: [(&str, Predicate); 11] = [
+    ("st_intersects", Predicate::Intersects),
+    ("st_disjoint", Predicate::Disjoint),
+    ("st_contains", Predicate::Contains),
+    ("st_containsproperly", Predicate::ContainsProperly),
+    ("st_within", Predicate::Within),
+    ("st_covers", Predicate::Covers),
+    ("st_coveredby", Predicate::CoveredBy),
+    ("st_touches", Predicate::Touches),
+    ("st_crosses", Predicate::Crosses),
+    ("st_overlaps", Predicate::Overlaps),
+    ("st_equals", Predicate::Equals),
+];
+
+type BoxTest = fn(&Bounds, &Bounds) -> bool;
+
+pub(super) fn declare(table: &mut Table) {
+    for (name, predicate) in PREDICATES {
+        table.scalar(name, TEST, move |call| test(call, predicate));
+    }
+    table.cell("st_orderingequals", TEST, |row| Ok((row.bytes(0) == row.bytes(1)).into()));
+    table.cell("st_relate", "geometry, geometry -> text", |row| Ok(relate(row)?.into()));
+    table.cell("st_relate", "geometry, geometry, text -> bool", |row| {
+        Ok(plane::matches_pattern(&relate(row)?, row.text(2))?.into())
+    });
+    let box_tests: [(&str, BoxTest); 4] = [
+        ("&&", Bounds::intersects),
+        ("~", Bounds::contains),
+        ("@", |a, b| b.contains(a)),
+        ("~=", |a, b| a == b),
+    ];
+    for (symbol, test) in box_tests {
+        table.scalar(symbol, TEST, move |call| {
+            let bounds = |shape: &[u8]| Stored::new(shape).bounds().map(|bounds| bounds.rounded_out());
+            call.map2(|a: &[u8], b: &[u8]| match (bounds(a), bounds(b)) {
+                (Some(a), Some(b)) => Ok(test(&a, &b)),
+                (a, b) => Ok(symbol == "~=" && a == b),
+            })
+        });
+    }
+
+    for (name, metric) in [
+        ("st_distance", Metric::Plane),
+        ("<->", Metric::Plane),
+        ("st_3ddistance", Metric::Space),
+        ("<<->>", Metric::Space),
+    ] {
+        table.scalar(name, DISTANCE, move |call| distance(call, metric));
+    }
+    for (name, metric) in [("st_dwithin", Metric::Plane), ("st_3ddwithin", Metric::Space)] {
+        table.scalar(name, "geometry, geometry, float8 -> bool", move |call| within(call, metric));
+    }
+    declare_on_globe(table);
+}
+
+fn declare_on_globe(table: &mut Table) {
+    table.scalar("<->", "geography, geography -> float8", |call| distance(call, Metric::Sphere));
+    table
+        .scalar("st_distance", "geography, geography, bool -> float8", |call| {
+            distance(call, Metric::Spheroid)
+        })
+        .names(&["geog1", "geog2", "use_spheroid"])
+        .defaults([true.into()]);
+    table
+        .scalar("st_dwithin", "geography, geography, float8, bool -> bool", |call| {
+            within(call, Metric::Spheroid)
+        })
+        .names(&["geog1", "geog2", "tolerance", "use_spheroid"])
+        .defaults([true.into()]);
+    let tests: [(&str, RowKernel); 4] = [
+        ("&&", |row| Ok(sphere::boxes_overlap(row.stored(0), row.stored(1))?.into())),
+        ("st_intersects", |row| Ok(sphere::intersects(row.stored(0), row.stored(1))?.into())),
+        ("st_covers", |row| Ok(sphere::covers(row.stored(0), row.stored(1))?.into())),
+        ("st_coveredby", |row| Ok(sphere::covers(row.stored(1), row.stored(0))?.into())),
+    ];
+    for (name, kernel) in tests {
+        table.cell(name, TEST_ON_GLOBE, kernel);
+    }
+    table.cell("st_distancesphere", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Sphere)?)));
+    table.cell("st_distancespheroid", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Spheroid)?)));
+}
+
+fn as_geographies(row: Row<'_>, metric: Metric) -> Result<Option<f64>> {
+    let mut shapes = [row.bytes(0).to_vec(), row.bytes(1).to_vec()];
+    shapes.iter_mut().try_for_each(|shape| geometry::fit(shape, &Type::Geography(None), row.call.context))?;
+    Ok(metric.distance(Stored::new(&shapes[0]), Stored::new(&shapes[1]))?)
+}
+
+fn relate(row: Row<'_>) -> Result<String> {
+    same_srid(row.stored(0).srid(), row.stored(1).srid())?;
+    Ok(plane::relate(&row.geometry(0)?.shape, &row.geometry(1)?.shape)?)
+}
+
+/// The shape that was prepared last. A row that repeats it shares its very bytes.
+#[derive(Default)]
+struct Memo<'a>(Option<(&'a [u8], Prepared)>);
+
+impl<'a> Memo<'a> {
+    #[inline]
+    fn prepared(&mut self, shape: Stored<'a>) -> Result<&Prepared> {
+        self.0.take_if(|(bytes, _)| !std::ptr::eq(*bytes, shape.bytes()));
+        Ok(match &mut self.0 {
+            Some((_, prepared)) => prepared,
+            empty => &empty.insert((shape.bytes(), Prepared::new(shape)?)).1,
+        })
+    }
+}
+
+/// Whether the second argument is the better one to prepare.
+#[inline]
+fn prefers_second(a: Stored<'_>, b: Stored<'_>) -> bool {
+    b.bytes().len() > a.bytes().len()
+}
+
+#[inline]
+fn are_points(a: Stored<'_>, b: Stored<'_>) -> bool {
+    a.point().is_some() && b.point().is_some()
+}
+
+fn test(call: &Invocation<'_>, predicate: Predicate) -> Result<ArrayRef> {
+    let mut memo = Memo::default();
+    call.map2(|a: &[u8], b: &[u8]| {
+        let (a, b) = (Stored::new(a), Stored::new(b));
+        call.context.cancel.check()?;
+        let boxes_meet = a.bounds().zip(b.bounds()).is_some_and(|(a, b)| a.intersects(&b));
+        Ok(match predicate.flipped() {
+            _ if !boxes_meet || are_points(a, b) => predicate.test(a, b)?,
+            Some(flipped) if prefers_second(a, b) => {
+                same_srid(a.srid(), b.srid())?;
+                memo.prepared(b)?.test(flipped, a)?
+            }
+            _ => memo.prepared(a)?.test(predicate, b)?,
+        })
+    })
+}
+
+/// On the spheroid, a last argument says whether to use it after all, or the sphere.
+fn metrics<'a>(call: &Invocation<'a>, metric: Metric) -> impl Fn(usize) -> Result<Metric> + use<'a> {
+    let flags = (metric == Metric::Spheroid).then(|| call.reader::<bool>(call.arguments.len() - 1));
+    move |row| Ok(if flags.as_ref().map_or(Ok(true), |flags| flags(row))? { metric } else { Metric::Sphere })
+}
+
+fn distance(call: &Invocation<'_>, metric: Metric) -> Result<ArrayRef> {
+    let (first, second, metrics) = (call.reader::<&[u8]>(0), call.reader::<&[u8]>(1), metrics(call, metric));
+    let mut memo = Memo::default();
+    call.map_rows(|row| {
+        call.context.cancel.check()?;
+        let (a, b) = (Stored::new(first(row)?), Stored::new(second(row)?));
+        if metric != Metric::Plane || are_points(a, b) {
+            return Ok(metrics(row)?.distance(a, b)?);
+        }
+        same_srid(a.srid(), b.srid())?;
+        let (large, small) = if prefers_second(a, b) { (b, a) } else { (a, b) };
+        Ok(memo.prepared(large)?.distance(small)?)
+    })
+}
+
+fn within(call: &Invocation<'_>, metric: Metric) -> Result<ArrayRef> {
+    let (first, second, radii) = (call.reader::<&[u8]>(0), call.reader::<&[u8]>(1), call.reader::<f64>(2));
+    let (metrics, mut memo) = (metrics(call, metric), Memo::default());
+    call.map_rows(|row| {
+        let (a, b, radius) = (Stored::new(first(row)?), Stored::new(second(row)?), radii(row)?);
+        call.context.cancel.check()?;
+        let boxes_are_near = || a.bounds().zip(b.bounds()).is_some_and(|(a, b)| a.distance(&b) <= radius);
+        if metric != Metric::Plane || are_points(a, b) || !boxes_are_near() {
+            return Ok(metrics(row)?.within(a, b, radius)?);
+        }
+        same_srid(a.srid(), b.srid())?;
+        let (large, small) = if prefers_second(a, b) { (b, a) } else { (a, b) };
+        Ok(memo.prepared(large)?.within(small, radius)?)
+    })
+}

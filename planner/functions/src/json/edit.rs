@@ -1,0 +1,271 @@
+//! Functions that give a changed copy of a document. They rewrite only the containers along the
+//! way, and leave it to normalising to put keys in order and let the last of equal ones win.
+
+use std::borrow::Cow;
+
+use seine_types::json::{Json, Kind, normalize, write_string};
+use seine_types::{Result, Type, Value, bail, err};
+
+use super::{index_of, is_string, json, twins};
+use crate::Table;
+use crate::cells::{Cell, Row};
+
+const MAX_PADDED_ELEMENTS: usize = 1 << 20;
+
+pub(super) fn declare(table: &mut Table) {
+    for name in ["||", "jsonb_concat"] {
+        table.cell(name, "jsonb, jsonb -> jsonb", concatenate);
+    }
+    table.cell("-", "jsonb, text -> jsonb", |row| remove_keys(json(row, 0), &[row.value(1)?]));
+    table.cell("-", "jsonb, text[] -> jsonb", |row| remove_keys(json(row, 0), &row.list(1)?));
+    table.cell("-", "jsonb, int4 -> jsonb", |row| {
+        let array = super::require(json(row, 0), Kind::Array, "delete by position from")?;
+        Ok(normalize(&edit(array, &[row.int(1).to_string().into()], 0, Edit::Remove)?)?.into())
+    });
+    table.cell("#-", "jsonb, text[] -> jsonb", |row| edit_document(row, Edit::Remove));
+    table
+        .cell("jsonb_set", "jsonb, text[], jsonb, bool -> jsonb", |row| {
+            edit_document(row, Edit::Set { value: row.text(2), creates: row.bool(3) })
+        })
+        .names(&["jsonb_in", "path", "replacement", "create_if_missing"])
+        .defaults([true.into()]);
+    table
+        .cell_with_nulls("jsonb_set_lax", "jsonb, text[], jsonb, bool, text -> jsonb", set_lax)
+        .names(&["jsonb_in", "path", "replacement", "create_if_missing", "null_value_treatment"])
+        .defaults([true.into(), "use_json_null".into()]);
+    table
+        .cell("jsonb_insert", "jsonb, text[], jsonb, bool -> jsonb", |row| {
+            edit_document(row, Edit::Insert { value: row.text(2), after: row.bool(3) })
+        })
+        .names(&["jsonb_in", "path", "replacement", "insert_after"])
+        .defaults([false.into()]);
+    table.cell_with_nulls("jsonb_assign", "jsonb, jsonb, any... -> jsonb", assign);
+    for (ty, name) in twins!("strip_nulls") {
+        table.cell(name, &format!("{ty} -> {ty}"), |row| {
+            let stripped = without_nulls(json(row, 0))?;
+            Ok(if *row.call.result == Type::Jsonb { normalize(&stripped)? } else { stripped }.into())
+        });
+    }
+    table.cell("jsonb_pretty", "jsonb -> text", |row| Ok(pretty(json(row, 0), "\n")?.into()));
+}
+
+fn quoted(text: &str) -> String {
+    let mut out = String::new();
+    write_string(text, &mut out);
+    out
+}
+
+fn member(key: &str, value: &str) -> String {
+    format!("{}:{value}", quoted(key))
+}
+
+fn container(kind: Kind, items: &[String]) -> String {
+    if kind == Kind::Object { format!("{{{}}}", items.join(",")) } else { format!("[{}]", items.join(",")) }
+}
+
+/// Two objects merge. Anything else that is not an array counts as an array of itself.
+fn concatenate(row: Row<'_>) -> Result<Cell<'_>> {
+    let sides = [json(row, 0), json(row, 1)];
+    let kind = if sides.iter().all(|side| side.kind() == Kind::Object) { Kind::Object } else { Kind::Array };
+    let insides = sides.map(|side| match side.source() {
+        source if side.kind() == kind => &source[1..source.len() - 1],
+        source => source,
+    });
+    let items: Vec<_> = insides.into_iter().filter(|inside| !inside.is_empty()).map(str::to_owned).collect();
+    Ok(normalize(&container(kind, &items))?.into())
+}
+
+/// Removes an object's members with these keys, or an array's elements that are these strings.
+fn remove_keys<'a>(json: Json<'_>, keys: &[Value]) -> Result<Cell<'a>> {
+    if json.kind().is_scalar() {
+        bail!(INVALID_PARAMETER_VALUE, "cannot delete from scalar");
+    }
+    let (keys, mut items): (Vec<_>, _) = (keys.iter().filter_map(Value::as_text).collect(), Vec::new());
+    for found in json.members() {
+        let (key, value) = found?;
+        items.extend((!keys.contains(&&*key)).then(|| member(&key, value.source())));
+    }
+    for element in json.elements() {
+        if !super::any(keys.iter(), |key| is_string(element, key))? {
+            items.push(element.source().into());
+        }
+    }
+    Ok(normalize(&container(json.kind(), &items))?.into())
+}
+
+#[derive(Clone, Copy)]
+enum Edit<'a> {
+    Remove,
+    Set { value: &'a str, creates: bool },
+    Insert { value: &'a str, after: bool },
+}
+
+impl<'a> Edit<'a> {
+    /// What to add where the path's last step finds nothing.
+    fn created(self) -> Option<&'a str> {
+        match self {
+            Self::Set { value, creates: true } | Self::Insert { value, .. } => Some(value),
+            _ => None,
+        }
+    }
+}
+
+fn edit_document<'a>(row: Row<'a>, change: Edit<'_>) -> Result<Cell<'a>> {
+    if json(row, 0).kind().is_scalar() {
+        bail!(INVALID_PARAMETER_VALUE, "cannot change a path in a scalar");
+    }
+    // With nothing to change or add, PostgreSQL does not look at the path.
+    if matches!(row.text(0), "[]" | "{}") && change.created().is_none() {
+        return Ok(row.text(0).into());
+    }
+    Ok(normalize(&edit(json(row, 0), &row.list(1)?, 0, change)?)?.into())
+}
+
+/// A path that leads nowhere before its last step changes nothing.
+fn edit(json: Json<'_>, path: &[Value], depth: usize, change: Edit<'_>) -> Result<String> {
+    let Some(step) = path.get(depth) else { return Ok(json.source().into()) };
+    let (position, is_last) = (depth + 1, depth + 1 == path.len());
+    let step = step
+        .as_text()
+        .ok_or_else(|| err!(NULL_VALUE_NOT_ALLOWED, "path element at position {position} is null"))?;
+    let mut items = Vec::new();
+    match json.kind() {
+        Kind::Object => {
+            for found in json.members() {
+                let (key, value) = found?;
+                items.extend((key != step).then(|| member(&key, value.source())));
+            }
+            let new = match (json.member(step)?, change) {
+                (None, _) => change.created().filter(|_| is_last).map(str::to_owned),
+                (Some(old), _) if !is_last => Some(edit(old, path, position, change)?),
+                (_, Edit::Remove) => None,
+                (_, Edit::Set { value, .. }) => Some(value.into()),
+                (_, Edit::Insert { .. }) => {
+                    return Err(
+                        err!(INVALID_PARAMETER_VALUE, "cannot replace existing key").hint("Use jsonb_set.")
+                    );
+                }
+            };
+            items.extend(new.map(|value| member(step, &value)));
+        }
+        Kind::Array => {
+            let Some(index) = index_of(step) else {
+                bail!(
+                    INVALID_TEXT_REPRESENTATION,
+                    "path element at position {position} is not an integer: \"{step}\""
+                );
+            };
+            items.extend(json.elements().map(|element| element.source().to_owned()));
+            let count = items.len() as i64;
+            let at = (if index < 0 { index + count } else { index }).clamp(0, count) as usize;
+            match (json.element(index), change) {
+                (None, _) => {
+                    _ = items.splice(at..at, change.created().filter(|_| is_last).map(str::to_owned))
+                }
+                (Some(old), _) if !is_last => items[at] = edit(old, path, position, change)?,
+                (_, Edit::Remove) => _ = items.remove(at),
+                (_, Edit::Set { value, .. }) => items[at] = value.into(),
+                (_, Edit::Insert { value, after }) => items.insert(at + usize::from(after), value.into()),
+            }
+        }
+        _ => return Ok(json.source().into()),
+    }
+    Ok(container(json.kind(), &items))
+}
+
+/// `document[step]... = value`, with the value as the second argument.
+fn assign(row: Row<'_>) -> Result<Cell<'_>> {
+    let step = |argument| {
+        row.shown(argument)?
+            .ok_or_else(|| err!(NULL_VALUE_NOT_ALLOWED, "jsonb subscript in assignment must not be null"))
+    };
+    let path = (2..row.call.arguments.len()).map(step).collect::<Result<Vec<_>>>()?;
+    let empty = if matches!(row.call.types[2], Type::Int2 | Type::Int4) { "[]" } else { "{}" };
+    let document = Json::new(row.optional_text(0).unwrap_or(empty));
+    Ok(normalize(&assigned(Some(document), &path, row.optional_text(1).unwrap_or("null"))?)?.into())
+}
+
+/// Unlike `edit`, this makes the containers that are missing, and pads arrays with nulls.
+fn assigned(json: Option<Json<'_>>, path: &[Cow<'_, str>], value: &str) -> Result<String> {
+    let [step, rest @ ..] = path else { return Ok(value.into()) };
+    let json = json.unwrap_or_else(|| Json::new(if index_of(step).is_some() { "[]" } else { "{}" }));
+    let mut items = Vec::new();
+    match json.kind() {
+        Kind::Object => {
+            for found in json.members() {
+                let (key, old) = found?;
+                items.push(member(&key, old.source()));
+            }
+            items.push(member(step, &assigned(json.member(step)?, rest, value)?));
+        }
+        Kind::Array => {
+            let Some(index) = index_of(step) else {
+                bail!(INVALID_TEXT_REPRESENTATION, "path element is not an integer: \"{step}\"");
+            };
+            items.extend(json.elements().map(|element| element.source().to_owned()));
+            let Ok(at) = usize::try_from(if index < 0 { index + items.len() as i64 } else { index }) else {
+                bail!(INVALID_PARAMETER_VALUE, "path element is out of range: {index}");
+            };
+            if at >= MAX_PADDED_ELEMENTS.max(items.len()) {
+                bail!(
+                    PROGRAM_LIMIT_EXCEEDED,
+                    "a jsonb array can be padded to at most {MAX_PADDED_ELEMENTS} elements"
+                );
+            }
+            items.resize(items.len().max(at + 1), "null".to_owned());
+            items[at] = assigned(json.element(index), rest, value)?;
+        }
+        _ => {
+            return Err(err!(INVALID_PARAMETER_VALUE, "cannot replace existing key")
+                .detail("The path leads into a scalar."));
+        }
+    }
+    Ok(container(json.kind(), &items))
+}
+
+fn set_lax(row: Row<'_>) -> Result<Cell<'_>> {
+    if !(row.has(0) && row.has(1) && row.has(3)) {
+        return Ok(Cell::NULL);
+    }
+    let value = match (row.optional_text(2), row.optional_text(4)) {
+        (Some(value), Some(_)) => value,
+        (_, Some("use_json_null")) => "null",
+        (_, Some("delete_key")) => return edit_document(row, Edit::Remove),
+        (_, Some("return_target")) => return Ok(row.text(0).into()),
+        (_, Some("raise_exception")) => bail!(NULL_VALUE_NOT_ALLOWED, "JSON value must not be null"),
+        _ => bail!(
+            INVALID_PARAMETER_VALUE,
+            "null_value_treatment must be \"delete_key\", \"return_target\", \"use_json_null\" or \"raise_exception\""
+        ),
+    };
+    edit_document(row, Edit::Set { value, creates: row.bool(3) })
+}
+
+fn without_nulls(json: Json<'_>) -> Result<String> {
+    let items = match json.kind() {
+        Kind::Array => json.elements().map(without_nulls).collect::<Result<Vec<_>>>()?,
+        Kind::Object => json
+            .members()
+            .filter(|found| !matches!(found, Ok((_, value)) if value.kind() == Kind::Null))
+            .map(|found| found.and_then(|(key, value)| Ok(member(&key, &without_nulls(value)?))))
+            .collect::<Result<_>>()?,
+        Kind::String => return normalize(json.source()),
+        _ => return Ok(json.source().into()),
+    };
+    Ok(container(json.kind(), &items))
+}
+
+/// `newline` is a line break with the value's own indent.
+fn pretty(json: Json<'_>, newline: &str) -> Result<String> {
+    let source = json.source();
+    if json.kind().is_scalar() {
+        return Ok(source.into());
+    }
+    let inner = format!("{newline}    ");
+    let elements = json.elements().map(|element| Ok(inner.clone() + &pretty(element, &inner)?));
+    let members = json.members().map(|found| {
+        found.and_then(|(key, value)| Ok(format!("{inner}{}: {}", quoted(&key), pretty(value, &inner)?)))
+    });
+    let items = elements.chain(members).collect::<Result<Vec<_>>>()?;
+    Ok([&source[..1], &items.join(","), newline, &source[source.len() - 1..]].concat())
+}

@@ -1,0 +1,233 @@
+//! Functions and operators on json and jsonb. Those that only take a document apart serve both.
+
+mod build;
+mod edit;
+mod path;
+mod records;
+
+use seine_types::json::{Json, Kind, sort_key};
+use seine_types::{Result, Type, Value, bail};
+
+pub use build::{write_key, write_value};
+
+use crate::Table;
+use crate::cells::{Cell, Row};
+
+/// The name of a function for json, and of its twin for jsonb.
+macro_rules! twins {
+    ($name:literal) => {
+        [("json", concat!("json_", $name)), ("jsonb", concat!("jsonb_", $name))]
+    };
+}
+use twins;
+
+pub(super) fn declare(table: &mut Table) {
+    build::declare(table);
+    edit::declare(table);
+    path::declare(table);
+    records::declare(table);
+    declare_lookups(table);
+    declare_sets(table);
+    declare_tests(table);
+}
+
+fn declare_lookups(table: &mut Table) {
+    for ty in ["json", "jsonb"] {
+        table.cell("->", &format!("{ty}, text -> {ty}"), |row| as_json(json(row, 0).member(row.text(1))?));
+        table.cell("->>", &format!("{ty}, text -> text"), |row| as_text(json(row, 0).member(row.text(1))?));
+        table.cell("->", &format!("{ty}, int4 -> {ty}"), |row| as_json(element(row)));
+        table.cell("->>", &format!("{ty}, int4 -> text"), |row| as_text(element(row)));
+        table.cell("#>", &format!("{ty}, text[] -> {ty}"), |row| {
+            as_json(follow(json(row, 0), &row.list(1)?)?)
+        });
+        table.cell("#>>", &format!("{ty}, text[] -> text"), |row| {
+            as_text(follow(json(row, 0), &row.list(1)?)?)
+        });
+    }
+    for (ty, name) in twins!("extract_path") {
+        table.cell(name, &format!("{ty}, text... -> {ty}"), |row| as_json(follow_arguments(row)?));
+    }
+    for (ty, name) in twins!("extract_path_text") {
+        table.cell(name, &format!("{ty}, text... -> text"), |row| as_text(follow_arguments(row)?));
+    }
+    table.cell("jsonb_subscript", "jsonb, text -> jsonb", |row| as_json(step(json(row, 0), row.text(1))?));
+    table.cell("jsonb_subscript", "jsonb, int4 -> jsonb", |row| {
+        as_json(step(json(row, 0), &row.int(1).to_string())?)
+    });
+    for (ty, name) in twins!("typeof") {
+        table.cell(name, &format!("{ty} -> text"), |row| Ok(json(row, 0).kind().name().into()));
+    }
+    for (ty, name) in twins!("array_length") {
+        table.cell(name, &format!("{ty} -> int4"), |row| {
+            Ok(require(json(row, 0), Kind::Array, "get array length of")?.elements().count().into())
+        });
+    }
+}
+
+fn declare_sets(table: &mut Table) {
+    for (ty, name) in twins!("array_elements") {
+        table.cell_set(name, &format!("{ty} -> (value {ty})"), |row| {
+            Ok(vec![elements(row)?.map(|json| json.source().into()).collect()])
+        });
+    }
+    for (ty, name) in twins!("array_elements_text") {
+        table.cell_set(name, &format!("{ty} -> (value text)"), |row| {
+            Ok(vec![elements(row)?.map(text_value).collect::<Result<_>>()?])
+        });
+    }
+    for (ty, name) in twins!("object_keys") {
+        table.cell_set(name, &format!("{ty} -> text"), |row| members(row, |_| Ok(Value::Null)));
+    }
+    for (ty, name) in twins!("each") {
+        table.cell_set(name, &format!("{ty} -> (key text, value {ty})"), |row| {
+            members(row, |json| Ok(json.source().into()))
+        });
+    }
+    for (ty, name) in twins!("each_text") {
+        table.cell_set(name, &format!("{ty} -> (key text, value text)"), |row| members(row, text_value));
+    }
+}
+
+fn declare_tests(table: &mut Table) {
+    for name in ["@>", "jsonb_contains"] {
+        table.cell(name, "jsonb, jsonb -> bool", |row| {
+            Ok(document_contains(json(row, 0), json(row, 1))?.into())
+        });
+    }
+    for name in ["<@", "jsonb_contained"] {
+        table.cell(name, "jsonb, jsonb -> bool", |row| {
+            Ok(document_contains(json(row, 1), json(row, 0))?.into())
+        });
+    }
+    // The names serve drivers that take `?` for a parameter.
+    for name in ["?", "jsonb_exists"] {
+        table.cell(name, "jsonb, text -> bool", |row| Ok(has_key(json(row, 0), row.text(1))?.into()));
+    }
+    for name in ["?|", "jsonb_exists_any"] {
+        table.cell(name, "jsonb, text[] -> bool", |row| Ok(has_keys(row)?.contains(&true).into()));
+    }
+    for name in ["?&", "jsonb_exists_all"] {
+        table.cell(name, "jsonb, text[] -> bool", |row| Ok((!has_keys(row)?.contains(&false)).into()));
+    }
+}
+
+fn json(row: Row<'_>, argument: usize) -> Json<'_> {
+    Json::new(row.text(argument))
+}
+
+fn as_json(found: Option<Json<'_>>) -> Result<Cell<'_>> {
+    Ok(found.map(Json::source).into())
+}
+
+fn as_text(found: Option<Json<'_>>) -> Result<Cell<'_>> {
+    Ok(found.map(Json::text).transpose()?.flatten().into())
+}
+
+fn text_value(json: Json<'_>) -> Result<Value> {
+    Ok(json.text()?.as_deref().into())
+}
+
+/// `action` completes "cannot ... a scalar".
+fn require<'a>(json: Json<'a>, wanted: Kind, action: &str) -> Result<Json<'a>> {
+    let found = match json.kind() {
+        kind if kind == wanted => return Ok(json),
+        Kind::Array => "an array",
+        Kind::Object => "an object",
+        _ => "a scalar",
+    };
+    bail!(INVALID_PARAMETER_VALUE, "cannot {action} {found}")
+}
+
+/// A jsonb scalar acts as an array of itself, as it does in PostgreSQL.
+fn element(row: Row<'_>) -> Option<Json<'_>> {
+    let (document, index) = (json(row, 0), row.int(1));
+    let is_wrapped = document.kind().is_scalar() && row.call.types[0] == Type::Jsonb;
+    if is_wrapped { matches!(index, 0 | -1).then_some(document) } else { document.element(index) }
+}
+
+/// A step of a path names an array's element only if it is an integer.
+fn index_of(step: &str) -> Option<i64> {
+    step.trim_ascii_start().parse::<i32>().ok().map(i64::from)
+}
+
+fn step<'a>(json: Json<'a>, name: &str) -> Result<Option<Json<'a>>> {
+    if json.kind() == Kind::Array {
+        Ok(index_of(name).and_then(|index| json.element(index)))
+    } else {
+        json.member(name)
+    }
+}
+
+fn follow<'a>(json: Json<'a>, path: &[Value]) -> Result<Option<Json<'a>>> {
+    path.iter().try_fold(Some(json), |json, name| {
+        json.zip(name.as_text()).map_or(Ok(None), |(json, name)| step(json, name))
+    })
+}
+
+fn follow_arguments(row: Row<'_>) -> Result<Option<Json<'_>>> {
+    let path = (1..row.call.arguments.len()).map(|argument| row.value(argument));
+    follow(json(row, 0), &path.collect::<Result<Vec<_>>>()?)
+}
+
+fn elements(row: Row<'_>) -> Result<impl Iterator<Item = Json<'_>>> {
+    Ok(require(json(row, 0), Kind::Array, "extract elements from")?.elements())
+}
+
+/// A column of keys, and one of values.
+fn members(row: Row<'_>, convert: fn(Json<'_>) -> Result<Value>) -> Result<Vec<Vec<Value>>> {
+    let members = require(json(row, 0), Kind::Object, "list the members of")?.members();
+    let pairs =
+        members.map(|member| member.and_then(|(key, value)| Ok((Value::from(&*key), convert(value)?))));
+    let (keys, values) = pairs.collect::<Result<(Vec<_>, Vec<_>)>>()?;
+    Ok(vec![keys, values])
+}
+
+fn is_string(json: Json<'_>, text: &str) -> Result<bool> {
+    Ok(json.kind() == Kind::String && json.text()?.as_deref() == Some(text))
+}
+
+fn has_key(json: Json<'_>, key: &str) -> Result<bool> {
+    match json.kind() {
+        Kind::Object => Ok(json.member(key)?.is_some()),
+        Kind::Array => any(json.elements(), |element| is_string(element, key)),
+        _ => is_string(json, key),
+    }
+}
+
+fn has_keys(row: Row<'_>) -> Result<Vec<bool>> {
+    row.list(1)?.iter().filter_map(Value::as_text).map(|key| has_key(json(row, 0), key)).collect()
+}
+
+fn any<T>(mut items: impl Iterator<Item = T>, mut test: impl FnMut(T) -> Result<bool>) -> Result<bool> {
+    items.find_map(|item| Some(test(item)).filter(|result| !matches!(result, Ok(false)))).unwrap_or(Ok(false))
+}
+
+/// Only at the top level does an array contain a bare scalar.
+fn document_contains(outer: Json<'_>, inner: Json<'_>) -> Result<bool> {
+    if outer.kind() == Kind::Array && inner.kind().is_scalar() {
+        return any(outer.elements(), |element| contains(element, inner));
+    }
+    contains(outer, inner)
+}
+
+fn contains(outer: Json<'_>, inner: Json<'_>) -> Result<bool> {
+    let lacks = match inner.kind() {
+        kind if kind != outer.kind() => true,
+        Kind::Array => {
+            any(inner.elements(), |wanted| Ok(!any(outer.elements(), |element| contains(element, wanted))?))?
+        }
+        Kind::Object => any(inner.members(), |member| {
+            let (key, wanted) = member?;
+            Ok(!outer.member(&key)?.map_or(Ok(false), |value| contains(value, wanted))?)
+        })?,
+        Kind::Number => key_of(outer)? != key_of(inner)?,
+        _ => outer.source() != inner.source(),
+    };
+    Ok(!lacks)
+}
+
+fn key_of(jsonb: Json<'_>) -> Result<Vec<u8>> {
+    let mut key = Vec::new();
+    sort_key(jsonb.source(), &mut key)?;
+    Ok(key)
+}

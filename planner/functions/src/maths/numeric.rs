@@ -1,0 +1,227 @@
+//! Arithmetic and functions on numerics.
+//!
+//! Where the operands' scales fix the result's, a `refine` step gives it a Decimal128, and the kernel
+//! is a loop over integers. Everything else goes through [`Decimal`], whatever the operands' forms.
+
+use arrow::array::ArrayRef;
+use seine_types::numeric::{AMPLE_WHOLE_DIGITS, POWERS_OF_TEN, Rounding};
+use seine_types::scalar::out_of_range;
+use seine_types::{DECIMAL_DIGITS, Decimal, NumericForm, Result, Type, Value, bail};
+
+use super::check_buckets;
+use crate::type_shape::{fixed_shape, loosened};
+use crate::{ArgumentInfo, Invocation, Refine, Table};
+
+const UNARY: &str = "numeric -> numeric";
+const BINARY: &str = "numeric, numeric -> numeric";
+/// The factorial of any greater number has too many digits.
+const MAX_FACTORIAL: i64 = 32_177;
+
+pub(super) fn declare(table: &mut Table) {
+    table.scalar("+", BINARY, |call| sum(call, 1)).refine(sum_type);
+    table.scalar("-", BINARY, |call| sum(call, -1)).refine(sum_type);
+    table.scalar("*", BINARY, product).refine(product_type);
+    table.scalar("+", UNARY, |call| Ok(call.arguments[0].array.clone())).refine(same_scale);
+    unary(table, &["-"], same_scale, |a| Ok(-a));
+    unary(table, &["@", "abs"], same_scale, |a| Ok(a.abs()));
+    binary(table, &["/"], free, Decimal::divide);
+    binary(table, &["%", "mod"], sum_type, Decimal::remainder);
+    binary(table, &["div"], free, |a, b| a.divide_to(b, 0, Rounding::TowardZero));
+    binary(table, &["^", "pow", "power"], free, Decimal::power);
+    binary(table, &["log"], free, |base, a| a.log(base));
+    binary(table, &["gcd"], sum_type, gcd);
+    binary(table, &["lcm"], free, |a, b| match gcd(a, b)? {
+        divisor if divisor.is_zero() => Ok(divisor),
+        divisor => Ok((&a.divide_to(&divisor, 0, Rounding::TowardZero)? * b).abs().round(divisor.scale())),
+    });
+    unary(table, &["sqrt"], free, Decimal::sqrt);
+    unary(table, &["exp"], free, Decimal::exp);
+    unary(table, &["ln"], free, Decimal::ln);
+    unary(table, &["log", "log10"], free, |a| a.log(&10.into()));
+    unary(table, &["trim_scale"], free, |a| Ok(a.trimmed()));
+    unary(table, &["sign"], rounded_type, |a| {
+        Ok(if a.is_nan() { a.clone() } else { i64::from(a.signum()).into() })
+    });
+    unary(table, &["floor"], rounded_type, |a| Ok(a.rescale(0, Rounding::Down)));
+    unary(table, &["ceil", "ceiling"], rounded_type, |a| Ok(a.rescale(0, Rounding::Up)));
+    unary(table, &["round"], rounded_type, |a| Ok(a.round(0)));
+    unary(table, &["trunc"], rounded_type, |a| Ok(a.rescale(0, Rounding::TowardZero)));
+    for (name, rounding) in [("round", Rounding::Nearest), ("trunc", Rounding::TowardZero)] {
+        let kernel =
+            move |call: &Invocation<'_>| call.map2(|a: Decimal, scale: i32| Ok(a.rescale(scale, rounding)));
+        table.scalar(name, "numeric, int4 -> numeric", kernel).refine(rounded_type);
+    }
+    table
+        .scalar("scale", "numeric -> int4", |call| {
+            call.map1(|a: Decimal| Ok(a.is_finite().then(|| a.scale())))
+        })
+        .refine(free);
+    table.scalar("min_scale", "numeric -> int4", |call| {
+        call.map1(|a: Decimal| Ok(a.is_finite().then(|| a.trimmed().scale())))
+    });
+    table.scalar("factorial", "int8 -> numeric", |call| call.map1(factorial));
+    table.scalar("width_bucket", "numeric, numeric, numeric, int4 -> int4", |call| {
+        let (value, low, high, count) = (call.reader(0), call.reader(1), call.reader(2), call.reader(3));
+        call.map_rows(|row| width_bucket(&value(row)?, &low(row)?, &high(row)?, count(row)?))
+    });
+}
+
+fn unary(
+    table: &mut Table,
+    names: &[&'static str],
+    refine: Refine,
+    compute: fn(&Decimal) -> Result<Decimal>,
+) {
+    for name in names {
+        table.scalar(name, UNARY, move |call| call.map1(|a: Decimal| compute(&a))).refine(refine);
+    }
+}
+
+fn binary(
+    table: &mut Table,
+    names: &[&'static str],
+    refine: Refine,
+    compute: fn(&Decimal, &Decimal) -> Result<Decimal>,
+) {
+    for name in names {
+        table
+            .scalar(name, BINARY, move |call| call.map2(|a: Decimal, b: Decimal| compute(&a, &b)))
+            .refine(refine);
+    }
+}
+
+/// Keeps the declared result. The step is there so that the operands arrive with their scales.
+fn free(_: &[ArgumentInfo<'_>], result: Type) -> Result<Type> {
+    Ok(result)
+}
+
+fn same_scale(arguments: &[ArgumentInfo<'_>], _: Type) -> Result<Type> {
+    Ok(loosened(arguments[0].ty))
+}
+
+/// An operand's scale, and the most digits that it has before the point.
+fn shape(argument: &ArgumentInfo<'_>) -> Option<(u8, i32)> {
+    let (scale, whole) = fixed_shape(argument.ty)?;
+    let known = match (argument.constant, &argument.cast_from) {
+        (Some(Value::Decimal(digits)), _) => Decimal::new(*digits, scale).whole_digits().max(0),
+        (_, Some(operand)) => shape(operand).map_or(whole, |(_, own)| own + 1),
+        _ => whole,
+    };
+    Some((scale, known.min(whole)))
+}
+
+/// The fixed scale, if that leaves room for these digits before the point, or at least ample room.
+fn with_room(scale: u8, whole_digits: i32) -> Type {
+    match DECIMAL_DIGITS.checked_sub(scale) {
+        Some(room) if i32::from(room) >= whole_digits.min(AMPLE_WHOLE_DIGITS) => {
+            Type::Numeric(NumericForm::Scaled(scale))
+        }
+        _ => Type::NUMERIC,
+    }
+}
+
+fn sum_type(arguments: &[ArgumentInfo<'_>], free: Type) -> Result<Type> {
+    let shapes = shape(&arguments[0]).zip(shape(&arguments[1]));
+    Ok(shapes.map_or(free, |((a_scale, a), (b_scale, b))| with_room(a_scale.max(b_scale), a.max(b))))
+}
+
+fn product_type(arguments: &[ArgumentInfo<'_>], free: Type) -> Result<Type> {
+    let Some(((a_scale, a), (b_scale, b))) = shape(&arguments[0]).zip(shape(&arguments[1])) else {
+        return Ok(free);
+    };
+    // A constant's digits are no mere bound: if they are many, the product is likely to be long.
+    let is_long = |(argument, whole): (&ArgumentInfo<'_>, i32)| {
+        argument.constant.is_some() && whole > AMPLE_WHOLE_DIGITS / 2
+    };
+    let may_overflow = a + b + i32::from(a_scale + b_scale) > DECIMAL_DIGITS.into();
+    Ok(if may_overflow && arguments.iter().zip([a, b]).any(is_long) {
+        free
+    } else {
+        with_room(a_scale + b_scale, a + b)
+    })
+}
+
+/// The free form stays free, since it may hold NaN or any number of digits.
+fn rounded_type(arguments: &[ArgumentInfo<'_>], free: Type) -> Result<Type> {
+    let places = arguments.get(1).map_or(Some(0), |places| places.constant?.as_int());
+
+    Ok(match (places.and_then(|places| u8::try_from(places.max(0)).ok()), shape(&arguments[0])) {
+        (Some(scale), Some((_, whole))) => with_room(scale, whole),
+
+        _ => free,
+    })
+}
+
+/// The scales of the operands and the result, if all three are Decimal128.
+fn fixed_scales(call: &Invocation<'_>) -> Option<[u8; 3]> {
+    Some([fixed_shape(&call.types[0])?.0, fixed_shape(&call.types[1])?.0, fixed_shape(call.result)?.0])
+}
+
+fn fixed_digits(number: &Decimal, ty: &Type) -> Result<i128> {
+    Ok(number.to_value(ty)?.as_decimal().unwrap_or_default())
+}
+
+/// Multiplies as 64-bit numbers, which cannot pass 38 digits; in doubt if either is longer.
+#[inline]
+fn short_product(a: i128, b: i128) -> (i128, bool) {
+    let (short_a, short_b) = (i128::from(a as i64), i128::from(b as i64));
+    (short_a * short_b, (short_a != a) | (short_b != b))
+}
+
+fn sum(call: &Invocation<'_>, sign: i64) -> Result<ArrayRef> {
+    let exact = |a: Decimal, b: Decimal| if sign < 0 { &a - &b } else { &a + &b };
+    let Some([a_scale, b_scale, scale]) = fixed_scales(call) else {
+        return call.map2(|a, b| Ok(exact(a, b)));
+    };
+    let a_factor = POWERS_OF_TEN[usize::from(scale - a_scale)];
+    let b_factor = POWERS_OF_TEN[usize::from(scale - b_scale)] * i128::from(sign);
+    let quick = |a, b| {
+        let ((a, a_doubt), (b, b_doubt)) = (short_product(a, a_factor), short_product(b, b_factor));
+        (a.wrapping_add(b), a_doubt | b_doubt)
+    };
+    call.tight2(quick, &|a, b| {
+        fixed_digits(&exact(Decimal::new(a, a_scale), Decimal::new(b, b_scale)), call.result)
+    })
+}
+
+fn product(call: &Invocation<'_>) -> Result<ArrayRef> {
+    let Some([a_scale, b_scale, _]) = fixed_scales(call) else {
+        return call.map2(|a: Decimal, b: Decimal| Ok(&a * &b));
+    };
+    call.tight2(short_product, &|a, b| {
+        fixed_digits(&(&Decimal::new(a, a_scale) * &Decimal::new(b, b_scale)), call.result)
+    })
+}
+
+fn gcd(a: &Decimal, b: &Decimal) -> Result<Decimal> {
+    if !a.is_finite() || !b.is_finite() {
+        return Ok(Decimal::NaN);
+    }
+    let scale = a.scale().max(b.scale());
+    let (mut a, mut b) = (a.abs(), b.abs());
+    while !b.is_zero() {
+        (b, a) = (a.remainder(&b)?, b);
+    }
+    Ok(a.round(scale))
+}
+
+fn factorial(number: i64) -> Result<Decimal> {
+    match number {
+        ..0 => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "factorial of a negative number is undefined"),
+        0..=MAX_FACTORIAL => Ok((2..=number).fold(1.into(), |product, factor| &product * &factor.into())),
+        _ => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "value overflows numeric format"),
+    }
+}
+
+fn width_bucket(value: &Decimal, low: &Decimal, high: &Decimal, count: i32) -> Result<i32> {
+    let any_nan = value.is_nan() || low.is_nan() || high.is_nan();
+    check_buckets(count, any_nan, low.is_finite() && high.is_finite(), low == high)?;
+    let (offset, width) = if low < high { (value - low, high - low) } else { (low - value, low - high) };
+    if offset.signum() < 0 {
+        return Ok(0);
+    }
+    // PostgreSQL rounds the quotient first, so a value just under a bucket's edge goes in the next.
+    let buckets = (&offset.min(width.clone()) * &i64::from(count).into()).divide(&width)?;
+    let whole_buckets = buckets.rescale(0, Rounding::TowardZero);
+    (&whole_buckets + &1.into()).to_integer().ok_or_else(|| out_of_range(&Type::Int4))
+}

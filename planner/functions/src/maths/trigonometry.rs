@@ -1,0 +1,95 @@
+//! Trigonometric and hyperbolic functions.
+//!
+//! Those that work in degrees are exact at 0, 30, 45, 60 and 90: each divides by what the library
+//! gives at the nearest such angle, which cancels the library's error there.
+
+use std::f64::consts::PI;
+
+use seine_types::{Result, bail};
+
+use super::float::{checked, function};
+use crate::Table;
+
+const RADIANS_PER_DEGREE: f64 = PI / 180.0;
+
+pub(super) fn declare(table: &mut Table) {
+    table.scalar("pi", "-> float8", |call| call.map_rows(|_| Ok(PI)));
+    function(table, "degrees", |a| checked(a / RADIANS_PER_DEGREE, a.is_infinite(), a == 0.0));
+    function(table, "radians", |a| checked(a * RADIANS_PER_DEGREE, a.is_infinite(), a == 0.0));
+
+    function(table, "sin", |a| Ok(finite(a)?.sin()));
+    function(table, "cos", |a| Ok(finite(a)?.cos()));
+    function(table, "tan", |a| Ok(finite(a)?.tan()));
+    function(table, "cot", |a| Ok(1.0 / finite(a)?.tan()));
+    function(table, "asin", |a| Ok(within_one(a)?.asin()));
+    function(table, "acos", |a| Ok(within_one(a)?.acos()));
+    function(table, "atan", |a| Ok(a.atan()));
+    table.scalar("atan2", "float8, float8 -> float8", |call| call.map2(|y: f64, x: f64| Ok(y.atan2(x))));
+
+    function(table, "sind", |a| Ok(sine_and_cosine(finite(a)?).0));
+    function(table, "cosd", |a| Ok(sine_and_cosine(finite(a)?).1));
+    function(table, "tand", |a| Ok(tangent(finite(a)?, false)));
+    function(table, "cotd", |a| Ok(tangent(finite(a)?, true)));
+    function(table, "asind", |a| Ok(arcsine(within_one(a)?.abs()).copysign(a)));
+    function(table, "acosd", |a| Ok(if within_one(a)? < 0.0 { 90.0 + arcsine(-a) } else { arccosine(a) }));
+    function(table, "atand", |a| Ok(a.atan() / 1_f64.atan() * 45.0));
+    table.scalar("atan2d", "float8, float8 -> float8", |call| {
+        call.map2(|y: f64, x: f64| Ok(y.atan2(x) / 1_f64.atan() * 45.0))
+    });
+
+    function(table, "sinh", |a| Ok(a.sinh()));
+    function(table, "cosh", |a| Ok(a.cosh()));
+    function(table, "tanh", |a| Ok(a.tanh()));
+    function(table, "asinh", |a| Ok(asinh(a)));
+    function(table, "acosh", |a| Ok(acosh(in_range(a, a < 1.0)?)));
+    function(table, "atanh", |a| Ok(atanh(within_one(a)?)));
+}
+
+// Rust's own inverse hyperbolic functions are formulas that differ from C's in the last digit.
+unsafe extern "C" {
+    safe fn asinh(value: f64) -> f64;
+    safe fn acosh(value: f64) -> f64;
+    safe fn atanh(value: f64) -> f64;
+}
+
+fn in_range(value: f64, outside: bool) -> Result<f64> {
+    if outside {
+        bail!(NUMERIC_VALUE_OUT_OF_RANGE, "input is out of range");
+    }
+    Ok(value)
+}
+
+fn finite(value: f64) -> Result<f64> {
+    in_range(value, value.is_infinite())
+}
+
+fn within_one(value: f64) -> Result<f64> {
+    in_range(value, value.abs() > 1.0)
+}
+
+fn sine_and_cosine(degrees: f64) -> (f64, f64) {
+    let sine_to_30 = |a: f64| (a * RADIANS_PER_DEGREE).sin() / (30.0 * RADIANS_PER_DEGREE).sin() / 2.0;
+    let versine = |a: f64| 1.0 - (a * RADIANS_PER_DEGREE).cos();
+    let cosine_to_60 = |a: f64| 1.0 - versine(a) / versine(60.0) / 2.0;
+    let turn = degrees % 360.0;
+    let half = if turn.abs() > 180.0 { 360.0 - turn.abs() } else { turn.abs() };
+    let quarter = if half > 90.0 { 180.0 - half } else { half };
+    let sine = if quarter <= 30.0 { sine_to_30(quarter) } else { cosine_to_60(90.0 - quarter) };
+    let cosine = if quarter <= 60.0 { cosine_to_60(quarter) } else { sine_to_30(90.0 - quarter) };
+    let below_axis = turn.is_sign_negative() != (turn.abs() > 180.0);
+    (if below_axis { -sine } else { sine }, if half > 90.0 { -cosine } else { cosine })
+}
+
+fn tangent(degrees: f64, inverted: bool) -> f64 {
+    let ratio = |(sine, cosine): (f64, f64)| if inverted { cosine / sine } else { sine / cosine };
+    ratio(sine_and_cosine(degrees)) / ratio(sine_and_cosine(45.0)) + 0.0
+}
+
+/// In degrees, of a value from 0 to 1.
+fn arcsine(value: f64) -> f64 {
+    if value > 0.5 { 90.0 - arccosine(value) } else { value.asin() / 0.5_f64.asin() * 30.0 }
+}
+
+fn arccosine(value: f64) -> f64 {
+    if value > 0.5 { value.acos() / 0.5_f64.acos() * 60.0 } else { 90.0 - arcsine(value) }
+}

@@ -1,0 +1,99 @@
+//! `generate_series`, a chunk at a time, so that a series of any length takes little memory.
+
+use std::cmp::Ordering;
+use std::iter;
+
+use seine_types::time::interval::shift;
+use seine_types::{Decimal, Interval, Result, Type, Value, bail};
+
+use crate::column::Native;
+use crate::time::zone_of;
+use crate::{Invocation, SetRows, Table};
+
+const CHUNK_ROWS: usize = 8192;
+
+pub(super) fn declare(table: &mut Table) {
+    for count in [2, 3] {
+        let signature = |ty: &str| format!("{} -> {ty}", vec![ty; count].join(", "));
+        table.set("generate_series", &signature("int4"), integers);
+        table.set("generate_series", &signature("int8"), integers);
+        table.set("generate_series", &signature("numeric"), numerics);
+    }
+    table.set("generate_series", "timestamp, timestamp, interval -> timestamp", timestamps);
+    table.set("generate_series", "timestamptz, timestamptz, interval -> timestamptz", timestamps).stable();
+}
+
+/// None if one is NULL.
+fn arguments(call: &Invocation<'_>) -> Result<Option<Vec<Value>>> {
+    let values = call.arguments.iter().map(|argument| argument.value(0)).collect::<Result<Vec<_>>>()?;
+    Ok((!values.iter().any(Value::is_null)).then_some(values))
+}
+
+/// How a value compares with the end once the series has passed it.
+fn past_end(step: Ordering) -> Result<Ordering> {
+    if step.is_eq() {
+        bail!(INVALID_PARAMETER_VALUE, "step size cannot equal zero");
+    }
+    Ok(step)
+}
+
+fn integers(call: &Invocation<'_>) -> Result<SetRows> {
+    let Some(values) = arguments(call)? else { return Ok(Box::new(iter::empty())) };
+    let [mut next, end, step] =
+        [0, 1, 2].map(|position| values.get(position).and_then(Value::as_int).unwrap_or(1));
+    let is_empty = next.cmp(&end) == past_end(step.cmp(&0))?;
+    let mut left = if is_empty { 0 } else { u128::from(next.abs_diff(end) / step.unsigned_abs()) + 1 };
+    let ty = call.result.clone();
+    Ok(Box::new(iter::from_fn(move || {
+        let rows = left.min(CHUNK_ROWS as u128) as usize;
+        let first = next;
+        let value = |row: usize| first.wrapping_add(step.wrapping_mul(row as i64));
+        (next, left) = (value(rows), left - rows as u128);
+        let chunk = match ty {
+            Type::Int4 => i32::array((0..rows).map(|row| value(row) as i32).collect(), None, &ty),
+            _ => i64::array((0..rows).map(value).collect(), None, &ty),
+        };
+        (rows > 0).then(|| Ok(vec![chunk]))
+    })))
+}
+
+fn chunks(mut values: impl Iterator<Item = Result<Value>> + Send + 'static, ty: &Type) -> SetRows {
+    let layout = ty.layout();
+    Box::new(iter::from_fn(move || match values.by_ref().take(CHUNK_ROWS).collect::<Result<Vec<_>>>() {
+        Ok(chunk) if chunk.is_empty() => None,
+        chunk => Some(chunk.and_then(|chunk| Ok(vec![Value::array(&layout, &chunk)?]))),
+    }))
+}
+
+fn numerics(call: &Invocation<'_>) -> Result<SetRows> {
+    let Some(values) = arguments(call)? else { return Ok(Box::new(iter::empty())) };
+    let read = |position: usize, role: &str| match values.get(position) {
+        None => Ok(Decimal::from(1)),
+        Some(value) => match Decimal::from_value(value, &call.types[position])? {
+            Decimal::NaN => bail!(INVALID_PARAMETER_VALUE, "{role} cannot be NaN"),
+            number if !number.is_finite() => bail!(INVALID_PARAMETER_VALUE, "{role} cannot be infinity"),
+            number => Ok(number),
+        },
+    };
+    let (start, end, step) = (read(0, "start value")?, read(1, "stop value")?, read(2, "step size")?);
+    let (past, ty) = (past_end(step.signum().cmp(&0))?, call.result.clone());
+    let series = iter::successors(Some(start), move |number| Some(number + &step));
+    Ok(chunks(
+        series.take_while(move |number| number.cmp(&end) != past).map(move |n| n.to_value(&ty)),
+        call.result,
+    ))
+}
+
+fn timestamps(call: &Invocation<'_>) -> Result<SetRows> {
+    let Some([Value::Int(start), Value::Int(end), Value::Bytes(step)]) =
+        arguments(call)?.and_then(|values| <[_; 3]>::try_from(values).ok())
+    else {
+        return Ok(Box::new(iter::empty()));
+    };
+    let (step, zone) = (Interval::from_bytes(&step)?, zone_of(call).cloned());
+    let past = past_end(step.span_micros().cmp(&0))?;
+    let series =
+        iter::successors(Some(Ok(start)), move |at| Some(shift(*at.as_ref().ok()?, step, zone.as_ref())));
+    let series = series.take_while(move |at| !at.as_ref().is_ok_and(|at| at.cmp(&end) == past));
+    Ok(chunks(series.map(|at| at.map(Value::Int)), call.result))
+}

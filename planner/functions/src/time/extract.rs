@@ -1,0 +1,245 @@
+//! `extract`, which gives a numeric, and `date_part`, which gives the same as a float.
+//!
+//! With a constant unit the scale is known, so the numeric is a Decimal128. Years and epochs
+//! are the exception: those of an infinite date are infinite, which only the free form holds.
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::{max, min, take};
+use arrow::datatypes::{Int64Type, UInt32Type};
+use jiff::tz::TimeZone;
+use seine_types::numeric::POWERS_OF_TEN;
+use seine_types::time::calendar::{iso_week, signed_year, weekday};
+use seine_types::time::unit::Unit;
+use seine_types::time::{self, Civil, DAY, HOUR, JULIAN_1970, MINUTE, SECOND, zone};
+use seine_types::{Decimal, DecimalBuilder, Interval, NumericForm, Result, Type, Value};
+
+use super::{interpreted, unit_for, zone_of};
+use crate::{ArgumentInfo, Invocation, Table};
+
+const MICROS_PER_YEAR: i64 = DAY / 4 * 1461;
+
+pub(super) fn declare(table: &mut Table) {
+    for ty in ["date", "time", "timestamp", "timestamptz", "interval"] {
+        let extract = table.scalar("extract", &format!("text, {ty} -> numeric"), extract).refine(result_type);
+        if ty == "timestamptz" {
+            extract.stable();
+        }
+        let date_part = table.scalar("date_part", &format!("text, {ty} -> float8"), date_part);
+        if ty == "timestamptz" {
+            date_part.stable();
+        }
+    }
+}
+
+enum Field {
+    /// Digits and their scale.
+    Finite(i128, u8),
+    /// `i64::MIN` or `i64::MAX`.
+    Infinite(i64),
+    /// What an infinite moment has for a unit that goes round, such as the month.
+    Missing,
+}
+
+fn whole(value: i64) -> Field {
+    Field::Finite(value.into(), 0)
+}
+
+fn counts_years(unit: Unit) -> bool {
+    matches!(unit, Unit::Year | Unit::Decade | Unit::Century | Unit::Millennium | Unit::IsoYear)
+}
+
+fn grows_with_time(unit: Unit) -> bool {
+    counts_years(unit) || matches!(unit, Unit::Epoch | Unit::Julian)
+}
+
+fn constant_unit(value: &Value) -> Option<Unit> {
+    value.as_text().and_then(Unit::named)
+}
+
+fn result_type(arguments: &[ArgumentInfo<'_>], free: Type) -> Result<Type> {
+    let Some(unit) = arguments[0].constant.and_then(constant_unit) else { return Ok(free) };
+    let ty = arguments[1].ty;
+    let may_be_infinite = !matches!(ty, Type::Interval(_) | Type::Time(_));
+    let scale = match unit {
+        _ if may_be_infinite && grows_with_time(unit) => return Ok(free),
+        Unit::Second | Unit::Epoch if *ty != Type::Date => 6,
+        Unit::Millisecond => 3,
+        _ => 0,
+    };
+    Ok(Type::Numeric(NumericForm::Scaled(scale)))
+}
+
+fn extract(call: &Invocation<'_>) -> Result<ArrayRef> {
+    let mut field = fields(call);
+    if *call.result != Type::NUMERIC {
+        return call.map_rows(|row| match field(row)? {
+            Field::Finite(digits, _) => Ok(Some(digits)),
+            Field::Missing | Field::Infinite(_) => Ok(None),
+        });
+    }
+    if call.arguments[0].constant
+        && constant_unit(&call.arguments[0].value(0)?).is_some_and(counts_years)
+        && let Some(years) = few_years(call, &mut field)?
+    {
+        return Ok(years);
+    }
+    call.map_rows(|row| {
+        Ok(match field(row)? {
+            Field::Finite(digits, scale) => Some(Decimal::new(digits, scale)),
+            Field::Infinite(end) => Some(if end < 0 { Decimal::NegativeInfinity } else { Decimal::Infinity }),
+            Field::Missing => None,
+        })
+    })
+}
+
+/// Encodes each year in the batch's range once, if that is less work than encoding every row's.
+fn few_years(
+    call: &Invocation<'_>,
+    field: &mut dyn FnMut(usize) -> Result<Field>,
+) -> Result<Option<ArrayRef>> {
+    let years = Invocation { result: &Type::Int8, ..*call }
+        .map_rows(|row| Ok(if let Field::Finite(year, _) = field(row)? { year as i64 } else { i64::MAX }))?;
+    let years = years.as_primitive::<Int64Type>();
+    let is_short = |&(first, last): &(i64, i64)| last < i64::MAX && last.abs_diff(first) < call.rows as u64;
+    let Some((first, last)) = min(years).zip(max(years)).filter(is_short) else { return Ok(None) };
+    let mut encoded = DecimalBuilder::new(&Type::NUMERIC, call.rows);
+    (first..=last).try_for_each(|year| encoded.push(&year.into()))?;
+    let positions = years.unary::<_, UInt32Type>(|year| (year.clamp(first, last) - first) as u32);
+    Ok(Some(take(&encoded.finish(), &positions, None)?))
+}
+
+fn date_part(call: &Invocation<'_>) -> Result<ArrayRef> {
+    let mut field = fields(call);
+    call.map_rows(|row| {
+        Ok(match field(row)? {
+            Field::Finite(digits, 0) => Some(digits as i64 as f64),
+            Field::Finite(digits, scale) => Some(Decimal::new(digits, scale).to_f64()),
+            Field::Infinite(end) => Some(f64::INFINITY.copysign(end as f64)),
+            Field::Missing => None,
+        })
+    })
+}
+
+/// Gives each row's field.
+fn fields<'a>(call: &Invocation<'a>) -> Box<dyn FnMut(usize) -> Result<Field> + 'a> {
+    let ty = &call.types[1];
+    // `date_part` takes a date for its midnight, where `extract` refuses to.
+    let has_clock = *ty != Type::Date || *call.result == Type::Float8;
+    let is_supported = move |unit| match unit {
+        Unit::Epoch => true,
+        Unit::Timezone | Unit::TimezoneHour | Unit::TimezoneMinute => matches!(ty, Type::TimestampTz(_)),
+        _ if unit <= Unit::Hour => has_clock,
+        _ if matches!(ty, Type::Interval(_)) => unit <= Unit::Millennium && unit != Unit::Week,
+        _ => !matches!(ty, Type::Time(_)),
+    };
+    let mut unit = interpreted(call, 0, move |name| unit_for(name, ty, is_supported));
+    match ty {
+        Type::Date => {
+            let date = call.reader::<i32>(1);
+            Box::new(move |row| Ok(of_date(unit(row)?, date(row)?)))
+        }
+        Type::Interval(_) => {
+            let interval = call.reader::<Interval>(1);
+            Box::new(move |row| Ok(of_interval(unit(row)?, interval(row)?)))
+        }
+        Type::Time(_) => {
+            let micros = call.reader::<i64>(1);
+            Box::new(move |row| {
+                Ok(of_interval(unit(row)?, Interval { months: 0, days: 0, micros: micros(row)? }))
+            })
+        }
+        _ => {
+            let (at, zone) = (call.reader::<i64>(1), zone_of(call));
+            Box::new(move |row| Ok(of_timestamp(unit(row)?, at(row)?, zone)))
+        }
+    }
+}
+
+fn of_infinity(unit: Unit, end: i64) -> Field {
+    if grows_with_time(unit) { Field::Infinite(end) } else { Field::Missing }
+}
+
+#[inline]
+fn of_date(unit: Unit, date: i32) -> Field {
+    let days = i64::from(date);
+    let civil = || Civil::of(days);
+    // The first century began with year 1, and there is no century 0.
+    let ordinal = |span: i64| signed_year((civil().year + span - 1).div_euclid(span));
+    whole(match unit {
+        _ if !time::is_finite_date(date) => {
+            return of_infinity(unit, if date < 0 { i64::MIN } else { i64::MAX });
+        }
+        Unit::Day => civil().day,
+        Unit::Week => iso_week(days).1,
+        Unit::Month => civil().month,
+        Unit::Quarter => (civil().month + 2) / 3,
+        Unit::Year => signed_year(civil().year),
+        Unit::Decade => civil().year.div_euclid(10),
+        Unit::Century => ordinal(100),
+        Unit::Millennium => ordinal(1000),
+        Unit::DayOfWeek => weekday(days),
+        Unit::IsoDayOfWeek => weekday(days - 1) + 1,
+        Unit::DayOfYear => civil().day_of_year(),
+        Unit::IsoYear => signed_year(iso_week(days).0),
+        Unit::Julian => days + JULIAN_1970,
+        Unit::Epoch => days * (DAY / SECOND),
+        _ => 0,
+    })
+}
+
+#[inline]
+fn of_clock(unit: Unit, micros: i64) -> Field {
+    let in_minute = i128::from(micros % MINUTE);
+    match unit {
+        Unit::Microsecond => Field::Finite(in_minute, 0),
+        Unit::Millisecond => Field::Finite(in_minute, 3),
+        Unit::Second => Field::Finite(in_minute, 6),
+        Unit::Minute => whole(micros / MINUTE % 60),
+        _ => whole(micros / HOUR),
+    }
+}
+
+#[inline]
+fn of_timestamp(unit: Unit, at: i64, zone: Option<&TimeZone>) -> Field {
+    let local = || zone::local_day_and_time(zone, at);
+    let offset = || zone.map_or(0, |zone| zone::offset_at(zone, at));
+    match unit {
+        _ if !time::is_finite(at) => of_infinity(unit, at),
+        Unit::Epoch => Field::Finite(at.into(), 6),
+        Unit::Timezone => whole(offset()),
+        Unit::TimezoneHour => whole(offset() / 3600),
+        Unit::TimezoneMinute => whole(offset() / 60 % 60),
+        Unit::Julian => {
+            let (days, micros) = local();
+            // The scale that numeric division gives to `micros / DAY`.
+            let scale: u8 = match micros {
+                ..865 => 28,
+                865..8_650_000 => 24,
+                _ => 20,
+            };
+            let one = POWERS_OF_TEN[usize::from(scale)];
+            let fraction = (i128::from(micros) * one + i128::from(DAY / 2)) / i128::from(DAY);
+            Field::Finite(i128::from(days + JULIAN_1970) * one + fraction, scale)
+        }
+        _ if unit <= Unit::Hour => of_clock(unit, local().1),
+        _ => of_date(unit, local().0 as i32),
+    }
+}
+
+fn of_interval(unit: Unit, interval: Interval) -> Field {
+    let (years, months) = (i64::from(interval.months / 12), interval.months % 12);
+    whole(match unit {
+        Unit::Day => interval.days.into(),
+        Unit::Month => months.into(),
+        Unit::Quarter => (months / 3 + 1).into(),
+        Unit::Year => years,
+        Unit::Decade => years / 10,
+        Unit::Century => years / 100,
+        Unit::Millennium => years / 1000,
+        Unit::Epoch => {
+            let within_year = Interval { months, ..interval }.span_micros();
+            return Field::Finite(i128::from(years) * i128::from(MICROS_PER_YEAR) + within_year, 6);
+        }
+        _ => return of_clock(unit, interval.micros),
+    })
+}

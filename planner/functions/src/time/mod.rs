@@ -1,0 +1,75 @@
+//! Operators and functions on dates, times and intervals.
+//!
+//! A kernel that serves both timestamp types takes an optional zone: with one, the calendar is that
+//! zone's. Such a function is stable, since the zone is the session's.
+
+mod arithmetic;
+mod construct;
+mod extract;
+mod truncate;
+
+use arrow::array::ArrayRef;
+use jiff::tz::TimeZone;
+use seine_types::time::unit::Unit;
+use seine_types::{Error, Result, Type, builtin_name, err};
+
+use crate::{Invocation, Table};
+
+pub(super) fn declare(table: &mut Table) {
+    arithmetic::declare(table);
+    construct::declare(table);
+    extract::declare(table);
+    truncate::declare(table);
+}
+
+/// Declares a function for timestamp and for timestamptz, which `T` stands for in the signature.
+pub(super) fn for_timestamps(
+    table: &mut Table,
+    name: &'static str,
+    signature: &str,
+    kernel: fn(&Invocation<'_>) -> Result<ArrayRef>,
+) {
+    table.scalar(name, &signature.replace('T', "timestamp"), kernel);
+    table.scalar(name, &signature.replace('T', "timestamptz"), kernel).stable();
+}
+
+/// The session's zone, if the call has a timestamptz argument.
+pub(super) fn zone_of<'a>(call: &Invocation<'a>) -> Option<&'a TimeZone> {
+    call.types.iter().any(|ty| matches!(ty, Type::TimestampTz(_))).then_some(&call.context.settings.time_zone)
+}
+
+/// Reads a text argument through `interpret`, which a constant passes only once.
+pub(super) fn interpreted<'a, T: Clone + 'a>(
+    call: &Invocation<'a>,
+    position: usize,
+    interpret: impl Fn(&str) -> Result<T> + 'a,
+) -> impl FnMut(usize) -> Result<T> + 'a {
+    let (text, constant) = (call.reader::<&str>(position), call.arguments[position].constant);
+    let mut known: Option<T> = None;
+    move |row| match &known {
+        Some(value) if constant => Ok(value.clone()),
+        _ => Ok(known.insert(interpret(text(row)?)?).clone()),
+    }
+}
+
+fn unknown_unit(name: &str, ty: &Type) -> Error {
+    err!(
+        INVALID_PARAMETER_VALUE,
+        "unit \"{}\" not recognized for type {}",
+        name.to_lowercase(),
+        builtin_name(ty)
+    )
+}
+
+/// Finds a unit that `is_supported` for a type.
+fn unit_for(name: &str, ty: &Type, is_supported: impl Fn(Unit) -> bool) -> Result<Unit> {
+    let unit = Unit::named(name).ok_or_else(|| unknown_unit(name, ty))?;
+    is_supported(unit).then_some(unit).ok_or_else(|| {
+        err!(
+            FEATURE_NOT_SUPPORTED,
+            "unit \"{}\" not supported for type {}",
+            name.to_lowercase(),
+            builtin_name(ty)
+        )
+    })
+}

@@ -1,0 +1,118 @@
+//! `date_trunc` and `date_bin`: the start of the period that a moment is in.
+
+use arrow::array::ArrayRef;
+use jiff::tz::TimeZone;
+use seine_types::time::calendar::week_start;
+use seine_types::time::unit::Unit;
+use seine_types::time::{
+    Civil, DAY, HOUR, MINUTE, SECOND, checked_timestamp, interval, is_finite, join, zone,
+};
+use seine_types::{Interval, Result, Type, bail};
+
+use super::{for_timestamps, interpreted, unit_for, unknown_unit, zone_of};
+use crate::{Invocation, Table};
+
+pub(super) fn declare(table: &mut Table) {
+    for_timestamps(table, "date_trunc", "text, T -> T", |call| {
+        let (mut unit, at, zone) = (units(call), call.reader(1), zone_of(call));
+        call.map_rows(|row| truncate(at(row)?, unit(row)?, zone))
+    });
+    table.scalar("date_trunc", "text, timestamptz, text -> timestamptz", |call| {
+        let (mut unit, at, mut zone) = (units(call), call.reader(1), interpreted(call, 2, zone::find));
+        call.map_rows(|row| truncate(at(row)?, unit(row)?, Some(&zone(row)?)))
+    });
+    table.scalar("date_trunc", "text, interval -> interval", |call| {
+        let (mut unit, interval) = (units(call), call.reader(1));
+        call.map_rows(|row| Ok(truncate_interval(interval(row)?, unit(row)?)))
+    });
+    for ty in ["timestamp", "timestamptz"] {
+        table.scalar("date_bin", &format!("interval, {ty}, {ty} -> {ty}"), bins);
+    }
+}
+
+fn units<'a>(call: &Invocation<'a>) -> impl FnMut(usize) -> Result<Unit> + 'a {
+    let ty = &call.types[1];
+    interpreted(call, 0, move |name| match Unit::named(name) {
+        Some(unit) if unit >= Unit::DayOfWeek => Err(unknown_unit(name, ty)),
+        _ => unit_for(name, ty, |unit| {
+            unit <= Unit::Millennium && (unit != Unit::Week || !matches!(ty, Type::Interval(_)))
+        }),
+    })
+}
+
+/// What is left over from whole units of a clock.
+#[inline]
+fn excess(micros: i64, unit: Unit) -> i64 {
+    match unit {
+        Unit::Microsecond => 0,
+        Unit::Millisecond => micros % 1000,
+        Unit::Second => micros % SECOND,
+        Unit::Minute => micros % MINUTE,
+        Unit::Hour => micros % HOUR,
+        _ => micros,
+    }
+}
+
+/// Within a day the zone's offset is kept, so that each of two repeated hours has its own start.
+#[inline]
+fn truncate(at: i64, unit: Unit, zone: Option<&TimeZone>) -> Result<i64> {
+    if !is_finite(at) {
+        return Ok(at);
+    }
+    let (days, time) = zone::local_day_and_time(zone, at);
+    let first_day = match unit {
+        Unit::Day => days,
+        Unit::Week => week_start(days),
+        _ if unit < Unit::Day => return Ok(at - excess(time, unit)),
+        _ => {
+            let Civil { year, month, day } = Civil::of(days);
+            let new_year =
+                |first: i64, span: i64| Civil::new(year - (year - first).rem_euclid(span), 1, 1).days();
+            match unit {
+                Unit::Month => days - day + 1,
+                Unit::Quarter => Civil::new(year, month - (month - 1) % 3, 1).days(),
+                Unit::Year => new_year(0, 1),
+                Unit::Decade => new_year(0, 10),
+                Unit::Century => new_year(1, 100),
+                _ => new_year(1, 1000),
+            }
+        }
+    };
+    zone::resolve(zone, join(first_day, 0))
+}
+
+fn truncate_interval(interval: Interval, unit: Unit) -> Interval {
+    let months = match unit {
+        Unit::Month => 1,
+        Unit::Quarter => 3,
+        Unit::Year => 12,
+        Unit::Decade => 120,
+        Unit::Century => 1200,
+        Unit::Millennium => 12_000,
+        _ => return Interval { micros: interval.micros - excess(interval.micros, unit), ..interval },
+    };
+    Interval { months: interval.months / months * months, days: 0, micros: 0 }
+}
+
+fn bins(call: &Invocation<'_>) -> Result<ArrayRef> {
+    call.map3(|stride: Interval, at: i64, origin: i64| {
+        if !is_finite(at) {
+            return Ok(at);
+        }
+        if !is_finite(origin) {
+            bail!(DATETIME_FIELD_OVERFLOW, "origin out of range");
+        }
+        if stride.months != 0 {
+            bail!(
+                FEATURE_NOT_SUPPORTED,
+                "timestamps cannot be binned into intervals containing months or years"
+            );
+        }
+        let stride = i64::from(stride.days).checked_mul(DAY).and_then(|days| days.checked_add(stride.micros));
+        let (stride, elapsed) = stride.zip(at.checked_sub(origin)).ok_or_else(interval::out_of_range)?;
+        if stride <= 0 {
+            bail!(DATETIME_FIELD_OVERFLOW, "stride must be greater than zero");
+        }
+        checked_timestamp(i128::from(at) - i128::from(elapsed.rem_euclid(stride)))
+    })
+}

@@ -1,0 +1,38 @@
+//! Statements about sources and flows.
+
+use seine_types::Result;
+
+use crate::parser::Parser;
+use crate::syntax::{CreateFlow, CreateSource, Definition, FlowAction, QualifiedName};
+
+impl Parser<'_> {
+    pub(super) fn create_source(&mut self) -> Result<Definition> {
+        let if_not_exists = self.eat("if not exists");
+        let name = self.qualified_name()?;
+        self.expect("from")?;
+        let (pattern, options) = (self.string()?, self.storage_options()?);
+        Ok(Definition::CreateSource(CreateSource { name, if_not_exists, pattern, options }))
+    }
+
+    pub(super) fn create_flow(&mut self, or_replace: bool) -> Result<Definition> {
+        let if_not_exists = !or_replace && self.eat("if not exists");
+        let name = self.qualified_name()?;
+        let source = self.after("on", Self::qualified_name)?;
+        let rule = self.after("when", |parser| parser.sourced(Self::expr))?;
+        self.expect("as")?;
+        let statements = self.string()?;
+        Ok(Definition::CreateFlow(CreateFlow { name, or_replace, if_not_exists, source, rule, statements }))
+    }
+
+    /// The rest of ALTER FLOW.
+    pub(super) fn control_flow(&mut self, name: QualifiedName, if_exists: bool) -> Result<Definition> {
+        let action = self.one_of(&[("hold", FlowAction::Hold), ("release", FlowAction::Release)])?;
+        Ok(Definition::ControlFlow { name, if_exists, action })
+    }
+
+    pub(super) fn trigger_flow(&mut self) -> Result<Definition> {
+        self.expect("trigger flow")?;
+        let name = self.qualified_name()?;
+        Ok(Definition::ControlFlow { name, if_exists: false, action: FlowAction::Trigger })
+    }
+}

@@ -1,0 +1,13 @@
+//! Plans and expressions: the plain data that the binder, the optimizer and the executor hand to each other.
+
+pub mod cast;
+pub mod coerce;
+mod context;
+pub mod expr;
+pub mod logical;
+
+pub use context::{Found, QueryContext, QueryHost, SystemRelation, TEMPORARY_SCHEMA, no_relation};
+pub use expr::*;
+pub use logical::*;
+pub use seine_functions::Comparison;
+pub use seine_functions::aggregates::Phase;

@@ -1,0 +1,76 @@
+//! The plan node of a spatial join.
+
+use seine_geometry::{Metric, Predicate};
+use serde::{Deserialize, Serialize};
+
+use crate::{Expr, JoinKind, Plan, SortKey};
+
+/// Joins each probe row to the candidate rows that pass `on`, or to the nearest of them.
+///
+/// `kind`, `on` and `nearest` say what the answer is. The other fields follow from those, and tell
+/// the search which pairs are worth testing. The columns are the probes', then the candidates'.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spatial {
+    /// Never `Full`. The probes are the left side.
+    pub kind: JoinKind,
+    pub probes: Plan,
+    /// Uses no column of the probes.
+    pub candidates: Plan,
+    pub on: Expr,
+    pub nearest: Option<Ranking>,
+    /// The probe's and the candidate's: two or three float8 coordinates, or with a metric, one shape.
+    pub axes: Vec<(Expr, Expr)>,
+    pub metric: Option<Metric>,
+    /// A term of `on`, by its position, that a search among shapes can decide by itself.
+    pub relation: Option<(usize, Relation)>,
+    pub radius: Option<Radius>,
+    /// A probe's key and a candidate's, which `on` holds equal.
+    pub groups: Vec<(Expr, Expr)>,
+    /// Whether `on` asks for more than the radius and the groups.
+    pub is_filtered: bool,
+    /// Squared distances that are this close may be equal in the query's own types.
+    pub resolution: f64,
+    /// Candidates' coordinates that are smaller than this stay distinct as float8.
+    pub exact_below: f64,
+}
+
+/// ORDER BY, OFFSET and LIMIT among each probe's pairs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ranking {
+    /// Without any keys, any pairs will do.
+    pub order: Vec<SortKey>,
+    /// Whether the first key is the distance, ascending, with nulls last. If not, there is a radius.
+    pub is_by_distance: bool,
+    pub offset: usize,
+    /// At least 1.
+    pub count: usize,
+    pub ties: bool,
+    /// Tests the pairs that are left. Unlike `on`, it lets no farther pair take a failed one's place.
+    pub after: Expr,
+}
+
+impl Ranking {
+    /// The first pairs in an order that starts with the distance.
+    pub fn nearest(order: Vec<SortKey>, count: usize, ties: bool) -> Self {
+        Self { order, is_by_distance: true, offset: 0, count, ties, after: Expr::boolean(true) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Radius {
+    /// A float8 that uses no column of the candidates.
+    pub limit: Expr,
+    /// Whether it limits the squared distance.
+    pub is_squared: bool,
+}
+
+/// What two shapes must have to do with each other. None holds of shapes beyond the radius.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Relation {
+    /// Of the probe and the candidate, in that order.
+    Holds(Predicate),
+    /// `&&`, which rounds the boxes outwards first.
+    BoxesOverlap,
+    /// `ST_DWithin` or `ST_3DDWithin`.
+    WithinRadius,
+}

@@ -1,0 +1,179 @@
+//! One statement's memory, and the signs by which others tell whether it is still at work.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::{Budget, Pool};
+use crate::{Cancel, Result};
+
+/// A heavy statement gives up its turn once it has waited this long, in all, for its client.
+const MAX_AWAY_MILLIS: u64 = 1_000;
+/// A statement that has moved no rows for this long is taken to wait for something, such as a lock.
+const MAX_STILL_MILLIS: u64 = 2_000;
+
+/// What a statement or an operator holds.
+#[derive(Debug, Default)]
+pub struct Usage {
+    bytes: AtomicUsize,
+}
+
+impl Usage {
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    pub(super) fn add(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub(super) fn subtract(&self, bytes: usize) {
+        self.bytes.fetch_sub(bytes, Relaxed);
+    }
+}
+
+/// A running query that can go on without its client, and keep the rows in a scratch file.
+pub trait Evict: Send + Sync {
+    /// Runs on a thread of its own, until the query holds little memory or the attempt seems vain.
+    fn evict(&self);
+}
+
+/// The part of an account that the pool keeps.
+#[derive(Debug, Default)]
+pub(super) struct Standing {
+    pub(super) usage: Usage,
+    pub(super) admitted: AtomicBool,
+    pub(super) queued: AtomicBool,
+    /// How many of its threads wait for others to free memory.
+    pub(super) starved: AtomicUsize,
+    pub(super) evict: Mutex<Option<Weak<dyn Evict>>>,
+    moved_at_millis: AtomicU64,
+    /// Zero unless the client has the last batch and has not asked for another.
+    away_since_millis: AtomicU64,
+    away_millis: AtomicU64,
+}
+
+impl Standing {
+    pub(super) fn touch(&self, now: Instant) {
+        self.moved_at_millis.store(millis(now), Relaxed);
+    }
+
+    pub(super) fn begin_turn(&self) {
+        self.touch(Instant::now());
+        self.away_since_millis.store(0, Relaxed);
+        self.away_millis.store(0, Relaxed);
+        self.admitted.store(true, Relaxed);
+    }
+
+    /// Whether waiting for it to free memory makes sense.
+    pub(super) fn is_moving(&self) -> bool {
+        let still_millis = millis(Instant::now()).saturating_sub(self.moved_at_millis.load(Relaxed));
+        self.starved.load(Relaxed) == 0 && still_millis < MAX_STILL_MILLIS
+    }
+
+    /// Whether it goes at its client's pace.
+    pub(super) fn is_held_back(&self) -> bool {
+        self.away_millis.load(Relaxed) + since(self.away_since_millis.load(Relaxed)) >= MAX_AWAY_MILLIS
+    }
+}
+
+/// Never zero.
+fn millis(now: Instant) -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    now.saturating_duration_since(*START).as_millis() as u64 + 1
+}
+
+fn since(start_millis: u64) -> u64 {
+    if start_millis == 0 { 0 } else { millis(Instant::now()).saturating_sub(start_millis) }
+}
+
+#[derive(Debug)]
+pub struct Account {
+    pub pool: Arc<Pool>,
+    pub(super) standing: Arc<Standing>,
+    pub cancel: Cancel,
+    expected_bytes: AtomicUsize,
+}
+
+impl Account {
+    pub(super) fn new(pool: Arc<Pool>, cancel: Cancel) -> Self {
+        Self { pool, standing: Arc::default(), cancel, expected_bytes: AtomicUsize::new(0) }
+    }
+
+    pub fn usage(&self) -> &Usage {
+        &self.standing.usage
+    }
+
+    /// What the statement waits for, as `pg_stat_activity` names it.
+    pub fn waits_for(&self) -> Option<&'static str> {
+        if self.standing.queued.load(Relaxed) {
+            return Some("HeavyQueue");
+        }
+        (self.standing.starved.load(Relaxed) > 0).then_some("FreeMemory")
+    }
+
+    /// For one operator, whose partitions will each take an equal part.
+    pub fn budget(self: &Arc<Self>, partitions: usize) -> Budget {
+        Budget::new(self.clone(), partitions)
+    }
+
+    /// Notes what an operator is estimated to hold.
+    pub fn expect(&self, bytes: usize) {
+        self.expected_bytes.fetch_max(bytes, Relaxed);
+    }
+
+    /// The plan that the estimates were for will not run here.
+    pub fn expect_nothing(&self) {
+        self.expected_bytes.store(0, Relaxed);
+    }
+
+    /// Tells that rows are moving, and fails if the statement has been stopped.
+    pub fn progress(&self, now: Instant) -> Result<()> {
+        self.standing.touch(now);
+        self.cancel.check()
+    }
+
+    /// The consumer asks for rows. A statement that is expected to be heavy queues here, before it has
+    /// read anything; any other does when it turns out to be.
+    pub fn resume(&self) -> Result<()> {
+        let standing = &self.standing;
+        standing.away_millis.fetch_add(since(standing.away_since_millis.swap(0, Relaxed)), Relaxed);
+        let expected_bytes = self.expected_bytes.swap(0, Relaxed);
+        if expected_bytes > self.pool.small_bytes() { self.pool.admit(self) } else { Ok(()) }
+    }
+
+    /// The consumer has been given rows, and may take any time over them.
+    pub fn pause(&self) {
+        self.standing.away_since_millis.store(millis(Instant::now()), Relaxed);
+    }
+
+    /// Says how to free the statement's memory if it stays paused.
+    pub fn offer(&self, evict: Weak<dyn Evict>) {
+        *self.standing.evict.lock() = Some(evict);
+    }
+
+    /// Whether it is one of the few heavy statements that may run at once.
+    pub fn has_turn(&self) -> bool {
+        self.standing.admitted.load(Relaxed)
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.usage().bytes() <= self.pool.small_bytes()
+    }
+
+    /// Gives up the statement's turn or its place in the queue.
+    pub fn end_turn(&self) {
+        if self.standing.admitted.load(Relaxed) || self.standing.queued.load(Relaxed) {
+            self.pool.dismiss(&self.standing);
+        }
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.end_turn();
+    }
+}

@@ -1,0 +1,106 @@
+//! Each thread's clock, which charges its CPU time to one meter after another.
+//!
+//! Reading a thread's CPU time is a system call, and reading the time of day is not. So a stretch of
+//! work is charged by the time of day, and the CPU time is read at most once a millisecond, to take
+//! off what the thread spent asleep or waiting for a core. Any pause longer than that is taken off
+//! the very stretch that it fell in.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::{Meter, nanos};
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(1);
+
+struct Clock {
+    meter: Option<Arc<Meter>>,
+    since: Instant,
+    /// When the CPU time was last read, and what it was.
+    checked: (Instant, Duration),
+    /// How long the thread has had no meter since then. It was most likely idle.
+    unmetered: Duration,
+}
+
+thread_local! {
+    static CLOCK: RefCell<Clock> = {
+        let now = Instant::now();
+        RefCell::new(Clock { meter: None, since: now, checked: (now, thread_cpu()), unmetered: Duration::ZERO })
+    };
+}
+
+impl Clock {
+    /// Gives the meter that it leaves, and the time.
+    fn switch(&mut self, to: Option<Arc<Meter>>) -> (Option<Arc<Meter>>, Instant) {
+        let now = Instant::now();
+        let mut spent = now - std::mem::replace(&mut self.since, now);
+        if self.meter.is_none() {
+            self.unmetered += spent;
+        }
+        if now - self.checked.0 >= CHECK_INTERVAL {
+            let cpu = thread_cpu();
+            let (then, cpu_then) = std::mem::replace(&mut self.checked, (now, cpu));
+            let paused = (now - then).saturating_sub(cpu.saturating_sub(cpu_then));
+            spent = spent.saturating_sub(paused.saturating_sub(std::mem::take(&mut self.unmetered)));
+        }
+        if let Some(meter) = &self.meter {
+            meter.charge(|usage| _ = usage.cpu_nanos.fetch_add(nanos(spent), Relaxed));
+        }
+        (std::mem::replace(&mut self.meter, to), now)
+    }
+}
+
+/// While this lives, its thread works for one meter.
+#[must_use]
+pub struct Scope {
+    /// The meter to go back to. `None` once that is done.
+    outer: Option<Option<Arc<Meter>>>,
+    pub entered: Instant,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl Meter {
+    pub fn enter(self: &Arc<Self>) -> Scope {
+        let (outer, entered) = CLOCK.with_borrow_mut(|clock| clock.switch(Some(self.clone())));
+        Scope { outer: Some(outer), entered, on_this_thread: PhantomData }
+    }
+}
+
+impl Scope {
+    /// Ends it, and tells the time.
+    pub fn leave(mut self) -> Instant {
+        self.restore().unwrap_or(self.entered)
+    }
+
+    fn restore(&mut self) -> Option<Instant> {
+        self.outer.take().map(|outer| CLOCK.with_borrow_mut(|clock| clock.switch(outer)).1)
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        self.restore();
+    }
+}
+
+/// The meter that this thread is working for.
+pub fn current() -> Option<Arc<Meter>> {
+    CLOCK.try_with(|clock| clock.borrow().meter.clone()).ok()?
+}
+
+fn thread_cpu() -> Duration {
+    read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+pub fn process_cpu() -> Duration {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+fn read(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live `timespec`, and is not kept.
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
