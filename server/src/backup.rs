@@ -1,15 +1,14 @@
 //! Backups in folders and in object stores: where BACKUP writes, and the command `seine restore`.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
+use dashmap::DashSet;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
-use parking_lot::Mutex;
 use seine_engine::session::BackupTargets;
 use seine_tables::fs::LocalFileSystem;
 use seine_tables::{Backup, BackupOptions, Medium, Store};
@@ -23,28 +22,28 @@ use crate::protected;
 pub(crate) struct Targets {
     s3: Arc<S3>,
     /// The URLs that a backup is being written to. A folder has a lock file instead.
-    busy_urls: Mutex<BTreeSet<String>>,
+    busy_urls: DashSet<String>,
 }
 
 /// Keeps this server's other backups away from a URL until it is dropped.
 struct UrlLock<'a> {
-    busy_urls: &'a Mutex<BTreeSet<String>>,
+    busy_urls: &'a DashSet<String>,
     url: &'a str,
 }
 
 impl Drop for UrlLock<'_> {
     fn drop(&mut self) {
-        self.busy_urls.lock().remove(self.url);
+        self.busy_urls.remove(self.url);
     }
 }
 
 impl Targets {
     pub(crate) fn new(s3: Arc<S3>) -> Self {
-        Self { s3, busy_urls: Mutex::default() }
+        Self { s3, busy_urls: DashSet::new() }
     }
 
     fn lock<'a>(&'a self, url: &'a str) -> Result<UrlLock<'a>> {
-        if !self.busy_urls.lock().insert(url.to_owned()) {
+        if !self.busy_urls.insert(url.to_owned()) {
             bail!(OBJECT_IN_USE, "another backup to \"{url}\" is under way");
         }
         Ok(UrlLock { busy_urls: &self.busy_urls, url })
@@ -141,7 +140,7 @@ fn parse_time(text: &str) -> Result<Timestamp, String> {
 }
 
 pub(crate) fn restore(RestoreArguments { from, at, data, list: _, config }: RestoreArguments) -> Result<()> {
-    let backup = open(&from, &S3::new(&Config::load(config.as_deref())?.s3))?;
+    let backup = open(&from, &S3::new(&Config::load(config.as_deref(), &[])?.s3()))?;
     let generation = backup.generation_at(at.map(Timestamp::as_microsecond))?;
     let Some(data) = data else {
         backup.generations()?.iter().for_each(|generation| println!("{generation}"));

@@ -25,7 +25,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(Arguments { data, salvage: target, config }: Arguments) -> Result<()> {
-    let s3 = S3::new(&Config::load(config.as_deref())?.s3);
+    let s3 = S3::new(&Config::load(config.as_deref(), &[])?.s3());
     match target {
         Some(target) => salvage(&data, &target, &s3),
         None => check(&data, &s3),

@@ -1,21 +1,22 @@
-//! The `seine` command. It is a library only so that the tests of its decoders can link it.
+//! The `seine` command. COPY and the object store are public, for programs that run a session in process.
 
 #![expect(clippy::print_stdout, clippy::print_stderr, reason = "commands talk to the terminal")]
 
 mod backup;
 mod check;
 mod config;
-mod copy;
+pub mod copy;
 mod demo;
 mod flows;
 mod http;
+mod keepalive;
 mod load;
 mod log;
-mod objects;
+pub mod objects;
+mod process;
 mod protected;
 mod protocol;
-#[doc(hidden)]
-pub mod sandbox;
+mod scratch;
 mod serve;
 mod workers;
 
@@ -94,10 +95,9 @@ pub fn run() -> ExitCode {
 }
 
 fn serve(arguments: ServeArguments) -> Result<()> {
-    let mut config = Config::load(arguments.config.as_deref())?;
+    let flags = [("listen", arguments.listen), ("http", arguments.http)];
+    let mut config = Config::load(arguments.config.as_deref(), &flags)?;
     config.data = arguments.data.unwrap_or(config.data);
-    config.listen = arguments.listen.unwrap_or(config.listen);
-    config.http = arguments.http.or(config.http);
     log::start(&config)?;
 
     Server::start(&config)?.announce_and_run(|server| {

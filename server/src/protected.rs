@@ -15,8 +15,7 @@ use std::sync::OnceLock;
 use seine_tables::segment;
 use seine_types::{Error, Result, bail, err};
 
-use crate::objects;
-use crate::serve::scratch;
+use crate::{objects, scratch};
 
 /// Linux's own limits on a path.
 const MAX_LINKS: usize = 40;

@@ -72,6 +72,19 @@ fn a_flag_beats_the_environment_which_beats_the_file() {
 }
 
 #[test]
+fn a_password_and_a_file_of_one_are_layered_as_one_setting() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("secret"), "in a file\n").unwrap();
+    for (toml, variable, value, expected) in [
+        ("password_file = 'secret'", "SEINE_PASSWORD", "given", "given"),
+        ("password = 'hidden'", "SEINE_PASSWORD_FILE", "secret", "in a file"),
+    ] {
+        let server = start(serve(folder.path(), toml).env(variable, value));
+        assert!(Client::connect(server.address, "seine", expected, "seine").is_ok(), "{toml}");
+    }
+}
+
+#[test]
 fn a_bad_setting_is_named() {
     let folder = tempfile::tempdir().unwrap();
     for (toml, expected) in [
@@ -79,6 +92,9 @@ fn a_bad_setting_is_named() {
         ("memory_limit = 'lots'", "\"memory_limit\" must be a size such as 256MB"),
         ("threads = 0", "\"threads\" must be a number from 1"),
         ("[server]\nthreads = 1", "unknown section \"server\""),
+        ("data = ['a']", "\"data\" must be a string"),
+        ("password = ''", "\"password\" must not be empty"),
+        ("listen = 'a/b'", "\"listen\" must be HOST:PORT (in seine.toml)"),
         ("require_tls = true", "TLS needs both"),
     ] {
         let complaint = complaint(&mut serve(folder.path(), toml));

@@ -129,6 +129,8 @@ fn the_json_log_has_ids_slow_queries_and_index_figures() {
     };
     assert_eq!(line("slow query", 3)["query"], slow);
     assert!(line("slow query", 3)["elapsed_ms"].as_f64().unwrap() >= 200.0);
+    let span = &line("slow query", 3)["spans"][0];
+    assert!(span["id"] == session && span["user"] == "seine" && span["database"] == "seine", "{span}");
     let scan = line("scan", 2);
     assert!(scan["indexes"] == "a" && scan["blocks_total"] == 9 && scan["blocks_selected"] == 1, "{scan}");
 }

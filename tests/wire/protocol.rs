@@ -150,6 +150,18 @@ fn simple_queries() {
                 ]),
             ),
             ("bad text", vec![(b'Q', b"SELECT '\xff'\0".to_vec())]),
+            ("no terminator", vec![(b'Q', b"SELECT 1".to_vec())]),
+            ("bytes after the terminator", vec![(b'Q', b"SELECT 1\0;".to_vec())]),
+            (
+                "a message in the client's encoding",
+                vec![
+                    query("SET client_encoding = 'win1252'"),
+                    (b'Q', b"SET application_name = 'a'; SELECT 1 AS \"\x80\", 2 AS \"b\xe9\"\0".to_vec()),
+                    (b'P', b"\xe9\0SELECT $1::int AS \"\xfc\"\0\0\x01\0\0\0\x17".to_vec()),
+                    (b'D', b"S\xe9\0".to_vec()),
+                    sync(),
+                ],
+            ),
             (
                 "client encoding",
                 vec![
@@ -197,6 +209,14 @@ fn prepared_statements() {
                 ],
             ),
             ("bad text", vec![parse("", "SELECT $1::int", &[]), bind("", "", TEXT, &[b"x"]), sync()]),
+            (
+                "only -1 is the length of NULL",
+                vec![
+                    parse("", "SELECT $1::int", &[]),
+                    (b'B', b"\0\0\0\0\0\x01\xff\xff\xff\xfe\0\0".to_vec()),
+                    sync(),
+                ],
+            ),
             ("too few values", vec![parse("", "SELECT $1::int", &[]), bind("", "", TEXT, &[]), sync()]),
             ("empty", [run(""), vec![sync()]].concat()),
             (

@@ -36,7 +36,9 @@ impl Fragment {
     /// Whether its tasks may have read different versions of an input, since a lost worker's rows were
     /// made again. `runs` are those of the job that it is the root of.
     pub(crate) fn may_have_mixed_inputs(&self, runs: &[TaskRecord]) -> bool {
-        let (mut below, mut tasks, mut is_repeatable) = (Vec::from_iter(&self.inputs), 0, true);
+        let mut below = Vec::from_iter(&self.inputs);
+        let mut tasks = 0;
+        let mut is_repeatable = true;
         while let Some(Input { fragment, .. }) = below.pop() {
             tasks += fragment.tasks;
             is_repeatable &= fragment.is_repeatable;

@@ -4,22 +4,32 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
-/// Version 2 kills past the first and throttles past the second. The third is version 1's.
+/// The hard limit and the throttling limit of cgroup version 2, and the limit of version 1.
 const LIMIT_FILES: [&str; 3] = ["memory.max", "memory.high", "memory.limit_in_bytes"];
 /// In version 1's `memory.stat`. It covers the ancestors that a container cannot see.
 const INHERITED_LIMIT: &str = "hierarchical_memory_limit ";
 
-pub(super) fn memory_bytes() -> u64 {
-    // SAFETY: sysconf only reads a value, and takes no pointers.
-    let (pages, page_bytes) =
-        unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
+pub(super) static MEMORY_BYTES: LazyLock<u64> = LazyLock::new(|| {
     let groups = read("/proc/self/cgroup");
     let mounts = read("/proc/self/mountinfo");
     let folders = mounts.lines().filter_map(|mount| cgroup_folders(mount, &groups)).flatten();
-    folders
-        .flat_map(|folder| limits(&folder))
-        .fold(pages.unsigned_abs() * page_bytes.unsigned_abs(), u64::min)
+    folders.flat_map(|folder| limits(&folder)).fold(physical_bytes(), u64::min)
+});
+
+#[cfg(target_os = "linux")]
+fn physical_bytes() -> u64 {
+    let system = rustix::system::sysinfo();
+    system.totalram as u64 * u64::from(system.mem_unit)
+}
+
+/// rustix has this only for Linux.
+#[cfg(not(target_os = "linux"))]
+fn physical_bytes() -> u64 {
+    // SAFETY: sysconf only reads a value, and takes no pointers.
+    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+    pages.unsigned_abs() * rustix::param::page_size() as u64
 }
 
 /// A file that is missing sets no limit.

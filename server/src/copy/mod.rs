@@ -46,7 +46,7 @@ use files::Output;
 use options::{Format, Options};
 
 /// The client's end of a COPY. A COPY of a file on the server leaves it alone.
-pub(crate) trait Channel {
+pub trait Channel {
     /// Asks the client for data.
     fn begin_receiving(&mut self, binary: bool, columns: usize) -> Result<()>;
     /// The next bytes, cut anywhere; `None` once the client is done. Read until then, unless COPY fails.
@@ -70,7 +70,7 @@ pub(crate) fn check_options(copy: &CopyIn) -> Result<()> {
 }
 
 /// Reads every row of a COPY FROM into its table.
-pub(crate) fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -> Result<()> {
+pub fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -> Result<()> {
     let options = load_options(copy)?;
     let columns = copy.columns().to_vec();
     if let Some(pattern) = &copy.file {
@@ -134,7 +134,7 @@ pub(crate) fn propose(input: &Input, options: &[NamedOption], table: &str) -> Re
 }
 
 /// Writes every row of a COPY TO, and counts them.
-pub(crate) fn write(mut copy: CopyOut, s3: &Arc<S3>, channel: &mut dyn Channel) -> Result<u64> {
+pub fn write(mut copy: CopyOut, s3: &Arc<S3>, channel: &mut dyn Channel) -> Result<u64> {
     let encoding = Encoding::named(copy.context.settings.client_encoding);
     let options = Options::parse(&copy.options, &copy.columns, false, encoding)?;
     let Some(path) = copy.file.take() else {

@@ -108,7 +108,8 @@ impl Guide {
         let sql = format!("COPY {table} FROM STDIN (FORMAT csv)");
         self.show_sql(&sql);
         let progress = ProgressBar::new(rows).with_style(style("  {bar:40} {human_pos} of {human_len} rows"));
-        let (started, mut bytes) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut bytes = 0;
         let mut sink = pin!(self.client.copy_in(&sql).await.map_err(failed)?);
         for first in (0..rows).step_by(ROWS_PER_MESSAGE as usize) {
             let mut lines = Vec::new();

@@ -45,7 +45,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<()> {
     }
     let folder = tempfile::Builder::new().prefix("seine-demo-").tempdir();
     let folder = folder.map_err(|cause| Error::io("make a temporary folder", &cause))?;
-    let mut config = Config::load(None)?;
+    let mut config = Config::load(None, &[])?;
     config.data = folder.path().join("data");
     match arguments.listen {
         Some(listen) => config.listen = listen,

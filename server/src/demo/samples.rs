@@ -54,7 +54,8 @@ fn write_field(number: f64, line: &mut Vec<u8>) {
 
 /// A year of ads, in no order, so that no block's bounds rule it out.
 pub(super) fn ads(year: u64, sizes: &Sizes) -> impl FnMut(u64, &mut Vec<u8>) {
-    let (mut random, pages) = (SmallRng::seed_from_u64(year), sizes.past_ads.div_ceil(ADS_PER_PAGE));
+    let mut random = SmallRng::seed_from_u64(year);
+    let pages = sizes.past_ads.div_ceil(ADS_PER_PAGE);
     move |_, line| {
         write_number(year, line);
         for last in [12, 28] {

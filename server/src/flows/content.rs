@@ -1,5 +1,5 @@
-//! One pass over a file's bytes, which gives their SHA-256, and that of each start of the file that may be
-//! a content that was loaded before.
+//! Computes in one pass the SHA-256 of a file, and of each of its prefixes that may be a file which was loaded
+//! before. A match shows that the file has only grown.
 
 use ring::digest::{Context, SHA256};
 use seine_engine::flows::{Ending, Fetch, Prefix};

@@ -10,7 +10,7 @@ use seine_engine::flows::{Lister, News, Sighting, Writer};
 use seine_tables::catalog::Stamp;
 use seine_types::{Cancel, Error, Result};
 
-use super::notify::{Event, Notifier};
+use super::events::{Event, FolderWatcher};
 use super::writers::{self, Writers};
 use super::{SECOND_MICROS, age};
 use crate::copy::Pattern;
@@ -22,10 +22,11 @@ const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799
 pub(super) struct Folder {
     pattern: Pattern,
     /// `None` if the system would not watch every folder of the last listing.
-    notifier: Option<Notifier>,
+    watcher: Option<FolderWatcher>,
     writers: Writers,
-    /// What the events have told since the last news: the matching paths, and whether a listing is needed.
+    /// The matching paths that have changed since `news` was last called.
     changed: BTreeSet<Arc<str>>,
+    /// Whether events were lost since then, so that a listing is needed.
     missed: bool,
 }
 
@@ -57,15 +58,15 @@ pub(super) fn regular_file(path: &str) -> Result<Option<Metadata>> {
 
 impl Folder {
     pub(super) fn new(pattern: Pattern) -> Self {
-        Self { pattern, notifier: None, writers: Writers::default(), changed: BTreeSet::new(), missed: false }
+        Self { pattern, watcher: None, writers: Writers::default(), changed: BTreeSet::new(), missed: false }
     }
 
     fn take_events(&mut self) {
-        let Some(notifier) = &mut self.notifier else {
+        let Some(watcher) = &mut self.watcher else {
             self.writers = Writers::default();
             return;
         };
-        notifier.drain(&mut |event| match event {
+        watcher.drain(&mut |event| match event {
             Event::File(path, change) => {
                 self.writers.note(&path, change);
                 if self.pattern.matches(&path) {
@@ -93,8 +94,8 @@ impl Folder {
             Err(cause) if depth > 0 && is_gone(&cause) => return Ok(()),
             entries => entries.map_err(failed)?,
         };
-        // Before the first entry is read, so that nothing falls between the listing and the news.
-        self.notifier.take_if(|notifier| notifier.watch(folder).is_err());
+        // The watch starts before the first entry is read, so every change is in the listing or in an event.
+        self.watcher.take_if(|watcher| watcher.watch(folder).is_err());
         let mut path = folder.to_owned();
         for entry in entries {
             cancel.check()?;
@@ -123,7 +124,7 @@ impl Folder {
 
 impl Lister for Folder {
     fn list(&mut self, visit: &mut dyn FnMut(Sighting), cancel: &Cancel) -> Result<()> {
-        self.notifier = self.notifier.take().or_else(|| Notifier::new().ok());
+        self.watcher = self.watcher.take().or_else(|| FolderWatcher::new().ok());
         self.walk(&self.pattern.folder.clone(), 0, visit, cancel)
     }
 
@@ -131,7 +132,7 @@ impl Lister for Folder {
         self.take_events();
         let changed = std::mem::take(&mut self.changed);
         let missed = std::mem::take(&mut self.missed);
-        match self.notifier {
+        match self.watcher {
             None => News::Silent,
             Some(_) if missed => News::Missed,
             Some(_) => News::Paths(changed.into_iter().collect()),

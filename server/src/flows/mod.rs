@@ -1,13 +1,13 @@
-//! What sources and flows need of the world: listings, files' contents, and a client that is not there.
+//! The input and output of sources and flows: listing folders and buckets, reading files, and COPY.
 
 mod content;
+mod events;
 mod folder;
-mod notify;
 mod writers;
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -15,6 +15,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use ring::digest::{SHA256, digest};
+use rustix::fs::{Mode, OFlags};
 use seine_engine::StatementContext;
 use seine_engine::flows::{Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
 use seine_engine::session::{Client, CopyIn, CopyOut, Field};
@@ -133,7 +134,7 @@ impl Host for Files {
     }
 
     fn client(&self) -> Box<dyn Client> {
-        Box::new(Nobody(self.s3.clone()))
+        Box::new(FlowClient(self.s3.clone()))
     }
 }
 
@@ -158,9 +159,9 @@ impl Files {
     }
 }
 
-/// A pipe may have taken the file's place, and must not be waited for.
+/// Does not block, in case a named pipe has replaced the file.
 fn open(path: &str) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+    Ok(rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
 fn input_of(file: &File, path: &str) -> Result<Input> {
@@ -236,9 +237,9 @@ impl Lister for Objects {
 }
 
 /// A flow's client, which drops the rows of queries and has no STDIN or STDOUT.
-struct Nobody(Arc<S3>);
+struct FlowClient(Arc<S3>);
 
-impl Client for Nobody {
+impl Client for FlowClient {
     fn describe(&mut self, _: &[Field]) {}
 
     fn rows(&mut self, _: &RecordBatch, _: &[Field], _: &StatementContext) -> Result<()> {
@@ -260,7 +261,7 @@ fn no_channel() -> Error {
     err!(FEATURE_NOT_SUPPORTED, "a flow has no STDIN or STDOUT to COPY with")
 }
 
-impl Channel for Nobody {
+impl Channel for FlowClient {
     fn begin_receiving(&mut self, _: bool, _: usize) -> Result<()> {
         Err(no_channel())
     }

@@ -1,17 +1,17 @@
 //! Tells whether a file is open for writing.
 //!
 //! Linux grants a read lease only while no process, of any user or container, has the file open for writing.
-//! But only the file's owner, or a process with CAP_LEASE, may ask. For other files, inotify's events tell:
+//! But only the file's owner, or a process with CAP_LEASE, may ask. For other files, the folder's events tell:
 //! a write that no close has followed means an open writer. They cover only what was written on this machine
 //! while the folder was watched.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use seine_engine::flows::Writer;
 
-use super::notify::Change;
+use super::events::Change;
 
 /// What the events have said of the files in the watched folders, by path. A file that is being written may
 /// get a name that matches only later, so this has every name.
@@ -19,7 +19,10 @@ use super::notify::Change;
 pub(super) struct Writers {
     files: HashMap<String, Progress>,
     /// The number of the last rename, and what was known under the old name.
-    moved: Option<(u32, Option<Progress>)>,
+    moved: Option<(usize, Option<Progress>)>,
+    /// The paths whose file was removed or replaced while it was being written. Its writer's events still
+    /// come under that path, so the next close there may not be of the file that now has the name.
+    unlinked: HashSet<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,9 +35,14 @@ enum Progress {
 impl Writers {
     pub(super) fn note(&mut self, path: &str, change: Change) {
         let before = self.files.get(path).copied();
+        let is_being_written = matches!(before, Some(Progress::Written | Progress::WrittenAgain));
+        if is_being_written && matches!(change, Change::CreatedOrRemoved | Change::MovedHere(_)) {
+            self.unlinked.insert(path.to_owned());
+        }
         let after = match change {
             Change::Written if matches!(before, None | Some(Progress::Written)) => Some(Progress::Written),
             Change::Written => Some(Progress::WrittenAgain),
+            Change::Closed if self.unlinked.remove(path) => before.filter(|_| !is_being_written),
             Change::Closed => Some(Progress::Closed),
             Change::CreatedOrRemoved => None,
             Change::MovedAway(number) => {
@@ -81,17 +89,12 @@ pub(super) fn by_lease(path: &str) -> Writer {
     static IGNORE_BREAKS: Once = Once::new();
 
     let Ok(file) = super::open(path) else { return Writer::Unknown("it could not be opened") };
-    // SAFETY: zeros are a valid `statfs`, and the call keeps no pointer to it.
-    let kind = unsafe {
-        let mut system: libc::statfs = std::mem::zeroed();
-        libc::fstatfs(file.as_raw_fd(), &raw mut system);
-        system.f_type as u32
-    };
-    if SHARES.contains(&kind) {
+    if rustix::fs::fstatfs(&file).is_ok_and(|system| SHARES.contains(&(system.f_type as u32))) {
         return Writer::Unknown(
             "it is on a share, and was not written from this machine while it was watched",
         );
     }
+    // rustix has neither leases nor signal dispositions.
     // A writer that opens the file during the lease sends SIGIO, which would end the process.
     // SAFETY: ignoring a signal installs no handler.
     IGNORE_BREAKS.call_once(|| _ = unsafe { libc::signal(libc::SIGIO, libc::SIG_IGN) });
@@ -111,4 +114,21 @@ pub(super) fn by_lease(path: &str) -> Writer {
 #[cfg(not(target_os = "linux"))]
 pub(super) fn by_lease(_path: &str) -> Writer {
     Writer::Unknown("only Linux tells that")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_close_of_a_removed_file_does_not_finish_its_successor() {
+        let mut writers = Writers::default();
+        let removed_and_made_again = [Change::Written, Change::CreatedOrRemoved, Change::CreatedOrRemoved];
+        for change in removed_and_made_again.into_iter().chain([Change::Written, Change::Closed]) {
+            writers.note("a.csv", change);
+        }
+        assert!(writers.writer("a.csv").is_none());
+        writers.note("a.csv", Change::Closed);
+        assert!(matches!(writers.writer("a.csv"), Some(Writer::Closed)));
+    }
 }

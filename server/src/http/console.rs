@@ -16,7 +16,7 @@ use seine_types::{Result, SqlState, err};
 use serde_json::{Value, json};
 
 use super::logins::Logins;
-use super::{Ends, pages};
+use super::{Endpoints, pages};
 
 const MAX_BODY_BYTES: usize = 10_000;
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -59,14 +59,14 @@ pub(super) fn routes(engine: Arc<Engine>) -> Router {
 
 async fn log_in(
     State(logins): State<Arc<Logins>>,
-    Extension(ends): Extension<Ends>,
+    Extension(endpoints): Extension<Endpoints>,
     Form(fields): Form<Fields>,
 ) -> Response {
     answer(move || {
         let field = |name: &str| fields.get(name).map_or("", String::as_str);
-        let token = logins.log_in(field("user"), field("password"), field("database"), ends);
+        let token = logins.log_in(field("user"), field("password"), field("database"), endpoints);
         let token = token.inspect_err(|error| {
-            tracing::info!(client = %ends.client, error = error.to_string().as_str(), "console login failed");
+            tracing::info!(client = %endpoints.client, error = error.to_string().as_str(), "console login failed");
         })?;
         Ok(json!({ "token": token }))
     })
@@ -80,14 +80,15 @@ async fn log_out(State(logins): State<Arc<Logins>>, headers: HeaderMap) -> Statu
 
 async fn page(
     State(logins): State<Arc<Logins>>,
-    Extension(ends): Extension<Ends>,
+    Extension(endpoints): Extension<Endpoints>,
     Path(name): Path<String>,
     Query(arguments): Query<Fields>,
     headers: HeaderMap,
 ) -> Response {
     answer(move || {
         let arguments = ["1", "2"].map(|number| arguments.get(number).map(String::as_str));
-        pages::read(&mut logins.open(token(&headers), ends)?, &name, arguments)
+        let (mut session, span) = logins.open(token(&headers), endpoints)?;
+        span.in_scope(|| pages::read(&mut session, &name, arguments))
     })
     .await
 }

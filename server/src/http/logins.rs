@@ -11,13 +11,15 @@ use parking_lot::Mutex;
 use rand::distr::{Alphanumeric, SampleString};
 use seine_engine::session::{Engine, Login, Session};
 use seine_types::{Result, bail, err};
+use tracing::Span;
 
-use super::Ends;
+use super::Endpoints;
+use crate::log;
 use crate::protocol::Verifier;
 
 const TOKEN_LENGTH: usize = 40;
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
-/// One more ends that role's oldest.
+/// A login beyond this many ends the role's oldest.
 const MAX_LOGINS_OF_ROLE: usize = 100;
 
 /// These beat the role's own settings, which could change what the pages' statements mean.
@@ -32,11 +34,11 @@ const SETTINGS: [(&str, &str); 6] = [
 
 pub(super) struct Logins {
     engine: Arc<Engine>,
-    by_token: Mutex<HashMap<String, Visitor>>,
+    by_token: Mutex<HashMap<String, ConsoleLogin>>,
 }
 
 #[derive(Clone)]
-struct Visitor {
+struct ConsoleLogin {
     user: String,
     database: String,
     /// The one that the password was checked against.
@@ -50,14 +52,20 @@ impl Logins {
     }
 
     /// Gives a new token.
-    pub(super) fn log_in(&self, user: &str, password: &str, database: &str, ends: Ends) -> Result<String> {
+    pub(super) fn log_in(
+        &self,
+        user: &str,
+        password: &str,
+        database: &str,
+        endpoints: Endpoints,
+    ) -> Result<String> {
         let verifier = self.engine.verifier(user);
         if !Verifier::admits(verifier.as_deref(), password) {
             bail!(INVALID_PASSWORD, "password authentication failed for user \"{user}\"");
         }
-        let visitor =
-            Visitor { user: user.into(), database: database.into(), verifier, since: Instant::now() };
-        self.session(&visitor, ends)?;
+        let login =
+            ConsoleLogin { user: user.into(), database: database.into(), verifier, since: Instant::now() };
+        self.session(&login, endpoints)?;
 
         let mut by_token = self.by_token.lock();
         by_token.retain(|_, other| other.since.elapsed() < LIFETIME);
@@ -67,7 +75,7 @@ impl Logins {
             by_token.remove(&oldest);
         }
         let token = Alphanumeric.sample_string(&mut rand::rng(), TOKEN_LENGTH);
-        by_token.insert(token.clone(), visitor);
+        by_token.insert(token.clone(), login);
         Ok(token)
     }
 
@@ -75,21 +83,28 @@ impl Logins {
         self.by_token.lock().remove(token);
     }
 
-    pub(super) fn open(&self, token: &str, ends: Ends) -> Result<Session> {
-        let visitor = self.by_token.lock().get(token).cloned().filter(|visitor| {
-            visitor.since.elapsed() < LIFETIME && self.engine.verifier(&visitor.user) == visitor.verifier
+    /// Gives a session, and the span that labels its lines in the log.
+    pub(super) fn open(&self, token: &str, endpoints: Endpoints) -> Result<(Session, Span)> {
+        let login = self.by_token.lock().get(token).cloned().filter(|login| {
+            login.since.elapsed() < LIFETIME && self.engine.verifier(&login.user) == login.verifier
         });
         self.session(
-            &visitor.ok_or_else(|| err!(INVALID_AUTHORIZATION_SPECIFICATION, "not logged in"))?,
-            ends,
+            &login.ok_or_else(|| err!(INVALID_AUTHORIZATION_SPECIFICATION, "not logged in"))?,
+            endpoints,
         )
     }
 
-    fn session(&self, visitor: &Visitor, Ends { client, server }: Ends) -> Result<Session> {
+    fn session(
+        &self,
+        login: &ConsoleLogin,
+        Endpoints { client, server }: Endpoints,
+    ) -> Result<(Session, Span)> {
         let settings = SETTINGS.map(|(name, value)| (name.into(), value.into())).into();
-        let (user, database) = (visitor.user.clone(), visitor.database.clone());
-        let session = Session::open(&self.engine, &Login { user, database, settings, client, server })?;
+        let login =
+            Login { user: login.user.clone(), database: login.database.clone(), settings, client, server };
+        let session = Session::open(&self.engine, &login)?;
         session.mark_as_watcher();
-        Ok(session)
+        let span = log::session_span(&session, &login);
+        Ok((session, span))
     }
 }

@@ -50,9 +50,9 @@ pub(crate) struct Http {
     runtime: Runtime,
 }
 
-/// The two ends of a request's connection.
+/// The addresses of a request's connection.
 #[derive(Clone, Copy)]
-struct Ends {
+struct Endpoints {
     client: SocketAddr,
     server: SocketAddr,
 }
@@ -68,7 +68,8 @@ impl Http {
             .build()
             .map_err(|cause| Error::io("start the HTTP threads", &cause))?;
         let bind = || -> std::io::Result<_> {
-            let (listener, _runtime) = (TcpListener::bind(listen)?, runtime.enter());
+            let listener = TcpListener::bind(listen)?;
+            let _runtime = runtime.enter();
             listener.set_nonblocking(true)?;
             Ok((listener.local_addr()?, tokio::net::TcpListener::from_std(listener)?))
         };
@@ -106,7 +107,8 @@ async fn accept(
                 continue;
             }
         };
-        let (routes, tls) = (routes.clone().layer(Extension(Ends { client, server })), tls.clone());
+        let routes = routes.clone().layer(Extension(Endpoints { client, server }));
+        let tls = tls.clone();
         tokio::spawn(timeout(CONNECTION_TIME, async move {
             match tls {
                 None => serve(socket, routes).await,

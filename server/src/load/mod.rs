@@ -17,7 +17,7 @@ use seine_types::{Error, Result, bail, err, quote_identifier};
 use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
 
 use crate::copy::{self, Input};
-use crate::serve::Keepalive;
+use crate::keepalive::Keepalive;
 
 const MESSAGE_BYTES: u64 = 256 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);

@@ -14,7 +14,6 @@ mod settings;
 mod store_file;
 mod upload;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -22,6 +21,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
+use dashmap::DashMap;
 use object_store::client::HttpClient;
 use parking_lot::Mutex;
 use seine_types::{Cancel, Error, Result, SqlState, err};
@@ -32,7 +32,8 @@ use tokio::task::AbortHandle;
 pub(crate) use folder::DataFolder;
 pub(crate) use object::{Object, ObjectMeta};
 pub(crate) use segments::StoredSegments;
-pub(crate) use settings::S3Settings;
+pub use settings::S3Settings;
+pub(crate) use settings::is_region;
 pub(crate) use upload::Upload;
 
 use credentials::Credentials;
@@ -58,7 +59,7 @@ pub(crate) fn is_url(path: &str) -> bool {
     path.starts_with(SCHEME)
 }
 
-pub(crate) struct S3 {
+pub struct S3 {
     settings: S3Settings,
     /// Made on first use, since most servers have no object store.
     client: Mutex<Option<Arc<Client>>>,
@@ -73,11 +74,11 @@ struct Client {
     /// Set once the store has answered a conditional write with "not implemented".
     lacks_conditions: AtomicBool,
     /// The buckets that the store has said are not in `s3_region`, and the region of each.
-    regions: Mutex<BTreeMap<Arc<str>, String>>,
+    regions: DashMap<Arc<str>, String>,
 }
 
 impl S3 {
-    pub(crate) fn new(settings: &S3Settings) -> Arc<Self> {
+    pub fn new(settings: &S3Settings) -> Arc<Self> {
         Arc::new(Self {
             settings: settings.clone(),
             client: Mutex::default(),
@@ -96,7 +97,7 @@ impl S3 {
             credentials: Credentials::new(&self.settings)?,
             http: http::client(http::Route::Proxied)?,
             lacks_conditions: AtomicBool::new(false),
-            regions: Mutex::default(),
+            regions: DashMap::new(),
         };
         Ok(cached.insert(Arc::new(client)).clone())
     }

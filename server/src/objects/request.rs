@@ -172,7 +172,7 @@ impl Request {
         let credential = client.credentials.get().await;
         let credential =
             credential.map_err(|cause| self.transient(format_args!("could not get credentials: {cause}")))?;
-        let region = client.regions.lock().get(&self.object.bucket).cloned();
+        let region = client.regions.get(&self.object.bucket).map(|region| region.clone());
         let attempt = Attempt {
             credential: &credential,
             region: region.unwrap_or_else(|| self.object.s3.settings.region().to_owned()),
@@ -270,7 +270,7 @@ impl Request {
             && is_region(region)
             && region != attempt.region
         {
-            client.regions.lock().insert(bucket.clone(), region.to_owned());
+            client.regions.insert(bucket.clone(), region.to_owned());
             return self.transient(format_args!("{reason}; the bucket is in region {region}"));
         }
         if status.is_redirection() {

@@ -2,15 +2,24 @@
 
 use std::time::Instant;
 
-use bytes::{BufMut, Bytes};
+use bytes::{Bytes, BytesMut};
+use pgwire::messages::data::{FORMAT_CODE_BINARY, FORMAT_CODE_TEXT, NoData, ParameterDescription};
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended,
+    TARGET_TYPE_BYTE_PORTAL, TARGET_TYPE_BYTE_STATEMENT,
+};
+use pgwire::messages::response::EmptyQueryResponse;
+use pgwire::messages::simplequery::Query;
+use pgwire::messages::startup::{BackendKeyData, SecretKey};
 use seine_engine::session::{Client, Field, Format, Progress, Session};
 use seine_types::{Error, Oid, Result, SqlState, bail, err};
 
-use super::link::{Link, MAX_MESSAGE_BYTES, say_farewell};
-use super::wire::Body;
+use super::decode::{self, Request};
+use super::frontend::{Frontend, MAX_MESSAGE_BYTES, send_fatal};
+use super::tag;
 
 pub(super) struct Connection {
-    link: Link,
+    frontend: Frontend,
     session: Session,
     /// A message of the extended protocol failed, so all up to the next Sync are dropped.
     skipping: bool,
@@ -19,52 +28,63 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(link: Link, session: Session) -> Self {
-        Self { link, session, skipping: false, idle_limit: None }
+    pub(super) fn new(frontend: Frontend, session: Session) -> Self {
+        Self { frontend, session, skipping: false, idle_limit: None }
     }
 
     pub(super) fn run(mut self) {
-        let outcome = self.converse();
-        let Self { mut link, session, .. } = self;
-        let id = session.backend().id;
-        // Whoever sees the connection close may count on its locks and its place being free.
+        let outcome = self.handle_messages();
+        let Self { mut frontend, session, .. } = self;
+        // The session ends first, so its locks and its slot are free once the client sees the connection close.
         drop(session);
         if let Err(reason) = outcome {
-            tracing::debug!(session = id, "session ended: {reason}");
-            let encoding = link.encoding();
-            say_farewell(&mut link.wire, encoding, &reason);
+            tracing::debug!("session ended: {reason}");
+            let encoding = frontend.encoding();
+            send_fatal(&mut frontend.stream, encoding, &reason);
         }
     }
 
     /// An error from here ends the connection.
-    fn converse(&mut self) -> Result<()> {
+    fn handle_messages(&mut self) -> Result<()> {
         let backend = self.session.backend().clone();
-        self.link.report_settings();
-        self.link.wire.send(b'K', |out| {
-            out.put_u32(backend.id);
-            out.put_u32(backend.secret);
-        });
+        self.frontend.report_settings();
+        self.frontend
+            .stream
+            .send(&BackendKeyData::new(backend.id as i32, SecretKey::I32(backend.secret as i32)));
         self.ready()?;
         loop {
             let idle_limit = self.idle_limit.take();
-            let (tag, body) = self.link.wire.read(MAX_MESSAGE_BYTES, &|| match &idle_limit {
+            let (tag, body) = self.frontend.stream.read(MAX_MESSAGE_BYTES, &|| match &idle_limit {
                 Some((deadline, error)) if Instant::now() >= *deadline => Err(error.clone()),
                 _ => backend.check_open(),
             })?;
             let outcome = match tag {
-                b'X' => return Ok(()),
-                b'S' => self.session.sync(),
+                tag::TERMINATE => return Ok(()),
+                tag::SYNC => self.session.sync(),
                 // The rest of a COPY that has failed.
-                b'd' | b'c' | b'f' => continue,
-                b'Q' | b'P' | b'B' | b'D' | b'E' | b'C' | b'H' | b'F' if self.skipping => continue,
-                b'Q' => self.query(body),
-                b'P' => self.parse(body),
-                b'B' => self.bind(body),
-                b'D' => self.describe(body),
-                b'E' => self.execute(body),
-                b'C' => self.close(body),
-                b'H' => self.link.flush(),
-                b'F' => Err(err!(FEATURE_NOT_SUPPORTED, "fast-path function calls are not supported")),
+                tag::COPY_DATA | tag::COPY_DONE | tag::COPY_FAIL => continue,
+                tag::QUERY
+                | tag::PARSE
+                | tag::BIND
+                | tag::DESCRIBE
+                | tag::EXECUTE
+                | tag::CLOSE
+                | tag::FLUSH
+                | tag::FUNCTION_CALL
+                    if self.skipping =>
+                {
+                    continue;
+                }
+                tag::QUERY => self.handle(body, Self::query),
+                tag::PARSE => self.handle(body, Self::parse),
+                tag::BIND => self.handle(body, Self::bind),
+                tag::DESCRIBE => self.handle(body, Self::describe),
+                tag::EXECUTE => self.handle(body, Self::execute),
+                tag::CLOSE => self.handle(body, Self::close),
+                tag::FLUSH => self.frontend.flush(),
+                tag::FUNCTION_CALL => {
+                    Err(err!(FEATURE_NOT_SUPPORTED, "fast-path function calls are not supported"))
+                }
                 _ => bail!(PROTOCOL_VIOLATION, "invalid frontend message type {tag}"),
             };
             self.skipping = outcome.is_err();
@@ -72,9 +92,9 @@ impl Connection {
                 self.fail(&error)?;
             }
             match tag {
-                b'Q' | b'S' | b'F' => self.ready()?,
-                _ if self.skipping => self.link.flush()?,
-                _ => self.link.flush_if_full()?,
+                tag::QUERY | tag::SYNC | tag::FUNCTION_CALL => self.ready()?,
+                _ if self.skipping => self.frontend.flush()?,
+                _ => self.frontend.flush_if_full()?,
             }
         }
     }
@@ -82,7 +102,7 @@ impl Connection {
     fn fail(&mut self, error: &Error) -> Result<()> {
         self.session.fail();
         self.session.backend().check_open()?;
-        if let Some(reason) = self.link.wire.broken() {
+        if let Some(reason) = self.frontend.stream.broken() {
             return Err(reason.clone());
         }
         let logged = [
@@ -93,52 +113,52 @@ impl Connection {
             SqlState::INSUFFICIENT_RESOURCES,
         ];
         if logged.contains(&error.state()) {
-            let (session, query_id) = (self.session.backend().id, self.session.query_id());
+            let session = self.session.backend().id;
+            let query_id = self.session.query_id();
             tracing::error!(session, query_id, state = error.state().code(), "{error}");
         }
-        self.link.error(error, self.session.source());
+        self.frontend.error(error, self.session.source());
         Ok(())
     }
 
     fn ready(&mut self) -> Result<()> {
         self.skipping = false;
-        self.link.ready(self.session.rest())?;
+        self.frontend.ready(self.session.rest())?;
         self.idle_limit = self.session.idle_limit().map(|(limit, error)| (Instant::now() + limit, error));
         Ok(())
     }
 
-    fn text(&self, body: &mut Body) -> Result<String> {
-        Ok(self.link.encoding().decode(&body.string()?)?.into_owned())
+    fn handle<M: Request>(&mut self, body: BytesMut, handler: fn(&mut Self, M) -> Result<()>) -> Result<()> {
+        let message = decode::request(body, self.frontend.encoding())?;
+        handler(self, message)
     }
 
-    fn query(&mut self, mut body: Body) -> Result<()> {
-        let text = self.text(&mut body)?;
-        body.end()?;
+    fn query(&mut self, message: Query) -> Result<()> {
         self.session.close_statement("");
         self.session.close_portal("");
-        if self.session.query(&text, &mut self.link)? == 0 {
+        if self.session.query(&message.query, &mut self.frontend)? == 0 {
             self.session.sync()?;
-            self.link.signal(b'I');
+            self.frontend.reply(&EmptyQueryResponse::new());
         }
         Ok(())
     }
 
-    fn parse(&mut self, mut body: Body) -> Result<()> {
-        let (name, text) = (self.text(&mut body)?, self.text(&mut body)?);
-        let oids = body.list(|body| Ok(Oid(body.i32()? as u32)))?;
-        body.end()?;
-        self.session.prepare(&name, &text, &oids)?;
-        self.link.signal(b'1');
+    fn parse(&mut self, message: Parse) -> Result<()> {
+        let oids: Vec<_> = message.type_oids.into_iter().map(Oid).collect();
+        self.session.prepare(&message.name.unwrap_or_default(), &message.query, &oids)?;
+        self.frontend.reply(&ParseComplete::new());
         Ok(())
     }
 
-    fn bind(&mut self, mut body: Body) -> Result<()> {
-        let (portal, statement) = (self.text(&mut body)?, self.text(&mut body)?);
-        let (formats, values, result_formats) =
-            (body.list(format)?, body.list(Body::counted)?, body.list(format)?);
-        body.end()?;
+    fn bind(&mut self, message: Bind) -> Result<()> {
+        let portal = message.portal_name.unwrap_or_default();
+        let statement = message.statement_name.unwrap_or_default();
+        let formats = formats_of(&message.parameter_format_codes)?;
+        let result_formats = formats_of(&message.result_column_format_codes)?;
+        let values = message.parameters;
         let prepared = self.session.statement(&statement)?;
-        let (given, wanted) = (values.len(), prepared.parameter_types.len());
+        let given = values.len();
+        let wanted = prepared.parameter_types.len();
         if formats.len() > 1 && formats.len() != given {
             bail!(
                 PROTOCOL_VIOLATION,
@@ -152,7 +172,7 @@ impl Connection {
                 "bind message supplies {given} parameters, but prepared statement \"{statement}\" requires {wanted}"
             );
         }
-        let encoding = self.link.encoding();
+        let encoding = self.frontend.encoding();
         let mut arguments = Vec::with_capacity(given);
         for (position, (mut value, ty)) in values.into_iter().zip(&prepared.parameter_types).enumerate() {
             let format = formats.get(position).or(formats.first()).copied().unwrap_or_default();
@@ -164,64 +184,62 @@ impl Connection {
             arguments.push((format, value));
         }
         self.session.bind(&portal, prepared, &arguments, &result_formats)?;
-        self.link.signal(b'2');
+        self.frontend.reply(&BindComplete::new());
         Ok(())
     }
 
-    fn describe(&mut self, mut body: Body) -> Result<()> {
-        let (kind, name) = (body.u8()?, self.text(&mut body)?);
-        body.end()?;
-        match kind {
-            b'S' => {
+    fn describe(&mut self, message: Describe) -> Result<()> {
+        let name = message.name.unwrap_or_default();
+        match message.target_type {
+            TARGET_TYPE_BYTE_STATEMENT => {
                 let prepared = self.session.statement(&name)?;
-                self.link.wire.send(b't', |out| {
-                    out.put_u16(prepared.parameter_oids.len() as u16);
-                    prepared.parameter_oids.iter().for_each(|oid| out.put_u32(oid.0));
-                });
-                describe_result(&mut self.link, self.session.fields(&prepared).as_deref());
+                let oids = prepared.parameter_oids.iter().map(|oid| oid.0).collect();
+                self.frontend.stream.send(&ParameterDescription::new(oids));
+                describe_result(&mut self.frontend, self.session.fields(&prepared).as_deref());
             }
-            b'P' => describe_result(&mut self.link, self.session.portal_fields(&name)?),
-            _ => bail!(PROTOCOL_VIOLATION, "invalid DESCRIBE message subtype {kind}"),
+            TARGET_TYPE_BYTE_PORTAL => {
+                describe_result(&mut self.frontend, self.session.portal_fields(&name)?)
+            }
+            other => bail!(PROTOCOL_VIOLATION, "invalid DESCRIBE message subtype {other}"),
         }
         Ok(())
     }
 
-    fn execute(&mut self, mut body: Body) -> Result<()> {
-        let (portal, limit) = (self.text(&mut body)?, body.i32()?);
-        body.end()?;
-        let limit = if limit > 0 { limit.unsigned_abs().into() } else { u64::MAX };
-        match self.session.execute(&portal, limit, &mut self.link)? {
-            Progress::Complete(tag) => self.link.complete(&tag),
-            Progress::Suspended => self.link.signal(b's'),
-            Progress::Empty => self.link.signal(b'I'),
+    fn execute(&mut self, message: Execute) -> Result<()> {
+        let portal = message.name.unwrap_or_default();
+        let limit = if message.max_rows > 0 { message.max_rows.unsigned_abs().into() } else { u64::MAX };
+        match self.session.execute(&portal, limit, &mut self.frontend)? {
+            Progress::Complete(tag) => self.frontend.complete(&tag),
+            Progress::Suspended => self.frontend.reply(&PortalSuspended::new()),
+            Progress::Empty => self.frontend.reply(&EmptyQueryResponse::new()),
         }
         Ok(())
     }
 
-    fn close(&mut self, mut body: Body) -> Result<()> {
-        let (kind, name) = (body.u8()?, self.text(&mut body)?);
-        body.end()?;
-        match kind {
-            b'S' => self.session.close_statement(&name),
-            b'P' => self.session.close_portal(&name),
-            _ => bail!(PROTOCOL_VIOLATION, "invalid CLOSE message subtype {kind}"),
+    fn close(&mut self, message: Close) -> Result<()> {
+        let name = message.name.unwrap_or_default();
+        match message.target_type {
+            TARGET_TYPE_BYTE_STATEMENT => self.session.close_statement(&name),
+            TARGET_TYPE_BYTE_PORTAL => self.session.close_portal(&name),
+            other => bail!(PROTOCOL_VIOLATION, "invalid CLOSE message subtype {other}"),
         }
-        self.link.signal(b'3');
+        self.frontend.reply(&CloseComplete::new());
         Ok(())
     }
 }
 
-fn describe_result(link: &mut Link, fields: Option<&[Field]>) {
+fn describe_result(frontend: &mut Frontend, fields: Option<&[Field]>) {
     match fields {
-        Some(fields) => link.describe(fields),
-        None => link.signal(b'n'),
+        Some(fields) => frontend.describe(fields),
+        None => frontend.reply(&NoData::new()),
     }
 }
 
-fn format(body: &mut Body) -> Result<Format> {
-    match body.u16()? {
-        0 => Ok(Format::Text),
-        1 => Ok(Format::Binary),
-        code => bail!(INVALID_PARAMETER_VALUE, "unsupported format code: {code}"),
-    }
+fn formats_of(codes: &[i16]) -> Result<Vec<Format>> {
+    let format = |&code| match code {
+        FORMAT_CODE_TEXT => Ok(Format::Text),
+        FORMAT_CODE_BINARY => Ok(Format::Binary),
+        _ => Err(err!(INVALID_PARAMETER_VALUE, "unsupported format code: {}", code as u16)),
+    };
+    codes.iter().map(format).collect()
 }

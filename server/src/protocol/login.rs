@@ -5,62 +5,64 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::BufMut;
+use bytes::BytesMut;
 use pgwire::api::auth::sasl::scram::ScramServerAuth;
 use pgwire::error::PgWireError;
+use pgwire::messages::cancel::CancelRequest;
+use pgwire::messages::response::{GssEncResponse, SslResponse};
+use pgwire::messages::startup::{
+    Authentication, GssEncRequest, NegotiateProtocolVersion, SASLInitialResponse, SslRequest, Startup,
+};
 use seine_engine::session::{Login, Session};
 use seine_types::{Error, Result, bail, err};
 
-use super::wire::{Body, Patience, Wire, lost, put_string};
-use super::{Context, Verifier};
+use super::decode::{self, StartupPacket};
+use super::encoding::Encoding;
+use super::stream::{CancelCheck, MessageStream, lost};
+use super::{Context, Verifier, tag};
 
 const MAX_MESSAGE_BYTES: usize = 10_000;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
-const VERSION_3: i32 = 3 << 16;
-const CANCEL_REQUEST: i32 = 80_877_102;
-const TLS_REQUEST: i32 = 80_877_103;
-const GSS_REQUEST: i32 = 80_877_104;
 /// The names of protocol extensions begin with this.
 const EXTENSION_PREFIX: &str = "_pq_.";
 
-const AUTHENTICATION_OK: i32 = 0;
-const SASL: i32 = 10;
-const SASL_CONTINUE: i32 = 11;
-const SASL_FINAL: i32 = 12;
-const SCRAM: &[u8] = b"SCRAM-SHA-256";
-const SCRAM_WITH_BINDING: &[u8] = b"SCRAM-SHA-256-PLUS";
+const SCRAM: &str = "SCRAM-SHA-256";
+const SCRAM_WITH_BINDING: &str = "SCRAM-SHA-256-PLUS";
 
 /// Gives no session for a cancel request.
-pub(super) fn accept(wire: &mut Wire, context: &Context) -> Result<Option<Session>> {
+pub(super) fn accept(stream: &mut MessageStream, context: &Context) -> Result<Option<(Session, Login)>> {
     let deadline = Instant::now() + TIME_LIMIT;
-    let patience = &|| match Instant::now() < deadline {
+    let check_cancel = &|| match Instant::now() < deadline {
         true => Ok(()),
         false => Err(err!(QUERY_CANCELED, "canceling authentication due to timeout")),
     };
     let mut encrypted = false;
-    let mut asked = Vec::new();
-    let (version, body) = loop {
-        let mut body = wire.read_untagged(MAX_MESSAGE_BYTES, patience)?;
-        match body.i32()? {
-            CANCEL_REQUEST => {
-                context.engine.cancel(body.i32()? as u32, body.i32()? as u32);
-                return Ok(None);
+    let mut asked_for_tls = false;
+    let mut asked_for_gss = false;
+    let startup = loop {
+        let packet = stream.read_packet(MAX_MESSAGE_BYTES, check_cancel)?;
+        if CancelRequest::is_cancel_request_packet(&packet) {
+            let (session, secret) = decode::cancel_request(packet)?;
+            context.engine.cancel(session, secret);
+            return Ok(None);
+        } else if SslRequest::is_ssl_request_packet(&packet) && !asked_for_tls {
+            asked_for_tls = true;
+            stream.send(&if context.tls.is_some() { SslResponse::Accept } else { SslResponse::Refuse });
+            stream.flush(check_cancel)?;
+            if let Some(tls) = &context.tls {
+                stream.start_tls(tls.config.clone())?;
+                encrypted = true;
             }
-            request @ (TLS_REQUEST | GSS_REQUEST) if !encrypted && !asked.contains(&request) => {
-                asked.push(request);
-                let tls = context.tls.as_ref().filter(|_| request == TLS_REQUEST);
-                wire.send_raw(if tls.is_some() { b"S" } else { b"N" });
-                wire.flush(patience)?;
-                if let Some(tls) = tls {
-                    wire.start_tls(tls.config.clone())?;
-                    encrypted = true;
-                }
-            }
-            version => break (version, body),
+        } else if GssEncRequest::is_gss_enc_request_packet(&packet) && !asked_for_gss && !encrypted {
+            asked_for_gss = true;
+            stream.send(&GssEncResponse::Refuse);
+            stream.flush(check_cancel)?;
+        } else {
+            break decode::startup(packet)?;
         }
     };
-    let login = read_startup(wire, version, body)?;
+    let login = negotiate(stream, startup)?;
     let scram = match &context.tls {
         Some(tls) if encrypted => tls.scram.clone(),
         Some(tls) if tls.required => {
@@ -70,24 +72,18 @@ pub(super) fn accept(wire: &mut Wire, context: &Context) -> Result<Option<Sessio
         _ => ScramServerAuth::new(),
     };
     let stored = context.engine.verifier(&login.user).and_then(|text| Verifier::parse(&text));
-    let verifier = stored.unwrap_or_else(|| Verifier::decoy(&login.user, &context.decoy_key));
-    authenticate(wire, &scram, verifier, &login.user, patience)?;
-    Session::open(&context.engine, &login).map(Some)
+    let verifier = stored.unwrap_or_else(|| Verifier::mock(&login.user, &context.mock_key));
+    authenticate(stream, &scram, verifier, &login.user, check_cancel)?;
+    Ok(Some((Session::open(&context.engine, &login)?, login)))
 }
 
-fn read_startup(wire: &mut Wire, version: i32, mut body: Body) -> Result<Login> {
-    if version >> 16 != VERSION_3 >> 16 {
-        let (major, minor) = (version >> 16, version & 0xffff);
-        bail!(
-            FEATURE_NOT_SUPPORTED,
-            "unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.0"
-        );
-    }
-    let (mut user, mut database) = (String::new(), String::new());
-    let (mut settings, mut extensions) = (Vec::new(), Vec::new());
-    let mut read = || body.string().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    while let Some(name) = Some(read()?).filter(|name| !name.is_empty()) {
-        let value = read()?;
+/// Tells the client which of the versions and extensions that it asked for are missing.
+fn negotiate(stream: &mut MessageStream, startup: StartupPacket) -> Result<Login> {
+    let mut user = String::new();
+    let mut database = String::new();
+    let mut settings = Vec::new();
+    let mut extensions = Vec::new();
+    for (name, value) in startup.parameters {
         match name.as_str() {
             "user" => user = value,
             "database" => database = value,
@@ -101,16 +97,12 @@ fn read_startup(wire: &mut Wire, version: i32, mut body: Body) -> Result<Login> 
     if user.is_empty() {
         bail!(INVALID_AUTHORIZATION_SPECIFICATION, "no user name specified in startup packet");
     }
-    if version != VERSION_3 || !extensions.is_empty() {
-        wire.send(b'v', |out| {
-            out.put_i32(VERSION_3);
-            out.put_u32(extensions.len() as u32);
-            extensions.iter().for_each(|name| put_string(out, name.as_bytes()));
-        });
+    if startup.minor_version != 0 || !extensions.is_empty() {
+        stream.send(&NegotiateProtocolVersion::new(Startup::PROTOCOL_VERSION_3_0, extensions));
     }
     let database = if database.is_empty() { user.clone() } else { database };
-    let client = wire.socket().peer_addr().map_err(|_| lost())?;
-    let server = wire.socket().local_addr().map_err(|_| lost())?;
+    let client = stream.socket().peer_addr().map_err(|_| lost())?;
+    let server = stream.socket().local_addr().map_err(|_| lost())?;
     Ok(Login { user, database, settings, client, server })
 }
 
@@ -141,11 +133,11 @@ fn options(text: &str) -> Result<Vec<(String, String)>> {
 }
 
 fn authenticate(
-    wire: &mut Wire,
+    stream: &mut MessageStream,
     scram: &ScramServerAuth,
     verifier: Verifier,
     user: &str,
-    patience: Patience<'_>,
+    check_cancel: CancelCheck<'_>,
 ) -> Result<()> {
     let refused = |cause: PgWireError| -> Error {
         match cause {
@@ -155,34 +147,35 @@ fn authenticate(
             _ => err!(PROTOCOL_VIOLATION, "malformed SCRAM message"),
         }
     };
-    let offered: &[&[u8]] =
+    let offered: &[&str] =
         if scram.supports_channel_binding() { &[SCRAM_WITH_BINDING, SCRAM] } else { &[SCRAM] };
-    let mut body = exchange(wire, SASL, &[offered.join(&0).as_slice(), &[0, 0]].concat(), patience)?;
-    let (mechanism, first) = (body.string()?, body.counted()?.unwrap_or_default());
-    if !offered.contains(&&*mechanism) || (mechanism == SCRAM_WITH_BINDING) != first.starts_with(b"p=") {
+    let offer = Authentication::SASL(offered.iter().map(|&name| name.into()).collect());
+    let response: SASLInitialResponse =
+        decode::request(exchange(stream, &offer, check_cancel)?, Encoding::Utf8)?;
+    let mechanism = response.auth_method.as_str();
+    let first = response.data.unwrap_or_default();
+    if !offered.contains(&mechanism) || (mechanism == SCRAM_WITH_BINDING) != first.starts_with(b"p=") {
         bail!(PROTOCOL_VIOLATION, "client selected an invalid SASL authentication mechanism");
     }
     let (challenge, waiting) =
         scram.on_client_first_message_with_secret(&first, verifier.into_secret()).map_err(refused)?;
-    let proof = exchange(wire, SASL_CONTINUE, challenge.as_bytes(), patience)?.rest();
+    let proof = exchange(stream, &Authentication::SASLContinue(challenge.into()), check_cancel)?;
     let signature = waiting.on_client_final_message(&proof).map_err(refused)?;
-    request(wire, SASL_FINAL, signature.as_bytes());
-    request(wire, AUTHENTICATION_OK, &[]);
+    stream.send(&Authentication::SASLFinal(signature.into()));
+    stream.send(&Authentication::Ok);
     Ok(())
 }
 
-fn request(wire: &mut Wire, code: i32, data: &[u8]) {
-    wire.send(b'R', |out| {
-        out.put_i32(code);
-        out.put_slice(data);
-    });
-}
-
-fn exchange(wire: &mut Wire, code: i32, data: &[u8], patience: Patience<'_>) -> Result<Body> {
-    request(wire, code, data);
-    wire.flush(patience)?;
-    match wire.read(MAX_MESSAGE_BYTES, patience)? {
-        (b'p', body) => Ok(body),
+/// Sends a request, and gives the body of the client's response.
+fn exchange(
+    stream: &mut MessageStream,
+    request: &Authentication,
+    check_cancel: CancelCheck<'_>,
+) -> Result<BytesMut> {
+    stream.send(request);
+    stream.flush(check_cancel)?;
+    match stream.read(MAX_MESSAGE_BYTES, check_cancel)? {
+        (tag::PASSWORD, body) => Ok(body),
         (tag, _) => bail!(PROTOCOL_VIOLATION, "expected SASL response, got message type {tag}"),
     }
 }

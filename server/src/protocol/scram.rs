@@ -31,8 +31,8 @@ impl Verifier {
         Self { iterations, salt, stored_key, server_key: sign(&salted, b"Server Key") }
     }
 
-    /// One that no password matches, and whose salt is the same at each attempt.
-    pub(super) fn decoy(user: &str, key: &[u8]) -> Self {
+    /// A verifier for a user who does not exist. No password matches it, and its salt is the same at each attempt.
+    pub(super) fn mock(user: &str, key: &[u8]) -> Self {
         let salt = sign(key, user.as_bytes())[..SALT_BYTES].to_vec();
         let random = || rand::random::<[u8; digest::SHA256_OUTPUT_LEN]>().to_vec();
         Self { iterations: SCRAM_ITERATIONS, salt, stored_key: random(), server_key: random() }
@@ -40,8 +40,8 @@ impl Verifier {
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (parameters, keys) = text.strip_prefix(PREFIX)?.split_once('$')?;
-        let ((iterations, salt), (stored_key, server_key)) =
-            (parameters.split_once(':')?, keys.split_once(':')?);
+        let (iterations, salt) = parameters.split_once(':')?;
+        let (stored_key, server_key) = keys.split_once(':')?;
         Some(Self {
             iterations: iterations.parse().ok()?,
             salt: STANDARD.decode(salt).ok()?,
@@ -54,11 +54,11 @@ impl Verifier {
         *self == Self::derive(password, self.salt.clone(), self.iterations)
     }
 
-    /// Checks a password that was sent as it is. It takes as long if nothing is stored.
+    /// Checks a cleartext password. It takes as long if there is no verifier, so timing shows no user names.
     pub(crate) fn admits(stored: Option<&str>, password: &str) -> bool {
         let stored =
             stored.and_then(Self::parse).filter(|stored| stored.iterations <= MAX_CHECKED_ITERATIONS);
-        stored.unwrap_or_else(|| Self::decoy("", &[])).matches(password)
+        stored.unwrap_or_else(|| Self::mock("", &[])).matches(password)
     }
 
     pub(super) fn into_secret(self) -> ScramSecret {

@@ -11,19 +11,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use seine_engine::session::Backend;
 use seine_types::Result;
 
-use super::Keepalive;
+use crate::keepalive::Keepalive;
 use crate::protocol::lost;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Linux tells that the peer has closed even while its last bytes are unread.
 #[cfg(target_os = "linux")]
-const HUNG_UP: libc::c_short = libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR;
+const HUNG_UP: PollFlags = PollFlags::RDHUP.union(PollFlags::HUP).union(PollFlags::ERR);
 #[cfg(not(target_os = "linux"))]
-const HUNG_UP: libc::c_short = libc::POLLHUP | libc::POLLERR;
+const HUNG_UP: PollFlags = PollFlags::HUP.union(PollFlags::ERR);
 
 pub(super) struct Clients {
     state: Mutex<State>,
@@ -41,14 +42,14 @@ struct State {
 
 struct Connection {
     socket: Arc<TcpStream>,
-    /// From the login on.
+    /// `None` until the client has logged in.
     backend: Option<Arc<Backend>>,
     /// What the socket is set to.
     keepalive: Keepalive,
 }
 
 /// One connection's entry, until this is dropped.
-pub(super) struct Place {
+pub(super) struct Registration {
     clients: Arc<Clients>,
     fd: RawFd,
 }
@@ -61,13 +62,13 @@ impl Clients {
         super::spawn("watcher", move || {
             while !watcher.is_closed() {
                 std::thread::sleep(WATCH_INTERVAL);
-                watcher.stop_orphans();
+                watcher.end_disconnected_sessions();
             }
         })?;
         Ok(clients)
     }
 
-    pub(super) fn enter(self: &Arc<Self>, socket: Arc<TcpStream>) -> io::Result<Place> {
+    pub(super) fn register(self: &Arc<Self>, socket: Arc<TcpStream>) -> io::Result<Registration> {
         let mut state = self.state.lock();
         if state.open.len() >= self.max_open {
             return Err(io::Error::other("too many connections are waiting to log in"));
@@ -75,7 +76,7 @@ impl Clients {
         self.keepalive.apply(&socket)?;
         let fd = socket.as_raw_fd();
         state.open.insert(fd, Connection { socket, backend: None, keepalive: self.keepalive });
-        Ok(Place { clients: self.clone(), fd })
+        Ok(Registration { clients: self.clone(), fd })
     }
 
     pub(super) fn close(&self) {
@@ -92,7 +93,7 @@ impl Clients {
         !self.session_ended.wait_while_for(&mut self.state.lock(), any_open, limit).timed_out()
     }
 
-    fn stop_orphans(&self) {
+    fn end_disconnected_sessions(&self) {
         for Connection { socket, backend, keepalive } in self.state.lock().open.values_mut() {
             let Some(backend) = backend else { continue };
             let wanted = self.keepalive.for_session(&backend.settings());
@@ -110,13 +111,11 @@ impl Clients {
 }
 
 fn has_hung_up(socket: &TcpStream) -> bool {
-    let mut watched = libc::pollfd { fd: socket.as_raw_fd(), events: HUNG_UP, revents: 0 };
-    // SAFETY: the pointer is to one live `pollfd`, whose descriptor is open.
-    let ready = unsafe { libc::poll(&raw mut watched, 1, 0) };
-    ready > 0 && watched.revents & HUNG_UP != 0
+    let mut watched = [PollFd::new(socket, HUNG_UP)];
+    poll(&mut watched, Some(&Timespec::default())).is_ok() && watched[0].revents().intersects(HUNG_UP)
 }
 
-impl Place {
+impl Registration {
     pub(super) fn watch(&self, backend: &Arc<Backend>) {
         if let Some(connection) = self.clients.state.lock().open.get_mut(&self.fd) {
             connection.backend = Some(backend.clone());
@@ -124,7 +123,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.clients.state.lock().open.remove(&self.fd);
         self.clients.session_ended.notify_all();

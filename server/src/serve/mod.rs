@@ -1,9 +1,6 @@
 //! A running server: its data folder, its listening socket and a thread for each connection.
 
 mod clients;
-mod keepalive;
-pub(crate) mod scratch;
-mod signals;
 mod trim;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
@@ -14,19 +11,17 @@ use std::time::Duration;
 
 use rand::distr::{Alphanumeric, SampleString};
 use seine_engine::flows;
-use seine_engine::session::{Engine, EngineOptions};
+use seine_engine::session::Engine;
 use seine_tables::{Backup, Store, StoreOptions};
 use seine_types::{Error, Result, STACK_BYTES, bail};
 
-pub(crate) use keepalive::Keepalive;
-pub(crate) use signals::Signals;
-
-use crate::backup;
 use crate::config::Config;
 use crate::flows::Files;
 use crate::http::Http;
 use crate::objects::{DataFolder, S3};
+use crate::process::{Signals, engine_options, raise_open_file_limit, start_bulk_pool};
 use crate::protocol::{self, Context, Tls, Verifier};
+use crate::{backup, scratch};
 use clients::Clients;
 
 const PASSWORD_LENGTH: usize = 20;
@@ -46,8 +41,7 @@ pub(crate) struct Server {
     pub(crate) new_login: Option<(String, String)>,
     folder: Arc<DataFolder>,
     store: Arc<Store>,
-    pub(crate) s3: Arc<S3>,
-    pub(crate) engine: Arc<Engine>,
+    engine: Arc<Engine>,
     clients: Arc<Clients>,
     acceptor: JoinHandle<()>,
 }
@@ -66,7 +60,8 @@ impl Server {
         start_bulk_pool(config.threads);
 
         Backup::prepare_to_serve(&config.data)?;
-        let (s3, options) = (S3::new(&config.s3), StoreOptions { cache_bytes: config.cache_bytes });
+        let s3 = S3::new(&config.s3());
+        let options = StoreOptions { cache_bytes: config.cache_bytes };
         let (folder, store) = DataFolder::open(&config.data, config.segment_store.as_deref(), &s3, &options)?;
         let scratch_dirs = scratch_dirs(config)?;
         crate::protected::protect(&config.data, &scratch_dirs, folder.location());
@@ -74,25 +69,25 @@ impl Server {
         engine.backup_targets.get_or_init(|| Box::new(backup::Targets::new(s3.clone())));
         crate::workers::connect(&engine, config, folder.location())?;
         seine_engine::session::upgrade_extensions(&engine);
-        let new_login = settle_password(&engine, config.password.as_deref())?;
+        let new_login = ensure_password(&engine, config.password.as_deref())?;
 
         let http =
             config.http.as_ref().map(|listen| Http::start(listen, &engine, tls.as_ref())).transpose()?;
         flows::start(&engine, Arc::new(Files { s3: s3.clone() }))?;
 
-        let (threads, memory, cache) =
-            (config.threads, config.memory_limit_bytes >> 20, config.cache_bytes >> 20);
+        let threads = config.threads;
+        let memory = config.memory_limit_bytes >> 20;
+        let cache = config.cache_bytes >> 20;
         tracing::info!("starting with threads {threads}, memory_limit {memory}MB and cache_size {cache}MB");
 
         trim::start(&engine, config.memory_limit_bytes.saturating_add(config.cache_bytes))?;
-        let clients = Clients::start(config.max_connections + MAX_LOGINS, config.keepalive)?;
-        let context =
-            Arc::new(Context { engine: engine.clone(), s3: s3.clone(), tls, decoy_key: rand::random() });
+        let clients = Clients::start(config.max_connections + MAX_LOGINS, config.keepalive())?;
+        let context = Arc::new(Context { engine: engine.clone(), s3, tls, mock_key: rand::random() });
         let acceptor = spawn("acceptor", {
             let clients = clients.clone();
             move || accept(&listener, &context, &clients)
         })?;
-        Ok(Self { address, http, new_login, folder, store, s3, engine, clients, acceptor })
+        Ok(Self { address, http, new_login, folder, store, engine, clients, acceptor })
     }
 
     /// Serves until SIGINT or SIGTERM. Calls `announce` once a signal would stop it in good order.
@@ -112,7 +107,7 @@ impl Server {
         if let Some(http) = self.http {
             http.stop();
         }
-        // A connection is the one thing that wakes the acceptor.
+        // The acceptor is blocked in accept, so connect to it to wake it.
         let mut own = self.address;
         if own.ip().is_unspecified() {
             own.set_ip(if own.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
@@ -127,38 +122,15 @@ impl Server {
     }
 }
 
-pub(crate) fn start_bulk_pool(threads: usize) {
-    // If this process has used the pool already, it stays as it is.
-    _ = rayon::ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .stack_size(STACK_BYTES)
-        .panic_handler(|_| tracing::error!("a background task failed"))
-        .build_global();
-}
-
-pub(crate) fn engine_options(config: &Config, scratch_dirs: Vec<PathBuf>, offers_tls: bool) -> EngineOptions {
-    EngineOptions {
-        verifier_of: |password| {
-            Verifier::parse(password).unwrap_or_else(|| Verifier::new(password)).to_string()
-        },
-        threads: config.threads,
-        memory_limit_bytes: config.memory_limit_bytes,
-        scratch_dirs,
-        max_connections: config.max_connections,
-        offers_tls,
-        history: config.history,
-        clock_file: config.clock_file.clone(),
-    }
-}
-
 fn accept(listener: &TcpListener, context: &Arc<Context>, clients: &Arc<Clients>) {
     for socket in listener.incoming() {
         if clients.is_closed() {
             return;
         }
         let started = socket.map(Arc::new).and_then(|socket| {
-            let (place, context) = (clients.enter(socket.clone())?, context.clone());
-            let serve = move || protocol::serve(socket, &context, |backend| place.watch(backend));
+            let registration = clients.register(socket.clone())?;
+            let context = context.clone();
+            let serve = move || protocol::serve(socket, &context, |backend| registration.watch(backend));
             thread::Builder::new().name("session".into()).stack_size(STACK_BYTES).spawn(serve)
         });
         if let Err(cause) = started {
@@ -173,7 +145,7 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<
 }
 
 /// A configured password always wins, which is also how to recover from a lost one.
-fn settle_password(engine: &Engine, configured: Option<&str>) -> Result<Option<(String, String)>> {
+fn ensure_password(engine: &Engine, configured: Option<&str>) -> Result<Option<(String, String)>> {
     let role = engine.first_role()?;
     let stored = role.verifier.as_deref().and_then(Verifier::parse);
     let password = match (configured, stored) {
@@ -190,16 +162,4 @@ fn scratch_dirs(config: &Config) -> Result<Vec<PathBuf>> {
     let default = [config.data.join(SCRATCH_FOLDER)];
     let parents = if config.scratch_dirs.is_empty() { &default[..] } else { &config.scratch_dirs };
     parents.iter().map(|parent| scratch::claim(parent)).collect()
-}
-
-/// The usual soft limit of 1,024 is less than the connections and segment files need.
-pub(crate) fn raise_open_file_limit() {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: both calls are given a pointer to a live `rlimit`, and keep it no longer than the call.
-    unsafe {
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max;
-            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
-        }
-    }
 }

@@ -7,20 +7,21 @@ use seine_distributed::{Scheduler, Worker, WorkerOptions};
 use seine_types::{Error, Result, STACK_BYTES, err};
 
 use super::runner::Engines;
+use super::secret::trust;
 use super::{SchedulerArguments, WorkerArguments};
 use crate::config::Config;
-use crate::log;
-use crate::serve::{self, Signals};
+use crate::process::{self, Signals};
+use crate::{log, scratch};
 
 const DEFAULT_SCHEDULER_LISTEN: &str = "127.0.0.1:5434";
 const DEFAULT_WORKER_LISTEN: &str = "127.0.0.1:0";
 
 pub(crate) fn run_scheduler(arguments: SchedulerArguments) -> Result<()> {
-    let config = Config::load(arguments.config.as_deref())?;
+    let config = Config::load(arguments.config.as_deref(), &[("node_listen", arguments.listen)])?;
     log::start(&config)?;
-    serve::raise_open_file_limit();
-    let listen = arguments.listen.or(config.nodes.listen.clone()).unwrap_or(DEFAULT_SCHEDULER_LISTEN.into());
-    let scheduler = Scheduler::start(&listen, config.nodes.trust()?, config.nodes.timeout)
+    process::raise_open_file_limit();
+    let listen = config.node_listen.clone().unwrap_or(DEFAULT_SCHEDULER_LISTEN.into());
+    let scheduler = Scheduler::start(&listen, trust(&config)?, config.node_timeout)
         .map_err(|cause| Error::io(format_args!("listen on {listen}"), &cause))?;
     let signals = Signals::catch().map_err(|cause| Error::io("catch signals", &cause))?;
     println!("The scheduler is listening on {}", scheduler.address);
@@ -31,34 +32,32 @@ pub(crate) fn run_scheduler(arguments: SchedulerArguments) -> Result<()> {
 
 pub(crate) fn run_worker(arguments: WorkerArguments) -> Result<()> {
     let WorkerArguments { scheduler, data, listen, slots, name, config } = arguments;
-    let mut config = Config::load(config.as_deref())?;
-    for (key, value) in
-        [("scheduler", scheduler), ("node_listen", listen), ("slots", slots), ("node_name", name)]
-    {
-        value.map(|value| config.nodes.set(key, &value)).transpose()?;
-    }
+    let flags = [("scheduler", scheduler), ("node_listen", listen), ("slots", slots), ("node_name", name)];
+    let mut config = Config::load(config.as_deref(), &flags)?;
     config.data = data.unwrap_or(config.data);
     log::start(&config)?;
-    let (nodes, trust) = (config.nodes.clone(), config.nodes.trust()?);
-    let scheduler = nodes.scheduler.ok_or_else(|| err!(CONFIG_FILE_ERROR, "a worker needs --scheduler"))?;
-    config.threads = nodes.slots.unwrap_or(config.threads);
+    let trust = trust(&config)?;
+    let scheduler =
+        config.scheduler.clone().ok_or_else(|| err!(CONFIG_FILE_ERROR, "a worker needs --scheduler"))?;
+    config.threads = config.slots.unwrap_or(config.threads);
     if config.scratch_dirs.is_empty() {
         config.scratch_dirs.push(std::env::temp_dir());
     }
     config.scratch_dirs =
-        config.scratch_dirs.iter().map(|parent| serve::scratch::claim(parent)).collect::<Result<_>>()?;
-    serve::raise_open_file_limit();
-    serve::start_bulk_pool(config.threads);
+        config.scratch_dirs.iter().map(|parent| scratch::claim(parent)).collect::<Result<_>>()?;
+    process::raise_open_file_limit();
+    process::start_bulk_pool(config.threads);
 
     let options = WorkerOptions {
-        name: nodes.name.unwrap_or_else(|| format!("{}-{}", host_name(), std::process::id())),
+        name: config.node_name.clone().unwrap_or_else(|| format!("{}-{}", host_name(), std::process::id())),
         scheduler: scheduler.clone(),
-        listen: nodes.listen.unwrap_or(DEFAULT_WORKER_LISTEN.into()),
+        listen: config.node_listen.clone().unwrap_or(DEFAULT_WORKER_LISTEN.into()),
         slots: config.threads,
         scratch: config.scratch_dirs[0].clone(),
         task_stack_bytes: STACK_BYTES,
     };
-    let (name, listen) = (options.name.clone(), options.listen.clone());
+    let name = options.name.clone();
+    let listen = options.listen.clone();
     let worker = Worker::start(options, trust, Arc::new(Engines::new(config, name.clone())))
         .map_err(|cause| Error::io(format_args!("start a worker on {listen}"), &cause))?;
     let signals = Signals::catch().map_err(|cause| Error::io("catch signals", &cause))?;
@@ -74,8 +73,5 @@ pub(crate) fn run_worker(arguments: WorkerArguments) -> Result<()> {
 }
 
 fn host_name() -> String {
-    let mut name = [0_u8; 256];
-    // SAFETY: the call writes no more than the length that it is given, which leaves a zero at the end.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

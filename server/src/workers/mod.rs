@@ -9,7 +9,8 @@ mod not_built;
 mod remote;
 #[cfg(feature = "distributed")]
 mod runner;
-mod settings;
+#[cfg(feature = "distributed")]
+mod secret;
 
 use std::path::PathBuf;
 
@@ -17,7 +18,6 @@ use clap::Args;
 
 #[cfg(not(feature = "distributed"))]
 pub(crate) use not_built::{connect, run_scheduler, run_worker};
-pub(crate) use settings::NodeSettings;
 #[cfg(feature = "distributed")]
 pub(crate) use {commands::run_scheduler, commands::run_worker, remote::connect};
 

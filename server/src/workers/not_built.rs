@@ -15,7 +15,7 @@ pub(crate) fn run_worker(_: WorkerArguments) -> Result<()> {
 }
 
 pub(crate) fn connect(_: &Engine, config: &Config, _location: Option<&str>) -> Result<()> {
-    match config.nodes.scheduler {
+    match config.scheduler {
         Some(_) => Err(not_built("the \"scheduler\" setting")),
         None => Ok(()),
     }

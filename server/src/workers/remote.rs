@@ -11,6 +11,7 @@ use seine_engine::session::Engine;
 use seine_types::{Cancel, Error, Result, err};
 
 use super::runner::Origin;
+use super::secret::trust;
 use crate::config::Config;
 
 struct Remote {
@@ -22,8 +23,8 @@ struct Remote {
 /// Does nothing unless there is a `scheduler` setting. The scheduler need not be running yet.
 /// `location` is the URL of the segments, if they are in an object store.
 pub(crate) fn connect(engine: &Engine, config: &Config, location: Option<&str>) -> Result<()> {
-    let Some(scheduler) = config.nodes.scheduler.clone() else { return Ok(()) };
-    let client = network::Client::start(scheduler.clone(), config.nodes.trust()?, engine.scratch_folder())
+    let Some(scheduler) = config.scheduler.clone() else { return Ok(()) };
+    let client = network::Client::start(scheduler.clone(), trust(config)?, engine.scratch_folder())
         .map_err(|cause| Error::io("start the threads that talk to workers", &cause))?;
     let origin = Origin::new(location);
     origin.mark(&config.data);

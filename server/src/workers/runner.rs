@@ -17,7 +17,7 @@ use seine_types::{Cancel, Result, SqlState, bail, err};
 
 use crate::config::Config;
 use crate::objects::{S3, StoredSegments};
-use crate::serve;
+use crate::process;
 
 const MARK_FILE: &str = "run";
 
@@ -86,19 +86,20 @@ impl Engines {
     }
 
     fn engine(&self, origin: Origin) -> Result<Arc<Engine>> {
-        let (config, mut latest) = (&self.0.config, self.0.latest.lock());
+        let config = &self.0.config;
+        let mut latest = self.0.latest.lock();
         if let Some((_, engine)) = latest.as_ref().filter(|(known, _)| *known == origin) {
             return Ok(engine.clone());
         }
         let files: Arc<dyn FileSystem> = match origin.location() {
-            Some(location) => StoredSegments::at(&S3::new(&config.s3), location)?,
+            Some(location) => StoredSegments::at(&S3::new(&config.s3()), location)?,
             None => {
                 origin.require_mark(&config.data)?;
                 Arc::new(LocalFileSystem::shared(&config.data))
             }
         };
         let store = Store::detached(files, &StoreOptions { cache_bytes: config.cache_bytes })?;
-        let options = serve::engine_options(config, config.scratch_dirs.clone(), false);
+        let options = process::engine_options(config, config.scratch_dirs.clone(), false);
         let engine = Engine::new(store, EngineOptions { max_connections: config.threads, ..options })?;
         *latest = Some((origin, engine.clone()));
         Ok(engine)

@@ -88,10 +88,13 @@ fn a_file_that_is_open_for_writing_is_left() {
 #[cfg(target_os = "linux")]
 #[test]
 fn the_writer_of_another_users_file_is_known_from_events_or_else_doubted() {
-    const CAP_LEASE: libc::c_ulong = 28;
+    use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
+
     const NOBODY: u32 = 65534;
-    // SAFETY: neither call takes a pointer. The second binds only this thread, and the servers that it starts.
-    if unsafe { libc::geteuid() != 0 || libc::prctl(libc::PR_CAPBSET_DROP, CAP_LEASE) != 0 } {
+    // This binds only the test's thread, and the servers that it starts.
+    if !rustix::process::geteuid().is_root()
+        || remove_capability_from_bounding_set(CapabilitySet::LEASE).is_err()
+    {
         return;
     }
     let foreign_file = |path: String| {
@@ -148,8 +151,8 @@ fn files_that_format_1_recorded_give_only_their_new_rows() {
         let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("wire/flows/format-1").join(name);
         fs::copy(original, data.join(name)).unwrap();
     }
-    // SAFETY: the call takes no pointers. It gives this thread a working directory of its own.
-    assert_eq!(unsafe { libc::unshare(libc::CLONE_FS) }, 0);
+    // SAFETY: the file descriptors stay shared. The thread gets only a working directory of its own.
+    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::FS) }.unwrap();
     std::env::set_current_dir(folder.path()).unwrap();
     let server = Seine::start_on(&data, &[]);
     let mut inbox = Inbox { sql: server.connect(), server, folder, seconds: 0 };

@@ -10,6 +10,7 @@ use std::{fmt, mem};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
+use socket2::{SockFilter, SockRef};
 
 /// A server that is silent for this long is taken to hang.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -136,16 +137,9 @@ impl Client {
 
     /// Drops every packet that arrives from now on, as if the client's machine were gone. It needs Linux.
     pub fn vanish(&self) {
-        let mut drop_all =
-            libc::sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: 0 };
-        let program = libc::sock_fprog { len: 1, filter: &raw mut drop_all };
-        let fd = std::os::fd::AsRawFd::as_raw_fd(self.stream.get_ref());
-        let size = size_of_val(&program) as libc::socklen_t;
-        // SAFETY: the program and its one instruction are alive during the call, which copies them.
-        let status = unsafe {
-            libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, (&raw const program).cast(), size)
-        };
-        assert_eq!(status, 0);
+        /// `BPF_RET | BPF_K`: keeps as many of a packet's bytes as its operand says.
+        const RETURN: u16 = 0x06;
+        SockRef::from(self.stream.get_ref()).attach_filter(&[SockFilter::new(RETURN, 0, 0, 0)]).unwrap();
     }
 
     fn authenticate(&mut self, scram: &mut ScramSha256, mut request: Bytes) -> io::Result<()> {

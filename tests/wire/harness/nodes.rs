@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::thread;
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::process::Process;
@@ -37,7 +38,7 @@ impl Node {
         let (stdout, log) = (folder.path().join("stdout"), folder.path().join("log"));
         command.env("SEINE_SCRATCH_DIRS", folder.path().join("scratch"));
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&log).unwrap());
-        let mut process = Process::spawn(&mut command, libc::SIGKILL).expect("could not run seine");
+        let mut process = Process::spawn(&mut command, Signal::KILL).expect("could not run seine");
         let port = process.wait_until(|| printed_port(&fs::read_to_string(&stdout).ok()?));
         let port = port.unwrap_or_else(|| panic!("a node did not start:\n{:?}", fs::read_to_string(log)));
         Self { process, folder, address: format!("127.0.0.1:{port}") }
@@ -60,23 +61,22 @@ impl Node {
 
     /// Its connections stay open and fall silent, as if its cable were pulled.
     pub fn freeze(&self) {
-        self.signal(libc::SIGSTOP);
+        self.signal(Signal::STOP);
     }
 
     pub fn thaw(&self) {
-        self.signal(libc::SIGCONT);
+        self.signal(Signal::CONT);
     }
 
-    fn signal(&self, signal: libc::c_int) {
-        // SAFETY: a node is reaped only as it is consumed, so the id is still its own.
-        unsafe { libc::kill(self.process.id() as libc::pid_t, signal) };
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.process.id() as i32).unwrap(), signal).unwrap();
     }
 
     pub fn kill(self) {}
 
     /// Asks for an orderly shutdown, and waits for it.
     pub fn stop(mut self) -> ExitStatus {
-        self.process.end(libc::SIGTERM).unwrap()
+        self.process.end(Signal::TERM).unwrap()
     }
 }
 

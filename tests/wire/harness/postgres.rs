@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::Client;
@@ -61,7 +62,7 @@ impl Postgres {
             server.args(["-p", &address.port().to_string()]).stderr(File::create(&log).unwrap());
             server.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
             // SIGQUIT is the immediate shutdown, which also ends the server's own children.
-            let mut process = Process::spawn(&mut server, libc::SIGQUIT).expect("could not run postgres");
+            let mut process = Process::spawn(&mut server, Signal::QUIT).expect("could not run postgres");
             let is_ready = |log: String| log.contains("ready to accept connections").then_some(());
             if process.wait_until(|| is_ready(fs::read_to_string(&log).ok()?)).is_some() {
                 return Self { _process: process, _folder: folder, address, databases: AtomicU32::new(0) };

@@ -5,6 +5,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 /// How long a server may take to start, on a machine that is busy with other tests.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -12,18 +14,17 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 pub(super) struct Process {
     child: Child,
     /// The signal that ends it at once.
-    end_signal: libc::c_int,
+    end_signal: Signal,
 }
 
 impl Process {
     /// On Linux the process also ends with the calling thread, which covers a test run that is killed.
-    pub(super) fn spawn(command: &mut Command, end_signal: libc::c_int) -> io::Result<Self> {
+    pub(super) fn spawn(command: &mut Command, end_signal: Signal) -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         // SAFETY: the closure makes one system call, which is safe between fork and exec.
         unsafe {
             std::os::unix::process::CommandExt::pre_exec(command, move || {
-                libc::prctl(libc::PR_SET_PDEATHSIG, end_signal as libc::c_ulong);
-                Ok(())
+                Ok(rustix::process::set_parent_process_death_signal(Some(end_signal))?)
             });
         }
         Ok(Self { child: command.stdin(Stdio::null()).spawn()?, end_signal })
@@ -46,10 +47,9 @@ impl Process {
     }
 
     /// Sends a signal, unless the process has exited, and waits for its end.
-    pub(super) fn end(&mut self, signal: libc::c_int) -> io::Result<ExitStatus> {
+    pub(super) fn end(&mut self, signal: Signal) -> io::Result<ExitStatus> {
         if self.child.try_wait()?.is_none() {
-            // SAFETY: the child has not been reaped, so the id is still its own.
-            unsafe { libc::kill(self.child.id() as libc::pid_t, signal) };
+            kill_process(Pid::from_child(&self.child), signal)?;
         }
         self.child.wait()
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::{env, thread};
 
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use tempfile::TempDir;
 
 use super::Client;
@@ -102,12 +103,12 @@ impl Seine {
 
     /// `kill -9`. The data folder stays.
     pub fn kill(&mut self) {
-        self.process.end(libc::SIGKILL).unwrap();
+        self.process.end(Signal::KILL).unwrap();
     }
 
     /// Asks for an orderly shutdown, and waits for it.
     pub fn stop(&mut self) -> ExitStatus {
-        self.process.end(libc::SIGTERM).unwrap()
+        self.process.end(Signal::TERM).unwrap()
     }
 
     /// Kills the server if it is running, and starts it again on the same data.
@@ -145,13 +146,10 @@ fn serve(
     descriptor_limit: Option<u64>,
 ) -> (Process, SocketAddr) {
     let mut command = command();
-    if let Some(limit) = descriptor_limit.map(|limit| libc::rlimit { rlim_cur: limit, rlim_max: limit }) {
+    if let Some(limit) = descriptor_limit.map(|limit| Rlimit { current: Some(limit), maximum: Some(limit) }) {
         // SAFETY: the closure makes one system call, which is safe between fork and exec.
         unsafe {
-            command.pre_exec(move || {
-                libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
-                Ok(())
-            });
+            command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?));
         }
     }
     command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(folder.join("data"));
@@ -159,7 +157,7 @@ fn serve(
     command.stdout(File::create(folder.join("stdout")).unwrap());
     command.stderr(File::options().create(true).append(true).open(folder.join("log")).unwrap());
 
-    let mut process = Process::spawn(&mut command, libc::SIGKILL).expect("could not run seine");
+    let mut process = Process::spawn(&mut command, Signal::KILL).expect("could not run seine");
     let port = process.wait_until(|| printed_port(&fs::read_to_string(folder.join("stdout")).ok()?));
     let port = port.unwrap_or_else(|| panic!("Seine did not start:\n{}", log_tail(folder)));
     (process, (Ipv4Addr::LOCALHOST, port).into())

@@ -4,6 +4,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use super::{ROWS, SUM, Site};
 use crate::harness::{Fault, Seine, eventually};
 
@@ -45,9 +47,8 @@ impl Site {
     }
 }
 
-fn signal(server: &Seine, signal: libc::c_int) {
-    // SAFETY: the server is this test's child, and has not been reaped.
-    assert_eq!(unsafe { libc::kill(server.process_id() as libc::pid_t, signal) }, 0);
+fn signal(server: &Seine, signal: Signal) {
+    kill_process(Pid::from_raw(server.process_id() as i32).unwrap(), signal).unwrap();
 }
 
 #[test]
@@ -119,7 +120,7 @@ fn a_server_that_was_frozen_while_a_copy_took_over_changes_nothing() {
     let site = Site::new();
     let original = site.with_table();
     let mut client = original.connect();
-    signal(&original, libc::SIGSTOP);
+    signal(&original, Signal::STOP);
     site.copy("original", "copy");
     site.rename("original", "elsewhere");
     let mut copy = site.start("copy");
@@ -128,7 +129,7 @@ fn a_server_that_was_frozen_while_a_copy_took_over_changes_nothing() {
     let before = contents();
 
     site.rename("elsewhere", "original");
-    signal(&original, libc::SIGCONT);
+    signal(&original, Signal::CONT);
     for sql in ["INSERT INTO t VALUES (1, 1)", "DROP TABLE t", "CREATE TABLE other AS SELECT -i FROM t"] {
         let failure = client.fail(sql);
         assert!(failure.message.contains("no longer owns"), "{failure}");

@@ -75,7 +75,8 @@ impl Client {
 
     /// Asks the scheduler, and blocks.
     pub fn report(&self, is_cancelled: &dyn Fn() -> bool) -> io::Result<Report> {
-        let (shared, (answer, answered)) = (self.shared.clone(), std::sync::mpsc::channel());
+        let shared = self.shared.clone();
+        let (answer, answered) = std::sync::mpsc::channel();
         self.handle.spawn(async move { _ = answer.send(shared.report().await) });
         while !is_cancelled() {
             match answered.recv_timeout(CANCEL_SLICE) {
@@ -92,7 +93,8 @@ impl Client {
         job: Job,
         is_cancelled: Box<dyn Fn() -> bool + Send + Sync>,
     ) -> BoxFuture<'static, Result<Output, JobError>> {
-        let (shared, (answer, answered)) = (self.shared.clone(), oneshot::channel());
+        let shared = self.shared.clone();
+        let (answer, answered) = oneshot::channel();
         self.handle.spawn(async move {
             let outcome = shared.run(&job, &|| answer.is_closed() || is_cancelled()).await;
             _ = answer.send(outcome);

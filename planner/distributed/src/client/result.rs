@@ -55,7 +55,8 @@ async fn fetch_one(
     let mut client = shuffle.to(&worker.host, worker.port).await?;
     let mut batches =
         client.fetch_partition(&worker.id, &file.partition_id, file.file_id, file.layout(), false).await?;
-    let (mut held, mut spilled) = (Vec::new(), None::<StreamWriter<BufWriter<File>>>);
+    let mut held = Vec::new();
+    let mut spilled = None::<StreamWriter<BufWriter<File>>>;
     while let Some(batch) = batches.try_next().await? {
         room = room.saturating_sub(batch.get_array_memory_size());
         match &mut spilled {

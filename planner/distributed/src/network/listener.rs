@@ -34,7 +34,8 @@ pub(crate) fn admitted(
                 }
             };
             _ = super::configure_socket(&socket);
-            let (handshake, sender) = (trust.acceptor.accept(socket), sender.clone());
+            let handshake = trust.acceptor.accept(socket);
+            let sender = sender.clone();
             tokio::spawn(async move {
                 match timeout(HANDSHAKE_TIMEOUT, handshake).await {
                     Ok(Ok(stream)) => _ = sender.send((stream, peer)).await,

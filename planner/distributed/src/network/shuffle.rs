@@ -35,7 +35,8 @@ impl ShuffleClients {
         if let Some(client) = self.open.lock().get(&peer) {
             return Ok(client.clone());
         }
-        let (tls, silence) = (self.trust.for_shuffle.clone().timeout(self.silence), self.silence);
+        let tls = self.trust.for_shuffle.clone().timeout(self.silence);
+        let silence = self.silence;
         let secured = BallistaConfigGrpcEndpoint::new(Arc::new(move |endpoint: Endpoint| {
             let endpoint = endpoint.connect_timeout(silence).tcp_nodelay(true);
             Ok(endpoint
@@ -44,7 +45,8 @@ impl ShuffleClients {
                 .tls_config(tls.clone())?)
         }));
         let sizes = GrpcClientConfig::default();
-        let (tries, pause_ms) = (1, 0);
+        let tries = 1;
+        let pause_ms = 0;
         let client = BallistaClient::try_new(
             host,
             port,

@@ -45,7 +45,8 @@ impl Trust {
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, STRETCH_ROUNDS, SALT, secret.as_bytes(), &mut seed);
         let pair =
             Ed25519KeyPair::from_seed_unchecked(&seed).map_err(|_| io::Error::other("no key fits it"))?;
-        let (certificate, key) = (certificate(&pair), private_key(&seed));
+        let certificate = certificate(&pair);
+        let key = private_key(&seed);
         let certificate_pem = pem("CERTIFICATE", &certificate);
         let for_shuffle = ClientTlsConfig::new()
             .domain_name(NODE_NAME)

@@ -60,7 +60,8 @@ async fn outcome(
     patience: Duration,
     mut notices: mpsc::Receiver<JobStatus>,
 ) -> ToServer {
-    let (mut last_staffed, mut last_busy) = (Instant::now(), Instant::now());
+    let mut last_staffed = Instant::now();
+    let mut last_busy = Instant::now();
     loop {
         tokio::select! {
             Some(notice) = notices.recv() => match notice.status {

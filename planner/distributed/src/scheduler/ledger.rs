@@ -41,7 +41,8 @@ impl Ledger {
 
     /// A worker gets a new id each time it joins, since it comes without the files that it had.
     pub(super) fn join(&mut self, name: String, address: String, slots: usize) -> u64 {
-        let (id, joined_micros) = (self.new_id(), now_micros());
+        let id = self.new_id();
+        let joined_micros = now_micros();
         let node = NodeRecord {
             name,
             address,
@@ -116,14 +117,17 @@ impl Ledger {
 
     /// Gives the run's id and its serial, unless the job has ended.
     pub(super) fn start(&mut self, job: &str, stage: u32, node: u64) -> Option<(u64, u64)> {
-        let (run, waiting) = (self.new_id(), self.waiting(job, stage)?);
-        let (job, node) = (self.jobs.get_mut(job)?, self.nodes.get_mut(&node)?);
+        let run = self.new_id();
+        let waiting = self.waiting(job, stage)?;
+        let job = self.jobs.get_mut(job)?;
+        let node = self.nodes.get_mut(&node)?;
         let started = job.started.entry(stage).or_default();
         let serial = *started * MAX_SUBMISSIONS + job.submission;
         *started += 1;
         node.busy_slots += 1;
         *self.running.entry(job.number).or_default() += 1;
-        let (node, started_micros) = (Some(node.name.clone()), Some(now_micros()));
+        let node = Some(node.name.clone());
+        let started_micros = Some(now_micros());
         self.runs.insert(run, TaskRecord { state: TaskState::Running, node, started_micros, ..waiting });
         if self.runs.len() > MAX_REMEMBERED_RUNS
             && let Some((&oldest, _)) = self.runs.iter().find(|(_, run)| run.state != TaskState::Running)

@@ -135,7 +135,8 @@ impl Shared {
     }
 
     async fn tell_slots(&self, mut link: Link<usize, ()>) -> io::Result<()> {
-        let (mut changed, mut told) = (self.changed.subscribe(), None);
+        let mut changed = self.changed.subscribe();
+        let mut told = None;
         loop {
             let slots = self.ledger.lock().slots();
             if told.replace(slots) != Some(slots) {

@@ -78,7 +78,8 @@ pub(super) async fn serve(
 
 impl Member<'_> {
     async fn work(&mut self) -> io::Result<()> {
-        let (mut changed, mut ended) = (self.shared.changed.subscribe(), None);
+        let mut changed = self.shared.changed.subscribe();
+        let mut ended = None;
         loop {
             self.poll(ended.take()).await?;
             self.let_go().await;
@@ -144,7 +145,8 @@ impl Member<'_> {
             // Every node has the same settings already.
             task.props.clear();
             self.link.send(ToWorker::Start { run, serial, definition: task.encode_to_vec() });
-            let (stage, number) = (task.stage_id as usize, task.task_id as usize);
+            let stage = task.stage_id as usize;
+            let number = task.task_id as usize;
             self.runs.insert(run, Run { job, stage, task: number, is_stopped: false });
             self.jobs.insert(task.job_id);
             // This poll may have opened a stage, of which the other workers are told nothing.

@@ -71,7 +71,9 @@ impl Attempt {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
         let (end, ended) = oneshot::channel();
         *self.ended.lock() = Some(ended);
-        let (schema, runtime, reader) = (fragment.schema.clone(), Handle::current(), self.clone());
+        let schema = fragment.schema.clone();
+        let runtime = Handle::current();
+        let reader = self.clone();
         let input =
             Arc::new(move |input: usize| reader.read(inputs[input].clone(), context.clone(), &runtime));
         thread::Builder::new().name("task".into()).stack_size(self.stack_bytes).spawn(move || {
@@ -103,7 +105,8 @@ impl Attempt {
         runtime: &Handle,
     ) -> BoxStream<'static, Result<RecordBatch, InputFailed>> {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
-        let (attempt, mut stopped) = (self.clone(), self.stopped.subscribe());
+        let attempt = self.clone();
+        let mut stopped = self.stopped.subscribe();
         let reading = runtime.spawn(async move {
             let pass_on = async {
                 let mut batches = input.execute(0, context)?;

@@ -95,7 +95,8 @@ pub struct Worker {
 impl Worker {
     /// Opens the shuffle's port.
     pub fn start(options: WorkerOptions, trust: Trust, runner: Arc<dyn Runner>) -> io::Result<Self> {
-        let (network, folder) = (network::runtime()?, Folder::inside(&options.scratch));
+        let network = network::runtime()?;
+        let folder = Folder::inside(&options.scratch);
         let shuffling = Builder::new_multi_thread()
             .worker_threads(options.slots + 1)
             .thread_name("shuffle")
@@ -103,8 +104,8 @@ impl Worker {
             .build()?;
         let listener = network.block_on(TcpListener::bind(&options.listen))?;
         let address = listener.local_addr()?;
-        let (service, door) =
-            (FlightServiceServer::new(BallistaFlightService::new(folder.jobs())), trust.clone());
+        let service = FlightServiceServer::new(BallistaFlightService::new(folder.jobs()));
+        let door = trust.clone();
         network.spawn(async move {
             let callers = ReceiverStream::new(network::admitted(listener, door));
             let callers = callers.map(|(stream, _)| Ok::<_, io::Error>(stream));
@@ -156,7 +157,8 @@ impl Worker {
         let WorkerOptions { name, scheduler, slots, .. } = &self.options;
         let purpose =
             Purpose::Work(Registration { name: name.clone(), listens: self.address, slots: *slots });
-        let (mut has_joined, mut has_warned) = (false, false);
+        let mut has_joined = false;
+        let mut has_warned = false;
         while !*self.leaving.borrow() {
             match greet(&self.trust, scheduler, &purpose).await {
                 Ok((stream, silence)) => {
@@ -187,7 +189,8 @@ impl Worker {
 
     /// Returns only once every task has stopped.
     async fn work(&self, mut link: Link<FromWorker, ToWorker>, executor: Arc<Executor>) -> io::Result<()> {
-        let (mut attempts, mut tasks) = (HashMap::<u64, Arc<Attempt>>::new(), JoinSet::new());
+        let mut attempts = HashMap::<u64, Arc<Attempt>>::new();
+        let mut tasks = JoinSet::new();
         let mut has_told = false;
         let outcome = loop {
             tokio::select! {

@@ -1,9 +1,8 @@
 //! COPY FROM. An input's first byte picks the options, and the rest is the data.
 
-use seine::sandbox::Sandbox;
 use tempfile::TempDir;
 
-use super::{Target, refused, sandbox};
+use super::{Sandbox, Target, refused, sandbox};
 
 /// The options to read with, and those that write such data.
 const FORMATS: &[(&str, &str)] = &[

@@ -6,9 +6,10 @@
 pub mod catalog;
 pub mod copy;
 pub mod index;
+mod sandbox;
 pub mod values;
 
-use seine::sandbox::Sandbox;
+use sandbox::Sandbox;
 use seine_types::{Error, SqlState};
 use tempfile::TempDir;
 

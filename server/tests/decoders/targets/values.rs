@@ -1,11 +1,10 @@
 //! Single values. An input's first byte picks the type and whether the rest is its text or binary form.
 
-use seine::sandbox::Sandbox;
 use seine_engine::StatementContext;
 use seine_types::{ColumnOutput, Type, Value};
 use tempfile::TempDir;
 
-use super::{Target, refused, sandbox};
+use super::{Sandbox, Target, refused, sandbox};
 
 /// Types, each with a value's text.
 type Samples = &'static [(&'static str, &'static str)];

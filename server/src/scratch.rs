@@ -6,9 +6,10 @@
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Mode, OFlags};
 use seine_tables::fs::FOLDER_MODE;
 use seine_types::{Error, Result};
 
@@ -27,8 +28,8 @@ pub(crate) fn claim(parent: &Path) -> Result<PathBuf> {
             _ => {}
         }
         // Another user's folder cannot be opened, and a link could lead to anything.
-        let opened =
-            File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(&folder);
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let opened = rustix::fs::open(&folder, flags, Mode::empty()).map(File::from);
         let Some(lock) = opened.ok().filter(|lock| lock.try_lock().is_ok()) else { continue };
         clear(&folder).map_err(failed)?;
         std::mem::forget(lock);

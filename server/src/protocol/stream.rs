@@ -1,19 +1,25 @@
-//! Messages in and out of one socket.
+//! Reads and writes the framed messages of one socket.
 //!
-//! Replies gather in a buffer that is written once the client must wait for them, or when it grows
-//! large. Writing blocks while the client lags, which is all the back-pressure there is. No wait is
-//! endless: the socket wakes its thread a few times a second to ask whether to give up.
+//! Replies are buffered, and written when the client must wait for them or when the buffer is full. A write
+//! blocks while the client lags, which is the only back-pressure. Reads and writes time out a few times a
+//! second to check for a cancel.
+//!
+//! The framing is done here because pgwire's has other limits: it refuses a name over 10 kB and a setting
+//! over 30 kB, and allows a 1 GB message before login.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
+use pgwire::messages::Message;
 use seine_types::{Error, Result, bail, err};
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-/// How long a blocked read or write goes without asking whether to give up.
+/// The size of a message's length, which counts itself.
+pub(super) const LENGTH_BYTES: usize = 4;
+/// How long a blocked read or write goes without checking for a cancel.
 const WAKE_INTERVAL: Duration = Duration::from_millis(200);
 /// Replies are written without waiting for the end of the response once there are this many bytes.
 const FLUSH_BYTES: usize = 128 << 10;
@@ -23,8 +29,8 @@ const MAX_READ_BYTES: usize = 1 << 20;
 /// An idle connection keeps no reply buffer larger than this.
 const KEPT_OUTPUT_BYTES: usize = 1 << 20;
 
-/// Is asked during each wait; an error ends the wait.
-pub(super) type Patience<'a> = &'a dyn Fn() -> Result<()>;
+/// Is called during each wait. An error ends the wait.
+pub(super) type CancelCheck<'a> = &'a dyn Fn() -> Result<()>;
 
 trait Transport: Read + Write + Send {
     /// Is called once, before the socket is closed.
@@ -66,7 +72,7 @@ impl Transport for StreamOwned<ServerConnection, SharedSocket> {
     }
 }
 
-pub(super) struct Wire {
+pub(super) struct MessageStream {
     socket: Arc<TcpStream>,
     transport: Box<dyn Transport>,
     /// Bytes up to `filled` have arrived; the rest is room for more.
@@ -79,7 +85,7 @@ pub(super) struct Wire {
     broken: Option<Error>,
 }
 
-impl Wire {
+impl MessageStream {
     pub(super) fn new(socket: Arc<TcpStream>) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(WAKE_INTERVAL))?;
@@ -116,23 +122,35 @@ impl Wire {
         self.broken.as_ref()
     }
 
-    /// Gives up on the connection, since its messages can no longer be told apart.
+    /// Marks the connection as broken, so that every later read fails with this reason.
     pub(super) fn abandon(&mut self, reason: Error) -> Error {
         self.broken.get_or_insert(reason).clone()
     }
 
-    /// Reads a connection's first message, which has no tag.
-    pub(super) fn read_untagged(&mut self, max_bytes: usize, patience: Patience<'_>) -> Result<Body> {
-        self.read_body(0, max_bytes, patience)
+    /// Reads one of a connection's first packets, which have no tag. Gives it with its length.
+    pub(super) fn read_packet(
+        &mut self,
+        max_bytes: usize,
+        check_cancel: CancelCheck<'_>,
+    ) -> Result<BytesMut> {
+        self.read_frame(0, max_bytes, check_cancel)
     }
 
-    pub(super) fn read(&mut self, max_bytes: usize, patience: Patience<'_>) -> Result<(u8, Body)> {
-        self.fill(1, patience)?;
-        Ok((self.input[0], self.read_body(1, max_bytes, patience)?))
+    /// Gives the next message's tag and body.
+    pub(super) fn read(&mut self, max_bytes: usize, check_cancel: CancelCheck<'_>) -> Result<(u8, BytesMut)> {
+        let mut frame = self.read_frame(1, max_bytes, check_cancel)?;
+        let tag = frame.get_u8();
+        frame.advance(LENGTH_BYTES);
+        Ok((tag, frame))
     }
 
-    fn read_body(&mut self, tag_bytes: usize, max_bytes: usize, patience: Patience<'_>) -> Result<Body> {
-        self.fill(tag_bytes + 4, patience)?;
+    fn read_frame(
+        &mut self,
+        tag_bytes: usize,
+        max_bytes: usize,
+        check_cancel: CancelCheck<'_>,
+    ) -> Result<BytesMut> {
+        self.fill(tag_bytes + LENGTH_BYTES, check_cancel)?;
         let length = (&self.input[tag_bytes..]).get_u32() as usize;
         if length > max_bytes {
             let error = err!(
@@ -141,17 +159,15 @@ impl Wire {
             );
             return Err(self.abandon(error));
         }
-        if length < 4 {
+        if length < LENGTH_BYTES {
             return Err(self.abandon(err!(PROTOCOL_VIOLATION, "invalid message length")));
         }
-        self.fill(tag_bytes + length, patience)?;
+        self.fill(tag_bytes + length, check_cancel)?;
         self.filled -= tag_bytes + length;
-        let mut message = self.input.split_to(tag_bytes + length).freeze();
-        message.advance(tag_bytes + 4);
-        Ok(Body(message))
+        Ok(self.input.split_to(tag_bytes + length))
     }
 
-    fn fill(&mut self, wanted: usize, patience: Patience<'_>) -> Result<()> {
+    fn fill(&mut self, wanted: usize, check_cancel: CancelCheck<'_>) -> Result<()> {
         while self.filled < wanted {
             if let Some(reason) = &self.broken {
                 return Err(reason.clone());
@@ -163,25 +179,42 @@ impl Wire {
             match self.transport.read(&mut self.input[self.filled..]) {
                 Ok(0) => return Err(self.abandon(lost())),
                 Ok(count) => self.filled += count,
-                Err(cause) if is_wake(&cause) => {}
+                Err(cause) if is_retryable(&cause) => {}
                 Err(_) => return Err(self.abandon(lost())),
             }
-            patience()?;
+            check_cancel()?;
         }
         Ok(())
     }
 
     /// Adds a message to the replies.
+    pub(super) fn send<M: Message>(&mut self, message: &M) {
+        self.send_body::<M>(&body_of(message));
+    }
+
+    pub(super) fn send_body<M: Message>(&mut self, body: &[u8]) {
+        match M::message_type() {
+            Some(tag) => self.send_with(tag, |out| out.extend_from_slice(body)),
+            // The answer to a request for encryption is one bare byte.
+            None => {
+                self.output.extend_from_slice(body);
+                self.finished = self.output.len();
+            }
+        }
+    }
+
+    /// Writes a body straight into the buffer. This is the fast path for rows and COPY data, where one of
+    /// pgwire's messages would cost an allocation and a copy for each row.
     #[inline]
-    pub(super) fn send(&mut self, tag: u8, write_body: impl FnOnce(&mut Vec<u8>)) {
+    pub(super) fn send_with(&mut self, tag: u8, write_body: impl FnOnce(&mut Vec<u8>)) {
         let start = self.open(tag);
         write_body(&mut self.output);
         self.close(start);
     }
 
-    /// Adds nothing if the body cannot be written.
+    /// As [`Self::send_with`], but adds nothing if the body cannot be written.
     #[inline]
-    pub(super) fn try_send(
+    pub(super) fn try_send_with(
         &mut self,
         tag: u8,
         write_body: impl FnOnce(&mut Vec<u8>) -> Result<()>,
@@ -207,19 +240,13 @@ impl Wire {
         self.output[start + 1..start + 5].copy_from_slice(&length.to_be_bytes());
     }
 
-    /// Adds bytes that the protocol sends bare.
-    pub(super) fn send_raw(&mut self, bytes: &[u8]) {
-        self.output.extend_from_slice(bytes);
-        self.finished = self.output.len();
-    }
-
     #[inline]
-    pub(super) fn flush_if_full(&mut self, patience: Patience<'_>) -> Result<()> {
-        if self.output.len() < FLUSH_BYTES { Ok(()) } else { self.flush(patience) }
+    pub(super) fn flush_if_full(&mut self, check_cancel: CancelCheck<'_>) -> Result<()> {
+        if self.output.len() < FLUSH_BYTES { Ok(()) } else { self.flush(check_cancel) }
     }
 
-    /// What is not written when patience runs out stays in the buffer, so messages stay whole.
-    pub(super) fn flush(&mut self, patience: Patience<'_>) -> Result<()> {
+    /// What is not yet written at a cancel stays in the buffer, so messages stay whole.
+    pub(super) fn flush(&mut self, check_cancel: CancelCheck<'_>) -> Result<()> {
         let mut written = 0;
         let outcome = loop {
             let step = match &self.output[written..self.finished] {
@@ -229,8 +256,8 @@ impl Wire {
             match step {
                 Ok(None) => break Ok(()),
                 Ok(Some(count @ 1..)) => written += count,
-                Err(cause) if is_wake(&cause) => {
-                    if let Err(reason) = patience() {
+                Err(cause) if is_retryable(&cause) => {
+                    if let Err(reason) = check_cancel() {
                         break Err(reason);
                     }
                 }
@@ -244,14 +271,14 @@ impl Wire {
     }
 }
 
-impl Drop for Wire {
+impl Drop for MessageStream {
     fn drop(&mut self) {
         self.transport.finish();
     }
 }
 
 /// The socket's own timeouts give `WouldBlock`. `TimedOut` means that TCP has given the peer up.
-fn is_wake(cause: &io::Error) -> bool {
+fn is_retryable(cause: &io::Error) -> bool {
     matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }
 
@@ -259,61 +286,9 @@ pub(crate) fn lost() -> Error {
     err!(CONNECTION_FAILURE, "connection to client lost")
 }
 
-/// Writes a string and its terminating zero.
-pub(super) fn put_string(output: &mut Vec<u8>, bytes: &[u8]) {
-    output.extend(bytes.iter().filter(|&&byte| byte != 0));
-    output.put_u8(0);
-}
-
-/// The unread part of a message.
-#[derive(Debug)]
-pub(super) struct Body(Bytes);
-
-impl Body {
-    pub(super) fn bytes(&mut self, count: usize) -> Result<Bytes> {
-        if self.0.len() < count {
-            bail!(PROTOCOL_VIOLATION, "insufficient data left in message");
-        }
-        Ok(self.0.split_to(count))
-    }
-
-    pub(super) fn u8(&mut self) -> Result<u8> {
-        Ok(self.bytes(1)?.get_u8())
-    }
-
-    pub(super) fn u16(&mut self) -> Result<u16> {
-        Ok(self.bytes(2)?.get_u16())
-    }
-
-    pub(super) fn i32(&mut self) -> Result<i32> {
-        Ok(self.bytes(4)?.get_i32())
-    }
-
-    /// A string, without its terminating zero.
-    pub(super) fn string(&mut self) -> Result<Bytes> {
-        let end = memchr::memchr(0, &self.0)
-            .ok_or_else(|| err!(PROTOCOL_VIOLATION, "invalid string in message"))?;
-        Ok(self.0.split_to(end + 1).slice(..end))
-    }
-
-    /// Bytes after their length; `None` for NULL.
-    pub(super) fn counted(&mut self) -> Result<Option<Bytes>> {
-        match self.i32()? {
-            -1 => Ok(None),
-            length => self.bytes(length as u32 as usize).map(Some),
-        }
-    }
-
-    /// Items after their 16-bit count.
-    pub(super) fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        (0..self.u16()?).map(|_| item(self)).collect()
-    }
-
-    pub(super) fn rest(self) -> Bytes {
-        self.0
-    }
-
-    pub(super) fn end(self) -> Result<()> {
-        if self.0.is_empty() { Ok(()) } else { Err(err!(PROTOCOL_VIOLATION, "invalid message format")) }
-    }
+pub(super) fn body_of(message: &impl Message) -> BytesMut {
+    let mut body = BytesMut::with_capacity(message.message_length().saturating_sub(LENGTH_BYTES));
+    let outcome = message.encode_body(&mut body);
+    debug_assert!(outcome.is_ok(), "pgwire refuses only a secret key of protocol 3.2, which is never sent");
+    body
 }

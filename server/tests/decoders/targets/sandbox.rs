@@ -1,23 +1,23 @@
-//! A session whose client is the calling thread. Property tests and fuzz targets feed the decoders
-//! through it, since a fuzzer must see the code that an input reaches.
+//! A session whose client is the calling thread, so that a fuzzer sees the code that an input reaches.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use seine_engine::StatementContext;
-use seine_engine::session::{Client, CopyIn, CopyOut, Field, Login, Session};
+use seine::copy::{self, Channel};
+use seine::objects::{S3, S3Settings};
+use seine_engine::session::{Client, CopyIn, CopyOut, Engine, EngineOptions, Field, Login, Session};
+use seine_engine::{HistoryOptions, StatementContext};
+use seine_tables::{Store, StoreOptions};
 use seine_types::{Result, Type};
 
-use crate::config::Config;
-use crate::copy::{self, Channel};
-use crate::objects::S3;
-use crate::serve::Server;
+const MEMORY_BYTES: u64 = 1 << 30;
 
 pub struct Sandbox {
     session: Session,
-    server: Server,
+    store: Arc<Store>,
+    s3: Arc<S3>,
 }
 
 /// What passed between a statement and its client.
@@ -32,19 +32,31 @@ pub struct Exchange {
 
 impl Sandbox {
     pub fn open(folder: &Path) -> Result<Self> {
-        let config =
-            Config { data: folder.into(), listen: "127.0.0.1:0".into(), threads: 1, ..Config::default() };
-        let server = Server::start(&config)?;
-        let (user, address) = (server.engine.first_role()?.name.clone(), server.address);
+        let store = Store::open(folder, &StoreOptions { cache_bytes: MEMORY_BYTES })?;
+        let scratch = folder.join("scratch");
+        std::fs::create_dir(&scratch).unwrap();
+        let options = EngineOptions {
+            threads: 1,
+            memory_limit_bytes: MEMORY_BYTES,
+            scratch_dirs: vec![scratch],
+            max_connections: 1,
+            offers_tls: false,
+            history: HistoryOptions::default(),
+            clock_file: None,
+            verifier_of: str::to_owned,
+        };
+        let engine = Engine::new(store.clone(), options)?;
+        let user = engine.first_role()?.name.clone();
+        let address = ([127, 0, 0, 1], 0).into();
         let login =
             Login { database: user.clone(), user, settings: Vec::new(), client: address, server: address };
-        Ok(Self { session: Session::open(&server.engine, &login)?, server })
+        Ok(Self { session: Session::open(&engine, &login)?, store, s3: S3::new(&S3Settings::default()) })
     }
 
     /// `input` is for COPY FROM STDIN.
     pub fn run(&mut self, sql: &str, input: &[u8]) -> Result<Exchange> {
         let mut exchange = Exchange {
-            s3: self.server.s3.clone(),
+            s3: self.s3.clone(),
             input: Some(Bytes::copy_from_slice(input)),
             output: Vec::new(),
             result: None,
@@ -56,7 +68,7 @@ impl Sandbox {
 
     pub fn close(self) -> Result<()> {
         drop(self.session);
-        self.server.stop()
+        self.store.close()
     }
 }
 

@@ -30,22 +30,25 @@ impl Keepalive {
     pub(crate) const MAX_SECONDS: u32 = 32_767;
     pub(crate) const MAX_COUNT: u32 = 127;
 
-    /// Takes each value from the session, unless it is 0 there.
-    pub(super) fn for_session(self, settings: &Settings) -> Self {
-        let choose =
-            |session: u32, server: u32, max: u32| if session == 0 { server } else { session.min(max) };
+    /// Takes each value from `other`, unless it is 0 there.
+    pub(crate) fn overridden_by(self, other: Self) -> Self {
+        let choose = |own: u32, other: u32, max: u32| if other == 0 { own } else { other.min(max) };
         Self {
-            idle_seconds: choose(settings.tcp_keepalives_idle, self.idle_seconds, Self::MAX_SECONDS),
-            interval_seconds: choose(
-                settings.tcp_keepalives_interval,
-                self.interval_seconds,
-                Self::MAX_SECONDS,
-            ),
-            count: choose(settings.tcp_keepalives_count, self.count, Self::MAX_COUNT),
+            idle_seconds: choose(self.idle_seconds, other.idle_seconds, Self::MAX_SECONDS),
+            interval_seconds: choose(self.interval_seconds, other.interval_seconds, Self::MAX_SECONDS),
+            count: choose(self.count, other.count, Self::MAX_COUNT),
         }
     }
 
-    pub(super) fn apply(self, socket: &TcpStream) -> io::Result<()> {
+    pub(crate) fn for_session(self, settings: &Settings) -> Self {
+        self.overridden_by(Self {
+            idle_seconds: settings.tcp_keepalives_idle,
+            interval_seconds: settings.tcp_keepalives_interval,
+            count: settings.tcp_keepalives_count,
+        })
+    }
+
+    pub(crate) fn apply(self, socket: &TcpStream) -> io::Result<()> {
         let options = TcpKeepalive::new()
             .with_time(Duration::from_secs(self.idle_seconds.into()))
             .with_interval(Duration::from_secs(self.interval_seconds.into()))
@@ -55,12 +58,13 @@ impl Keepalive {
 
     /// Whether the peer has ignored retransmissions or window probes for as long as keepalive would wait.
     #[cfg(target_os = "linux")]
-    pub(super) fn has_vanished(self, socket: &TcpStream) -> bool {
+    pub(crate) fn has_vanished(self, socket: &TcpStream) -> bool {
         use std::os::fd::AsRawFd;
 
         /// The latest packet gets this long to be answered.
         const ANSWER_MILLISECONDS: u32 = 1000;
 
+        // Neither rustix nor socket2 reads TCP_INFO.
         let mut size = size_of::<libc::tcp_info>() as libc::socklen_t;
         // SAFETY: `tcp_info` is all integers, so zeros are valid, and the call writes at most `size` bytes to it.
         let info = unsafe {
@@ -79,7 +83,7 @@ impl Keepalive {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub(super) fn has_vanished(self, _socket: &TcpStream) -> bool {
+    pub(crate) fn has_vanished(self, _socket: &TcpStream) -> bool {
         false
     }
 }
