@@ -16,6 +16,7 @@ mod connections;
 mod copy;
 mod demo;
 mod durability;
+mod encodings;
 mod explain;
 mod faults;
 mod fixtures;

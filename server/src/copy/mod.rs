@@ -33,7 +33,7 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use seine_engine::session::{CopyIn, CopyOut};
 use seine_parser::syntax::NamedOption;
-use seine_types::{Error, Result, Type};
+use seine_types::{Encoding, Error, Result, Type};
 
 pub(crate) use auto::Proposal;
 pub(crate) use files::Input;
@@ -41,7 +41,6 @@ pub(crate) use pattern::Pattern;
 
 use crate::objects::S3;
 use crate::protected;
-use crate::protocol::Encoding;
 use files::Output;
 use options::{Format, Options};
 
@@ -57,12 +56,7 @@ pub trait Channel {
 }
 
 fn load_options(copy: &CopyIn) -> Result<Options> {
-    Options::parse(
-        &copy.options,
-        copy.columns(),
-        true,
-        Encoding::named(copy.context.settings.client_encoding),
-    )
+    Options::parse(&copy.options, copy.columns(), true, copy.context.settings.client_encoding)
 }
 
 pub(crate) fn check_options(copy: &CopyIn) -> Result<()> {
@@ -135,7 +129,7 @@ pub(crate) fn propose(input: &Input, options: &[NamedOption], table: &str) -> Re
 
 /// Writes every row of a COPY TO, and counts them.
 pub fn write(mut copy: CopyOut, s3: &Arc<S3>, channel: &mut dyn Channel) -> Result<u64> {
-    let encoding = Encoding::named(copy.context.settings.client_encoding);
+    let encoding = copy.context.settings.client_encoding;
     let options = Options::parse(&copy.options, &copy.columns, false, encoding)?;
     let Some(path) = copy.file.take() else {
         channel.begin_sending(options.format.is_binary(), copy.columns.len())?;

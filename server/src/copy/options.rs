@@ -1,10 +1,9 @@
 //! COPY's options, checked against each other and against the columns.
 
 use seine_parser::syntax::{NamedOption, OptionValue};
-use seine_types::{Result, Type, bail, err};
+use seine_types::{Encoding, Result, Type, bail, err};
 
 use super::auto::{DateOrder, DecimalMark, Hints, MAX_FOOTER_ROWS, NO_DELIMITER, NO_QUOTE, is_utf16};
-use crate::protocol::Encoding;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
@@ -199,18 +198,19 @@ fn footer_rows(option: &NamedOption) -> Result<usize> {
 }
 
 fn encoding_named(name: &str) -> Result<Encoding> {
-    Ok(match name.replace(['-', '_'], "").as_str() {
-        "utf8" | "unicode" | "sqlascii" => Encoding::Utf8,
-        "latin1" | "iso88591" => Encoding::Latin1,
-        "win1252" | "windows1252" => Encoding::Windows1252,
-        _ => {
-            bail!(INVALID_PARAMETER_VALUE, "argument to option \"encoding\" must be UTF8, LATIN1 or WIN1252")
-        }
+    Encoding::parse(name).ok_or_else(|| {
+        err!(INVALID_PARAMETER_VALUE, "argument to option \"encoding\" must be UTF8, LATIN1 or WIN1252")
     })
 }
 
-/// By its name on the web, or in PostgreSQL.
+/// `FORMAT auto` also reads the other encodings of the web, by their labels there or their names in PostgreSQL.
 fn any_encoding_named(name: &str) -> Result<&'static encoding_rs::Encoding> {
+    match Encoding::parse(name) {
+        Some(Encoding::Utf8 | Encoding::SqlAscii) => return Ok(encoding_rs::UTF_8),
+        // As on the web, Latin-1's control codes are read as the signs that Windows puts there.
+        Some(Encoding::Latin1 | Encoding::Windows1252) => return Ok(encoding_rs::WINDOWS_1252),
+        None => {}
+    }
     let labels = [name.to_owned(), name.replacen("win", "windows-", 1), name.replacen("utf", "utf-", 1)];
     let found =
         labels.iter().find_map(|label| encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()));

@@ -2,15 +2,14 @@
 
 use std::borrow::Cow;
 
-use seine_engine::session::{self, CopyIn};
-use seine_types::{Result, bail, err};
+use seine_engine::session::CopyIn;
+use seine_types::{Encoding, Result, bail, err};
 
 use super::batch::{self, Builder, Fault, Parsed, shown};
 use super::chunks::{Chunk, Chunks, Source};
 use super::options::{Format, Header, Options};
 use super::records::Records;
 use super::{binary, hints};
-use crate::protocol::Encoding;
 
 /// A guess that sizes the column builders.
 const BYTES_PER_FIELD: usize = 12;
@@ -29,7 +28,7 @@ struct Parser<'a> {
 impl Parser<'_> {
     fn parse(&self, mut chunk: Chunk) -> Result<Parsed> {
         let is_binary = self.options.format == Format::Binary;
-        if !is_binary && self.options.encoding != Encoding::Utf8 {
+        if !is_binary && self.options.encoding.needs_conversion() {
             chunk.bytes = self.options.encoding.decode(&chunk.bytes)?.into_owned().into_bytes();
         }
         let guess = chunk.bytes.len() / (BYTES_PER_FIELD * self.copy.columns().len().max(1));
@@ -150,10 +149,8 @@ impl Parser<'_> {
                         builder.inputs[position].push_null();
                         return Ok(());
                     };
-                    let text: Option<Cow<'_, str>> = encoding
-                        .converts(ty, session::Format::Binary)?
-                        .then(|| encoding.decode(bytes))
-                        .transpose()?;
+                    let text: Option<Cow<'_, str>> =
+                        encoding.converts(ty, true)?.then(|| encoding.decode(bytes)).transpose()?;
                     builder.inputs[position].push_binary(text.as_ref().map_or(bytes, |text| text.as_bytes()))
                 });
                 if let Err(error) = pushed {

@@ -5,13 +5,12 @@ use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
 use seine_engine::StatementContext;
-use seine_engine::session::{self, CopyOut};
-use seine_types::{ColumnOutput, Result, Type, err};
+use seine_engine::session::CopyOut;
+use seine_types::{ColumnOutput, Encoding, Result, Type, err};
 
 use super::binary;
 use super::options::{Format, Header, Options};
 use super::ordered::in_order;
-use crate::protocol::Encoding;
 
 /// Takes bytes, and the offset at which each row in them ends.
 pub(super) type Sink<'a> = &'a mut dyn FnMut(&[u8], &[usize]) -> Result<()>;
@@ -117,7 +116,7 @@ impl<'a> Formatter<'a> {
             if !output.is_null(row) {
                 let start = out.len();
                 output.write(row, out)?;
-                if self.options.encoding.converts(ty, session::Format::Binary)? {
+                if self.options.encoding.converts(ty, true)? {
                     self.convert(out, start)?;
                 }
                 let length = i32::try_from(out.len() - start)
@@ -157,7 +156,7 @@ impl<'a> Formatter<'a> {
 
     /// Puts the text that begins at `start` into the client's encoding.
     fn convert(&self, out: &mut Vec<u8>, start: usize) -> Result<()> {
-        if self.options.encoding != Encoding::Utf8 {
+        if self.options.encoding.needs_conversion() {
             let text = out.split_off(start);
             out.extend_from_slice(&self.options.encoding.encode(&Encoding::Utf8.decode(&text)?)?);
         }

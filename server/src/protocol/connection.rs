@@ -177,7 +177,7 @@ impl Connection {
         for (position, (mut value, ty)) in values.into_iter().zip(&prepared.parameter_types).enumerate() {
             let format = formats.get(position).or(formats.first()).copied().unwrap_or_default();
             if let Some(bytes) = &mut value
-                && encoding.converts(ty, format)?
+                && encoding.converts(ty, format == Format::Binary)?
             {
                 *bytes = Bytes::from(encoding.decode(bytes)?.into_owned());
             }

@@ -13,9 +13,8 @@ use pgwire::messages::extendedquery::{Bind, Close, Describe, Execute, Parse};
 use pgwire::messages::simplequery::Query;
 use pgwire::messages::startup::{SASLInitialResponse, Startup};
 use pgwire::messages::{DecodeContext, Message, ProtocolVersion};
-use seine_types::{Error, Result, bail, err};
+use seine_types::{Encoding, Error, Result, bail, err};
 
-use super::encoding::Encoding;
 use super::stream::LENGTH_BYTES;
 
 /// A message whose body has some strings, after any bytes of fixed size.

@@ -8,9 +8,8 @@ use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::startup::ParameterStatus;
 use seine_engine::session::{Field, Format, RESULT_TYPE_CHANGED};
 use seine_types::settings::Severity;
-use seine_types::{Error, ErrorFields};
+use seine_types::{Encoding, Error, ErrorFields};
 
-use super::encoding::Encoding;
 use super::stream::{MessageStream, body_of};
 
 /// What follows a column's name in a RowDescription: a zero byte and six numbers.
@@ -36,7 +35,7 @@ pub(super) fn row_description(stream: &mut MessageStream, encoding: Encoding, fi
     let description = RowDescription::new(fields.iter().map(describe).collect());
     let mut body = body_of(&description);
     stream.send_with(MESSAGE_TYPE_BYTE_ROW_DESCRITION, |out| {
-        if encoding != Encoding::Utf8 {
+        if encoding.needs_conversion() {
             out.extend_from_slice(&body.split_to(size_of::<i16>()));
             for FieldDescription { name, .. } in &description.fields {
                 out.extend_from_slice(&encoding.encode_lossy(name));

@@ -12,10 +12,9 @@ use pgwire::messages::response::{CommandComplete, ReadyForQuery, TransactionStat
 use seine_engine::StatementContext;
 use seine_engine::session::{Backend, Client, CopyIn, CopyOut, Field, Format, Status};
 use seine_types::settings::{Settings, Severity};
-use seine_types::{ColumnOutput, Error, Result, bail};
+use seine_types::{ColumnOutput, Encoding, Error, Result, bail};
 
 use super::encode::{self, report};
-use super::encoding::Encoding;
 use super::stream::{MessageStream, lost};
 use super::{decode, tag};
 use crate::copy::{self, Channel};
@@ -40,7 +39,7 @@ impl Frontend {
     }
 
     pub(super) fn encoding(&self) -> Encoding {
-        Encoding::named(self.backend.settings().client_encoding)
+        self.backend.settings().client_encoding
     }
 
     /// Sends a message that has no text to convert, after any pending notices.
@@ -111,7 +110,7 @@ impl Client for Frontend {
                 Format::Text => ColumnOutput::text(array, &field.ty, context)?,
                 Format::Binary => ColumnOutput::binary(array, &field.ty, context)?,
             };
-            Ok((output, encoding.converts(&field.ty, field.format)?))
+            Ok((output, encoding.converts(&field.ty, field.format == Format::Binary)?))
         });
         let columns = columns.collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {

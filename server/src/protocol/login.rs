@@ -14,10 +14,9 @@ use pgwire::messages::startup::{
     Authentication, GssEncRequest, NegotiateProtocolVersion, SASLInitialResponse, SslRequest, Startup,
 };
 use seine_engine::session::{Login, Session};
-use seine_types::{Error, Result, bail, err};
+use seine_types::{Encoding, Error, Result, bail, err};
 
 use super::decode::{self, StartupPacket};
-use super::encoding::Encoding;
 use super::stream::{CancelCheck, MessageStream, lost};
 use super::{Context, Verifier, tag};
 

@@ -10,7 +10,6 @@
 mod connection;
 mod decode;
 mod encode;
-mod encoding;
 mod frontend;
 mod login;
 mod scram;
@@ -22,8 +21,8 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use seine_engine::session::{Backend, Engine};
+use seine_types::Encoding;
 
-pub(crate) use encoding::Encoding;
 pub(crate) use scram::Verifier;
 pub(crate) use stream::lost;
 pub(crate) use tls::Tls;
@@ -58,7 +57,7 @@ pub(crate) fn serve(socket: Arc<TcpStream>, context: &Context, logged_in: impl F
             if error.state() != lost().state() {
                 tracing::info!(client = ?stream.socket().peer_addr().ok(), "login failed: {error}");
             }
-            frontend::send_fatal(&mut stream, encoding::Encoding::Utf8, &error);
+            frontend::send_fatal(&mut stream, Encoding::Utf8, &error);
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod cache;
 pub mod catalog;
+pub mod format;
 pub mod fs;
 mod index;
 pub mod segment;
@@ -13,8 +14,4 @@ mod store;
 pub mod subset;
 pub mod transaction;
 
-#[doc(hidden)]
-pub use index::sandbox as index_sandbox;
-#[doc(hidden)]
-pub use store::sandbox as catalog_sandbox;
 pub use store::{Backup, BackupOptions, Generation, Loan, Medium, SalvageReport, Store, StoreOptions};

@@ -3,6 +3,7 @@
 use std::{fmt, io};
 
 use arrow::error::ArrowError;
+use rustix::io::Errno;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -103,7 +104,7 @@ impl Error {
 /// Whether an open failed because the process, or the system, has no file descriptor left.
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     let wrapped = std::error::Error::source(error).and_then(|source| source.downcast_ref::<io::Error>());
-    matches!(wrapped.unwrap_or(error).raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+    matches!(Errno::from_io_error(wrapped.unwrap_or(error)), Some(Errno::MFILE | Errno::NFILE))
 }
 
 impl fmt::Display for Error {

@@ -1,6 +1,5 @@
 //! Connections to workers' shuffle ports, for the tasks and servers that fetch rows from them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use ballista_core::client_pool::{BallistaClientPool, PooledClient};
 use ballista_core::error::Result;
 use ballista_core::extension::BallistaConfigGrpcEndpoint;
 use ballista_core::utils::GrpcClientConfig;
-use parking_lot::Mutex;
+use dashmap::DashMap;
 use tonic::transport::Endpoint;
 
 use super::Trust;
@@ -21,19 +20,19 @@ const MAX_PEERS: usize = 1024;
 pub(crate) struct ShuffleClients {
     trust: Trust,
     silence: Duration,
-    open: Mutex<HashMap<(String, u16), BallistaClient>>,
+    open: DashMap<(String, u16), BallistaClient>,
 }
 
 impl ShuffleClients {
     /// A fetch fails once its worker has been silent for about `silence`.
     pub(crate) fn new(trust: Trust, silence: Duration) -> Self {
-        Self { trust, silence, open: Mutex::default() }
+        Self { trust, silence, open: DashMap::new() }
     }
 
     pub(crate) async fn to(&self, host: &str, port: u16) -> Result<BallistaClient> {
         let peer = (host.to_owned(), port);
-        if let Some(client) = self.open.lock().get(&peer) {
-            return Ok(client.clone());
+        if let Some(client) = self.open.get(&peer) {
+            return Ok(client.value().clone());
         }
         let tls = self.trust.for_shuffle.clone().timeout(self.silence);
         let silence = self.silence;
@@ -59,11 +58,10 @@ impl ShuffleClients {
             sizes.initial_stream_window_size,
         )
         .await?;
-        let mut open = self.open.lock();
-        if open.len() >= MAX_PEERS {
-            open.clear();
+        if self.open.len() >= MAX_PEERS {
+            self.open.clear();
         }
-        open.insert(peer, client.clone());
+        self.open.insert(peer, client.clone());
         Ok(client)
     }
 }

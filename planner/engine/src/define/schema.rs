@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use seine_parser::syntax::{Name, NamedOption, RoleName};
 use seine_tables::catalog::{Access, Database, Item, Namespace, Privileges, Schema};
 use seine_types::collation::{self, Locale};
-use seine_types::{Error, Result, SqlState, bail, err};
+use seine_types::{Encoding, Error, Result, SqlState, bail, err};
 
 use super::Editor;
 
@@ -79,7 +79,8 @@ impl Editor {
                     continue;
                 }
                 "template" => &["template0", "template1"],
-                "encoding" => &["utf8", "utf-8", "unicode"],
+                "encoding" if Encoding::parse(value) == Some(Encoding::Utf8) => continue,
+                "encoding" => &["utf8"],
                 "locale" | "lc_collate" | "lc_ctype" => continue,
                 "locale_provider" => &["libc"],
                 "tablespace" => &["pg_default"],

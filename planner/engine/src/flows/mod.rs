@@ -19,13 +19,11 @@ mod rows;
 mod schedule;
 mod watch;
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use dashmap::{DashMap, Entry};
 use seine_parser::syntax::{QualifiedName, Statement};
 use seine_tables::catalog::{Namespace, Object, Privileges, Snapshot, Source, oids};
 use seine_types::{Cancel, Error, Oid, Result, STACK_BYTES, Type, Value, bail, err};
@@ -51,10 +49,10 @@ const STOP_POLL: Duration = Duration::from_millis(5);
 #[derive(Debug, Default)]
 pub(crate) struct Flows {
     host: OnceLock<Arc<dyn Host>>,
-    watches: Mutex<BTreeMap<Oid, Arc<Watch>>>,
-    schedules: Mutex<BTreeMap<Oid, Arc<Schedule>>>,
+    watches: DashMap<Oid, Arc<Watch>>,
+    schedules: DashMap<Oid, Arc<Schedule>>,
     /// By the source or flow that each serves. The one that starts the others has oid zero.
-    threads: Mutex<BTreeMap<Oid, JoinHandle<()>>>,
+    threads: DashMap<Oid, JoinHandle<()>>,
     stopping: Cancel,
 }
 
@@ -67,7 +65,7 @@ pub fn start(engine: &Arc<Engine>, host: Arc<dyn Host>) -> Result<()> {
             if seen != Some(engine.store.snapshot().commits()) {
                 seen = follow_catalog(engine).inspect_err(|error| tracing::error!("{error}")).ok();
             }
-            engine.flows.schedules.lock().values().for_each(|schedule| schedule.supervise(engine));
+            engine.flows.schedules.iter().for_each(|schedule| schedule.supervise(engine));
             if !engine.flows.pause() {
                 return;
             }
@@ -79,10 +77,10 @@ pub fn start(engine: &Arc<Engine>, host: Arc<dyn Host>) -> Result<()> {
 pub fn stop(engine: &Engine) {
     let (flows, reason) = (&engine.flows, err!(ADMIN_SHUTDOWN, "the server is shutting down"));
     flows.stopping.raise(reason.clone());
-    flows.schedules.lock().values().for_each(|schedule| schedule.end(reason.clone()));
-    flows.threads.lock().values().for_each(|thread| thread.thread().unpark());
+    flows.schedules.iter().for_each(|schedule| schedule.end(reason.clone()));
+    flows.threads.iter().for_each(|thread| thread.thread().unpark());
     let started = Instant::now();
-    while started.elapsed() < STOP_WAIT && !flows.threads.lock().values().all(JoinHandle::is_finished) {
+    while started.elapsed() < STOP_WAIT && !flows.threads.iter().all(|thread| thread.is_finished()) {
         thread::sleep(STOP_POLL);
     }
 }
@@ -94,12 +92,12 @@ fn spawn(
     name: &str,
     work: impl FnOnce(&Arc<Engine>) + Send + 'static,
 ) -> Result<()> {
-    let mut threads = engine.flows.threads.lock();
-    if threads.get(&oid).is_none_or(JoinHandle::is_finished) {
+    let entry = engine.flows.threads.entry(oid);
+    if !matches!(&entry, Entry::Occupied(thread) if !thread.get().is_finished()) {
         let engine = engine.clone();
         let thread =
             thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(move || work(&engine));
-        threads.insert(oid, thread.map_err(|cause| Error::io("start a thread", &cause))?);
+        entry.insert(thread.map_err(|cause| Error::io("start a thread", &cause))?);
     }
     Ok(())
 }
@@ -107,10 +105,10 @@ fn spawn(
 /// Gives each new source and flow its thread, and lets go of dropped ones. Gives the count of commits seen.
 fn follow_catalog(engine: &Arc<Engine>) -> Result<u64> {
     let (flows, snapshot) = (&engine.flows, engine.store.snapshot());
-    flows.threads.lock().retain(|_, thread| !thread.is_finished());
+    flows.threads.retain(|_, thread| !thread.is_finished());
     // A transaction may be using a source that it has not yet committed.
-    flows.watches.lock().retain(|&oid, watch| snapshot.object(oid).is_some() || Arc::strong_count(watch) > 1);
-    flows.schedules.lock().retain(|&oid, schedule| {
+    flows.watches.retain(|&oid, watch| snapshot.object(oid).is_some() || Arc::strong_count(watch) > 1);
+    flows.schedules.retain(|&oid, schedule| {
         let exists = snapshot.object(oid).is_some();
         if !exists {
             schedule.end(err!(QUERY_CANCELED, "the flow has been dropped"));
@@ -122,7 +120,7 @@ fn follow_catalog(engine: &Arc<Engine>) -> Result<u64> {
         spawn(engine, source.oid, "source", move |engine| watch.serve(engine))?;
     }
     for flow in snapshot.flows() {
-        let (oid, schedule) = (flow.oid, flows.schedules.lock().entry(flow.oid).or_default().clone());
+        let (oid, schedule) = (flow.oid, flows.schedules.entry(flow.oid).or_default().clone());
         spawn(engine, oid, "flow", move |engine| schedule.serve(oid, engine))?;
     }
     Ok(snapshot.commits())
@@ -135,14 +133,11 @@ impl Flows {
 
     pub(crate) fn watch(&self, source: &Source) -> Result<Arc<Watch>> {
         let host = self.host()?;
-        Ok(match self.watches.lock().entry(source.oid) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(place) => place.insert(Watch::new(source, host)?).clone(),
-        })
+        Ok(self.watches.entry(source.oid).or_try_insert_with(|| Watch::new(source, host))?.clone())
     }
 
     pub(crate) fn schedule(&self, flow: Oid) -> Option<Arc<Schedule>> {
-        self.schedules.lock().get(&flow).cloned()
+        self.schedules.get(&flow).map(|schedule| schedule.clone())
     }
 
     /// Sleeps for a tick. False once the server is stopping.

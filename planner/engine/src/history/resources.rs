@@ -1,8 +1,6 @@
 //! The server's use of CPU, memory, disk and network, and its statements' waits, sampled once a second.
 
 use std::collections::VecDeque;
-use std::ffi::CString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -113,12 +111,7 @@ fn over_interfaces(text: &str, field: usize) -> Option<u64> {
     text.lines().filter_map(count).reduce(u64::saturating_add)
 }
 
-#[allow(clippy::useless_conversion, reason = "the fields' widths differ between systems")]
 fn free_bytes(folder: &Path) -> Option<u64> {
-    let path = CString::new(folder.as_os_str().as_bytes()).ok()?;
-    let mut found = std::mem::MaybeUninit::<libc::statvfs>::uninit();
-    // SAFETY: both pointers are live for the call, which fills `found` if it returns zero.
-    let found =
-        unsafe { (libc::statvfs(path.as_ptr(), found.as_mut_ptr()) == 0).then(|| found.assume_init()) }?;
-    u64::from(found.f_bavail).checked_mul(u64::from(found.f_frsize))
+    let system = rustix::fs::statvfs(folder).ok()?;
+    system.f_bavail.checked_mul(system.f_frsize)
 }

@@ -45,7 +45,7 @@ pub(crate) fn declare(table: &mut Table) {
     fact("pg_postmaster_start_time", "-> timestamptz", |context| context.engine.started_micros.into());
     fact("pg_conf_load_time", "-> timestamptz", |context| context.engine.started_micros.into());
     fact("pg_is_in_recovery", "-> bool", |_| false.into());
-    fact("pg_client_encoding", "-> name", |context| context.settings.client_encoding.into());
+    fact("pg_client_encoding", "-> name", |context| context.settings.client_encoding.name().into());
     fact("getdatabaseencoding", "-> name", |context| context.settings.get("server_encoding").ok().into());
     fact("inet_client_addr", "-> text", |context| context.backend.client.ip().to_string().into());
     fact("inet_server_addr", "-> text", |context| context.backend.server.ip().to_string().into());

@@ -52,6 +52,8 @@ impl Session {
         since: Instant,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
+        // The span has the highest level, so that errors are labelled too.
+        let _span = tracing::error_span!("statement", query_id = running.query.id).entered();
         running.resume(since);
         self.running = Some(running.clone());
         let scope = running.query.work();

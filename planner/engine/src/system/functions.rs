@@ -9,9 +9,8 @@ use seine_functions::{Invocation, SetRows, Table};
 use seine_tables::catalog::{Object, Relation};
 use seine_tables::segment::ColumnId;
 use seine_types::keywords::{Keyword, KeywordCategory};
-use seine_types::{Oid, RegKind, Result, Type, Value, bail};
+use seine_types::{Encoding, Oid, RegKind, Result, Type, Value, bail};
 
-use super::objects::ENCODINGS;
 use super::rows::{Cell, row};
 use super::{access, activity, definitions, names, record, relations, routines, sizes, stored};
 use crate::context::StatementContext;
@@ -53,14 +52,11 @@ pub(crate) fn declare(table: &mut Table) {
     declare_absent(table);
 
     function(table, "pg_encoding_to_char", "int4 -> name", |row, _| {
-        Ok(ENCODINGS.iter().find(|(number, _)| row[0] == (*number).into()).map_or("", |found| found.1).into())
+        let found = Encoding::ALL.into_iter().find(|encoding| row[0] == encoding.number().into());
+        Ok(found.map_or("", Encoding::name).into())
     });
     function(table, "pg_char_to_encoding", "name -> int4", |row, _| {
-        Ok(ENCODINGS
-            .iter()
-            .find(|(_, name)| name.eq_ignore_ascii_case(text(&row[0])))
-            .map_or(-1, |found| found.0)
-            .into())
+        Ok(Encoding::parse(text(&row[0])).map_or(-1, Encoding::number).into())
     });
     function(table, "pg_tablespace_location", "oid -> text", |_, _| Ok("".into()));
     table.set(

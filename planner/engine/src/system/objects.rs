@@ -2,17 +2,14 @@
 
 use seine_binder::postgis;
 use seine_tables::catalog::{Access, oids};
-use seine_types::Oid;
 use seine_types::collation::{self, Collation};
+use seine_types::{Encoding, Oid};
 
 use super::rows::{Rows, row};
 use super::{Registry, access, class, enumerations, schemas, stored};
 use crate::context::StatementContext;
 
-/// PostgreSQL's number for each encoding that Seine knows.
-pub(super) const ENCODINGS: [(i32, &str); 4] =
-    [(0, "SQL_ASCII"), (UTF8, "UTF8"), (8, "LATIN1"), (24, "WIN1252")];
-const UTF8: i32 = 6;
+const UTF8: i32 = Encoding::Utf8.number();
 const ANY_ENCODING: i32 = -1;
 
 pub(super) fn add(registry: &mut Registry) {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use md5::{Digest, Md5};
-use seine_types::{Error, Result, bail, err};
+use seine_types::{Encoding, Error, Result, bail, err};
 use sha2::{Sha224, Sha256, Sha384, Sha512};
 
 use super::{overlaid, span};
@@ -167,30 +167,25 @@ fn unescape(mut rest: &[u8]) -> Result<Vec<u8>> {
     }
 }
 
-/// Whether a character set's name means Latin-1 rather than UTF-8.
-fn is_latin1(charset: &str) -> Result<bool> {
-    match charset.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
-        "utf8" | "unicode" | "sqlascii" => Ok(false),
-        "latin1" | "iso88591" => Ok(true),
-        _ => Err(err!(FEATURE_NOT_SUPPORTED, "conversion with encoding \"{charset}\" is not supported")
-            .hint("Use UTF8 or LATIN1.")),
-    }
+fn encoding_named(name: &str) -> Result<Encoding> {
+    Encoding::parse(name).ok_or_else(|| {
+        err!(FEATURE_NOT_SUPPORTED, "conversion with encoding \"{name}\" is not supported")
+            .hint(Encoding::hint())
+    })
 }
 
 fn from_charset(bytes: &[u8], charset: &str) -> Result<String> {
-    let text = match is_latin1(charset)? {
-        true => Some(bytes.iter().map(|&byte| byte as char).collect()),
-        false => String::from_utf8(bytes.to_vec()).ok(),
-    };
-    text.filter(|text| !text.contains('\0'))
-        .ok_or_else(|| err!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"{charset}\""))
+    let encoding = encoding_named(charset)?;
+    if bytes.contains(&0) {
+        bail!(
+            CHARACTER_NOT_IN_REPERTOIRE,
+            "invalid byte sequence for encoding \"{}\": 0x00",
+            encoding.name()
+        );
+    }
+    Ok(encoding.decode(bytes)?.into_owned())
 }
 
 fn to_charset(text: &str, charset: &str) -> Result<Vec<u8>> {
-    if !is_latin1(charset)? {
-        return Ok(text.into());
-    }
-    let missing =
-        |c| err!(UNTRANSLATABLE_CHARACTER, "character \"{c}\" has no equivalent in encoding \"LATIN1\"");
-    text.chars().map(|c| u8::try_from(c).map_err(|_| missing(c))).collect()
+    Ok(encoding_named(charset)?.encode(text)?.into_owned())
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
 use seine_tables::catalog::{Relation, Snapshot};
-use seine_tables::catalog_sandbox;
+use seine_tables::format::{CATALOG_HEADER_BYTES, Frame, FrameValue, load_catalog};
 use seine_tables::fs::LocalFileSystem;
 use seine_tables::segment::Segments;
 use seine_tables::subset::{Predicate, Request, Subset, Wanted};
@@ -34,11 +34,24 @@ pub struct Catalog {
     _folder: TempDir,
 }
 
+/// The keys and values that a catalog file's frames put, in order, as far as they can be read.
+fn puts(file: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let mut offset = CATALOG_HEADER_BYTES;
+    let mut puts = Vec::new();
+    while let Some(frame) = Frame::parse(file, offset) {
+        offset += frame.size();
+        puts.extend(
+            frame.value.as_ref().and_then(FrameValue::intact).map(|bytes| (frame.key, bytes.to_vec())),
+        );
+    }
+    puts
+}
+
 impl Default for Catalog {
     fn default() -> Self {
         let (sandbox, folder) = sandbox(SETUP);
         sandbox.close().unwrap();
-        let puts = catalog_sandbox::puts(&fs::read(folder.path().join("catalog.data")).unwrap());
+        let puts = puts(&fs::read(folder.path().join("catalog.data")).unwrap());
         // Every segment is small enough to lie in its record, so none needs a file.
         let empty = TempDir::new().unwrap();
         let segments = Segments::new(Arc::new(LocalFileSystem::lock(empty.path()).unwrap()), 0);
@@ -71,12 +84,13 @@ impl Target for Catalog {
     }
 
     fn check(&mut self, input: &[u8]) -> bool {
-        catalog_sandbox::puts(input);
+        puts(input);
         let [number, value @ ..] = input else { return false };
         let mut records = self.records.clone();
         records[usize::from(*number) % self.records.len()].1 = value.to_vec();
-        let snapshot = match catalog_sandbox::load(records, &self.segments) {
-            Ok(snapshot) => snapshot,
+        let records = records.into_iter().map(|(key, bytes)| (key, FrameValue::new(bytes)));
+        let snapshot = match load_catalog(records.collect(), &self.segments) {
+            Ok(stored) => stored.snapshot,
             Err(error) => {
                 assert_eq!(error.state(), SqlState::DATA_CORRUPTED, "{error}");
                 return false;

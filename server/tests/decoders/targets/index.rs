@@ -1,8 +1,10 @@
 //! Index leaves. An input is read as a leaf, and is also taken for runs of rows to make one from.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use seine_tables::index_sandbox::{addresses, leaf};
+use arrow::buffer::Buffer;
+use seine_tables::format::{Hits, encode_posting, put_varint};
 
 use super::Target;
 
@@ -13,6 +15,31 @@ pub struct Index;
 
 fn address(row: u32) -> u32 {
     (row / BLOCK_ROWS % BLOCKS) << 16 | (row % BLOCK_ROWS)
+}
+
+/// A leaf of one key. Each address has its block in the high half, and they ascend.
+fn leaf(key: &[u8], addresses: &[u32]) -> Vec<u8> {
+    let mut leaf = Vec::new();
+    let mut posting = Vec::new();
+    encode_posting(addresses, &mut posting);
+    [0, key.len()].into_iter().for_each(|size| put_varint(&mut leaf, size as u64));
+    leaf.extend_from_slice(key);
+    [addresses.len(), posting.len()].into_iter().for_each(|size| put_varint(&mut leaf, size as u64));
+    [leaf, posting].concat()
+}
+
+/// The addresses that a leaf has in the first blocks of a segment; `None` if it is malformed.
+fn addresses(leaf: &[u8]) -> Option<Vec<u32>> {
+    let mut hits = Hits::default();
+    hits.add_leaf(Arc::new(Buffer::from(leaf)), None)?;
+    hits.sort();
+    let mut addresses = Vec::new();
+    for block in 0..BLOCKS {
+        let rows = hits.select(block, BLOCK_ROWS as usize)?.into_list();
+        let rows = rows.unwrap_or_else(|| (0..BLOCK_ROWS as u16).collect());
+        addresses.extend(rows.into_iter().map(|row| block << 16 | u32::from(row)));
+    }
+    Some(addresses)
 }
 
 impl Target for Index {
@@ -29,9 +56,9 @@ impl Target for Index {
             (first..=first + u32::from(length) / 16).map(address)
         };
         let rows = Vec::from_iter(input.as_chunks().0.iter().flat_map(run).collect::<BTreeSet<_>>());
-        assert_eq!(addresses(&leaf(input, &rows), BLOCKS, BLOCK_ROWS as usize), Some(rows));
+        assert_eq!(addresses(&leaf(input, &rows)), Some(rows));
 
-        let Some(found) = addresses(input, BLOCKS, BLOCK_ROWS as usize) else { return false };
+        let Some(found) = addresses(input) else { return false };
         assert!(found.iter().all(|address| address & 0xffff < BLOCK_ROWS), "a row lies past its block's end");
         true
     }

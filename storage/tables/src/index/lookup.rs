@@ -96,7 +96,7 @@ impl<'a> Lookup<'a> {
 
 /// The rows that a lookup found, still encoded: only the blocks that are asked for get decoded.
 #[derive(Debug, Default)]
-pub(crate) struct Hits {
+pub struct Hits {
     pub rows: u64,
     leaves: Vec<Arc<Buffer>>,
     /// In order of block.
@@ -114,7 +114,7 @@ struct Hit {
 
 impl Hits {
     /// Takes the postings of a leaf's keys that are in `keys`; without `keys`, all of them.
-    pub(super) fn add_leaf(&mut self, bytes: Arc<Buffer>, keys: Option<&KeySet>) -> Option<()> {
+    pub fn add_leaf(&mut self, bytes: Arc<Buffer>, keys: Option<&KeySet>) -> Option<()> {
         let mut input = Cursor(&bytes);
         let mut walk = keys.map(KeySet::walk);
         let mut key = Vec::new();
@@ -139,7 +139,7 @@ impl Hits {
         Some(())
     }
 
-    pub(super) fn sort(&mut self) {
+    pub fn sort(&mut self) {
         self.row_sets.sort_unstable_by_key(|row_set| row_set.block);
     }
 
@@ -156,7 +156,7 @@ impl Hits {
     }
 
     /// The hits in a block of `block_rows` rows; `None` if they cannot be that block's.
-    pub(crate) fn select(&self, block: u32, block_rows: usize) -> Option<Selection> {
+    pub fn select(&self, block: u32, block_rows: usize) -> Option<Selection> {
         let sets = self.in_block(block);
         if !sets.clone().all(|set| set.fits(block_rows)) {
             return None;

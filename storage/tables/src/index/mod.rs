@@ -12,9 +12,8 @@
 //! ranges too, and its answers need no recheck.
 
 mod build;
-mod lookup;
-mod posting;
-pub mod sandbox;
+pub(crate) mod lookup;
+pub(crate) mod posting;
 
 use serde::{Deserialize, Serialize};
 

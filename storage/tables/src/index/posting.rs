@@ -25,7 +25,7 @@ impl Form {
 }
 
 /// Appends the posting for `addresses`, which are in order. Returns its number of row sets.
-pub(super) fn encode(addresses: &[Address], out: &mut Vec<u8>) -> u32 {
+pub fn encode(addresses: &[Address], out: &mut Vec<u8>) -> u32 {
     let (mut next_block, mut row_sets) = (0, 0);
     for rows in addresses.chunk_by(|a, b| a >> 16 == b >> 16) {
         let block = rows[0] >> 16;

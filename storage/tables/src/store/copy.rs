@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use rustix::io::Errno;
 use seine_types::{Cancel, Error, Result, err};
 
 use super::files::{failed, remove_if_present};
@@ -87,7 +88,7 @@ impl Original<'_> {
             cancel.check()?;
             let piece = &mut buffer[..(size - offset).min(PIECE_BYTES) as usize];
             match file.read_at(offset, piece) {
-                Err(cause) if cause.raw_os_error() == Some(libc::EIO) => piece.fill(0),
+                Err(cause) if Errno::from_io_error(&cause) == Some(Errno::IO) => piece.fill(0),
                 outcome => outcome.map_err(failed("read file", self.name))?,
             }
             checksum.update(piece);

@@ -4,8 +4,9 @@
 //! is at or past it, and stores one some way ahead, so that most commits need not. After a crash a
 //! sequence may skip values, but never repeats one that a committed transaction drew.
 
+use dashmap::DashMap;
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use foldhash::fast::RandomState;
 use seine_types::{Oid, Result, err};
 
 use super::frame::Update;
@@ -16,7 +17,7 @@ use crate::catalog::{Relation, Sequence, SequencePosition, Snapshot};
 const AHEAD: u64 = 32;
 
 #[derive(Debug)]
-pub(crate) struct Counters(Mutex<HashMap<Oid, Counter>>);
+pub(crate) struct Counters(DashMap<Oid, Counter, RandomState>);
 
 #[derive(Debug)]
 struct Counter {
@@ -55,7 +56,7 @@ fn step(sequence: &Sequence, position: SequencePosition) -> Option<SequencePosit
 impl Counters {
     pub(super) fn new(stored: HashMap<Oid, SequencePosition>) -> Self {
         let counter = |position| Counter { stored: Some(position), ..Counter::at(position) };
-        Self(Mutex::new(stored.into_iter().map(|(oid, position)| (oid, counter(position))).collect()))
+        Self(stored.into_iter().map(|(oid, position)| (oid, counter(position))).collect())
     }
 
     fn with<T>(
@@ -66,7 +67,7 @@ impl Counters {
         let sequence = relation.as_sequence();
         let sequence =
             sequence.ok_or_else(|| err!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", relation.name))?;
-        work(sequence, self.0.lock().entry(sequence.counter).or_insert_with(|| Counter::at(sequence.initial)))
+        work(sequence, &mut self.0.entry(sequence.counter).or_insert_with(|| Counter::at(sequence.initial)))
     }
 
     pub(crate) fn draw(&self, relation: &Relation, count: usize) -> Result<Vec<i64>> {
@@ -123,8 +124,7 @@ impl Counters {
     }
 
     pub(super) fn reserve(&self, sequence: &Sequence) -> Option<Reservation> {
-        let counters = self.0.lock();
-        let counter = counters.get(&sequence.counter).filter(|counter| counter.steps > counter.covered)?;
+        let counter = self.0.get(&sequence.counter).filter(|counter| counter.steps > counter.covered)?;
         let (mut position, mut covers) = (counter.position, counter.steps);
         while !counter.was_set
             && covers < counter.steps + AHEAD
@@ -137,27 +137,25 @@ impl Counters {
 
     /// Notes what a commit has stored and removed.
     pub(super) fn settle(&self, stored: &[Reservation], dropped: &[Oid]) {
-        let mut counters = self.0.lock();
         for reservation in stored {
-            counters.entry(reservation.counter).and_modify(|counter| {
+            self.0.entry(reservation.counter).and_modify(|counter| {
                 counter.covered = reservation.covers;
                 counter.stored = Some(reservation.position);
             });
         }
-        dropped.iter().for_each(|counter| _ = counters.remove(counter));
+        dropped.iter().for_each(|counter| _ = self.0.remove(counter));
     }
 
     /// The positions that the catalog file has, by counter.
     pub(super) fn stored(&self) -> HashMap<Oid, SequencePosition> {
-        self.0.lock().iter().filter_map(|(&oid, counter)| Some((oid, counter.stored?))).collect()
+        self.0.iter().filter_map(|counter| Some((*counter.key(), counter.stored?))).collect()
     }
 
     /// The records of the exact positions, after which no stored position covers a further draw.
     pub(super) fn exact_records(&self, snapshot: &Snapshot) -> Result<Vec<Update>> {
-        let mut counters = self.0.lock();
         let mut updates = Vec::new();
         for sequence in snapshot.relations().filter(|r| !r.temporary).filter_map(|r| r.as_sequence()) {
-            if let Some(counter) = counters.get_mut(&sequence.counter).filter(|counter| counter.steps > 0) {
+            if let Some(mut counter) = self.0.get_mut(&sequence.counter).filter(|counter| counter.steps > 0) {
                 counter.covered = counter.steps;
                 counter.stored = Some(counter.position);
                 updates.push(Key::Counter(sequence.counter).put(&counter.position)?);

@@ -17,7 +17,7 @@ use super::repair;
 
 pub(super) const CATALOG_FILE: &str = "catalog.data";
 const MAGIC: &[u8; 8] = b"SEINECAT";
-pub(super) const HEADER_BYTES: u64 = 20;
+pub const HEADER_BYTES: u64 = 20;
 /// The part of a head that comes before the key.
 const FIXED_BYTES: usize = 11;
 const KEY_BYTES: usize = 13;
@@ -68,17 +68,17 @@ pub(super) fn repair_head(file: &mut [u8], offset: u64) -> bool {
 
 /// A value with the checksum that it was first given, so that a copy of a damaged one is damaged too.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Value {
+pub struct Value {
     bytes: Vec<u8>,
     checksum: u32,
 }
 
 impl Value {
-    pub(super) fn new(bytes: Vec<u8>) -> Self {
+    pub fn new(bytes: Vec<u8>) -> Self {
         Self { checksum: crc32fast::hash(&bytes), bytes }
     }
 
-    pub(super) fn intact(&self) -> Option<&[u8]> {
+    pub fn intact(&self) -> Option<&[u8]> {
         (crc32fast::hash(&self.bytes) == self.checksum).then_some(&self.bytes)
     }
 
@@ -89,10 +89,10 @@ impl Value {
 }
 
 #[derive(Debug)]
-pub(super) struct Frame {
-    pub(super) key: Vec<u8>,
+pub struct Frame {
+    pub key: Vec<u8>,
     /// `None` removes the key.
-    pub(super) value: Option<Value>,
+    pub value: Option<Value>,
     pub(super) ends_commit: bool,
 }
 
@@ -135,12 +135,12 @@ impl Frame {
         self.value.as_ref().is_none_or(|value| value.intact().is_some())
     }
 
-    pub(super) fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         size(&self.key, self.value.as_ref())
     }
 
     /// The frame at `offset` in a file. `None` unless it has a sound head and lies wholly in the file.
-    pub(super) fn parse(file: &[u8], offset: u64) -> Option<Self> {
+    pub fn parse(file: &[u8], offset: u64) -> Option<Self> {
         let (fixed, rest) = file.get(offset as usize..)?.split_first_chunk::<FIXED_BYTES>()?;
         let (key, rest) = rest.split_first_chunk::<KEY_BYTES>()?;
         let (head, rest) = rest.split_first_chunk::<CHECKSUM_BYTES>()?;

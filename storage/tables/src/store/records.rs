@@ -104,8 +104,8 @@ pub(super) struct Marks {
 
 /// All that the catalog file holds.
 #[derive(Default)]
-pub(super) struct Stored {
-    pub(super) snapshot: Snapshot,
+pub struct Stored {
+    pub snapshot: Snapshot,
     pub(super) marks: Marks,
     pub(super) counters: HashMap<Oid, SequencePosition>,
     /// A folder of format 1 has none.
@@ -115,7 +115,7 @@ pub(super) struct Stored {
 }
 
 /// A damaged record of a table's rows fails only that table. Any other fails the whole.
-pub(super) fn load(records: Records, segments: &Arc<Segments>) -> Result<Stored> {
+pub fn load(records: Records, segments: &Arc<Segments>) -> Result<Stored> {
     if !records.contains_key(&Key::Marks.bytes()) {
         return Err(damaged("its first record is missing"));
     }

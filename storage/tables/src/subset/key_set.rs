@@ -10,7 +10,7 @@ use crate::segment::Bounds;
 use crate::segment::key::Key;
 
 #[derive(Clone, Debug)]
-pub(crate) struct KeySet {
+pub struct KeySet {
     has_null: bool,
     /// Whether the keys below the first edge are in the set.
     pub(super) starts_inside: bool,

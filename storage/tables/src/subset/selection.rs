@@ -2,7 +2,7 @@
 
 /// A bit for each of `rows` rows. The bits past them are clear.
 #[derive(Clone, Debug)]
-pub(crate) struct Mask {
+pub struct Mask {
     pub words: Vec<u64>,
     rows: usize,
 }
@@ -122,7 +122,7 @@ static SET_BITS: [([u16; 8], u8); 256] = {
 };
 
 #[derive(Clone, Debug)]
-pub(crate) enum Selection {
+pub enum Selection {
     All,
     /// In order.
     List(Vec<u16>),
@@ -165,7 +165,7 @@ impl Selection {
     }
 
     /// The rows as a list; `None` if they are the whole block.
-    pub(crate) fn into_list(self) -> Option<Vec<u16>> {
+    pub fn into_list(self) -> Option<Vec<u16>> {
         match self {
             Self::All => None,
             Self::List(rows) => Some(rows),

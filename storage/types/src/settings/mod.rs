@@ -16,7 +16,7 @@ use jiff::tz::TimeZone;
 pub use table::{Access, DEFINITIONS, Definition};
 pub use values::Kind;
 
-use crate::{Error, Oid, Result, bail, err};
+use crate::{Encoding, Error, Oid, Result, bail, err};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -26,8 +26,7 @@ pub struct Settings {
     pub interval_style: IntervalStyle,
     pub extra_float_digits: i32,
     pub bytea_output: ByteaOutput,
-    /// PostgreSQL's name for it, such as `UTF8` or `LATIN1`.
-    pub client_encoding: &'static str,
+    pub client_encoding: Encoding,
     /// How many threads one statement may keep busy; at least 1.
     pub threads: usize,
     /// The most rows in a batch; at least 1.
@@ -132,7 +131,7 @@ impl Default for Settings {
             interval_style: IntervalStyle::Postgres,
             extra_float_digits: 1,
             bytea_output: ByteaOutput::Hex,
-            client_encoding: "UTF8",
+            client_encoding: Encoding::Utf8,
             threads: 1,
             batch_rows: 16_384,
             morsel_rows: 100_000,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::tz::{Offset, TimeZone};
 
 use super::{DateOrder, DateStyle, Settings};
-use crate::{Error, Result, bail, err};
+use crate::{Encoding, Error, Result, bail, err};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
@@ -29,14 +29,6 @@ const TIME_UNITS: &[(&str, f64)] =
     &[("d", 86_400_000.0), ("h", 3_600_000.0), ("min", 60_000.0), ("s", 1000.0), ("ms", 1.0), ("us", 0.001)];
 const SIZE_UNITS: &[(&str, f64)] =
     &[("TB", 1_073_741_824.0), ("GB", 1_048_576.0), ("MB", 1024.0), ("kB", 1.0), ("B", 1.0 / 1024.0)];
-
-/// The encodings that a client may use, each with its other spellings.
-const ENCODINGS: &[(&str, &[&str])] = &[
-    ("UTF8", &["utf8", "unicode"]),
-    ("SQL_ASCII", &["sqlascii"]),
-    ("LATIN1", &["latin1", "iso88591"]),
-    ("WIN1252", &["win1252", "windows1252"]),
-];
 
 /// Whole-hour offsets stop short of a day, as they do in the time zone library.
 const MAX_OFFSET_HOURS: f64 = 24.0;
@@ -114,7 +106,7 @@ impl Kind {
                 Ok(format!("{style}, {}", format!("{order:?}").to_uppercase()))
             }
             Self::TimeZone => Ok(time_zone(value)?.0),
-            Self::Encoding => Ok(encoding(value)?.into()),
+            Self::Encoding => Ok(encoding(value)?.name().into()),
         }
     }
 }
@@ -244,11 +236,6 @@ fn fixed_rule(rule: &str) -> Option<TimeZone> {
     Offset::from_seconds(if clock.starts_with('-') { seconds } else { -seconds }).ok().map(TimeZone::fixed)
 }
 
-pub(super) fn encoding(text: &str) -> Result<&'static str> {
-    let spelling = text.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
-    let found = ENCODINGS.iter().find(|(_, spellings)| spellings.contains(&spelling.as_str()));
-    found.map(|(name, _)| *name).ok_or_else(|| {
-        let names: Vec<_> = ENCODINGS.iter().map(|(name, _)| *name).collect();
-        invalid("client_encoding", text).hint(format!("Available values: {}.", names.join(", ")))
-    })
+pub(super) fn encoding(text: &str) -> Result<Encoding> {
+    Encoding::parse(text).ok_or_else(|| invalid("client_encoding", text).hint(Encoding::hint()))
 }

@@ -1,6 +1,6 @@
 //! Integers of seven bits a byte, low bits first, and a cursor that reads them.
 
-pub(crate) fn put(out: &mut Vec<u8>, mut value: u64) {
+pub fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;
