@@ -19,6 +19,13 @@ from bench.measure import Rows
 COPY_CHUNK_BYTES = 1 << 20
 
 
+def process_cpu_seconds(process_id: int) -> float:
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(process_id, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
+
+
 class Server:
     """One connection. Statements go unprepared, by the simple protocol."""
 
@@ -82,10 +89,7 @@ class Seine(Server):
 
     def cpu_seconds(self) -> float:
         """What all of the server's threads have used so far."""
-        clock = ctypes.c_int()
-        if error := ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)):
-            raise OSError(error, os.strerror(error))
-        return time.clock_gettime(clock.value)
+        return process_cpu_seconds(self.process.pid)
 
     def peak_bytes(self) -> int:
         """The most memory that the server has had resident."""
@@ -118,6 +122,13 @@ class Postgres(Server):
         options = f"-p {port} -h 127.0.0.1 -k '' -c shared_buffers={buffers}MB -c max_wal_size=8GB"
         self.run("pg_ctl", "start", f"--options={options}", f"--log={data / 'log'}")
         self.connect(f"postgresql://postgres@127.0.0.1:{port}/postgres")
+
+    def cpu_seconds(self) -> float:
+        """What this connection's process has used, and the processes that have ended, such as its workers."""
+        postmaster = (self.data / "postmaster.pid").read_text().split()[0]
+        user_ticks, system_ticks = Path(f"/proc/{postmaster}/stat").read_text().split()[15:17]
+        ended = (int(user_ticks) + int(system_ticks)) / os.sysconf("SC_CLK_TCK")
+        return ended + process_cpu_seconds(self.connection.info.backend_pid)
 
     def run(self, program: str, *arguments: str) -> None:
         command = [str(self.programs / program), f"--pgdata={self.data}", *arguments]

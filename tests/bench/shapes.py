@@ -22,6 +22,16 @@ def pairs(table: str, test: str) -> tuple[str, str]:
     return sql, sql
 
 
+def cases(radius: float) -> dict[str, tuple[str, str]]:
+    """Each case as Seine and as SedonaDB spell it."""
+    return {
+        "The nearest point": nearest("water_map", 1),
+        "Points within a radius": pairs("fish_map", f"ST_DWithin(f.g, w.g, {radius:.2f})"),
+        "Points in polygons": pairs("reefs", "ST_Contains(f.g, w.g)"),
+        "The five nearest polygons": nearest("reefs", 5),
+    }
+
+
 def run(setup: Setup) -> None:
     fish, water = fish_and_water(setup)
     sedona = Sedona()
@@ -33,10 +43,4 @@ def run(setup: Setup) -> None:
         radius = TRIAL_RADIUS / setup.scale**0.5
         matches = seine.query(pairs("fish_map", f"ST_DWithin(f.g, w.g, {radius})")[0])[0][0]
         radius *= (len(fish) / max(matches, 1)) ** 0.5
-        cases = {
-            "The nearest point": nearest("water_map", 1),
-            "Points within a radius": pairs("fish_map", f"ST_DWithin(f.g, w.g, {radius:.2f})"),
-            "Points in polygons": pairs("reefs", "ST_Contains(f.g, w.g)"),
-            "The five nearest polygons": nearest("reefs", 5),
-        }
-        compare(f"{len(fish):,} fish and {len(water):,} points of water", seine, sedona, cases)
+        compare(f"{len(fish):,} fish and {len(water):,} points of water", seine, sedona, cases(radius))

@@ -9,7 +9,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
-from bench import sea, spatial, tpch
+from bench import sea, spatial
+from bench.general import tpch
+from bench.general.systems import seine_folder
 from bench.measure import RUNS, Rows, Setup, milliseconds, print_table, require_same, timed
 from bench.servers import Seine
 
@@ -85,7 +87,7 @@ def run(setup: Setup) -> None:
     runs = RUNS if setup.scale >= MIN_TIMED_SCALE else 0
     variants = zip(*(tpch.queries(key) for key in range(runs, -1, -1)), strict=True)
     cases: dict[str, Sequence[str]] = {f"TPC-H {number}": sqls for number, sqls in enumerate(variants, 1)}
-    seconds = measure(setup, tpch.loaded(setup) / "Seine", cases, sorts=False)
+    seconds = measure(setup, seine_folder(setup, tpch.SUITE), cases, sorts=False)
     seconds["TPC-H, all 22"] = [sum(times) for times in zip(*seconds.values(), strict=True)]
     join = [spatial.FORMS["HAVING"]] * (1 + min(runs, FISH_RUNS))
     seconds |= measure(

@@ -1,0 +1,26 @@
+-- A column of each common type. `label` has few values, and the other texts have many.
+CREATE TABLE t AS
+SELECT n AS id,
+  below(n, 1, 2_000_000) - 1_000_000 AS i,
+  1 + below(n, 2, 100) AS small,
+  CASE WHEN below(n, 3, 5) > 0 THEN below(n, 4, 1000) END AS sparse,
+  bits(n, 5) * 1000 AS big,
+  0.001 + uniform(n, 6) * 1000 AS x,
+  uniform(n, 7) AS unit,
+  ((1 + below(n, 8, 10_000_000)) * 0.01)::numeric(12, 2) AS amount,
+  ((1 + below(n, 9, 20_000)) * 0.0001)::numeric(6, 4) AS rate,
+  below(n, 10, 3) = 0 AS flag,
+  date '2015-01-01' + below(n, 11, 4000) AS d,
+  timestamp '2020-01-01' + to_seconds(below(n, 12, 200_000_000)) AS ts,
+  word(n, 13) AS label,
+  word(n, 14) || ' ' || upper(word(n, 15)) || ' ' || below(n, 16, 100_000) AS name,
+  foreign_word(n, 17) || ' ' || word(n, 18) || ' ' || below(n, 19, 10_000) AS accented,
+  'https://' || word(n, 20) || '.example.com/' || word(n, 21) || '/' || n || '?q=' || word(n, 22) AS url,
+  word(n, 23) || ',' || word(n, 24) || ',' || below(n, 25, 1000) AS csv,
+  i::text AS int_text,
+  amount::text AS decimal_text,
+  d::text AS date_text,
+  ts::text AS time_text,
+  [below(n, 26, 100), below(n, 27, 100), below(n, 28, 100), small][:1 + n % 4] AS list,
+  ('{"k": "' || label || '", "n": ' || i || ', "in": {"v": ' || small || '}, "list": [1, 2, ' || small || ']}')::json AS doc
+FROM range(scaled(5_000_000)) rows (n) ORDER BY n;
