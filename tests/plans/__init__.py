@@ -1,0 +1,1 @@
+"""Being a package makes pytest put `tests` on the path, where `bench` is."""
