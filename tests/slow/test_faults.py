@@ -1,4 +1,4 @@
-"""Longer runs of the fault tests that CI runs short."""
+"""Longer runs of the fault tests and generators that CI runs short."""
 
 import os
 import subprocess
@@ -17,10 +17,13 @@ ROOT = Path(__file__).resolve().parents[2]
         ("wire", "faults::kill::a_kill", {"KILLS": "100", "SEED": "2"}),
         ("wire", "faults::races", {"RACE_ROUNDS": "20"}),
         ("wire", "faults::layout::single_row", {"INSERTS": "100000"}),
+        ("wire", "query_shapes", {"SHAPES": "5000", "SHAPES_FROM": "1000"}),
+        ("wire", "generated_expressions", {"EXPRESSIONS": "5000", "SEED": "2"}),
     ],
 )
 def test_a_long_run(executable, test, sizes):
-    command = ["cargo", "test", "--workspace", "--features", "distributed", "--locked", "--test", executable, test]
+    command = ["cargo", "test", "--workspace", "--features", "distributed", "--locked"]
+    command += ["--test", executable, test]
     run = subprocess.run(
         command, cwd=ROOT, env=os.environ | sizes, capture_output=True, text=True, check=False
     )

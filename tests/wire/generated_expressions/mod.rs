@@ -10,8 +10,8 @@ use std::env;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::harness::{Client, Failure, Postgres, Seine};
-use crate::scripts::compare;
+use crate::harness::{Client, Failure, Mode, Postgres, Seine};
+use crate::scripts::compare::{self, Outcome};
 use grammar::Grammar;
 
 const QUICK_EXPRESSIONS: u64 = 600;
@@ -31,7 +31,8 @@ pub(crate) fn setting(name: &str, default: u64) -> u64 {
 
 struct Servers {
     postgres: Client,
-    seine: Client,
+    /// Sessions of one server.
+    seine: Vec<(Mode, Client)>,
     differences: Vec<String>,
     answered: u64,
 }
@@ -39,56 +40,76 @@ struct Servers {
 impl Servers {
     fn prepare(&mut self, sql: &str) {
         self.postgres.run(sql);
-        self.seine.run(sql);
+        self.seine[0].1.run(sql);
     }
 
-    /// Notes any difference, and tells whether PostgreSQL gave rows.
+    /// Notes any difference, and tells whether both servers gave rows.
     fn compare(&mut self, sql: &str, one_error_possible: bool) -> bool {
-        let (mut wanted, got) = (self.postgres.query(sql), self.seine.query(sql));
-        if let (Ok(wanted), Ok(got)) = (&mut wanted, &got) {
-            // PostgreSQL reports the modifier of whichever branch is left once it has folded constants.
-            for (wanted, got) in wanted.columns.iter_mut().zip(&got.columns) {
-                wanted.type_modifier = wanted.type_modifier.min(got.type_modifier);
+        let wanted = self.postgres.query(sql);
+        let mut is_answered = wanted.is_ok();
+        for (mode, seine) in &mut self.seine {
+            let got = seine.query(sql);
+            is_answered &= got.is_ok();
+            if let Some(difference) = difference(*mode, sql, wanted.clone(), got, one_error_possible) {
+                self.differences.push(format!("{sql}\n{difference}"));
+                break;
             }
         }
-        let is_known = |failure: &Failure| {
-            let text = format!("{} {:?}", failure.message, failure.detail);
-            KNOWN_REFUSALS.iter().any(|known| text.contains(known))
-        };
-        // SQL does not say which of several errors in the data is met first.
-        let in_data = |failure: &Failure| failure.state.starts_with("22") || failure.state == "0A000";
-        let excused = match (&wanted, &got) {
-            (_, Err(got)) if is_known(got) => true,
-            (Err(wanted), Err(got)) => !one_error_possible && in_data(wanted) && in_data(got),
-            // Nor whether an operand is computed when another is known to be NULL.
-            (Err(wanted), Ok(got)) => {
-                !one_error_possible && in_data(wanted) && got.rows.iter().flatten().all(Option::is_none)
-            }
-            _ => false,
-        };
-        if !excused && let Some(difference) = compare::outcomes(&wanted, &got) {
-            self.differences.push(format!("{sql}\n{difference}"));
-        }
-        self.answered += u64::from(wanted.is_ok() && got.is_ok());
-        wanted.is_ok() && got.is_ok()
+        self.answered += u64::from(is_answered);
+        is_answered
     }
 }
 
+fn difference(
+    mode: Mode,
+    sql: &str,
+    mut wanted: Outcome,
+    mut got: Outcome,
+    one_error_possible: bool,
+) -> Option<String> {
+    if let (Ok(wanted), Ok(got)) = (&mut wanted, &got) {
+        // PostgreSQL reports the modifier of whichever branch is left once it has folded constants.
+        for (wanted, got) in wanted.columns.iter_mut().zip(&got.columns) {
+            wanted.type_modifier = wanted.type_modifier.min(got.type_modifier);
+        }
+    }
+    let is_known = |failure: &Failure| {
+        let text = format!("{} {:?}", failure.message, failure.detail);
+        KNOWN_REFUSALS.iter().any(|known| text.contains(known))
+    };
+    // SQL does not say which of several errors in the data is met first.
+    let in_data = |failure: &Failure| failure.state.starts_with("22") || failure.state == "0A000";
+    let excused = match (&wanted, &got) {
+        (_, Err(got)) if is_known(got) => true,
+        (Err(wanted), Err(got)) => !one_error_possible && in_data(wanted) && in_data(got),
+        // Nor whether an operand is computed when another is known to be NULL.
+        (Err(wanted), Ok(got)) => {
+            !one_error_possible && in_data(wanted) && got.rows.iter().flatten().all(Option::is_none)
+        }
+        _ => false,
+    };
+    if excused { None } else { compare::in_mode(mode, sql, &wanted, &mut got) }
+}
+
 fn create_table(grammar: &Grammar, servers: &mut Servers, random: &mut StdRng) {
-    servers.prepare("SET TIME ZONE 'America/New_York'");
+    for client in servers.seine.iter_mut().map(|(_, client)| client).chain([&mut servers.postgres]) {
+        client.run("SET TIME ZONE 'America/New_York'");
+    }
     // The labels' order is not the order in which they were made.
     servers.prepare("CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy')");
     servers.prepare("ALTER TYPE mood ADD VALUE 'meh' BEFORE 'ok'");
     let columns: Vec<_> =
         grammar.columns().map(|kind| format!("c_{} {}", kind.name, kind.sql_type)).collect();
     servers.prepare(&format!("CREATE TABLE t (id integer, {})", columns.join(", ")));
+    // Threads share a table by blocks.
+    servers.seine[0].1.run("ALTER TABLE t SET (block_rows = 7)");
     let rows = (0..ROWS).map(|id| {
         let values: Vec<_> = grammar.columns().map(|kind| kind.literal(random)).collect();
         format!("({id}, {})", values.join(", "))
     });
     servers.prepare(&format!("INSERT INTO t VALUES {}", rows.collect::<Vec<_>>().join(", ")));
     for kind in grammar.columns() {
-        servers.seine.run(&format!("CREATE INDEX ON t (c_{})", kind.name));
+        servers.seine[0].1.run(&format!("CREATE INDEX ON t (c_{})", kind.name));
     }
 }
 
@@ -121,7 +142,7 @@ fn agree_with_postgres() {
     let (postgres, seine) = (Postgres::start(), Seine::start());
     let mut servers = Servers {
         postgres: postgres.connect(&postgres.create_database()),
-        seine: seine.connect(),
+        seine: Mode::chosen(&Mode::ALL).into_iter().map(|mode| (mode, seine.connect_in(mode))).collect(),
         differences: Vec::new(),
         answered: 0,
     };

@@ -115,13 +115,27 @@ pub struct Client {
 
 impl Client {
     pub fn connect(address: SocketAddr, user: &str, password: &str, database: &str) -> Result<Self, Failure> {
+        Self::connect_with(address, user, password, database, &[])
+    }
+
+    /// The `settings` become the session's defaults.
+    pub(super) fn connect_with(
+        address: SocketAddr,
+        user: &str,
+        password: &str,
+        database: &str,
+        settings: &[(&str, &str)],
+    ) -> Result<Self, Failure> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
         let mut client =
             Self { stream: BufReader::new(stream), outgoing: BytesMut::new(), cancel_key: (0, 0) };
         let parameters = [("user", user), ("database", database), ("TimeZone", "UTC")];
-        frontend::startup_message(parameters, &mut client.outgoing)?;
+        frontend::startup_message(
+            parameters.into_iter().chain(settings.iter().copied()),
+            &mut client.outgoing,
+        )?;
         let mut scram = ScramSha256::new(password.as_bytes(), ChannelBinding::unsupported());
         loop {
             let (kind, mut body) = client.exchange()?;

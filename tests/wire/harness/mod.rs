@@ -3,6 +3,7 @@
 //! A server stops when its handle is dropped, so a test that panics leaves nothing running.
 
 mod client;
+mod modes;
 mod nodes;
 mod postgres;
 mod process;
@@ -10,6 +11,7 @@ mod s3;
 mod seine;
 
 pub use client::{Client, Column, Failure, Reply, Row};
+pub use modes::Mode;
 pub use nodes::{Distributed, Node};
 pub use postgres::Postgres;
 pub use s3::{Fault, MockS3, S3Request};

@@ -10,8 +10,8 @@ use std::{env, thread};
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use tempfile::TempDir;
 
-use super::Client;
 use super::process::Process;
+use super::{Client, Mode};
 
 pub const PASSWORD: &str = "test-password";
 
@@ -97,7 +97,11 @@ impl Seine {
 
     /// Logs in as the superuser.
     pub fn connect(&self) -> Client {
-        Client::connect(self.address, "seine", PASSWORD, "seine")
+        self.connect_in(Mode::Default)
+    }
+
+    pub fn connect_in(&self, mode: Mode) -> Client {
+        Client::connect_with(self.address, "seine", PASSWORD, "seine", mode.settings())
             .unwrap_or_else(|failure| panic!("could not connect to Seine: {failure}"))
     }
 

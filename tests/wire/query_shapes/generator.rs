@@ -4,11 +4,13 @@
 //! a window function gives all peers the same value.
 
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
 
 /// How deeply queries nest.
 const MAX_DEPTH: u32 = 3;
+const MAX_SOURCES_WITH_TWO_LARGE: usize = 2;
+const MAX_SOURCES_WITH_ONE_LARGE: usize = 5;
 
 const COMPARISONS: [&str; 8] = ["=", "=", "=", "<>", "<", "<=", ">", ">="];
 
@@ -29,14 +31,34 @@ pub(super) struct Generator {
     depth: u32,
     names: u32,
     ctes: Vec<String>,
+    /// How many tables and functions the FROM clauses have named so far.
+    sources: usize,
+    /// Which of those, by position, are large tables.
+    large: Vec<usize>,
 }
 
 impl Generator {
-    pub(super) fn new(seed: u64) -> Self {
-        Self { random: StdRng::seed_from_u64(seed), depth: 0, names: 0, ctes: Vec::new() }
+    fn new(seed: u64, large: Vec<usize>) -> Self {
+        Self { random: StdRng::seed_from_u64(seed), depth: 0, names: 0, ctes: Vec::new(), sources: 0, large }
     }
 
-    pub(super) fn statement(&mut self) -> String {
+    /// A statement over the small tables, and then the same one with a large table in place of one or two of
+    /// them. The second is left out if a plan of nested loops might take too long.
+    pub(super) fn statements(seed: u64) -> Vec<String> {
+        let mut generator = Self::new(seed, Vec::new());
+        let small = generator.statement();
+        let large_tables = match generator.sources {
+            sources if sources <= MAX_SOURCES_WITH_TWO_LARGE => 2,
+            sources if sources <= MAX_SOURCES_WITH_ONE_LARGE => 1,
+            _ => 0,
+        };
+        let large = (0..generator.sources).choose_multiple(&mut generator.random, large_tables);
+        let mut statements = vec![small, Self::new(seed, large).statement()];
+        statements.dedup();
+        statements
+    }
+
+    fn statement(&mut self) -> String {
         let target = columns_of("t0");
         match self.roll(25) {
             0 => format!("DELETE FROM t0 WHERE {} RETURNING id", self.condition(&target, 2)),
@@ -236,16 +258,30 @@ impl Generator {
             format!("LATERAL {}", self.table_query(&visible))
         } else if self.roll(12) == 0 {
             let [x, y] = [(); 2].map(|()| self.column(Type::Int, &visible));
+            self.sources += 1;
             format!(
                 "ROWS FROM (generate_series(1, least({x}, 3)), abs({y}), unnest(ARRAY[{y}, 2]), upper('a'))"
             )
         } else if !self.ctes.is_empty() && self.roll(3) > 0 {
+            // It may be large, and so may be each further use of it.
+            self.sources += 2;
             self.ctes.choose(&mut self.random).unwrap().clone()
         } else {
-            self.pick(&["t0", "t0", "t0", "t1", "t1", "t1", "t2", "t2", "t3"]).to_owned()
+            self.table().to_owned()
         };
         let renames = if item.starts_with(['L', 'R']) { " (id, a, b, s)" } else { "" };
         (format!("{item} {name}{renames}"), columns_of(&name))
+    }
+
+    fn table(&mut self) -> &'static str {
+        let small = self.pick(&["t0", "t0", "t0", "t1", "t1", "t1", "t2", "t2", "t3"]);
+        let is_large = self.large.contains(&self.sources);
+        self.sources += 1;
+        match small {
+            "t0" | "t2" if is_large => "large0",
+            _ if is_large => "large1",
+            _ => small,
+        }
     }
 
     /// A comparison of a column from each scope.

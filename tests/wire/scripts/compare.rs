@@ -2,7 +2,7 @@
 //!
 //! Values must be the same text, a numeric's trailing zeros and last digits included.
 
-use crate::harness::{Column, Failure, Reply};
+use crate::harness::{Column, Failure, Mode, Reply};
 
 pub(crate) type Outcome = Result<Reply, Failure>;
 
@@ -10,6 +10,18 @@ pub(super) const NUMERIC_OID: u32 = 1700;
 /// Types from here up are an extension's or the user's own, and each server numbers them its own way.
 const FIRST_USER_OID: u32 = 13_000;
 const DIFFERENCES_SHOWN: usize = 4;
+
+/// As [`outcomes`], but for what the mode excuses.
+pub(crate) fn in_mode(mode: Mode, sql: &str, postgres: &Outcome, seine: &mut Outcome) -> Option<String> {
+    if let (Ok(wanted), Ok(got)) = (postgres, &mut *seine) {
+        mode.reconcile(sql, wanted, got);
+    }
+    outcomes(postgres, seine).map(|difference| name_mode(mode, &difference))
+}
+
+pub(super) fn name_mode(mode: Mode, problem: &str) -> String {
+    if mode == Mode::Default { problem.to_owned() } else { format!("with MODES={}: {problem}", mode.name()) }
+}
 
 /// Says how Seine's outcome differs from PostgreSQL's, if it does.
 pub(crate) fn outcomes(postgres: &Outcome, seine: &Outcome) -> Option<String> {
@@ -30,7 +42,7 @@ pub(crate) fn outcomes(postgres: &Outcome, seine: &Outcome) -> Option<String> {
 }
 
 /// Shows the first few lines that differ. `same` is asked only about positions that both sides have.
-pub(super) fn listings(wanted: &[String], got: &[String], same: impl Fn(usize) -> bool) -> Option<String> {
+pub(crate) fn listings(wanted: &[String], got: &[String], same: impl Fn(usize) -> bool) -> Option<String> {
     let shared = wanted.len().min(got.len());
     let differing = (0..wanted.len().max(got.len())).filter(|&row| row >= shared || !same(row));
     let show = |lines: &[String], row: usize| lines.get(row).map_or("(no row)", String::as_str).to_owned();

@@ -8,7 +8,7 @@ use sqllogictest::{Condition, Connection, Record};
 
 use super::compare::{self, Outcome};
 use super::expectation::{Case, Letter};
-use crate::harness::{Client, Distributed, Postgres, Seine};
+use crate::harness::{Client, Distributed, Mode, Postgres, Seine};
 
 /// How much of a failing statement is shown.
 const SQL_SHOWN_CHARS: usize = 220;
@@ -21,44 +21,57 @@ struct Target<'a> {
 
 enum Server<'a> {
     Postgres(&'a Postgres, String),
-    Seine(Seine),
+    Seine(Seine, Mode),
     Distributed(&'a Distributed),
 }
 
 impl<'a> Target<'a> {
-    /// An empty database in PostgreSQL if it is given, or else a new Seine.
-    fn new(postgres: Option<&'a Postgres>) -> Self {
-        let server = match postgres {
-            Some(postgres) => Server::Postgres(postgres, postgres.create_database()),
-            None => Server::Seine(Seine::start()),
-        };
+    fn new(server: Server<'a>) -> Self {
         Self { server, connections: HashMap::new() }
+    }
+
+    fn postgres(postgres: &'a Postgres) -> Self {
+        Self::new(Server::Postgres(postgres, postgres.create_database()))
+    }
+
+    fn seine(mode: Mode) -> Self {
+        Self::new(Server::Seine(Seine::start(), mode))
+    }
+
+    fn mode(&self) -> Mode {
+        match self.server {
+            Server::Seine(_, mode) => mode,
+            Server::Postgres(..) | Server::Distributed(_) => Mode::Default,
+        }
+    }
+
+    /// Whether `onlyif` and `skipif` mean this server by a label.
+    fn has_label(&self, label: &str) -> bool {
+        match self.server {
+            Server::Postgres(..) => label == "postgres",
+            Server::Seine(_, mode) => label == "seine" || label == mode.name(),
+            Server::Distributed(_) => label == "seine" || label == "workers",
+        }
     }
 
     /// `None` if the record is not for this server.
     fn run(&mut self, case: &Case) -> Option<Outcome> {
-        let name = match self.server {
-            Server::Postgres(..) => "postgres",
-            Server::Seine(_) | Server::Distributed(_) => "seine",
-        };
         let applies = case.conditions.iter().all(|condition| match condition {
-            Condition::OnlyIf { label } => label == name,
-            Condition::SkipIf { label } if label == "workers" => {
-                !matches!(self.server, Server::Distributed(_))
-            }
-            Condition::SkipIf { label } => label != name,
+            Condition::OnlyIf { label } => self.has_label(label),
+            Condition::SkipIf { label } => !self.has_label(label),
         });
-        if !applies {
+        let has_usual_plans = self.has_label("postgres") || self.has_label(Mode::Default.name());
+        if !applies || case.sql.starts_with("EXPLAIN") && !has_usual_plans {
             return None;
         }
         let client = self.connections.entry(case.connection.clone()).or_insert_with(|| match &self.server {
             Server::Postgres(postgres, database) => postgres.connect(database),
-            Server::Seine(seine) => seine.connect(),
+            Server::Seine(seine, mode) => seine.connect_in(*mode),
             Server::Distributed(nodes) => nodes.forced(),
         });
         let (sql, data) = split_copy_data(&case.sql);
         let mut outcome = client.copy_in(sql, data.as_bytes()).map(|reply| case.tidy(reply));
-        if let (Err(failure), Server::Seine(seine)) = (&mut outcome, &self.server)
+        if let (Err(failure), Server::Seine(seine, _)) = (&mut outcome, &self.server)
             && failure.is_fatal()
         {
             failure.message = format!("{}\n{}", failure.message, seine.log_tail());
@@ -93,48 +106,51 @@ fn report(script: &Path, case: &Case, problem: &str) -> String {
     format!("{}:{}: {sql}\n    {}", super::name(script), case.line, problem.replace('\n', "\n    "))
 }
 
-/// Gives a report for each record that fails.
+/// Gives a report for each record that fails. Each mode has a server of its own.
 pub(super) fn check(script: &Path, postgres: Option<&Postgres>) -> Vec<String> {
-    check_on(Target::new(None), script, postgres)
+    // Seine's own scripts show what the default mode does, such as how many blocks it reads.
+    let modes = Mode::chosen(if postgres.is_some() { &Mode::ALL } else { &[Mode::Default] });
+    check_on(modes.into_iter().map(Target::seine).collect(), script, postgres)
 }
 
 /// As [`check`], with every query that workers can run given to two of them.
 pub(super) fn check_on_workers(script: &Path, postgres: Option<&Postgres>) -> Vec<String> {
     let nodes = Distributed::start();
     let _workers = [nodes.worker("a", 1), nodes.worker("b", 1)];
-    let target = Target { server: Server::Distributed(&nodes), connections: HashMap::new() };
-    let mut problems = check_on(target, script, postgres);
+    let mut problems = check_on(vec![Target::new(Server::Distributed(&nodes))], script, postgres);
     if nodes.server.connect().run("SELECT node FROM sys.nodes WHERE tasks_done > 0").len() != 2 {
         problems.push(format!("{}: a worker ran no task", super::name(script)));
     }
     problems
 }
 
-fn check_on(mut seine: Target<'_>, script: &Path, postgres: Option<&Postgres>) -> Vec<String> {
+fn check_on(mut targets: Vec<Target<'_>>, script: &Path, postgres: Option<&Postgres>) -> Vec<String> {
     let records = match parse(script) {
         Ok(records) => records,
         Err(problem) => return vec![problem],
     };
-    let mut oracle = postgres.map(|postgres| Target::new(Some(postgres)));
+    let mut oracle = postgres.map(Target::postgres);
     let mut problems = Vec::new();
-    // Plans differ on workers.
-    let shows_plans = !matches!(seine.server, Server::Distributed(_));
     for case in records.iter().filter_map(Case::new) {
-        if !shows_plans && case.sql.starts_with("EXPLAIN") {
-            continue;
-        }
         let wanted = oracle.as_mut().and_then(|oracle| oracle.run(&case));
-        let got = seine.run(&case);
-        let stale = wanted.as_ref().and_then(|wanted| case.check(wanted));
-        let stale = stale.map(|problem| format!("PostgreSQL differs from the script: {problem}"));
-        let wrong = match (&wanted, &got) {
-            (Some(wanted), Some(got)) => compare::outcomes(wanted, got),
-            (None, Some(got)) => case.check(got),
-            (_, None) => None,
-        };
-        problems.extend(stale.into_iter().chain(wrong).map(|problem| report(script, &case, &problem)));
-        if matches!(got, Some(Err(failure)) if failure.is_fatal()) {
-            break;
+        if let Some(problem) = wanted.as_ref().and_then(|wanted| case.check(wanted)) {
+            problems.push(report(script, &case, &format!("PostgreSQL differs from the script: {problem}")));
+        }
+        let mut has_failed = false;
+        for seine in &mut targets {
+            let Some(mut got) = seine.run(&case) else { continue };
+            let wrong = match &wanted {
+                Some(wanted) => compare::in_mode(seine.mode(), &case.sql, wanted, &mut got),
+                None => case.check(&got).map(|problem| compare::name_mode(seine.mode(), &problem)),
+            };
+            // A record is reported for the first mode in which it fails.
+            if let Some(problem) = wrong.filter(|_| !has_failed) {
+                problems.push(report(script, &case, &problem));
+                has_failed = true;
+            }
+            if got.is_err_and(|failure| failure.is_fatal()) {
+                return problems;
+            }
         }
     }
     problems
@@ -147,7 +163,7 @@ pub(super) fn record(script: &Path, postgres: Option<&Postgres>) -> Vec<String> 
         Ok(records) => records,
         Err(problem) => return vec![problem],
     };
-    let mut target = Target::new(postgres);
+    let mut target = postgres.map_or_else(|| Target::seine(Mode::Default), Target::postgres);
     let mut surprises = Vec::new();
     for record in &mut records {
         let Some(case) = Case::new(record) else { continue };
