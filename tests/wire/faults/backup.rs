@@ -224,6 +224,8 @@ fn a_damaged_segment_gives_a_warning_and_a_backup_of_everything_else() {
     let name = file.file_name().unwrap().to_str().unwrap();
     let notices = client.query(&backup_to(&backup)).unwrap().notices;
     assert!(notices[0].starts_with("WARNING: table \"hurt\"") && notices[0].contains(name), "{notices:?}");
+    let log = server.log_tail();
+    assert!(log.contains(r#"session{id=1 user="seine" database="seine"}:statement{query_id=3}"#), "{log}");
 
     let (code, output) = restore(&backup, &[], &data);
     assert!(code == Some(1) && output.contains("hurt") && !output.contains("spared"), "{output}");
