@@ -8,16 +8,19 @@ import re
 import signal
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from statistics import geometric_mean
+from typing import Any
 
 from bench.general.suite import Query, Suite
 from bench.general.systems import Refused, Stopped, System, over_the_wire, seine_folder
 from bench.general.timing import Peer, Result, best_of
-from bench.measure import CORES, TOLERANCE, Setup, difference, milliseconds, print_table
+from bench.measure import CORES, TOLERANCE, Rows, Setup, difference, milliseconds, print_table
 from bench.servers import Seine
 
 ADDED_SECONDS = 0.01
 WORST_SHOWN = 5
+HUNDREDTH = Decimal("0.01")
 # Hyper keeps only a few digits of a quotient or an average of numerics.
 TOLERANCES = {"Hyper": 1e-3}
 
@@ -41,6 +44,18 @@ class Line:
         return (our_time + ADDED_SECONDS) / (their_time + ADDED_SECONDS)
 
 
+def with_halves_rounded_up(ours: Rows, theirs: Rows) -> Rows:
+    """The peer's rows, with Seine's numeric in place of each float that is one hundredth below it."""
+
+    def choose(our_value: Any, their_value: Any) -> Any:
+        comparable = isinstance(our_value, Decimal) and isinstance(their_value, float)
+        return our_value if comparable and our_value - Decimal(str(their_value)) == HUNDREDTH else their_value
+
+    if len(ours) != len(theirs):
+        return theirs
+    return [list(map(choose, our_row, their_row)) for our_row, their_row in zip(ours, theirs, strict=True)]
+
+
 def measure(setup: Setup, suite: Suite, query: Query, seine: System, peers: list[Peer]) -> Line:
     ours = best_of(setup.runs, seine, query.sql, setup.stop_seconds)
     theirs = {peer.name: peer.result(query) for peer in peers}
@@ -48,9 +63,12 @@ def measure(setup: Setup, suite: Suite, query: Query, seine: System, peers: list
     for peer, result in theirs.items():
         if ours.rows is not None and result.rows is not None:
             tolerance = TOLERANCES.get(peer, TOLERANCE)
-            found = difference(ours.rows, result.rows, tolerance)
+            rows = result.rows
+            if query.rounds_quotients:
+                rows = with_halves_rounded_up(ours.rows, rows)
+            found = difference(ours.rows, rows, tolerance)
             if found and suite.has_ties:
-                found = difference(ours.rows, result.rows, tolerance, in_any_order=True)
+                found = difference(ours.rows, rows, tolerance, in_any_order=True)
             if found:
                 differences[peer] = found
     return Line(query.name, ours, theirs, differences)

@@ -17,6 +17,8 @@ class Query:
     sql: str
     # The same question for a peer that spells it differently.
     dialects: dict[str, str] = field(default_factory=dict)
+    # DuckDB divides numerics as floats, so it can round an exact half, such as 23 / 40, down to 0.57.
+    rounds_quotients: bool = False
 
     def text_for(self, system: str) -> str:
         return self.dialects.get(system, self.sql)

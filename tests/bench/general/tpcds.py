@@ -30,7 +30,10 @@ def queries() -> list[Query]:
     extension = files("duckdb_extension_tpcds") / f"extensions/v{duckdb.__version__}/tpcds.duckdb_extension"
     with duckdb.connect() as database:
         numbered = database.execute(f"LOAD '{extension}'; FROM tpcds_queries()").fetchall()
-    return [Query(f"q{number:02}", sql.strip().removesuffix(";")) for number, sql in numbered]
+    return [
+        Query(f"q{number:02}", sql.strip().removesuffix(";"), rounds_quotients="round(" in sql.lower())
+        for number, sql in numbered
+    ]
 
 
 def generate(database: duckdb.DuckDBPyConnection, scale: float) -> None:
