@@ -10,12 +10,12 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 use seine_engine::session::BackupTargets;
+use seine_files::object_store::{self, S3, StoredSegments};
 use seine_tables::fs::LocalFileSystem;
 use seine_tables::{Backup, BackupOptions, Medium, Store};
 use seine_types::{Cancel, Error, Result, SqlState, bail, err};
 
 use crate::config::Config;
-use crate::objects::{self, S3, StoredSegments};
 use crate::protected;
 
 #[derive(Debug)]
@@ -58,7 +58,7 @@ impl BackupTargets for Targets {
         options: BackupOptions,
         cancel: &Cancel,
     ) -> Result<Vec<Error>> {
-        let outcome = if objects::is_url(target) {
+        let outcome = if object_store::is_url(target) {
             let backup = open(target, &self.s3)?;
             protected::check_write(target)?;
             let _lock = self.lock(target.trim_end_matches('/'))?;
@@ -82,13 +82,13 @@ impl BackupTargets for Targets {
 
 /// Whether a path or a URL names a backup rather than a plain data folder.
 pub(crate) fn is_backup(location: &Path) -> bool {
-    location.to_str().is_some_and(objects::is_url) || Backup::lies_in(location)
+    location.to_str().is_some_and(object_store::is_url) || Backup::lies_in(location)
 }
 
 /// The backup at a URL or, for reading only, the one in a folder.
 pub(crate) fn open(location: impl AsRef<Path>, s3: &Arc<S3>) -> Result<Backup> {
     let location = location.as_ref();
-    if let Some(url) = location.to_str().filter(|url| objects::is_url(url)) {
+    if let Some(url) = location.to_str().filter(|url| object_store::is_url(url)) {
         return Ok(Backup::new(
             StoredSegments::of_backup(s3, url.trim_end_matches('/'))?,
             Medium::ObjectStore,

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
+use seine_files::object_store::{DataFolder, S3};
 use seine_tables::Store;
 use seine_types::{Result, bail, err};
 
 use crate::backup;
 use crate::config::Config;
-use crate::objects::{DataFolder, S3};
 
 #[derive(Args)]
 pub(crate) struct Arguments {

@@ -1,4 +1,4 @@
-//! The `seine` command. COPY and the object store are public, for programs that run a session in process.
+//! The `seine` command. COPY is public, for programs that run a session in process.
 
 #![expect(clippy::print_stdout, clippy::print_stderr, reason = "commands talk to the terminal")]
 
@@ -12,7 +12,6 @@ mod http;
 mod keepalive;
 mod load;
 mod log;
-pub mod objects;
 mod process;
 mod protected;
 mod protocol;

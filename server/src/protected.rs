@@ -12,10 +12,11 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 use std::sync::OnceLock;
 
+use seine_files::object_store;
 use seine_tables::segment;
 use seine_types::{Error, Result, bail, err};
 
-use crate::{objects, scratch};
+use crate::scratch;
 
 /// Linux's own limits on a path.
 const MAX_LINKS: usize = 40;
@@ -62,7 +63,7 @@ pub(crate) fn check_read(target: &str, is_superuser: bool) -> Result<()> {
 /// The name of the protected place that a path or a URL is in.
 fn place_of(target: &str) -> Result<Option<&'static str>> {
     let Some(places) = PLACES.get() else { return Ok(None) };
-    if objects::is_url(target) {
+    if object_store::is_url(target) {
         let is_inside = places.segments_url.as_ref().is_some_and(|prefix| is_under(target, prefix));
         return Ok(is_inside.then_some("the segment store"));
     }

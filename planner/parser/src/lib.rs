@@ -30,8 +30,6 @@ mod type_name;
 
 use seine_types::Result;
 
-pub use quoted::escaped_byte;
-
 use parser::Parser;
 use syntax::{Expr, QualifiedName, Query, Sourced, Statement, TypeName};
 

@@ -13,11 +13,11 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use seine_engine::HistoryOptions;
+use seine_files::object_store::S3Settings;
 use seine_types::{Error, Result, bail};
 use serde::Deserialize;
 
 use crate::keepalive::Keepalive;
-use crate::objects::S3Settings;
 
 const DEFAULT_DATA: &str = "seine-data";
 const DEFAULT_LISTEN: &str = "127.0.0.1:5433";

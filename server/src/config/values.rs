@@ -8,11 +8,10 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use seine_files::object_store::is_region;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use url::Url;
-
-use crate::objects::is_region;
 
 const NODE_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3600);
 

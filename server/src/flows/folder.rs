@@ -7,13 +7,13 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use seine_engine::flows::{Lister, News, Sighting, Writer};
+use seine_files::io::Pattern;
 use seine_tables::catalog::Stamp;
 use seine_types::{Cancel, Error, Result};
 
 use super::events::{Event, FolderWatcher};
 use super::writers::{self, Writers};
 use super::{SECOND_MICROS, age};
-use crate::copy::Pattern;
 
 /// A file's time is cut to the years 1 to 9999, since any writer can set it.
 const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;

@@ -19,11 +19,12 @@ use rustix::fs::{Mode, OFlags};
 use seine_engine::StatementContext;
 use seine_engine::flows::{Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
 use seine_engine::session::{Client, CopyIn, CopyOut, Field};
+use seine_files::io::{Input, Pattern};
+use seine_files::object_store::{self, ObjectMeta, S3};
 use seine_tables::catalog::{Packing, Stamp};
 use seine_types::{Cancel, Error, Result, SqlState, bail, err};
 
-use crate::copy::{self, Channel, Input, Pattern};
-use crate::objects::{self, ObjectMeta, S3};
+use crate::copy::{self, Channel};
 use crate::protected;
 use content::{Scan, short_hash};
 use folder::Folder;
@@ -39,7 +40,7 @@ pub(crate) struct Files {
 impl Host for Files {
     fn check_pattern(&self, text: &str, is_superuser: bool) -> Result<Option<Error>> {
         let pattern = Pattern::new(text)?;
-        if objects::is_url(text) {
+        if object_store::is_url(text) {
             let prefix = self.s3.object(&pattern.folder)?;
             if prefix.to_string().trim_end_matches('/') != pattern.folder.trim_end_matches('/') {
                 bail!(INVALID_NAME, "invalid URL \"{text}\"");
@@ -60,14 +61,14 @@ impl Host for Files {
 
     fn lister(&self, text: &str) -> Result<Box<dyn Lister>> {
         let pattern = Pattern::new(text)?;
-        Ok(match objects::is_url(text) {
+        Ok(match object_store::is_url(text) {
             true => Box::new(Objects { pattern, s3: self.s3.clone() }),
             false => Box::new(Folder::new(pattern)),
         })
     }
 
     fn stamp(&self, path: &str) -> Result<Option<Stamp>> {
-        if objects::is_url(path) {
+        if object_store::is_url(path) {
             return Ok(self.s3.object(path)?.head(&Cancel::default())?.as_ref().map(object_stamp));
         }
         Ok(folder::regular_file(path)?.as_ref().map(folder::stamp))
@@ -76,7 +77,7 @@ impl Host for Files {
     fn fetch(&self, request: &Fetch<'_>) -> Result<Option<Fetched>> {
         let path = &**request.path;
         protected::check_read(path, request.is_superuser)?;
-        let is_url = objects::is_url(path);
+        let is_url = object_store::is_url(path);
         let mut scan = Scan::new(request, false);
         let file =
             if is_url { self.download(request, &mut scan)? } else { read_through(request, &mut scan)? };

@@ -12,11 +12,11 @@ use bytes::Bytes;
 use clap::Args;
 use futures::{SinkExt, StreamExt};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use seine_parser::syntax::{Name, NamedOption, OptionValue};
+use seine_files::io::Input;
+use seine_files::{FileOption, FileOptionValue};
 use seine_types::{Error, Result, bail, err, quote_identifier};
 use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
 
-use crate::copy::{self, Input};
 use crate::keepalive::Keepalive;
 
 const MESSAGE_BYTES: u64 = 256 << 10;
@@ -188,12 +188,13 @@ fn define(arguments: &Arguments, table: &str, input: &Input, bar: &ProgressBar) 
         bail!(UNDEFINED_TABLE, "--columns needs an existing table, and {table} does not exist");
     }
     bar.set_message("reading");
-    let option = |(name, text): (&str, &str)| NamedOption {
-        name: Name::implied(name, 0),
-        value: OptionValue::Text(text.into()),
+    let option = |(name, text): (&str, &str)| FileOption {
+        name: name.into(),
+        position: 0,
+        value: FileOptionValue::Text(text.into()),
     };
     let options: Vec<_> = arguments.given_options().map(option).collect();
-    let proposal = copy::propose(input, &options, table)?;
+    let proposal = seine_files::propose(input, &options, table)?;
     proposal.notes.iter().for_each(|note| bar.suspend(|| eprintln!("note: {note}")));
     let columns: Vec<_> =
         proposal.columns.iter().map(|(name, ty)| format!("{} {ty}", quote_identifier(name))).collect();

@@ -11,6 +11,7 @@ use pgwire::messages::data::MESSAGE_TYPE_BYTE_DATA_ROW;
 use pgwire::messages::response::{CommandComplete, ReadyForQuery, TransactionStatus};
 use seine_engine::StatementContext;
 use seine_engine::session::{Backend, Client, CopyIn, CopyOut, Field, Format, Status};
+use seine_files::object_store::S3;
 use seine_types::settings::{Settings, Severity};
 use seine_types::{ColumnOutput, Encoding, Error, Result, bail};
 
@@ -18,7 +19,6 @@ use super::encode::{self, report};
 use super::stream::{MessageStream, lost};
 use super::{decode, tag};
 use crate::copy::{self, Channel};
-use crate::objects::S3;
 
 /// The longest message in either direction, as in PostgreSQL.
 pub(super) const MAX_MESSAGE_BYTES: usize = (1 << 30) - 1;

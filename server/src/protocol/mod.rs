@@ -21,6 +21,7 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use seine_engine::session::{Backend, Engine};
+use seine_files::object_store::S3;
 use seine_types::Encoding;
 
 pub(crate) use scram::Verifier;
@@ -28,7 +29,6 @@ pub(crate) use stream::lost;
 pub(crate) use tls::Tls;
 
 use crate::log;
-use crate::objects::S3;
 use connection::Connection;
 use frontend::Frontend;
 use stream::MessageStream;

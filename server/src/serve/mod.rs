@@ -12,13 +12,13 @@ use std::time::Duration;
 use rand::distr::{Alphanumeric, SampleString};
 use seine_engine::flows;
 use seine_engine::session::Engine;
+use seine_files::object_store::{DataFolder, S3};
 use seine_tables::{Backup, Store, StoreOptions};
 use seine_types::{Error, Result, STACK_BYTES, bail};
 
 use crate::config::Config;
 use crate::flows::Files;
 use crate::http::Http;
-use crate::objects::{DataFolder, S3};
 use crate::process::{Signals, engine_options, raise_open_file_limit, start_bulk_pool};
 use crate::protocol::{self, Context, Tls, Verifier};
 use crate::{backup, scratch};

@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use seine_distributed::{Failure, InputFailed, Runner, Task, Work};
 use seine_engine::distribute::{Assignment, encode_error, run_task};
 use seine_engine::session::{Engine, EngineOptions};
+use seine_files::object_store::{S3, StoredSegments};
 use seine_tables::fs::{FILE_MODE, FileSystem, LocalFileSystem};
 use seine_tables::{Store, StoreOptions};
 use seine_types::{Cancel, Result, SqlState, bail, err};
 
 use crate::config::Config;
-use crate::objects::{S3, StoredSegments};
 use crate::process;
 
 const MARK_FILE: &str = "run";

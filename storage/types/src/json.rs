@@ -7,6 +7,8 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+pub use crate::to_json::{write_separated, write_value};
+
 use crate::{Error, Result, bail, err};
 
 /// Bounds the recursion of everything that walks a document.

@@ -1,11 +1,7 @@
 //! Making JSON from SQL values. Everything is written as json, and normalised afterwards for jsonb.
 
-use std::sync::LazyLock;
-
-use seine_types::json::{normalize, write_string};
-use seine_types::settings::Settings;
-use seine_types::time::format;
-use seine_types::{EvalContext, Result, Type, Value, bail, err, to_text};
+use seine_types::json::{normalize, write_separated, write_string, write_value};
+use seine_types::{EvalContext, Result, Type, Value, bail, err};
 
 use crate::Table;
 use crate::cells::{Cell, Row};
@@ -29,77 +25,6 @@ pub(super) fn declare(table: &mut Table) {
         table.cell("array_to_json", &format!("anyarray{more} -> json"), to_json).stable();
         table.cell("row_to_json", &format!("record{more} -> json"), to_json).stable();
     }
-}
-
-/// Appends a value as `to_json` gives it.
-pub fn write_value(value: &Value, ty: &Type, context: &EvalContext, out: &mut String) -> Result<()> {
-    write_separated(value, ty, ",", context, out)
-}
-
-fn write_separated(
-    value: &Value,
-    ty: &Type,
-    separator: &str,
-    context: &EvalContext,
-    out: &mut String,
-) -> Result<()> {
-    match (value, ty) {
-        (Value::Null, _) => out.push_str("null"),
-        (Value::Bool(truth), _) => out.push_str(if *truth { "true" } else { "false" }),
-        (Value::Text(json), Type::Json | Type::Jsonb) => out.push_str(json),
-        (Value::Text(text), _) => write_string(text, out),
-        (Value::Bytes(shape), Type::Geometry(_)) => out.push_str(&seine_types::geometry::to_json(shape)?),
-        (Value::List(values), Type::Record(fields)) => {
-            out.push('{');
-            for (position, (value, (name, ty))) in values.iter().zip(fields.iter()).enumerate() {
-                out.push_str(if position > 0 { separator } else { "" });
-                write_string(name, out);
-                out.push(':');
-                write_value(value, ty, context, out)?;
-            }
-            out.push('}');
-        }
-        (Value::List(elements), _) => {
-            out.push('[');
-            for (position, element) in elements.iter().enumerate() {
-                out.push_str(if position > 0 { separator } else { "" });
-                write_value(element, ty.element().unwrap_or(ty), context, out)?;
-            }
-            out.push(']');
-        }
-        (&Value::Int(moment), Type::Date | Type::Timestamp(_) | Type::TimestampTz(_)) => {
-            write_string(&iso_8601(moment, ty, context), out)
-        }
-        _ => {
-            let text = to_text(value, ty, context)?;
-            let is_number = matches!(
-                ty,
-                Type::Int2 | Type::Int4 | Type::Int8 | Type::Float4 | Type::Float8 | Type::Numeric(_)
-            );
-            // JSON has no NaN or infinity, so those become strings.
-            if is_number && text.ends_with(|c: char| c.is_ascii_digit()) {
-                out.push_str(&text)
-            } else {
-                write_string(&text, out)
-            }
-        }
-    }
-    Ok(())
-}
-
-/// JSON ignores DateStyle, puts a `T` before the time, and always gives an offset's minutes.
-fn iso_8601(moment: i64, ty: &Type, context: &EvalContext) -> String {
-    static ISO: LazyLock<Settings> = LazyLock::new(Settings::default);
-    let (mut bytes, zone) =
-        (Vec::new(), matches!(ty, Type::TimestampTz(_)).then_some(&context.settings.time_zone));
-    match ty {
-        Type::Date => format::date(moment as i32, &ISO, &mut bytes),
-        _ => format::timestamp(moment, zone, &ISO, &mut bytes),
-    }
-    let text = String::from_utf8_lossy(&bytes);
-    let (text, era) = text.split_at(text.trim_end_matches(" BC").len());
-    let lacks_minutes = zone.is_some() && matches!(text.as_bytes(), [.., b'+' | b'-', _, _]);
-    [text.replace(' ', "T").as_str(), if lacks_minutes { ":00" } else { "" }, era].concat()
 }
 
 /// Writes a scalar that is not NULL as an object's key.

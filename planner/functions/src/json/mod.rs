@@ -8,7 +8,8 @@ mod records;
 use seine_types::json::{Json, Kind, sort_key};
 use seine_types::{Result, Type, Value, bail};
 
-pub use build::{write_key, write_value};
+pub use build::write_key;
+pub(crate) use seine_types::json::write_value;
 
 use crate::Table;
 use crate::cells::{Cell, Row};

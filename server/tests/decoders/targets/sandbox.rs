@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use seine::copy::{self, Channel};
-use seine::objects::{S3, S3Settings};
 use seine_engine::session::{Client, CopyIn, CopyOut, Engine, EngineOptions, Field, Login, Session};
 use seine_engine::{HistoryOptions, StatementContext};
+use seine_files::object_store::{S3, S3Settings};
 use seine_tables::{Store, StoreOptions};
 use seine_types::{Result, Type};
 

@@ -1,0 +1,67 @@
+//! Chooses the columns of a new table, such that no value of the file changes on its way in.
+
+use std::collections::BTreeMap;
+
+use seine_types::{Cancel, Result};
+
+use super::Sheet;
+use super::spelling::Kind;
+use crate::io::Input;
+use crate::options::{AutoOptions, DecimalMark};
+
+/// Spreadsheets count days from 1900, which takes five digits from 1927 on.
+const SERIAL_DATE_DIGITS: usize = 5;
+
+/// The columns of a table that would hold a file.
+pub struct Proposal {
+    /// Each name with its type, as SQL spells it.
+    pub columns: Vec<(String, String)>,
+    /// Where a type may not be the one that the user expects.
+    pub notes: Vec<String>,
+}
+
+pub(crate) fn propose(input: &Input, hints: &AutoOptions, table: &str) -> Result<Proposal> {
+    let threads = rayon::current_num_threads();
+    let (sheet, survey) = Sheet::examine(input, hints, None, table, threads, &Cancel::default())?;
+    let names = &sheet.layout.names;
+    let has_word =
+        |position: usize, words: &[&str]| names[position].split('_').any(|word| words.contains(&word));
+    // 3.9 comes before 3.11, and is not 3.90.
+    let is_version = |position: usize| {
+        has_word(position, &["version", "release"])
+            && survey.columns[position].digits(DecimalMark::Point).fraction > 0
+    };
+    let is_number =
+        |position: usize| survey.columns[position].kind().0 == Kind::Number && !is_version(position);
+    // One column that proves a decimal mark speaks for all that do, which keeps a wide file's cost linear.
+    let mut proving = BTreeMap::new();
+    for position in (0..names.len()).filter(|&position| is_number(position)) {
+        if let Some(mark) = survey.columns[position].mark.proven(&names[position]).ok().flatten() {
+            proving.insert(mark, position);
+        }
+    }
+    let proving: Vec<_> = proving.into_values().collect();
+    let mut proposal = Proposal { columns: Vec::new(), notes: Vec::new() };
+    for position in sheet.present(&survey) {
+        let evidence = &survey.columns[position];
+        let name = &names[position];
+        let mark = match is_number(position) {
+            true => sheet.decimal_mark(&survey, position, &proving, false)?,
+            false => DecimalMark::Point,
+        };
+        if has_word(position, &["date", "day", "datum", "at"])
+            && is_number(position)
+            && evidence.digits(mark).whole == SERIAL_DATE_DIGITS
+        {
+            proposal
+                .notes
+                .push(format!("column \"{name}\" holds numbers, which may be a spreadsheet's dates"));
+        }
+        let ty = if is_version(position) { "text".to_owned() } else { evidence.type_name(mark) };
+        proposal.columns.push((name.clone(), ty));
+        proposal
+            .notes
+            .extend(evidence.kind().1.map(|cause| format!("column \"{name}\" is text because of {cause}")));
+    }
+    Ok(proposal)
+}
