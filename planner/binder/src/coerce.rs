@@ -132,7 +132,8 @@ impl Binder<'_> {
     ) -> Result<Type> {
         use Parameter::*;
         let parameter = |i: usize| &signature.parameters[i.min(signature.parameters.len() - 1)];
-        let (mut elements, mut compatibles) = (Vec::new(), Vec::new());
+        let mut elements = Vec::new();
+        let mut compatibles = Vec::new();
         for (i, argument) in arguments.iter().enumerate().filter(|(_, argument)| argument.ty != Type::Unknown)
         {
             match parameter(i) {
@@ -155,7 +156,8 @@ impl Binder<'_> {
             [only] => Ok(Some(widened(only))),
             _ => common_type(types.iter().copied(), "argument", self.context).map(|ty| Some(widened(&ty))),
         };
-        let (element, compatible) = (blend(&elements)?, blend(&compatibles)?.unwrap_or(Type::Text));
+        let element = blend(&elements)?;
+        let compatible = blend(&compatibles)?.unwrap_or(Type::Text);
         let undetermined =
             || err!(DATATYPE_MISMATCH, "could not determine polymorphic type because input has type unknown");
         let concrete = |parameter: &Parameter| -> Result<Type> {

@@ -70,7 +70,8 @@ impl Binder<'_> {
         match (left, right) {
             (Side::Row(left), Side::Row(right)) => self.rows(name, left, right),
             (left, right) => {
-                let (left, right) = (self.side_value(left)?, self.side_value(right)?);
+                let left = self.side_value(left)?;
+                let right = self.side_value(right)?;
                 self.operator(name, left, right)
             }
         }
@@ -115,7 +116,8 @@ impl Binder<'_> {
         let mut arms = Vec::new();
         let mut bound = None;
         for (left, right) in pairs {
-            let (left, right) = (self.share(left, &mut shared), self.share(right, &mut shared));
+            let left = self.share(left, &mut shared);
+            let right = self.share(right, &mut shared);
             let equal = self.operator("=", left.clone(), right.clone())?;
             if arms.is_empty() {
                 bound = Some(self.operator(&format!("{strict}="), left.clone(), right.clone())?);
@@ -169,7 +171,8 @@ impl Binder<'_> {
         let mut shared = Shared::default();
         let value = self.shared_side(value, &mut shared)?;
         let orders = if symmetric {
-            let (low, high) = (self.shared_side(low, &mut shared)?, self.shared_side(high, &mut shared)?);
+            let low = self.shared_side(low, &mut shared)?;
+            let high = self.shared_side(high, &mut shared)?;
             vec![(low.clone(), high.clone()), (high, low)]
         } else {
             vec![(self.side(low)?, self.side(high)?)]
@@ -225,7 +228,8 @@ impl Binder<'_> {
         written_array: &syntax::Expr,
     ) -> Result<Expr> {
         let quantifier = if all { Quantifier::All } else { Quantifier::Any };
-        let (left, mut array) = (self.expr(left)?, self.expr(written_array)?);
+        let left = self.expr(left)?;
+        let mut array = self.expr(written_array)?;
         let left = self.settle(left, operand_type(array.ty.element().unwrap_or(&Type::Text)));
         if array.ty == Type::Unknown {
             let element = if left.ty == Type::Unknown { &Type::Text } else { operand_type(&left.ty) };

@@ -234,7 +234,8 @@ impl Binder<'_> {
 
 pub(super) fn rename(columns: &mut [Column], cte: &syntax::Name, names: &[syntax::Name]) -> Result<()> {
     if names.len() > columns.len() {
-        let (available, specified) = (columns.len(), names.len());
+        let available = columns.len();
+        let specified = names.len();
         return Err(err!(
             INVALID_COLUMN_REFERENCE,
             "WITH query \"{cte}\" has {available} columns available but {specified} columns specified"

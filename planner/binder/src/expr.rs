@@ -243,7 +243,8 @@ impl Binder<'_> {
     }
 
     fn null_if(&mut self, value: &syntax::Expr, other: &syntax::Expr) -> Result<Expr> {
-        let (mut value, other) = (self.expr(value)?, self.expr(other)?);
+        let mut value = self.expr(value)?;
+        let other = self.expr(other)?;
         if let Some(ty) = null_if_type(&value.ty, &other.ty) {
             value = self.cast(value, &ty)?;
         }

@@ -36,7 +36,8 @@ pub(super) fn frozen<T>(
     let iso = EvalContext { settings: Arc::new(settings), ..EvalContext::clone(context) };
     let mut text = sql.text.clone();
     for (position, written, ty) in literals.iter().filter(|(.., ty)| is_date_or_time(ty)) {
-        let (start, quoted) = (position.saturating_sub(sql.start), format!("'{written}'"));
+        let start = position.saturating_sub(sql.start);
+        let quoted = format!("'{written}'");
         if text.get(start..).is_some_and(|rest| rest.starts_with(&quoted)) {
             let value = seine_types::parse_text(written, ty, context)?;
             let plain = seine_types::to_text(&value, ty, &iso)?;

@@ -248,8 +248,8 @@ impl Binder<'_> {
             labels.into_iter().zip(&grouping.keys).map(|(label, key)| self.vars.fresh(label, key.ty.clone()));
         let vars: Vec<_> = vars.collect();
 
-        let (mut windows, mut sets) =
-            (std::mem::take(&mut self.level.windows), std::mem::take(&mut self.level.sets));
+        let mut windows = std::mem::take(&mut self.level.windows);
+        let mut sets = std::mem::take(&mut self.level.sets);
         let mut rewriter = Rewriter {
             binder: self,
             grouping: &grouping,
@@ -270,7 +270,8 @@ impl Binder<'_> {
             rewriter.rewrite(&mut set.call)?;
         }
         let implied = rewriter.implied;
-        (self.level.windows, self.level.sets) = (windows, sets);
+        self.level.windows = windows;
+        self.level.sets = sets;
 
         let number = (grouping.sets.len() > 1).then(|| self.vars.fresh("set", Type::Int4));
         let mut by_set = match &number {

@@ -95,8 +95,8 @@ impl Binder<'_> {
             if merged.iter().any(|column| column.name == name) {
                 bail!(DUPLICATE_COLUMN, "column name \"{name}\" appears more than once in USING clause");
             }
-            let (left, right) =
-                (take_column(&mut left, &name, "left")?, take_column(&mut right, &name, "right")?);
+            let left = take_column(&mut left, &name, "left")?;
+            let right = take_column(&mut right, &name, "right")?;
             for var in [&left, &right].into_iter().filter_map(|column| column.expr.as_var()) {
                 self.require_readable(var)?;
                 self.names.note_column(var, None);

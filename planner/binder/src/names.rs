@@ -74,7 +74,8 @@ impl Notes {
         let is_used = |var: VarId| self.columns.binary_search_by_key(&var, |(used, _)| *used).is_ok();
         let mut names = BTreeMap::new();
         for Noted { span, oid, columns, alias: _ } in self.objects {
-            let (start, end) = (span.start as u32, span.end as u32);
+            let start = span.start as u32;
+            let end = span.end as u32;
             if names.contains_key(&(start, end)) {
                 continue;
             }
@@ -151,9 +152,13 @@ impl Binder<'_> {
     ) -> Result<T> {
         let names = std::mem::replace(&mut self.names, Names { stored: Some(sql.clone()), notes: None });
         let level = std::mem::replace(&mut self.level, Level::new(Clause::ARGUMENT));
-        let (outer, ctes) = (std::mem::take(&mut self.outer), std::mem::take(&mut self.ctes));
+        let outer = std::mem::take(&mut self.outer);
+        let ctes = std::mem::take(&mut self.ctes);
         let result = bind(self);
-        (self.names, self.level, self.outer, self.ctes) = (names, level, outer, ctes);
+        self.names = names;
+        self.level = level;
+        self.outer = outer;
+        self.ctes = ctes;
         result.map_err(|error| error.without_position())
     }
 
@@ -234,8 +239,8 @@ impl Binder<'_> {
             return cast::cast(expr.clone(), ty, false, self.context).map(Some);
         }
         let is_regclass = |&start: &usize| {
-            let (before, after) =
-                (notes.text[..start].trim_end(), notes.text[start + quoted.len()..].trim_start());
+            let before = notes.text[..start].trim_end();
+            let after = notes.text[start + quoted.len()..].trim_start();
             after.starts_with("::") || before.ends_with('(')
         };
         let places: Vec<_> =

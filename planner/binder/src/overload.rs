@@ -65,7 +65,8 @@ impl<'f> Overload<'f> {
     }
 
     fn has_places_for(&self, arguments: Arguments<'_>) -> bool {
-        let (given, declared) = (arguments.types.len(), self.signature.parameters.len());
+        let given = arguments.types.len();
+        let declared = self.signature.parameters.len();
         if arguments.names.is_empty() {
             return given + self.defaults >= declared && (given <= declared || self.signature.variadic);
         }

@@ -74,8 +74,8 @@ impl Binder<'_> {
                 || seine_types::modifier(&declared[column]) != seine_types::modifier(&types[column])
         };
         if let Some(column) = (0..types.len()).find(differs) {
-            let (seed, overall) =
-                (seine_types::name(&declared[column], self.context), self.type_name(&overall[column]));
+            let seed = seine_types::name(&declared[column], self.context);
+            let overall = self.type_name(&overall[column]);
             return Err(err!(
                 DATATYPE_MISMATCH,
                 "recursive query \"{}\" column {} has type {seed} in non-recursive term but type {overall} overall",

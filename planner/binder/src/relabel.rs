@@ -61,7 +61,9 @@ impl Relabelling<'_> {
         }
         for (sql, purpose) in texts.into_iter().filter(|(sql, _)| self.may_name_label(sql)) {
             self.respell(sql, purpose).ok_or_else(|| {
-                let (label, noun, name) = (self.label, old.noun(), &old.name);
+                let label = self.label;
+                let noun = old.noun();
+                let name = &old.name;
                 err!(
                     FEATURE_NOT_SUPPORTED,
                     "cannot rename enum label \"{label}\" while {noun} \"{name}\" names it"
@@ -104,7 +106,8 @@ impl Relabelling<'_> {
             sql.text.replace_range(start..start + old.len(), &new);
             for name in sql.names.iter_mut().filter(|name| name.start as usize > start) {
                 let moved = |place: u32| place + new.len() as u32 - old.len() as u32;
-                (name.start, name.end) = (moved(name.start), moved(name.end));
+                name.start = moved(name.start);
+                name.end = moved(name.end);
             }
         }
         Some(())

@@ -68,7 +68,8 @@ impl Range {
     pub(super) fn aliased(mut self, alias: Option<&Alias>) -> Result<Self> {
         let Some(Alias { name, columns }) = alias else { return Ok(self) };
         if columns.len() > self.columns.len() {
-            let (available, specified) = (self.columns.len(), columns.len());
+            let available = self.columns.len();
+            let specified = columns.len();
             bail!(
                 INVALID_COLUMN_REFERENCE,
                 "table \"{name}\" has {available} columns available but {specified} columns specified"

@@ -95,8 +95,11 @@ impl Binder<'_> {
         }
         if let Some(cycle) = &cte.cycle {
             let (marks, ty) = self.alike(&cycle.values, "CYCLE")?;
-            let (found, not_found) = (marks[0].clone(), marks[1].clone());
-            let (mark, path, row) = (before.next(), before.next(), record(fields(&cycle.keys)?));
+            let found = marks[0].clone();
+            let not_found = marks[1].clone();
+            let mark = before.next();
+            let path = before.next();
+            let row = record(fields(&cycle.keys)?);
             self.require_keys(&row.ty, "equality")?;
             added.push(match mark.zip(path.clone()) {
                 Some((mark, path)) => {

@@ -237,7 +237,8 @@ impl Parser<'_> {
     }
 
     fn alter_identity(&mut self) -> Result<ColumnAction> {
-        let (mut always, mut sequence) = (None, SequenceOptions::default());
+        let mut always = None;
+        let mut sequence = SequenceOptions::default();
         loop {
             if !self.sees("restart") {
                 self.expect("set")?;

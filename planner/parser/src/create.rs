@@ -55,7 +55,8 @@ pub(super) fn set_once<T>(slot: &mut Option<T>, value: T, position: usize) -> Re
 /// A recursive view is stored as a plain one, over a recursive CTE of the same name.
 fn recursive_query(view: &Name, columns: &[Name], body: &str) -> Result<Sourced<Query>> {
     let columns: Vec<_> = columns.iter().map(|column| quote_identifier(&column.text)).collect();
-    let (view, columns) = (quote_identifier(&view.text), columns.join(", "));
+    let view = quote_identifier(&view.text);
+    let columns = columns.join(", ");
     let text = format!("WITH RECURSIVE {view} ({columns}) AS ({body}) SELECT {columns} FROM {view}");
     Ok(Sourced { node: super::query(&text)?, text, start: 0 })
 }

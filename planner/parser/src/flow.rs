@@ -10,7 +10,8 @@ impl Parser<'_> {
         let if_not_exists = self.eat("if not exists");
         let name = self.qualified_name()?;
         self.expect("from")?;
-        let (pattern, options) = (self.string()?, self.storage_options()?);
+        let pattern = self.string()?;
+        let options = self.storage_options()?;
         Ok(Definition::CreateSource(CreateSource { name, if_not_exists, pattern, options }))
     }
 

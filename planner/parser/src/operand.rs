@@ -98,7 +98,8 @@ impl Parser<'_> {
     /// A column, a call, or a literal after its type's name.
     fn named_operand(&mut self) -> Result<Expr> {
         let position = self.position();
-        let (names_column, names_function) = (self.sees_name(), self.sees_function_name());
+        let names_column = self.sees_name();
+        let names_function = self.sees_function_name();
         let first = self.unreserved_name()?;
         let parts = if names_column { self.rest_of_dotted_name(first)? } else { vec![first] };
         if (names_function || parts.len() > 1) && (self.sees("(") || self.sees_string()) {

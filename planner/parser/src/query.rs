@@ -59,7 +59,8 @@ impl Parser<'_> {
             Statement::Change(change) => CteBody::Change(change),
             _ => return Err(self.unexpected()),
         };
-        let (search, cycle) = (self.after("search", Self::search)?, self.after("cycle", Self::cycle)?);
+        let search = self.after("search", Self::search)?;
+        let cycle = self.after("cycle", Self::cycle)?;
         Ok(Cte { name, columns, materialized, body, search, cycle })
     }
 

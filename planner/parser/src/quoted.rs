@@ -63,7 +63,8 @@ impl<'a> Lexer<'a> {
             return Err(self.error("syntax error", start));
         }
         self.at += 1;
-        let (tag, body) = (&self.text[start..self.at], &self.text[self.at..]);
+        let tag = &self.text[start..self.at];
+        let body = &self.text[self.at..];
         let length = body.find(tag).ok_or_else(|| self.unterminated("dollar-quoted string", start))?;
         self.at += length + tag.len();
         Ok(&body[..length])

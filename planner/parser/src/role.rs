@@ -130,7 +130,8 @@ impl Parser<'_> {
     }
 
     pub(super) fn default_privileges(&mut self) -> Result<Definition> {
-        let (mut owners, mut schemas) = (Vec::new(), Vec::new());
+        let mut owners = Vec::new();
+        let mut schemas = Vec::new();
         loop {
             if self.eat_any(&["for role", "for user"]) {
                 owners.extend(self.list(Self::role_name)?);

@@ -231,7 +231,8 @@ impl Parser<'_> {
 
     fn declare(&mut self) -> Result<Statement> {
         let name = self.name()?;
-        let (mut binary, mut scroll) = (false, None);
+        let mut binary = false;
+        let mut scroll = None;
         while !self.eat("cursor") {
             if self.eat("binary") {
                 binary = true;

@@ -117,7 +117,10 @@ impl Parser<'_> {
         let name = self.name()?;
         let ty = self.type_name()?;
         self.after("compression", Self::label)?;
-        let (mut collation, mut not_null, mut fill, mut constraints) = (None, None, None, Vec::new());
+        let mut collation = None;
+        let mut not_null = None;
+        let mut fill = None;
+        let mut constraints = Vec::new();
         loop {
             let position = self.position();
             let constraint_name = self.after("constraint", Self::name)?;
@@ -254,7 +257,8 @@ impl Parser<'_> {
         let referenced = self.optional_enclosed_list(Self::name)?;
         self.refuse("", &["match partial"])?;
         let match_full = self.choose(&[("match full", true), ("match simple", false)]).unwrap_or(false);
-        let (mut on_update, mut on_delete) = (ReferenceAction::NoAction, ReferenceAction::NoAction);
+        let mut on_update = ReferenceAction::NoAction;
+        let mut on_delete = ReferenceAction::NoAction;
         while let Some(update) = self.choose(&[("on update", true), ("on delete", false)]) {
             *(if update { &mut on_update } else { &mut on_delete }) = self.one_of(REFERENCE_ACTIONS)?;
             if self.sees("(") {

@@ -226,8 +226,8 @@ impl Binder<'_> {
             let (proposed, excluded) = binder.relation_range(&target.table, "excluded");
             binder.guard(&target.table, &proposed);
             binder.add_target_range(target, excluded)?;
-            let (row_id, place) =
-                (binder.vars.fresh("row", Type::Int8), binder.vars.fresh("place", Type::Int8));
+            let row_id = binder.vars.fresh("row", Type::Int8);
+            let place = binder.vars.fresh("place", Type::Int8);
             let held = [vec![row_id.clone()], stored.clone(), proposed, vec![place.clone()]].concat();
             let clashes = HeldRows::new("conflicts", self.context);
 

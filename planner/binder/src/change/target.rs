@@ -67,7 +67,8 @@ impl Binder<'_> {
         label: &'t str,
         returning: &'t [SelectItem],
     ) -> Result<Target<'t>> {
-        let (mut table, mut views) = (named.clone(), Vec::new());
+        let mut table = named.clone();
+        let mut views = Vec::new();
         while let RelationKind::View(sql) = &table.kind {
             let query = seine_parser::query(&sql.text)?;
             let (_, source, _) = simple_view(&query).ok_or_else(|| not_updatable(&table))?;

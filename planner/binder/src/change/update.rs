@@ -206,7 +206,9 @@ impl Binder<'_> {
         let on = self.in_clause(Clause::JOIN, |binder| binder.condition("JOIN/ON", on))?;
 
         let taken = self.vars.fresh("clause", Type::Int4);
-        let (mut choices, mut deletions, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        let mut choices = Vec::new();
+        let mut deletions = Vec::new();
+        let mut rows = Vec::new();
         let mut assigned = Vec::new();
         let mut arms = vec![Vec::new(); columns.len()];
         let mut matched_have_effects = false;

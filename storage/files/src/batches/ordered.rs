@@ -23,7 +23,8 @@ pub(crate) fn in_order<Input: Send, Output: Send>(
     let charge = seine_types::meter::Charge::current();
     let work = &|input| charge.run(|| work(input));
     rayon::in_place_scope(|scope| {
-        let (mut results, mut ended) = (VecDeque::new(), false);
+        let mut results = VecDeque::new();
+        let mut ended = false;
         loop {
             while !ended && results.len() <= threads {
                 let Some(input) = next()? else {

@@ -230,7 +230,8 @@ impl Evidence {
         for ((digits, sum), number) in self.digits.iter_mut().zip(&mut self.sum).zip(&readings) {
             let Some(number) = number else { continue };
             *sum += number.value();
-            let (whole, fraction) = (number.whole_digits(), number.fraction.len());
+            let whole = number.whole_digits();
+            let fraction = number.fraction.len();
             let below_one = matches!(number.whole, "" | "0");
             let significant =
                 if below_one { number.fraction.trim_start_matches('0').len() } else { whole + fraction };

@@ -188,7 +188,8 @@ impl<'a> Sample<'a> {
             let escaped = Punctuation { escape: BACKSLASH, ..punctuation };
             let other = read(escaped);
             if !other.is_empty() && !misquoted(&other) {
-                (punctuation, lines) = (escaped, other);
+                punctuation = escaped;
+                lines = other;
             }
         }
         if self.hints.quote.is_none() && quotes_are_text(&lines) {
@@ -196,7 +197,8 @@ impl<'a> Sample<'a> {
             let other = read(plain);
             // A separator between quotes shows that they do enclose a field.
             if other.iter().map(Line::width).eq(lines.iter().map(Line::width)) {
-                (punctuation, lines) = (plain, other);
+                punctuation = plain;
+                lines = other;
             }
         }
         let named = self.table.and_then(|table| header::naming_row(&lines, table));

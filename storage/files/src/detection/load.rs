@@ -204,7 +204,8 @@ fn describe(sheet: &Sheet<'_>, survey: &Survey, columns: &[(usize, Spelling)]) -
         rows => notes.push(format!("{rows} blank rows left out")),
     }
     for (position, spelling) in columns {
-        let (evidence, name) = (&survey.columns[*position], &layout.names[*position]);
+        let evidence = &survey.columns[*position];
+        let name = &layout.names[*position];
         let chosen = match spelling {
             Spelling::Number { mark: DecimalMark::Comma, .. } if evidence.mark.matters() => "decimal commas",
             Spelling::Number { .. } if evidence.mark.doubt.contains(',') => "commas between thousands",
@@ -269,8 +270,9 @@ fn read_rows(
     columns: &[(usize, Spelling)],
     builder: &mut Builder<'_>,
 ) -> Result<(), Fault> {
-    let (mut rows, mut row, mut plain) =
-        (Rows::new(text, sheet.layout.punctuation), Row::default(), String::new());
+    let mut rows = Rows::new(text, sheet.layout.punctuation);
+    let mut row = Row::default();
+    let mut plain = String::new();
     'rows: while rows.read(&mut row) {
         if row.is_blank() || sheet.repeats_header(&row) {
             continue;

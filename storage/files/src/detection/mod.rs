@@ -170,7 +170,8 @@ impl<'a> Sheet<'a> {
         if self.hints.date_order.is_some() {
             return Ok(self.hints.date_order);
         }
-        let (evidence, name) = (&survey.columns[position], &self.layout.names[position]);
+        let evidence = &survey.columns[position];
+        let name = &self.layout.names[position];
         if let Some(example) = evidence.short_year.describe() {
             let error = err!(
                 BAD_COPY_FILE_FORMAT,

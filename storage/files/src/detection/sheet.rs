@@ -60,7 +60,8 @@ impl Punctuation {
 
     /// The length of the rows that are known to be whole.
     fn whole_rows(self, bytes: &[u8]) -> usize {
-        let (mut at, mut whole) = (0, 0);
+        let mut at = 0;
+        let mut whole = 0;
         loop {
             let quote = memchr(self.quote, &bytes[at..]).map_or(bytes.len(), |found| at + found);
             whole = memrchr2(b'\n', b'\r', &bytes[at..quote]).map_or(whole, |found| at + found + 1);
@@ -111,7 +112,8 @@ impl<'a> Pieces<'a> {
             let (outcome, _) =
                 self.decoder.decode_to_string_without_replacement(&block, &mut self.text, self.ended);
             if outcome != DecoderResult::InputEmpty {
-                let (line, name) = (self.lines + line_breaks(&self.text) + 1, self.decoder.encoding().name());
+                let line = self.lines + line_breaks(&self.text) + 1;
+                let name = self.decoder.encoding().name();
                 let error = err!(
                     CHARACTER_NOT_IN_REPERTOIRE,
                     "line {line} is not in {name}, unlike the text before it"
@@ -225,7 +227,9 @@ impl<'a> Rows<'a> {
             return false;
         }
         row.cells.clear();
-        (row.start, row.line, row.misquoted) = (self.at, self.lines + 1, false);
+        row.start = self.at;
+        row.line = self.lines + 1;
+        row.misquoted = false;
         loop {
             let cell = self.cell(&mut row.misquoted);
             row.cells.push(cell);

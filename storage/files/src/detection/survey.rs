@@ -43,7 +43,8 @@ impl Sheet<'_> {
         if row.misquoted {
             return Err(sheet::misquoted());
         }
-        let (found, width) = (row.cells.len(), self.layout.headings.len());
+        let found = row.cells.len();
+        let width = self.layout.headings.len();
         if found >= self.layout.least_cells && row.cells.iter().skip(width).all(|cell| cell.text.is_empty()) {
             return Ok(());
         }

@@ -67,7 +67,8 @@ impl Input {
     pub fn spool(folder: &Path, source: ByteSource<'_>) -> Result<Self> {
         let failed =
             |cause| Error::io(format_args!("write a scratch file in \"{}\"", folder.display()), &cause);
-        let (mut writer, mut length) = (BufWriter::new(tempfile::tempfile_in(folder).map_err(failed)?), 0);
+        let mut writer = BufWriter::new(tempfile::tempfile_in(folder).map_err(failed)?);
+        let mut length = 0;
         while let Some(bytes) = source()? {
             writer.write_all(&bytes).map_err(failed)?;
             length += bytes.len() as u64;

@@ -66,7 +66,8 @@ struct Window {
 
 impl Window {
     fn slice(&self, range: &Range<u64>) -> Option<Bytes> {
-        let (start, end) = (range.start.checked_sub(self.offset)?, range.end.checked_sub(self.offset)?);
+        let start = range.start.checked_sub(self.offset)?;
+        let end = range.end.checked_sub(self.offset)?;
         (end <= self.bytes.len() as u64).then(|| self.bytes.slice(start as usize..end as usize))
     }
 }

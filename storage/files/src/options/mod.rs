@@ -316,7 +316,9 @@ impl Options {
 
     /// Refuses choices under which the data could be read in two ways.
     fn check_characters(&self) -> Result<()> {
-        let (delimiter, null, is_csv) = (self.delimiter, self.null.as_bytes(), self.format == Format::Csv);
+        let delimiter = self.delimiter;
+        let null = self.null.as_bytes();
+        let is_csv = self.format == Format::Csv;
         if matches!(delimiter, b'\r' | b'\n') || matches!(self.quote, b'\r' | b'\n') {
             bail!(INVALID_PARAMETER_VALUE, "COPY delimiter and quote cannot be newline or carriage return");
         }

@@ -81,7 +81,8 @@ pub(super) fn survey(ty: &Type) -> Option<Survey> {
 }
 
 pub(super) fn as_wkb(shapes: &ArrayRef, survey: &mut Survey) -> Result<ArrayRef> {
-    let (mut values, mut wkb) = (BinaryViewBuilder::with_capacity(shapes.len()), Vec::new());
+    let mut values = BinaryViewBuilder::with_capacity(shapes.len());
+    let mut wkb = Vec::new();
     for shape in shapes.as_binary_view() {
         wkb.clear();
         let written = shape.map(|shape| survey.write(Stored::new(shape), &mut wkb)).transpose()?;

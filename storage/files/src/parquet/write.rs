@@ -68,8 +68,9 @@ pub(crate) fn export(source: BatchSource<'_>, sink: ByteSink<'_>) -> Result<u64>
 }
 
 fn as_text(array: &ArrayRef, ty: &Type, context: &EvalContext) -> Result<ArrayRef> {
-    let (output, mut texts, mut text) =
-        (ColumnOutput::text(array, ty, context)?, StringViewBuilder::new(), Vec::new());
+    let output = ColumnOutput::text(array, ty, context)?;
+    let mut texts = StringViewBuilder::new();
+    let mut text = Vec::new();
     for row in 0..array.len() {
         text.clear();
         let value = (!output.is_null(row)).then(|| output.write(row, &mut text)).transpose()?;

@@ -53,7 +53,8 @@ impl<'a> Reader<'a> {
 /// How many of the bytes are whole records. What is wrong rather than unfinished is passed on too,
 /// for the parser to report with its line.
 pub(super) fn whole_records(data: &[u8], has_header: bool) -> usize {
-    let (mut reader, mut whole) = (Reader(data), 0);
+    let mut reader = Reader(data);
+    let mut whole = 0;
     let mut walk = || -> Result<()> {
         if has_header {
             reader.header()?;

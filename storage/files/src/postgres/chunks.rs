@@ -89,8 +89,8 @@ impl<'a> Chunks<'a> {
             return Ok(None);
         }
         let rest = self.buffer.split_off(length);
-        let (bytes, is_first) =
-            (std::mem::replace(&mut self.buffer, rest), std::mem::take(&mut self.is_first));
+        let bytes = std::mem::replace(&mut self.buffer, rest);
+        let is_first = std::mem::take(&mut self.is_first);
         Ok(Some(Chunk { bytes, is_first, line_end: self.line_end.unwrap_or(LineEnd::Newline) }))
     }
 

@@ -16,7 +16,8 @@ use crate::options::{Format, Header, Options};
 const BYTES_PER_FIELD: usize = 12;
 
 pub(crate) fn load(sink: &dyn BatchSink, options: &Options, source: ByteSource<'_>) -> Result<()> {
-    let (parser, mut chunks) = (Parser { sink, options }, Chunks::new(source, options));
+    let parser = Parser { sink, options };
+    let mut chunks = Chunks::new(source, options);
     builder::load(sink, options, 0, &mut || chunks.next(), &|chunk| parser.parse(chunk))?;
     chunks.drain()
 }
@@ -40,7 +41,8 @@ impl Parser<'_> {
     }
 
     fn text_rows(&self, chunk: &Chunk, builder: &mut Builder<'_>) -> Result<(), Fault> {
-        let (options, columns) = (self.options, self.sink.columns());
+        let options = self.options;
+        let columns = self.sink.columns();
         let mut records = Records::new(&chunk.bytes, options, chunk.line_end);
         let in_record = |error, records: &Records<'_>| {
             let record = &chunk.bytes[records.record.clone()];
@@ -115,7 +117,8 @@ impl Parser<'_> {
         }
         for (position, (name, _)) in columns.iter().enumerate() {
             if let Some(field) = records.field(position).filter(|field| field.bytes != name.as_bytes()) {
-                let (number, found) = (position + 1, shown(field.bytes));
+                let number = position + 1;
+                let found = shown(field.bytes);
                 bail!(
                     BAD_COPY_FILE_FORMAT,
                     "column name mismatch in header line field {number}: got \"{found}\", expected \"{name}\""
@@ -126,7 +129,8 @@ impl Parser<'_> {
     }
 
     fn binary_rows(&self, chunk: &Chunk, builder: &mut Builder<'_>) -> Result<(), Fault> {
-        let (columns, encoding) = (self.sink.columns(), self.options.encoding);
+        let columns = self.sink.columns();
+        let encoding = self.options.encoding;
         let mut reader = binary::Reader(&chunk.bytes);
         if chunk.is_first {
             reader.header().map_err(|error| Fault::in_record(error, 1, &[]))?;

@@ -87,9 +87,11 @@ impl<'a> Records<'a> {
         self.scratch.clear();
         self.lines += 1;
         self.record = self.at..self.at;
-        let (data, delimiter) = (self.data, self.options.delimiter);
+        let data = self.data;
+        let delimiter = self.options.delimiter;
         loop {
-            let (start, end) = (self.at, self.marks.find(self.at));
+            let start = self.at;
+            let end = self.marks.find(self.at);
             let mut span = Span { raw: start..end, value: start..end, in_scratch: false };
             self.at = end;
             if data.get(end) == Some(&self.opener) {
@@ -156,7 +158,8 @@ impl<'a> Records<'a> {
         if !span.in_scratch {
             let start = self.scratch.len();
             self.scratch.extend_from_slice(&self.data[span.value.clone()]);
-            (span.value.start, span.in_scratch) = (start, true);
+            span.value.start = start;
+            span.in_scratch = true;
         }
         self.scratch.extend_from_slice(bytes);
         span.value.end = self.scratch.len();

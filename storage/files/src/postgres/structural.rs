@@ -38,11 +38,13 @@ impl<'a> Marks<'a> {
     }
 
     fn load(&mut self, window: usize) {
-        let (delimiter, opener) = (self.delimiter, self.opener);
+        let delimiter = self.delimiter;
+        let opener = self.opener;
         // Without branches, so that it compiles to vector instructions.
         let is_mark =
             |byte: u8| u8::from((byte == delimiter) | (byte == opener) | (byte == b'\n') | (byte == b'\r'));
-        let (rest, mut flags) = (&self.data[window * WINDOW_BYTES..], [0; WINDOW_BYTES]);
+        let rest = &self.data[window * WINDOW_BYTES..];
+        let mut flags = [0; WINDOW_BYTES];
         match rest.first_chunk::<WINDOW_BYTES>() {
             Some(bytes) => flags.iter_mut().zip(bytes).for_each(|(flag, &byte)| *flag = is_mark(byte)),
             None => flags.iter_mut().zip(rest).for_each(|(flag, &byte)| *flag = is_mark(byte)),

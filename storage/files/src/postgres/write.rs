@@ -79,7 +79,8 @@ impl<'a> Formatter<'a> {
         let outputs =
             batch.columns().iter().zip(self.columns).map(|(array, (_, ty))| output(array, ty, self.context));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
-        let (mut bytes, mut ends) = (Vec::new(), Vec::with_capacity(batch.num_rows()));
+        let mut bytes = Vec::new();
+        let mut ends = Vec::with_capacity(batch.num_rows());
         for row in 0..batch.num_rows() {
             match is_binary {
                 true => self.binary_row(&outputs, row, &mut bytes)?,
