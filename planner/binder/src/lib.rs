@@ -1,4 +1,4 @@
-//! The binder: from a syntax tree to a typed plan, under PostgreSQL's rules.
+//! The binder: semantic analysis, from a syntax tree to a typed logical plan, under PostgreSQL's rules.
 //!
 //! It resolves names, picks overloads, makes every cast explicit and infers parameters' types. It
 //! never optimises: the plan says what the query means, in the order that SQL defines.
@@ -7,64 +7,42 @@
 //! FROM -> WHERE -> GROUP BY -> HAVING -> windows -> select list -> DISTINCT -> ORDER BY -> LIMIT
 //! ```
 //!
-//! Each query that is being bound has a [`scope::Level`]. A name resolves to a variable of any
-//! level, so an outer reference needs no treatment of its own. A call of an aggregate, a window
-//! function or a set-returning function binds to a fresh variable, and waits in its level until
-//! `select` builds the node that defines that variable.
+//! Each query or subquery that is being bound has a [`scope::QueryLevel`]. A name resolves to a variable of
+//! any level, so a correlated reference needs no special treatment. A call of an aggregate, a window function
+//! or a set-returning function binds to a fresh variable, and is queued in its level until `query::select`
+//! builds the node that defines that variable.
+//!
+//! The folders, each of which imports only from those before it: `scope` (what names mean), `expression`,
+//! `query`, `stored` (SQL that the catalog keeps) and `change` (INSERT, UPDATE, DELETE and MERGE).
 
-mod aggregate;
-mod call;
 pub mod change;
-mod coerce;
-mod collation;
-mod compare;
-mod cte;
-mod expr;
-mod extremes;
-mod freeze;
-mod from;
-mod group;
-mod held;
-mod join;
-mod names;
-mod naming;
-mod order;
-mod overload;
+mod expression;
+mod materialized;
 pub mod postgis;
-mod print;
 pub mod privileges;
 mod query;
-mod recursive;
-mod relabel;
-mod relation;
 pub mod rule;
-mod same;
 mod scope;
-mod select;
+mod steps;
 pub mod stored;
-mod structure;
-mod subquery;
-mod trail;
 mod type_names;
-mod whole_row;
-mod window;
 
 use seine_parser::syntax;
 use seine_plan::{CallOrder, Plan, QueryContext, Var, VarSet, Vars};
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, Type, Value, bail, err};
 
-pub use held::{BatchQuery, HeldRows};
-pub use naming::UNNAMED;
+pub use materialized::{BatchQuery, HeldRows};
+pub use query::column_names::UNNAMED;
 pub use type_names::{relation_of, resolve_collation, resolve_type, row_type_of, visible_enum};
 
-use self::change::Step;
-use self::coerce::Unknowns;
-use self::collation::Derivation;
-use self::cte::Cte;
-use self::names::Names;
-use self::privileges::{Actor, Scanned};
-use self::scope::{Clause, Column, Level};
+use self::expression::coerce::UnknownLiterals;
+use self::privileges::{PrivilegeContext, ScannedRelation};
+use self::query::cte::Cte;
+use self::scope::collation::Derivation;
+use self::scope::references::NameContext;
+use self::scope::{Clause, Column, QueryLevel};
+use self::steps::Step;
 
 /// Each table, CTE or window of a query makes its plan deeper, and plans are walked by recursion.
 const MAX_PLAN_PARTS: usize = 1000;
@@ -90,13 +68,13 @@ pub struct OutputColumn {
     collation: Derivation,
 }
 
-/// What `write` must do before a statement's plan can run.
+/// What the engine must do before a statement's plan can run.
 #[derive(Debug, Default)]
 pub struct Effects {
     pub locks: Vec<TableLock>,
     /// The variables of the scans whose rows the outermost SELECT locks.
     pub locked_scans: VarSet,
-    /// In order. The plan, and later steps, read the rows that a step leaves.
+    /// Run in order. The plan and later steps read the rows that a step materializes.
     pub steps: Vec<Step>,
     pub calls: CallOrder,
 }
@@ -117,7 +95,7 @@ pub fn query(query: &syntax::Query, parameters: &[Type], context: &QueryContext)
     binder.finish(output)
 }
 
-/// What a client is told of a statement before it runs.
+/// The parameter types and result columns of a prepared statement.
 pub struct Signature {
     pub parameters: Vec<Type>,
     pub columns: Vec<OutputColumn>,
@@ -156,10 +134,10 @@ fn check_plan_parts(count: usize, what: &str) -> Result<()> {
 }
 
 /// A bound query or subquery.
-struct Output {
+struct BoundQuery {
     plan: Plan,
     /// One for each of the plan's columns. Its expression is that column's variable, or else a
-    /// literal that [`Unknowns::Keep`] left without a type.
+    /// literal that [`UnknownLiterals::Keep`] left without a type.
     columns: Vec<Column>,
 }
 
@@ -172,21 +150,21 @@ struct Binder<'a> {
     /// A parameter that was tested for NULL before it had a type, and where.
     untyped_parameter: Option<(usize, usize)>,
     /// The innermost query.
-    level: Level,
+    level: QueryLevel,
     /// The queries around it, outermost first.
-    outer: Vec<Level>,
+    outer: Vec<QueryLevel>,
     /// The CTEs in scope, innermost last.
     ctes: Vec<Cte>,
-    ctes_made: u32,
-    names: Names,
-    actor: Actor,
-    /// The views that are being bound.
+    cte_count: u32,
+    names: NameContext,
+    privileges: PrivilegeContext,
+    /// The views that are being expanded, outermost first, to detect recursion.
     open_views: Vec<Oid>,
     /// The tables and views in FROM so far, for FOR UPDATE.
-    scanned: Vec<Scanned>,
-    /// Whether `ctid` is known. It is a bigint, not PostgreSQL's type, so it serves only to pick
-    /// the rows of an UPDATE or a DELETE, as in removing duplicates.
-    names_row_ids: bool,
+    scanned: Vec<ScannedRelation>,
+    /// Whether `ctid` may be named. It is a bigint here, not PostgreSQL's `tid`, so it is allowed only in
+    /// UPDATE and DELETE, where it is commonly used to remove duplicates.
+    allows_ctid: bool,
     effects: Effects,
 }
 
@@ -197,15 +175,15 @@ impl<'a> Binder<'a> {
             vars: Vars::default(),
             parameters: parameters.map(<[Type]>::to_vec),
             untyped_parameter: None,
-            level: Level::new(Clause::ARGUMENT),
+            level: QueryLevel::new(Clause::ARGUMENT),
             outer: Vec::new(),
             ctes: Vec::new(),
-            ctes_made: 0,
-            names: Names::default(),
-            actor: Actor::new(context.user),
+            cte_count: 0,
+            names: NameContext::default(),
+            privileges: PrivilegeContext::new(context.user),
             open_views: Vec::new(),
             scanned: Vec::new(),
-            names_row_ids: false,
+            allows_ctid: false,
             effects: Effects::default(),
         }
     }
@@ -213,24 +191,24 @@ impl<'a> Binder<'a> {
     /// A binder that checks no privileges, for SQL whose plan will not run.
     fn unchecked(context: &'a QueryContext, parameters: Option<&[Type]>) -> Self {
         let mut binder = Self::new(context, parameters);
-        binder.actor.user = None;
+        binder.privileges.user = None;
         binder
     }
 
     /// A query that is a whole statement, and so may have data-modifying CTEs.
-    fn top_query(&mut self, query: &syntax::Query) -> Result<Output> {
+    fn top_query(&mut self, query: &syntax::Query) -> Result<BoundQuery> {
         match &query.with {
             Some(with) if with.ctes.iter().any(|cte| matches!(cte.body, syntax::CteBody::Change(_))) => {
                 self.declare_ctes(with, true)?;
-                let mut output = self.query_under_ctes(query, Unknowns::AsText)?;
+                let mut output = self.query_under_ctes(query, UnknownLiterals::AsText)?;
                 self.ctes_to_steps(vec![&mut output.plan]);
                 Ok(output)
             }
-            _ => self.query(query, Unknowns::AsText),
+            _ => self.query(query, UnknownLiterals::AsText),
         }
     }
 
-    fn finish(self, output: Output) -> Result<Bound> {
+    fn finish(self, output: BoundQuery) -> Result<Bound> {
         let parameters = self.parameters.unwrap_or_default();
         if let Some(index) = parameters.iter().position(|ty| *ty == Type::Unknown) {
             bail!(INDETERMINATE_DATATYPE, "could not determine data type of parameter ${}", index + 1);

@@ -1,7 +1,7 @@
 //! Privileges on relations and their columns, checked as each name is bound.
 //!
-//! Every statement is bound when it runs, so a REVOKE holds from the next statement on. Inside a view
-//! the view's owner acts. A cluster has its own grants, and needs none on its members.
+//! Every statement is bound when it runs, so a REVOKE takes effect from the next statement on. Inside a view,
+//! the privileges of the view's owner apply. A cluster has its own grants, and needs none on its members.
 
 use foldhash::HashMap;
 use seine_plan::{QueryContext, Var, VarId};
@@ -11,14 +11,14 @@ use seine_types::{Oid, Result};
 use crate::Binder;
 
 /// Whose privileges a binder checks.
-pub(super) struct Actor {
+pub(super) struct PrivilegeContext {
     /// `None` while SQL is bound only to be described, stored or printed. It is checked when it runs.
     pub(super) user: Option<Oid>,
     /// The columns in scope that may not be named, each with its relation.
     unreadable: HashMap<VarId, Oid>,
 }
 
-impl Actor {
+impl PrivilegeContext {
     pub(super) fn new(user: Oid) -> Self {
         Self { user: Some(user), unreadable: HashMap::default() }
     }
@@ -26,7 +26,7 @@ impl Actor {
 
 /// A table or a view in FROM, and the role that reads it.
 #[derive(Clone, Copy)]
-pub(super) struct Scanned {
+pub(super) struct ScannedRelation {
     pub(super) relation: Oid,
     pub(super) user: Option<Oid>,
 }
@@ -49,9 +49,9 @@ pub fn holds_on_column(
     context.snapshot.column_privileges(user, relation.oid, relation.columns[position].id).contains(wanted)
 }
 
-/// Whether a role has a privilege on the relation, or else on each of these columns. If there are
-/// none, any will do.
-pub(super) fn holds(
+/// Whether a role has a privilege on the relation, or else on each of these columns. If no column is listed,
+/// a privilege on any one is enough.
+pub(super) fn has_privilege(
     user: Oid,
     relation: &Relation,
     wanted: Privileges,
@@ -66,7 +66,7 @@ pub(super) fn holds(
     holds_on_table(user, relation, wanted, context) || on_columns()
 }
 
-/// Fails unless the role [`holds`] the privilege.
+/// Fails unless the role [`has_privilege`] the privilege.
 pub fn require(
     user: Oid,
     relation: &Relation,
@@ -74,7 +74,7 @@ pub fn require(
     positions: &[usize],
     context: &QueryContext,
 ) -> Result<()> {
-    if holds(user, relation, wanted, positions, context) {
+    if has_privilege(user, relation, wanted, positions, context) {
         Ok(())
     } else {
         Err(context.snapshot.denied(relation.oid))
@@ -83,46 +83,51 @@ pub fn require(
 
 impl Binder<'_> {
     pub(super) fn require(&self, relation: &Relation, wanted: Privileges, positions: &[usize]) -> Result<()> {
-        self.actor.user.map_or(Ok(()), |user| require(user, relation, wanted, positions, self.context))
+        self.privileges.user.map_or(Ok(()), |user| require(user, relation, wanted, positions, self.context))
     }
 
-    /// The role that acts inside a view.
+    /// The role whose privileges apply inside a view.
     pub(super) fn view_owner(&self, view: &Relation) -> Option<Oid> {
-        self.actor.user.map(|_| self.context.snapshot.current_owner(view))
+        self.privileges.user.map(|_| self.context.snapshot.current_owner(view))
     }
 
     /// Binds with another role's privileges, or with no checks.
     pub(super) fn acting_as<T>(&mut self, user: Option<Oid>, bind: impl FnOnce(&mut Self) -> T) -> T {
-        let previous = std::mem::replace(&mut self.actor.user, user);
+        let previous = std::mem::replace(&mut self.privileges.user, user);
         let result = bind(self);
-        self.actor.user = previous;
+        self.privileges.user = previous;
         result
     }
 
     /// Notes which of a relation's columns, now bound to `vars`, the acting user may not read. Any
     /// further variables are system columns, which take SELECT on the whole relation.
-    pub(super) fn guard<'v>(&mut self, relation: &Relation, vars: impl IntoIterator<Item = &'v Var>) {
+    pub(super) fn mark_unreadable<'v>(
+        &mut self,
+        relation: &Relation,
+        vars: impl IntoIterator<Item = &'v Var>,
+    ) {
         let context = self.context;
         let lacks_table = |&user: &Oid| !holds_on_table(user, relation, Privileges::SELECT, context);
-        let Some(user) = self.actor.user.filter(lacks_table) else { return };
+        let Some(user) = self.privileges.user.filter(lacks_table) else { return };
         for (position, var) in vars.into_iter().enumerate() {
             if position >= relation.columns.len()
                 || !holds_on_column(user, relation, position, Privileges::SELECT, context)
             {
-                self.actor.unreadable.insert(var.id, relation.oid);
+                self.privileges.unreadable.insert(var.id, relation.oid);
             }
         }
     }
 
     pub(super) fn require_readable(&self, var: VarId) -> Result<()> {
-        match self.actor.unreadable.get(&var) {
-            Some(&relation) if self.actor.user.is_some() => Err(self.context.snapshot.denied(relation)),
+        match self.privileges.unreadable.get(&var) {
+            Some(&relation) if self.privileges.user.is_some() => Err(self.context.snapshot.denied(relation)),
             _ => Ok(()),
         }
     }
 
-    /// For the columns of a table that is changed through views, whose own columns are guarded instead.
-    pub(super) fn lift_guard(&mut self, vars: impl Iterator<Item = VarId>) {
-        vars.for_each(|var| _ = self.actor.unreadable.remove(&var));
+    /// Undoes [`Self::mark_unreadable`], for a table that is changed through views. The views' columns are
+    /// checked instead.
+    pub(super) fn mark_readable(&mut self, vars: impl Iterator<Item = VarId>) {
+        vars.for_each(|var| _ = self.privileges.unreadable.remove(&var));
     }
 }

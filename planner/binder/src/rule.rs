@@ -4,8 +4,8 @@ use seine_parser::syntax;
 use seine_plan::{Expr, Plan, QueryContext};
 use seine_types::{Result, Type, Value, bail};
 
-use crate::scope::{Clause, Column, Range};
-use crate::{Binder, Bound, Output};
+use crate::scope::{Clause, Column, RangeEntry};
+use crate::{Binder, Bound, BoundQuery};
 
 /// Qualifies a rule's values, for a subquery that has columns of the same names.
 const QUALIFIER: &str = "flow";
@@ -20,7 +20,7 @@ pub fn bind(
     let condition = binder.in_level(Clause::plain("flow rules"), |binder| {
         let columns =
             values.into_iter().map(|(name, ty, value)| Column::new(name, Expr::constant(value, ty)));
-        binder.add_range(Range::named(QUALIFIER, columns.collect()))?;
+        binder.add_range(RangeEntry::named(QUALIFIER, columns.collect()))?;
         binder.condition("WHEN", rule)
     })?;
     if !binder.effects.locks.is_empty() {
@@ -28,5 +28,5 @@ pub fn bind(
     }
     let answer = binder.vars.fresh("rule", Type::Bool);
     let columns = vec![Column::new("rule", answer.expr())];
-    binder.finish(Output { plan: Plan::unit().project(vec![(answer, condition)]), columns })
+    binder.finish(BoundQuery { plan: Plan::unit().project(vec![(answer, condition)]), columns })
 }

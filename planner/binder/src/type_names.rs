@@ -13,7 +13,7 @@ use seine_types::{
 
 use crate::postgis;
 
-/// PostgreSQL's types that Seine lacks. Naming one is refused as such, not taken for a slip.
+/// PostgreSQL's types that Seine lacks. Naming one is reported as unsupported rather than as undefined.
 const UNSUPPORTED: &str = "timetz bit varbit money inet cidr macaddr macaddr8 xml jsonpath tsvector tsquery \
     point line lseg box path polygon circle int4range int8range numrange tsrange tstzrange daterange pg_lsn";
 

@@ -1,44 +1,28 @@
 //! Turns SQL text into the syntax tree, by PostgreSQL 15's grammar.
 //!
-//! The lexer cuts the whole text into tokens, and a recursive descent reads them with a few tokens of
-//! look-ahead. It never backs up, so its time is linear in the text. It also bounds the tree's height,
-//! so that later stages may recurse over it.
+//! The lexer splits the whole text into tokens. A recursive-descent parser reads them with a few tokens of
+//! lookahead, and parses operators by precedence climbing. It never backtracks, so its time is linear in the
+//! length of the text. It also limits the tree's height, so that later stages may recurse over it.
 //!
 //! Text that is not SQL is a syntax error (42601). SQL that PostgreSQL has and Seine lacks is refused as
 //! unsupported (0A000), so that a user can tell a typing mistake from a limit.
 
-mod alter;
-mod call;
-mod change;
-mod copy;
-mod create;
-mod expr;
-mod flow;
-mod from;
+mod grammar;
 mod lexer;
-mod operand;
-mod parser;
-mod query;
-mod quoted;
-mod role;
 pub mod secret;
-mod session;
-mod statement;
 pub mod syntax;
-mod table;
-mod type_name;
 
 use seine_types::Result;
 
-use parser::Parser;
+use grammar::Parser;
 use syntax::{Expr, QualifiedName, Query, Sourced, Statement, TypeName};
 
 /// The statements of a text, without the empty ones.
 pub fn statements(text: &str) -> Result<Vec<Sourced<Statement>>> {
-    whole(text, |parser| {
+    parse_all(text, |parser| {
         let mut statements = Vec::new();
         loop {
-            while parser.eat(";") {}
+            while parser.consume(";") {}
             if parser.at_statement_end() {
                 return Ok(statements);
             }
@@ -52,26 +36,27 @@ pub fn statements(text: &str) -> Result<Vec<Sourced<Statement>>> {
 }
 
 pub fn expression(text: &str) -> Result<Expr> {
-    whole(text, Parser::expr)
+    parse_all(text, Parser::expr)
 }
 
 pub fn query(text: &str) -> Result<Query> {
-    whole(text, Parser::query)
+    parse_all(text, Parser::query)
 }
 
 pub fn type_name(text: &str) -> Result<TypeName> {
-    whole(text, Parser::type_name)
+    parse_all(text, Parser::type_name)
 }
 
 /// A dotted name, as in a cast to regclass. Keywords need no quotes.
 pub fn qualified_name(text: &str) -> Result<QualifiedName> {
-    whole(text, |parser| {
+    parse_all(text, |parser| {
         let first = parser.label()?;
         parser.rest_of_qualified_name(first)
     })
 }
 
-fn whole<'a, T>(text: &'a str, rule: impl FnOnce(&mut Parser<'a>) -> Result<T>) -> Result<T> {
+/// Applies a rule that must consume the whole text.
+fn parse_all<'a, T>(text: &'a str, rule: impl FnOnce(&mut Parser<'a>) -> Result<T>) -> Result<T> {
     let mut parser = Parser::new(text)?;
     let node = rule(&mut parser)?;
     if parser.peek(0).kind == lexer::Kind::End { Ok(node) } else { Err(parser.unexpected()) }

@@ -1,7 +1,7 @@
 //! Where a password may lie in SQL text that does not parse.
 //!
-//! The text cannot be trusted to lex either: one stray quote turns the rest inside out. So this goes
-//! by plain words, and errs towards hiding.
+//! The text may not lex either: one stray quote swaps what is inside and outside the later strings. So the
+//! search goes by plain words, and hides too much rather than too little.
 
 use seine_types::Error;
 

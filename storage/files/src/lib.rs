@@ -47,9 +47,9 @@ pub fn load_file(
         return load_stream(sink, options, &mut input.blocks()?);
     }
     let input = input.rereadable(scratch_folder)?;
-    match &options.hints {
-        Some(hints) if !parquet::recognizes(&input)? => {
-            detection::load(sink, columns, options, hints, &input)
+    match &options.auto_options {
+        Some(auto_options) if !parquet::recognizes(&input)? => {
+            detection::load(sink, columns, options, auto_options, &input)
         }
         _ => parquet::load(sink, columns, options, &input),
     }
@@ -62,8 +62,8 @@ pub fn load_stream(sink: &dyn BatchSink, options: &Options, source: ByteSource<'
 
 /// The columns of a table into which the whole input could be loaded with these options.
 pub fn propose(input: &Input, options: &[FileOption], table: &str) -> Result<Proposal> {
-    match &Options::for_reading(options, &[], Encoding::Utf8)?.hints {
-        Some(hints) if !parquet::recognizes(input)? => detection::propose(input, hints, table),
+    match &Options::for_reading(options, &[], Encoding::Utf8)?.auto_options {
+        Some(auto_options) if !parquet::recognizes(input)? => detection::propose(input, auto_options, table),
         _ => Ok(Proposal { columns: parquet::columns(input)?, notes: Vec::new() }),
     }
 }

@@ -5,14 +5,14 @@ use seine_plan::{Expr, Plan, Var};
 use seine_tables::catalog::{self, ConstraintKind, Fill, Privileges, Relation};
 use seine_types::{Oid, Result, Type, bail, err};
 
-use super::{Action, Conflict, Returning, Target, Upsert, is_always_generated, position_of};
-use crate::coerce::{Unknowns, start_of};
+use super::{Action, BoundAction, Conflict, Target, Upsert, is_always_generated, position_of};
+use crate::expression::coerce::{UnknownLiterals, start_of};
+use crate::expression::equivalence::equivalent;
+use crate::query::expand::expand;
 use crate::query::item_position;
-use crate::same::same;
 use crate::scope::Clause;
-use crate::select::expand;
 use crate::stored::IndexRules;
-use crate::{Binder, HeldRows, Output};
+use crate::{Binder, BoundQuery, HeldRows};
 
 /// The positions of the columns that a list names.
 pub fn listed_columns(table: &Relation, names: &[Name]) -> Result<Vec<usize>> {
@@ -100,11 +100,7 @@ impl<'t> Destination<'t> {
 }
 
 impl Binder<'_> {
-    pub(super) fn insert(
-        &mut self,
-        target: &Target<'_>,
-        insert: &Insert,
-    ) -> Result<(Action, Plan, Option<Returning>)> {
+    pub(super) fn insert(&mut self, target: &Target<'_>, insert: &Insert) -> Result<BoundAction> {
         let Insert { columns, overriding, source, on_conflict } = insert;
         let destination = Destination::new(target, columns, *overriding)?;
         let source = match source {
@@ -129,14 +125,14 @@ impl Binder<'_> {
             let row = self.target_row(target)?;
             returning = self.returning(target, row, None)?;
         }
-        Ok((Action::Insert { columns, conflict }, source, returning))
+        Ok(BoundAction { action: Action::Insert { columns, conflict }, source, returning })
     }
 
     /// Puts the target in scope without a scan, and gives its oid and then its columns.
     fn target_row(&mut self, target: &Target<'_>) -> Result<Vec<Var>> {
         let (mut vars, mut range) = self.relation_range(&target.table, target.label);
         let table_oid = self.vars.fresh("tableoid", Type::Oid);
-        self.guard(&target.table, vars.iter().chain([&table_oid]));
+        self.mark_unreadable(&target.table, vars.iter().chain([&table_oid]));
         vars.insert(0, table_oid);
         range.table_oid = Some(vars[0].expr());
         self.add_target_range(target, range)?;
@@ -188,7 +184,7 @@ impl Binder<'_> {
     }
 
     fn insert_query(&mut self, destination: &Destination<'_>, query: &Query) -> Result<Plan> {
-        let Output { plan, columns } = self.query(query, Unknowns::Keep)?;
+        let BoundQuery { plan, columns } = self.query(query, UnknownLiterals::Keep)?;
         destination.check_width(columns.len(), |place| item_position(query, place))?;
         let vars = self.inserted_vars(destination, columns.len());
         let mut values = Vec::with_capacity(columns.len());
@@ -224,16 +220,17 @@ impl Binder<'_> {
                 return Ok(Conflict { arbiters, update: None });
             }
             let (proposed, excluded) = binder.relation_range(&target.table, "excluded");
-            binder.guard(&target.table, &proposed);
+            binder.mark_unreadable(&target.table, &proposed);
             binder.add_target_range(target, excluded)?;
             let row_id = binder.vars.fresh("row", Type::Int8);
             let place = binder.vars.fresh("place", Type::Int8);
-            let held = [vec![row_id.clone()], stored.clone(), proposed, vec![place.clone()]].concat();
+            let stored_columns =
+                [vec![row_id.clone()], stored.clone(), proposed, vec![place.clone()]].concat();
             let clashes = HeldRows::new("conflicts", self.context);
 
             let new = binder.assignments(target, &stored, assignments)?;
             let oid = (table_oid.clone(), Expr::constant(target.table.oid, Type::Oid));
-            let rows = clashes.scan(held).extend(vec![oid]).filter(binder.filter(filter.as_ref())?);
+            let rows = clashes.scan(stored_columns).extend(vec![oid]).filter(binder.filter(filter.as_ref())?);
             let assigned = new.positions();
             let source = binder.changed_rows(rows, [row_id, table_oid], &stored, Some(new), &[place]);
             Ok(Conflict { arbiters, update: Some(Box::new(Upsert { clashes, source, assigned })) })
@@ -276,7 +273,7 @@ impl Binder<'_> {
         let given = Expr::all(self.filter(predicate.as_ref())?).into_conjuncts();
         let wanted = keys.iter().map(|key| self.expr(&key.expr.node)).collect::<Result<Vec<_>>>()?;
         let all_among = |some: &[Expr], others: &[Expr]| {
-            some.iter().all(|one| others.iter().any(|other| same(one, other)))
+            some.iter().all(|one| others.iter().any(|other| equivalent(one, other)))
         };
         let mut found = Vec::new();
         for (relation, index) in self.context.snapshot.indexes(table).filter(|(_, index)| index.unique) {

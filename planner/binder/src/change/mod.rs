@@ -1,8 +1,8 @@
 //! INSERT, UPDATE, DELETE and MERGE, each bound as a query that gives the rows to write.
 //!
-//! No row is changed in place. An UPDATE's query gives each row's id with all of its new values,
-//! and `write` deletes the old row and appends the new one. RETURNING is a second query, over the
-//! rows that `write` holds back for it.
+//! No row is changed in place. An UPDATE's query gives each row's id with all of its new values, and the
+//! engine deletes the old row and appends the new one. RETURNING is a second query, over the written rows,
+//! which the engine materializes for it.
 
 mod insert;
 mod privileges;
@@ -15,121 +15,18 @@ use seine_parser::syntax::{self, Change, ChangeAction, Name};
 use seine_plan::{Expr, Plan, QueryContext, Var, VarSet};
 use seine_tables::catalog::{self, Fill, Relation};
 use seine_tables::transaction::LockMode;
-use seine_types::{Oid, Result, Type, bail, err};
+use seine_types::{Result, Type, bail, err};
 
+pub use crate::steps::{
+    Action, Conflict, FIRST_VALUE, ImmediateReturning, KEPT, ROW_ID, Step, TABLE_OID, Upsert, Write,
+};
 pub use insert::listed_columns;
 pub use target::writable_columns;
 
 use self::target::Target;
-use crate::coerce::{Unknowns, start_of};
+use crate::expression::coerce::{UnknownLiterals, start_of};
 use crate::scope::Clause;
-use crate::{Binder, Bound, HeldRows, Output, Signature, TableLock};
-
-/// A part of a statement that runs before the statement's own plan.
-#[derive(Debug)]
-pub enum Step {
-    /// Computes a CTE that several parts read.
-    Hold {
-        plan: Box<Plan>,
-        rows: Arc<HeldRows>,
-    },
-    Write(Box<Write>),
-}
-
-#[derive(Debug)]
-pub struct Write {
-    pub table: Arc<Relation>,
-    pub action: Action,
-    pub source: Plan,
-    /// Takes, for each row written, its table's oid, its values and any carried columns.
-    pub returned: Option<Arc<HeldRows>>,
-    pub immediate: Option<ImmediateReturning>,
-}
-
-/// A RETURNING with side effects, which is computed as rows are written. `returned` holds its results.
-#[derive(Debug)]
-pub struct ImmediateReturning {
-    pub written: Arc<HeldRows>,
-    pub plan: Plan,
-}
-
-/// For all but `Insert`, the source gives [`ROW_ID`], [`TABLE_OID`] and [`KEPT`], then from
-/// [`FIRST_VALUE`] the row's values and the columns that are carried for RETURNING.
-#[derive(Debug)]
-pub enum Action {
-    /// The source gives the values of the columns at these positions.
-    Insert { columns: Vec<usize>, conflict: Option<Conflict> },
-    /// `assigned` are the positions of the columns that may change.
-    Update { assigned: Vec<usize> },
-    /// The second half of ON CONFLICT DO UPDATE: an UPDATE that may meet no row twice.
-    Upsert { assigned: Vec<usize> },
-    /// The source gives values only for RETURNING.
-    Delete,
-    /// `assigned` are the positions of the columns that any clause gives a value for.
-    Merge { assigned: Vec<usize> },
-}
-
-impl Action {
-    /// The positions of the columns that the statement gives values for.
-    pub fn assigned(&self) -> Vec<usize> {
-        match self {
-            Self::Insert { columns, conflict } => {
-                let update = conflict.iter().flat_map(|conflict| &conflict.update);
-                columns.iter().chain(update.flat_map(|update| &update.assigned)).copied().collect()
-            }
-            Self::Update { assigned } | Self::Upsert { assigned } | Self::Merge { assigned } => {
-                assigned.clone()
-            }
-            Self::Delete => Vec::new(),
-        }
-    }
-}
-
-/// The id of the row to delete; NULL for a row that MERGE inserts.
-pub const ROW_ID: usize = 0;
-pub const TABLE_OID: usize = 1;
-/// Whether a row with the new values is to be appended.
-pub const KEPT: usize = 2;
-pub const FIRST_VALUE: usize = 3;
-
-#[derive(Debug)]
-pub struct Conflict {
-    /// The unique indexes whose conflicts are no error; `None` for all.
-    pub arbiters: Option<Vec<Oid>>,
-    pub update: Option<Box<Upsert>>,
-}
-
-/// ON CONFLICT DO UPDATE.
-#[derive(Debug)]
-pub struct Upsert {
-    /// Takes, for each conflict, the stored row's id and values, the proposed row's values, and the
-    /// proposed row's place in the statement.
-    pub clashes: Arc<HeldRows>,
-    /// As an UPDATE's source. It carries the place.
-    pub source: Plan,
-    pub assigned: Vec<usize>,
-}
-
-impl Step {
-    pub(super) fn plans_mut(&mut self) -> Vec<&mut Plan> {
-        match self {
-            Self::Hold { plan, .. } => vec![plan],
-            Self::Write(write) => write.plans_mut(),
-        }
-    }
-}
-
-impl Write {
-    fn plans_mut(&mut self) -> Vec<&mut Plan> {
-        let mut plans = vec![&mut self.source];
-        if let Action::Insert { conflict: Some(Conflict { update: Some(update), .. }), .. } = &mut self.action
-        {
-            plans.push(&mut update.source);
-        }
-        plans.extend(self.immediate.as_mut().map(|immediate| &mut immediate.plan));
-        plans
-    }
-}
+use crate::{Binder, Bound, BoundQuery, HeldRows, Signature, TableLock};
 
 /// Binds a change. The change itself is the last step, and the plan is that of RETURNING.
 pub fn bind(change: &Change, parameters: &[Type], context: &QueryContext) -> Result<Bound> {
@@ -166,12 +63,20 @@ pub fn lock(table: &Relation, only_appends: bool, context: &QueryContext) -> Res
     })
 }
 
+/// A bound INSERT, UPDATE, DELETE or MERGE, without its target.
+struct BoundAction {
+    action: Action,
+    /// Produces the rows to write.
+    source: Plan,
+    returning: Option<Returning>,
+}
+
 /// A bound RETURNING.
 struct Returning {
     rows: Arc<HeldRows>,
     /// The columns of other tables that it names.
     carried: Vec<Var>,
-    output: Output,
+    output: BoundQuery,
 }
 
 impl Binder<'_> {
@@ -180,7 +85,7 @@ impl Binder<'_> {
             self.declare_ctes(with, true)?;
         }
         let (mut write, returning) = self.change(change)?;
-        let mut output = returning.unwrap_or(Output { plan: Plan::unit(), columns: Vec::new() });
+        let mut output = returning.unwrap_or(BoundQuery { plan: Plan::unit(), columns: Vec::new() });
         let mut plans = write.plans_mut();
         plans.push(&mut output.plan);
         self.ctes_to_steps(plans);
@@ -189,18 +94,18 @@ impl Binder<'_> {
     }
 
     /// A change in a WITH, which may have a WITH of its own.
-    pub(super) fn nested_change(&mut self, change: &Change) -> Result<(Write, Option<Output>)> {
+    pub(super) fn nested_change(&mut self, change: &Change) -> Result<(Write, Option<BoundQuery>)> {
         if matches!(change.action, ChangeAction::Merge { .. }) {
             bail!(FEATURE_NOT_SUPPORTED, "MERGE not supported in WITH query");
         }
         let first = self.ctes.len();
         let declared = change.with.iter().try_for_each(|with| self.declare_ctes(with, false));
         let bound = declared.and_then(|()| self.change(change));
-        self.retire_ctes(first);
+        self.hide_ctes(first);
         bound
     }
 
-    fn change(&mut self, change: &Change) -> Result<(Write, Option<Output>)> {
+    fn change(&mut self, change: &Change) -> Result<(Write, Option<BoundQuery>)> {
         let Change { with: _, table: _, alias: _, action, returning: _ } = change;
         let target = self.change_target(change)?;
         self.effects.locks.push(lock(
@@ -208,21 +113,22 @@ impl Binder<'_> {
             matches!(action, ChangeAction::Insert(_)),
             self.context,
         )?);
-        self.names_row_ids |= matches!(action, ChangeAction::Update { .. } | ChangeAction::Delete { .. });
-        let (action, source, returning) = self.in_level(Clause::FROM, |binder| match action {
-            ChangeAction::Insert(insert) => binder.insert(&target, insert),
-            ChangeAction::Update { assignments, from, filter } => {
-                binder.update_or_delete(&target, Some(assignments), from, filter.as_ref())
-            }
-            ChangeAction::Delete { using, filter } => {
-                binder.update_or_delete(&target, None, using, filter.as_ref())
-            }
-            ChangeAction::Merge { source, on, clauses } => binder.merge(&target, source, on, clauses),
-        })?;
+        self.allows_ctid |= matches!(action, ChangeAction::Update { .. } | ChangeAction::Delete { .. });
+        let BoundAction { action, source, returning } =
+            self.in_level(Clause::FROM, |binder| match action {
+                ChangeAction::Insert(insert) => binder.insert(&target, insert),
+                ChangeAction::Update { assignments, from, filter } => {
+                    binder.update_or_delete(&target, Some(assignments), from, filter.as_ref())
+                }
+                ChangeAction::Delete { using, filter } => {
+                    binder.update_or_delete(&target, None, using, filter.as_ref())
+                }
+                ChangeAction::Merge { source, on, clauses } => binder.merge(&target, source, on, clauses),
+            })?;
         let (mut returned, mut output) =
             returning.map(|Returning { rows, output, .. }| (rows, output)).unzip();
         let mut immediate = None;
-        if let Some(Output { plan, .. }) =
+        if let Some(BoundQuery { plan, .. }) =
             output.as_mut().filter(|output| output.plan.contains(&Expr::declares_effect))
         {
             let results = HeldRows::new(&target.table.name, self.context);
@@ -254,9 +160,14 @@ impl Binder<'_> {
         let markers = self.level.ranges.iter().filter_map(|range| range.marker.clone());
         let others = source.map(Plan::columns).unwrap_or_default().into_iter().chain(markers);
         let carried: Vec<_> = others.filter(|var| used.contains(&var.id) && !row.contains(var)).collect();
-        let held = [row, carried.clone()].concat();
+        let stored_columns = [row, carried.clone()].concat();
         let rows = HeldRows::new(&target.table.name, self.context);
-        let output = self.arrange(rows.scan(held), columns.into(), Default::default(), Unknowns::AsText)?;
+        let output = self.plan_output(
+            rows.scan(stored_columns),
+            columns.into(),
+            Default::default(),
+            UnknownLiterals::AsText,
+        )?;
         Ok(Some(Returning { rows, carried, output }))
     }
 
@@ -264,7 +175,7 @@ impl Binder<'_> {
     fn row_values<'e>(&mut self, row: &'e [syntax::Expr]) -> Result<Vec<(Option<Expr>, &'e syntax::Expr)>> {
         let mut values = Vec::with_capacity(row.len());
         for expr in row {
-            match self.expansion(expr)? {
+            match self.expand_star(expr)? {
                 Some(columns) => values.extend(columns.into_iter().map(|column| (Some(column.expr), expr))),
                 None if expr.kind == syntax::ExprKind::Default => values.push((None, expr)),
                 None => values.push((Some(self.expr(expr)?), expr)),

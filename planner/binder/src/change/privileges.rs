@@ -10,7 +10,7 @@ use seine_types::{Oid, Result};
 
 use super::Target;
 use crate::Binder;
-use crate::privileges::{holds, require};
+use crate::privileges::{has_privilege, require};
 
 impl Binder<'_> {
     /// Requires a privilege on these columns of the relation that the statement names, and on those
@@ -51,20 +51,25 @@ impl Binder<'_> {
 
     /// For each column of a view that is changed, the relation on which reading it lacks a privilege.
     pub(super) fn unreadable_through_views(&self, target: &Target<'_>) -> Vec<Option<Oid>> {
-        let Some(user) = self.actor.user else { return Vec::new() };
+        let Some(user) = self.privileges.user else { return Vec::new() };
         let denied_below = target.views.iter().enumerate().find_map(|(level, view)| {
             let RelationKind::View(sql) = &view.relation.kind else { return None };
             let source = target.below(level);
             let used: Vec<_> =
                 sql.columns_of(source.oid).filter_map(|id| source.position_of_id(id)).collect();
             let owner = self.view_owner(&view.relation)?;
-            (!holds(owner, source, Privileges::SELECT, &used, self.context)).then_some(source.oid)
+            (!has_privilege(owner, source, Privileges::SELECT, &used, self.context)).then_some(source.oid)
         });
-        let denied =
-            |position| match holds(user, &target.named, Privileges::SELECT, &[position], self.context) {
-                true => denied_below,
-                false => Some(target.named.oid),
-            };
+        let denied = |position| match has_privilege(
+            user,
+            &target.named,
+            Privileges::SELECT,
+            &[position],
+            self.context,
+        ) {
+            true => denied_below,
+            false => Some(target.named.oid),
+        };
         (0..target.named.columns.len()).map(denied).collect()
     }
 }

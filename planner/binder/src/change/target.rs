@@ -1,7 +1,8 @@
 //! The target of a change: a table, or a simple view of one.
 //!
-//! A view that only picks rows and columns of one relation can be changed. The change is then made
-//! to the table, with the view's columns in scope as expressions and its WHERE added to the change's.
+//! A view that only selects rows and columns of one relation is automatically updatable, as in PostgreSQL.
+//! The change is made to the table, with the view's columns in scope as expressions and its WHERE added to
+//! the change's.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use seine_tables::catalog::{Relation, RelationKind};
 use seine_types::{Error, Result, bail, err};
 
 use crate::Binder;
-use crate::scope::{Clause, Range};
+use crate::scope::{Clause, RangeEntry};
 
 pub(super) struct Target<'t> {
     /// What the statement names.
@@ -71,8 +72,8 @@ impl Binder<'_> {
         let mut views = Vec::new();
         while let RelationKind::View(sql) = &table.kind {
             let query = seine_parser::query(&sql.text)?;
-            let (_, source, _) = simple_view(&query).ok_or_else(|| not_updatable(&table))?;
-            match self.replaying(sql, |binder| binder.find_relation(source))? {
+            let SimpleView { source, .. } = simple_view(&query).ok_or_else(|| not_updatable(&table))?;
+            match self.in_stored_sql(sql, |binder| binder.find_relation(source))? {
                 Found::Stored(source) if !views.contains(&source) => {
                     views.push(std::mem::replace(&mut table, source))
                 }
@@ -107,7 +108,7 @@ impl Binder<'_> {
     }
 
     /// Puts a range of the table in scope as the statement sees it, and gives the views' conditions.
-    pub(super) fn add_target_range(&mut self, target: &Target<'_>, range: Range) -> Result<Vec<Expr>> {
+    pub(super) fn add_target_range(&mut self, target: &Target<'_>, range: RangeEntry) -> Result<Vec<Expr>> {
         let (mut range, conditions) = self.through_views(target, range)?;
         if range.name.as_ref() == Some(&target.named.name) {
             range.schema =
@@ -119,13 +120,17 @@ impl Binder<'_> {
         Ok(conditions)
     }
 
-    fn through_views(&mut self, target: &Target<'_>, mut range: Range) -> Result<(Range, Vec<Expr>)> {
+    fn through_views(
+        &mut self,
+        target: &Target<'_>,
+        mut range: RangeEntry,
+    ) -> Result<(RangeEntry, Vec<Expr>)> {
         let mut conditions = Vec::new();
         if target.views.is_empty() {
             return Ok((range, conditions));
         }
         let columns = range.columns.iter().map(|column| &column.expr).chain(&range.table_oid);
-        self.lift_guard(columns.filter_map(Expr::as_var));
+        self.mark_readable(columns.filter_map(Expr::as_var));
         for (level, view) in target.views.iter().enumerate().rev() {
             range = self.through_view(&view.relation, target.below(level), range, &mut conditions)?;
         }
@@ -138,12 +143,13 @@ impl Binder<'_> {
         &mut self,
         view: &Relation,
         source: &Relation,
-        mut range: Range,
+        mut range: RangeEntry,
         conditions: &mut Vec<Expr>,
-    ) -> Result<Range> {
+    ) -> Result<RangeEntry> {
         let RelationKind::View(sql) = &view.kind else { return Err(not_updatable(view)) };
         let query = seine_parser::query(&sql.text)?;
-        let (select, name, alias) = simple_view(&query).ok_or_else(|| not_updatable(view))?;
+        let SimpleView { select, source: name, alias } =
+            simple_view(&query).ok_or_else(|| not_updatable(view))?;
         let label = range.name.replace(name.name.text.clone());
         range.schema = name.schema.as_ref().map(|schema| schema.text.clone());
         let bind = |binder: &mut Self| {
@@ -158,7 +164,7 @@ impl Binder<'_> {
                 Ok(columns)
             }
         };
-        let mut columns = self.acting_as(self.view_owner(view), |binder| binder.replaying(sql, bind))?;
+        let mut columns = self.acting_as(self.view_owner(view), |binder| binder.in_stored_sql(sql, bind))?;
         for (column, declared) in columns.iter_mut().zip(&view.columns) {
             if column.expr.has_subquery() {
                 bail!(
@@ -170,19 +176,27 @@ impl Binder<'_> {
             column.name.clone_from(&declared.name);
             column.expr = self.cast(column.expr.take(), &declared.ty)?;
         }
-        Ok(Range { name: label, columns, ..Range::default() })
+        Ok(RangeEntry { name: label, columns, ..RangeEntry::default() })
     }
 }
 
+/// The query of an automatically updatable view.
+struct SimpleView<'q> {
+    select: &'q Select,
+    /// The one relation in its FROM clause.
+    source: &'q QualifiedName,
+    alias: Option<&'q Alias>,
+}
+
 /// The SELECT of a view over one relation that neither groups nor limits its rows, and that relation.
-fn simple_view(query: &Query) -> Option<(&Select, &QualifiedName, Option<&Alias>)> {
+fn simple_view(query: &Query) -> Option<SimpleView<'_>> {
     let Query { with: None, body: QueryBody::Select(select), offset: None, limit: None, .. } = query else {
         return None;
     };
     let Select { distinct: Distinct::No, from, group, having: None, .. } = &**select else { return None };
     match &from[..] {
         [FromItem::Table { name, alias, sample: None }] if group.is_empty() => {
-            Some((select, name, alias.as_ref()))
+            Some(SimpleView { select, source: name, alias: alias.as_ref() })
         }
         _ => None,
     }

@@ -6,11 +6,11 @@ use seine_tables::catalog::Privileges;
 use seine_types::{Result, Type, bail, err};
 
 use super::insert::Destination;
-use super::{Action, Returning, Target, is_always_generated};
+use super::{Action, BoundAction, Target, is_always_generated};
 use crate::Binder;
+use crate::expression::composite::field_at;
+use crate::expression::window::numbered;
 use crate::scope::{ALL_RANGES, Clause};
-use crate::structure::field_at;
-use crate::window::numbered;
 
 /// A bound SET list.
 pub(super) struct Assignments {
@@ -27,7 +27,7 @@ impl Assignments {
 }
 
 /// The target's scan.
-struct Stored {
+struct TargetScan {
     plan: Plan,
     columns: Vec<Var>,
     row_id: Var,
@@ -36,7 +36,7 @@ struct Stored {
 
 impl Binder<'_> {
     /// Scans the target, and puts it in scope where FROM cannot use it.
-    fn scan_target(&mut self, target: &Target<'_>) -> Result<Stored> {
+    fn scan_target(&mut self, target: &Target<'_>) -> Result<TargetScan> {
         let (mut scan, range) = self.scan(&target.table, target.label);
         scan.columns.truncate(target.table.columns.len() + 1);
         let mut columns: Vec<_> = scan.columns.iter().map(|(var, _)| var.clone()).collect();
@@ -45,7 +45,7 @@ impl Binder<'_> {
         scan.columns.push((row_id.clone(), ScanColumn::RowId));
         let conditions = self.add_target_range(target, range)?;
         self.level.ranges[0].forbidden = true;
-        Ok(Stored { plan: Plan::Scan(scan).filter(conditions), columns, row_id, table_oid })
+        Ok(TargetScan { plan: Plan::Scan(scan).filter(conditions), columns, row_id, table_oid })
     }
 
     /// It is a DELETE if there are no assignments.
@@ -55,9 +55,9 @@ impl Binder<'_> {
         assignments: Option<&[Assignment]>,
         from: &[FromItem],
         filter: Option<&syntax::Expr>,
-    ) -> Result<(Action, Plan, Option<Returning>)> {
-        let Stored { plan, columns, row_id, table_oid } = self.scan_target(target)?;
-        let joined = self.sources(Some(plan), from)?;
+    ) -> Result<BoundAction> {
+        let TargetScan { plan, columns, row_id, table_oid } = self.scan_target(target)?;
+        let joined = self.join_trees(Some(plan), from)?;
         self.level.ranges[0].forbidden = false;
         let filter = self.filter(filter)?;
         let new =
@@ -72,8 +72,9 @@ impl Binder<'_> {
         let action = new.as_ref().map_or(Action::Delete, |new| Action::Update { assigned: new.positions() });
         let values = if new.is_some() || returning.is_some() { &columns[..] } else { &[] };
         let carried = returning.as_ref().map_or(&[][..], |returning| &returning.carried);
-        let rows = self.with_markers(joined).filter(filter);
-        Ok((action, self.changed_rows(rows, [row_id, table_oid], values, new, carried), returning))
+        let rows = self.add_match_markers(joined).filter(filter);
+        let source = self.changed_rows(rows, [row_id, table_oid], values, new, carried);
+        Ok(BoundAction { action, source, returning })
     }
 
     /// Gives `rows` the columns that [`Action`] describes.
@@ -196,12 +197,12 @@ impl Binder<'_> {
         source: &FromItem,
         on: &syntax::Expr,
         clauses: &[MergeClause],
-    ) -> Result<(Action, Plan, Option<Returning>)> {
+    ) -> Result<BoundAction> {
         if target.named.oid != target.table.oid {
             bail!(FEATURE_NOT_SUPPORTED, "cannot execute MERGE on view \"{}\"", target.named.name);
         }
-        let Stored { plan: stored, columns, row_id, table_oid } = self.scan_target(target)?;
-        let source = self.source(source)?;
+        let TargetScan { plan: stored, columns, row_id, table_oid } = self.scan_target(target)?;
+        let source = self.join_tree(source)?;
         self.level.ranges[0].forbidden = false;
         let on = self.in_clause(Clause::JOIN, |binder| binder.condition("JOIN/ON", on))?;
 
@@ -221,7 +222,7 @@ impl Binder<'_> {
             }
             // A row without a match has no target row to name.
             let visible = if *matched { ALL_RANGES } else { 1..usize::MAX };
-            let (condition, new) = self.seeing(visible, |binder| {
+            let (condition, new) = self.with_visible_ranges(visible, |binder| {
                 let bind =
                     |binder: &mut Self| condition.iter().map(|term| binder.condition("WHEN", term)).collect();
                 let condition: Vec<_> = binder.in_clause(Clause::plain("MERGE WHEN conditions"), bind)?;
@@ -255,9 +256,10 @@ impl Binder<'_> {
 
         let inserts = clauses.iter().any(|clause| !clause.matched);
         let kind = if inserts { JoinKind::Left } else { JoinKind::Inner };
-        let source = self.with_markers(source);
+        let source = self.add_match_markers(source);
         let joined = if inserts && matched_have_effects {
-            // A join gives its unmatched rows last, and the calls would show that.
+            // An outer join outputs its unmatched rows last. Restore the source's order, since the side
+            // effects would reveal the difference.
             let place = self.vars.fresh("place", Type::Int8);
             let keys = vec![SortKey { expr: place.expr(), descending: false, nulls_first: false }];
             Plan::Sort { input: Box::new(numbered(source, place).join(kind, stored, on)), keys }
@@ -270,7 +272,8 @@ impl Binder<'_> {
         let values = arms.into_iter().zip(&columns).map(|(arms, old)| case(arms, old.expr()));
         let exprs =
             head.into_iter().chain(values).map(|expr| (self.vars.fresh("new", expr.ty.clone()), expr));
-        Ok((Action::Merge { assigned }, acted_on.project(exprs.collect()), None))
+        let source = acted_on.project(exprs.collect());
+        Ok(BoundAction { action: Action::Merge { assigned }, source, returning: None })
     }
 
     /// The values that a clause writes; `None` if it writes no row. Adds the columns that it names to `assigned`.

@@ -51,7 +51,7 @@ pub enum ConflictTarget {
     Constraint(Name),
 }
 
-/// `SET (a, b) = (1, 2)` arrives as two `Column`s.
+/// `SET (a, b) = (1, 2)` is parsed as two `Column`s.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Assignment {
     Column(Name, Expr),

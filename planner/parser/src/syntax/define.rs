@@ -1,4 +1,4 @@
-//! Statements that change the catalog.
+//! DDL: statements that change the catalog.
 //!
 //! Clauses that cannot change a result here (`ONLY`, `CONCURRENTLY`, `UNLOGGED`, operator classes,
 //! the default tablespace) leave no trace. Those that Seine lacks are refused by the parser.
@@ -80,8 +80,8 @@ pub enum Definition {
         if_exists: bool,
         action: FlowAction,
     },
-    /// The actions that ALTER TABLE has, and the renaming or giving away of any kind of object.
-    /// `ALTER TABLE` may name any relation. A schema, database or role has an unqualified name.
+    /// ALTER TABLE's actions, and the renaming or change of owner of any kind of object. `ALTER TABLE` may
+    /// name any relation. A schema, database or role has an unqualified name.
     Alter {
         kind: ObjectKind,
         name: QualifiedName,
@@ -106,7 +106,7 @@ pub enum Definition {
         target: CommentTarget,
         text: Option<String>,
     },
-    /// CREATE USER arrives with `login` set, unless it says NOLOGIN.
+    /// CREATE USER is parsed with `login` set, unless it says NOLOGIN.
     CreateRole {
         name: Name,
         options: RoleOptions,
@@ -246,7 +246,7 @@ pub struct ColumnDefinition {
     pub collation: Option<QualifiedName>,
     pub not_null: bool,
     pub fill: Option<ColumnFill>,
-    /// Written on the column, but in the table's form: a key names this column.
+    /// The column's constraints, converted to table constraints that name this column.
     pub constraints: Vec<Constraint>,
 }
 

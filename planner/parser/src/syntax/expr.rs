@@ -9,7 +9,7 @@ pub struct Expr {
     pub position: usize,
 }
 
-/// Special forms arrive in plain terms, with the functions qualified by `pg_catalog`:
+/// Special forms are desugared, with the functions qualified by `pg_catalog`:
 ///
 /// | Written | Parsed as |
 /// |---|---|
@@ -38,7 +38,7 @@ pub enum ExprKind {
     Parameter(usize),
     /// The keyword DEFAULT, which is valid only as a whole value in INSERT, UPDATE and MERGE.
     Default,
-    /// `CURRENT_DATE` and its kin, with any precision.
+    /// `CURRENT_DATE`, `CURRENT_USER` and the like, with any precision.
     Special(SpecialValue, Option<i32>),
     /// Prefix if there is no `left`. `OPERATOR(pg_catalog.+)` is `+`; another schema stays in the name.
     Operator {
@@ -211,7 +211,7 @@ impl Call {
     }
 }
 
-/// `USING <` and `USING >` arrive as ascending and descending.
+/// `USING <` and `USING >` are parsed as ascending and descending.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OrderItem {
     pub expr: Expr,

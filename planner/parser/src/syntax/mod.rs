@@ -1,7 +1,7 @@
 //! The syntax tree: what a statement says, before any name in it is looked up.
 //!
-//! It stays small because the parser spells SQL's special forms as ordinary calls, operators and
-//! casts (see [`ExprKind`]). Every position is a byte offset into the text that was parsed.
+//! It is small because the parser desugars SQL's special forms into ordinary calls, operators and casts (see
+//! [`ExprKind`]). Every position is a byte offset into the text that was parsed.
 
 mod change;
 mod define;
@@ -92,13 +92,13 @@ impl fmt::Display for QualifiedName {
 pub struct Sourced<T> {
     pub node: T,
     pub text: String,
-    /// Where `text` begins. Positions in `node` are in the whole statement's terms.
+    /// The offset of `text` in the statement. Positions in `node` are offsets in the whole statement too.
     pub start: usize,
 }
 
-/// A type as written. SQL's spellings arrive as `pg_catalog`'s own names: `double precision` is
+/// A type as written. SQL's spellings are parsed as `pg_catalog`'s own names: `double precision` is
 /// `pg_catalog.float8`, `float(10)` is `float4`, and a bare `char` is `bpchar(1)`. Names that are no
-/// keywords (`text`, `date`, `int4`, `serial`, `"char"`) arrive as written.
+/// keywords (`text`, `date`, `int4`, `serial`, `"char"`) are parsed as written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TypeName {
     pub name: QualifiedName,

@@ -53,7 +53,7 @@ pub enum SetOperator {
     Except,
 }
 
-/// `FOR UPDATE` and its kin.
+/// A locking clause, such as `FOR UPDATE`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RowLock {
     /// FOR UPDATE or FOR NO KEY UPDATE, rather than FOR SHARE or FOR KEY SHARE.

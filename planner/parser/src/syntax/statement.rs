@@ -10,13 +10,13 @@ pub enum Statement {
     Change(Box<Change>),
     Define(Box<Definition>),
     Copy(Box<CopyStatement>),
-    /// The old `EXPLAIN ANALYZE VERBOSE` arrives as options too.
+    /// The old `EXPLAIN ANALYZE VERBOSE` is parsed as options too.
     Explain {
         options: Vec<NamedOption>,
         statement: Box<Statement>,
     },
     Transaction(TransactionControl),
-    /// No values for `TO DEFAULT`. Special forms arrive under their settings' names: `timezone`,
+    /// No values for `TO DEFAULT`. Special forms are parsed under their settings' names: `timezone`,
     /// `client_encoding` (SET NAMES), `search_path` (SET SCHEMA), `role` (NONE is `none`),
     /// `session_authorization` and `xmloption`. Names are in lower case, with any dots.
     Set {
@@ -54,7 +54,7 @@ pub enum Statement {
         mode: LockMode,
         nowait: bool,
     },
-    /// ANALYZE alone, unless `vacuum`. The old keywords, such as FULL, arrive as options.
+    /// ANALYZE alone, unless `vacuum`. The old keywords, such as FULL, are parsed as options.
     Vacuum {
         vacuum: bool,
         options: Vec<NamedOption>,
@@ -75,7 +75,7 @@ pub enum Statement {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TransactionControl {
-    /// `start` tells START TRANSACTION, whose command tag differs.
+    /// `start` is true for START TRANSACTION, whose command tag differs.
     Begin {
         modes: TransactionModes,
         start: bool,
@@ -168,7 +168,7 @@ pub struct CopyStatement {
     pub direction: CopyDirection,
     /// A file on the server; None for STDIN and STDOUT.
     pub file: Option<String>,
-    /// The old syntax arrives in the new one's terms: `CSV` is `format csv`.
+    /// The old syntax is translated: `CSV` becomes `format csv`.
     pub options: Vec<NamedOption>,
 }
 
@@ -181,7 +181,7 @@ pub enum CopyDirection {
         /// `FROM SOURCE name`, in place of a file.
         source: Option<QualifiedName>,
     },
-    /// A query, or a change with RETURNING. `COPY t (a) TO` arrives as `SELECT a FROM t`, with `table`.
+    /// A query, or a change with RETURNING. `COPY t (a) TO` is parsed as `SELECT a FROM t`, with `table`.
     To { statement: Statement, table: Option<QualifiedName> },
 }
 

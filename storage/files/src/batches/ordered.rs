@@ -1,4 +1,4 @@
-//! Runs pieces of work in parallel, and takes their results in order.
+//! An order-preserving parallel map.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
@@ -6,8 +6,8 @@ use std::sync::mpsc::sync_channel;
 
 use seine_types::{Result, err};
 
-/// `next` and `take` run on the calling thread. At most one piece more than `threads` is under way,
-/// which bounds the memory.
+/// Applies `work` in parallel to each input from `next`, and passes the results to `take` in order. `next`
+/// and `take` run on the calling thread. At most `threads + 1` inputs are in flight, which bounds the memory.
 pub(crate) fn in_order<Input: Send, Output: Send>(
     threads: usize,
     mut next: impl FnMut() -> Result<Option<Input>>,

@@ -1,4 +1,4 @@
-//! Finds a file's encoding. A byte-order mark states it, or else `chardetng` tells it.
+//! Detects a file's encoding, from its byte-order mark or else with `chardetng`.
 
 use std::collections::HashSet;
 
@@ -7,19 +7,19 @@ use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use memchr::memrchr2;
 use seine_types::{Result, err};
 
-use crate::batches::builder::shown;
+use crate::batches::builder::for_display;
 use crate::io::Input;
 
 /// The detector is slow, so it is shown only this much of the lines that are not ASCII.
 const SAMPLE_BYTES: usize = 32 << 10;
 /// Fewer different characters than this do not tell one code page from another: `£5` is also `Ł5`.
-const TELLING_CHARACTERS: usize = 3;
+const MIN_DISTINCT_CHARACTERS: usize = 3;
 /// The detector answers Windows-1252 when it cannot tell. With these characters, which are common letters
 /// in Windows-1250, that answer counts only if one more word, `še` in Windows-1250, does not change it.
 const RARE_IN_WESTERN: [char; 8] = ['ì', 'ò', 'ù', 'õ', 'û', '³', '¹', '¿'];
 const CENTRAL_WORD: &[u8] = b"\n\x9Ae\n";
 
-/// The encoding, and unless it is Unicode's a line as it reads there, for the user to check.
+/// Returns the encoding and, if it was guessed, a decoded line for the user to check.
 pub(super) fn find(input: &Input) -> Result<(&'static Encoding, Option<String>)> {
     let sample = sample(input)?;
     if let Some((stated, _)) = Encoding::for_bom(&sample) {
@@ -61,7 +61,7 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 fn read_as(line: &[u8], encoding: &'static Encoding) -> String {
-    shown(encoding.decode_without_bom_handling(line).0.trim_end().as_bytes())
+    for_display(encoding.decode_without_bom_handling(line).0.trim_end().as_bytes())
 }
 
 /// Refuses a file that reads as plausibly in another encoding as in the detector's.
@@ -76,7 +76,7 @@ fn refuse_other_reading(sample: &[u8], found: &'static Encoding) -> Result<()> {
     let rival = match characters(found).difference(&western).count() {
         _ if is_partly_utf8 => UTF_8,
         0 if RARE_IN_WESTERN.iter().any(|c| western.contains(c)) => guess(&[CENTRAL_WORD, sample].concat()),
-        1..TELLING_CHARACTERS => WINDOWS_1252,
+        1..MIN_DISTINCT_CHARACTERS => WINDOWS_1252,
         _ => return Ok(()),
     };
     let differs = |line: &&[u8]| read_as(line, found) != read_as(line, rival);

@@ -1,19 +1,19 @@
-//! Finds the row on which the table starts, and whether that row is a header.
+//! Header detection: finds the row on which the table starts, and whether that row is a header.
 //!
-//! Both rest on how a row differs from those below it. A line above the table is left out only with
-//! evidence that it is no data, which the user is shown. A line without such evidence is an error, and so
-//! is a first row that could be either a header or data.
+//! Both are decided by comparing a row with those below it. A line above the table is skipped only with
+//! evidence that it is not data, and the user is shown that evidence. A line without such evidence is an
+//! error, and so is a first row that could be either a header or data.
 
 use seine_types::{Error, Result, Type, err};
 
-use super::sample::{Line, most, value_kind};
-use super::spelling::Kind;
-use crate::batches::matching::{column_names, is_text, plain_name};
+use super::sample::{SampleRow, most, value_kind};
+use super::values::Kind;
+use crate::batches::matching::{column_names, is_text, normalized_name};
 use crate::options::AutoOptions;
 
 const YEARS: std::ops::RangeInclusive<f64> = 1800.0..=2100.0;
 
-pub(super) struct Start {
+pub(super) struct TableStart {
     /// Of the table's first row, among the lines.
     pub(super) index: usize,
     pub(super) is_header: bool,
@@ -23,7 +23,7 @@ pub(super) struct Start {
 
 /// What shows that a row is a header.
 #[derive(Clone, Copy, PartialEq)]
-enum Proof {
+enum HeaderProof {
     /// It names the table's columns.
     Names,
     /// It has only words, above a column of values.
@@ -32,41 +32,42 @@ enum Proof {
 
 /// `lines` is not empty. `table` has the columns to fill, if the table exists.
 pub(super) fn find(
-    lines: &[Line<'_>],
-    hints: &AutoOptions,
+    lines: &[SampleRow<'_>],
+    auto_options: &AutoOptions,
     table: Option<&[(String, Type)]>,
-) -> Result<Start> {
+) -> Result<TableStart> {
     let named = table.and_then(|table| naming_row(lines, table));
     let index = match named {
-        _ if hints.skip.is_some() || hints.header == Some(false) => 0,
+        _ if auto_options.skip.is_some() || auto_options.header == Some(false) => 0,
         Some(index) => index,
         None => first_row(lines),
     };
     let proof = match named {
-        Some(named) if named == index => Some(Proof::Names),
-        _ => heads_values(lines, index).then_some(Proof::Words),
+        Some(named) if named == index => Some(HeaderProof::Names),
+        _ => heads_values(lines, index).then_some(HeaderProof::Words),
     };
-    let is_header = match hints.header {
+    let is_header = match auto_options.header {
         Some(stated) => stated,
-        None => proof == Some(Proof::Names) || is_header(&lines[index], &lines[index + 1..], table)?,
+        None => proof == Some(HeaderProof::Names) || is_header(&lines[index], &lines[index + 1..], table)?,
     };
     if let Some(other) = other_table(&lines[..index]) {
         return Err(unclear_start(other, &lines[index]));
     }
-    if is_header && hints.skip.is_none() && proof != Some(Proof::Names) {
+    if is_header && auto_options.skip.is_none() && proof != Some(HeaderProof::Names) {
         refuse_second_header(&lines[index..])?;
     }
-    let explain = |line: &Line<'_>| match why_not_data(line, &lines[index..], is_header, proof) {
+    let explain = |line: &SampleRow<'_>| match why_not_data(line, &lines[index..], is_header, proof) {
         Some(evidence) => Ok(format!("{}: {evidence}", line.quoted())),
         None => Err(unclear_start(own_header(line, lines), &lines[index])),
     };
-    Ok(Start { index, is_header, left_out: lines[..index].iter().map(explain).collect::<Result<_>>()? })
+    Ok(TableStart { index, is_header, left_out: lines[..index].iter().map(explain).collect::<Result<_>>()? })
 }
 
 /// Refuses a row below the header that may be the real one, or units such as `,kg,m`.
-fn refuse_second_header(table: &[Line<'_>]) -> Result<()> {
+fn refuse_second_header(table: &[SampleRow<'_>]) -> Result<()> {
     let [header, first, below @ ..] = table else { return Ok(()) };
-    // One number is a year by chance too often, unless the line above it is dated, as titles are.
+    // A single number is too often a year by chance. It counts only if the line above has a digit too, as a
+    // dated title has.
     let is_dated = header.text.contains(|c: char| c.is_ascii_digit());
     let may_be_years = below.len() > 1 && (first.values > 1 || is_dated) || is_run_of_years(first);
     if may_be_years && stands_out(first, below, has_only_years) {
@@ -84,19 +85,19 @@ fn refuse_second_header(table: &[Line<'_>]) -> Result<()> {
     )))
 }
 
-fn is_column_of_values(rows: &[Line<'_>], column: usize) -> bool {
+fn is_column_of_values(rows: &[SampleRow<'_>], column: usize) -> bool {
     let words = rows.iter().filter(|row| row.kind(column) == Some(Kind::Text)).count();
     let cells = rows.iter().filter_map(|row| row.kind(column)).count();
     (cells - words) * 2 > rows.len() && words * 10 <= cells
 }
 
 /// The words above a row of values that may be its header, or else the row itself.
-fn own_header<'l, 'a>(row: &'l Line<'a>, lines: &'l [Line<'a>]) -> &'l Line<'a> {
+fn own_header<'l, 'a>(row: &'l SampleRow<'a>, lines: &'l [SampleRow<'a>]) -> &'l SampleRow<'a> {
     let above = lines.iter().take_while(|line| line.row.line < row.row.line).last();
     above.filter(|line| line.values == 0 && row.values > 0 && line.filled >= row.filled).unwrap_or(row)
 }
 
-fn unclear_start(upper: &Line<'_>, lower: &Line<'_>) -> Error {
+fn unclear_start(upper: &SampleRow<'_>, lower: &SampleRow<'_>) -> Error {
     let skip = lower.row.line - 1;
     let mut hint = format!(
         "SKIP {skip} starts it on line {}, and SKIP {} on line {}.",
@@ -116,7 +117,7 @@ fn unclear_start(upper: &Line<'_>, lower: &Line<'_>) -> Error {
 }
 
 /// Whether a row is shaped like those below it, and about as full.
-fn is_like_rest(lines: &[Line<'_>], index: usize) -> bool {
+fn is_like_rest(lines: &[SampleRow<'_>], index: usize) -> bool {
     let line = &lines[index];
     let below = &lines[index + 1..];
     // A table of figures often has no heading in its corner.
@@ -125,7 +126,7 @@ fn is_like_rest(lines: &[Line<'_>], index: usize) -> bool {
 }
 
 /// Whether a row has only words, and one of them is above a column that has little but values.
-pub(super) fn heads_values(lines: &[Line<'_>], index: usize) -> bool {
+pub(super) fn heads_values(lines: &[SampleRow<'_>], index: usize) -> bool {
     let line = &lines[index];
     let below = &lines[index + 1..];
     line.values == 0
@@ -135,11 +136,11 @@ pub(super) fn heads_values(lines: &[Line<'_>], index: usize) -> bool {
 }
 
 /// How many of a row's cells name one of the table's columns, if they outnumber its values that do not.
-fn names_in(line: &Line<'_>, names: &[String]) -> usize {
+fn names_in(line: &SampleRow<'_>, names: &[String]) -> usize {
     let cells: Vec<_> = (0..line.width()).map(|column| line.cell(column).to_owned()).collect();
     let generated = column_names(&cells);
     let is_name = |&column: &usize| {
-        let plain = plain_name(&cells[column]);
+        let plain = normalized_name(&cells[column]);
         !plain.is_empty() && (names.contains(&plain) || names.contains(&generated[column]))
     };
     let (named, others): (Vec<_>, Vec<_>) = (0..cells.len()).partition(is_name);
@@ -148,8 +149,8 @@ fn names_in(line: &Line<'_>, names: &[String]) -> usize {
 }
 
 /// The first row that names most of the table's columns.
-pub(super) fn naming_row(lines: &[Line<'_>], table: &[(String, Type)]) -> Option<usize> {
-    let names: Vec<_> = table.iter().map(|(name, _)| plain_name(name)).collect();
+pub(super) fn naming_row(lines: &[SampleRow<'_>], table: &[(String, Type)]) -> Option<usize> {
+    let names: Vec<_> = table.iter().map(|(name, _)| normalized_name(name)).collect();
     let mut best = None;
     let mut most_names = 0;
     for (index, line) in lines.iter().enumerate() {
@@ -166,7 +167,7 @@ pub(super) fn naming_row(lines: &[Line<'_>], table: &[(String, Type)]) -> Option
 }
 
 /// The first row that is like those below it, or a later one that is clearly their header.
-fn first_row(lines: &[Line<'_>]) -> usize {
+fn first_row(lines: &[SampleRow<'_>]) -> usize {
     let mut start = (0..lines.len()).find(|&index| is_like_rest(lines, index)).unwrap_or(0);
     for index in start + 1..lines.len() {
         let rival = &lines[index];
@@ -186,28 +187,28 @@ fn first_row(lines: &[Line<'_>]) -> usize {
 }
 
 /// Whether a blank row comes before the first of these rows, but not after each.
-fn is_set_off(table: &[Line<'_>]) -> bool {
+fn is_set_off(table: &[SampleRow<'_>]) -> bool {
     table[0].follows_blank && !most(&table[1..], |line| line.follows_blank)
 }
 
 /// Whether a line has a cell of another kind than the values that the table has in that column.
-fn contradicts(line: &Line<'_>, table: &[Line<'_>]) -> bool {
+fn contradicts(line: &SampleRow<'_>, table: &[SampleRow<'_>]) -> bool {
     (0..line.width()).any(|column| {
         line.kind(column).zip(value_kind(&table[1..], column)).is_some_and(|(own, usual)| own != usual)
     })
 }
 
-fn could_be_data(line: &Line<'_>, table: &[Line<'_>]) -> bool {
+fn could_be_data(line: &SampleRow<'_>, table: &[SampleRow<'_>]) -> bool {
     line.has_shape_of(&table[0]) && !contradicts(line, table)
 }
 
 /// The header of a table among the lines above the one that was found: words above rows of one pattern.
-fn other_table<'l, 'a>(above: &'l [Line<'a>]) -> Option<&'l Line<'a>> {
+fn other_table<'l, 'a>(above: &'l [SampleRow<'a>]) -> Option<&'l SampleRow<'a>> {
     let heads_rows = |&index: &usize| {
         let line = &above[index];
         // Two rows of a label and a value are more often a statement's details than a table.
         let rows = if line.filled == 2 { 3 } else { 2 };
-        let is_row = |row: &Line<'_>| {
+        let is_row = |row: &SampleRow<'_>| {
             row.values > 0 && row.kinds == above[index + 1].kinds && !row.cell(0).ends_with(':')
         };
         line.values == 0
@@ -220,10 +221,10 @@ fn other_table<'l, 'a>(above: &'l [Line<'a>]) -> Option<&'l Line<'a>> {
 
 /// The evidence that a line above the table is no part of it, if there is any.
 fn why_not_data(
-    line: &Line<'_>,
-    table: &[Line<'_>],
+    line: &SampleRow<'_>,
+    table: &[SampleRow<'_>],
     has_header: bool,
-    proof: Option<Proof>,
+    proof: Option<HeaderProof>,
 ) -> Option<String> {
     let first = &table[0];
     let has_shape = line.has_shape_of(first);
@@ -233,7 +234,7 @@ fn why_not_data(
     if line.is_comment() && (is_alone || !could_be_data(line, table)) {
         return Some("it is a comment".into());
     }
-    // A header that only convention makes one could as well be data below a narrower header.
+    // If the row is a header only by convention, it could equally be data below a narrower header.
     let is_sure = proof.is_some() || first.values > 0 || contradicts(first, table);
     // Such as `Staff list` above three or more full columns, unless their commas are those of prose.
     let is_caption = line.text.contains(' ')
@@ -255,17 +256,21 @@ fn why_not_data(
         ));
     }
     let is_no_header =
-        set_off || proof == Some(Proof::Names) || line.values > 0 || line.filled * 2 <= first.filled;
+        set_off || proof == Some(HeaderProof::Names) || line.values > 0 || line.filled * 2 <= first.filled;
     (is_no_header && contradicts(line, table))
         .then(|| "it is above the header, and its fields are not of their columns' kinds".into())
 }
 
 /// Whether the table's first row is a header, when it does not name the columns.
-fn is_header(line: &Line<'_>, below: &[Line<'_>], table: Option<&[(String, Type)]>) -> Result<bool> {
+fn is_header(
+    line: &SampleRow<'_>,
+    below: &[SampleRow<'_>],
+    table: Option<&[(String, Type)]>,
+) -> Result<bool> {
     let recurs = |column: usize| {
         below.iter().any(|other| other.cell(column) == line.cell(column) && !other.repeats(line))
     };
-    // Cells that are unlike their columns speak for a header, and other values for data.
+    // A cell of another kind than its column is a vote for a header, and any other value is a vote for data.
     let mut unlike = 0;
     let mut values = 0;
     for column in 0..line.width() {
@@ -276,7 +281,8 @@ fn is_header(line: &Line<'_>, below: &[Line<'_>], table: Option<&[(String, Type)
         }
     }
     let names_a_column = table.is_some_and(|table| {
-        line.words().any(|(_, word)| table.iter().any(|(name, _)| plain_name(name) == plain_name(word)))
+        line.words()
+            .any(|(_, word)| table.iter().any(|(name, _)| normalized_name(name) == normalized_name(word)))
     });
     let is_header = match (unlike, values) {
         _ if unlike > values => Some(true),
@@ -298,8 +304,8 @@ fn is_header(line: &Line<'_>, below: &[Line<'_>], table: Option<&[(String, Type)
 
 /// Decides about a first row of words above columns of words, if anything does.
 fn words_are_header(
-    line: &Line<'_>,
-    below: &[Line<'_>],
+    line: &SampleRow<'_>,
+    below: &[SampleRow<'_>],
     table: Option<&[(String, Type)]>,
     recurs: bool,
 ) -> Option<bool> {
@@ -312,14 +318,15 @@ fn words_are_header(
         false => is_code(word),
     };
     let codes = over_codes.iter().filter(is_like_column).count();
-    let is_value = |line: &Line<'_>, column| line.kind(column).is_some_and(|kind| kind != Kind::Text);
+    let is_value = |line: &SampleRow<'_>, column| line.kind(column).is_some_and(|kind| kind != Kind::Text);
     let lacks_value = (1..line.width()).any(|column| most(below, |other| is_value(other, column)));
     let is_like_data = recurs || lacks_value || codes * 2 > over_codes.len();
     let Some(table) = table else {
         // By convention a file has a header, and a new table's definition shows what was taken for one.
         return (!is_like_data && !line.text.starts_with("# ")).then_some(true);
     };
-    // A heading would not pass for a value of such a type, so to read it as data cannot go wrong unseen.
+    // A heading would fail to parse as a value of such a type, so reading the row as data cannot silently go
+    // wrong.
     let is_checked = line.words().any(|(column, _)| table.get(column).is_some_and(|(_, ty)| !is_text(ty)));
     (is_like_data || is_checked).then_some(false)
 }
@@ -332,7 +339,7 @@ fn is_numbered_word(text: &str) -> bool {
 }
 
 /// What a header of numbers tends to have. A row of data has none of these, unless the other rows do too.
-const TRAITS: [fn(&Line<'_>) -> bool; 5] = [
+const TRAITS: [fn(&SampleRow<'_>) -> bool; 5] = [
     has_only_years,
     |line| numbers(line).is_some_and(|numbers| numbers.len() > 2 && has_equal_steps(&numbers)),
     |line| {
@@ -344,18 +351,18 @@ const TRAITS: [fn(&Line<'_>) -> bool; 5] = [
 ];
 
 /// Whether a row has a trait that hardly any row below it has.
-fn stands_out(line: &Line<'_>, below: &[Line<'_>], has: fn(&Line<'_>) -> bool) -> bool {
+fn stands_out(line: &SampleRow<'_>, below: &[SampleRow<'_>], has: fn(&SampleRow<'_>) -> bool) -> bool {
     has(line) && below.iter().filter(|other| has(other)).count() * 5 < below.len()
 }
 
 /// A row's numbers, if it has any and they are all plainly spelled.
-fn numbers(line: &Line<'_>) -> Option<Vec<f64>> {
+fn numbers(line: &SampleRow<'_>) -> Option<Vec<f64>> {
     let columns = (0..line.width()).filter(|&column| line.kind(column) == Some(Kind::Number));
     let numbers: Option<Vec<_>> = columns.map(|column| line.cell(column).parse().ok()).collect();
     numbers.filter(|numbers| !numbers.is_empty())
 }
 
-fn has_only_years(line: &Line<'_>) -> bool {
+fn has_only_years(line: &SampleRow<'_>) -> bool {
     numbers(line).is_some_and(|numbers| numbers.len() == line.values && numbers.iter().all(is_year))
 }
 
@@ -368,7 +375,7 @@ fn has_equal_steps(numbers: &[f64]) -> bool {
     step != 0.0 && numbers.windows(2).all(|pair| (pair[1] - pair[0] - step).abs() < step.abs() * 1e-6)
 }
 
-fn is_run_of_years(line: &Line<'_>) -> bool {
+fn is_run_of_years(line: &SampleRow<'_>) -> bool {
     numbers(line).is_some_and(|years| {
         let is_run = match years[..] {
             [] | [_] => false,

@@ -1,23 +1,24 @@
-//! Finds the table in a file from its first rows: its punctuation, where it starts, and its header.
+//! Dialect detection: from a file's first rows, finds its delimiter and quoting, where its table starts, and
+//! its header.
 
 use seine_types::{Result, Type, bail, err};
 use serde_json::Value;
 
 use super::header;
-use super::sample::{self, Line, Position, SAMPLE_ROWS, most, quoted};
-use super::sheet::{BACKSLASH, Punctuation, Rows, misquoted};
-use super::spelling::Kind;
+use super::rows::{BACKSLASH, Dialect, RowReader, misquoted};
+use super::sample::{self, Position, SAMPLE_ROWS, SampleRow, most, quoted};
+use super::values::Kind;
 use crate::batches::matching::column_names;
 use crate::options::{AutoOptions, NO_DELIMITER, NO_QUOTE};
 
 const DELIMITERS: [u8; 4] = *b"\t;|,";
-/// These occur in values too often to be taken for the separator unasked.
+/// These occur in values too often to be chosen as the delimiter automatically.
 const RARE_DELIMITERS: [char; 6] = [' ', ':', '^', '~', '\x01', '\x1f'];
 /// Of the lines that SKIP leaves out, this many are quoted.
 const MAX_QUOTED_SKIPS: usize = 50;
 
 pub(super) struct Layout {
-    pub(super) punctuation: Punctuation,
+    pub(super) dialect: Dialect,
     /// One for each column: from the header, else `column1` and so on.
     pub(super) names: Vec<String>,
     /// The header's own text for each column, which may be empty.
@@ -25,7 +26,7 @@ pub(super) struct Layout {
     /// The header's line number and text, for a message.
     pub(super) header: Option<String>,
     /// A row may leave out the separators of the unnamed columns at its end.
-    pub(super) least_cells: usize,
+    pub(super) min_cells: usize,
     /// Where the first row of data starts.
     pub(super) data: Position,
     /// The first rows of data.
@@ -34,15 +35,15 @@ pub(super) struct Layout {
     pub(super) left_out: Vec<String>,
 }
 
-/// The first rows, as one delimiter reads them.
-struct Reading<'a> {
-    punctuation: Punctuation,
-    lines: Vec<Line<'a>>,
+/// The first rows, parsed with one candidate delimiter.
+struct Candidate<'a> {
+    dialect: Dialect,
+    lines: Vec<SampleRow<'a>>,
     /// The first row of several fields that is clearly a header.
     header: Option<usize>,
     /// The number of fields in the header, or else in most rows.
     width: usize,
-    /// How many rows have it.
+    /// How many rows have that number of fields.
     agreeing: usize,
 }
 
@@ -52,7 +53,7 @@ struct Sample<'a> {
     is_whole: bool,
     /// Past the lines that are to be skipped.
     start: Position,
-    hints: &'a AutoOptions,
+    auto_options: &'a AutoOptions,
     table: Option<&'a [(String, Type)]>,
 }
 
@@ -61,13 +62,13 @@ impl Layout {
     pub(super) fn find(
         text: &str,
         is_whole: bool,
-        hints: &AutoOptions,
+        auto_options: &AutoOptions,
         table: Option<&[(String, Type)]>,
     ) -> Result<Self> {
-        let mut sample = Sample { text, is_whole, start: Position::default(), hints, table };
+        let mut sample = Sample { text, is_whole, start: Position::default(), auto_options, table };
         let stated = stated_delimiter(text);
         let mut left_out = sample.skip(stated.is_some());
-        let Reading { punctuation, lines, .. } = match hints.delimiter.or(stated) {
+        let Candidate { dialect, lines, .. } = match auto_options.delimiter.or(stated) {
             Some(delimiter) => sample.read(delimiter),
             None => sample.refuse_json().and_then(|()| sample.choose_delimiter())?,
         };
@@ -76,14 +77,14 @@ impl Layout {
             bail!(BAD_COPY_FILE_FORMAT, "{problem}");
         };
         refuse_binary(&lines)?;
-        if hints.quote.is_none() {
+        if auto_options.quote.is_none() {
             refuse_single_quotes(&lines)?;
         }
-        let start = header::find(above_notes(&lines, is_whole, hints), hints, table)?;
+        let start = header::find(above_notes(&lines, is_whole, auto_options), auto_options, table)?;
         left_out.extend(start.left_out);
         let first = &lines[start.index];
         // A quote that swallows lines would take rows of data out of sight.
-        let swallows = |line: &&Line<'_>| line.row.misquoted && line.next.lines > line.row.line;
+        let swallows = |line: &&SampleRow<'_>| line.row.misquoted && line.next.lines > line.row.line;
         if let Some(line) =
             lines[..start.index].iter().find(swallows).or(first.row.misquoted.then_some(first))
         {
@@ -99,11 +100,11 @@ impl Layout {
             index => lines[index - 1].next,
         };
         Ok(Self {
-            punctuation,
+            dialect,
             names: column_names(&headings),
             headings,
             header: start.is_header.then(|| first.quoted()),
-            least_cells: if start.is_header { first.extent } else { first.width() },
+            min_cells: if start.is_header { first.extent } else { first.width() },
             data,
             head: text[data.bytes..last.next.bytes].to_owned(),
             left_out,
@@ -112,8 +113,12 @@ impl Layout {
 }
 
 /// The lines without any footer, so that notes which outnumber a short table's rows do not pass for it.
-fn above_notes<'l, 'a>(lines: &'l [Line<'a>], is_whole: bool, hints: &AutoOptions) -> &'l [Line<'a>] {
-    let end = match hints.footer {
+fn above_notes<'l, 'a>(
+    lines: &'l [SampleRow<'a>],
+    is_whole: bool,
+    auto_options: &AutoOptions,
+) -> &'l [SampleRow<'a>] {
+    let end = match auto_options.footer {
         _ if !is_whole || lines.len() == SAMPLE_ROWS => lines.len(),
         Some(rows) => lines.len().saturating_sub(rows),
         None => lines.iter().rposition(|line| line.filled > 1).map_or(0, |last| last + 1),
@@ -135,8 +140,8 @@ fn stated_delimiter(text: &str) -> Option<u8> {
 impl<'a> Sample<'a> {
     /// Passes the lines that SKIP names, or that which states the separator, and quotes them.
     fn skip(&mut self, states_delimiter: bool) -> Vec<String> {
-        let asked = self.hints.skip.unwrap_or(0);
-        let mut reader = Rows::new(self.text, self.hints.punctuation(NO_DELIMITER));
+        let asked = self.auto_options.skip.unwrap_or(0);
+        let mut reader = RowReader::new(self.text, self.auto_options.dialect(NO_DELIMITER));
         let mut left_out = Vec::new();
         let mut unquoted = 0;
         while reader.lines < asked.max(states_delimiter.into()) && reader.at < self.text.len() {
@@ -178,26 +183,26 @@ impl<'a> Sample<'a> {
         Ok(())
     }
 
-    fn read(&self, delimiter: u8) -> Reading<'a> {
+    fn read(&self, delimiter: u8) -> Candidate<'a> {
         let read =
-            |punctuation| sample::read(self.text, self.is_whole, self.start, punctuation, &self.hints.null);
-        let misquoted = |lines: &[Line<'_>]| lines.iter().any(|line| line.row.misquoted);
-        let mut punctuation = self.hints.punctuation(delimiter);
-        let mut lines = read(punctuation);
-        if self.hints.escape.is_none() && misquoted(&lines) {
-            let escaped = Punctuation { escape: BACKSLASH, ..punctuation };
+            |dialect| sample::read(self.text, self.is_whole, self.start, dialect, &self.auto_options.null);
+        let misquoted = |lines: &[SampleRow<'_>]| lines.iter().any(|line| line.row.misquoted);
+        let mut dialect = self.auto_options.dialect(delimiter);
+        let mut lines = read(dialect);
+        if self.auto_options.escape.is_none() && misquoted(&lines) {
+            let escaped = Dialect { escape: BACKSLASH, ..dialect };
             let other = read(escaped);
             if !other.is_empty() && !misquoted(&other) {
-                punctuation = escaped;
+                dialect = escaped;
                 lines = other;
             }
         }
-        if self.hints.quote.is_none() && quotes_are_text(&lines) {
-            let plain = Punctuation { delimiter, quote: NO_QUOTE, escape: NO_QUOTE };
+        if self.auto_options.quote.is_none() && quotes_are_text(&lines) {
+            let plain = Dialect { delimiter, quote: NO_QUOTE, escape: NO_QUOTE };
             let other = read(plain);
             // A separator between quotes shows that they do enclose a field.
-            if other.iter().map(Line::width).eq(lines.iter().map(Line::width)) {
-                punctuation = plain;
+            if other.iter().map(SampleRow::width).eq(lines.iter().map(SampleRow::width)) {
+                dialect = plain;
                 lines = other;
             }
         }
@@ -208,15 +213,16 @@ impl<'a> Sample<'a> {
             .find(|&index| lines[index].width() > 1 && !lines[index].row.misquoted);
         let rows = &lines[header.unwrap_or(0)..];
         let count = |width: usize| rows.iter().filter(|line| line.width() == width).count();
-        let commonest = rows.iter().rev().map(Line::width).max_by_key(|&width| count(width) * width.min(4));
+        let commonest =
+            rows.iter().rev().map(SampleRow::width).max_by_key(|&width| count(width) * width.min(4));
         let width = header.map(|index| lines[index].width()).or(commonest).unwrap_or(1);
-        Reading { punctuation, header, width, agreeing: count(width), lines }
+        Candidate { dialect, header, width, agreeing: count(width), lines }
     }
 
-    /// Takes the delimiter under which most rows have one width.
-    fn choose_delimiter(&self) -> Result<Reading<'a>> {
+    /// Chooses the delimiter that gives the most rows the same number of fields.
+    fn choose_delimiter(&self) -> Result<Candidate<'a>> {
         // One row with a comma among rows without is text, not a table.
-        let is_table = |reading: &Reading<'_>| {
+        let is_table = |reading: &Candidate<'_>| {
             reading.width > 1
                 && (reading.agreeing > 1
                     || reading.header.is_some()
@@ -224,13 +230,13 @@ impl<'a> Sample<'a> {
         };
         let mut tables: Vec<_> =
             DELIMITERS.into_iter().map(|delimiter| self.read(delimiter)).filter(is_table).collect();
-        let has_header = |reading: &Reading<'_>| reading.header.is_some();
+        let has_header = |reading: &Candidate<'_>| reading.header.is_some();
         if tables.iter().any(has_header) || matches!(self.table, Some([_])) {
             tables.retain(has_header);
         }
         let most = tables.iter().map(|reading| reading.agreeing).max();
         tables.retain(|reading| Some(reading.agreeing) == most);
-        let fits = |reading: &Reading<'_>| {
+        let fits = |reading: &Candidate<'_>| {
             self.table.is_some_and(|table| {
                 reading.width == table.len() || header::naming_row(&reading.lines, table).is_some()
             })
@@ -241,10 +247,9 @@ impl<'a> Sample<'a> {
         match tables.as_slice() {
             // A comma that is always part of a number is no separator, and a tab is seldom anything else.
             [first, second, ..]
-                if first.punctuation.delimiter != b'\t' && !commas_are_in_numbers(first, second) =>
+                if first.dialect.delimiter != b'\t' && !commas_are_in_numbers(first, second) =>
             {
-                let [first, second] =
-                    [first, second].map(|reading| char::from(reading.punctuation.delimiter));
+                let [first, second] = [first, second].map(|reading| char::from(reading.dialect.delimiter));
                 let error = err!(BAD_COPY_FILE_FORMAT, "the separator could be \"{first}\" or \"{second}\"");
                 Err(error.hint(format!("Name it, as in DELIMITER '{first}'.")))
             }
@@ -261,8 +266,8 @@ impl<'a> Sample<'a> {
 }
 
 /// Whether fields start with a quoted word, as `"Big" Joe` does, and none is enclosed in quotes.
-fn quotes_are_text(lines: &[Line<'_>]) -> bool {
-    let has_quoted = |line: &&Line<'_>| line.row.cells.iter().any(|cell| cell.quoted);
+fn quotes_are_text(lines: &[SampleRow<'_>]) -> bool {
+    let has_quoted = |line: &&SampleRow<'_>| line.row.cells.iter().any(|cell| cell.quoted);
     let mut quoted = lines.iter().filter(has_quoted).peekable();
     quoted.peek().is_some()
         && quoted.all(|line| {
@@ -276,21 +281,20 @@ fn quotes_are_text(lines: &[Line<'_>]) -> bool {
         })
 }
 
-fn commas_are_in_numbers(reading: &Reading<'_>, rival: &Reading<'_>) -> bool {
+fn commas_are_in_numbers(reading: &Candidate<'_>, rival: &Candidate<'_>) -> bool {
     let mut cells = reading.lines[reading.header.unwrap_or(0)..].iter().flat_map(|line| line.row.filled());
-    rival.punctuation.delimiter == b','
-        && cells.all(|text| !text.contains(',') || Kind::of(text) != Kind::Text)
+    rival.dialect.delimiter == b',' && cells.all(|text| !text.contains(',') || Kind::of(text) != Kind::Text)
 }
 
-/// Refuses to read as one column the lines that another character parts evenly, into values among others.
-fn refuse_rare_delimiter(lines: &[Line<'_>]) -> Result<()> {
+/// Fails if a file that seems to have one column splits evenly on one of the `RARE_DELIMITERS`.
+fn refuse_rare_delimiter(lines: &[SampleRow<'_>]) -> Result<()> {
     let [first, rows @ ..] = lines else { return Ok(()) };
     for delimiter in RARE_DELIMITERS {
-        let parts = |line: &Line<'_>| -> Vec<Kind> {
+        let parts = |line: &SampleRow<'_>| -> Vec<Kind> {
             line.text.split(delimiter).filter(|part| !part.is_empty()).map(Kind::of).collect()
         };
         let width = parts(first).len();
-        let is_row = |line: &Line<'_>| {
+        let is_row = |line: &SampleRow<'_>| {
             let kinds = parts(line);
             let has_value =
                 delimiter != ' ' && delimiter != ':' || kinds.iter().any(|kind| *kind != Kind::Text);
@@ -307,7 +311,7 @@ fn refuse_rare_delimiter(lines: &[Line<'_>]) -> Result<()> {
     Ok(())
 }
 
-fn refuse_binary(lines: &[Line<'_>]) -> Result<()> {
+fn refuse_binary(lines: &[SampleRow<'_>]) -> Result<()> {
     let Some(line) = lines.iter().find(|line| line.row.filled().any(|text| text.contains('\0'))) else {
         return Ok(());
     };
@@ -316,8 +320,8 @@ fn refuse_binary(lines: &[Line<'_>]) -> Result<()> {
 }
 
 /// Refuses rows in which all text is between apostrophes, which may or may not be part of it.
-fn refuse_single_quotes(lines: &[Line<'_>]) -> Result<()> {
-    let is_wrapped = |line: &Line<'_>| {
+fn refuse_single_quotes(lines: &[SampleRow<'_>]) -> Result<()> {
+    let is_wrapped = |line: &SampleRow<'_>| {
         let wrapped = |word: &str| word.len() > 1 && word.starts_with('\'') && word.ends_with('\'');
         line.words().next().is_some()
             && line.words().all(|(_, word)| wrapped(word))

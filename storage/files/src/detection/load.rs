@@ -1,19 +1,19 @@
-//! Loads a surveyed file: each number and date is respelled plainly, and its column reads it.
+//! Loads a profiled file. Each number and date is normalized, and then parsed by its column's input function.
 
 use seine_types::{ColumnInput, NumericForm, Result, Type, bail, err};
 
-use super::sheet::{BACKSLASH, Piece, Row, Rows};
-use super::spelling::{Date, Number};
-use super::{Sheet, Survey};
+use super::rows::{BACKSLASH, Row, RowReader, TextChunk};
+use super::values::{Date, Number};
+use super::{DetectedFile, FileProfile};
 use crate::batches::BatchSink;
-use crate::batches::builder::{self, Builder, Fault};
-use crate::batches::matching::{self, Pairs, is_text};
+use crate::batches::builder::{self, BatchBuilder, RowError};
+use crate::batches::matching::{self, ColumnMapping, is_text};
 use crate::io::Input;
 use crate::options::{AutoOptions, DateOrder, DecimalMark, NO_DELIMITER, NO_QUOTE, Options};
 
 /// How a column's cells are read.
 #[derive(Clone, Copy, PartialEq)]
-enum Spelling {
+enum ValueFormat {
     Text,
     Number {
         mark: DecimalMark,
@@ -24,8 +24,8 @@ enum Spelling {
     Other,
 }
 
-impl Spelling {
-    /// What a type's cells are like, before the survey has its say.
+impl ValueFormat {
+    /// The default for a type, which the file's profile then refines.
     fn of(ty: &Type) -> Self {
         match ty {
             _ if is_text(ty) => Self::Text,
@@ -70,7 +70,8 @@ impl Spelling {
     }
 }
 
-/// A date's own input knows more spellings, but would read these by the session's DateStyle, or by chance.
+/// Rejects text that the date input function would accept, but would interpret by the session's DateStyle or
+/// by accident.
 fn refuse_unknown_date(text: &str) -> Result<()> {
     let digits = text.bytes().take_while(u8::is_ascii_digit).count();
     let error = err!(INVALID_DATETIME_FORMAT, "\"{text}\" is not a date in a known spelling");
@@ -87,64 +88,68 @@ pub(crate) fn load(
     sink: &mut dyn BatchSink,
     table: &[(String, Type)],
     options: &Options,
-    hints: &AutoOptions,
+    auto_options: &AutoOptions,
     input: &Input,
 ) -> Result<()> {
-    let (sheet, survey) = Sheet::examine(
+    let (file, profile) = DetectedFile::examine(
         input,
-        hints,
+        auto_options,
         Some(table),
         sink.table_name(),
         sink.context().settings.threads,
         &sink.context().cancel,
     )?;
-    let pairs = pair(&sheet, &survey, table)?;
-    let constants = pairs.choose_columns(sink)?;
+    let mapping = match_columns(&file, &profile, table)?;
+    let constants = mapping.choose_columns(sink)?;
     let sink = &*sink;
-    let columns = spellings(&sheet, &survey, &pairs.sources, sink.columns())?;
-    let mut notes = describe(&sheet, &survey, &columns);
-    notes.extend(pairs.note);
-    notes.extend(losses(&survey, &columns, sink.columns()));
+    let columns = value_formats(&file, &profile, &mapping.sources, sink.columns())?;
+    let mut notes = describe(&file, &profile, &columns);
+    notes.extend(mapping.note);
+    notes.extend(losses(&profile, &columns, sink.columns()));
     sink.context().notice(err!(SUCCESSFUL_COMPLETION, "{}", notes.join("; ")));
-    for line in left_out(&sheet, &survey) {
+    for line in left_out(&file, &profile) {
         sink.context().notice(err!(SUCCESSFUL_COMPLETION, "left out {line}"));
     }
     let changed = || err!(BAD_COPY_FILE_FORMAT, "the file changed while it was read");
-    builder::load(sink, options, sheet.layout.data.lines, &mut sheet.pieces()?, &|piece: Piece| {
-        let data = if piece.is_last {
-            piece.text.get(..survey.last_piece_bytes).ok_or_else(changed)?
+    builder::load(sink, options, file.layout.data.lines, &mut file.chunks()?, &|chunk: TextChunk| {
+        let data = if chunk.is_last {
+            chunk.text.get(..profile.last_chunk_bytes).ok_or_else(changed)?
         } else {
-            &piece.text
+            &chunk.text
         };
         let rows = memchr::memchr_iter(b'\n', data.as_bytes()).count();
-        let mut builder = Builder::new(sink, options, rows).with_constants(&constants);
-        let fault = read_rows(&sheet, data, &columns, &mut builder).err();
-        builder.finish(piece.text.into_bytes(), fault)
+        let mut builder = BatchBuilder::new(sink, options, rows).with_constants(&constants);
+        let row_error = read_rows(&file, data, &columns, &mut builder).err();
+        builder.finish(chunk.text.into_bytes(), row_error)
     })
 }
 
-fn pair(sheet: &Sheet<'_>, survey: &Survey, table: &[(String, Type)]) -> Result<Pairs> {
-    let layout = &sheet.layout;
-    let present = sheet.present(survey);
+fn match_columns(
+    file: &DetectedFile<'_>,
+    profile: &FileProfile,
+    table: &[(String, Type)],
+) -> Result<ColumnMapping> {
+    let layout = &file.layout;
+    let present = file.present(profile);
     match layout.header {
-        Some(_) => matching::pair(&layout.headings, &present, table, &sheet.input.folder_values),
-        None => matching::pair_by_position(
+        Some(_) => matching::match_by_name(&layout.headings, &present, table, &file.input.partition_values),
+        None => matching::match_by_position(
             present.len()..=layout.headings.len(),
             table,
-            &sheet.input.folder_values,
+            &file.input.partition_values,
         ),
     }
 }
 
 /// The lines that are neither blank, nor the header, nor loaded, with the evidence that they are no data.
-fn left_out(sheet: &Sheet<'_>, survey: &Survey) -> Vec<String> {
-    let mut lines = sheet.layout.left_out.clone();
-    lines.extend(survey.repeated_header.describe().map(|first| match survey.repeated_headers - 1 {
+fn left_out(file: &DetectedFile<'_>, profile: &FileProfile) -> Vec<String> {
+    let mut lines = file.layout.left_out.clone();
+    lines.extend(profile.repeated_header.describe().map(|first| match profile.repeated_headers - 1 {
         0 => format!("{first}: it repeats the header"),
         more => format!("{first}, and {more} more like it: they repeat the header"),
     }));
-    let footer = sheet.lines(&survey.footer.text, survey.footer.lines_before);
-    let evidence = match sheet.hints.footer {
+    let footer = file.lines(&profile.footer.text, profile.footer.lines_before);
+    let evidence = match file.auto_options.footer {
         Some(_) => "FOOTER covers it",
         None => "it is a note below the table, with fewer fields than a row",
     };
@@ -152,69 +157,71 @@ fn left_out(sheet: &Sheet<'_>, survey: &Survey) -> Vec<String> {
     lines
 }
 
-/// For each of the table's columns, its position in the file and its spelling there.
-fn spellings(
-    sheet: &Sheet<'_>,
-    survey: &Survey,
+/// For each of the table's columns, its position in the file and the format of its values there.
+fn value_formats(
+    file: &DetectedFile<'_>,
+    profile: &FileProfile,
     sources: &[usize],
     columns: &[(String, Type)],
-) -> Result<Vec<(usize, Spelling)>> {
-    let mut spellings: Vec<_> =
-        sources.iter().copied().zip(columns.iter().map(|(_, ty)| Spelling::of(ty))).collect();
-    let positions = |wanted: fn(&Spelling) -> bool| {
-        spellings
+) -> Result<Vec<(usize, ValueFormat)>> {
+    let mut value_formats: Vec<_> =
+        sources.iter().copied().zip(columns.iter().map(|(_, ty)| ValueFormat::of(ty))).collect();
+    let positions = |wanted: fn(&ValueFormat) -> bool| {
+        value_formats
             .iter()
-            .filter(|(_, spelling)| wanted(spelling))
+            .filter(|(_, value_format)| wanted(value_format))
             .map(|(position, _)| *position)
             .collect::<Vec<_>>()
     };
-    let numbers = positions(|spelling| matches!(spelling, Spelling::Number { .. }));
-    let dates = positions(|spelling| matches!(spelling, Spelling::Date(_)));
-    for (position, spelling) in &mut spellings {
-        match spelling {
-            Spelling::Number { mark, whole } => {
-                *mark = sheet.decimal_mark(survey, *position, &numbers, *whole)?
+    let numbers = positions(|value_format| matches!(value_format, ValueFormat::Number { .. }));
+    let dates = positions(|value_format| matches!(value_format, ValueFormat::Date(_)));
+    for (position, value_format) in &mut value_formats {
+        match value_format {
+            ValueFormat::Number { mark, whole } => {
+                *mark = file.decimal_mark(profile, *position, &numbers, *whole)?
             }
-            Spelling::Date(order) => *order = sheet.date_order(survey, *position, &dates)?,
-            Spelling::Text | Spelling::Other => {}
+            ValueFormat::Date(order) => *order = file.date_order(profile, *position, &dates)?,
+            ValueFormat::Text | ValueFormat::Other => {}
         }
     }
-    Ok(spellings)
+    Ok(value_formats)
 }
 
 /// What was chosen, for the notice.
-fn describe(sheet: &Sheet<'_>, survey: &Survey, columns: &[(usize, Spelling)]) -> Vec<String> {
-    let layout = &sheet.layout;
-    let separator = match layout.punctuation.delimiter {
+fn describe(file: &DetectedFile<'_>, profile: &FileProfile, columns: &[(usize, ValueFormat)]) -> Vec<String> {
+    let layout = &file.layout;
+    let separator = match layout.dialect.delimiter {
         NO_DELIMITER => "in one column".to_owned(),
         b'\t' => "separated by tabs".to_owned(),
         other => format!("separated by \"{}\"", char::from(other)),
     };
-    let mut notes = vec![format!("read {} text {separator}", sheet.encoding.name())];
-    notes.extend(sheet.decoded_line.as_ref().map(|line| format!("letters as in \"{line}\"")));
-    if layout.punctuation.escape == BACKSLASH {
+    let mut notes = vec![format!("read {} text {separator}", file.encoding.name())];
+    notes.extend(file.decoded_line.as_ref().map(|line| format!("letters as in \"{line}\"")));
+    if layout.dialect.escape == BACKSLASH {
         notes.push("backslashes before quotes".to_owned());
-    } else if layout.punctuation.quote == NO_QUOTE {
+    } else if layout.dialect.quote == NO_QUOTE {
         notes.push("quotes as plain text".to_owned());
     }
     notes.push(layout.header.as_ref().map_or("no header".to_owned(), |line| format!("header on {line}")));
-    match survey.blank_rows {
+    match profile.blank_rows {
         0 => {}
         1 => notes.push("1 blank row left out".to_owned()),
         rows => notes.push(format!("{rows} blank rows left out")),
     }
-    for (position, spelling) in columns {
-        let evidence = &survey.columns[*position];
+    for (position, value_format) in columns {
+        let evidence = &profile.columns[*position];
         let name = &layout.names[*position];
-        let chosen = match spelling {
-            Spelling::Number { mark: DecimalMark::Comma, .. } if evidence.mark.matters() => "decimal commas",
-            Spelling::Number { .. } if evidence.mark.doubt.contains(',') => "commas between thousands",
-            Spelling::Date(_) if !evidence.order.matters() && evidence.short_year.describe().is_none() => {
+        let chosen = match value_format {
+            ValueFormat::Number { mark: DecimalMark::Comma, .. } if evidence.mark.matters() => {
+                "decimal commas"
+            }
+            ValueFormat::Number { .. } if evidence.mark.ambiguous.contains(',') => "commas between thousands",
+            ValueFormat::Date(_) if !evidence.order.matters() && evidence.short_year.describe().is_none() => {
                 continue;
             }
-            Spelling::Date(Some(DateOrder::Dmy)) => "the day first",
-            Spelling::Date(Some(DateOrder::Mdy)) => "the month first",
-            Spelling::Date(Some(DateOrder::Ymd)) => "the year first",
+            ValueFormat::Date(Some(DateOrder::Dmy)) => "the day first",
+            ValueFormat::Date(Some(DateOrder::Mdy)) => "the month first",
+            ValueFormat::Date(Some(DateOrder::Ymd)) => "the year first",
             _ => continue,
         };
         notes.push(format!("{chosen} in \"{name}\""));
@@ -223,22 +230,22 @@ fn describe(sheet: &Sheet<'_>, survey: &Survey, columns: &[(usize, Spelling)]) -
 }
 
 /// What the table's types cannot keep.
-fn losses(survey: &Survey, columns: &[(usize, Spelling)], table: &[(String, Type)]) -> Vec<String> {
+fn losses(profile: &FileProfile, columns: &[(usize, ValueFormat)], table: &[(String, Type)]) -> Vec<String> {
     let mut notes = Vec::new();
-    for ((position, spelling), (name, ty)) in columns.iter().zip(table) {
-        let evidence = &survey.columns[*position];
+    for ((position, value_format), (name, ty)) in columns.iter().zip(table) {
+        let evidence = &profile.columns[*position];
         let lost = match ty {
-            Type::Date => vec![(&evidence.timed, "its time of day")],
+            Type::Date => vec![(&evidence.with_time_of_day, "its time of day")],
             Type::Timestamp(_) => {
-                vec![(&evidence.zoned, "its time zone"), (&evidence.too_fine, "its nanoseconds")]
+                vec![(&evidence.with_zone, "its time zone"), (&evidence.sub_microsecond, "its nanoseconds")]
             }
-            Type::TimestampTz(_) | Type::Time(_) => vec![(&evidence.too_fine, "its nanoseconds")],
+            Type::TimestampTz(_) | Type::Time(_) => vec![(&evidence.sub_microsecond, "its nanoseconds")],
             _ => Vec::new(),
         };
         for (example, what) in lost {
             notes.extend(example.describe().map(|example| format!("{example} loses {what} in \"{name}\"")));
         }
-        let Spelling::Number { mark, .. } = spelling else { continue };
+        let ValueFormat::Number { mark, .. } = value_format else { continue };
         // The digits that a float keeps of any whole number, and the most that it keeps of any number.
         let kept_digits = match ty {
             Type::Float4 => Some((7, 9)),
@@ -265,21 +272,21 @@ fn losses(survey: &Survey, columns: &[(usize, Spelling)], table: &[(String, Type
 }
 
 fn read_rows(
-    sheet: &Sheet<'_>,
+    file: &DetectedFile<'_>,
     text: &str,
-    columns: &[(usize, Spelling)],
-    builder: &mut Builder<'_>,
-) -> Result<(), Fault> {
-    let mut rows = Rows::new(text, sheet.layout.punctuation);
+    columns: &[(usize, ValueFormat)],
+    builder: &mut BatchBuilder<'_>,
+) -> Result<(), RowError> {
+    let mut rows = RowReader::new(text, file.layout.dialect);
     let mut row = Row::default();
     let mut plain = String::new();
     'rows: while rows.read(&mut row) {
-        if row.is_blank() || sheet.repeats_header(&row) {
+        if row.is_blank() || file.repeats_header(&row) {
             continue;
         }
-        for (column, (position, spelling)) in columns.iter().enumerate() {
-            let value = sheet.value(&row, *position);
-            if let Err(mut error) = spelling.push(value, &mut builder.inputs[column], &mut plain) {
+        for (column, (position, value_format)) in columns.iter().enumerate() {
+            let value = file.value(&row, *position);
+            if let Err(mut error) = value_format.push(value, &mut builder.inputs[column], &mut plain) {
                 if error.fields().hint.is_none() {
                     error = error.hint(
                         "NULL names a spelling of missing values, and ON_ERROR ignore leaves out bad rows.",
@@ -289,8 +296,8 @@ fn read_rows(
                 continue 'rows;
             }
         }
-        builder.tally.rows.push((row.line, row.start..row.end));
+        builder.summary.rows.push((row.line, row.start..row.end));
     }
-    builder.tally.lines = rows.lines;
+    builder.summary.lines = rows.lines;
     Ok(())
 }

@@ -1,15 +1,15 @@
 //! A few rows of a file, with the kind of each cell, to compare one row with those below it.
 
-use super::sheet::{Punctuation, Row, Rows};
-use super::spelling::Kind;
-use crate::batches::builder::shown;
+use super::rows::{Dialect, Row, RowReader};
+use super::values::Kind;
+use crate::batches::builder::for_display;
 
 pub(super) const SAMPLE_ROWS: usize = 200;
 /// These stand in for a value, so they say nothing about whether their row is a header.
 const PLACEHOLDERS: [&str; 11] = ["n/a", "#n/a", "na", "nan", "null", "none", "\\n", "?", ".", "..", "..."];
 
 /// A row that is not blank.
-pub(super) struct Line<'a> {
+pub(super) struct SampleRow<'a> {
     pub(super) row: Row<'a>,
     /// As written.
     pub(super) text: &'a str,
@@ -38,15 +38,15 @@ pub(super) fn read<'a>(
     text: &'a str,
     is_whole: bool,
     start: Position,
-    punctuation: Punctuation,
+    dialect: Dialect,
     null: &str,
-) -> Vec<Line<'a>> {
+) -> Vec<SampleRow<'a>> {
     let kind = |text: &str| {
         let is_placeholder =
             is_dashes(text) || PLACEHOLDERS.iter().any(|known| text.eq_ignore_ascii_case(known));
         (text != null && !is_placeholder).then(|| Kind::of(text))
     };
-    let mut reader = Rows::new(text, punctuation);
+    let mut reader = RowReader::new(text, dialect);
     reader.at = start.bytes;
     reader.lines = start.lines;
     let mut row = Row::default();
@@ -55,7 +55,7 @@ pub(super) fn read<'a>(
     while lines.len() < SAMPLE_ROWS && reader.read(&mut row) && (is_whole || reader.at < text.len()) {
         if !row.is_blank() {
             let kinds: Vec<_> = row.cells.iter().map(|cell| kind(cell.text.trim())).collect();
-            lines.push(Line {
+            lines.push(SampleRow {
                 text: &text[row.start..row.end],
                 filled: row.filled().count(),
                 extent: row.cells.iter().rposition(|cell| !cell.text.is_empty()).map_or(0, |last| last + 1),
@@ -76,7 +76,7 @@ fn is_dashes(text: &str) -> bool {
     text.trim_matches(':').bytes().all(|byte| byte == b'-')
 }
 
-impl Line<'_> {
+impl SampleRow<'_> {
     pub(super) fn width(&self) -> usize {
         self.row.cells.len()
     }
@@ -121,16 +121,16 @@ impl Line<'_> {
 }
 
 pub(super) fn quoted(line: u64, text: &str) -> String {
-    format!("line {line}, \"{}\"", shown(text.as_bytes()))
+    format!("line {line}, \"{}\"", for_display(text.as_bytes()))
 }
 
 /// Whether more than half of the lines pass a test.
-pub(super) fn most<'a>(lines: &[Line<'a>], test: impl Fn(&Line<'a>) -> bool) -> bool {
+pub(super) fn most<'a>(lines: &[SampleRow<'a>], test: impl Fn(&SampleRow<'a>) -> bool) -> bool {
     lines.iter().filter(|line| test(line)).count() * 2 > lines.len()
 }
 
 /// The kind of value that most of a column's cells have, unless they are text.
-pub(super) fn value_kind(lines: &[Line<'_>], column: usize) -> Option<Kind> {
+pub(super) fn value_kind(lines: &[SampleRow<'_>], column: usize) -> Option<Kind> {
     let kinds = || lines.iter().filter_map(|line| line.kind(column));
     let cells = kinds().count();
     Kind::VALUES.into_iter().find(|wanted| kinds().filter(|kind| kind == wanted).count() * 2 > cells)

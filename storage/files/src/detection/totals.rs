@@ -6,9 +6,9 @@
 
 use seine_types::{Error, Result, err};
 
-use super::evidence::{DECIMAL_MARKS, Evidence};
-use super::sample::Line;
-use super::spelling::{Kind, Number};
+use super::column_profile::{ColumnProfile, DECIMAL_MARKS};
+use super::sample::SampleRow;
+use super::values::{Kind, Number};
 
 /// This many of the last rows are examined.
 pub(super) const TAIL_ROWS: usize = 20;
@@ -17,8 +17,8 @@ const EXACT: f64 = 1e-9;
 /// A total of figures that were rounded for display is this close to their sum.
 const ROUNDED: f64 = 0.002;
 /// Smaller numbers are too often the sum of the rows above, or of the rows below, by chance.
-const LEAST_LAST_TOTAL: f64 = 10.0;
-const LEAST_FIRST_TOTAL: f64 = 1000.0;
+const MIN_LAST_TOTAL: f64 = 10.0;
+const MIN_FIRST_TOTAL: f64 = 1000.0;
 const LABELS: &str = "total totals subtotal sum average summe gesamt gesamtergebnis gesamtsumme insgesamt \
     ergebnis zwischensumme totaal eindtotaal totale totales totalt totaux summa somme suma soma razem ogółem \
     celkem spolu összesen végösszeg yhteensä toplam итого итог всего 合計 合计 总计 總計 総計 小計 小计 합계";
@@ -34,7 +34,7 @@ enum Label {
     Wholly,
 }
 
-fn label(line: &Line<'_>) -> Label {
+fn label(line: &SampleRow<'_>) -> Label {
     let label = |text: &str| {
         let lower = text.to_lowercase();
         let words: Vec<_> = lower
@@ -55,18 +55,18 @@ fn label(line: &Line<'_>) -> Label {
     }
 }
 
-fn amount(line: &Line<'_>, column: usize) -> Amount {
+fn amount(line: &SampleRow<'_>, column: usize) -> Amount {
     DECIMAL_MARKS.map(|mark| Number::read(line.cell(column), mark).map_or(0.0, |number| number.value()))
 }
 
-fn add(sums: &mut [Amount], line: &Line<'_>, sign: f64) {
+fn add(sums: &mut [Amount], line: &SampleRow<'_>, sign: f64) {
     for (column, sum) in sums.iter_mut().enumerate() {
         sum.iter_mut().zip(amount(line, column)).for_each(|(sum, value)| *sum += sign * value);
     }
 }
 
 /// The columns in which a row has the given sum.
-fn summed_columns(line: &Line<'_>, sums: &[Amount], tolerance: f64) -> Vec<usize> {
+fn summed_columns(line: &SampleRow<'_>, sums: &[Amount], tolerance: f64) -> Vec<usize> {
     let is_sum = |&column: &usize| {
         let mut readings = amount(line, column).into_iter().zip(sums[column]);
         readings.any(|(value, sum)| value != 0.0 && (value - sum).abs() <= tolerance * value.abs())
@@ -75,25 +75,25 @@ fn summed_columns(line: &Line<'_>, sums: &[Amount], tolerance: f64) -> Vec<usize
 }
 
 /// Whether a row has both a label and a sum. A small number before the label numbers the row: `3,Total`.
-fn has_sum(line: &Line<'_>, sums: &[Amount], tolerance: f64) -> bool {
-    let is_figure = |column: usize| column > label_column(line) || size(line, column) >= LEAST_LAST_TOTAL;
+fn has_sum(line: &SampleRow<'_>, sums: &[Amount], tolerance: f64) -> bool {
+    let is_figure = |column: usize| column > label_column(line) || size(line, column) >= MIN_LAST_TOTAL;
     label(line) != Label::None && summed_columns(line, sums, tolerance).into_iter().any(is_figure)
 }
 
-fn label_column(line: &Line<'_>) -> usize {
+fn label_column(line: &SampleRow<'_>) -> usize {
     line.words().next().map_or(0, |(column, _)| column)
 }
 
-fn size(line: &Line<'_>, column: usize) -> f64 {
+fn size(line: &SampleRow<'_>, column: usize) -> f64 {
     amount(line, column).into_iter().fold(0.0, |size, value| value.abs().max(size))
 }
 
 /// `head` and `tail` are the first and the last rows of data, and `columns` describe them all. With
 /// `has_footer`, the user has said where the data ends, so only totals by both label and sum are refused.
 pub(super) fn check(
-    head: &[Line<'_>],
-    tail: &[Line<'_>],
-    columns: &[Evidence],
+    head: &[SampleRow<'_>],
+    tail: &[SampleRow<'_>],
+    columns: &[ColumnProfile],
     has_footer: bool,
 ) -> Result<()> {
     let sums: Vec<_> = columns.iter().map(|column| column.sum).collect();
@@ -116,7 +116,8 @@ pub(super) fn check(
     }
     let ends_data = |index: usize| last_row.is_none_or(|last| index >= last);
     let at_end = found.filter(|(index, _)| ends_data(*index));
-    let before_end = |line: &&Line<'_>| at_end.is_none_or(|(index, _)| line.row.line < tail[index].row.line);
+    let before_end =
+        |line: &&SampleRow<'_>| at_end.is_none_or(|(index, _)| line.row.line < tail[index].row.line);
     if let Some(line) = subtotal(head, columns.len()).filter(before_end) {
         return Err(among_data(line, "its label says so, and it has the sum of the rows above"));
     }
@@ -133,7 +134,7 @@ pub(super) fn check(
 }
 
 /// Whether a row has a label of totals, and then figures that need not add up: averages, or `$1,200`.
-fn is_labelled_summary(line: &Line<'_>) -> bool {
+fn is_labelled_summary(line: &SampleRow<'_>) -> bool {
     let has_figure = (label_column(line)..line.width())
         .any(|column| line.cell(column).contains(|c: char| c.is_ascii_digit()));
     line.filled > 1
@@ -148,13 +149,13 @@ fn is_labelled_summary(line: &Line<'_>) -> bool {
 }
 
 /// The columns in which a row has the sum. Rounded sums count only if most of its values are such.
-fn unlabelled_sums(line: &Line<'_>, sums: &[Amount]) -> Vec<usize> {
+fn unlabelled_sums(line: &SampleRow<'_>, sums: &[Amount]) -> Vec<usize> {
     let rounded = summed_columns(line, sums, ROUNDED);
     if rounded.len() * 2 > line.values { rounded } else { summed_columns(line, sums, EXACT) }
 }
 
-/// Whether arithmetic alone marks a row as totals. `previous` are the rows just above it.
-fn is_sum_of(line: &Line<'_>, previous: &[Line<'_>], sums: &[Amount]) -> bool {
+/// Whether a row is totals by its sums alone, without a label. `previous` are the rows just above it.
+fn is_sum_of(line: &SampleRow<'_>, previous: &[SampleRow<'_>], sums: &[Amount]) -> bool {
     let [.., earlier, last] = previous else { return false };
     // 10, 20, 30 is a series, and 50, 0, 50 a repetition.
     let is_telling = |&column: &usize| {
@@ -172,23 +173,23 @@ fn is_sum_of(line: &Line<'_>, previous: &[Line<'_>], sums: &[Amount]) -> bool {
     match summed.len() {
         0 => false,
         // The more values a row has, the likelier one is a sum by chance.
-        1 => breaks_pattern || reaches(LEAST_LAST_TOTAL * line.values as f64),
-        _ => breaks_pattern || reaches(LEAST_LAST_TOTAL),
+        1 => breaks_pattern || reaches(MIN_LAST_TOTAL * line.values as f64),
+        _ => breaks_pattern || reaches(MIN_LAST_TOTAL),
     }
 }
 
-fn is_first_total(first: &Line<'_>, sums: &[Amount], columns: &[Evidence]) -> bool {
+fn is_first_total(first: &SampleRow<'_>, sums: &[Amount], columns: &[ColumnProfile]) -> bool {
     let mut below = sums.to_vec();
     add(&mut below, first, -1.0);
     let is_telling = |column: usize| {
         columns[column].count(Kind::Number) > 3
-            && amount(first, column).iter().any(|value| *value >= LEAST_FIRST_TOTAL)
+            && amount(first, column).iter().any(|value| *value >= MIN_FIRST_TOTAL)
     };
     has_sum(first, &below, ROUNDED) || unlabelled_sums(first, &below).into_iter().any(is_telling)
 }
 
 /// The first labelled row that has the sum of the rows above it, back to any other labelled one.
-fn subtotal<'l, 'a>(lines: &'l [Line<'a>], width: usize) -> Option<&'l Line<'a>> {
+fn subtotal<'l, 'a>(lines: &'l [SampleRow<'a>], width: usize) -> Option<&'l SampleRow<'a>> {
     let mut sums = vec![Amount::default(); width];
     for line in lines {
         if label(line) == Label::None {
@@ -203,15 +204,15 @@ fn subtotal<'l, 'a>(lines: &'l [Line<'a>], width: usize) -> Option<&'l Line<'a>>
 }
 
 /// Where the notes start among the last rows: lines of little but text, which something sets apart.
-fn notes_start(tail: &[Line<'_>], columns: &[Evidence]) -> usize {
+fn notes_start(tail: &[SampleRow<'_>], columns: &[ColumnProfile]) -> usize {
     let fullest = tail.iter().map(|line| line.filled).max().unwrap_or(0);
-    let is_among_values = |line: &Line<'_>| {
+    let is_among_values = |line: &SampleRow<'_>| {
         line.words().next().and_then(|(column, _)| columns.get(column)).is_some_and(|column| {
             let words = column.count(Kind::Text);
             words <= TAIL_ROWS as u64 && Kind::VALUES.iter().any(|kind| column.count(*kind) >= words.max(2))
         })
     };
-    let is_sparse = |line: &Line<'_>| {
+    let is_sparse = |line: &SampleRow<'_>| {
         let starts_with_word = line.kinds.iter().flatten().next() == Some(&Kind::Text);
         line.filled < fullest && starts_with_word && (line.filled == 1 || is_among_values(line))
     };
@@ -225,14 +226,14 @@ fn notes_start(tail: &[Line<'_>], columns: &[Evidence]) -> usize {
 }
 
 /// Such as `Source: ledger`, `* estimated`, `(3 rows)`, `_____` or DOS's end-of-file mark.
-fn is_marked(line: &Line<'_>) -> bool {
+fn is_marked(line: &SampleRow<'_>) -> bool {
     !line.text.contains(char::is_alphanumeric)
         || line.words().any(|(_, word)| word.contains(": ") || word.starts_with(['#', '*', '©', '(']))
 }
 
 /// Whether the last lines of a file are surely no rows of a table of this `width`, nor rows cut short.
-pub(super) fn are_notes(lines: &[Line<'_>], width: usize, follow_blank: bool) -> bool {
-    let is_note = |line: &Line<'_>| {
+pub(super) fn are_notes(lines: &[SampleRow<'_>], width: usize, follow_blank: bool) -> bool {
+    let is_note = |line: &SampleRow<'_>| {
         line.width() < width
             && (line.kind(0) == Some(Kind::Text) || line.is_rule())
             && !line.row.misquoted
@@ -245,7 +246,7 @@ pub(super) fn are_notes(lines: &[Line<'_>], width: usize, follow_blank: bool) ->
 }
 
 /// Names the cause when the first of the last lines of a file has too few fields because it is totals.
-pub(super) fn refuse_labelled(lines: &[Line<'_>]) -> Result<()> {
+pub(super) fn refuse_labelled(lines: &[SampleRow<'_>]) -> Result<()> {
     match lines.first() {
         Some(first) if lines.len() <= TAIL_ROWS && label(first) != Label::None => {
             let error = err!(BAD_COPY_FILE_FORMAT, "the file ends with totals rather than data");
@@ -255,7 +256,7 @@ pub(super) fn refuse_labelled(lines: &[Line<'_>]) -> Result<()> {
     }
 }
 
-fn in_footer(footer: &[Line<'_>], what: &str, evidence: &str) -> Error {
+fn in_footer(footer: &[SampleRow<'_>], what: &str, evidence: &str) -> Error {
     let hint = match footer.len() {
         1 => "FOOTER true leaves it out, and FOOTER false loads it.".to_owned(),
         rows => format!("FOOTER {rows} leaves out the last {rows} rows, and FOOTER false loads them."),
@@ -268,7 +269,7 @@ fn in_footer(footer: &[Line<'_>], what: &str, evidence: &str) -> Error {
     .hint(hint)
 }
 
-fn among_data(line: &Line<'_>, evidence: &str) -> Error {
+fn among_data(line: &SampleRow<'_>, evidence: &str) -> Error {
     err!(BAD_COPY_FILE_FORMAT, "{}, looks like totals rather than data: {evidence}", line.quoted()).hint(
         "Remove such rows from the file; FOOTER with a number leaves out that many last rows. \
         FOOTER false loads every row.",

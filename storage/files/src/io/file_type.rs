@@ -35,7 +35,7 @@ pub(crate) fn compression(start: &[u8]) -> Result<Compression> {
 }
 
 /// Refuses the types whose start could pass for lines of text.
-pub(crate) fn refuse_documents(start: &[u8]) -> Result<()> {
+pub(crate) fn reject_documents(start: &[u8]) -> Result<()> {
     let what = match extension(start) {
         "html" => "HTML",
         "xml" => "XML",
@@ -51,7 +51,7 @@ pub(crate) fn refuse_documents(start: &[u8]) -> Result<()> {
 }
 
 /// Refuses zero bytes that no byte-order mark explains. Every line end in UTF-16 has one.
-pub(crate) fn refuse_zero_bytes(start: &[u8]) -> Result<()> {
+pub(crate) fn reject_zero_bytes(start: &[u8]) -> Result<()> {
     if !start.contains(&0) || Encoding::for_bom(start).is_some() {
         return Ok(());
     }

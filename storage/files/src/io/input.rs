@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use flate2::bufread::MultiGzDecoder;
 use seine_types::{Cancel, Error, Result, bail, err};
 
-use super::partitions::folder_values;
-use super::{ByteSource, FolderValue, file_type};
+use super::partitions::partition_values;
+use super::{ByteSource, PartitionValue, file_type};
 use crate::object_store::{self, S3};
 
 const BLOCK_BYTES: usize = 256 << 10;
@@ -23,7 +23,7 @@ pub struct Input {
     pub length: Option<u64>,
     /// How far the latest reader has come in the file.
     pub position: Arc<AtomicU64>,
-    pub(crate) folder_values: Vec<FolderValue>,
+    pub(crate) partition_values: Vec<PartitionValue>,
 }
 
 impl Input {
@@ -59,7 +59,7 @@ impl Input {
             name,
             length: metadata.is_file().then_some(metadata.len()),
             position: Arc::default(),
-            folder_values: folder_values(path),
+            partition_values: partition_values(path),
         })
     }
 
@@ -79,7 +79,7 @@ impl Input {
             name: "the data".into(),
             length: Some(length),
             position: Arc::default(),
-            folder_values: Vec::new(),
+            partition_values: Vec::new(),
         })
     }
 

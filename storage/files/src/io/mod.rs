@@ -11,7 +11,7 @@ use seine_types::Result;
 
 pub use input::Input;
 pub use output::Output;
-pub(crate) use partitions::FolderValue;
+pub(crate) use partitions::PartitionValue;
 pub use pattern::{Pattern, expand};
 
 /// Returns the next bytes of a stream, which may be cut anywhere, and `None` at its end.

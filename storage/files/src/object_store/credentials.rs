@@ -67,7 +67,7 @@ impl Credentials {
             let session = variable("AWS_ROLE_SESSION_NAME").unwrap_or("seine".into());
             let mut builder = AmazonS3Builder::new()
                 .with_region(variable("AWS_REGION").unwrap_or(settings.region().into()))
-                .with_http_connector(Connected(http::client(Route::Proxied)?))
+                .with_http_connector(FixedConnector(http::client(Route::Proxied)?))
                 .with_config(AmazonS3ConfigKey::WebIdentityTokenFile, &token_file)
                 .with_config(AmazonS3ConfigKey::RoleArn, role)
                 .with_config(AmazonS3ConfigKey::RoleSessionName, session);
@@ -87,7 +87,8 @@ impl Credentials {
                 "the server has no keys for the object store: AWS_EC2_METADATA_DISABLED is set"
             );
         }
-        let mut builder = AmazonS3Builder::new().with_http_connector(Connected(http::client(Route::Direct)?));
+        let mut builder =
+            AmazonS3Builder::new().with_http_connector(FixedConnector(http::client(Route::Direct)?));
         if let Some(endpoint) = variable("AWS_EC2_METADATA_SERVICE_ENDPOINT") {
             builder = builder.with_metadata_endpoint(endpoint.trim_end_matches('/'));
         }
@@ -119,9 +120,9 @@ fn provider(builder: AmazonS3Builder) -> Result<AwsCredentialProvider> {
 
 /// Hands the library a client that is made already, in place of its own.
 #[derive(Debug)]
-struct Connected(HttpClient);
+struct FixedConnector(HttpClient);
 
-impl HttpConnector for Connected {
+impl HttpConnector for FixedConnector {
     fn connect(&self, _options: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(self.0.clone())
     }

@@ -37,7 +37,7 @@ fn failed(action: &str) -> impl Fn(io::Error) -> Error {
     move |cause| Error::io(action, &cause)
 }
 
-/// An outage, or keys that are wrong, must not be taken for anything else.
+/// Checks that the store answers, so that an outage or wrong keys are reported as such.
 fn require_answer(prefix: &Object) -> Result<()> {
     prefix.list(false, &Cancel::default()).map(drop).map_err(as_io).map_err(failed("reach the object store"))
 }
@@ -54,7 +54,7 @@ impl DataFolder {
             Self { local: LocalFileSystem::lock(path)?, stored: None, ownership: None, s3: s3.clone() };
         Store::refuse_newer_format(&folder.local)?;
         folder.attach_store(path, wanted.map(|url| url.trim_end_matches('/')))?;
-        s3.note_uploads_in(path.join(UPLOADS_FOLDER));
+        s3.record_uploads_in(path.join(UPLOADS_FOLDER));
         let folder = Arc::new(folder);
         let store = Store::open_on(folder.clone(), options)?;
         folder.ownership.iter().for_each(|ownership| ownership.guard(&store));

@@ -63,8 +63,8 @@ pub struct S3 {
     /// Made on first use, since most servers have no object store.
     client: Mutex<Option<Arc<Client>>>,
     removals: Semaphore,
-    /// Where unfinished uploads are noted, if anywhere.
-    notes: OnceLock<PathBuf>,
+    /// The folder in which unfinished multipart uploads are recorded, if any.
+    upload_records: OnceLock<PathBuf>,
 }
 
 struct Client {
@@ -82,7 +82,7 @@ impl S3 {
             settings: settings.clone(),
             client: Mutex::default(),
             removals: Semaphore::new(MAX_REMOVALS),
-            notes: OnceLock::new(),
+            upload_records: OnceLock::new(),
         })
     }
 

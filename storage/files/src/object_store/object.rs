@@ -51,12 +51,12 @@ struct ListPage {
 }
 
 /// Some of an object's bytes.
-pub(super) struct Piece {
+pub(super) struct ObjectRange {
     pub(super) bytes: Bytes,
     pub(super) object_size: u64,
 }
 
-impl Piece {
+impl ObjectRange {
     /// `None` unless the answer has exactly the bytes of `range` that the object has.
     fn of(response: Response, range: Range<u64>) -> Option<Self> {
         if response.status == StatusCode::PARTIAL_CONTENT {
@@ -193,15 +193,15 @@ impl Object {
     }
 
     /// Gives fewer bytes if the object ends early. With an `e_tag`, it fails (40001) on any other version.
-    pub(super) fn start_range(&self, range: Range<u64>, e_tag: Option<&str>) -> Result<Pending<Piece>> {
+    pub(super) fn start_range(&self, range: Range<u64>, e_tag: Option<&str>) -> Result<Pending<ObjectRange>> {
         let mut request = Request::new(self, "read", Method::GET)
             .header("range", format!("bytes={}-{}", range.start, range.end - 1));
         if let Some(e_tag) = e_tag {
             request = request.header("if-match", e_tag);
         }
-        Pending::start(
-            async move { Piece::of(request.send().await?, range).ok_or_else(|| request.malformed()) },
-        )
+        Pending::start(async move {
+            ObjectRange::of(request.send().await?, range).ok_or_else(|| request.malformed())
+        })
     }
 
     /// Gives the bytes of the version that `head` found, in order, and `None` at the end.

@@ -60,7 +60,7 @@ struct Token {
 
 /// The object `owner`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Record {
+struct LeaseRecord {
     token: Token,
     lease_seconds: u64,
     /// The data folder's path.
@@ -73,13 +73,13 @@ struct Record {
 
 /// A record as it was read.
 struct Version {
-    record: Record,
+    record: LeaseRecord,
     e_tag: String,
 }
 
 /// What a renewal changes.
 struct Claim {
-    record: Record,
+    record: LeaseRecord,
     file: File,
     /// The folder's other tokens. The store may hold any of them until this run's first write arrives.
     earlier: Vec<Token>,
@@ -106,7 +106,7 @@ impl Ownership {
         let folder = folder.canonicalize().map_err(failed)?;
         let (file, earlier) = open_token_file(&folder).map_err(failed)?;
         let lease = prefix.s3.settings.timeout().clamp(MIN_LEASE, MAX_LEASE);
-        let record = Record {
+        let record = LeaseRecord {
             token: Token { run: format!("{:032x}", rand::random::<u128>()), renewals: 0 },
             lease_seconds: lease.as_secs(),
             folder: folder.display().to_string(),
@@ -152,7 +152,7 @@ impl Ownership {
     }
 
     /// Refuses a folder that may not follow the record's server as the owner.
-    async fn require_succession(&self, record: &Record, claim: &Claim, folder: &Path) -> Result<()> {
+    async fn require_succession(&self, record: &LeaseRecord, claim: &Claim, folder: &Path) -> Result<()> {
         let prefix = &self.prefix;
         let copy = |detail: String| copy_error(folder, &prefix.to_string()).detail(detail);
         let is_current =

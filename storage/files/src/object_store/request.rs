@@ -182,10 +182,10 @@ impl Request {
         if self.method == Method::HEAD && AMBIGUOUS_STATUSES.contains(&response.status) {
             // A GET fails in the same way, and says why.
             let get = Self::new(&self.object, self.action, Method::GET).header("range", "bytes=0-0");
-            get.judge(get.exchange(&attempt).await?, &attempt)?;
+            get.check_response(get.exchange(&attempt).await?, &attempt)?;
             return Err(self.transient(response.status));
         }
-        self.judge(response, &attempt)
+        self.check_response(response, &attempt)
     }
 
     async fn exchange(&self, attempt: &Attempt<'_>) -> Result<Response, Failure> {
@@ -224,7 +224,7 @@ impl Request {
         Ok(request)
     }
 
-    fn judge(&self, mut response: Response, attempt: &Attempt<'_>) -> Result<Response, Failure> {
+    fn check_response(&self, mut response: Response, attempt: &Attempt<'_>) -> Result<Response, Failure> {
         let status = response.status;
         // A range fails only if the object ends before it, and so gives no bytes.
         if status == StatusCode::RANGE_NOT_SATISFIABLE && self.method == Method::GET {

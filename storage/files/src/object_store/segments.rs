@@ -1,8 +1,8 @@
 //! Storage's file system, on the objects under one prefix.
 //!
-//! Storage writes a segment once from start to end and then syncs it, which is an upload. It reads spans,
-//! which are ranged requests. A request costs more than the bytes of a few pages do, so a short read
-//! fetches a *window* of what follows it too, and the next pages of its chunk are found there.
+//! Storage writes a segment once from start to end and then syncs it, which becomes an upload. Its reads
+//! become range requests. A request costs more than the bytes of a few pages do, so a short read also reads
+//! ahead, and the next pages of the column chunk are then served from that buffer.
 //!
 //! Only the [owner](super::owner) removes or replaces objects. A segment's upload is conditional on its name
 //! being free, so even a worker, or a server that was frozen while it lost its lease, overwrites nothing.
@@ -28,10 +28,10 @@ use super::{Object, Pending, S3, Upload};
 /// Opening an object reads this much of it, which has a segment's header.
 const HEAD_BYTES: u64 = 64;
 /// A chunk of eight-byte values that do not compress is about this long.
-const WINDOW_BYTES: u64 = 512 << 10;
+const READ_AHEAD_BYTES: u64 = 512 << 10;
 /// A longer read is most likely a whole chunk, after which comes another column's.
 const SHORT_READ_BYTES: u64 = 64 << 10;
-const MAX_WINDOWS: usize = 32;
+const MAX_READ_AHEADS: usize = 32;
 
 #[derive(Debug)]
 pub struct StoredSegments {
@@ -39,7 +39,7 @@ pub struct StoredSegments {
     access: Access,
     opened: AtomicU64,
     /// The latest, oldest first.
-    windows: Arc<Mutex<VecDeque<Window>>>,
+    read_ahead: Arc<Mutex<VecDeque<ReadAhead>>>,
 }
 
 type Names = Arc<Mutex<BTreeSet<String>>>;
@@ -58,13 +58,13 @@ enum Access {
 }
 
 #[derive(Debug)]
-struct Window {
+struct ReadAhead {
     reader: u64,
     offset: u64,
     bytes: Bytes,
 }
 
-impl Window {
+impl ReadAhead {
     fn slice(&self, range: &Range<u64>) -> Option<Bytes> {
         let start = range.start.checked_sub(self.offset)?;
         let end = range.end.checked_sub(self.offset)?;
@@ -99,7 +99,7 @@ impl StoredSegments {
     }
 
     fn new(prefix: Object, access: Access) -> Arc<Self> {
-        Arc::new(Self { prefix, access, opened: AtomicU64::new(0), windows: Arc::default() })
+        Arc::new(Self { prefix, access, opened: AtomicU64::new(0), read_ahead: Arc::default() })
     }
 
     /// Starts an upload that replaces any object of that name.
@@ -128,8 +128,8 @@ impl StoredSegments {
         self.prefix.join(name).remove(&Cancel::default()).map_err(as_io)
     }
 
-    /// Nobody waits for it, and after an outage it is done then. Each attempt follows a renewal, after which
-    /// every copy of the folder that lists the segment is refused.
+    /// Removes an object in the background, retrying through an outage. Each attempt first renews the lease,
+    /// which fences off every copy of the data folder that still lists the segment.
     fn remove_later(&self, name: &str, ownership: &Arc<Ownership>) {
         let asked_at = Instant::now();
         let object = self.prefix.join(name);
@@ -160,7 +160,7 @@ impl FileSystem for StoredSegments {
             head: Bytes::copy_from_slice(&first.bytes),
             size: first.object_size,
             number: self.opened.fetch_add(1, Ordering::Relaxed),
-            windows: self.windows.clone(),
+            read_ahead: self.read_ahead.clone(),
         }))
     }
 
@@ -229,27 +229,28 @@ struct Reader {
     size: u64,
     /// Tells its windows from those of other readers.
     number: u64,
-    windows: Arc<Mutex<VecDeque<Window>>>,
+    read_ahead: Arc<Mutex<VecDeque<ReadAhead>>>,
 }
 
 impl Reader {
     fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
         let request = |range| Ok(self.object.start_range(range, None)?.wait(&Cancel::default())?.bytes);
-        let find = |window: &Window| if window.reader == self.number { window.slice(&range) } else { None };
-        if let Some(bytes) = self.windows.lock().iter().find_map(find) {
+        let find =
+            |buffer: &ReadAhead| if buffer.reader == self.number { buffer.slice(&range) } else { None };
+        if let Some(bytes) = self.read_ahead.lock().iter().find_map(find) {
             return Ok(bytes);
         }
         if range.end - range.start > SHORT_READ_BYTES {
             return request(range);
         }
-        let bytes = request(range.start..self.size.min(range.start + WINDOW_BYTES))?;
-        let window = Window { reader: self.number, offset: range.start, bytes };
-        let bytes = window.slice(&range).unwrap_or_default();
-        let mut windows = self.windows.lock();
-        if windows.len() == MAX_WINDOWS {
-            windows.pop_front();
+        let bytes = request(range.start..self.size.min(range.start + READ_AHEAD_BYTES))?;
+        let buffer = ReadAhead { reader: self.number, offset: range.start, bytes };
+        let bytes = buffer.slice(&range).unwrap_or_default();
+        let mut read_ahead = self.read_ahead.lock();
+        if read_ahead.len() == MAX_READ_AHEADS {
+            read_ahead.pop_front();
         }
-        windows.push_back(window);
+        read_ahead.push_back(buffer);
         Ok(bytes)
     }
 }

@@ -1,8 +1,8 @@
 //! Writes an object from start to end. It appears whole, or not at all.
 //!
-//! A large one goes in parts. The store keeps the parts of an upload that is never finished, and no listing
-//! shows them. So each upload is noted in the data folder while it lasts, and the next start aborts what a
-//! crash left.
+//! A large object uses a multipart upload. The store keeps the parts of an upload that is never finished, and
+//! no object listing shows them. So each upload is recorded in the data folder while it lasts, and the next
+//! start aborts those that a crash left.
 
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -32,7 +32,7 @@ pub struct Upload {
     buffer: Vec<u8>,
     /// From the first part on.
     id: Option<String>,
-    note: Option<PathBuf>,
+    record_file: Option<PathBuf>,
     parts: Vec<Part>,
     /// One part is sent while the next is filled.
     sending: Option<Pending<Part>>,
@@ -69,7 +69,7 @@ impl Upload {
             mark: format!("{:032x}", rand::random::<u128>()),
             buffer: Vec::new(),
             id: None,
-            note: None,
+            record_file: None,
             parts: Vec::new(),
             sending: None,
             failure: None,
@@ -107,15 +107,19 @@ impl Upload {
         let begun: InitiateMultipartUploadResult =
             wait_for(async move { request.send_for_xml().await }, &self.cancel)?;
         let id = self.id.insert(begun.upload_id).clone();
-        if let Some(folder) = self.object.s3.notes.get() {
-            let note = self.note.insert(folder.join(format!("{:016x}", rand::random::<u64>())));
+        if let Some(folder) = self.object.s3.upload_records.get() {
+            let record_file = self.record_file.insert(folder.join(format!("{:016x}", rand::random::<u64>())));
             fs::DirBuilder::new()
                 .recursive(true)
                 .mode(FOLDER_MODE)
                 .create(folder)
-                .and_then(|()| fs::File::options().write(true).create_new(true).mode(FILE_MODE).open(&*note))
+                .and_then(|()| {
+                    fs::File::options().write(true).create_new(true).mode(FILE_MODE).open(&*record_file)
+                })
                 .and_then(|mut file| file.write_all(format!("{id}\n{}", self.object).as_bytes()))
-                .map_err(|cause| Error::io(format_args!("write file \"{}\"", note.display()), &cause))?;
+                .map_err(|cause| {
+                    Error::io(format_args!("write file \"{}\"", record_file.display()), &cause)
+                })?;
         }
         Ok(id)
     }
@@ -158,7 +162,7 @@ impl Upload {
         let body = quick_xml::se::to_string(&parts).map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?;
         self.publish(self.request(Method::POST).query("uploadId", &id).body(body))?;
         self.id = None;
-        forget(self.note.take());
+        forget(self.record_file.take());
         Ok(())
     }
 
@@ -183,36 +187,37 @@ impl Drop for Upload {
     fn drop(&mut self) {
         self.sending = None;
         if let Some(id) = self.id.take() {
-            abort(&self.object, &id, self.note.take());
+            abort(&self.object, &id, self.record_file.take());
         }
     }
 }
 
-/// A note that stays only costs the next start one request.
-fn forget(note: Option<PathBuf>) {
-    _ = note.map(fs::remove_file);
+/// Removes an upload's record. If that fails, the next start only sends one needless request.
+fn forget(record_file: Option<PathBuf>) {
+    _ = record_file.map(fs::remove_file);
 }
 
-fn abort(object: &Object, id: &str, note: Option<PathBuf>) {
+fn abort(object: &Object, id: &str, record_file: Option<PathBuf>) {
     let request = Arc::new(Request::new(object, "abort the upload of", Method::DELETE).query("uploadId", id));
     let attempt = move || {
         let request = request.clone();
         async move { request.attempt().await.map(drop) }
     };
-    object.s3.remove_in_background(attempt, || forget(note));
+    object.s3.remove_in_background(attempt, || forget(record_file));
 }
 
 impl S3 {
-    /// Notes uploads in a folder that is this process's alone, and aborts those that it has from the last.
-    pub(super) fn note_uploads_in(self: &Arc<Self>, folder: PathBuf) {
-        for note in fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-            let text = fs::read_to_string(&note).unwrap_or_default();
+    /// From now on, records uploads in `folder`, which no other process uses. Aborts those that the previous
+    /// run left there.
+    pub(super) fn record_uploads_in(self: &Arc<Self>, folder: PathBuf) {
+        for record_file in fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let text = fs::read_to_string(&record_file).unwrap_or_default();
             match text.split_once('\n').map(|(id, url)| (id, self.object(url))) {
-                Some((id, Ok(object))) => abort(&object, id, Some(note)),
+                Some((id, Ok(object))) => abort(&object, id, Some(record_file)),
                 Some((_, Err(error))) => tracing::warn!("could not abort an upload: {error}"),
-                None => forget(Some(note)),
+                None => forget(Some(record_file)),
             }
         }
-        self.notes.get_or_init(|| folder);
+        self.upload_records.get_or_init(|| folder);
     }
 }

@@ -2,7 +2,7 @@
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
-/// No line holds it, so it makes each line one cell.
+/// No line contains a newline, so as a delimiter it makes each line one cell.
 pub(crate) const NO_DELIMITER: u8 = b'\n';
 /// UTF-8 has no such byte, so it makes every quote plain text.
 pub(crate) const NO_QUOTE: u8 = 0xFF;

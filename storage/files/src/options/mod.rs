@@ -51,17 +51,18 @@ pub struct Options {
     pub(crate) reports_each_skip: bool,
     /// Whether a line `\.` ends CSV. In a source's file it is data, since nobody would see rows go missing.
     pub csv_has_end_marker: bool,
-    /// For FORMAT auto, which heeds none of the options above about spelling.
-    pub(crate) hints: Option<AutoOptions>,
+    /// Set for `FORMAT auto`, which uses these in place of the delimiter, quoting, null and header options
+    /// above.
+    pub(crate) auto_options: Option<AutoOptions>,
 }
 
-/// The options as written, each taken at most once.
-struct Written<'a> {
+/// The options that have not been consumed yet. Each may be given only once.
+struct OptionList<'a> {
     options: Vec<&'a FileOption>,
     format: Format,
 }
 
-impl<'a> Written<'a> {
+impl<'a> OptionList<'a> {
     fn take(&mut self, name: &str) -> Result<Option<&'a FileOption>> {
         let mut found = self.options.extract_if(.., |option| option.name == name);
         match (found.next(), found.next()) {
@@ -136,11 +137,11 @@ impl<'a> Written<'a> {
         }))
     }
 
-    fn hints(&mut self) -> Result<AutoOptions> {
+    fn auto_options(&mut self) -> Result<AutoOptions> {
         let orders = [("dmy", DateOrder::Dmy), ("mdy", DateOrder::Mdy), ("ymd", DateOrder::Ymd)];
         let bad_count =
             |_| err!(INVALID_PARAMETER_VALUE, "argument to option \"skip\" must be a number of lines");
-        let hints = AutoOptions {
+        let auto_options = AutoOptions {
             encoding: self.word("encoding")?.map(|name| any_encoding_named(&name)).transpose()?,
             delimiter: self.character_or_none("delimiter", NO_DELIMITER)?,
             quote: self.character_or_none("quote", NO_QUOTE)?,
@@ -152,11 +153,11 @@ impl<'a> Written<'a> {
             decimal: self.choice("decimal", &[(".", DecimalMark::Point), (",", DecimalMark::Comma)])?,
             date_order: self.choice("date_order", &orders)?,
         };
-        let quote = hints.quote.unwrap_or(b'"');
-        if hints.delimiter == Some(quote) || matches!(quote, b'\r' | b'\n' | b' ') {
+        let quote = auto_options.quote.unwrap_or(b'"');
+        if auto_options.delimiter == Some(quote) || matches!(quote, b'\r' | b'\n' | b' ') {
             bail!(INVALID_PARAMETER_VALUE, "COPY quote cannot be the delimiter, a space or a line break");
         }
-        Ok(hints)
+        Ok(auto_options)
     }
 
     fn header(&mut self, reading: bool) -> Result<Header> {
@@ -229,7 +230,7 @@ impl Options {
     /// Whether the client must be told that the data is binary. Otherwise psql sends it line by line,
     /// each cut at its first zero byte; but only then does a `\.` end data that is part of a script.
     pub fn needs_raw_bytes(&self) -> bool {
-        let named = self.hints.as_ref().and_then(|hints| hints.encoding);
+        let named = self.auto_options.as_ref().and_then(|auto_options| auto_options.encoding);
         self.format.is_binary() || named.is_some_and(is_utf16)
     }
 
@@ -256,7 +257,7 @@ impl Options {
         reading: bool,
         client_encoding: Encoding,
     ) -> Result<Self> {
-        let mut written = Written { options: options.iter().collect(), format: Format::Text };
+        let mut written = OptionList { options: options.iter().collect(), format: Format::Text };
         written.format = match written.word("format")?.as_deref() {
             None | Some("text") => Format::Text,
             Some("csv") => Format::Csv,
@@ -268,13 +269,13 @@ impl Options {
             }
             Some(other) => bail!(INVALID_PARAMETER_VALUE, "COPY format \"{other}\" not recognized"),
         };
-        let hints = (written.format == Format::Auto).then(|| written.hints()).transpose()?;
+        let auto_options = (written.format == Format::Auto).then(|| written.auto_options()).transpose()?;
         let is_csv = written.format == Format::Csv;
         let quote = one_byte(written.only_csv("quote")?, b'"')?;
         let default_null = if is_csv { "" } else { "\\N" };
         let parsed = Self {
             format: written.format,
-            hints,
+            auto_options,
             csv_has_end_marker: true,
             delimiter: one_byte(written.unless_binary("delimiter")?, if is_csv { b',' } else { b'\t' })?,
             null: written.unless_binary("null")?.map_or(Ok(default_null), FileOption::text)?.to_owned(),

@@ -11,7 +11,7 @@ use seine_types::{
     ColumnInput, Error, EvalContext, Interval, Result, Type, Value, check_time_range, err, json,
 };
 
-use super::schema::{Scalar, Shape, Stored};
+use super::schema::{Nesting, Scalar, StoredAs};
 use super::{cast, standard_type, unreadable};
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
@@ -22,7 +22,7 @@ const GREGORIAN_DAY: i64 = 2_299_161;
 
 /// Decodes one column.
 pub(super) struct Decoder {
-    shape: Shape,
+    shape: Nesting,
     /// Of the decoded values.
     pub(super) ty: Type,
     /// Whether some value had a part of a microsecond.
@@ -31,11 +31,11 @@ pub(super) struct Decoder {
 
 impl Decoder {
     /// `target` is the type of the table's column, if the table exists.
-    pub(super) fn new(mut shape: Shape, target: Option<&Type>) -> Self {
+    pub(super) fn new(mut shape: Nesting, target: Option<&Type>) -> Self {
         let ty = match &mut shape {
-            Shape::Scalar(scalar) => scalar.fit(target),
-            Shape::List(item) if !matches!(target, Some(Type::Json | Type::Jsonb)) => match &mut **item {
-                Shape::Scalar(scalar) => Type::array_of(scalar.fit(target.and_then(Type::element))),
+            Nesting::Scalar(scalar) => scalar.fit(target),
+            Nesting::List(item) if !matches!(target, Some(Type::Json | Type::Jsonb)) => match &mut **item {
+                Nesting::Scalar(scalar) => Type::array_of(scalar.fit(target.and_then(Type::element))),
                 _ => Type::Jsonb,
             },
             _ => Type::Jsonb,
@@ -45,11 +45,11 @@ impl Decoder {
 
     /// The result has the layout of `self.ty`.
     pub(super) fn decode(&self, array: &ArrayRef, context: &EvalContext) -> Result<ArrayRef> {
-        if let Shape::Scalar(scalar) = &self.shape {
+        if let Nesting::Scalar(scalar) = &self.shape {
             return self.scalars(array, scalar, context);
         }
-        if let (Shape::List(item), Type::Array(element)) = (&self.shape, &self.ty)
-            && let Shape::Scalar(scalar) = &**item
+        if let (Nesting::List(item), Type::Array(element)) = (&self.shape, &self.ty)
+            && let Nesting::Scalar(scalar) = &**item
         {
             let (_, offsets, items, nulls) = array.as_list::<i32>().clone().into_parts();
             let items = self.scalars(&items, scalar, context)?;
@@ -71,9 +71,9 @@ impl Decoder {
         context: &EvalContext,
     ) -> Result<ArrayRef> {
         let meant = match &scalar.stored {
-            Stored::Arrow(meant) => meant,
-            Stored::Int96 => return Ok(Arc::new(scalar.in_gregorian(self.int96(array)?, MICROS_PER_DAY))),
-            Stored::Interval => return intervals(array),
+            StoredAs::Arrow(meant) => meant,
+            StoredAs::Int96 => return Ok(Arc::new(scalar.in_gregorian(self.int96(array)?, MICROS_PER_DAY))),
+            StoredAs::Interval => return intervals(array),
         };
         match meant {
             DataType::Timestamp(unit, _) => {
@@ -150,7 +150,7 @@ impl Decoder {
     fn documents(
         &self,
         array: &ArrayRef,
-        shape: &Shape,
+        shape: &Nesting,
         context: &EvalContext,
     ) -> Result<Vec<Option<String>>> {
         let members = |array, shape| -> Result<Vec<String>> {
@@ -164,7 +164,7 @@ impl Decoder {
             offsets.windows(2).map(row).collect()
         };
         let rows = match shape {
-            Shape::Scalar(scalar) => {
+            Nesting::Scalar(scalar) => {
                 let document = |value: &Value| {
                     let mut text = String::new();
                     json::write_value(value, &scalar.ty, context, &mut text).map(|()| text)
@@ -174,11 +174,11 @@ impl Decoder {
                     .map(document)
                     .collect::<Result<_>>()?
             }
-            Shape::List(item) => {
+            Nesting::List(item) => {
                 let lists = array.as_list::<i32>();
                 join(&members(lists.values(), item)?, lists.value_offsets(), ['[', ']'])
             }
-            Shape::Map { key, value } => {
+            Nesting::Map { key, value } => {
                 let maps = array.as_map();
                 let entry = |(key, value): (String, String)| match key.starts_with('"') {
                     true => format!("{key}:{value}"),
@@ -187,7 +187,7 @@ impl Decoder {
                 let entries = members(maps.keys(), key)?.into_iter().zip(members(maps.values(), value)?);
                 join(&entries.map(entry).collect::<Vec<_>>(), maps.value_offsets(), ['{', '}'])
             }
-            Shape::Struct(fields) => {
+            Nesting::Struct(fields) => {
                 let mut objects = vec![String::new(); array.len()];
                 for ((name, shape), column) in fields.iter().zip(array.as_struct().columns()) {
                     let name = json_string(name);
@@ -203,12 +203,13 @@ impl Decoder {
 }
 
 impl Scalar {
-    /// Settles by the table's type what the file leaves open, and gives the type of the decoded values.
+    /// Uses the target column's type to resolve what the file leaves ambiguous, and returns the type of the
+    /// decoded values.
     fn fit(&mut self, target: Option<&Type>) -> Type {
         self.ty = match (&self.ty, &self.stored, target) {
             // Spark, Hive and Impala mean UTC by it, whatever the session's zone.
-            (_, Stored::Int96, Some(Type::TimestampTz(_))) => Type::TimestampTz(None),
-            (Type::Bytea, Stored::Arrow(DataType::FixedSizeBinary(16)), Some(Type::Uuid)) => Type::Uuid,
+            (_, StoredAs::Int96, Some(Type::TimestampTz(_))) => Type::TimestampTz(None),
+            (Type::Bytea, StoredAs::Arrow(DataType::FixedSizeBinary(16)), Some(Type::Uuid)) => Type::Uuid,
             (Type::Bytea, _, None | Some(Type::Bytea | Type::Geometry(_) | Type::Geography(_))) => {
                 Type::Bytea
             }

@@ -26,7 +26,7 @@ pub(super) fn recognizes(input: &Input) -> Result<bool> {
     Ok(input.blocks()?()?.is_some_and(|block| block.starts_with(MAGIC)))
 }
 
-/// The standard Arrow type with the same bits as ours, if there is one.
+/// The standard Arrow type that has the same representation as a SQL type, if there is one.
 fn standard_type(ty: &Type) -> Option<DataType> {
     Some(match ty {
         Type::Bool | Type::Int2 | Type::Int4 | Type::Int8 | Type::Float4 | Type::Float8 | Type::Oid => {

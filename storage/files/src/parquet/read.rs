@@ -12,7 +12,7 @@ use seine_types::{ColumnOutput, Error, EvalContext, NumericForm, Result, Type, e
 use super::decode::Decoder;
 use super::schema::ParquetFile;
 use super::{geoparquet, unreadable};
-use crate::batches::builder::{self, Builder, Fault};
+use crate::batches::builder::{self, BatchBuilder, RowError};
 use crate::batches::{BatchSink, matching};
 use crate::io::Input;
 use crate::options::Options;
@@ -33,7 +33,7 @@ pub(crate) fn columns(input: &Input) -> Result<Vec<(String, String)>> {
     data_columns(&file).into_iter().map(column).collect()
 }
 
-/// The positions of all columns but those that only hold the boxes of another's shapes.
+/// The positions of all columns except GeoParquet's bounding-box columns.
 fn data_columns(file: &ParquetFile) -> Vec<usize> {
     let boxes = geoparquet::box_columns(file.description());
     (0..file.headings.len())
@@ -56,18 +56,18 @@ fn spelling(ty: &Type) -> String {
     }
 }
 
-/// One of the file's columns, on its way into one of the table's.
+/// One of the file's columns, and how it is converted to one of the table's.
 struct FileColumn {
     /// In a batch, which keeps the file's order of columns.
     position: usize,
     heading: String,
     decoder: Decoder,
-    form: Form,
+    form: Conversion,
 }
 
 /// How a value is handed to the table's column.
 #[derive(Clone, Copy)]
-enum Form {
+enum Conversion {
     Binary,
     /// WKB, to be given this SRID.
     Shape(i32),
@@ -96,13 +96,13 @@ impl FileColumn {
             )));
         }
         let form = match (&decoder.ty, to) {
-            (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) if srid == 0 => Form::Binary,
-            (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) => Form::Shape(srid),
-            (Type::Float8 | Type::Numeric(_), Type::Int2 | Type::Int4 | Type::Int8) => Form::Whole,
+            (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) if srid == 0 => Conversion::Binary,
+            (Type::Bytea, Type::Geometry(_) | Type::Geography(_)) => Conversion::Shape(srid),
+            (Type::Float8 | Type::Numeric(_), Type::Int2 | Type::Int4 | Type::Int8) => Conversion::Whole,
             (from, _) if seine_types::oid(from, sink.context()) == seine_types::oid(to, sink.context()) => {
-                Form::Binary
+                Conversion::Binary
             }
-            _ => Form::Text,
+            _ => Conversion::Text,
         };
         Ok(Self { position, heading, decoder, form })
     }
@@ -154,15 +154,16 @@ pub(crate) fn load(
     input: &Input,
 ) -> Result<()> {
     let file = ParquetFile::open(input)?;
-    let pairs = matching::pair(&file.headings, &data_columns(&file), table, &input.folder_values)?;
-    let constants = pairs.choose_columns(sink)?;
+    let mapping =
+        matching::match_by_name(&file.headings, &data_columns(&file), table, &input.partition_values)?;
+    let constants = mapping.choose_columns(sink)?;
     let sink = &*sink;
     let source = |(&at, column)| {
-        let position = pairs.sources.iter().filter(|&&other| other < at).count();
+        let position = mapping.sources.iter().filter(|&&other| other < at).count();
         FileColumn::new(&file, at, position, column, sink)
     };
-    let sources = pairs.sources.iter().zip(sink.columns()).map(source).collect::<Result<Vec<_>>>()?;
-    let projection = ProjectionMask::roots(file.metadata.parquet_schema(), pairs.sources.iter().copied());
+    let sources = mapping.sources.iter().zip(sink.columns()).map(source).collect::<Result<Vec<_>>>()?;
+    let projection = ProjectionMask::roots(file.metadata.parquet_schema(), mapping.sources.iter().copied());
     let handle = input.file.try_clone().map_err(|cause| input.failure(&cause))?;
     let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(handle, file.metadata.clone());
     let mut batches =
@@ -181,19 +182,19 @@ pub(crate) fn load(
             let output = if form.is_binary() { ColumnOutput::binary } else { ColumnOutput::text };
             outputs.push((output(array, &decoder.ty, &context)?, *form));
         }
-        let mut builder = Builder::new(sink, options, batch.num_rows()).with_constants(&constants);
-        let fault = convert(&outputs, batch.num_rows(), &mut builder).err();
-        builder.finish(Vec::new(), fault)
+        let mut builder = BatchBuilder::new(sink, options, batch.num_rows()).with_constants(&constants);
+        let row_error = convert(&outputs, batch.num_rows(), &mut builder).err();
+        builder.finish(Vec::new(), row_error)
     };
     builder::load(sink, options, 0, &mut || batches.next().transpose().map_err(unreadable), &parse)?;
     let losses = sources.iter().zip(sink.columns()).filter_map(|(source, column)| source.loss(column));
-    for note in pairs.note.into_iter().chain(losses) {
+    for note in mapping.note.into_iter().chain(losses) {
         sink.context().notice(err!(SUCCESSFUL_COMPLETION, "{note}"));
     }
     Ok(())
 }
 
-impl Form {
+impl Conversion {
     fn is_binary(self) -> bool {
         matches!(self, Self::Binary | Self::Shape(_))
     }
@@ -213,13 +214,13 @@ impl Form {
                 output.write(row, scratch)?;
                 geoparquet::extend(scratch, srid, value)
             }
-            Self::Whole => output.write(row, value).map(|()| respell_whole(value)),
+            Self::Whole => output.write(row, value).map(|()| rewrite_as_integer(value)),
         }
     }
 }
 
 /// Writes `1e+15` and `12.00` as integers. Any other fraction stays, for the column to refuse.
-fn respell_whole(text: &mut Vec<u8>) {
+fn rewrite_as_integer(text: &mut Vec<u8>) {
     if text.contains(&b'e') {
         let float = str::from_utf8(text).ok().and_then(|text| text.parse::<f64>().ok());
         if let Some(whole) = float.filter(|float| float.fract() == 0.0) {
@@ -233,13 +234,13 @@ fn respell_whole(text: &mut Vec<u8>) {
 }
 
 fn convert(
-    outputs: &[(ColumnOutput<'_>, Form)],
+    outputs: &[(ColumnOutput<'_>, Conversion)],
     rows: usize,
-    builder: &mut Builder<'_>,
-) -> Result<(), Fault> {
+    builder: &mut BatchBuilder<'_>,
+) -> Result<(), RowError> {
     let mut value = Vec::new();
     let mut scratch = Vec::new();
-    builder.tally.lines = rows as u64;
+    builder.summary.lines = rows as u64;
     'rows: for (row, line) in (0..rows).zip(1..) {
         for (position, (output, form)) in outputs.iter().enumerate() {
             let input = &mut builder.inputs[position];
@@ -258,7 +259,7 @@ fn convert(
                 continue 'rows;
             }
         }
-        builder.tally.rows.push((line, 0..0));
+        builder.summary.rows.push((line, 0..0));
     }
     Ok(())
 }

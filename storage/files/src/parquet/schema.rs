@@ -1,8 +1,8 @@
 //! What a Parquet file's columns mean.
 //!
-//! Arrow's reader drops some of it: the months of an INTERVAL, the range of an INT96 timestamp, and the marks
-//! of ENUM, UUID and JSON. So the first two are read as plain bytes, and each column gets a `Shape` that says
-//! how to decode its leaves.
+//! Arrow's reader loses some information: the months of an INTERVAL, the range of an INT96 timestamp, and the
+//! ENUM, UUID and JSON annotations. So the first two are read as plain bytes, and each column gets a
+//! [`Nesting`] that says how to decode its leaves.
 
 use std::sync::Arc;
 
@@ -22,23 +22,23 @@ use crate::io::Input;
 const WIDE_BYTES: i32 = 12;
 
 #[derive(Clone)]
-pub(super) enum Shape {
+pub(super) enum Nesting {
     Scalar(Scalar),
-    List(Box<Shape>),
-    Map { key: Box<Shape>, value: Box<Shape> },
-    Struct(Vec<(String, Shape)>),
+    List(Box<Nesting>),
+    Map { key: Box<Nesting>, value: Box<Nesting> },
+    Struct(Vec<(String, Nesting)>),
 }
 
 #[derive(Clone)]
 pub(super) struct Scalar {
     pub(super) ty: Type,
-    pub(super) stored: Stored,
+    pub(super) stored: StoredAs,
     /// Whether days before October 1582 are numbered as in the Julian calendar.
     pub(super) is_julian: bool,
 }
 
 #[derive(Clone)]
-pub(super) enum Stored {
+pub(super) enum StoredAs {
     /// As this Arrow type, or as an integer with the same bits.
     Arrow(DataType),
     Int96,
@@ -49,7 +49,7 @@ pub(super) struct ParquetFile {
     pub(super) metadata: ArrowReaderMetadata,
     pub(super) headings: Vec<String>,
     /// For each column; `None` if its type is not supported.
-    shapes: Vec<Option<Shape>>,
+    shapes: Vec<Option<Nesting>>,
 }
 
 impl ParquetFile {
@@ -76,10 +76,10 @@ impl ParquetFile {
     }
 
     pub(super) fn is_nested(&self, position: usize) -> bool {
-        !matches!(self.shapes[position], Some(Shape::Scalar(_)))
+        !matches!(self.shapes[position], Some(Nesting::Scalar(_)))
     }
 
-    pub(super) fn shape(&self, position: usize) -> Result<Shape> {
+    pub(super) fn shape(&self, position: usize) -> Result<Nesting> {
         self.shapes[position].clone().ok_or_else(|| {
             let field = self.metadata.schema().field(position);
             let is_variant = has_variant(&self.description().schema().get_fields()[position]);
@@ -154,24 +154,24 @@ struct Leaves<'a> {
 
 impl Leaves<'_> {
     /// Passes all of a field's leaves, even if one is not supported.
-    fn shape(&mut self, field: &Field) -> Option<Shape> {
+    fn shape(&mut self, field: &Field) -> Option<Nesting> {
         match field.data_type() {
-            DataType::List(item) => Some(Shape::List(self.shape(item)?.into())),
+            DataType::List(item) => Some(Nesting::List(self.shape(item)?.into())),
             DataType::Map(entry, _) => {
-                let Shape::Struct(parts) = self.shape(entry)? else { return None };
+                let Nesting::Struct(parts) = self.shape(entry)? else { return None };
                 let [(_, key), (_, value)] = <[_; 2]>::try_from(parts).ok()?;
-                Some(Shape::Map { key: key.into(), value: value.into() })
+                Some(Nesting::Map { key: key.into(), value: value.into() })
             }
             DataType::Struct(fields) => {
                 let shapes: Vec<_> =
                     fields.iter().map(|field| Some((field.name().clone(), self.shape(field)?))).collect();
-                shapes.into_iter().collect::<Option<_>>().map(Shape::Struct)
+                shapes.into_iter().collect::<Option<_>>().map(Nesting::Struct)
             }
             read => {
                 let position = self.next;
                 self.next += 1;
                 let column = self.file.schema_descr().columns().get(position)?;
-                self.scalar(column, read, self.hints.get(position)).map(Shape::Scalar)
+                self.scalar(column, read, self.hints.get(position)).map(Nesting::Scalar)
             }
         }
     }
@@ -181,17 +181,17 @@ impl Leaves<'_> {
             (DataType::Int32 | DataType::Int64, Some(hint)) if hint.is_temporal() => hint,
             _ => read,
         };
-        let arrow = Stored::Arrow(meant.clone());
+        let arrow = StoredAs::Arrow(meant.clone());
         let (ty, stored) = match (column.logical_type_ref(), column.converted_type()) {
-            _ if column.physical_type() == PhysicalType::INT96 => (Type::Timestamp(None), Stored::Int96),
-            (_, ConvertedType::INTERVAL) => (Type::Interval(None), Stored::Interval),
+            _ if column.physical_type() == PhysicalType::INT96 => (Type::Timestamp(None), StoredAs::Int96),
+            (_, ConvertedType::INTERVAL) => (Type::Interval(None), StoredAs::Interval),
             (Some(LogicalType::Uuid), _) => (Type::Uuid, arrow),
             (Some(LogicalType::Enum), _) | (_, ConvertedType::ENUM) => (Type::Text, arrow),
             (Some(LogicalType::Json), _) | (_, ConvertedType::JSON) => (Type::Json, arrow),
             _ => (type_of(meant)?, arrow),
         };
         let is_julian = match stored {
-            Stored::Int96 => self.is_from_old_spark("3.1", "org.apache.spark.legacyINT96"),
+            StoredAs::Int96 => self.is_from_old_spark("3.1", "org.apache.spark.legacyINT96"),
             _ => self.is_from_old_spark("3.0", "org.apache.spark.legacyDateTime"),
         };
         Some(Scalar { ty, stored, is_julian })

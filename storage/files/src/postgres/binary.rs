@@ -50,9 +50,9 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// How many of the bytes are whole records. What is wrong rather than unfinished is passed on too,
-/// for the parser to report with its line.
-pub(super) fn whole_records(data: &[u8], has_header: bool) -> usize {
+/// The length of the complete records at the start of `data`. If the data is malformed rather than
+/// incomplete, all of it is counted, so that the parser reports the error with its line.
+pub(super) fn complete_records_length(data: &[u8], has_header: bool) -> usize {
     let mut reader = Reader(data);
     let mut whole = 0;
     let mut walk = || -> Result<()> {

@@ -15,7 +15,7 @@ use crate::options::{Format, Options};
 pub(crate) const MAX_RECORD_BYTES: usize = 1 << 30;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-/// The first line's ending is that of all.
+/// Every line must end as the first one does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum LineEnd {
     Newline,
@@ -46,7 +46,7 @@ pub(super) struct Chunk {
 pub(super) struct Chunks<'a> {
     source: ByteSource<'a>,
     options: &'a Options,
-    /// Begins where a record does.
+    /// Always starts at a record boundary.
     buffer: Vec<u8>,
     /// Received and not yet buffered, so that one huge message is cut up too.
     pending: Bytes,
@@ -77,7 +77,7 @@ impl<'a> Chunks<'a> {
             {
                 self.buffer.drain(..BYTE_ORDER_MARK.len());
             }
-            match self.whole_records() {
+            match self.complete_records_length() {
                 _ if self.ended => break self.buffer.len(),
                 // Doubling keeps the time for a long record in proportion to its length.
                 0 if wanted < MAX_RECORD_BYTES => wanted *= 2,
@@ -120,21 +120,21 @@ impl<'a> Chunks<'a> {
     }
 
     /// How many of the buffer's bytes are whole records.
-    fn whole_records(&mut self) -> usize {
+    fn complete_records_length(&mut self) -> usize {
         if self.options.format == Format::Binary {
-            return binary::whole_records(&self.buffer, self.is_first);
+            return binary::complete_records_length(&self.buffer, self.is_first);
         }
         if self.line_end.is_none() {
             self.line_end = self.first_line_end();
         }
         let Some(last_byte) = self.line_end.map(LineEnd::last_byte) else { return 0 };
         let last_break = |(start, end)| memrchr(last_byte, &self.buffer[start..end]).map(|at| start + at + 1);
-        self.bare_stretches().filter_map(last_break).last().unwrap_or(0)
+        self.unquoted_ranges().filter_map(last_break).last().unwrap_or(0)
     }
 
     fn first_line_end(&self) -> Option<LineEnd> {
         let first_break = |(start, end)| memchr2(b'\n', b'\r', &self.buffer[start..end]).map(|at| start + at);
-        match &self.buffer[self.bare_stretches().find_map(first_break)?..] {
+        match &self.buffer[self.unquoted_ranges().find_map(first_break)?..] {
             [b'\n', ..] => Some(LineEnd::Newline),
             [b'\r', b'\n', ..] => Some(LineEnd::Both),
             [b'\r'] if !self.ended => None,
@@ -143,7 +143,7 @@ impl<'a> Chunks<'a> {
     }
 
     /// The ranges of the buffer that are neither quoted nor escaped.
-    fn bare_stretches(&self) -> impl Iterator<Item = (usize, usize)> {
+    fn unquoted_ranges(&self) -> impl Iterator<Item = (usize, usize)> {
         let (data, Options { format, quote, escape, .. }) = (&self.buffer[..], self.options);
         let opener = if *format == Format::Csv { *quote } else { b'\\' };
         let mut next = Some(0);

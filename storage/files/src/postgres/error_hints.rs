@@ -1,4 +1,4 @@
-//! Names the likely cause of an error in the text and CSV formats, which themselves forgive nothing.
+//! Adds a hint about the likely cause to an error in the text and CSV formats, which are strict.
 
 use seine_types::{Error, SqlState};
 

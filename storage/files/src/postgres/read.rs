@@ -8,7 +8,7 @@ use super::chunks::{Chunk, Chunks};
 use super::records::Records;
 use super::{binary, error_hints};
 use crate::batches::BatchSink;
-use crate::batches::builder::{self, Builder, Fault, Parsed, shown};
+use crate::batches::builder::{self, BatchBuilder, ParsedChunk, RowError, for_display};
 use crate::io::ByteSource;
 use crate::options::{Format, Header, Options};
 
@@ -28,25 +28,25 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    fn parse(&self, mut chunk: Chunk) -> Result<Parsed> {
+    fn parse(&self, mut chunk: Chunk) -> Result<ParsedChunk> {
         let is_binary = self.options.format == Format::Binary;
         if !is_binary && self.options.encoding.needs_conversion() {
             chunk.bytes = self.options.encoding.decode(&chunk.bytes)?.into_owned().into_bytes();
         }
         let guess = chunk.bytes.len() / (BYTES_PER_FIELD * self.sink.columns().len().max(1));
-        let mut builder = Builder::new(self.sink, self.options, guess);
+        let mut builder = BatchBuilder::new(self.sink, self.options, guess);
         let read = if is_binary { Self::binary_rows } else { Self::text_rows };
-        let fault = read(self, &chunk, &mut builder).err();
-        builder.finish(chunk.bytes, fault)
+        let row_error = read(self, &chunk, &mut builder).err();
+        builder.finish(chunk.bytes, row_error)
     }
 
-    fn text_rows(&self, chunk: &Chunk, builder: &mut Builder<'_>) -> Result<(), Fault> {
+    fn text_rows(&self, chunk: &Chunk, builder: &mut BatchBuilder<'_>) -> Result<(), RowError> {
         let options = self.options;
         let columns = self.sink.columns();
         let mut records = Records::new(&chunk.bytes, options, chunk.line_end);
         let in_record = |error, records: &Records<'_>| {
             let record = &chunk.bytes[records.record.clone()];
-            Fault::in_record(error_hints::explain(error, record, None, options), records.lines, record)
+            RowError::in_record(error_hints::explain(error, record, None, options), records.lines, record)
         };
         if chunk.is_first && options.header != Header::Absent {
             self.header(&mut records, &chunk.bytes).map_err(|error| in_record(error, &records))?;
@@ -61,16 +61,16 @@ impl Parser<'_> {
             for (position, (name, _)) in columns.iter().enumerate() {
                 let Some(field) = records.field(position) else {
                     builder.drop_row(position);
-                    let fault =
+                    let row_error =
                         in_record(err!(BAD_COPY_FILE_FORMAT, "missing data for column \"{name}\""), &records);
                     // Even a blank line is quoted.
                     return Err(if records.record.is_empty() {
-                        Fault { place: ": \"\"".into(), ..fault }
+                        RowError { location: ": \"\"".into(), ..row_error }
                     } else {
-                        fault
+                        row_error
                     });
                 };
-                let is_null = match field.spells_null {
+                let is_null = match field.is_null_marker {
                     true => !options.force_not_null[position],
                     false => options.force_null[position] && field.bytes == options.null.as_bytes(),
                 };
@@ -87,23 +87,23 @@ impl Parser<'_> {
                     continue 'rows;
                 }
             }
-            builder.tally.rows.push((records.lines, records.record.clone()));
+            builder.summary.rows.push((records.lines, records.record.clone()));
         }
         // In a source's file, nobody would see the rows after an end marker go missing.
         let ends_data = records.saw_end_marker && options.csv_has_end_marker;
         if records.saw_end_marker && !ends_data && chunk.bytes[records.record.end..].trim_ascii() != b"\\." {
             let error = err!(BAD_COPY_FILE_FORMAT, "the file has data after the end marker \"\\.\"");
-            return Err(Fault::in_record(error, records.lines + 1, &[]));
+            return Err(RowError::in_record(error, records.lines + 1, &[]));
         }
-        builder.tally.lines = records.lines;
-        builder.tally.saw_end_marker = ends_data;
+        builder.summary.lines = records.lines;
+        builder.summary.saw_end_marker = ends_data;
         Ok(())
     }
 
     fn header(&self, records: &mut Records<'_>, bytes: &[u8]) -> Result<()> {
         let columns = self.sink.columns();
         let fields = if records.advance()? { records.field_count() } else { 0 };
-        // A file in a wrong encoding can pass for one long header, which would load nothing in silence.
+        // A file in the wrong encoding can look like one long header line, and would silently load no rows.
         Encoding::Utf8.decode(&bytes[records.record.clone()])?;
         if self.options.header != Header::Match {
             return Ok(());
@@ -118,7 +118,7 @@ impl Parser<'_> {
         for (position, (name, _)) in columns.iter().enumerate() {
             if let Some(field) = records.field(position).filter(|field| field.bytes != name.as_bytes()) {
                 let number = position + 1;
-                let found = shown(field.bytes);
+                let found = for_display(field.bytes);
                 bail!(
                     BAD_COPY_FILE_FORMAT,
                     "column name mismatch in header line field {number}: got \"{found}\", expected \"{name}\""
@@ -128,21 +128,21 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn binary_rows(&self, chunk: &Chunk, builder: &mut Builder<'_>) -> Result<(), Fault> {
+    fn binary_rows(&self, chunk: &Chunk, builder: &mut BatchBuilder<'_>) -> Result<(), RowError> {
         let columns = self.sink.columns();
         let encoding = self.options.encoding;
         let mut reader = binary::Reader(&chunk.bytes);
         if chunk.is_first {
-            reader.header().map_err(|error| Fault::in_record(error, 1, &[]))?;
+            reader.header().map_err(|error| RowError::in_record(error, 1, &[]))?;
         }
         while !reader.0.is_empty() {
-            let line = builder.tally.lines + 1;
-            let on_line = |error| Fault::in_record(error, line, &[]);
+            let line = builder.summary.lines + 1;
+            let on_line = |error| RowError::in_record(error, line, &[]);
             let Some(fields) = reader.field_count().map_err(on_line)? else {
                 if !reader.0.is_empty() {
                     return Err(on_line(err!(BAD_COPY_FILE_FORMAT, "received sink data after EOF marker")));
                 }
-                builder.tally.saw_end_marker = true;
+                builder.summary.saw_end_marker = true;
                 break;
             };
             if usize::try_from(fields) != Ok(columns.len()) {
@@ -164,11 +164,11 @@ impl Parser<'_> {
                 });
                 if let Err(error) = pushed {
                     builder.drop_row(position);
-                    return Err(Fault { error, line, place: format!(", column {name}") });
+                    return Err(RowError { error, line, location: format!(", column {name}") });
                 }
             }
-            builder.tally.rows.push((line, 0..0));
-            builder.tally.lines = line;
+            builder.summary.rows.push((line, 0..0));
+            builder.summary.lines = line;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Splits a chunk of the text or CSV format into records and fields.
 //!
-//! A field is a range of the chunk, unless it has escapes; then it is spelled out in a scratch buffer.
+//! A field is a slice of the chunk, with no copy, unless it has escapes. Then it is unescaped into a scratch
+//! buffer.
 
 use std::ops::Range;
 
@@ -8,7 +9,7 @@ use memchr::{memchr, memchr_iter};
 use seine_types::{Error, Result, bail, err, escaped_byte};
 
 use super::chunks::{LineEnd, closing_quote};
-use super::structural::Marks;
+use super::structural::StructuralScanner;
 use crate::options::{Format, Options};
 
 const END_MARKER: &[u8] = b"\\.";
@@ -24,16 +25,16 @@ struct Span {
 pub(super) struct Field<'a> {
     pub(super) bytes: &'a [u8],
     /// Whether it is written exactly as the NULL option says.
-    pub(super) spells_null: bool,
+    pub(super) is_null_marker: bool,
 }
 
 pub(super) struct Records<'a> {
     data: &'a [u8],
     options: &'a Options,
     line_end: LineEnd,
-    /// What starts a quoted stretch or an escape.
+    /// The byte that starts quoted text (CSV) or an escape (text format).
     opener: u8,
-    marks: Marks<'a>,
+    scanner: StructuralScanner<'a>,
     at: usize,
     spans: Vec<Span>,
     scratch: Vec<u8>,
@@ -52,7 +53,7 @@ impl<'a> Records<'a> {
             options,
             line_end,
             opener,
-            marks: Marks::new(data, options.delimiter, opener),
+            scanner: StructuralScanner::new(data, options.delimiter, opener),
             at: 0,
             spans: Vec::new(),
             scratch: Vec::new(),
@@ -71,7 +72,10 @@ impl<'a> Records<'a> {
         let Span { raw, value, in_scratch } = self.spans.get(position)?;
         let bytes = if *in_scratch { &self.scratch[value.clone()] } else { &self.data[value.clone()] };
         let null = self.options.null.as_bytes();
-        Some(Field { bytes, spells_null: raw.len() == null.len() && self.data[raw.clone()].iter().eq(null) })
+        Some(Field {
+            bytes,
+            is_null_marker: raw.len() == null.len() && self.data[raw.clone()].iter().eq(null),
+        })
     }
 
     /// Moves to the next record; false if there is none.
@@ -91,7 +95,7 @@ impl<'a> Records<'a> {
         let delimiter = self.options.delimiter;
         loop {
             let start = self.at;
-            let end = self.marks.find(self.at);
+            let end = self.scanner.find(self.at);
             let mut span = Span { raw: start..end, value: start..end, in_scratch: false };
             self.at = end;
             if data.get(end) == Some(&self.opener) {
@@ -118,7 +122,7 @@ impl<'a> Records<'a> {
             } else {
                 self.escaped(span)?;
             }
-            let end = self.marks.find(self.at);
+            let end = self.scanner.find(self.at);
             self.append(span, self.at..end);
             self.at = end;
         }
@@ -150,11 +154,11 @@ impl<'a> Records<'a> {
         if !span.in_scratch && span.value.is_empty() {
             span.value = piece;
         } else if !piece.is_empty() {
-            self.spell(span, &self.data[piece]);
+            self.append_to_scratch(span, &self.data[piece]);
         }
     }
 
-    fn spell(&mut self, span: &mut Span, bytes: &[u8]) {
+    fn append_to_scratch(&mut self, span: &mut Span, bytes: &[u8]) {
         if !span.in_scratch {
             let start = self.scratch.len();
             self.scratch.extend_from_slice(&self.data[span.value.clone()]);
@@ -200,7 +204,7 @@ impl<'a> Records<'a> {
             [b'v', ..] => (0x0B, 1),
             _ => escaped_byte(rest),
         };
-        self.spell(span, &[byte]);
+        self.append_to_scratch(span, &[byte]);
         self.at += 1 + length;
         Ok(())
     }

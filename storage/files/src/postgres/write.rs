@@ -66,7 +66,7 @@ impl<'a> Formatter<'a> {
             line.extend((position > 0).then_some(self.options.delimiter));
             let start = line.len();
             line.extend_from_slice(name.as_bytes());
-            self.protect(&mut line, start, false);
+            self.quote_or_escape(&mut line, start, false);
         }
         line.push(b'\n');
         self.convert(&mut line, 0)?;
@@ -100,7 +100,7 @@ impl<'a> Formatter<'a> {
                 out.extend_from_slice(self.options.null.as_bytes());
             } else {
                 output.write(row, out)?;
-                self.protect(out, start, self.options.force_quote[position]);
+                self.quote_or_escape(out, start, self.options.force_quote[position]);
             }
         }
         out.push(b'\n');
@@ -126,7 +126,7 @@ impl<'a> Formatter<'a> {
     }
 
     /// Escapes or quotes the value that begins at `start`, if it could be misread.
-    fn protect(&self, out: &mut Vec<u8>, start: usize, always_quote: bool) {
+    fn quote_or_escape(&self, out: &mut Vec<u8>, start: usize, always_quote: bool) {
         let Options { format, null, quote, escape, .. } = self.options;
         let value = &out[start..];
         let has_special = value.iter().fold(false, |found, &byte| found | self.special[usize::from(byte)]);
