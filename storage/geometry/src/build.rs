@@ -1,8 +1,8 @@
 //! Shapes made of other shapes.
 
 use crate::error::{bail, error};
-use crate::shape::{MAX_NESTING, ends, ring_fault};
-use crate::{Geometry, Kind, Result, Shape, format, same_srid};
+use crate::shape::{MAX_NESTING, ends, ring_fault, too_deep};
+use crate::{Geometry, Kind, Result, Shape, same_srid};
 
 impl Shape {
     /// The plainest shape that holds these leaves. With none, it is empty and of the kind given.
@@ -59,7 +59,7 @@ impl Geometry {
         if parts.iter().any(|part| part.has_z != has_z) {
             bail!(Argument, "cannot collect geometries of which only some have Z");
         } else if parts.iter().any(|part| part.shape.nesting() >= MAX_NESTING) {
-            return Err(format::too_deep());
+            return Err(too_deep());
         }
         Ok(Some(Self {
             srid,

@@ -47,3 +47,11 @@ macro_rules! bail {
 }
 
 pub(crate) use {bail, error};
+
+pub(crate) fn no_measures() -> Error {
+    error!(Unsupported, "geometries with M coordinates are not supported")
+}
+
+pub(crate) fn no_curves() -> Error {
+    error!(Unsupported, "curves, triangles and surfaces are not supported")
+}

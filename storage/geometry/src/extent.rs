@@ -1,7 +1,7 @@
 //! The values of `box2d` and `box3d`. Both are stored as an SRID and six numbers.
 
 use crate::error::{bail, error};
-use crate::format::{DEFAULT_DIGITS, write_number};
+use crate::number::{DEFAULT_DIGITS, write_number};
 use crate::{Bounds, Coord, Geometry, Kind, Result, Shape, Stored};
 
 /// In a `box2d`, the SRID and the heights are 0.

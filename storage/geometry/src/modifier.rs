@@ -1,13 +1,9 @@
-//! SRIDs, and what `geometry(PointZ, 4326)` demands of a value.
+//! Type modifiers: what a column of `geometry(PointZ, 4326)` requires of a value.
 
 use std::fmt;
 
-use crate::error::{bail, error};
-use crate::{Error, Kind, Result, Stored};
-
-/// Longitude and latitude on the GPS spheroid: the one system of geography.
-pub const WGS84: i32 = 4326;
-const MAX_SRID: i32 = 999_999;
+use crate::error::{bail, no_curves, no_measures};
+use crate::{Kind, Result, Stored};
 
 /// The kinds of PostGIS that have arcs or faces.
 const CURVED_KINDS: [&str; 8] = [
@@ -20,32 +16,6 @@ const CURVED_KINDS: [&str; 8] = [
     "triangle",
     "tin",
 ];
-
-/// Any number below 1 means "unknown", which is 0.
-#[inline]
-pub fn checked_srid(srid: i32) -> Result<i32> {
-    if srid > MAX_SRID {
-        bail!(Argument, "SRID {srid} is greater than {MAX_SRID}");
-    }
-    Ok(srid.max(0))
-}
-
-#[inline]
-pub fn same_srid(a: i32, b: i32) -> Result<()> {
-    #[cold]
-    fn mixed(a: i32, b: i32) -> Error {
-        error!(Argument, "operation on mixed SRID geometries ({a} != {b})")
-    }
-    if a == b { Ok(()) } else { Err(mixed(a, b)) }
-}
-
-pub(crate) fn no_measures() -> Error {
-    error!(Unsupported, "geometries with M coordinates are not supported")
-}
-
-pub(crate) fn no_curves() -> Error {
-    error!(Unsupported, "curves, triangles and surfaces are not supported")
-}
 
 /// Reads a word such as `PointZ`, and gives its kind and whether it has heights. The kind of
 /// `Geometry` is `None`.

@@ -1,6 +1,7 @@
 //! A decoded shape: a tree whose leaves are points, lines and polygons.
 
 use crate::Bounds;
+use crate::error::{Error, error};
 
 /// How deep collections may nest. It bounds every recursion over a shape.
 pub(crate) const MAX_NESTING: usize = 32;
@@ -266,4 +267,8 @@ impl Shape {
         self.each_path(&mut |_, path| path.iter().for_each(|coord| bounds.add(coord.xy())));
         bounds
     }
+}
+
+pub(crate) fn too_deep() -> Error {
+    error!(Limit, "geometry collections may nest at most {MAX_NESTING} deep")
 }

@@ -3,36 +3,8 @@
 //! Two shapes are nearest between two edges, or between a face and an edge's end, unless an edge
 //! passes through a face. Every pair is tried.
 
+use crate::vector::{Vector, advance, cross, dot, gap, minus, unit};
 use crate::{Coord, Prepared, Shape};
-
-pub(crate) type Vector = [f64; 3];
-
-pub(crate) fn minus(a: Vector, b: Vector) -> Vector {
-    [a[0] - b[0], a[1] - b[1], a[2] - b[2]]
-}
-
-/// `from + scale × step`.
-pub(crate) fn advance(from: Vector, scale: f64, step: Vector) -> Vector {
-    [from[0] + scale * step[0], from[1] + scale * step[1], from[2] + scale * step[2]]
-}
-
-pub(crate) fn dot(a: Vector, b: Vector) -> f64 {
-    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-}
-
-pub(crate) fn cross(a: Vector, b: Vector) -> Vector {
-    [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
-}
-
-pub(crate) fn gap(a: Vector, b: Vector) -> f64 {
-    dot(minus(a, b), minus(a, b)).sqrt()
-}
-
-/// `None` for a vector without a direction.
-pub(crate) fn unit(vector: Vector) -> Option<Vector> {
-    let length = dot(vector, vector).sqrt();
-    (length > 0.0).then(|| vector.map(|part| part / length))
-}
 
 /// Every edge; a point is one whose ends are the same.
 pub(crate) fn edges(shape: &Shape) -> Vec<[Coord; 2]> {

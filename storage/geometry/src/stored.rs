@@ -7,7 +7,7 @@
 //! All but the box is little-endian EWKB, which is what clients send and receive. A shape has only
 //! one such form, so two are equal exactly if their bytes are.
 
-use crate::format::wkb::{self, Event, SRID_FLAG, Z_FLAG};
+use crate::wkb::{self, Event, SRID_FLAG, Z_FLAG};
 use crate::{Bounds, Coord, Geometry, Kind, Result, Shape};
 
 const BOX_BYTES: usize = 32;

@@ -4,7 +4,7 @@
 use std::f64::consts::{FRAC_PI_2, PI};
 
 use crate::error::{bail, error};
-use crate::sphere::{EQUATOR_RADIUS_METRES, FLATTENING};
+use crate::globe::{EQUATOR_RADIUS_METRES, FLATTENING};
 use crate::{Coord, Geometry, Result, WGS84};
 
 const WEB_MERCATOR: i32 = 3857;

@@ -1,8 +1,8 @@
 //! Shapes from and to WKT, WKB and GeoJSON.
 
 use arrow::array::{ArrayRef, AsArray};
-use seine_geometry::format::{self, DEFAULT_DIGITS, geohash, geojson, wkb, wkt};
-use seine_geometry::{Geometry, Kind, Stored, WGS84, checked_srid};
+use seine_geometry::format::{self, DEFAULT_DIGITS, geohash, geojson, wkt};
+use seine_geometry::{Geometry, Kind, Stored, WGS84, checked_srid, wkb};
 use seine_types::json::write_string;
 use seine_types::{Result, Type, Value, bail, err, geometry};
 

@@ -1,10 +1,9 @@
 //! GeoJSON's geometry objects, with the `crs` member of its 2008 edition, which PostGIS keeps.
 
 use super::json::Json;
-use super::write_number;
-use crate::error::{bail, error};
-use crate::modifier::no_measures;
-use crate::shape::{MAX_NESTING, ends, ring_fault};
+use crate::error::{bail, error, no_measures};
+use crate::number::write_number;
+use crate::shape::{MAX_NESTING, ends, ring_fault, too_deep};
 use crate::{Coord, Extent, Geometry, Kind, Result, Shape, Stored, WGS84, checked_srid};
 
 /// The SRID is that of the `crs` member, or 0.
@@ -49,7 +48,7 @@ impl Reader {
         let name = name.ok_or_else(|| error!(Text, "invalid GeoJSON: it has no \"type\""))?;
         match Kind::from_name(name) {
             None => bail!(Text, "invalid GeoJSON: \"{name}\" is not a type of geometry"),
-            Some(kind) if kind.has_parts() && depth == MAX_NESTING => Err(super::too_deep()),
+            Some(kind) if kind.has_parts() && depth == MAX_NESTING => Err(too_deep()),
             Some(kind @ Kind::Collection) => {
                 let parts = array(json.get("geometries"))?.iter().map(|part| self.object(part, depth + 1));
                 Ok(Shape::Parts(kind, parts.collect::<Result<_>>()?))

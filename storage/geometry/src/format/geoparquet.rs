@@ -8,9 +8,8 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::geojson::srid_named;
-use super::wkb;
 use crate::error::{bail, error};
-use crate::{Bounds, Kind, Modifier, Result, Stored, WGS84, checked_srid, same_srid};
+use crate::{Bounds, Kind, Modifier, Result, Stored, WGS84, checked_srid, same_srid, wkb};
 
 pub const METADATA_KEY: &str = "geo";
 const VERSION: &str = "1.1.0";

@@ -1,7 +1,7 @@
 //! A JSON reader for GeoJSON. `serde_json` would do, but it may round a coordinate's last bit wrongly.
 
 use crate::error::error;
-use crate::shape::MAX_NESTING;
+use crate::shape::{MAX_NESTING, too_deep};
 use crate::{Error, Result};
 
 /// A collection takes an object and an array, and a multipolygon's coordinates a few arrays more.
@@ -66,7 +66,7 @@ impl Reader<'_> {
 
     fn value(&mut self, depth: usize) -> Result<Json> {
         if depth > MAX_DEPTH {
-            Err(super::too_deep())
+            Err(too_deep())
         } else if self.eat("[") {
             let mut items = Vec::new();
             self.items("]", &mut |reader| reader.value(depth + 1).map(|item| items.push(item)))?;

@@ -5,20 +5,12 @@ pub mod geohash;
 pub mod geojson;
 pub mod geoparquet;
 mod json;
-mod number;
-pub mod wkb;
 pub mod wkt;
 
-pub use number::DEFAULT_DIGITS;
-pub(crate) use number::write_number;
+pub use crate::number::DEFAULT_DIGITS;
 
 use crate::error::error;
-use crate::shape::MAX_NESTING;
 use crate::{Error, ErrorKind, Result, Stored};
-
-pub(crate) fn too_deep() -> Error {
-    error!(Limit, "geometry collections may nest at most {MAX_NESTING} deep")
-}
 
 /// Reads any text that stands for a geometry, and appends its stored form: hexadecimal WKB or EWKB,
 /// WKT, or GeoJSON, each perhaps after `SRID=4326;`.

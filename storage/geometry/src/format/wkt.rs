@@ -1,10 +1,10 @@
 //! Well-known text, in the standard's dialect, `POINT Z (1 2 3)`, and in PostGIS's extended one,
 //! `SRID=4326;POINT(1 2 3)`.
 
-use super::write_number;
-use crate::error::error;
-use crate::modifier::{kind_word, no_measures};
-use crate::shape::{MAX_NESTING, ends, ring_fault};
+use crate::error::{error, no_measures};
+use crate::modifier::kind_word;
+use crate::number::write_number;
+use crate::shape::{MAX_NESTING, ends, ring_fault, too_deep};
 use crate::{Coord, Error, Geometry, Kind, Result, Shape, checked_srid};
 
 /// How much of the text an error quotes.
@@ -127,7 +127,7 @@ impl<'a> Reader<'a> {
 
     fn body(&mut self, kind: Kind, depth: usize) -> Result<Shape> {
         if kind.has_parts() && depth == MAX_NESTING {
-            return Err(super::too_deep());
+            return Err(too_deep());
         } else if self.eat_word("empty") {
             return Ok(Shape::empty(kind));
         }

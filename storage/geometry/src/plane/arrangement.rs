@@ -20,7 +20,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use super::Location;
-use super::box_tree::BoxTree;
+use super::box_index::BoxIndex;
 use super::edge::{Edge, Xy, key};
 use super::exact::{Crossing, orientation};
 use crate::{Bounds, Kind, Shape};
@@ -37,7 +37,7 @@ pub(crate) struct Path {
     leaf: usize,
     pub(crate) vertices: Vec<Xy>,
     /// The first vertices of a ring's runs, once a point has been located in it.
-    runs: OnceCell<BoxTree<usize>>,
+    runs: OnceCell<BoxIndex<usize>>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,9 +56,9 @@ pub(crate) struct Stretch<'a> {
 pub(crate) struct Arrangement {
     paths: Vec<Path>,
     /// Of each shape.
-    runs: [BoxTree<Run>; 2],
+    runs: [BoxIndex<Run>; 2],
     /// The numbers of the paths that are rings.
-    rings: BoxTree<usize>,
+    rings: BoxIndex<usize>,
 }
 
 /// Where along an edge a node is.
@@ -146,7 +146,7 @@ impl Path {
     fn encloses_beside(&self, point: Xy) -> bool {
         let ray = Bounds { min: point, max: [f64::INFINITY, point[1]] };
         let mut is_odd = false;
-        self.runs.get_or_init(|| BoxTree::new(self.boxed_runs().collect())).search(
+        self.runs.get_or_init(|| BoxIndex::new(self.boxed_runs().collect())).search(
             &ray,
             &mut |&first_vertex| {
                 for ends in self.run(first_vertex).windows(2) {
@@ -189,7 +189,7 @@ impl Arrangement {
                 rings.push((bounds_of(&path.vertices), number));
             }
         }
-        Self { paths, runs: runs.map(BoxTree::new), rings: BoxTree::new(rings) }
+        Self { paths, runs: runs.map(BoxIndex::new), rings: BoxIndex::new(rings) }
     }
 
     pub(crate) fn paths(&self) -> &[Path] {

@@ -4,7 +4,7 @@
 
 mod along;
 pub(crate) mod arrangement;
-mod box_tree;
+mod box_index;
 pub(crate) mod edge;
 mod exact;
 mod hull;

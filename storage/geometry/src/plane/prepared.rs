@@ -7,7 +7,7 @@
 use std::ops::{ControlFlow, Range};
 
 use super::edge::{Edge, Xy, side, squared_distance};
-use crate::format::wkb::{self, Event};
+use crate::wkb::{self, Event};
 use crate::{Bounds, Coord, Kind, Result, Shape, Stored, same_srid};
 
 const EDGES_PER_RUN: usize = 8;

@@ -6,8 +6,8 @@ use super::arcs::{box_in_space, place};
 use super::{RADIUS_METRES, SPHEROID_SLACK, project};
 use crate::error::bail;
 use crate::overlay::{self, BufferStyle};
-use crate::space::{advance, unit};
 use crate::transform::utm_zone;
+use crate::vector::{advance, unit};
 use crate::{Coord, Geometry, Kind, Result, Shape, WGS84};
 
 /// Beyond these, PostGIS takes other projections.

@@ -10,7 +10,7 @@ use std::f64::consts::{PI, TAU};
 
 use super::arcs::vector;
 use crate::Coord;
-use crate::space::{Vector, cross, dot, minus};
+use crate::vector::{Vector, cross, dot, minus};
 
 /// The steradians inside a ring, which are positive if it runs anticlockwise around them.
 fn signed_area(ring: &[Coord]) -> f64 {

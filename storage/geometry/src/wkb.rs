@@ -4,9 +4,8 @@
 //! One walk checks the bytes and reports what it meets, without allocating. Decoding, storing and
 //! preparing all listen to it.
 
-use crate::error::{bail, error};
-use crate::modifier::{no_curves, no_measures};
-use crate::shape::{MAX_NESTING, ring_fault};
+use crate::error::{bail, error, no_curves, no_measures};
+use crate::shape::{MAX_NESTING, ring_fault, too_deep};
 use crate::{Coord, Geometry, Kind, Result, Shape, checked_srid};
 
 pub(crate) const Z_FLAG: u32 = 0x8000_0000;
@@ -121,7 +120,7 @@ impl<'a> Walk<'a, '_> {
                 }
             }
             Kind::Polygon => (0..count).try_for_each(|_| self.ring(count, has_z))?,
-            _ if depth == MAX_NESTING => return Err(super::too_deep()),
+            _ if depth == MAX_NESTING => return Err(too_deep()),
             _ => {
                 for _ in 0..count {
                     let (part, part_has_z, srid) = self.header()?;
