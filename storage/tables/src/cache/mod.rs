@@ -4,7 +4,7 @@
 //! and displaces an older entry only if it is used again, so one big scan flushes nothing. All that
 //! it holds is immutable, so it bears on speed alone.
 
-mod filler;
+mod prefetch;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
 use seine_types::Result;
 
-use crate::segment::{ColumnId, SegmentId};
-use filler::{Fill, Filler};
+use crate::id::{ColumnId, SegmentId};
+use prefetch::{Fill, Filler};
 
 /// Charged for each entry's bookkeeping, so that tiny ones are not free.
 const ENTRY_OVERHEAD_BYTES: u64 = 256;

@@ -5,7 +5,7 @@ use seine_types::{Oid, Type, Value};
 use serde::{Deserialize, Serialize};
 
 use super::{Column, Fill, Grant, StoredSql};
-use crate::segment::ColumnId;
+use crate::id::ColumnId;
 
 impl Column {
     /// Its declared collation, or else its type's. `None` if the type is not collatable.

@@ -7,7 +7,8 @@ use imbl::OrdMap;
 use roaring::RoaringBitmap;
 use seine_types::{Error, Result};
 
-use crate::segment::{Segment, SegmentId, Segments};
+use crate::id::SegmentId;
+use crate::segment::{Segment, Segments};
 use crate::subset::LiveSegment;
 
 /// Removes a file when the last part that lists it is gone, unless the stored catalog needs it.

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use seine_types::{Oid, Result, Type, bail};
 
 use super::{ConstraintKind, Fill, KeySource, Object, Relation, RelationKind, Snapshot, StoredSql, oids};
-use crate::segment::ColumnId;
+use crate::id::ColumnId;
 
 /// Something that can be dropped by itself. All but the first lie in the relation that they name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

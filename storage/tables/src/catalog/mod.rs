@@ -9,6 +9,8 @@
 
 mod access;
 mod authority;
+pub(crate) mod changes;
+mod cluster_cache;
 mod collation;
 mod contents;
 mod dependency;
@@ -19,7 +21,6 @@ mod grants;
 mod journal;
 mod locale;
 mod membership;
-mod memo;
 mod privileges;
 mod relation;
 mod snapshot;

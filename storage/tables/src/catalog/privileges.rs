@@ -6,7 +6,7 @@ use seine_types::{Error, Oid, Result, err};
 
 use super::authority::Authority;
 use super::{Grant, Object, Privileges, Snapshot, oids};
-use crate::segment::ColumnId;
+use crate::id::ColumnId;
 
 impl Object {
     /// Every privilege that this kind of object has.

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::collation::ColumnRecord;
 use super::{Access, Grant, StoredSql};
-use crate::segment::{ColumnId, MAX_PARTITIONS};
+use crate::id::ColumnId;
+use crate::segment::MAX_PARTITIONS;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Relation {

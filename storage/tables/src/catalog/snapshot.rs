@@ -7,7 +7,7 @@ use imbl::{HashMap, OrdMap};
 use seine_types::{Oid, Result, err};
 
 use super::authority::LaterCommits;
-use super::memo::Memo;
+use super::cluster_cache::Memo;
 use super::{
     Contents, Database, Enum, Flow, Index, IndexMethod, Journal, Namespace, Object, Part, Relation, Role,
     Schema, Source, oids,

@@ -6,7 +6,7 @@
 use seine_types::Oid;
 use serde::{Deserialize, Serialize};
 
-use crate::segment::ColumnId;
+use crate::id::ColumnId;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredSql {

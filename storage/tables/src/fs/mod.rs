@@ -1,7 +1,8 @@
 //! The one door to the data folder. Tests put a faulty disk behind it.
 
 mod descriptors;
-mod fuse;
+mod fail_stop;
+pub(crate) mod files;
 mod local;
 
 use std::fmt::Debug;
@@ -9,10 +10,10 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use descriptors::descriptor_limit;
-pub(crate) use fuse::Fuse;
+pub(crate) use fail_stop::Fuse;
 pub use local::{FILE_MODE, FOLDER_MODE, LocalFileSystem};
 
-use fuse::SyncNotAttempted;
+use fail_stop::SyncNotAttempted;
 
 /// A folder of files. Names are relative, with `/` between a subfolder and a file.
 pub trait FileSystem: Debug + Send + Sync {

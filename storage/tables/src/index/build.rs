@@ -14,10 +14,10 @@ use seine_types::{Result, Type, bail};
 use super::posting::{self, Address};
 use super::{IndexDirectory, Leaf};
 use crate::segment::IndexPlace;
+use crate::segment::blob::PartWriter;
 use crate::segment::chunk::Chunk;
 use crate::segment::codec::varint;
 use crate::segment::key::{Keys, number_bytes};
-use crate::segment::part::PartWriter;
 
 /// A lookup reads and walks a whole leaf, so they are small. A bigger posting has one to itself.
 const LEAF_BYTES: usize = 4096;

@@ -7,10 +7,11 @@ use seine_types::Result;
 
 use super::posting::{self, Form, RowSet};
 use super::{IndexDirectory, Leaf};
+use crate::filter::key_set::KeySet;
+use crate::filter::selection::{Mask, Selection};
+use crate::segment::blob::Part;
 use crate::segment::codec::varint::Cursor;
-use crate::segment::part::Part;
 use crate::segment::{IndexPlace, Segment, Segments};
-use crate::subset::{KeySet, Mask, Selection};
 
 /// What it costs to find and sort one row set, in the time it takes to handle a byte of a leaf.
 const ROW_SET_COST: u64 = 24;

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use build::IndexBuilder;
 pub(crate) use lookup::{Hits, Lookup};
 
-use crate::segment::part::Span;
+use crate::segment::blob::Span;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct IndexDirectory {

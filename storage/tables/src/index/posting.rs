@@ -1,7 +1,7 @@
 //! Postings: a key's rows, as one row set for each block that has any.
 
+use crate::filter::selection::Mask;
 use crate::segment::codec::varint::{self, Cursor};
-use crate::subset::Mask;
 
 /// A row's block in the high half, and its number within the block in the low half.
 pub(super) type Address = u32;

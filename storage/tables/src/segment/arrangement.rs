@@ -12,8 +12,9 @@ use seine_types::{Result, Type, err};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::Segment;
 use super::key::{Key, Keys, float_number, number_bytes};
-use super::{ColumnId, Segment};
+use crate::id::ColumnId;
 
 /// A row's partition hash is below this, so a set of hashes is one word.
 pub const MAX_PARTITIONS: u32 = u64::BITS;

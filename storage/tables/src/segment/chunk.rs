@@ -95,7 +95,7 @@ pub(crate) fn take(values: &dyn Array, positions: Vec<u32>) -> Result<ArrayRef> 
 }
 
 /// Given a code for each row that is present, gives one for every row.
-pub(super) fn spread(
+pub(crate) fn spread(
     mut codes: impl Iterator<Item = u16>,
     present: impl Iterator<Item = bool>,
     null_code: u16,

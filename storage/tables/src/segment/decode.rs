@@ -5,12 +5,12 @@ use arrow::datatypes::DataType;
 use seine_types::Result;
 use seine_types::memory::width;
 
+use super::blob::{Part, Parts, Span};
 use super::chunk::{self, Chunk};
 use super::codec::compress::decompress;
 use super::codec::hybrid;
 use super::directory::{ChunkEntry, Encoding, Page};
-use super::part::{Part, Parts, Span};
-use super::stored::{Loaded, Physical};
+use super::page_values::{Loaded, Physical};
 
 /// A chunk that is still in its part.
 pub(super) struct StoredChunk<'a> {

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::part::Span;
+use super::blob::Span;
 use super::statistics::Bounds;
 
 pub(crate) type Directory = Vec<ChunkEntry>;
@@ -14,15 +14,15 @@ pub(crate) type Directory = Vec<ChunkEntry>;
 pub(crate) struct ChunkEntry {
     pub bounds: Bounds,
     /// Where the chunk starts in its part. Its pages' offsets count from here.
-    pub(super) offset: u64,
-    pub(super) encoding: Encoding,
+    pub(crate) offset: u64,
+    pub(crate) encoding: Encoding,
     /// The rows in each page but the last.
-    pub(super) page_rows: u32,
-    pub(super) pages: Vec<Page>,
+    pub(crate) page_rows: u32,
+    pub(crate) pages: Vec<Page>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) enum Encoding {
+pub(crate) enum Encoding {
     Plain,
     Delta,
     /// The pages hold codes, and this page the plain values that they stand for.
@@ -31,7 +31,7 @@ pub(super) enum Encoding {
 
 /// A page without its header: NULL flags, then the values that are present.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Page {
+pub(crate) struct Page {
     pub span: Span,
     pub flag_bytes: u32,
     pub values: u32,
@@ -40,17 +40,17 @@ pub(super) struct Page {
 }
 
 impl Page {
-    pub(super) fn expanded_bytes(&self) -> usize {
+    pub(crate) fn expanded_bytes(&self) -> usize {
         self.expanded_bytes.unwrap_or(self.span.size) as usize
     }
 }
 
 impl ChunkEntry {
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         self.pages.last().map_or(0, |page| page.span.end())
     }
 
-    pub(super) fn dictionary(&self) -> Option<&Page> {
+    pub(crate) fn dictionary(&self) -> Option<&Page> {
         match &self.encoding {
             Encoding::Dictionary(page) => Some(page),
             Encoding::Plain | Encoding::Delta => None,
@@ -63,19 +63,19 @@ impl ChunkEntry {
     }
 
     /// The size of the pages without compression.
-    pub(super) fn expanded_bytes(&self) -> usize {
+    pub(crate) fn expanded_bytes(&self) -> usize {
         self.dictionary().into_iter().chain(&self.pages).map(Page::expanded_bytes).sum()
     }
 
     /// The pages that hold `rows`, which are in order.
-    pub(super) fn pages_of(&self, rows: &[u16]) -> Vec<usize> {
+    pub(crate) fn pages_of(&self, rows: &[u16]) -> Vec<usize> {
         let mut pages: Vec<usize> =
             rows.iter().map(|&row| usize::from(row) / self.page_rows as usize).collect();
         pages.dedup();
         pages
     }
 
-    pub(super) fn rows_in(&self, page: usize) -> usize {
+    pub(crate) fn rows_in(&self, page: usize) -> usize {
         (self.bounds.rows as usize - page * self.page_rows as usize).min(self.page_rows as usize)
     }
 }

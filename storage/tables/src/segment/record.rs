@@ -5,12 +5,13 @@ use std::ops::Range;
 use seine_types::{Result, Type, Value, err};
 use serde::{Deserialize, Serialize};
 
+use super::Arrangement;
+use super::blob::{Part, Span};
 use super::key::Keys;
-use super::part::{Part, Span};
+use super::page_values::Physical;
 use super::statistics::{Bounds, Sketch, Statistics};
-use super::stored::Physical;
-use super::{Arrangement, ColumnId, SegmentId};
-use crate::spatial::SpatialPlace;
+use crate::coordinates::place::Cover;
+use crate::id::{ColumnId, SegmentId};
 
 /// What writing and reading need to know of one of a table's columns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,13 +41,13 @@ pub struct Segment {
     pub blocks: u32,
     pub arrangement: Arrangement,
     /// The number of each block's first row.
-    pub(super) block_starts: Vec<u32>,
-    pub(super) part: Part,
+    pub(crate) block_starts: Vec<u32>,
+    pub(crate) part: Part,
     /// The bytes of `part` that are not indexes.
-    pub(super) data_bytes: u64,
-    pub(super) sides: Vec<Part>,
+    pub(crate) data_bytes: u64,
+    pub(crate) sides: Vec<Part>,
     /// In order of id.
-    pub(super) columns: Vec<Summary>,
+    pub(crate) columns: Vec<Summary>,
     pub(crate) spatial: Vec<SpatialPlace>,
 }
 
@@ -146,7 +147,7 @@ impl Segment {
     }
 
     /// A column that was added later has one value here, and needs no index.
-    pub(super) fn lacks_index(&self, column: &Column) -> bool {
+    pub(crate) fn lacks_index(&self, column: &Column) -> bool {
         column.wants_index() && self.has_column(column.id) && !self.has_index(column.id)
     }
 
@@ -211,7 +212,7 @@ impl Segment {
         self.block_starts.partition_point(|&start| start <= row) as u32 - 1
     }
 
-    pub(super) fn parts(&self) -> impl Iterator<Item = &Part> {
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
         std::iter::once(&self.part).chain(&self.sides)
     }
 
@@ -227,4 +228,42 @@ fn missing_keys(column: &Column) -> Result<Option<Keys>> {
         return Ok(None);
     }
     Keys::new(&column.ty, &column.missing.to_array(&column.ty.layout())?)
+}
+
+/// What the catalog knows of one spatial index of one segment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SpatialPlace {
+    pub columns: Vec<ColumnId>,
+    pub cover: Cover,
+    pub place: IndexPlace,
+}
+
+impl SpatialPlace {
+    pub(crate) fn is_wanted(&self, columns: &[Column]) -> bool {
+        spatial_keys(columns).any(|key| self.columns == key)
+    }
+}
+
+impl Segment {
+    pub(crate) fn spatial_place(&self, key: &[ColumnId]) -> Option<&SpatialPlace> {
+        self.spatial.iter().find(|place| place.columns == key)
+    }
+
+    /// What the rows of its spatial index on these columns have in common, if it has one. Reads no file.
+    pub fn spatial_cover(&self, key: &[ColumnId]) -> Option<&Cover> {
+        self.spatial_place(key).map(|place| &place.cover)
+    }
+
+    pub(crate) fn lacks_spatial_index(&self, key: &[ColumnId]) -> bool {
+        self.spatial_place(key).is_none()
+    }
+
+    pub(crate) fn lacks_spatial_indexes(&self, columns: &[Column]) -> bool {
+        spatial_keys(columns).any(|key| self.lacks_spatial_index(key))
+    }
+}
+
+/// The columns of each spatial index that a table has.
+pub(crate) fn spatial_keys(columns: &[Column]) -> impl Iterator<Item = &[ColumnId]> {
+    columns.iter().flat_map(|column| &column.spatial).map(Vec::as_slice)
 }

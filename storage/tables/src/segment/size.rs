@@ -5,8 +5,8 @@
 
 use seine_types::Result;
 
+use super::page_values::Physical;
 use super::record::Summary;
-use super::stored::Physical;
 use super::{Segment, Segments};
 
 /// A segment with this many rows, blocks or bytes is not small.
@@ -32,7 +32,7 @@ impl Size {
 }
 
 /// What a column counts for, given the size of its pages before compression if it holds strings.
-pub(super) fn column_bytes(rows: u32, string_bytes: usize) -> u64 {
+pub(crate) fn column_bytes(rows: u32, string_bytes: usize) -> u64 {
     (u64::from(rows) * MIN_VALUE_BYTES).max(string_bytes as u64)
 }
 

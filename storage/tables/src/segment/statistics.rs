@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::key::{Key, Keys};
-use crate::spatial::Cover;
+use crate::coordinates::place::Cover;
 
 /// Longer bounds are not kept, or a few big values would bloat the catalog.
 const MAX_BOUND_BYTES: usize = 256;

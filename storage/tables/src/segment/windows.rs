@@ -9,7 +9,7 @@ use seine_types::Result;
 use seine_types::memory::BATCH_BYTES;
 use seine_types::memory::width::NARROW_ROW_BYTES;
 
-use super::stored::Physical;
+use super::page_values::Physical;
 use super::{Column, Segment, Segments};
 
 /// Decoding a block whole serves the cache, so it is done for blocks of up to this share of the cache.

@@ -3,21 +3,17 @@
 use arrow::array::{ArrayRef, RecordBatch};
 use seine_types::{Cancel, Result, err};
 
-use super::extent::{AXES, Extent, Point};
-use super::index::{Directory, Leaf, Rows, SpatialPlace};
-use super::place::{Placed, Space};
-use crate::segment::part::PartWriter;
-use crate::segment::{Column, ColumnId, IndexPlace, Segment, Segments};
+use super::index::{Directory, Leaf, Rows};
+use crate::coordinates::extent::{AXES, Extent, Point};
+use crate::coordinates::place::{Placed, Space};
+use crate::id::ColumnId;
+use crate::segment::blob::PartWriter;
+use crate::segment::{Column, IndexPlace, Segment, Segments, SpatialPlace, spatial_keys};
 
 /// A leaf is also no larger than its segment's blocks.
 const MAX_LEAF_ROWS: usize = 2048;
 /// Points at ever smaller scales could be halved thousands of times, each time with a pass over all.
 const MAX_HALVINGS: usize = 128;
-
-/// The columns of each spatial index that a table has.
-pub(crate) fn keys(columns: &[Column]) -> impl Iterator<Item = &[ColumnId]> {
-    columns.iter().flat_map(|column| &column.spatial).map(Vec::as_slice)
-}
 
 fn positions(columns: &[Column], key: &[ColumnId]) -> Result<Vec<usize>> {
     let position = |id: &ColumnId| columns.iter().position(|column| column.id == *id);
@@ -26,7 +22,7 @@ fn positions(columns: &[Column], key: &[ColumnId]) -> Result<Vec<usize>> {
 }
 
 impl Placed {
-    /// A block's rows, for each of [`keys`].
+    /// A block's rows, for each of [`spatial_keys`].
     pub(crate) fn of_block(columns: &[Column], batches: &[RecordBatch]) -> Result<Vec<Self>> {
         let place = |key| {
             let (positions, mut placed) = (positions(columns, key)?, Self::default());
@@ -36,7 +32,7 @@ impl Placed {
             }
             Ok(placed)
         };
-        keys(columns).map(place).collect()
+        spatial_keys(columns).map(place).collect()
     }
 }
 
@@ -49,7 +45,7 @@ impl Segments {
         part: &mut PartWriter,
         cancel: &Cancel,
     ) -> Result<()> {
-        for key in keys(columns) {
+        for key in spatial_keys(columns) {
             if !segment.lacks_spatial_index(key) {
                 continue;
             }

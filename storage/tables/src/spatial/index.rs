@@ -6,20 +6,11 @@ use std::sync::Arc;
 use seine_types::Result;
 use serde::{Deserialize, Serialize};
 
-use super::build::keys;
-use super::extent::{AXES, Extent, Position};
-use super::place::Cover;
 use crate::cache::Place;
-use crate::segment::part::{Part, Span};
-use crate::segment::{Column, ColumnId, IndexPlace, Segment, SegmentId, Segments};
-
-/// What the catalog knows of one spatial index of one segment.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SpatialPlace {
-    pub columns: Vec<ColumnId>,
-    pub cover: Cover,
-    pub place: IndexPlace,
-}
+use crate::coordinates::extent::{AXES, Extent, Position};
+use crate::id::{ColumnId, SegmentId};
+use crate::segment::blob::{Part, Span};
+use crate::segment::{Segment, Segments, SpatialPlace};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Directory {
@@ -51,31 +42,6 @@ pub struct SpatialIndex {
     part: Part,
     directory: Arc<Directory>,
     offset: u64,
-}
-
-impl Segment {
-    pub(super) fn spatial_place(&self, key: &[ColumnId]) -> Option<&SpatialPlace> {
-        self.spatial.iter().find(|place| place.columns == key)
-    }
-
-    /// What the rows of its spatial index on these columns have in common, if it has one. Reads no file.
-    pub fn spatial_cover(&self, key: &[ColumnId]) -> Option<&Cover> {
-        self.spatial_place(key).map(|place| &place.cover)
-    }
-
-    pub(super) fn lacks_spatial_index(&self, key: &[ColumnId]) -> bool {
-        self.spatial_place(key).is_none()
-    }
-
-    pub(crate) fn lacks_spatial_indexes(&self, columns: &[Column]) -> bool {
-        keys(columns).any(|key| self.lacks_spatial_index(key))
-    }
-}
-
-impl SpatialPlace {
-    pub(crate) fn is_wanted(&self, columns: &[Column]) -> bool {
-        keys(columns).any(|key| self.columns == key)
-    }
 }
 
 impl Segments {

@@ -16,17 +16,14 @@
 //! Nothing here decides an answer. It only rules out rows that are certainly elsewhere.
 
 mod build;
-mod extent;
 mod index;
 mod near;
-mod number;
-mod place;
 
-pub(crate) use build::{keys, write};
-pub use extent::{AXES, Extent, Plane, Point, Position, gap, greatest, least, squared_length};
-pub(crate) use index::SpatialPlace;
+pub use crate::coordinates::extent::{
+    AXES, Extent, Plane, Point, Position, gap, greatest, least, squared_length,
+};
+pub use crate::coordinates::place::{Cover, MAX_COORDINATE, Place, Space};
+pub(crate) use build::write;
 pub use index::{Leaf, SpatialIndex};
-pub(crate) use near::Choice;
+pub(crate) use near::{Choice, of_key};
 pub use near::{Near, Purpose, Region, pieces};
-pub(crate) use place::Placed;
-pub use place::{Cover, MAX_COORDINATE, Place, Space};

@@ -1,27 +1,24 @@
 //! Rules out the segments, blocks and rows that lie outside a region.
 
 use std::fmt::Debug;
-use std::ops::Bound;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use roaring::RoaringBitmap;
-use seine_types::{Result, Type, Value};
+use seine_types::{Result, Type, Value, bail};
 
-use super::build::keys;
-use super::extent::{AXES, Extent};
 use super::index::SpatialIndex;
-use super::number::of_key;
-use super::place::Space;
+use crate::coordinates::extent::{AXES, Extent};
+use crate::coordinates::number::of_numeric;
+use crate::coordinates::place::Space;
+use crate::id::ColumnId;
 use crate::segment::key::Key;
-use crate::segment::{Bounds, Column, ColumnId, Segment, Segments};
-use crate::subset::{Predicate, Source};
+use crate::segment::{Bounds, Column, Segment, Segments, Source, spatial_keys};
 
 /// The index is used if its leaves leave at most one row in this many. Else scanning is cheaper.
 const ROWS_PER_LEAF_ROW: u64 = 4;
 /// The same where the scan would only compare numbers.
 const COMPARED_ROWS_PER_LEAF_ROW: u64 = 32;
-/// Of a range's end. More than a number loses on its way to float8.
-const RANGE_SLACK: f64 = 1e-12;
 
 pub trait Region: Debug + Send + Sync {
     /// May be true of a box that it does not touch, but never the reverse.
@@ -79,33 +76,9 @@ struct Located<'a> {
 }
 
 impl Near {
-    /// The box that these predicates, which all hold, put around two or three columns of a spatial index.
-    pub fn of_ranges(predicates: &[Predicate], table: &[Column]) -> Result<Option<Self>> {
-        for key in keys(table).filter(|key| key.len() > 1) {
-            let (mut columns, mut extent) = (Vec::new(), Extent::EVERYWHERE);
-            for (position, column) in table.iter().enumerate().filter(|(_, column)| key.contains(&column.id))
-            {
-                let [low, high] = interval(predicates, position, &column.ty)?;
-                if low > f64::NEG_INFINITY || high < f64::INFINITY {
-                    (extent.low[columns.len()], extent.high[columns.len()]) = (low, high);
-                    columns.push(position);
-                }
-            }
-            if columns.len() > 1 {
-                return Ok(Some(Self {
-                    columns,
-                    srid: None,
-                    region: Arc::new(extent),
-                    purpose: Purpose::Ranges,
-                }));
-            }
-        }
-        Ok(None)
-    }
-
     /// Whether a spatial index of the table has any of the columns.
     pub fn has_index(&self, table: &[Column]) -> bool {
-        keys(table).any(|key| self.columns.iter().any(|&at| key.contains(&table[at].id)))
+        spatial_keys(table).any(|key| self.columns.iter().any(|&at| key.contains(&table[at].id)))
     }
 
     fn locate<'a>(&self, segments: &'a Segments, segment: &'a Segment, table: &'a [Column]) -> Located<'a> {
@@ -147,33 +120,6 @@ impl Near {
         }
         Ok(Choice::Blocks(located.blocks()?.iter().map(|extent| self.region.touches(extent)).collect()))
     }
-}
-
-/// Holds every value of one column that passes all the predicates.
-fn interval(predicates: &[Predicate], position: usize, ty: &Type) -> Result<[f64; 2]> {
-    let end = |bound: Bound<&Value>, outwards: f64| -> Result<f64> {
-        let (Bound::Included(value) | Bound::Excluded(value)) = bound else {
-            return Ok(outwards * f64::INFINITY);
-        };
-        let Some(key) = Key::new(ty, value)? else { return Ok(outwards * f64::INFINITY) };
-        let end = of_key(&key, ty)?;
-        Ok(if end.is_finite() { end + outwards * end.abs() * RANGE_SLACK } else { end })
-    };
-    let mut all = [f64::NEG_INFINITY, f64::INFINITY];
-    for predicate in predicates {
-        let [low, high] = match predicate {
-            Predicate::And(parts) => interval(parts, position, ty)?,
-            Predicate::Range { column, low, high } if *column == position => {
-                [end(low.as_ref(), -1.0)?, end(high.as_ref(), 1.0)?]
-            }
-            Predicate::In { column, keys } if *column == position && keys.len() == 1 => {
-                [end(Bound::Included(&keys[0]), -1.0)?, end(Bound::Included(&keys[0]), 1.0)?]
-            }
-            _ => continue,
-        };
-        all = [all[0].max(low), all[1].min(high)];
-    }
-    Ok(all)
 }
 
 /// The boxes of the smallest pieces that a [`Near`] on these columns can choose among: leaves, or blocks.
@@ -219,7 +165,7 @@ impl Located<'_> {
             [shape] if key == [shape.id] => Some(axis),
             _ => key.iter().position(|&id| self.columns.get(axis).is_some_and(|column| column.id == id)),
         };
-        let usable = keys(self.table)
+        let usable = spatial_keys(self.table)
             .filter(|key| self.segment.spatial_cover(key).is_some_and(|cover| cover.is_in(self.srid)))
             .map(|key| (key, std::array::from_fn(|axis| axis_in(key, axis))));
         let shared = |axes: &[Option<usize>; AXES]| axes.iter().flatten().count();
@@ -257,4 +203,16 @@ impl Located<'_> {
         }
         Ok(extent)
     }
+}
+
+/// A column's bound. NaN, which SQL puts above every number, becomes infinity.
+pub(crate) fn of_key(key: &Key, ty: &Type) -> Result<f64> {
+    let value = match (key.to_value(ty)?, ty.layout()) {
+        (Value::Int(value), _) => value as f64,
+        (Value::Float(value), _) => value,
+        (Value::Decimal(digits), DataType::Decimal128(_, scale)) => digits as f64 / 10_f64.powi(scale.into()),
+        (Value::Bytes(bytes), _) => of_numeric(&bytes),
+        (other, _) => bail!(INTERNAL_ERROR, "{other:?} is not a coordinate"),
+    };
+    Ok(if value.is_nan() { f64::INFINITY } else { value })
 }

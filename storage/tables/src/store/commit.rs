@@ -13,12 +13,12 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use seine_types::{Error, Oid, Result, SqlState, err};
 
 use super::Store;
-use super::frame::{CATALOG_FILE, Records, Update};
-use super::log::Log;
-use super::records::{Delta, Key, Marks};
+use crate::catalog::changes::Changes;
 use crate::catalog::{Part, Snapshot};
 use crate::fs::Fuse;
-use crate::transaction::changes::Changes;
+use crate::wal::Log;
+use crate::wal::frame::{CATALOG_FILE, Records, Update};
+use crate::wal::records::{Delta, Key, Marks};
 
 #[derive(Debug)]
 pub(crate) struct Commit {
@@ -72,7 +72,7 @@ impl Commit {
 type Ticket = Arc<(Commit, OnceLock<Result<()>>)>;
 
 #[derive(Debug, Default)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     state: Mutex<Waiting>,
     served: Condvar,
 }
@@ -114,7 +114,7 @@ impl Store {
     }
 
     /// No commit is written or published meanwhile.
-    pub(super) fn with_committer<T>(&self, work: impl FnOnce(&mut Committer) -> Result<T>) -> Result<T> {
+    pub(crate) fn with_committer<T>(&self, work: impl FnOnce(&mut Committer) -> Result<T>) -> Result<T> {
         let mut committer = self.committer.lock();
         work(committer.as_mut().ok_or_else(|| err!(ADMIN_SHUTDOWN, "the server is shutting down"))?)
     }
@@ -162,7 +162,7 @@ impl Store {
     }
 
     /// Makes the updates and the marks durable. The published snapshot must be what the file holds.
-    pub(super) fn write_catalog(&self, committer: &mut Committer, updates: Vec<Update>) -> Result<()> {
+    pub(crate) fn write_catalog(&self, committer: &mut Committer, updates: Vec<Update>) -> Result<()> {
         if committer.log.is_bloated()
             && let Err(error) = self.stored().records().and_then(|records| committer.compact(&records))
         {
@@ -174,7 +174,7 @@ impl Store {
 
 /// Writes the catalog file, and keeps the segment files of a write that failed but may be in it.
 #[derive(Debug)]
-pub(super) struct Committer {
+pub(crate) struct Committer {
     fuse: Fuse,
     log: Log,
     /// The parts of a failed write, until it is known that the file does not list them.
@@ -184,7 +184,7 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub(super) fn new(fuse: Fuse, log: Log) -> Self {
+    pub(crate) fn new(fuse: Fuse, log: Log) -> Self {
         Self { fuse, log, in_doubt: Vec::new(), is_failing: false }
     }
 
@@ -212,17 +212,17 @@ impl Committer {
     }
 
     /// False while the file refuses writes, as on a volume that has turned read-only.
-    pub(super) fn can_write(&mut self) -> bool {
+    pub(crate) fn can_write(&mut self) -> bool {
         self.is_failing = self.is_failing && self.log.try_write().is_err();
         !self.is_failing
     }
 
-    pub(super) fn compact(&mut self, records: &Records) -> Result<()> {
+    pub(crate) fn compact(&mut self, records: &Records) -> Result<()> {
         self.require_writing()?;
         self.log.compact(records)
     }
 
-    pub(super) fn close(&mut self, records: impl FnOnce() -> Result<Records>) -> Result<()> {
+    pub(crate) fn close(&mut self, records: impl FnOnce() -> Result<Records>) -> Result<()> {
         self.require_writing()?;
         self.log.close(records)
     }

@@ -1,48 +1,33 @@
 //! An open data folder: what is committed, and the means to commit more.
 
-mod backup;
 mod commit;
-mod copy;
-mod counters;
-mod files;
-mod folder;
-pub(crate) mod frame;
-mod identity;
-mod log;
-mod merger;
-pub(crate) mod records;
-mod repair;
-mod replay;
-mod salvage;
-mod uncommitted;
-mod unlisted;
-mod workers;
+mod detached;
+pub(crate) mod merge_schedule;
+mod sequences;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
-use seine_types::{Error, Oid, Result, SqlState, err};
+use seine_types::{Error, Oid, Result, err};
 
-pub use backup::{Backup, BackupOptions, Generation, Medium};
 pub(crate) use commit::Commit;
-pub use salvage::SalvageReport;
-pub use workers::Loan;
 
 use crate::catalog::Snapshot;
-use crate::fs::{FileSystem, Fuse, LocalFileSystem};
-use crate::segment::{self, SegmentId, Segments};
-use crate::transaction::lock::{Locks, Owner};
-use crate::transaction::{Effort, Isolation, Transaction, Wait};
+use crate::folder::uncommitted::Uncommitted;
+use crate::folder::{self, unlisted};
+use crate::fs::files::failed;
+use crate::fs::{FileSystem, Fuse};
+use crate::id::SegmentId;
+use crate::lock::Locks;
+use crate::segment::{self, Segments};
+use crate::wal::frame::{CATALOG_FILE, Records};
+use crate::wal::identity::Identity;
+use crate::wal::records::{Key, Marks, Stored};
 use commit::{Committer, Queue};
-use counters::Counters;
-use files::failed;
-use frame::{CATALOG_FILE, Records};
-use identity::Identity;
-use merger::Merger;
-use records::{Key, Marks, Stored};
-use uncommitted::Uncommitted;
+use merge_schedule::Merger;
+use sequences::Counters;
 
 #[derive(Clone, Debug)]
 pub struct StoreOptions {
@@ -53,21 +38,21 @@ pub struct StoreOptions {
 #[derive(Debug)]
 pub struct Store {
     fuse: Fuse,
-    fs: Arc<dyn FileSystem>,
+    pub(crate) fs: Arc<dyn FileSystem>,
     /// What `fs` goes through. A detached store links no files.
     uncommitted: Option<Arc<Uncommitted>>,
-    segments: Arc<Segments>,
+    pub(crate) segments: Arc<Segments>,
     committed: RwLock<Snapshot>,
     queue: Queue,
     /// Gone once the store is closed.
     committer: Mutex<Option<Committer>>,
-    merger: Arc<Merger>,
+    pub(crate) merger: Arc<Merger>,
     identity: Mutex<Identity>,
     /// The catalog's records that were damaged at the start. They are kept until their table is dropped.
     damaged: Records,
     next_oid: AtomicU64,
-    next_segment: AtomicU64,
-    next_transaction: AtomicU64,
+    pub(crate) next_segment: AtomicU64,
+    pub(crate) next_transaction: AtomicU64,
     pub(crate) locks: Locks,
     pub(crate) counters: Counters,
     /// How many transactions keep one snapshot throughout.
@@ -76,19 +61,6 @@ pub struct Store {
 }
 
 impl Store {
-    /// Locks the folder and recovers it, or makes a new one with the database and superuser `seine`.
-    /// That role has no password until a transaction gives it one.
-    pub fn open(folder: &Path, options: &StoreOptions) -> Result<Arc<Self>> {
-        Self::open_on(Arc::new(LocalFileSystem::lock(folder)?), options)
-    }
-
-    /// As [`Store::open`], on a file system that the caller keeps other processes out of.
-    pub fn open_on(fs: Arc<dyn FileSystem>, options: &StoreOptions) -> Result<Arc<Self>> {
-        let store = Self::open_in(fs, options)?;
-        store.merger.start(Arc::downgrade(&store))?;
-        Ok(store)
-    }
-
     /// Opens a store that does nothing in the background, on any file system.
     pub fn open_in(bare_fs: Arc<dyn FileSystem>, options: &StoreOptions) -> Result<Arc<Self>> {
         let fuse = Fuse::default();
@@ -191,36 +163,6 @@ impl Store {
         &self.segments
     }
 
-    pub fn begin(self: &Arc<Self>, isolation: Isolation) -> Arc<Transaction> {
-        let id = Owner::Transaction(self.next_transaction.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Transaction::new(self.clone(), id, isolation))
-    }
-
-    /// Merges a table's segments in a transaction of its own.
-    pub fn merge(self: &Arc<Self>, table: Oid, effort: Effort, wait: &Wait) -> Result<()> {
-        loop {
-            let transaction = self.begin(Isolation::ReadCommitted);
-            match transaction.merge(table, effort, wait).and_then(|()| transaction.commit()) {
-                // The table was redefined during the rewrite. The background thread comes back by itself.
-                Err(error)
-                    if error.state() == SqlState::SERIALIZATION_FAILURE && effort == Effort::Thorough => {}
-                outcome => return outcome,
-            }
-        }
-    }
-
-    /// Drops what an ended session left in its temporary schema.
-    pub fn drop_temporary(self: &Arc<Self>, database: Oid, session: u32) -> Result<()> {
-        loop {
-            let transaction = self.begin(Isolation::ReadCommitted);
-            match transaction.drop_temporary(database, session).and_then(|()| transaction.commit()) {
-                // Another session's DROP ... CASCADE, came first. There is now less to drop.
-                Err(error) if error.state() == SqlState::SERIALIZATION_FAILURE => {}
-                outcome => return outcome,
-            }
-        }
-    }
-
     /// Writes the catalog file anew from memory, which shortens it and heals any damage to it since the
     /// start. Commits wait meanwhile.
     pub fn compact_catalog(&self) -> Result<()> {
@@ -258,7 +200,7 @@ impl Store {
 
     /// A failure to store the change is only logged, since a server must start and take backups on a full
     /// disk too. The next compaction stores it.
-    fn change_identity(&self, change: impl FnOnce(&mut Identity)) {
+    pub(crate) fn change_identity(&self, change: impl FnOnce(&mut Identity)) {
         change(&mut self.identity.lock());
         let stored = self.with_committer(|committer| {
             let update = Key::Identity.put(&*self.identity.lock())?;
@@ -268,7 +210,7 @@ impl Store {
     }
 
     /// What the catalog file holds, from memory. The caller must keep commits out.
-    fn stored(&self) -> Stored {
+    pub(crate) fn stored(&self) -> Stored {
         Stored {
             snapshot: self.snapshot(),
             marks: self.marks(),

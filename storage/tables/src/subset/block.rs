@@ -6,11 +6,11 @@ use std::sync::Arc;
 use roaring::RoaringBitmap;
 use seine_types::{Result, Type};
 
-use super::key_set::Verdict;
 use super::plan::Step;
-use super::scan::Test;
-use super::selection::Selection;
 use super::{Counters, Source};
+use crate::filter::key_set::Verdict;
+use crate::filter::scan::Test;
+use crate::filter::selection::Selection;
 use crate::segment::{Fetched, Segment, Segments, Windows};
 
 pub(super) struct Block<'a> {

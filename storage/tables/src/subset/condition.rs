@@ -7,8 +7,8 @@ use std::sync::Arc;
 use seine_types::{Result, Value, err};
 
 use super::Predicate;
-use super::key_set::KeySet;
-use super::scan::Test;
+use crate::filter::key_set::KeySet;
+use crate::filter::scan::Test;
 use crate::segment::Column;
 use crate::segment::key::Key;
 use crate::spatial::Near;

@@ -4,10 +4,11 @@ use arrow::array::RecordBatch;
 use seine_types::memory::BATCH_BYTES;
 use seine_types::{Result, bail, err};
 
-use super::gather::Gather;
+use super::coalesce::Gather;
 use super::matches::{Matches, batch};
 use super::{Counters, Subset};
-use crate::segment::{RowId, chunk};
+use crate::id::RowId;
+use crate::segment::chunk;
 
 impl Subset {
     /// The wanted columns of the given rows, in the given order, repeats included.

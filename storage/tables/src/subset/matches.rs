@@ -15,7 +15,8 @@ use seine_types::memory::width::{self, NARROW_ROW_BYTES};
 
 use super::block::Block;
 use super::{Request, Wanted};
-use crate::segment::{Fetched, RowId, Windows};
+use crate::id::RowId;
+use crate::segment::{Fetched, Windows};
 
 /// With fewer matches than this, a block's are copied, to share a batch with those of other blocks.
 const MIN_DENSE_ROWS: usize = 2048;

@@ -10,8 +10,8 @@ use std::sync::OnceLock;
 use seine_types::{Oid, Result};
 
 use super::condition::Condition;
-use super::key_set::Verdict;
 use super::{Counters, Predicate, Source};
+use crate::filter::key_set::Verdict;
 use crate::segment::{Bounds, Segments, Statistics};
 
 /// How many of the largest segments tell how wide the rows are.

@@ -12,10 +12,9 @@
 //! All this happens as the query runs, so it serves keys that are known only then.
 
 mod block;
+mod coalesce;
 mod condition;
 mod fetch;
-mod gather;
-mod key_set;
 mod matches;
 mod members;
 mod ordered;
@@ -24,8 +23,7 @@ mod plan;
 mod predicate;
 mod progress;
 mod reader;
-mod scan;
-mod selection;
+mod region;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
@@ -34,17 +32,16 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::SchemaRef;
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use roaring::RoaringBitmap;
-use seine_types::{Cancel, Oid, Result};
+use seine_types::{Cancel, Result};
 
-pub(crate) use key_set::KeySet;
+pub use crate::segment::{LiveSegment, Source};
 pub use members::Members;
 pub use ordered::{Order, OrderedReader, Overlap};
 pub use predicate::Predicate;
 pub use reader::Reader;
-pub(crate) use selection::{Mask, Selection};
 
-use crate::segment::{Column, ColumnId, Segment, SegmentId, Segments};
+use crate::id::{ColumnId, SegmentId};
+use crate::segment::{Segment, Segments};
 use block::Block;
 use condition::Condition;
 use plan::{Candidates, Planner, Step};
@@ -52,28 +49,12 @@ use plan::{Candidates, Planner, Step};
 /// Reading a page or two of a chunk takes about as long as touching this many cached rows.
 const ROWS_PER_MISS: u64 = 2_000;
 
-/// A segment as one snapshot sees it.
-#[derive(Clone, Debug)]
-pub struct LiveSegment {
-    pub segment: Arc<Segment>,
-    /// Row numbers.
-    pub deleted: Option<Arc<RoaringBitmap>>,
-}
-
-/// One table to read. The sources of a cluster have the same types at the same positions.
-#[derive(Clone, Debug)]
-pub struct Source {
-    pub table: Oid,
-    pub columns: Arc<[Column]>,
-    pub segments: Vec<LiveSegment>,
-}
-
 /// A column of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wanted {
     /// A position in [`Source::columns`].
     Column(usize),
-    /// An Int64 [`RowId`](crate::segment::RowId).
+    /// An Int64 [`RowId`](crate::id::RowId).
     RowId,
     /// [`Source::table`], as an Int64.
     Table,

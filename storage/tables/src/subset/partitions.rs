@@ -1,7 +1,7 @@
 //! Which partitions can hold rows that pass a condition.
 
 use super::condition::Condition;
-use super::key_set::KeySet;
+use crate::filter::key_set::KeySet;
 use crate::segment::arrangement::{MAX_PARTITIONS, key_hash};
 
 const EVERY_HASH: u64 = u64::MAX;

@@ -10,8 +10,8 @@ use roaring::RoaringBitmap;
 use seine_types::Result;
 
 use super::condition::Condition;
-use super::key_set::Verdict;
-use super::scan::Test;
+use crate::filter::key_set::Verdict;
+use crate::filter::scan::Test;
 use crate::index::{Hits, Lookup};
 use crate::segment::key::Key;
 use crate::segment::{Column, Directory, Segment, Segments, Summary};

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use arrow::array::RecordBatch;
 use seine_types::Result;
 
-use super::gather::Gather;
+use super::coalesce::Gather;
 use super::matches::{BlockBatches, batch};
 use super::{Counters, SegmentPlan, Subset};
 use crate::segment::MAX_BLOCK_ROWS;

@@ -5,19 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use seine_types::{Oid, Result};
+use seine_types::Result;
 
-use super::lock::{Claim, Key, Owner};
-use super::{LockMode, Transaction, Wait};
-use crate::Store;
-
-/// One bigint or two integers. The two forms never meet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct AdvisoryKey {
-    pub database: Oid,
-    pub first: i64,
-    pub second: Option<i64>,
-}
+use super::Transaction;
+use crate::lock::{AdvisoryKey, Claim, Key, LockMode, Owner, Wait};
+use crate::store::Store;
 
 fn mode(shared: bool) -> LockMode {
     if shared { LockMode::Share } else { LockMode::Exclusive }

@@ -21,12 +21,13 @@ use seine_types::memory::{BATCH_BYTES, width};
 use seine_types::{Cancel, Error, Oid, Result, bail, err};
 
 use super::Transaction;
-use super::allowance::{Allowance, Buffered};
-use super::arrange::{Arranger, SCRATCH_BLOCK_BYTES};
-use crate::Store;
+use super::budget::{Allowance, Buffered};
+use super::external_sort::{Arranger, SCRATCH_BLOCK_BYTES};
 use crate::catalog::{Part, Snapshot};
-use crate::segment::{Arrangement, Column, EncodedBlock, MAX_BLOCK_ROWS, SegmentWriter};
+use crate::segment::{Arrangement, Column, MAX_BLOCK_ROWS};
+use crate::store::Store;
 use crate::subset::{Predicate, Request, Source, Subset, Wanted};
+use crate::writer::{EncodedBlock, SegmentWriter};
 
 pub trait MemoryWatch: std::fmt::Debug + Send + Sync {
     /// Told after each append about how much memory the load takes. It may make the caller wait.

@@ -1,14 +1,16 @@
 //! A transaction's changes to definitions.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use rayon::prelude::*;
-use seine_types::{Cancel, Oid, Result};
+use seine_types::{Cancel, Oid, Result, SqlState};
 
-use super::allowance::Allowance;
-use super::changes::concurrent_definition;
-use super::{State, Transaction};
+use super::budget::Allowance;
+use super::{Isolation, State, Transaction};
+use crate::catalog::changes::concurrent_definition;
 use crate::catalog::{Fill, Item, Object, OnCommit, Part, Relation, RelationKind};
+use crate::store::Store;
 
 impl Transaction {
     pub fn new_oid(&self) -> Result<Oid> {
@@ -193,5 +195,19 @@ impl Transaction {
             Some(part.with_segment(part.segment.without_unused_indexes(&columns)?, self.store.segments()))
         });
         self.replace_parts(table, &[], trimmed.collect())
+    }
+}
+
+impl Store {
+    /// Drops what an ended session left in its temporary schema.
+    pub fn drop_temporary(self: &Arc<Self>, database: Oid, session: u32) -> Result<()> {
+        loop {
+            let transaction = self.begin(Isolation::ReadCommitted);
+            match transaction.drop_temporary(database, session).and_then(|()| transaction.commit()) {
+                // Another session's DROP ... CASCADE, came first. There is now less to drop.
+                Err(error) if error.state() == SqlState::SERIALIZATION_FAILURE => {}
+                outcome => return outcome,
+            }
+        }
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use seine_types::{Oid, Result};
 
 use super::Transaction;
-use super::changes::{Swap, concurrent_update};
 use crate::catalog::Entry;
+use crate::catalog::changes::{Swap, concurrent_update};
 
 /// Something outside the store that a transaction's changes rest on, such as a file that it read.
 pub trait Precondition: Debug + Send + Sync {

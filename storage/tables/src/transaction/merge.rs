@@ -6,12 +6,14 @@ use std::iter;
 use std::sync::Arc;
 
 use roaring::{RoaringBitmap, RoaringTreemap};
-use seine_types::{Cancel, Oid, Result, bail};
+use seine_types::{Cancel, Oid, Result, SqlState, bail};
 
-use super::changes::concurrent_update;
-use super::policy::{Candidate, Effort, MergeDebt, groups, must_split};
-use super::{LockMode, Transaction, Wait};
+use super::{Isolation, Transaction};
+use crate::catalog::changes::concurrent_update;
 use crate::catalog::{Contents, Object, Part, Snapshot};
+use crate::lock::{LockMode, Wait};
+use crate::merge_policy::{Candidate, Effort, MergeDebt, groups, must_split};
+use crate::store::Store;
 
 /// A transaction merges its own small segments once it has changed this many of a table's.
 const OWN_SEGMENTS: usize = 64;
@@ -152,5 +154,20 @@ impl Transaction {
             }
         }
         Ok(())
+    }
+}
+
+impl Store {
+    /// Merges a table's segments in a transaction of its own.
+    pub fn merge(self: &Arc<Self>, table: Oid, effort: Effort, wait: &Wait) -> Result<()> {
+        loop {
+            let transaction = self.begin(Isolation::ReadCommitted);
+            match transaction.merge(table, effort, wait).and_then(|()| transaction.commit()) {
+                // The table was redefined during the rewrite. The background thread comes back by itself.
+                Err(error)
+                    if error.state() == SqlState::SERIALIZATION_FAILURE && effort == Effort::Thorough => {}
+                outcome => return outcome,
+            }
+        }
     }
 }

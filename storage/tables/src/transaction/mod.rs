@@ -5,15 +5,13 @@
 //! a rollback only lets go of values, and the files that they alone listed go with them.
 
 mod advisory;
-mod allowance;
 mod append;
-mod arrange;
-pub(crate) mod changes;
+mod budget;
 mod define;
+mod external_sort;
 mod journal;
-pub(crate) mod lock;
+mod loan;
 mod merge;
-mod policy;
 mod rows;
 
 use std::collections::BTreeSet;
@@ -23,18 +21,18 @@ use std::sync::atomic::Ordering;
 use parking_lot::{Mutex, MutexGuard};
 use seine_types::{Oid, Result, SqlState, bail, err};
 
-pub use advisory::{AdvisoryKey, SessionLocks};
+pub use crate::lock::{AdvisoryKey, LockMode, LockStatus, Locked, Wait};
+pub use crate::merge_policy::{Effort, MergeDebt};
+pub use advisory::SessionLocks;
 pub use append::{Appender, MemoryWatch};
 pub use journal::Precondition;
-pub use lock::{LockMode, LockStatus, Locked, Wait};
-pub use policy::{Effort, MergeDebt};
+pub use loan::Loan;
 
-use crate::Store;
+use crate::catalog::changes::Changes;
 use crate::catalog::{Namespace, Relation, SequencePosition, Snapshot};
-use crate::store::Commit;
-use allowance::Buffered;
-use changes::Changes;
-use lock::{Claim, Key, Owner};
+use crate::lock::{Claim, Key, Owner};
+use crate::store::{Commit, Store};
+use budget::Buffered;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
@@ -104,7 +102,7 @@ impl Transaction {
         self.store.locks.statuses()
     }
 
-    pub(crate) fn new(store: Arc<Store>, id: Owner, isolation: Isolation) -> Self {
+    fn new(store: Arc<Store>, id: Owner, isolation: Isolation) -> Self {
         let base = store.snapshot();
         let state = State {
             isolation,
@@ -320,5 +318,12 @@ impl Transaction {
 impl Drop for Transaction {
     fn drop(&mut self) {
         self.rollback();
+    }
+}
+
+impl Store {
+    pub fn begin(self: &Arc<Self>, isolation: Isolation) -> Arc<Transaction> {
+        let id = Owner::Transaction(self.next_transaction.fetch_add(1, Ordering::Relaxed));
+        Arc::new(Transaction::new(self.clone(), id, isolation))
     }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use roaring::RoaringBitmap;
 use seine_types::{Cancel, Oid, Result};
 
-use super::changes::concurrent_update;
 use super::{Appender, Transaction};
 use crate::catalog::Part;
-use crate::segment::{RowId, SegmentId};
+use crate::catalog::changes::concurrent_update;
+use crate::id::{RowId, SegmentId};
 
 impl Transaction {
     /// Starts adding rows to a table or materialized view, which is locked for `Append` or more.

@@ -6,8 +6,9 @@ use arrow::array::RecordBatch;
 use arrow::compute::{cast, concat_batches};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use rand::prelude::*;
-use seine_tables::segment::{EncodedBlock, FOLDER, Segment, SegmentId};
+use seine_tables::segment::{FOLDER, Segment, SegmentId};
 use seine_tables::subset::{Predicate, Subset};
+use seine_tables::writer::EncodedBlock;
 use seine_types::{Result, Value};
 
 use crate::model::{Folder, Table, live};

@@ -7,8 +7,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use rand::prelude::*;
 use seine_tables::fs::LocalFileSystem;
-use seine_tables::segment::{Column, ColumnId, EncodedBlock, Segment, SegmentId, Segments};
+use seine_tables::segment::{Column, ColumnId, Segment, SegmentId, Segments};
 use seine_tables::subset::{LiveSegment, Predicate, Request, Source, Wanted};
+use seine_tables::writer::EncodedBlock;
 use seine_types::{Cancel, Interval, NumericForm, Oid, Type, Value};
 use tempfile::TempDir;
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BinaryViewArray, Int64Array, RecordBatch};
 use arrow::datatypes::{Field, Int64Type, Schema};
-use seine_tables::segment::{Column, ColumnId, EncodedBlock, RowId, Segment, SegmentId, Segments};
+use seine_tables::segment::{Column, ColumnId, RowId, Segment, SegmentId, Segments};
 use seine_tables::subset::{LiveSegment, Order, Predicate, Request, Source, Subset, Wanted};
+use seine_tables::writer::EncodedBlock;
 use seine_types::memory::batch_bytes;
 use seine_types::{Cancel, Oid, Result, Type, Value};
 

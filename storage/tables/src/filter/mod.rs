@@ -1,0 +1,8 @@
+//! Filters on one column of one block, and the sets of rows that they select.
+//!
+//! A condition on a column becomes a set of key ranges (`key_set`). Index lookups and vectorised scans
+//! (`scan`) both evaluate that set, and both give a selection vector or a bitmap (`selection`).
+
+pub(crate) mod key_set;
+pub(crate) mod scan;
+pub(crate) mod selection;

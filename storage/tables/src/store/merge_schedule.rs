@@ -1,0 +1,123 @@
+//! Which tables are due for a background merge. Commits add to the schedule, and the merge thread
+//! takes its work from it.
+
+use std::collections::BTreeMap;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use seine_types::{Cancel, Oid, Result, err};
+
+use crate::merge_policy::Effort;
+
+/// The pause before each round, in which small commits gather.
+const PAUSE: Duration = Duration::from_millis(100);
+/// How long a table goes without a commit before it is settled.
+const QUIET: Duration = Duration::from_secs(1);
+const MAX_DOUBLINGS: u32 = 7;
+
+#[derive(Debug, Default)]
+pub(crate) struct Merger {
+    /// The tables that are not settled.
+    tables: Mutex<BTreeMap<Oid, Activity>>,
+    woken: Condvar,
+    pub(crate) cancel: Cancel,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Activity {
+    /// Since the table's tail was last merged.
+    commits: u64,
+    /// How many of those the last merge saw.
+    commits_seen: u64,
+    last_commit: Instant,
+    not_before: Instant,
+    /// In a row.
+    failures: u32,
+}
+
+impl Activity {
+    fn due(&self, now: Instant) -> Option<Effort> {
+        if now < self.not_before {
+            None
+        } else if now >= self.last_commit + QUIET {
+            Some(Effort::Settle { commits: self.commits })
+        } else {
+            (self.commits > self.commits_seen).then_some(Effort::Routine)
+        }
+    }
+}
+
+impl Merger {
+    /// Registers the merge thread, so that [`Self::stop`] waits for it.
+    pub(crate) fn attach(&self, thread: JoinHandle<()>) {
+        *self.thread.lock() = Some(thread);
+    }
+
+    /// Keeps a table out of the schedule for a while.
+    pub(crate) fn postpone(&self, table: Oid, pause: Duration) {
+        let later = Instant::now() + pause;
+        self.tables.lock().entry(table).and_modify(|activity| activity.not_before = later);
+    }
+
+    /// Takes a table once for each commit that changed its rows.
+    pub(crate) fn consider(&self, touched: impl IntoIterator<Item = Oid>) {
+        let (mut tables, now) = (self.tables.lock(), Instant::now());
+        let was_idle = tables.is_empty();
+        for table in touched {
+            let new =
+                Activity { commits: 0, commits_seen: 0, last_commit: now, not_before: now, failures: 0 };
+            let activity = tables.entry(table).or_insert(new);
+            (activity.commits, activity.last_commit) = (activity.commits + 1, now);
+        }
+        if was_idle && !tables.is_empty() {
+            self.woken.notify_one();
+        }
+    }
+
+    pub(crate) fn signal_stop(&self) {
+        self.cancel.raise(err!(ADMIN_SHUTDOWN, "the server is shutting down"));
+        let _tables = self.tables.lock();
+        self.woken.notify_one();
+    }
+
+    pub(crate) fn stop(&self) {
+        self.signal_stop();
+        if self.thread.lock().take().is_some_and(|thread| thread.join().is_err()) {
+            tracing::error!("the merge thread had failed");
+        }
+    }
+
+    /// The merges that are due, each with the commits that it will have seen.
+    pub(crate) fn next_round(&self) -> Result<Vec<(Oid, Effort, u64)>> {
+        let mut tables = self.tables.lock();
+        self.woken.wait_while(&mut tables, |tables| tables.is_empty() && self.cancel.check().is_ok());
+        self.woken.wait_while_for(&mut tables, |_| self.cancel.check().is_ok(), PAUSE);
+        self.cancel.check()?;
+        let now = Instant::now();
+        let due = tables.iter().map(|(&table, activity)| Some((table, activity.due(now)?, activity.commits)));
+        Ok(due.flatten().collect())
+    }
+
+    pub(crate) fn note_merged(&self, table: Oid, effort: Effort, seen: u64) {
+        let mut tables = self.tables.lock();
+        let Some(activity) = tables.get_mut(&table) else { return };
+        activity.failures = 0;
+        if effort != Effort::Routine && activity.commits == seen {
+            tables.remove(&table);
+        } else if effort.merges_tail() {
+            (activity.commits, activity.commits_seen) = (activity.commits - seen, 0);
+        } else {
+            activity.commits_seen = seen;
+        }
+    }
+
+    /// Leaves a table alone for `pause`, doubled for each earlier failure in a row.
+    pub(crate) fn back_off(&self, table: Oid, pause: Duration) {
+        if let Some(activity) = self.tables.lock().get_mut(&table) {
+            activity.not_before = Instant::now() + pause * (1 << activity.failures.min(MAX_DOUBLINGS));
+            activity.failures = activity.failures.saturating_add(1);
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Turns one column of one block into pages, in whichever encoding is smallest.
+
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
+use arrow::buffer::NullBuffer;
+use seine_types::Result;
+
+use super::dictionary::Dictionary;
+use super::parquet::PageWriter;
+use crate::coordinates::place::Cover;
+use crate::segment::Column;
+use crate::segment::chunk::{self, Chunk};
+use crate::segment::codec::compress::compress;
+use crate::segment::codec::{delta, hybrid};
+use crate::segment::directory::{ChunkEntry, Encoding};
+use crate::segment::key::Keys;
+use crate::segment::page_values::{Physical, Stored};
+use crate::segment::statistics::{Bounds, Sketch};
+
+/// Pages are small so that a lookup in a cold block reads and decodes little besides its row.
+const MAX_PAGE_ROWS: usize = 4096;
+const MAX_MEAN_PAGE_BYTES: usize = 256 << 10;
+const MAX_DICTIONARY_BYTES: usize = 64 << 20;
+
+/// Fewer bytes are not worth a call to the compressor.
+const MIN_COMPRESSED_BYTES: usize = 1024;
+
+#[derive(Debug)]
+pub(super) struct EncodedChunk {
+    pub bytes: Vec<u8>,
+    /// Its offset is for the segment's writer to set.
+    pub entry: ChunkEntry,
+    pub sketch: Sketch,
+    /// The rows again, if the column is indexed.
+    pub for_index: Option<Chunk>,
+}
+
+pub(super) fn encode(column: &Column, array: &ArrayRef) -> Result<EncodedChunk> {
+    let physical = Physical::of(&column.ty);
+    let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
+    let present = match nulls {
+        Some(nulls) => arrow::compute::filter(array, &BooleanArray::new(nulls.inner().clone(), None))?,
+        None => array.clone(),
+    };
+    let stored = Stored::new(physical, &present)?;
+
+    let mut dictionary = Dictionary::find(&stored).filter(|found| found.firsts.len() < present.len());
+    let distinct = match &dictionary {
+        Some(dictionary) => chunk::take(&present, dictionary.firsts.clone())?,
+        None => present.clone(),
+    };
+    let keys = Keys::new(&column.ty, &distinct)?;
+    let mut bounds = Bounds::new(array.len(), array.null_count(), keys.as_ref());
+    bounds.cover = Cover::of_column(&column.ty, &distinct)?.map(Box::new);
+    let sketch = match (&keys, &stored) {
+        (Some(keys), _) => Sketch::new(keys),
+        (None, Stored::Bytes(strings)) => Sketch::new(&Keys::Bytes(strings.clone())),
+        (None, _) => Sketch::default(),
+    };
+    if let (Some(dictionary), Some(Keys::Numbers(numbers))) = (&mut dictionary, &keys) {
+        dictionary.sort(numbers);
+    }
+
+    let pager = Pager { physical, rows: array.len(), nulls };
+    let pages = match &dictionary {
+        Some(dictionary) => {
+            let entries = Stored::new(physical, &chunk::take(&present, dictionary.firsts.clone())?)?;
+            pager.smallest(&stored, &entries, &dictionary.codes)?
+        }
+        None => pager.uncoded(&stored)?,
+    };
+    let for_index = match dictionary {
+        _ if !column.wants_index() => None,
+        Some(dictionary) => Some(coded_chunk(&present, dictionary, nulls)?),
+        None => Some(Chunk::plain(array.clone())),
+    };
+    let (bytes, pages_written) = pages.writer.finish()?;
+    let (encoding, page_rows) = (pages.encoding, pages.page_rows as u32);
+    let entry = ChunkEntry { bounds, offset: 0, encoding, page_rows, pages: pages_written };
+    Ok(EncodedChunk { bytes, entry, sketch, for_index })
+}
+
+fn coded_chunk(present: &ArrayRef, dictionary: Dictionary, nulls: Option<&NullBuffer>) -> Result<Chunk> {
+    let Dictionary { firsts, codes } = dictionary;
+    let null_code = firsts.len() as u16;
+    let entries: UInt32Array = firsts.into_iter().map(Some).chain(nulls.map(|_| None)).collect();
+    let codes = match nulls {
+        Some(nulls) => chunk::spread(codes.into_iter(), nulls.iter(), null_code),
+        None => codes,
+    };
+    Ok(Chunk::coded(arrow::compute::take(present, &entries, None)?, codes))
+}
+
+struct Pages {
+    writer: PageWriter,
+    encoding: Encoding,
+    page_rows: usize,
+}
+
+/// Cuts a chunk's rows into pages.
+struct Pager<'a> {
+    physical: Physical,
+    rows: usize,
+    nulls: Option<&'a NullBuffer>,
+}
+
+impl Pager<'_> {
+    fn smallest(&self, values: &Stored, entries: &Stored, codes: &[u16]) -> Result<Pages> {
+        let entry_bytes = entries.plain_bytes(self.physical);
+        let coded_bytes = entry_bytes + codes.len() * bit_width(entries.len() - 1) / 8;
+        if entry_bytes > MAX_DICTIONARY_BYTES {
+            return self.uncoded(values);
+        }
+        // With so few values, codes are the quickest to filter whatever else might be smaller.
+        let has_few_values = entries.len() <= codes.len() / 16;
+        if !has_few_values && self.physical.is_integer() {
+            let deltas = self.uncoded(values)?;
+            if deltas.writer.size() < coded_bytes {
+                return Ok(deltas);
+            }
+        } else if !has_few_values && coded_bytes > values.plain_bytes(self.physical) / 4 * 3 {
+            return self.uncoded(values);
+        }
+        self.coded(entries, codes, coded_bytes)
+    }
+
+    fn coded(&self, entries: &Stored, codes: &[u16], coded_bytes: usize) -> Result<Pages> {
+        let mut writer = PageWriter::new();
+        let mut plain = Vec::with_capacity(entries.plain_bytes(self.physical));
+        entries.write_plain(self.physical, 0..entries.len(), &mut plain);
+        // Every page read needs the dictionary too, so it is compressed only if it weighs.
+        let weighs = plain.len() >= MIN_COMPRESSED_BYTES.max(coded_bytes / 4);
+        let compressed = weighs.then(|| compress(&plain)).transpose()?;
+        let encoding = Encoding::Dictionary(writer.dictionary(entries.len(), plain, compressed)?);
+        self.cut(Pages { writer, encoding, page_rows: MAX_PAGE_ROWS }, false, &|range, out| {
+            let codes = &codes[range];
+            let width = bit_width(codes.iter().fold(0, |all, code| all | code).into());
+            out.push(width as u8);
+            hybrid::encode(codes, width, out);
+        })
+    }
+
+    fn uncoded(&self, values: &Stored) -> Result<Pages> {
+        let writer = PageWriter::new();
+        if let (Stored::Words(words), true) = (values, self.physical.is_integer()) {
+            let bits = 8 * self.physical.width() as u32;
+            let pages = Pages { writer, encoding: Encoding::Delta, page_rows: MAX_PAGE_ROWS };
+            return self.cut(pages, false, &|range, out| delta::encode(&words[range], bits, out));
+        }
+        let mean_bytes = values.plain_bytes(self.physical) / self.rows;
+        let page_rows = (MAX_MEAN_PAGE_BYTES / mean_bytes.max(1)).clamp(1, MAX_PAGE_ROWS);
+        let pages = Pages { writer, encoding: Encoding::Plain, page_rows };
+        self.cut(pages, true, &|range, out| values.write_plain(self.physical, range, out))
+    }
+
+    /// `write` encodes a range of the values that are present.
+    fn cut(
+        &self,
+        mut pages: Pages,
+        mut try_compression: bool,
+        write: &dyn Fn(Range<usize>, &mut Vec<u8>),
+    ) -> Result<Pages> {
+        let (mut next_value, mut flags, mut values) = (0, Vec::new(), Vec::new());
+        for start in (0..self.rows).step_by(pages.page_rows) {
+            let rows = pages.page_rows.min(self.rows - start);
+            let present = self.write_flags(start, rows, &mut flags);
+            values.clear();
+            write(next_value..next_value + present, &mut values);
+            next_value += present;
+
+            let mut compressed = None;
+            if try_compression && values.len() >= MIN_COMPRESSED_BYTES {
+                // One page that hardly shrinks speaks for the rest.
+                compressed = Some(compress(&values)?).filter(|small| small.len() < values.len() / 8 * 7);
+                try_compression = compressed.is_some();
+            }
+            pages.writer.data(&pages.encoding, rows, present, &flags, &values, compressed)?;
+        }
+        Ok(pages)
+    }
+
+    /// Returns how many of the rows are present.
+    fn write_flags(&self, start: usize, rows: usize, out: &mut Vec<u8>) -> usize {
+        out.clear();
+        let Some(nulls) = self.nulls.map(|nulls| nulls.slice(start, rows)) else {
+            hybrid::encode_run(1, rows, 1, out);
+            return rows;
+        };
+        hybrid::encode(&nulls.iter().map(u16::from).collect::<Vec<_>>(), 1, out);
+        rows - nulls.null_count()
+    }
+}
+
+fn bit_width(greatest: usize) -> usize {
+    (usize::BITS - greatest.leading_zeros()) as usize
+}
