@@ -7,7 +7,7 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// Holds nothing, and leaves any box that it is added to as it was.
+    /// The empty box, which is the identity for [`Bounds::merge`].
     pub const NONE: Self = Self { min: [f64::INFINITY; 2], max: [f64::NEG_INFINITY; 2] };
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Shapes made of other shapes.
+//! Constructors that combine shapes into larger ones.
 
 use crate::error::{bail, error};
 use crate::shape::{MAX_NESTING, ends, ring_fault, too_deep};

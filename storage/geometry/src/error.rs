@@ -1,4 +1,4 @@
-//! The crate's error. Its kind says whose fault it is, and so which SQLSTATE it gets.
+//! The crate's error type. Its kind determines the SQLSTATE.
 
 use std::fmt;
 

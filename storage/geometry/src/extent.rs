@@ -96,7 +96,8 @@ impl Extent {
 
     /// Clockwise from the least corner. The heights rise from west to east, so that both are kept.
     pub fn rectangle(&self) -> Shape {
-        let ([west, south, low], [east, north, high]) = (self.min, self.max);
+        let [west, south, low] = self.min;
+        let [east, north, high] = self.max;
         let corners = [[west, south, low], [west, north, low], [east, north, high], [east, south, high]];
         Shape::Polygon(vec![[0, 1, 2, 3, 0].map(|at| corners[at]).map(|[x, y, z]| Coord { x, y, z }).into()])
     }

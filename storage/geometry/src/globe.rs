@@ -24,19 +24,22 @@ pub(crate) static SPHERE: LazyLock<Geodesic> = LazyLock::new(|| Geodesic::new(RA
 
 #[inline]
 pub fn unit_vector(longitude: f64, latitude: f64) -> [f64; 3] {
-    let ((sin_lon, cos_lon), (sin_lat, cos_lat)) =
-        (longitude.to_radians().sin_cos(), latitude.to_radians().sin_cos());
+    let (sin_lon, cos_lon) = longitude.to_radians().sin_cos();
+    let (sin_lat, cos_lat) = latitude.to_radians().sin_cos();
     [cos_lat * cos_lon, cos_lat * sin_lon, sin_lat]
 }
 
-/// The radians between two places, by a formula that is accurate from neighbours to antipodes.
+/// The central angle between two points, in radians. Vincenty's formula for the sphere is accurate from
+/// neighbours to antipodes.
 pub(crate) fn angle(a: Coord, b: Coord) -> f64 {
     if a.xy() == b.xy() {
         return 0.0;
     }
     let (sin_turn, cos_turn) = (b.x.to_radians() - a.x.to_radians()).sin_cos();
-    let ((sin_a, cos_a), (sin_b, cos_b)) = (a.y.to_radians().sin_cos(), b.y.to_radians().sin_cos());
-    let (east, north) = (cos_b * sin_turn, cos_a * sin_b - sin_a * cos_b * cos_turn);
+    let (sin_a, cos_a) = a.y.to_radians().sin_cos();
+    let (sin_b, cos_b) = b.y.to_radians().sin_cos();
+    let east = cos_b * sin_turn;
+    let north = cos_a * sin_b - sin_a * cos_b * cos_turn;
     (east * east + north * north).sqrt().atan2(sin_a * sin_b + cos_a * cos_b * cos_turn)
 }
 

@@ -28,7 +28,9 @@ pub(crate) fn check_radius(radius: f64) -> Result<()> {
 impl Metric {
     #[inline]
     pub fn between(self, a: Coord, b: Coord) -> f64 {
-        let (dx, dy, dz) = (a.x - b.x, a.y - b.y, a.z - b.z);
+        let dx = a.x - b.x;
+        let dy = a.y - b.y;
+        let dz = a.z - b.z;
         match self {
             Self::Plane => (dx * dx + dy * dy).sqrt(),
             Self::Space => (dx * dx + dy * dy + dz * dz).sqrt(),

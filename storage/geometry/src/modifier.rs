@@ -70,7 +70,8 @@ impl Modifier {
 
     /// Checks a value. Gives the SRID that it must take, if it has none and needs one.
     pub fn check(self, value: Stored<'_>) -> Result<Option<i32>> {
-        let (srid, kind) = (value.srid(), value.kind());
+        let srid = value.srid();
+        let kind = value.kind();
         if self.srid != 0 && srid != 0 && srid != self.srid {
             bail!(Argument, "geometry SRID ({srid}) does not match column SRID ({})", self.srid);
         }
@@ -93,7 +94,8 @@ impl Modifier {
 /// As it follows the type's name: `(PointZ,4326)`.
 impl fmt::Display for Modifier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, z) = (self.kind_name(), if self.has_z { "Z" } else { "" });
+        let name = self.kind_name();
+        let z = if self.has_z { "Z" } else { "" };
         match self.srid {
             _ if *self == Self::default() => Ok(()),
             0 => write!(f, "({name}{z})"),

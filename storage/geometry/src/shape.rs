@@ -34,8 +34,8 @@ impl Coord {
     }
 
     /// The point that lies this share of the way to another.
-    pub(crate) fn towards(self, to: Self, share: f64) -> Self {
-        let step = |from: f64, to: f64| from + (to - from) * share;
+    pub(crate) fn towards(self, to: Self, fraction: f64) -> Self {
+        let step = |from: f64, to: f64| from + (to - from) * fraction;
         Self { x: step(self.x, to.x), y: step(self.y, to.y), z: step(self.z, to.z) }
     }
 }

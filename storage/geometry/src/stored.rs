@@ -7,7 +7,7 @@
 //! All but the box is little-endian EWKB, which is what clients send and receive. A shape has only
 //! one such form, so two are equal exactly if their bytes are.
 
-use crate::wkb::{self, Event, SRID_FLAG, Z_FLAG};
+use crate::wkb::{self, SRID_FLAG, WkbEvent, Z_FLAG};
 use crate::{Bounds, Coord, Geometry, Kind, Result, Shape};
 
 const BOX_BYTES: usize = 32;
@@ -75,7 +75,8 @@ impl<'a> Stored<'a> {
             return None;
         }
         let at = self.body_start();
-        let (x, y) = (float_at(self.0, at)?, float_at(self.0, at + 8)?);
+        let x = float_at(self.0, at)?;
+        let y = float_at(self.0, at + 8)?;
         (!(x.is_nan() && y.is_nan())).then(|| Coord { x, y, z: float_at(self.0, at + 16).unwrap_or(0.0) })
     }
 
@@ -102,7 +103,7 @@ impl<'a> Stored<'a> {
         let mut range = [f64::INFINITY, f64::NEG_INFINITY];
         if self.has_z() {
             wkb::walk(self.ewkb(), &mut |event| {
-                if let Event::Path(path) = event {
+                if let WkbEvent::Path(path) = event {
                     path.coords().for_each(|at| range = [range[0].min(at.z), range[1].max(at.z)]);
                 }
             })?;
@@ -170,7 +171,7 @@ impl<'a> Stored<'a> {
     pub fn write_from_wkb(wkb: &[u8], srid: Option<i32>, out: &mut Vec<u8>) -> Result<()> {
         let mut bounds = Bounds::NONE;
         let found = wkb::walk(wkb, &mut |event| {
-            if let Event::Path(path) = event {
+            if let WkbEvent::Path(path) = event {
                 path.coords().for_each(|coord| bounds.add(coord.xy()));
             }
         })?;

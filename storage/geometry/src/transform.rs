@@ -47,12 +47,13 @@ const TO_SPHERE: Series = [
 fn corrected([east, north]: [f64; 2], series: &Series) -> [f64; 2] {
     (1..).zip(series).fold([east, north], |[x, y], (order, factors): (i32, _)| {
         let weight = N.powi(order) * factors.iter().rev().fold(0.0, |sum, factor| sum * N + factor);
-        let (wide, (sin, cos)) = (2.0 * f64::from(order) * east, (2.0 * f64::from(order) * north).sin_cos());
+        let wide = 2.0 * f64::from(order) * east;
+        let (sin, cos) = (2.0 * f64::from(order) * north).sin_cos();
         [x + weight * cos * wide.sinh(), y + weight * sin * wide.cosh()]
     })
 }
 
-/// What a latitude's place on a Mercator map of the spheroid falls short of that on one of a sphere.
+/// The difference between a latitude's isometric latitude on the sphere and on the spheroid.
 fn shortfall(latitude: f64) -> f64 {
     let eccentricity = (FLATTENING * (2.0 - FLATTENING)).sqrt();
     eccentricity * (eccentricity * latitude.sin()).atanh()
@@ -134,7 +135,9 @@ impl Geometry {
         } else if self.srid == srid {
             return Ok(self);
         }
-        let (from, to, mut lost) = (System::of(self.srid)?, System::of(srid)?, None);
+        let from = System::of(self.srid)?;
+        let to = System::of(srid)?;
+        let mut lost = None;
         self.shape.move_coords(&mut |at| match from.unproject(at.xy()).and_then(|place| to.project(place)) {
             Some([x, y]) if x.is_finite() && y.is_finite() => Coord { x, y, z: at.z },
             _ => *lost.get_or_insert(at),

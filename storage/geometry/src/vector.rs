@@ -3,13 +3,13 @@
 pub(crate) type Vector = [f64; 3];
 
 #[inline]
-pub(crate) fn minus(a: Vector, b: Vector) -> Vector {
+pub(crate) fn subtract(a: Vector, b: Vector) -> Vector {
     [a[0] - b[0], a[1] - b[1], a[2] - b[2]]
 }
 
 /// `from + scale × step`.
 #[inline]
-pub(crate) fn advance(from: Vector, scale: f64, step: Vector) -> Vector {
+pub(crate) fn add_scaled(from: Vector, scale: f64, step: Vector) -> Vector {
     [from[0] + scale * step[0], from[1] + scale * step[1], from[2] + scale * step[2]]
 }
 
@@ -24,13 +24,13 @@ pub(crate) fn cross(a: Vector, b: Vector) -> Vector {
 }
 
 #[inline]
-pub(crate) fn gap(a: Vector, b: Vector) -> f64 {
-    dot(minus(a, b), minus(a, b)).sqrt()
+pub(crate) fn distance_between(a: Vector, b: Vector) -> f64 {
+    dot(subtract(a, b), subtract(a, b)).sqrt()
 }
 
 /// `None` for a vector without a direction.
 #[inline]
-pub(crate) fn unit(vector: Vector) -> Option<Vector> {
+pub(crate) fn normalize(vector: Vector) -> Option<Vector> {
     let length = dot(vector, vector).sqrt();
     (length > 0.0).then(|| vector.map(|part| part / length))
 }

@@ -1,8 +1,8 @@
 //! Well-known binary, in the standard's dialect (heights add 1000 to the type) and in PostGIS's
 //! extended one (flags for heights and an SRID).
 //!
-//! One walk checks the bytes and reports what it meets, without allocating. Decoding, storing and
-//! preparing all listen to it.
+//! One streaming parser validates the bytes and reports events, without allocating. Decoding, storing and
+//! preparing all use it.
 
 use crate::error::{bail, error, no_curves, no_measures};
 use crate::shape::{MAX_NESTING, ring_fault, too_deep};
@@ -15,13 +15,13 @@ const STANDARD_Z: u32 = 1000;
 
 /// The coordinates of a point, line or ring, still encoded. Never empty.
 #[derive(Clone, Copy)]
-pub(crate) struct Path<'a> {
+pub(crate) struct EncodedPath<'a> {
     bytes: &'a [u8],
     has_z: bool,
     big_endian: bool,
 }
 
-impl Path<'_> {
+impl EncodedPath<'_> {
     #[inline]
     pub(crate) fn coords(self) -> impl DoubleEndedIterator<Item = Coord> + ExactSizeIterator {
         let float =
@@ -34,13 +34,13 @@ impl Path<'_> {
     }
 }
 
-pub(crate) enum Event<'a> {
+pub(crate) enum WkbEvent<'a> {
     Open(Kind),
-    Path(Path<'a>),
+    Path(EncodedPath<'a>),
     Close,
 }
 
-pub(crate) struct Found<'a> {
+pub(crate) struct Parsed<'a> {
     pub(crate) kind: Kind,
     pub(crate) has_z: bool,
     pub(crate) srid: i32,
@@ -48,25 +48,31 @@ pub(crate) struct Found<'a> {
     pub(crate) stored_body: Option<&'a [u8]>,
 }
 
-struct Walk<'a, 'v> {
+struct Header {
+    kind: Kind,
+    has_z: bool,
+    srid: Option<i32>,
+}
+
+struct Parser<'a, 'v> {
     rest: &'a [u8],
-    visit: &'v mut dyn FnMut(Event<'a>),
+    visit: &'v mut dyn FnMut(WkbEvent<'a>),
     big_endian: bool,
     is_canonical: bool,
 }
 
-pub(crate) fn walk<'a>(bytes: &'a [u8], visit: &mut dyn FnMut(Event<'a>)) -> Result<Found<'a>> {
-    let mut walk = Walk { rest: bytes, visit, big_endian: false, is_canonical: true };
-    let (kind, has_z, srid) = walk.header()?;
+pub(crate) fn walk<'a>(bytes: &'a [u8], visit: &mut dyn FnMut(WkbEvent<'a>)) -> Result<Parsed<'a>> {
+    let mut walk = Parser { rest: bytes, visit, big_endian: false, is_canonical: true };
+    let Header { kind, has_z, srid } = walk.header()?;
     let body = walk.rest;
     walk.body(kind, has_z, 0)?;
     if !walk.rest.is_empty() {
         bail!(Binary, "invalid WKB: {} bytes follow the geometry", walk.rest.len());
     }
-    Ok(Found { kind, has_z, srid: srid.unwrap_or(0), stored_body: walk.is_canonical.then_some(body) })
+    Ok(Parsed { kind, has_z, srid: srid.unwrap_or(0), stored_body: walk.is_canonical.then_some(body) })
 }
 
-impl<'a> Walk<'a, '_> {
+impl<'a> Parser<'a, '_> {
     fn take(&mut self, bytes: usize) -> Result<&'a [u8]> {
         self.rest.split_off(..bytes).ok_or_else(|| error!(Binary, "invalid WKB: it is cut short"))
     }
@@ -76,7 +82,7 @@ impl<'a> Walk<'a, '_> {
         Ok(if self.big_endian { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) })
     }
 
-    fn header(&mut self) -> Result<(Kind, bool, Option<i32>)> {
+    fn header(&mut self) -> Result<Header> {
         self.big_endian = match self.take(1)? {
             [0] => true,
             [1] => false,
@@ -96,16 +102,16 @@ impl<'a> Walk<'a, '_> {
         }
         self.is_canonical &= !self.big_endian && number < STANDARD_Z;
         let srid = if word & SRID_FLAG == 0 { None } else { Some(checked_srid(self.word()? as i32)?) };
-        Ok((kind, word & Z_FLAG != 0 || number > STANDARD_Z, srid))
+        Ok(Header { kind, has_z: word & Z_FLAG != 0 || number > STANDARD_Z, srid })
     }
 
-    fn path(&mut self, points: u32, has_z: bool) -> Result<Path<'a>> {
+    fn path(&mut self, points: u32, has_z: bool) -> Result<EncodedPath<'a>> {
         let bytes = self.take((points as usize).saturating_mul(if has_z { 24 } else { 16 }))?;
-        Ok(Path { bytes, has_z, big_endian: self.big_endian })
+        Ok(EncodedPath { bytes, has_z, big_endian: self.big_endian })
     }
 
     fn body(&mut self, kind: Kind, has_z: bool, depth: usize) -> Result<()> {
-        (self.visit)(Event::Open(kind));
+        (self.visit)(WkbEvent::Open(kind));
         let count = if kind == Kind::Point { 1 } else { self.word()? };
         match kind {
             Kind::Point | Kind::LineString => {
@@ -115,7 +121,7 @@ impl<'a> Walk<'a, '_> {
                     Some(at) if kind == Kind::Point && at.x.is_nan() && at.y.is_nan() => {
                         self.is_canonical = false
                     }
-                    Some(_) => (self.visit)(Event::Path(path)),
+                    Some(_) => (self.visit)(WkbEvent::Path(path)),
                     None => {}
                 }
             }
@@ -123,7 +129,7 @@ impl<'a> Walk<'a, '_> {
             _ if depth == MAX_NESTING => return Err(too_deep()),
             _ => {
                 for _ in 0..count {
-                    let (part, part_has_z, srid) = self.header()?;
+                    let Header { kind: part, has_z: part_has_z, srid } = self.header()?;
                     if kind.part().is_some_and(|wanted| wanted != part) {
                         bail!(Binary, "invalid WKB: a {} holds a {}", kind.name(), part.name());
                     } else if part_has_z != has_z {
@@ -134,7 +140,7 @@ impl<'a> Walk<'a, '_> {
                 }
             }
         }
-        (self.visit)(Event::Close);
+        (self.visit)(WkbEvent::Close);
         Ok(())
     }
 
@@ -150,20 +156,21 @@ impl<'a> Walk<'a, '_> {
         {
             bail!(Binary, "invalid WKB: {fault}");
         }
-        (self.visit)(Event::Path(ring));
+        (self.visit)(WkbEvent::Path(ring));
         Ok(())
     }
 }
 
 pub fn read(bytes: &[u8]) -> Result<Geometry> {
-    let (mut current, mut parents) = (None, Vec::new());
+    let mut current = None;
+    let mut parents = Vec::new();
     let found = walk(bytes, &mut |event| match (event, &mut current) {
-        (Event::Open(kind), current) => parents.extend(current.replace(Shape::empty(kind))),
-        (Event::Path(path), Some(Shape::Point(point))) => *point = path.coords().next(),
-        (Event::Path(path), Some(Shape::Line(points))) => points.extend(path.coords()),
-        (Event::Path(path), Some(Shape::Polygon(rings))) => rings.push(path.coords().collect()),
-        (Event::Path(_), _) => {}
-        (Event::Close, current) => {
+        (WkbEvent::Open(kind), current) => parents.extend(current.replace(Shape::empty(kind))),
+        (WkbEvent::Path(path), Some(Shape::Point(point))) => *point = path.coords().next(),
+        (WkbEvent::Path(path), Some(Shape::Line(points))) => points.extend(path.coords()),
+        (WkbEvent::Path(path), Some(Shape::Polygon(rings))) => rings.push(path.coords().collect()),
+        (WkbEvent::Path(_), _) => {}
+        (WkbEvent::Close, current) => {
             if let Some(Shape::Parts(kind, mut parts)) = parents.pop() {
                 parts.extend(current.take());
                 *current = Some(Shape::Parts(kind, parts));
@@ -187,16 +194,16 @@ impl Style {
 
 pub fn write(geometry: &Geometry, style: Style, out: &mut Vec<u8>) {
     let srid = if style.extended { geometry.srid } else { 0 };
-    Writer { style, has_z: geometry.has_z, out }.shape(&geometry.shape, srid);
+    WkbWriter { style, has_z: geometry.has_z, out }.shape(&geometry.shape, srid);
 }
 
-struct Writer<'a> {
+struct WkbWriter<'a> {
     style: Style,
     has_z: bool,
     out: &'a mut Vec<u8>,
 }
 
-impl Writer<'_> {
+impl WkbWriter<'_> {
     fn word(&mut self, word: u32) {
         self.out.extend_from_slice(&if self.style.big_endian {
             word.to_be_bytes()

@@ -1,7 +1,8 @@
-//! Locks on objects, held until a transaction ends, and advisory locks, which may outlast it.
+//! The lock manager. Locks on objects are held until the transaction ends. Advisory locks may outlast it.
 //!
-//! Waiters are served in order, so that a stream of appends cannot starve a DROP. A waiter that
-//! closes a cycle of waits fails, unless the cycle is owed to that order alone: then one goes ahead.
+//! Waiters are served first come, first served, so that a stream of appends cannot starve a DROP. Deadlocks
+//! are found by searching the waits-for graph, and the waiter that closes a cycle fails. If the cycle
+//! exists only because of the queue's order, a waiter skips the queue instead.
 
 use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
@@ -12,11 +13,11 @@ use seine_types::{Cancel, Oid, Result, bail, err};
 
 use crate::catalog::Namespace;
 
-/// How often a waiter looks at its cancel flag.
+/// How often a waiter checks for a cancel.
 const POLL: Duration = Duration::from_millis(20);
 const MAX_LOCKED_KEYS: usize = 1 << 20;
 
-/// Readers take no lock.
+/// The modes of a lock. Readers take no locks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LockMode {
     /// Keeps the object from being dropped, and a relation's definition as it is, but for its grants.
@@ -27,7 +28,7 @@ pub enum LockMode {
     Modify,
     /// Keeps every writer out.
     Share,
-    /// A change that no writer minds, such as a REVOKE, or a table's joining a cluster.
+    /// A change that does not conflict with writers, such as a REVOKE or adding a table to a cluster.
     Maintain,
     /// DDL.
     Exclusive,
@@ -46,7 +47,7 @@ impl LockMode {
     }
 }
 
-/// One bigint or two integers. The two forms never meet.
+/// The key of an advisory lock: one bigint or two integers. Keys of different forms never conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AdvisoryKey {
     pub database: Oid,
@@ -66,43 +67,43 @@ pub struct Wait {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Key {
+pub(crate) enum LockTag {
     Object(Oid),
     /// The hash of a name that is about to be taken.
     Name(u64),
     Advisory(AdvisoryKey),
 }
 
-impl Key {
+impl LockTag {
     pub(crate) fn name(namespace: Namespace, name: &str) -> Self {
         Self::Name(foldhash::fast::FixedState::default().hash_one((namespace, name)))
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Owner {
+pub(crate) enum LockOwner {
     Transaction(u64),
     Session(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Claim {
-    owner: Owner,
-    /// Who must go on before the lock is freed: the owner's session, if it has one.
-    party: Owner,
-    key: Key,
+pub(crate) struct LockRequest {
+    owner: LockOwner,
+    /// Its node in the waits-for graph: the owner's session, or the owner itself if it has none.
+    party: LockOwner,
+    key: LockTag,
     mode: LockMode,
 }
 
-impl Claim {
-    pub(crate) fn new(owner: Owner, session: Option<u32>, key: Key, mode: LockMode) -> Self {
-        Self { owner, party: session.map_or(owner, Owner::Session), key, mode }
+impl LockRequest {
+    pub(crate) fn new(owner: LockOwner, session: Option<u32>, key: LockTag, mode: LockMode) -> Self {
+        Self { owner, party: session.map_or(owner, LockOwner::Session), key, mode }
     }
 
     fn conflicts_with(&self, other: &Self) -> bool {
         let is_own = match self.key {
-            Key::Advisory(_) => self.party == other.party,
-            Key::Object(_) | Key::Name(_) => self.owner == other.owner,
+            LockTag::Advisory(_) => self.party == other.party,
+            LockTag::Object(_) | LockTag::Name(_) => self.owner == other.owner,
         };
         !is_own && self.mode.conflicts_with(other.mode)
     }
@@ -126,58 +127,58 @@ pub enum Locked {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Locks {
-    state: Mutex<State>,
+pub(crate) struct LockManager {
+    state: Mutex<LockTable>,
     freed: Condvar,
 }
 
 #[derive(Debug, Default)]
-struct State {
-    held: HashMap<Key, Vec<Claim>>,
+struct LockTable {
+    held: HashMap<LockTag, Vec<LockRequest>>,
     /// Oldest first.
-    waiting: Vec<Claim>,
+    waiting: Vec<LockRequest>,
 }
 
-impl Locks {
-    /// Gives false if the owner had this very lock already.
-    pub(crate) fn acquire(&self, claim: Claim, wait: &Wait) -> Result<bool> {
+impl LockManager {
+    /// Waits for a lock and takes it. Returns false if the owner already held it in this mode.
+    pub(crate) fn acquire(&self, request: LockRequest, wait: &Wait) -> Result<bool> {
         let mut state = self.state.lock();
-        if state.holders(claim.key).contains(&claim) {
+        if state.holders(request.key).contains(&request) {
             return Ok(false);
         }
-        if matches!(claim.key, Key::Advisory(_)) && state.held.len() >= MAX_LOCKED_KEYS {
+        if matches!(request.key, LockTag::Advisory(_)) && state.held.len() >= MAX_LOCKED_KEYS {
             bail!(PROGRAM_LIMIT_EXCEEDED, "at most {MAX_LOCKED_KEYS} advisory locks can be held");
         }
-        if state.blockers(claim, true).next().is_some() {
+        if state.blockers(request, true).next().is_some() {
             let started = Instant::now();
-            state.waiting.push(claim);
-            let mut outcome = state.may_wait(claim, wait, started, true);
+            state.waiting.push(request);
+            let mut outcome = state.may_wait(request, wait, started, true);
             while matches!(outcome, Ok(true)) {
                 self.freed.wait_for(&mut state, POLL);
-                outcome = state.may_wait(claim, wait, started, false);
+                outcome = state.may_wait(request, wait, started, false);
             }
-            state.waiting.retain(|waiter| *waiter != claim);
+            state.waiting.retain(|waiter| *waiter != request);
             outcome.inspect_err(|_| _ = self.freed.notify_all())?;
         }
-        state.held.entry(claim.key).or_default().push(claim);
+        state.held.entry(request.key).or_default().push(request);
         Ok(true)
     }
 
     pub(crate) fn statuses(&self) -> Vec<LockStatus> {
         let state = self.state.lock();
-        let held = state.held.values().flatten().map(|claim| (claim, None));
-        let session = |party| if let Owner::Session(id) = party { Some(id) } else { None };
+        let held = state.held.values().flatten().map(|request| (request, None));
+        let session = |party| if let LockOwner::Session(id) = party { Some(id) } else { None };
         let waiting = state
             .waiting
             .iter()
-            .map(|claim| (claim, Some(state.blockers(*claim, true).filter_map(session).collect())));
-        let status = |(claim, blockers): (&Claim, _)| {
-            let locked = match claim.key {
-                Key::Object(oid) => Locked::Object(oid),
-                Key::Advisory(key) => Locked::Advisory(key),
-                Key::Name(_) => return None,
+            .map(|request| (request, Some(state.blockers(*request, true).filter_map(session).collect())));
+        let status = |(request, blockers): (&LockRequest, _)| {
+            let locked = match request.key {
+                LockTag::Object(oid) => Locked::Object(oid),
+                LockTag::Advisory(key) => Locked::Advisory(key),
+                LockTag::Name(_) => return None,
             };
-            Some(LockStatus { session: session(claim.party), locked, mode: claim.mode, blockers })
+            Some(LockStatus { session: session(request.party), locked, mode: request.mode, blockers })
         };
         held.chain(waiting).filter_map(status).collect()
     }
@@ -185,23 +186,23 @@ impl Locks {
     /// What kind of lock a session is waiting for, as `pg_stat_activity` names it.
     pub(crate) fn awaited_by(&self, session: u32) -> Option<&'static str> {
         let state = self.state.lock();
-        Some(match state.waiting.iter().find(|claim| claim.party == Owner::Session(session))?.key {
-            Key::Object(_) => "relation",
-            Key::Name(_) => "object",
+        Some(match state.waiting.iter().find(|request| request.party == LockOwner::Session(session))?.key {
+            LockTag::Object(_) => "relation",
+            LockTag::Name(_) => "object",
             _ => "advisory",
         })
     }
 
-    pub(crate) fn release(&self, claims: &[Claim]) {
-        if claims.is_empty() {
+    pub(crate) fn release(&self, requests: &[LockRequest]) {
+        if requests.is_empty() {
             return;
         }
         let mut state = self.state.lock();
-        for claim in claims {
-            let Some(holders) = state.held.get_mut(&claim.key) else { continue };
-            holders.retain(|holder| holder != claim);
+        for request in requests {
+            let Some(holders) = state.held.get_mut(&request.key) else { continue };
+            holders.retain(|holder| holder != request);
             if holders.is_empty() {
-                state.held.remove(&claim.key);
+                state.held.remove(&request.key);
             }
         }
         if !state.waiting.is_empty() {
@@ -210,24 +211,25 @@ impl Locks {
     }
 }
 
-impl State {
-    fn holders(&self, key: Key) -> &[Claim] {
+impl LockTable {
+    fn holders(&self, key: LockTag) -> &[LockRequest] {
         self.held.get(&key).map_or(&[], Vec::as_slice)
     }
 
-    /// Those that a claim waits for: holders, and with `in_turn` the waiters before it too.
-    fn blockers(&self, claim: Claim, in_turn: bool) -> impl Iterator<Item = Owner> {
-        let earlier = self.waiting.iter().take_while(move |waiter| in_turn && **waiter != claim);
+    /// The parties that a request waits for: conflicting holders and, with `in_turn`, earlier conflicting
+    /// waiters.
+    fn blockers(&self, request: LockRequest, in_turn: bool) -> impl Iterator<Item = LockOwner> {
+        let earlier = self.waiting.iter().take_while(move |waiter| in_turn && **waiter != request);
         let rivals =
-            self.holders(claim.key).iter().chain(earlier.filter(move |waiter| waiter.key == claim.key));
-        rivals.filter(move |other| claim.conflicts_with(other)).map(|other| other.party)
+            self.holders(request.key).iter().chain(earlier.filter(move |waiter| waiter.key == request.key));
+        rivals.filter(move |other| request.conflicts_with(other)).map(|other| other.party)
     }
 
-    fn waits_for_itself(&self, claim: Claim, in_turn: bool) -> bool {
+    fn waits_for_itself(&self, request: LockRequest, in_turn: bool) -> bool {
         let mut seen = HashSet::default();
-        let mut pending: Vec<_> = self.blockers(claim, in_turn).collect();
+        let mut pending: Vec<_> = self.blockers(request, in_turn).collect();
         while let Some(party) = pending.pop() {
-            if party == claim.party {
+            if party == request.party {
                 return true;
             }
             if seen.insert(party) {
@@ -240,16 +242,16 @@ impl State {
     }
 
     /// Whether a waiter goes on waiting. Only a new wait can close a cycle among holders.
-    fn may_wait(&self, claim: Claim, wait: &Wait, started: Instant, new: bool) -> Result<bool> {
-        let free = self.blockers(claim, false).next().is_none();
-        if free && (self.blockers(claim, true).next().is_none() || self.waits_for_itself(claim, true)) {
+    fn may_wait(&self, request: LockRequest, wait: &Wait, started: Instant, new: bool) -> Result<bool> {
+        let free = self.blockers(request, false).next().is_none();
+        if free && (self.blockers(request, true).next().is_none() || self.waits_for_itself(request, true)) {
             return Ok(false);
         }
         wait.cancel.check()?;
         if wait.timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
             return Err(err!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"));
         }
-        if new && self.waits_for_itself(claim, false) {
+        if new && self.waits_for_itself(request, false) {
             return Err(err!(DEADLOCK_DETECTED, "deadlock detected")
                 .detail("This transaction waits for a lock held by one that in turn waits for it.")
                 .hint("Retry the transaction, and change tables in the same order everywhere."));

@@ -17,10 +17,14 @@ pub fn write(bounds: Bounds, length: Option<usize>) -> Result<String> {
         bail!(Limit, "a geohash may have at most {MAX_LETTERS} letters");
     }
     let length = length.or((bounds.min == bounds.max).then_some(POINT_LETTERS));
-    let (mut cell, mut hash, mut letter) = (WORLD, String::new(), 0);
+    let mut cell = WORLD;
+    let mut hash = String::new();
+    let mut letter = 0;
     for bit in 0..5 * length.unwrap_or(MAX_LETTERS) {
         let axis = bit % 2;
-        let (low, high, half) = (bounds.min[axis], bounds.max[axis], cell.min[axis].midpoint(cell.max[axis]));
+        let low = bounds.min[axis];
+        let high = bounds.max[axis];
+        let half = cell.min[axis].midpoint(cell.max[axis]);
         if length.is_none() && (low..=high).contains(&half) {
             break;
         }

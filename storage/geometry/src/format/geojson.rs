@@ -9,7 +9,7 @@ use crate::{Coord, Extent, Geometry, Kind, Result, Shape, Stored, WGS84, checked
 /// The SRID is that of the `crs` member, or 0.
 pub fn read(text: &str) -> Result<Geometry> {
     let json = Json::parse(text)?;
-    let mut reader = Reader { has_z: false };
+    let mut reader = GeoJsonReader { has_z: false };
     let shape = reader.object(&json, 0)?;
     let srid = match json.get("crs") {
         None | Some(Json::Word) => 0,
@@ -31,7 +31,7 @@ pub(super) fn srid_named(name: &str) -> Option<i32> {
     }
 }
 
-struct Reader {
+struct GeoJsonReader {
     has_z: bool,
 }
 
@@ -42,7 +42,7 @@ fn array(json: Option<&Json>) -> Result<&[Json]> {
     }
 }
 
-impl Reader {
+impl GeoJsonReader {
     fn object(&mut self, json: &Json, depth: usize) -> Result<Shape> {
         let name = json.get("type").and_then(Json::text);
         let name = name.ok_or_else(|| error!(Text, "invalid GeoJSON: it has no \"type\""))?;
@@ -106,7 +106,8 @@ pub mod option {
 
 pub fn write(stored: Stored<'_>, decimals: i32, options: i32) -> Result<String> {
     let Geometry { srid, has_z, shape } = stored.decode()?;
-    let (has, mut members) = (|bit: i32| options & bit != 0, String::new());
+    let has = |bit: i32| options & bit != 0;
+    let mut members = String::new();
     let short = has(option::SHORT_CRS) || has(option::SHORT_CRS_UNLESS_WGS84) && srid != WGS84;
     if srid != 0 && (short || has(option::LONG_CRS)) {
         let authority = if has(option::LONG_CRS) { "urn:ogc:def:crs:EPSG:" } else { "EPSG" };
@@ -115,7 +116,8 @@ pub fn write(stored: Stored<'_>, decimals: i32, options: i32) -> Result<String> 
     if has(option::BOX)
         && let Some(Extent { min, max, .. }) = Extent::of(stored)?
     {
-        let (axes, places) = (2 + usize::from(has_z), decimals.clamp(0, super::DEFAULT_DIGITS) as usize);
+        let axes = 2 + usize::from(has_z);
+        let places = decimals.clamp(0, super::DEFAULT_DIGITS) as usize;
         let edges: Vec<_> =
             min[..axes].iter().chain(&max[..axes]).map(|edge| format!("{edge:.places$}")).collect();
         members += &format!(r#""bbox":[{}],"#, edges.join(","));
@@ -125,18 +127,18 @@ pub fn write(stored: Stored<'_>, decimals: i32, options: i32) -> Result<String> 
     if !finite {
         bail!(Argument, "GeoJSON cannot hold a coordinate that is NaN or infinite");
     }
-    let mut writer = Writer { has_z, decimals, out: String::new() };
+    let mut writer = GeoJsonWriter { has_z, decimals, out: String::new() };
     writer.object(&shape, &members);
     Ok(writer.out)
 }
 
-struct Writer {
+struct GeoJsonWriter {
     has_z: bool,
     decimals: i32,
     out: String,
 }
 
-impl Writer {
+impl GeoJsonWriter {
     fn object(&mut self, shape: &Shape, members: &str) {
         self.out.extend([r#"{"type":""#, shape.kind().name(), "\",", members]);
         if let Shape::Parts(Kind::Collection, parts) = shape {

@@ -18,7 +18,7 @@ pub(super) enum Json {
 
 impl Json {
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let mut reader = Reader(text);
+        let mut reader = JsonReader(text);
         let value = reader.value(0)?;
         if reader.0.trim_start().is_empty() { Ok(value) } else { Err(malformed()) }
     }
@@ -37,9 +37,9 @@ fn malformed() -> Error {
     error!(Text, "invalid GeoJSON: it is not JSON")
 }
 
-struct Reader<'a>(&'a str);
+struct JsonReader<'a>(&'a str);
 
-impl Reader<'_> {
+impl JsonReader<'_> {
     fn eat(&mut self, token: &str) -> bool {
         self.0 = self.0.trim_start();
         self.0.strip_prefix(token).map(|rest| self.0 = rest).is_some()

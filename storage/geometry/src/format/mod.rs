@@ -1,5 +1,5 @@
-//! The forms in which shapes come and go. No reader trusts its input: each checks a count
-//! against the bytes that are left before it reserves room, and limits nesting.
+//! Input and output formats. No reader trusts its input: each checks a count against the remaining bytes
+//! before it allocates, and limits nesting.
 
 pub mod geohash;
 pub mod geojson;

@@ -19,13 +19,13 @@ pub(super) fn split_srid(text: &str) -> Result<(Option<i32>, &str)> {
     };
     match rest.split_once(';').and_then(|(number, rest)| Some((number.trim().parse().ok()?, rest))) {
         Some((srid, rest)) => Ok((Some(checked_srid(srid)?), rest.trim_start())),
-        None => Err(Reader { rest, has_z: None }.fault("expected an SRID and a semicolon")),
+        None => Err(WktReader { rest, has_z: None }.fault("expected an SRID and a semicolon")),
     }
 }
 
 pub fn read(text: &str) -> Result<Geometry> {
     let (srid, rest) = split_srid(text)?;
-    let mut reader = Reader { rest, has_z: None };
+    let mut reader = WktReader { rest, has_z: None };
     let shape = reader.tagged(0)?;
     if !reader.rest.trim_start().is_empty() {
         return Err(reader.fault("expected the end"));
@@ -33,13 +33,13 @@ pub fn read(text: &str) -> Result<Geometry> {
     Ok(Geometry { srid: srid.unwrap_or(0), has_z: reader.has_z == Some(true), shape })
 }
 
-struct Reader<'a> {
+struct WktReader<'a> {
     rest: &'a str,
     /// Settled by the first coordinate or `Z`.
     has_z: Option<bool>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> WktReader<'a> {
     fn fault(&self, what: &str) -> Error {
         match self.rest.trim_start().chars().take(QUOTED_CHARACTERS).collect::<String>() {
             rest if rest.is_empty() => error!(Text, "invalid geometry: {what} at the end of the text"),
@@ -162,19 +162,19 @@ impl<'a> Reader<'a> {
 /// With at most so many decimals. Only the extended dialect has the SRID.
 pub fn write(geometry: &Geometry, extended: bool, decimals: i32) -> String {
     let out = if extended && geometry.srid != 0 { format!("SRID={};", geometry.srid) } else { String::new() };
-    let mut writer = Writer { extended, has_z: geometry.has_z, decimals, out };
+    let mut writer = WktWriter { extended, has_z: geometry.has_z, decimals, out };
     writer.tagged(&geometry.shape);
     writer.out
 }
 
-struct Writer {
+struct WktWriter {
     extended: bool,
     has_z: bool,
     decimals: i32,
     out: String,
 }
 
-impl Writer {
+impl WktWriter {
     fn tagged(&mut self, shape: &Shape) {
         self.out.extend(shape.kind().name().chars().map(|letter| letter.to_ascii_uppercase()));
         if self.has_z && !self.extended {

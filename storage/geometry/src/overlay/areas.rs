@@ -14,7 +14,7 @@ use i_overlay::core::overlay_rule::OverlayRule;
 use i_overlay::core::solver::Solver;
 use i_overlay::i_float::int::point::IntPoint;
 
-use crate::plane::edge::{Edge, Key, Xy, key};
+use crate::plane::edge::{Edge, PointKey, Xy, key};
 use crate::plane::{Prepared, signed_area};
 use crate::{Coord, Kind, Shape};
 
@@ -86,7 +86,7 @@ enum FineBits {
 struct Rounded {
     polygons: Shape,
     /// The crossings that rounding has moved off the grid.
-    moved: HashSet<Key>,
+    moved: HashSet<PointKey>,
     has_fine_bits: bool,
 }
 
@@ -116,7 +116,7 @@ impl Rounded {
                 let mut met = 0;
                 prepared.each_edge_near(&bounds, &mut |other| {
                     if has_moved {
-                        met += usize::from(edge.meeting(other).is_some());
+                        met += usize::from(edge.intersection_point(other).is_some());
                     } else if other.0 != edge.0 && other.0 != edge.1 && other.bounds().intersects(&bounds) {
                         is_untangled &= !(edge.holds(other.0) || other.1 != edge.0 && edge.crosses(other));
                     }

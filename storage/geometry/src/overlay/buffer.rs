@@ -1,15 +1,16 @@
 //! Everything within a distance of a shape, with circles drawn as PostGIS draws them.
 //!
-//! Each path is traced at that distance on its right. Around an outer corner the trace follows an
-//! arc, and at an inner one it goes back through the vertex. It then winds once around a rectangle
-//! for each edge and a fan for each corner, so the buffer is where it winds at all.
+//! Each path gets an offset curve (its *trace*) at that distance on its right. At a convex corner the trace
+//! follows an arc, and at a concave one it goes back through the vertex. It then winds once around a
+//! rectangle for each edge and a fan for each corner, so the buffer is where the winding number is
+//! positive.
 
 use std::f64::consts::{FRAC_PI_2, PI, TAU};
 
 use i_overlay::core::overlay_rule::OverlayRule;
 
 use super::areas::{self, Ring};
-use super::validity::{is_plain, mended};
+use super::validity::{is_plain, repaired};
 use crate::error::{bail, error};
 use crate::plane::edge::{Xy, side, squared_distance};
 use crate::{Coord, Kind, Result, Shape};
@@ -87,7 +88,7 @@ pub fn buffer(shape: &Shape, distance: f64, style: BufferStyle) -> Result<Shape>
         match leaf {
             // A flat part has no area to grow, so the rings themselves are traced.
             Shape::Polygon(paths) if !is_plain(leaf) => {
-                rings.extend(areas::rings(&mended(leaf)));
+                rings.extend(areas::rings(&repaired(leaf)));
                 traces.extend(paths.iter().map(|path| tracer.along(path, Cap::Round)));
             }
             Shape::Polygon(_) => rings.extend(dissolved(leaf)),
@@ -155,7 +156,8 @@ impl Tracer {
     fn along(&self, path: &[Coord], cap: Cap) -> Ring {
         let mut points: Ring = path.iter().map(|at| at.xy()).collect();
         points.dedup();
-        let (centre, r) = (points[0], self.radius);
+        let centre = points[0];
+        let r = self.radius;
         match (points.len(), self.style.cap) {
             (1, Cap::Flat) => Ring::new(),
             (1, Cap::Square) => {
@@ -186,12 +188,15 @@ impl Tracer {
 
     /// Traces a loop. With a `cap`, it is a line there and back, with that at each end.
     fn around(&self, ring: &[Xy], cap: Option<Cap>) -> Ring {
-        let (mut trace, count) = (Ring::new(), ring.len());
+        let mut trace = Ring::new();
+        let count = ring.len();
         for (at, &vertex) in ring.iter().enumerate() {
-            let (before, after) = (ring[(at + count - 1) % count], ring[(at + 1) % count]);
-            let (arriving, leaving) = (self.right(before, vertex), self.right(vertex, after));
-            let (turn, ahead) =
-                (side(before, vertex, after), arriving[0] * leaving[0] + arriving[1] * leaving[1]);
+            let before = ring[(at + count - 1) % count];
+            let after = ring[(at + 1) % count];
+            let arriving = self.right(before, vertex);
+            let leaving = self.right(vertex, after);
+            let turn = side(before, vertex, after);
+            let ahead = arriving[0] * leaving[0] + arriving[1] * leaving[1];
             let is_end = at == 0 || at == count / 2;
             trace.push(moved(vertex, arriving));
             match cap.filter(|_| is_end).unwrap_or(Cap::Round) {

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::Operation;
 use crate::plane::arrangement::{Arrangement, Label, Node};
-use crate::plane::edge::{Key, Xy, key};
+use crate::plane::edge::{PointKey, Xy, key};
 use crate::{Kind, Location, Shape};
 
 /// How a piece follows the one before it.
@@ -25,9 +25,16 @@ struct Piece {
     joint: Joint,
 }
 
+/// A piece whose end the walk has not reached yet.
+struct PieceStart {
+    at: Xy,
+    joint: Joint,
+    labels: [Label; 2],
+}
+
 impl Piece {
     /// The same whichever way it runs.
-    fn span(&self) -> [Key; 2] {
+    fn span(&self) -> [PointKey; 2] {
         if self.from <= self.to { [self.from, self.to] } else { [self.to, self.from] }.map(key)
     }
 }
@@ -48,7 +55,7 @@ fn in_operands(labels: [Label; 2]) -> [bool; 2] {
     labels.map(|label| label.location() != Location::Outside)
 }
 
-struct Overlay {
+struct LineOverlay {
     operation: Operation,
     /// Rounding can leave nothing of a thin area. Its edges then stand for it.
     has_area: bool,
@@ -56,7 +63,7 @@ struct Overlay {
     with_rings: bool,
     pieces: Vec<Piece>,
     /// Pieces that round to the same span are one. Its sides are as seen from its lesser end.
-    spans: HashMap<[Key; 2], [Label; 2]>,
+    spans: HashMap<[PointKey; 2], [Label; 2]>,
     points: Vec<Xy>,
 }
 
@@ -69,7 +76,7 @@ pub(super) fn combine(operation: Operation, shapes: [&Shape; 2], has_area: bool)
         return Vec::new();
     }
     let arrangement = Arrangement::new(shapes);
-    let mut overlay = Overlay {
+    let mut overlay = LineOverlay {
         operation,
         has_area,
         with_rings,
@@ -90,22 +97,22 @@ pub(super) fn combine(operation: Operation, shapes: [&Shape; 2], has_area: bool)
     overlay.lines().into_iter().chain(points).collect()
 }
 
-impl Overlay {
+impl LineOverlay {
     fn add_path(&mut self, arrangement: &Arrangement, kind: Kind, vertices: &[Xy]) {
-        let mut open: Option<(Xy, Joint, [Label; 2])> = None;
+        let mut open: Option<PieceStart> = None;
         arrangement.walk(vertices, &mut |node, labels| {
             let at = node.point();
             if (kind != Kind::Polygon || self.with_rings) && self.keeps_node(&node) {
                 self.points.push(at);
             }
             let mut joint = Joint::Junction;
-            if let Some((from, own_joint, own_labels)) = open.take().filter(|(from, ..)| *from != at) {
-                self.add_piece(Piece { from, to: at, joint: own_joint }, kind, own_labels);
+            if let Some(start) = open.take().filter(|start| start.at != at) {
+                self.add_piece(Piece { from: start.at, to: at, joint: start.joint }, kind, start.labels);
                 if node.degree == 2 {
                     joint = if node.is_vertex { Joint::Vertex } else { Joint::Straight };
                 }
             }
-            open = labels.map(|labels| (at, joint, labels));
+            open = labels.map(|labels| PieceStart { at, joint, labels });
         });
     }
 
@@ -141,7 +148,7 @@ impl Overlay {
         if !points.is_empty() {
             let spans = self.pieces.iter().map(Piece::span);
             let kept = spans.filter(|span| self.operation.keeps(in_operands(self.spans[span])));
-            let mut taken: HashSet<Key> = kept.flatten().collect();
+            let mut taken: HashSet<PointKey> = kept.flatten().collect();
             points.retain(|&point| taken.insert(key(point)));
         }
         points.sort_by(|a, b| a[0].total_cmp(&b[0]).then(a[1].total_cmp(&b[1])));

@@ -95,7 +95,8 @@ pub fn union_all(parts: Vec<Geometry>) -> Result<Option<Geometry>> {
 
 /// Gives each vertex of a result the height that it had in an operand. A new vertex has none to take.
 fn with_heights(mut shape: Shape, operands: &[&Geometry]) -> Result<Geometry> {
-    let (srid, has_z) = (operands[0].srid, operands.iter().any(|operand| operand.has_z));
+    let srid = operands[0].srid;
+    let has_z = operands.iter().any(|operand| operand.has_z);
     if has_z {
         let raised =
             operands.iter().rev().filter(|operand| operand.has_z).flat_map(|operand| operand.shape.coords());

@@ -1,4 +1,4 @@
-//! Polygons whose rings cross or collapse: refusing them, and mending them.
+//! Detects and repairs polygons whose rings cross or collapse.
 
 use std::borrow::Cow;
 
@@ -16,7 +16,7 @@ fn perimeter(shape: &Shape) -> f64 {
     length(shape, Kind::Polygon, Metric::Plane)
 }
 
-pub(super) fn mended(shape: &Shape) -> Shape {
+pub(super) fn repaired(shape: &Shape) -> Shape {
     Shape::gathered(areas::odd_places(&areas::rings(shape)), Kind::Polygon)
 }
 
@@ -44,7 +44,7 @@ pub(super) fn operand(shape: &Shape) -> Result<Cow<'_, Shape>> {
         if rings.len() == 1 && is_plain(leaf) {
             continue;
         }
-        let whole = mended(leaf);
+        let whole = repaired(leaf);
         if (area(leaf) - area(&whole)).abs() > SLACK * area(&whole) + rounding_area(leaf) {
             bail!(Argument, "cannot combine a polygon that is not valid: mend it with ST_MakeValid");
         }
@@ -64,7 +64,7 @@ pub fn make_valid(geometry: Geometry) -> Result<Geometry> {
     let shape = &geometry.shape;
     let Some(fault) = invalidity(shape) else { return Ok(geometry) };
     if matches!(shape.kind(), Kind::Polygon | Kind::MultiPolygon) && shape.is_finite() {
-        let whole = mended(shape);
+        let whole = repaired(shape);
         // Edges that lie on each other cancel out, and PostGIS would keep them as lines.
         if (perimeter(&whole) - perimeter(shape)).abs() <= SLACK * perimeter(shape) && !whole.is_empty() {
             return with_heights(

@@ -63,13 +63,13 @@ pub(crate) struct Arrangement {
 
 /// Where along an edge a node is.
 #[derive(Clone, Copy)]
-enum Place {
+enum NodePosition {
     Vertex(Xy),
     Crossing(Crossing),
 }
 
 pub(crate) struct Node {
-    place: Place,
+    place: NodePosition,
     /// In each shape. A line's boundary is where an odd number of lines end.
     pub(crate) location: [Location; 2],
     /// Whether each shape's polygons surround it.
@@ -83,8 +83,8 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn point(&self) -> Xy {
         match self.place {
-            Place::Vertex(vertex) => vertex,
-            Place::Crossing(crossing) => crossing.point(),
+            NodePosition::Vertex(vertex) => vertex,
+            NodePosition::Crossing(crossing) => crossing.point(),
         }
     }
 }
@@ -118,7 +118,7 @@ struct PathEdge<'a> {
 }
 
 /// What another edge does at a place on the edge that is walked.
-enum Event<'a> {
+enum EdgeEvent<'a> {
     Meets(PathEdge<'a>),
     /// It runs the same way from here on.
     Joins(PathEdge<'a>),
@@ -262,15 +262,15 @@ impl Arrangement {
     }
 
     /// What happens along an edge, in order. Its far end is left to the next edge, unless it is a point.
-    fn find_events<'a>(&'a self, edge: Edge, events: &mut Vec<(Place, Event<'a>)>) {
+    fn find_events<'a>(&'a self, edge: Edge, events: &mut Vec<(NodePosition, EdgeEvent<'a>)>) {
         let bounds = edge.bounds();
         let spans = |point: Xy| point != edge.1 && bounds.contains(&Bounds::of_point(point));
         self.each_edge_in(&bounds, |other| {
             let Edge(from, to) = other.edge;
-            let mut meet = |place| events.push((place, Event::Meets(other)));
+            let mut meet = |place| events.push((place, EdgeEvent::Meets(other)));
             if edge.0 == edge.1 {
                 if orientation(other.edge, edge.0).is_eq() {
-                    meet(Place::Vertex(edge.0));
+                    meet(NodePosition::Vertex(edge.0));
                 }
                 return;
             }
@@ -279,18 +279,22 @@ impl Arrangement {
                     let aligned = if (from < to) == (edge.0 < edge.1) { other.edge } else { Edge(to, from) };
                     if aligned.0 != edge.1 {
                         let start = if spans(aligned.0) { aligned.0 } else { edge.0 };
-                        events
-                            .push((Place::Vertex(start), Event::Joins(PathEdge { edge: aligned, ..other })));
+                        events.push((
+                            NodePosition::Vertex(start),
+                            EdgeEvent::Joins(PathEdge { edge: aligned, ..other }),
+                        ));
                     }
-                    events.extend(spans(aligned.1).then_some((Place::Vertex(aligned.1), Event::Leaves)));
+                    events.extend(
+                        spans(aligned.1).then_some((NodePosition::Vertex(aligned.1), EdgeEvent::Leaves)),
+                    );
                 }
-                [Ordering::Equal, _] if spans(from) => meet(Place::Vertex(from)),
-                [_, Ordering::Equal] if spans(to) => meet(Place::Vertex(to)),
+                [Ordering::Equal, _] if spans(from) => meet(NodePosition::Vertex(from)),
+                [_, Ordering::Equal] if spans(to) => meet(NodePosition::Vertex(to)),
                 [Ordering::Less, Ordering::Greater] | [Ordering::Greater, Ordering::Less] => {
                     match [edge.0, edge.1].map(|end| orientation(other.edge, end)) {
-                        [Ordering::Equal, _] => meet(Place::Vertex(edge.0)),
+                        [Ordering::Equal, _] => meet(NodePosition::Vertex(edge.0)),
                         [start, end] if start == end.reverse() => {
-                            meet(Place::Crossing(Crossing::new(edge, other.edge)));
+                            meet(NodePosition::Crossing(Crossing::new(edge, other.edge)));
                         }
                         _ => {}
                     }
@@ -314,13 +318,14 @@ impl Arrangement {
             self.find_events(edge, &mut events);
             for (number, group) in events.chunk_by(|a, b| a.0.compare(&b.0, edge).is_eq()).enumerate() {
                 let mut places = group.iter().map(|(place, _)| *place);
-                let place = places.find(|place| matches!(place, Place::Vertex(_))).unwrap_or(group[0].0);
+                let place =
+                    places.find(|place| matches!(place, NodePosition::Vertex(_))).unwrap_or(group[0].0);
                 sweep.spokes.clear();
                 for (_, event) in group {
                     match *event {
-                        Event::Meets(other) => sweep.add_spokes(other, &place),
-                        Event::Joins(other) => alongside.push(other),
-                        Event::Leaves => {}
+                        EdgeEvent::Meets(other) => sweep.add_spokes(other, &place),
+                        EdgeEvent::Joins(other) => alongside.push(other),
+                        EdgeEvent::Leaves => {}
                     }
                 }
                 alongside.retain(|&other| {
@@ -336,7 +341,7 @@ impl Arrangement {
     }
 }
 
-impl Place {
+impl NodePosition {
     fn is_at(&self, point: Xy) -> bool {
         matches!(*self, Self::Vertex(vertex) if vertex == point)
     }
@@ -395,7 +400,7 @@ fn clockwise(start: Edge, a: Edge, b: Edge) -> Ordering {
 }
 
 impl<'a> Sweep<'a> {
-    fn add_spokes(&mut self, other: PathEdge<'a>, node: &Place) {
+    fn add_spokes(&mut self, other: PathEdge<'a>, node: &NodePosition) {
         let Edge(from, to) = other.edge;
         if !node.is_at(to) || from == to {
             self.spokes.push(other);
@@ -406,7 +411,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// Sweeps a whole turn, which leaves `left` as it was.
-    fn node(&mut self, place: Place, is_vertex: bool) -> Node {
+    fn node(&mut self, place: NodePosition, is_vertex: bool) -> Node {
         let back = self.back;
         self.spokes.sort_unstable_by_key(|spoke| spoke.path.kind);
         let first_ring = self.spokes.partition_point(|spoke| spoke.path.kind != Kind::Polygon);

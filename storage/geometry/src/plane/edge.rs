@@ -4,9 +4,9 @@ use crate::Bounds;
 
 pub(crate) type Xy = [f64; 2];
 /// A point that can be hashed.
-pub(crate) type Key = [u64; 2];
+pub(crate) type PointKey = [u64; 2];
 
-pub(crate) fn key(point: Xy) -> Key {
+pub(crate) fn key(point: Xy) -> PointKey {
     point.map(|value| (value + 0.0).to_bits())
 }
 
@@ -19,7 +19,8 @@ pub(crate) fn side(from: Xy, to: Xy, point: Xy) -> f64 {
 
 #[inline]
 pub(crate) fn squared_distance(a: Xy, b: Xy) -> f64 {
-    let (dx, dy) = (a[0] - b[0], a[1] - b[1]);
+    let dx = a[0] - b[0];
+    let dy = a[1] - b[1];
     dx * dx + dy * dy
 }
 
@@ -48,7 +49,7 @@ impl Edge {
     }
 
     /// A point that two edges share.
-    pub(crate) fn meeting(self, other: Self) -> Option<Xy> {
+    pub(crate) fn intersection_point(self, other: Self) -> Option<Xy> {
         if !self.bounds().intersects(&other.bounds()) {
             return None;
         }
@@ -60,11 +61,13 @@ impl Edge {
     /// About where edges cross. It is the same whichever comes first and whichever way they run.
     fn crossing(self, other: Self) -> Xy {
         let ordered = |Self(a, b): Self| if a <= b { (a, b) } else { (b, a) };
-        let (one, two) = (ordered(self), ordered(other));
+        let one = ordered(self);
+        let two = ordered(other);
         let (along, across) = if one <= two { (one, two) } else { (two, one) };
-        let (before, after) =
-            (side(across.0, across.1, along.0).abs(), side(across.0, across.1, along.1).abs());
-        let (own, others) = (self.bounds(), other.bounds());
+        let before = side(across.0, across.1, along.0).abs();
+        let after = side(across.0, across.1, along.1).abs();
+        let own = self.bounds();
+        let others = other.bounds();
         [0, 1].map(|axis| {
             let value = along.0[axis] + (along.1[axis] - along.0[axis]) * before / (before + after);
             value.max(own.min[axis].max(others.min[axis])).min(own.max[axis].min(others.max[axis]))
@@ -73,24 +76,25 @@ impl Edge {
 
     /// How far along the edge, from 0 to 1, it is nearest to a point.
     #[inline]
-    pub(crate) fn share(self, point: Xy) -> f64 {
+    pub(crate) fn fraction(self, point: Xy) -> f64 {
         let Self(a, b) = self;
-        let share =
+        let fraction =
             ((point[0] - a[0]) * (b[0] - a[0]) + (point[1] - a[1]) * (b[1] - a[1])) / squared_distance(a, b);
-        if share > 0.0 { share.min(1.0) } else { 0.0 }
+        if fraction > 0.0 { fraction.min(1.0) } else { 0.0 }
     }
 
     /// Its point nearest to another, which rounding never takes outside the edge's box.
     #[inline]
     pub(crate) fn nearest(self, point: Xy) -> Xy {
-        let (Self(a, b), share) = (self, self.share(point));
-        if share == 0.0 {
+        let Self(a, b) = self;
+        let fraction = self.fraction(point);
+        if fraction == 0.0 {
             return a;
-        } else if share == 1.0 {
+        } else if fraction == 1.0 {
             return b;
         }
         let Bounds { min, max } = self.bounds();
-        let step = |axis: usize| (a[axis] + share * (b[axis] - a[axis])).max(min[axis]).min(max[axis]);
+        let step = |axis: usize| (a[axis] + fraction * (b[axis] - a[axis])).max(min[axis]).min(max[axis]);
         [step(0), step(1)]
     }
 }

@@ -1,7 +1,8 @@
 //! Exact answers about edges with finite coordinates: on which side a point lies, which of two
 //! crossings comes first, and where a crossing is.
 //!
-//! Floats answer when their error bound allows it. Otherwise the coordinates become big integers.
+//! These are filtered predicates: floating point decides when its error bound allows, and big integers
+//! decide otherwise.
 
 use std::cmp::Ordering;
 
@@ -59,8 +60,8 @@ pub(super) struct Crossing {
     along: Edge,
     across: Edge,
     /// About how far along the first edge it lies, from 0 to 1.
-    share: f64,
-    /// The most by which `share` is wrong.
+    fraction: f64,
+    /// The most by which `fraction` is wrong.
     error: f64,
 }
 
@@ -75,7 +76,7 @@ impl Crossing {
             (left - right).abs()
         });
         let span = before + after;
-        Self { along, across, share: before / span, error: 8.0 * f64::EPSILON * (magnitude / span) }
+        Self { along, across, fraction: before / span, error: 8.0 * f64::EPSILON * (magnitude / span) }
     }
 
     /// Whether it comes before or after a point of the first edge.
@@ -89,8 +90,8 @@ impl Crossing {
 
     /// Whether it comes before or after another crossing along the same edge.
     pub(super) fn compare(&self, other: &Self) -> Ordering {
-        if (self.share - other.share).abs() > self.error + other.error {
-            return self.share.total_cmp(&other.share);
+        if (self.fraction - other.fraction).abs() > self.error + other.error {
+            return self.fraction.total_cmp(&other.fraction);
         }
         let points =
             [self.along.0, self.along.1, self.across.0, self.across.1, other.across.0, other.across.1];

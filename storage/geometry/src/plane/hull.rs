@@ -1,4 +1,4 @@
-//! Convex hulls, by a sweep from the bottom up each side.
+//! Convex hulls, by Andrew's monotone chain algorithm.
 
 use super::edge::side;
 use crate::error::bail;

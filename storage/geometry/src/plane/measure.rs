@@ -1,4 +1,4 @@
-//! Sizes, middles and boundaries.
+//! Areas, lengths, centroids and boundaries.
 
 use std::f64::consts::TAU;
 
@@ -7,7 +7,8 @@ use crate::error::bail;
 use crate::shape::ends;
 use crate::{Coord, Kind, Metric, Prepared, Result, Shape, Stored};
 
-/// Positive if the ring runs anticlockwise. Measured from its first point, to keep the products small.
+/// The shoelace formula, positive if the ring runs anticlockwise. It measures from the first point, to keep
+/// the products small.
 pub(crate) fn signed_area(ring: &[Coord]) -> f64 {
     let term = |points: &[Coord]| (points[1].x - ring[0].x) * (points[2].y - points[0].y);
     ring.windows(3).map(term).fold(0.0, |sum, term| sum + term) / 2.0
@@ -48,7 +49,8 @@ pub fn stored_length(shape: Stored<'_>, of: Kind, metric: Metric) -> Result<f64>
 
 /// The distance between the farthest points of two shapes, which are corners of their hulls.
 pub fn max_distance(a: &Shape, b: &Shape) -> Result<Option<f64>> {
-    let (first, second) = (super::convex_hull(a)?.coords(), super::convex_hull(b)?.coords());
+    let first = super::convex_hull(a)?.coords();
+    let second = super::convex_hull(b)?.coords();
     let gaps = first.iter().flat_map(|a| second.iter().map(move |b| squared_distance(a.xy(), b.xy())));
     Ok(gaps.reduce(f64::max).map(f64::sqrt))
 }
@@ -98,7 +100,8 @@ pub fn centroid(shape: &Shape) -> Option<Coord> {
     shape.each_leaf(&mut |leaf| {
         let mut base = None;
         leaf.each_path(&mut |kind, path| {
-            let (sign, apex) = (if base.is_none() { 1.0 } else { -1.0 }, *base.get_or_insert(path[0]));
+            let sign = if base.is_none() { 1.0 } else { -1.0 };
+            let apex = *base.get_or_insert(path[0]);
             let sign = sign * signed_area(path).signum();
             points.add(1.0, path[0].xy());
             for (a, b) in path.iter().zip(&path[1..]) {
@@ -138,11 +141,13 @@ fn vertex_nearest(shape: &Shape, middle: Coord) -> Option<Coord> {
 
 /// The width and middle of a polygon's widest stretch along a level that passes between its vertices.
 fn widest_section(polygon: &Shape) -> Option<(f64, Coord)> {
-    let (bounds, vertices) = (polygon.bounds(), polygon.coords());
+    let bounds = polygon.bounds();
+    let vertices = polygon.coords();
     let half = (bounds.min[1] + bounds.max[1]) / 2.0;
     let below = vertices.iter().map(|at| at.y).filter(|&y| y <= half).fold(bounds.min[1], f64::max);
     let above = vertices.iter().map(|at| at.y).filter(|&y| y > half).fold(bounds.max[1], f64::min);
-    let (level, mut crossings) = ((below + above) / 2.0, Vec::new());
+    let level = (below + above) / 2.0;
+    let mut crossings = Vec::new();
     polygon.each_path(&mut |_, ring| {
         let crossing = ring.windows(2).filter(|edge| (edge[0].y > level) != (edge[1].y > level));
         crossings.extend(crossing.map(|e| e[0].towards(e[1], (level - e[0].y) / (e[1].y - e[0].y)).x));

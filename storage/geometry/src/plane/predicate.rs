@@ -1,7 +1,7 @@
 //! The named relations between two shapes.
 //!
-//! Each is a pattern of the full intersection matrix, which is dear to compute. So the cheap cases
-//! come first: boxes that settle it, a point on one side, and edges that never meet.
+//! Each is a pattern of the DE-9IM intersection matrix, which is expensive to compute. So the cheap cases
+//! are tried first: bounding boxes that decide it, an argument that is a point, and edges that never meet.
 
 use super::{Location, Prepared, relate};
 use crate::{Bounds, Coord, Kind, Result, Stored, same_srid};
@@ -83,10 +83,14 @@ impl Prepared {
         }
         let other = Self::new(other)?;
         let settled = match predicate {
-            Intersects | Disjoint => Some(self.meeting(&other).is_some() == (predicate == Intersects)),
+            Intersects | Disjoint => {
+                Some(self.intersection_point(&other).is_some() == (predicate == Intersects))
+            }
             Contains | ContainsProperly | Covers => self.encloses(&other),
             Within | CoveredBy => other.encloses(self),
-            Touches | Crosses | Overlaps | Equals => self.meeting(&other).is_none().then_some(false),
+            Touches | Crosses | Overlaps | Equals => {
+                self.intersection_point(&other).is_none().then_some(false)
+            }
         };
         settled.map_or_else(|| relate::test(predicate, &self.to_shape(), &other.to_shape()), Ok)
     }
@@ -113,7 +117,7 @@ impl Prepared {
             return Some(false);
         }
         // A ring of this shape inside the other is a hole in what must be covered.
-        (is_area && self.edge_meeting(other).is_none())
+        (is_area && self.edge_intersection(other).is_none())
             .then(|| !self.samples().any(|at| other.covers_point(at)))
     }
 }

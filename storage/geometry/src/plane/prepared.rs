@@ -1,13 +1,14 @@
-//! A shape made ready for questions about where things lie.
+//! Prepared geometry: a shape indexed for repeated predicates and distances.
 //!
-//! Its vertices are kept in order and cut into *runs* of a few edges. Neighbours along a path are
-//! neighbours in the plane, so a tree of boxes over the runs needs no sorting, and building it costs
-//! little more than reading the shape. A question then visits only the runs that can matter.
+//! The vertices are kept in order and cut into *runs* of a few edges, under a packed R-tree. Consecutive
+//! runs are close together in the plane, so the tree is packed in path order, with no sorting. Predicates
+//! prepare a shape for each row, which is why this is not an `rstar` tree: its bulk load takes ten times as
+//! long for a large shape. Searches also visit runs in path order, which [`Prepared::locate`] relies on.
 
 use std::ops::{ControlFlow, Range};
 
 use super::edge::{Edge, Xy, side, squared_distance};
-use crate::wkb::{self, Event};
+use crate::wkb::{self, WkbEvent};
 use crate::{Bounds, Coord, Kind, Result, Shape, Stored, same_srid};
 
 const EDGES_PER_RUN: usize = 8;
@@ -24,7 +25,7 @@ pub enum Location {
 
 /// A point, line or ring.
 #[derive(Clone, Debug)]
-struct Path {
+struct PreparedPath {
     vertices: Range<u32>,
     kind: Kind,
     /// The same for the rings of one polygon.
@@ -32,7 +33,7 @@ struct Path {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Run {
+struct PreparedRun {
     bounds: Bounds,
     first_vertex: u32,
     path: u32,
@@ -45,8 +46,8 @@ pub struct Prepared {
     bounds: Bounds,
     has_area: bool,
     vertices: Vec<Xy>,
-    paths: Vec<Path>,
-    runs: Vec<Run>,
+    paths: Vec<PreparedPath>,
+    runs: Vec<PreparedRun>,
     /// The boxes above the runs, lowest level first. A shape with few runs has none.
     levels: Vec<Vec<Bounds>>,
 }
@@ -74,11 +75,12 @@ impl Prepared {
 
     pub fn new(shape: Stored<'_>) -> Result<Self> {
         let mut prepared = Self::blank(shape.kind(), shape.srid(), shape.ewkb().len() / size_of::<Xy>());
-        let (mut kind, mut leaf) = (Kind::Point, 0);
+        let mut kind = Kind::Point;
+        let mut leaf = 0;
         wkb::walk(shape.ewkb(), &mut |event| match event {
-            Event::Open(opened) => (kind, leaf) = (opened, leaf + 1),
-            Event::Path(path) => prepared.add_path(kind, leaf, path.coords()),
-            Event::Close => {}
+            WkbEvent::Open(opened) => (kind, leaf) = (opened, leaf + 1),
+            WkbEvent::Path(path) => prepared.add_path(kind, leaf, path.coords()),
+            WkbEvent::Close => {}
         })?;
         Ok(prepared.with_levels())
     }
@@ -94,14 +96,15 @@ impl Prepared {
     fn add_path(&mut self, kind: Kind, leaf: u32, coords: impl Iterator<Item = Coord>) {
         let start = self.vertices.len();
         self.vertices.extend(coords.map(Coord::xy));
-        let (end, path) = (self.vertices.len(), self.paths.len() as u32);
-        self.paths.push(Path { vertices: start as u32..end as u32, kind, leaf });
+        let end = self.vertices.len();
+        let path = self.paths.len() as u32;
+        self.paths.push(PreparedPath { vertices: start as u32..end as u32, kind, leaf });
         self.has_area |= kind == Kind::Polygon;
         for first in (start..(end - 1).max(start + 1)).step_by(EDGES_PER_RUN) {
             let mut bounds = Bounds::NONE;
             self.vertices[first..end.min(first + EDGES_PER_RUN + 1)].iter().for_each(|&at| bounds.add(at));
             self.bounds.merge(&bounds);
-            self.runs.push(Run { bounds, first_vertex: first as u32, path });
+            self.runs.push(PreparedRun { bounds, first_vertex: first as u32, path });
         }
     }
 
@@ -133,8 +136,9 @@ impl Prepared {
     }
 
     #[inline]
-    fn edges(&self, run: &Run) -> impl Iterator<Item = Edge> {
-        let (first, end) = (run.first_vertex as usize, self.paths[run.path as usize].vertices.end as usize);
+    fn edges(&self, run: &PreparedRun) -> impl Iterator<Item = Edge> {
+        let first = run.first_vertex as usize;
+        let end = self.paths[run.path as usize].vertices.end as usize;
         let vertices = &self.vertices[first..end.min(first + EDGES_PER_RUN + 1)];
         let last = vertices.len() - 1;
         (0..last.max(1)).map(move |at| Edge(vertices[at], vertices[last.min(at + 1)]))
@@ -145,7 +149,7 @@ impl Prepared {
         &self,
         (level, parent): (usize, usize),
         window: &Bounds,
-        visit: &mut impl FnMut(&Run) -> ControlFlow<B>,
+        visit: &mut impl FnMut(&PreparedRun) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         for node in self.children(level, parent).filter(|&node| self.node(level, node).intersects(window)) {
             if level == 0 { visit(&self.runs[node]) } else { self.search((level - 1, node), window, visit) }?;
@@ -181,25 +185,33 @@ impl Prepared {
     pub fn size_bytes(&self) -> usize {
         size_of::<Self>()
             + self.vertices.capacity() * size_of::<Xy>()
-            + self.paths.capacity() * size_of::<Path>()
-            + self.runs.capacity() * size_of::<Run>()
+            + self.paths.capacity() * size_of::<PreparedPath>()
+            + self.runs.capacity() * size_of::<PreparedRun>()
             + self.levels.iter().map(|level| level.capacity() * size_of::<Bounds>()).sum::<usize>()
     }
 
-    /// Counts the rings that a ray to the east crosses, for each polygon by itself.
+    /// Locates a point by ray casting: for each polygon, it counts the edges that a ray to the east
+    /// crosses.
     pub fn locate(&self, x: f64, y: f64) -> Location {
-        let (point, spot) = ([x, y], Bounds::of_point([x, y]));
+        let point = [x, y];
+        let spot = Bounds::of_point([x, y]);
         if !self.bounds.contains(&spot) {
             return Location::Outside;
         }
         let window = if self.has_area { Bounds { min: point, max: [f64::INFINITY, y] } } else { spot };
-        let (mut leaf, mut odd, mut on_this_ring) = (u32::MAX, false, false);
-        let (mut inside, mut on_ring, mut on_other) = (false, false, false);
+        let mut leaf = u32::MAX;
+        let mut odd = false;
+        let mut on_this_ring = false;
+        let mut inside = false;
+        let mut on_ring = false;
+        let mut on_other = false;
         let _ = self.search::<()>(self.root(), &window, &mut |run| {
             let path = &self.paths[run.path as usize];
             if path.leaf != leaf {
                 inside |= odd && !on_this_ring;
-                (leaf, odd, on_this_ring) = (path.leaf, false, false);
+                leaf = path.leaf;
+                odd = false;
+                on_this_ring = false;
             }
             if path.kind != Kind::Polygon {
                 on_other |= self.edges(run).any(|edge| edge.holds(point));
@@ -245,32 +257,36 @@ impl Prepared {
     }
 
     /// A point at which the edges of two shapes meet.
-    pub(super) fn edge_meeting(&self, other: &Self) -> Option<Xy> {
+    pub(super) fn edge_intersection(&self, other: &Self) -> Option<Xy> {
         let (few, many) = if self.runs.len() <= other.runs.len() { (self, other) } else { (other, self) };
         let found = few.search(few.root(), &many.bounds, &mut |run| {
             many.search(many.root(), &run.bounds, &mut |near| {
                 let mut edges = few.edges(run).filter(|edge| edge.bounds().intersects(&near.bounds));
-                let meeting = edges.find_map(|edge| many.edges(near).find_map(|other| edge.meeting(other)));
-                meeting.map_or(ControlFlow::Continue(()), ControlFlow::Break)
+                let intersection_point =
+                    edges.find_map(|edge| many.edges(near).find_map(|other| edge.intersection_point(other)));
+                intersection_point.map_or(ControlFlow::Continue(()), ControlFlow::Break)
             })
         });
         found.break_value()
     }
 
     /// A point that two shapes share.
-    pub(super) fn meeting(&self, other: &Self) -> Option<Xy> {
+    pub(super) fn intersection_point(&self, other: &Self) -> Option<Xy> {
         if !self.bounds.intersects(&other.bounds) {
             return None;
         }
         let held =
             |outer: &Self, inner: &Self| inner.samples().find(|&at| outer.has_area && outer.covers_point(at));
-        held(self, other).or_else(|| held(other, self)).or_else(|| self.edge_meeting(other))
+        held(self, other).or_else(|| held(other, self)).or_else(|| self.edge_intersection(other))
     }
 
-    /// Improves on `best`, trying the nearest child first so that the others can be skipped.
-    fn approach(&self, (level, parent): (usize, usize), point: Xy, best: &mut Nearest) {
-        let (spot, children) = (Bounds::of_point(point), self.children(level, parent));
-        let (mut gaps, mut first) = ([f64::INFINITY; CHILDREN_PER_NODE], 0);
+    /// A branch-and-bound search for an edge nearer than `best`. It tries the nearest child first, so that
+    /// the others can be pruned.
+    fn search_nearest(&self, (level, parent): (usize, usize), point: Xy, best: &mut Nearest) {
+        let spot = Bounds::of_point(point);
+        let children = self.children(level, parent);
+        let mut gaps = [f64::INFINITY; CHILDREN_PER_NODE];
+        let mut first = 0;
         for (slot, node) in children.clone().enumerate() {
             gaps[slot] = self.node(level, node).squared_distance(&spot);
             first = if gaps[slot] < gaps[first] { slot } else { first };
@@ -279,7 +295,7 @@ impl Prepared {
             if gaps[slot] >= best.squared {
                 continue;
             } else if level > 0 {
-                self.approach((level - 1, children.start + slot), point, best);
+                self.search_nearest((level - 1, children.start + slot), point, best);
                 continue;
             }
             for edge in self.edges(&self.runs[children.start + slot]) {
@@ -299,21 +315,22 @@ impl Prepared {
 
     pub(super) fn distance_to_edges(&self, point: Xy) -> f64 {
         let mut best = Nearest { squared: f64::INFINITY, at: point };
-        self.approach(self.root(), point, &mut best);
+        self.search_nearest(self.root(), point, &mut best);
         best.squared.sqrt()
     }
 
     /// A point of this shape and one of the other that are as near as any.
     pub fn shortest_line(&self, other: &Self) -> Option<[[f64; 2]; 2]> {
-        if let Some(shared) = self.meeting(other) {
+        if let Some(shared) = self.intersection_point(other) {
             return Some([shared; 2]);
         }
         // Edges that do not meet are nearest at an end of one of them.
-        let (mut best, mut line) = (Nearest { squared: f64::INFINITY, at: [0.0; 2] }, None);
+        let mut best = Nearest { squared: f64::INFINITY, at: [0.0; 2] };
+        let mut line = None;
         for (from, to, forwards) in [(self, other, true), (other, self, false)] {
             for &vertex in &from.vertices {
                 let before = best.squared;
-                to.approach(to.root(), vertex, &mut best);
+                to.search_nearest(to.root(), vertex, &mut best);
                 if best.squared < before {
                     line = Some(if forwards { [vertex, best.at] } else { [best.at, vertex] });
                 }
@@ -346,7 +363,7 @@ impl Prepared {
 
     /// The points, lines and polygons again, in one flat collection.
     pub(super) fn to_shape(&self) -> Shape {
-        let coords = |path: &Path| -> Vec<Coord> {
+        let coords = |path: &PreparedPath| -> Vec<Coord> {
             path.vertices.clone().map(|at| self.vertices[at as usize].into()).collect()
         };
         let leaves = self.paths.chunk_by(|a, b| a.leaf == b.leaf).map(|paths| match paths[0].kind {

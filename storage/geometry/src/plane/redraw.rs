@@ -1,4 +1,4 @@
-//! The same shape with other vertices, or with its rings run the other way.
+//! Ring orientation, and densifying a shape's edges.
 
 use super::signed_area;
 use crate::error::bail;

@@ -3,13 +3,14 @@
 //! As in PostGIS, nodes that round to the same point are one. So a line that ends where it crosses a
 //! ring, as nearly as floats can say, only touches the polygon.
 //!
-//! Two savings leave the answer as it is. Away from the other shape's edges, one piece of a path stands
-//! for the rest. And cells only ever rise, so a predicate stops as soon as they settle it.
+//! Two optimisations do not change the answer. Away from the other shape's edges, one piece of a path
+//! represents the rest. And a cell's dimension only increases, so a predicate stops as soon as it is
+//! decided.
 
 use std::collections::HashMap;
 
 use super::arrangement::{Arrangement, Label, Path};
-use super::edge::{Key, Xy, key};
+use super::edge::{PointKey, Xy, key};
 use super::{Location, Predicate};
 use crate::error::bail;
 use crate::{Kind, Result, Shape};
@@ -22,8 +23,8 @@ struct MatrixBuilder<'a> {
     arrangement: &'a Arrangement,
     matrix: Matrix,
     /// Nodes wait until all are known, since several may round to one point.
-    vertices: Vec<(Key, [Location; 2])>,
-    crossings: HashMap<Key, [Location; 2]>,
+    vertices: Vec<(PointKey, [Location; 2])>,
+    crossings: HashMap<PointKey, [Location; 2]>,
 }
 
 impl MatrixBuilder<'_> {
@@ -31,7 +32,7 @@ impl MatrixBuilder<'_> {
     /// polygons, or a ring with its shape's area on just one side. Until the path nears the other
     /// shape's edges, the pieces after a typical one add nothing to the matrix.
     fn walk(&mut self, path: &Path, vertices: &[Xy]) -> bool {
-        let mut open: Option<(Key, [Label; 2])> = None;
+        let mut open: Option<(PointKey, [Label; 2])> = None;
         let mut is_typical = false;
         self.arrangement.walk(vertices, &mut |node, labels| {
             let at = key(node.point());
@@ -240,7 +241,8 @@ mod tests {
     fn shortcuts_agree_with_the_matrix() {
         let mut texts = vec!["POLYGON((0 0,6 0,6 6,0 6,0 0),(2 2,4 2,4 4,2 4,2 2))".to_owned()];
         for (x, y) in (0..5).flat_map(|x| (0..5).map(move |y| (x, y))) {
-            let (east, north) = (x + 1 + y % 4, y + 1 + x % 4);
+            let east = x + 1 + y % 4;
+            let north = y + 1 + x % 4;
             texts.push(format!("POINT({x} {y})"));
             texts.push(format!("MULTIPOINT({x} {y},{east} {north})"));
             texts.push(format!("LINESTRING({x} {y},{east} {y},{x} {north})"));
@@ -248,7 +250,8 @@ mod tests {
         }
         let shapes: Vec<_> = texts.iter().map(|text| wkt::read(text).unwrap()).collect();
         for (a, b) in shapes.iter().flat_map(|a| shapes.iter().step_by(3).map(move |b| (a, b))) {
-            let (first, second) = (a.to_stored(), b.to_stored());
+            let first = a.to_stored();
+            let second = b.to_stored();
             for predicate in PREDICATES {
                 let quick = predicate.test(Stored::new(&first), Stored::new(&second)).unwrap();
                 assert_eq!(

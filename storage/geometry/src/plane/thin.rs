@@ -30,7 +30,8 @@ pub fn simplify(shape: &Shape, tolerance: f64) -> Option<Shape> {
         let mut kept = vec![false; path.len()];
         let mut spans = vec![(0, path.len() - 1)];
         while let Some((first, last)) = spans.pop() {
-            (kept[first], kept[last]) = (true, true);
+            kept[first] = true;
+            kept[last] = true;
             let chord = Edge(path[first].xy(), path[last].xy());
             let gaps = (first + 1..last)
                 .map(|at| (squared_distance(chord.nearest(path[at].xy()), path[at].xy()), at));

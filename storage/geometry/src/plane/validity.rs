@@ -6,7 +6,7 @@ use geo::Validation;
 
 use super::Prepared;
 use super::arrangement::Arrangement;
-use super::edge::{Edge, Key, key};
+use super::edge::{Edge, PointKey, key};
 use crate::{Coord, Kind, Shape};
 
 fn line(points: &[Coord]) -> geo::LineString {
@@ -82,7 +82,7 @@ pub fn is_simple(shape: &Shape) -> bool {
 /// Each edge may meet only itself, its neighbours along its path, and the ends of other open lines.
 fn paths_keep_apart(shape: &Shape) -> bool {
     let prepared = Prepared::of_shape(shape);
-    let mut open_ends: HashMap<Key, usize> = HashMap::new();
+    let mut open_ends: HashMap<PointKey, usize> = HashMap::new();
     let mut simple = true;
     let is_open = |path: &[Coord]| !path[0].meets(path[path.len() - 1]);
     shape.each_path(&mut |_, path| {
@@ -93,7 +93,8 @@ fn paths_keep_apart(shape: &Shape) -> bool {
     shape.each_path(&mut |_, path| {
         for (at, vertex) in path.iter().enumerate() {
             let edge = Edge(vertex.xy(), path.get(at + 1).unwrap_or(vertex).xy());
-            let (mut holders, mut along) = (0, 0);
+            let mut holders = 0;
+            let mut along = 0;
             prepared.each_edge_near(&edge.bounds(), &mut |other| {
                 holders += usize::from(other.holds(edge.0));
                 along += usize::from(other.holds(edge.0) && other.holds(edge.1));

@@ -10,7 +10,7 @@ use super::{RADIUS_METRES, unit_vector};
 use crate::bounds::{single_above, single_below};
 use crate::error::bail;
 use crate::space::edges;
-use crate::vector::{Vector, advance, cross, dot, gap, minus, unit};
+use crate::vector::{Vector, add_scaled, cross, distance_between, dot, normalize, subtract};
 use crate::{Coord, Metric, Result, Shape, Stored, same_srid};
 
 /// Shapes that are nearer than this touch, as in PostGIS.
@@ -40,10 +40,10 @@ impl Arc {
     fn all(shape: &Shape) -> Result<Vec<Self>> {
         let arc = |ends: [Coord; 2]| {
             let [from, to] = ends.map(vector);
-            if gap(from, to.map(|part| -part)) < ANTIPODAL_RADIANS {
+            if distance_between(from, to.map(|part| -part)) < ANTIPODAL_RADIANS {
                 bail!(Argument, "an edge between antipodes has no shortest way: add a vertex to it");
             }
-            Ok(Self { ends, vectors: [from, to], pole: unit(cross(from, minus(to, from))) })
+            Ok(Self { ends, vectors: [from, to], pole: normalize(cross(from, subtract(to, from))) })
         };
         edges(shape).into_iter().map(arc).collect()
     }
@@ -51,27 +51,28 @@ impl Arc {
     /// Whether a point of its great circle lies between its ends.
     fn spans(&self, point: Vector) -> bool {
         let [from, to] = self.vectors;
-        dot(minus(point, from), minus(point, to)) < 0.0
+        dot(subtract(point, from), subtract(point, to)) < 0.0
     }
 
     /// A box around the ball whose diameter is its chord. That ball holds every point that it [spans](Self::spans).
     fn bounding_box(&self) -> Rectangle<Vector> {
         let [from, to] = self.vectors;
-        let centre = advance(from, 0.5, minus(to, from));
-        let radius = gap(from, to) / 2.0 + BOX_MARGIN;
+        let centre = add_scaled(from, 0.5, subtract(to, from));
+        let radius = distance_between(from, to) / 2.0 + BOX_MARGIN;
         Rectangle::from_corners(centre.map(|at| at - radius), centre.map(|at| at + radius))
     }
 
     /// Its point nearest to another, unless that is an end.
     fn foot(&self, point: Vector) -> Option<Vector> {
         let pole = self.pole?;
-        unit(advance(point, -dot(point, pole), pole)).filter(|&foot| self.spans(foot))
+        normalize(add_scaled(point, -dot(point, pole), pole)).filter(|&foot| self.spans(foot))
     }
 
     fn crossing(&self, other: &Self) -> Option<Vector> {
-        let (pole, [from, to]) = (self.pole?, other.vectors);
-        let [before, after] = [from, to].map(|end| dot(minus(end, self.vectors[0]), pole));
-        let point = unit(advance(from, before / (before - after), minus(to, from)))?;
+        let pole = self.pole?;
+        let [from, to] = other.vectors;
+        let [before, after] = [from, to].map(|end| dot(subtract(end, self.vectors[0]), pole));
+        let point = normalize(add_scaled(from, before / (before - after), subtract(to, from)))?;
         (before * after < 0.0 && self.spans(point)).then_some(point)
     }
 }
@@ -126,7 +127,8 @@ fn area_holds(shape: &Shape, point: Vector) -> bool {
 
 /// A point of each shape such that no two are nearer on the sphere.
 pub(crate) fn nearest_points(a: &Shape, b: &Shape) -> Result<Option<[Coord; 2]>> {
-    let (first, second) = (Arc::all(a)?, Arc::all(b)?);
+    let first = Arc::all(a)?;
+    let second = Arc::all(b)?;
     for (outer, inner) in [(a, b), (b, a)] {
         let mut held = None;
         inner.each_path(&mut |_, path| {
@@ -141,22 +143,23 @@ pub(crate) fn nearest_points(a: &Shape, b: &Shape) -> Result<Option<[Coord; 2]>>
     if let Some(shared) = first.iter().find_map(|arc| second_index.first_crossing(arc)) {
         return Ok(Some([place(shared); 2]));
     }
-    let (mut least, mut best) = (f64::INFINITY, None);
+    let mut least = f64::INFINITY;
+    let mut best = None;
     let first_index = ArcIndex::new(&first, with_trees);
     for (from, to) in [(&first, &second_index), (&second, &first_index)] {
         for (start, point) in from.iter().flat_map(|arc| arc.ends.into_iter().zip(arc.vectors)) {
             to.each_near(point, least, |arc| {
                 let ends = arc.ends.map(Some).into_iter().zip(arc.vectors);
                 for (end, target) in ends.chain(arc.foot(point).map(|foot| (None, foot))) {
-                    if gap(point, target) < least {
-                        least = gap(point, target);
+                    if distance_between(point, target) < least {
+                        least = distance_between(point, target);
                         best = Some([start, end.unwrap_or_else(|| place(target))]);
                     }
                 }
             });
         }
     }
-    // What is left of a point on an arc is rounding.
+    // A distance this small is rounding error for a point that lies on the arc.
     Ok(best.map(|[from, to]| if least * RADIUS_METRES < 1e-8 { [from; 2] } else { [from, to] }))
 }
 
@@ -169,9 +172,10 @@ pub fn intersects(a: Stored<'_>, b: Stored<'_>) -> Result<bool> {
     Ok(nearest.is_some_and(|[from, to]| Metric::Sphere.between(from, to) <= TOUCHING_METRES))
 }
 
-/// Only points can be asked about.
+/// Whether `outer` covers `inner`, which must consist of points.
 pub fn covers(outer: Stored<'_>, inner: Stored<'_>) -> Result<bool> {
-    let (outer, inner) = (outer.decode()?.shape, inner.decode()?.shape);
+    let outer = outer.decode()?.shape;
+    let inner = inner.decode()?.shape;
     let points = inner.leaves();
     if points.iter().any(|leaf| leaf.dimension() > 0) {
         bail!(Unsupported, "whether a geography covers a line or a polygon is not supported");
@@ -201,7 +205,8 @@ pub(super) fn box_in_space(shape: &Shape) -> Result<[Vector; 2]> {
 
 /// Geography's `&&`. It holds of all shapes that touch.
 pub fn boxes_overlap(a: Stored<'_>, b: Stored<'_>) -> Result<bool> {
-    let (a, b) = (box_in_space(&a.decode()?.shape)?, box_in_space(&b.decode()?.shape)?);
+    let a = box_in_space(&a.decode()?.shape)?;
+    let b = box_in_space(&b.decode()?.shape)?;
     let slack = TOUCHING_METRES / RADIUS_METRES;
     Ok((0..3).all(|axis| a[0][axis] <= b[1][axis] + slack && b[0][axis] <= a[1][axis] + slack))
 }
@@ -231,7 +236,7 @@ mod tests {
                 let mut found = Vec::new();
                 index.each_near(point, 0.05, |arc| {
                     let targets = arc.vectors.into_iter().chain(arc.foot(point));
-                    found.extend(targets.filter(|&target| gap(point, target) < 0.05));
+                    found.extend(targets.filter(|&target| distance_between(point, target) < 0.05));
                 });
                 found
             };

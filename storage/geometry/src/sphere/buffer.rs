@@ -7,7 +7,7 @@ use super::{RADIUS_METRES, SPHEROID_SLACK, project};
 use crate::error::bail;
 use crate::overlay::{self, BufferStyle};
 use crate::transform::utm_zone;
-use crate::vector::{advance, unit};
+use crate::vector::{add_scaled, normalize};
 use crate::{Coord, Geometry, Kind, Result, Shape, WGS84};
 
 /// Beyond these, PostGIS takes other projections.
@@ -32,9 +32,9 @@ pub fn buffer(geography: Geometry, metres: f64, style: BufferStyle) -> Result<Sh
 /// The zone of the middle of a shape's box, if the shape is narrow and far from the poles.
 fn zone(shape: &Shape) -> Result<Option<i32>> {
     let sides = box_in_space(shape)?;
-    let corners =
-        (0..8).filter_map(|bits: usize| unit([0, 1, 2].map(|axis: usize| sides[(bits >> axis) & 1][axis])));
-    let middle = place(corners.clone().fold([0.0; 3], |sum, corner| advance(sum, 1.0, corner)));
+    let corners = (0..8)
+        .filter_map(|bits: usize| normalize([0, 1, 2].map(|axis: usize| sides[(bits >> axis) & 1][axis])));
+    let middle = place(corners.clone().fold([0.0; 3], |sum, corner| add_scaled(sum, 1.0, corner)));
     let turns = corners.map(|corner| super::wrapped(place(corner).x - middle.x));
     let [west, east] = turns.fold([0.0_f64; 2], |[west, east], turn| [west.min(turn), east.max(turn)]);
     Ok((middle.y.abs() <= MAX_LATITUDE && east - west < MAX_DEGREES_WIDE).then(|| utm_zone(middle)))

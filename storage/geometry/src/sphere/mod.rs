@@ -89,7 +89,8 @@ pub fn store(shape: Stored<'_>, out: &mut Vec<u8>) -> Result<bool> {
         shape.write_with_srid(WGS84, out);
         return Ok(false);
     }
-    let (mut geography, mut moved) = (Geometry { srid: WGS84, ..shape.decode()? }, false);
+    let mut geography = Geometry { srid: WGS84, ..shape.decode()? };
+    let mut moved = false;
     if !geography.shape.is_finite() {
         bail!(Argument, "a geography's coordinates must be finite");
     }

@@ -10,7 +10,7 @@ use std::f64::consts::{PI, TAU};
 
 use super::arcs::vector;
 use crate::Coord;
-use crate::vector::{Vector, cross, dot, minus};
+use crate::vector::{Vector, cross, dot, subtract};
 
 /// The steradians inside a ring, which are positive if it runs anticlockwise around them.
 fn signed_area(ring: &[Coord]) -> f64 {
@@ -50,7 +50,7 @@ pub(super) fn holds_larger_side(ring: &[Coord]) -> bool {
 /// The triangles from the point's antipode to each arc add up to the side that the point is not on.
 /// That is either the inside, or differs from it by the whole globe.
 pub(super) fn encircles(ring: &[Coord], point: Vector) -> bool {
-    let offsets: Vec<_> = ring.iter().map(|&at| minus(vector(at), point)).collect();
+    let offsets: Vec<_> = ring.iter().map(|&at| subtract(vector(at), point)).collect();
     let half_area = |edge: &[Vector]| dot(point, cross(edge[1], edge[0])).atan2(dot(edge[0], edge[1]));
     (offsets.windows(2).map(half_area).sum::<f64>() - area_if_wide(ring) / 2.0).abs() > PI
 }

@@ -13,14 +13,14 @@ use jiff::{SignedDuration, Timestamp};
 use seine_types::{Cancel, Error, Result, SqlState, bail, err};
 
 use super::{Backup, DAMAGED_SUFFIX, FILES_FOLDER, GENERATIONS_FOLDER, Generation, Medium, backup_name};
-use crate::folder::copy::{Damage, IfDamaged, Original, of_table};
+use crate::folder::copy::{Damage, ExpectedFile, IfDamaged, of_table};
 use crate::folder::{self, FORMAT_FILE};
 use crate::fs::files::{DRAFT_FILE, failed, remove_if_present};
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::segment::SegmentFile;
 use crate::store::Store;
 use crate::wal::identity::{Identity, Token};
-use crate::wal::records::Stored;
+use crate::wal::records::StoredCatalog;
 use crate::wal::write_whole;
 
 /// An unfinished generation that is this much older than a finished one is no longer being written.
@@ -32,8 +32,9 @@ pub struct BackupOptions {
     pub now_micros: i64,
     /// How many generations stay, the new one included. `None` keeps all.
     pub keep: Option<NonZeroUsize>,
-    /// Whether it may go on with a backup whose newest generation came from another copy of the folder.
-    /// A restored copy runs the original's flows, and must not add its old rows as the newest by itself.
+    /// Whether to continue a backup whose newest generation came from another copy of the data folder. A
+    /// restored copy runs the original's flows, and must not automatically add its older rows as the newest
+    /// generation.
     pub may_take_over: bool,
 }
 
@@ -63,7 +64,7 @@ impl Store {
     /// Adds a generation with all that is committed now. Gives warnings: damage that the generation has
     /// taken over from the data folder, and old generations that could not be removed.
     pub fn back_up(&self, backup: &Backup, options: BackupOptions, cancel: &Cancel) -> Result<Vec<Error>> {
-        let mut stored = self.with_committer(|_| Ok(self.stored()))?;
+        let mut stored = self.with_log_writer(|_| Ok(self.stored()))?;
         let earlier = backup.all_generations()?;
         let identity = stored.identity.get_or_insert_with(Identity::random);
         let previous = backup.require_own(&earlier, identity, options.may_take_over)?;
@@ -134,7 +135,8 @@ impl Backup {
                     .hint("Give each server a folder or a prefix of its own."));
             }
             let token = theirs.last_generation();
-            // Only the newest one's token is remembered, so behind a damaged one nothing can be told.
+            // Only the newest generation's token is remembered, so ownership cannot be checked if that one
+            // is damaged.
             if age == 0 && !may_take_over && !token.is_some_and(|token| own.remembers(token)) {
                 bail!(
                     DUPLICATE_FILE,
@@ -148,7 +150,7 @@ impl Backup {
     }
 
     /// `None` if the generation's catalog is damaged beyond correction, or was never written whole.
-    fn read_if_sound(&self, generation: Generation) -> Result<Option<Stored>> {
+    fn read_if_sound(&self, generation: Generation) -> Result<Option<StoredCatalog>> {
         match self.read(generation) {
             Err(error) if error.state() == SqlState::DATA_CORRUPTED => {
                 tracing::warn!("in the backup, {error}");
@@ -162,7 +164,7 @@ impl Backup {
     fn write(
         &self,
         generation: Generation,
-        stored: &Stored,
+        stored: &StoredCatalog,
         source: &dyn FileSystem,
         cancel: &Cancel,
     ) -> Result<Vec<Error>> {
@@ -213,7 +215,7 @@ impl Backup {
         cancel: &Cancel,
     ) -> Result<Damage> {
         let name = backup_name(file);
-        let original = Original { fs: source, name: &file.name, expected: file };
+        let original = ExpectedFile { fs: source, name: &file.name, expected: file };
         if present.contains(&name) {
             if self.is_sound(&name, file, cancel)? {
                 return Ok(None);
@@ -240,7 +242,7 @@ impl Backup {
             Medium::Disk => {
                 // A backup that crashed may have left it unsynced.
                 copy.sync().map_err(failed("sync file", name))?;
-                Ok(Original { fs: &*self.fs, name, expected: file }.verify(cancel)?.is_none())
+                Ok(ExpectedFile { fs: &*self.fs, name, expected: file }.verify(cancel)?.is_none())
             }
         }
     }

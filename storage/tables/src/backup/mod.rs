@@ -27,7 +27,7 @@ pub use add::BackupOptions;
 use crate::fs::FileSystem;
 use crate::fs::files::{bare_name, failed, read_whole};
 use crate::segment::{SegmentFile, Segments};
-use crate::wal::records::{self, Key, Stored};
+use crate::wal::records::{self, RecordKey, StoredCatalog};
 use crate::wal::replay::Replay;
 
 const GENERATIONS_FOLDER: &str = "generations";
@@ -45,7 +45,7 @@ pub struct Backup {
     medium: Medium,
 }
 
-/// What a backup lies on.
+/// The kind of storage that holds a backup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
     /// A file may be cut short or decay, so each generation rereads those that it takes over.
@@ -144,11 +144,11 @@ impl Backup {
 }
 
 struct GenerationCatalog {
-    stored: Stored,
+    stored: StoredCatalog,
     /// A warning, if the file could be read only by correcting it.
     correction: Option<Error>,
 }
 
 fn is_of_rows(key: &[u8]) -> bool {
-    matches!(Key::parse(key), Some(Key::Part(..) | Key::Deleted(..)))
+    matches!(RecordKey::parse(key), Some(RecordKey::Part(..) | RecordKey::Deleted(..)))
 }

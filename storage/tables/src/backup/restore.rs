@@ -9,7 +9,7 @@ use seine_types::{Cancel, Error, Result, SqlState, bail, err};
 
 use super::{Backup, DAMAGED_SUFFIX, GENERATIONS_FOLDER, Generation, GenerationCatalog, backup_name};
 use crate::folder;
-use crate::folder::copy::{IfDamaged, Original, of_table};
+use crate::folder::copy::{ExpectedFile, IfDamaged, of_table};
 use crate::fs::FileSystem;
 use crate::segment::SegmentFile;
 
@@ -47,7 +47,7 @@ impl Backup {
         let files: Vec<_> = stored.files().collect();
         let copies = files.par_iter().map(|(table, file)| {
             let name = best_copy(file, &present);
-            let original = Original { fs: &*self.fs, name: &name, expected: file };
+            let original = ExpectedFile { fs: &*self.fs, name: &name, expected: file };
             let damage = original.copy(&*target, &file.name, IfDamaged::CopyAsItIs, &Cancel::default())?;
             Ok(damage.map(|error| of_table(table, &error)))
         });
@@ -78,7 +78,7 @@ impl Backup {
             for (table, file) in stored.files() {
                 let name = best_copy(&file, &present);
                 if !verdicts.contains_key(&name) {
-                    let original = Original { fs: &*self.fs, name: &name, expected: &file };
+                    let original = ExpectedFile { fs: &*self.fs, name: &name, expected: &file };
                     verdicts.insert(name.clone(), original.verify(&Cancel::default())?);
                 }
                 found.extend(verdicts[&name].as_ref().map(|error| of_table(table, error)));

@@ -14,7 +14,7 @@ use seine_types::{Cancel, Error, Result};
 
 use super::restore::best_copy;
 use super::{Backup, FILES_FOLDER, GENERATIONS_FOLDER, Generation, Medium};
-use crate::folder::copy::{IfDamaged, Original};
+use crate::folder::copy::{ExpectedFile, IfDamaged};
 use crate::folder::unlisted::SET_ASIDE_FOLDER;
 use crate::folder::{self, FORMAT_FILE};
 use crate::fs::files::{remove_if_present, replace_file};
@@ -60,7 +60,7 @@ impl Backup {
             let name = best_copy(&file, &present);
             remove_if_present(&*self.fs, &file.name)?;
             if self.fs.link(&name, &file.name).is_err() {
-                let original = Original { fs: &*self.fs, name: &name, expected: &file };
+                let original = ExpectedFile { fs: &*self.fs, name: &name, expected: &file };
                 original.copy(&*self.fs, &file.name, IfDamaged::CopyAsItIs, &Cancel::default())?;
             }
         }

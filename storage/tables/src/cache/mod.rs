@@ -1,8 +1,8 @@
 //! The block cache: decoded chunks, directories and index leaves, within a budget of bytes.
 //!
-//! While it has room it takes everything. Once it is full, a newcomer waits in a small trial queue
-//! and displaces an older entry only if it is used again, so one big scan flushes nothing. All that
-//! it holds is immutable, so it bears on speed alone.
+//! Eviction is `quick_cache`'s variant of CLOCK-Pro, which resists scans. Once the cache is full, a new
+//! entry goes to a small cold queue and displaces a hot entry only if it is used again. Entries are
+//! immutable, so the cache affects only speed.
 
 mod prefetch;
 
@@ -14,49 +14,49 @@ use quick_cache::{OptionsBuilder, Weighter};
 use seine_types::Result;
 
 use crate::id::{ColumnId, SegmentId};
-use prefetch::{Fill, Filler};
+use prefetch::{PrefetchTask, Prefetcher};
 
 /// Charged for each entry's bookkeeping, so that tiny ones are not free.
 const ENTRY_OVERHEAD_BYTES: u64 = 256;
 
-/// The share of the cache outside the trial queue. A chunk that does not fit the queue pushes out
-/// proven entries, so the queue is generous and the shards, which each have one, are big.
-const PROVEN_SHARE: f64 = 0.9;
+/// The fraction of the cache that holds hot entries. A chunk that is too large for the cold queue evicts
+/// hot entries, so the queue is generous, and shards (each with its own queue) are large.
+const HOT_FRACTION: f64 = 0.9;
 const MIN_SHARD_BYTES: u64 = 128 << 20;
 const MAX_SHARDS: u64 = 64;
 
-/// Sizes the cache's memory of what it has evicted.
+/// Determines how many evicted keys the cache remembers.
 const TYPICAL_ENTRY_BYTES: u64 = 128 << 10;
 
-/// What an entry is a copy of.
+/// Identifies the stored data that an entry holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
+pub(crate) enum CacheKey {
     /// A segment, a column and a block.
     Chunk(SegmentId, ColumnId, u32),
-    /// A part and an offset in it.
+    /// A blob and an offset in it.
     Span(SegmentId, u64),
 }
 
 #[derive(Clone)]
-struct Entry {
+struct CacheEntry {
     value: Arc<dyn Any + Send + Sync>,
     bytes: u64,
 }
 
 #[derive(Clone)]
-struct ByBytes;
+struct ByteWeighter;
 
-impl Weighter<Place, Entry> for ByBytes {
-    fn weight(&self, _: &Place, entry: &Entry) -> u64 {
+impl Weighter<CacheKey, CacheEntry> for ByteWeighter {
+    fn weight(&self, _: &CacheKey, entry: &CacheEntry) -> u64 {
         entry.bytes + ENTRY_OVERHEAD_BYTES
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct BlockCache {
-    entries: Cache<Place, Entry, ByBytes>,
+    entries: Cache<CacheKey, CacheEntry, ByteWeighter>,
     capacity_bytes: u64,
-    filler: Filler,
+    prefetcher: Prefetcher,
 }
 
 impl BlockCache {
@@ -65,44 +65,44 @@ impl BlockCache {
         let options = OptionsBuilder::new()
             .estimated_items_capacity(typical_entries)
             .weight_capacity(capacity_bytes)
-            .hot_allocation(PROVEN_SHARE)
+            .hot_allocation(HOT_FRACTION)
             .shards(1 << (capacity_bytes / MIN_SHARD_BYTES).clamp(1, MAX_SHARDS).ilog2())
             .build()
             .expect("both capacities are set");
-        let entries = Cache::with_options(options, ByBytes, Default::default(), Default::default());
-        Self { entries, capacity_bytes, filler: Filler::default() }
+        let entries = Cache::with_options(options, ByteWeighter, Default::default(), Default::default());
+        Self { entries, capacity_bytes, prefetcher: Prefetcher::default() }
     }
 
-    pub(crate) fn get<T: Any + Send + Sync>(&self, place: Place) -> Option<Arc<T>> {
-        self.entries.get(&place)?.value.downcast().ok()
+    pub(crate) fn get<T: Any + Send + Sync>(&self, key: CacheKey) -> Option<Arc<T>> {
+        self.entries.get(&key)?.value.downcast().ok()
     }
 
-    /// Does not count as a use.
-    pub(crate) fn contains(&self, place: Place) -> bool {
-        self.entries.contains_key(&place)
+    /// Whether the key is cached. This does not count as a use for eviction.
+    pub(crate) fn contains(&self, key: CacheKey) -> bool {
+        self.entries.contains_key(&key)
     }
 
-    pub(crate) fn insert(&self, place: Place, value: Arc<dyn Any + Send + Sync>, bytes: usize) {
-        self.entries.insert(place, Entry { value, bytes: bytes as u64 });
+    pub(crate) fn insert(&self, key: CacheKey, value: Arc<dyn Any + Send + Sync>, bytes: usize) {
+        self.entries.insert(key, CacheEntry { value, bytes: bytes as u64 });
     }
 
     pub(crate) fn get_or_load<T: Any + Send + Sync>(
         &self,
-        place: Place,
+        key: CacheKey,
         bytes: usize,
         load: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
-        if let Some(value) = self.get(place) {
+        if let Some(value) = self.get(key) {
             return Ok(value);
         }
         let value = Arc::new(load()?);
-        self.insert(place, value.clone(), bytes);
+        self.insert(key, value.clone(), bytes);
         Ok(value)
     }
 
-    /// Drops all that came from one part.
-    pub(crate) fn forget(&self, part: SegmentId) {
-        self.entries.retain(|(Place::Chunk(id, ..) | Place::Span(id, _)), _| *id != part);
+    /// Drops all that came from one blob.
+    pub(crate) fn forget(&self, blob: SegmentId) {
+        self.entries.retain(|(CacheKey::Chunk(id, ..) | CacheKey::Span(id, _)), _| *id != blob);
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -118,10 +118,10 @@ impl BlockCache {
         self.bytes() < self.capacity_bytes / 8 * 7
     }
 
-    /// Runs `fill` in the background, unless the cache is full or too many are waiting.
-    pub(crate) fn fill_later(&self, fill: Fill) {
+    /// Runs `task` in the background, unless the cache is full or too many are waiting.
+    pub(crate) fn prefetch(&self, task: PrefetchTask) {
         if self.has_room() {
-            self.filler.queue(fill);
+            self.prefetcher.queue(task);
         }
     }
 }

@@ -1,32 +1,34 @@
-//! The thread that loads whole chunks after lookups have read a few of their pages.
+//! The prefetcher: a background thread that loads whole chunks after lookups have read a few of their
+//! pages.
 //!
-//! A cold lookup wants every core, so the thread waits for a lull in the requests. Under steady
-//! load there is none, and each fill waits only so long.
+//! A lookup on a cold cache needs every core, so the thread waits for a pause in the requests. Under steady
+//! load there is no pause, so each task waits at most [`MAX_WAIT`].
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-/// Further fills are dropped; the next lookup that misses their chunks asks again.
-const MAX_WAITING_FILLS: usize = 16_384;
+/// Further tasks are dropped. The next lookup that misses their chunks queues them again.
+const MAX_QUEUED_TASKS: usize = 16_384;
 
-const LULL: Duration = Duration::from_millis(2);
+const IDLE_PAUSE: Duration = Duration::from_millis(2);
 const MAX_WAIT: Duration = Duration::from_millis(500);
 
-pub(crate) type Fill = Box<dyn FnOnce() + Send>;
+pub(crate) type PrefetchTask = Box<dyn FnOnce() + Send>;
 
 #[derive(Debug, Default)]
-pub(super) struct Filler {
-    /// Feeds a thread that starts with the first fill and ends with the filler.
-    fills: OnceLock<SyncSender<(Instant, Fill)>>,
+pub(super) struct Prefetcher {
+    /// The queue of the thread, which starts with the first task and ends when this is dropped.
+    tasks: OnceLock<SyncSender<(Instant, PrefetchTask)>>,
     requests: Arc<AtomicU64>,
 }
 
-impl Filler {
-    pub(super) fn queue(&self, fill: Fill) {
-        let fills = self.fills.get_or_init(|| {
-            let ((sender, receiver), requests) = (sync_channel(MAX_WAITING_FILLS), self.requests.clone());
+impl Prefetcher {
+    pub(super) fn queue(&self, task: PrefetchTask) {
+        let tasks = self.tasks.get_or_init(|| {
+            let (sender, receiver) = sync_channel(MAX_QUEUED_TASKS);
+            let requests = self.requests.clone();
             let thread = std::thread::Builder::new().name("cache-fill".into());
             if let Err(cause) = thread.spawn(move || run(receiver, &requests)) {
                 tracing::warn!("could not start the thread that fills the block cache: {cause}");
@@ -34,17 +36,17 @@ impl Filler {
             sender
         });
         self.requests.fetch_add(1, Ordering::Relaxed);
-        fills.try_send((Instant::now(), fill)).ok();
+        tasks.try_send((Instant::now(), task)).ok();
     }
 }
 
-fn run(fills: Receiver<(Instant, Fill)>, requests: &AtomicU64) {
+fn run(tasks: Receiver<(Instant, PrefetchTask)>, requests: &AtomicU64) {
     let mut seen = 0;
-    for (queued, fill) in fills {
+    for (queued, task) in tasks {
         while seen != requests.load(Ordering::Relaxed) && queued.elapsed() < MAX_WAIT {
             seen = requests.load(Ordering::Relaxed);
-            std::thread::sleep(LULL);
+            std::thread::sleep(IDLE_PAUSE);
         }
-        fill();
+        task();
     }
 }

@@ -1,4 +1,4 @@
-//! Which version of a role or an object decides a privilege check.
+//! Chooses the version of a role or an object that a privilege check uses.
 //!
 //! A snapshot may be old: REPEATABLE READ keeps one for the whole transaction. Its rows and
 //! definitions stay as they were, but privileges must not, or a REVOKE would never reach it. So each
@@ -11,7 +11,7 @@ use seine_types::Oid;
 
 use super::{Object, Relation, Role, Snapshot};
 
-/// Definitions only, so it keeps no file on disk.
+/// The definitions committed since a snapshot was taken. It holds no segments, so it pins no files.
 pub(super) struct LaterCommits {
     /// What was committed when the snapshot was taken.
     base: OrdMap<Oid, Object>,
@@ -21,10 +21,10 @@ pub(super) struct LaterCommits {
 /// The record whose owner and grants apply to an object of the snapshot.
 pub(super) enum Authority<'a> {
     Current(&'a Object),
-    /// It has other columns or another query now. A grant made since then is not for the old ones,
-    /// so both records must allow a use.
+    /// The object's columns or query have changed since the snapshot. Newer grants were not made for the
+    /// old definition, so both versions must allow the access.
     Redefined(&'a Object),
-    /// Its last grants are unknown, so only its owner's apply.
+    /// The object has been dropped. Its final grants are unknown, so only its owner has access.
     Dropped,
 }
 

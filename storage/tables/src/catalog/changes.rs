@@ -1,8 +1,8 @@
-//! What a transaction has changed, in a form that can be laid over any snapshot.
+//! A transaction's write set, in a form that can be applied to any snapshot.
 //!
-//! Laying the changes over what is committed *now* is how a READ COMMITTED statement sees other
-//! sessions' work, and how a commit merges with those that came first. Each change remembers what it
-//! replaced, so one that no longer fits is found, whatever locks were or were not taken.
+//! Applying the write set to the latest snapshot is how a READ COMMITTED statement sees other sessions'
+//! commits, and how a commit merges with earlier ones. Each change records the value that it replaced, so
+//! write-write conflicts are detected whatever locks were taken.
 
 use std::sync::Arc;
 
@@ -14,27 +14,27 @@ use super::{Entry, Object, Part, Snapshot};
 use crate::id::{RowId, SegmentId};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Swap<T> {
+pub(crate) struct Replacement<T> {
     pub(crate) before: Option<T>,
     pub(crate) after: Option<T>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum PartChange {
-    Swap(Swap<Part>),
-    /// Kept as the rows themselves, so that it merges with deletes of other rows.
+    Swap(Replacement<Part>),
+    /// The deleted rows alone, so that concurrent deletes of other rows do not conflict.
     Delete(Arc<RoaringBitmap>),
 }
 
 /// Cloned in constant time.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Changes {
-    pub(crate) objects: OrdMap<Oid, Swap<Object>>,
+pub(crate) struct WriteSet {
+    pub(crate) objects: OrdMap<Oid, Replacement<Object>>,
     pub(crate) parts: OrdMap<Oid, OrdMap<SegmentId, PartChange>>,
-    pub(crate) entries: OrdMap<Oid, OrdMap<u64, Swap<Entry>>>,
+    pub(crate) entries: OrdMap<Oid, OrdMap<u64, Replacement<Entry>>>,
     /// [`Snapshot::definitions`] when the first object was changed.
     pub(crate) definitions_seen: Option<u64>,
-    /// The changes are a merge's: they move rows, but add and delete none.
+    /// Whether these are a merge's changes, which move rows but neither add nor delete any.
     pub(crate) only_moves: bool,
 }
 
@@ -46,7 +46,7 @@ pub(crate) fn concurrent_definition(name: &str) -> Error {
     err!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent change to \"{name}\"")
 }
 
-impl Changes {
+impl WriteSet {
     pub(crate) fn is_empty(&self) -> bool {
         self.objects.is_empty() && self.parts.is_empty() && self.entries.is_empty()
     }
@@ -60,7 +60,7 @@ impl Changes {
         }
         match (base.object(oid).cloned(), after) {
             (None, None) => _ = self.objects.remove(&oid),
-            (before, after) => _ = self.objects.insert(oid, Swap { before, after }),
+            (before, after) => _ = self.objects.insert(oid, Replacement { before, after }),
         }
     }
 
@@ -68,7 +68,7 @@ impl Changes {
         let parts = self.parts.entry(table).or_default();
         match (base.contents(table).part(id).cloned(), after) {
             (None, None) => _ = parts.remove(&id),
-            (before, after) => _ = parts.insert(id, PartChange::Swap(Swap { before, after })),
+            (before, after) => _ = parts.insert(id, PartChange::Swap(Replacement { before, after })),
         }
     }
 
@@ -85,10 +85,10 @@ impl Changes {
     pub(crate) fn has_deleted(&self, row: RowId) -> bool {
         match self.parts.values().find_map(|parts| parts.get(&row.segment())) {
             Some(PartChange::Delete(rows)) => rows.contains(row.row()),
-            Some(PartChange::Swap(Swap { after: Some(part), .. })) => {
+            Some(PartChange::Swap(Replacement { after: Some(part), .. })) => {
                 part.deleted.as_ref().is_some_and(|rows| rows.contains(row.row()))
             }
-            Some(PartChange::Swap(Swap { after: None, .. })) => true,
+            Some(PartChange::Swap(Replacement { after: None, .. })) => true,
             None => false,
         }
     }
@@ -96,7 +96,7 @@ impl Changes {
     /// Whether the transaction made this part, so that no other can see it.
     pub(crate) fn added(&self, table: Oid, id: SegmentId) -> bool {
         let change = self.parts.get(&table).and_then(|parts| parts.get(&id));
-        matches!(change, Some(PartChange::Swap(Swap { before: None, .. })))
+        matches!(change, Some(PartChange::Swap(Replacement { before: None, .. })))
     }
 
     /// The parts that the changes put in place, in tables that outlive the session.
@@ -112,8 +112,8 @@ impl Changes {
     /// `base` with these changes.
     pub(crate) fn apply(&self, base: &Snapshot) -> Result<Snapshot> {
         let mut next = base.clone();
-        // Every old name goes before any new one comes, since two objects may have traded names.
-        for (&oid, Swap { before, after }) in &self.objects {
+        // Remove all old names before adding new ones, since two objects may have swapped names.
+        for (&oid, Replacement { before, after }) in &self.objects {
             if !Object::is_same(before.as_ref(), base.object(oid)) {
                 let name = before.as_ref().or(after.as_ref()).map_or("", |object| object.name().1);
                 return Err(concurrent_definition(name));
@@ -136,8 +136,8 @@ impl Changes {
             contents.version += u64::from(!self.only_moves);
             for (&id, change) in parts {
                 let after = match (change, contents.part(id)) {
-                    (PartChange::Swap(Swap { before: None, after }), None) => after.clone(),
-                    (PartChange::Swap(Swap { before: Some(seen), after }), Some(now))
+                    (PartChange::Swap(Replacement { before: None, after }), None) => after.clone(),
+                    (PartChange::Swap(Replacement { before: Some(seen), after }), Some(now))
                         if seen.is_same(now) =>
                     {
                         after.clone()
@@ -153,7 +153,7 @@ impl Changes {
         for (&owner, entries) in &self.entries {
             next.object(owner).ok_or_else(concurrent_update)?;
             let journal = next.journals.entry(owner).or_default();
-            for (&number, Swap { before, after }) in entries {
+            for (&number, Replacement { before, after }) in entries {
                 if journal.entry(number) != before.as_ref() {
                     return Err(concurrent_update());
                 }

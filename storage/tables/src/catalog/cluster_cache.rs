@@ -1,7 +1,7 @@
-//! What a committed snapshot remembers of its clusters, so that each query need not visit every member.
+//! A committed snapshot's cache of each cluster's members, so that a query need not visit every member.
 //!
-//! A memo holds the very maps that it was worked out from. A snapshot that has changed since has other
-//! maps, and so goes without: no change has to remember to forget anything.
+//! The cache holds the persistent maps that it was computed from, and is valid only while the snapshot's
+//! maps are pointer-equal to them. So no change has to invalidate it explicitly.
 
 use std::sync::Arc;
 
@@ -13,13 +13,13 @@ use seine_types::{Oid, Result};
 use super::{Contents, Object, Snapshot};
 use crate::subset::Members;
 
-pub(super) struct Memo {
+pub(super) struct ClusterCache {
     objects: OrdMap<Oid, Object>,
     contents: OrdMap<Oid, Contents>,
-    clusters: Mutex<HashMap<Oid, Arc<Known>>>,
+    clusters: Mutex<HashMap<Oid, Arc<CachedCluster>>>,
 }
 
-struct Known {
+struct CachedCluster {
     members: Arc<Members>,
     /// In order of oid.
     tables: Vec<Oid>,
@@ -27,33 +27,37 @@ struct Known {
 }
 
 impl Snapshot {
-    /// Gives a snapshot that is about to be published a memo. It keeps what the last one knew of the
-    /// clusters that have no member among `changed`.
-    pub(crate) fn start_memo(&mut self, changed: &[Oid]) {
-        let last = self.memo.take().filter(|last| last.objects.ptr_eq(&self.objects));
+    /// Attaches a cache to a snapshot that is about to be published. The previous cache's entries are kept
+    /// for clusters with no member in `changed`.
+    pub(crate) fn start_cluster_cache(&mut self, changed: &[Oid]) {
+        let last = self.cluster_cache.take().filter(|last| last.objects.ptr_eq(&self.objects));
         let mut clusters = last.map(|last| last.clusters.lock().clone()).unwrap_or_default();
-        clusters.retain(|_, known| changed.iter().all(|table| known.tables.binary_search(table).is_err()));
-        let (objects, contents) = (self.objects.clone(), self.contents.clone());
-        self.memo = Some(Arc::new(Memo { objects, contents, clusters: Mutex::new(clusters) }));
+        clusters.retain(|_, cached| changed.iter().all(|table| cached.tables.binary_search(table).is_err()));
+        let objects = self.objects.clone();
+        let contents = self.contents.clone();
+        self.cluster_cache =
+            Some(Arc::new(ClusterCache { objects, contents, clusters: Mutex::new(clusters) }));
     }
 
     /// `None` unless this is a cluster, and the snapshot is as it was committed.
-    fn known(&self, relation: Oid) -> Result<Option<Arc<Known>>> {
-        let is_current =
-            |memo: &&Arc<Memo>| memo.objects.ptr_eq(&self.objects) && memo.contents.ptr_eq(&self.contents);
-        let Some((memo, cluster)) =
-            self.memo.as_ref().filter(is_current).zip(self.require(relation)?.as_cluster())
+    fn cached(&self, relation: Oid) -> Result<Option<Arc<CachedCluster>>> {
+        let is_current = |cluster_cache: &&Arc<ClusterCache>| {
+            cluster_cache.objects.ptr_eq(&self.objects) && cluster_cache.contents.ptr_eq(&self.contents)
+        };
+        let Some((cluster_cache, cluster)) =
+            self.cluster_cache.as_ref().filter(is_current).zip(self.require(relation)?.as_cluster())
         else {
             return Ok(None);
         };
-        if let Some(known) = memo.clusters.lock().get(&relation) {
-            return Ok(Some(known.clone()));
+        if let Some(cached) = cluster_cache.clusters.lock().get(&relation) {
+            return Ok(Some(cached.clone()));
         }
         let mut tables = cluster.members.clone();
         tables.sort_unstable();
-        let known = Arc::new(Known { members: self.gather(relation)?, tables, rows: self.count(relation)? });
-        memo.clusters.lock().insert(relation, known.clone());
-        Ok(Some(known))
+        let cached =
+            Arc::new(CachedCluster { members: self.gather(relation)?, tables, rows: self.count(relation)? });
+        cluster_cache.clusters.lock().insert(relation, cached.clone());
+        Ok(Some(cached))
     }
 
     fn gather(&self, relation: Oid) -> Result<Arc<Members>> {
@@ -64,13 +68,13 @@ impl Snapshot {
         Ok(self.intact_tables_of(relation)?.iter().map(|table| self.contents(table.oid).rows()).sum())
     }
 
-    /// As [`Snapshot::sources`], ready to be narrowed. The snapshot must outlive the scan.
+    /// [`Snapshot::sources`], with zone maps for pruning members. The snapshot must outlive the scan.
     pub fn members(&self, relation: Oid) -> Result<Arc<Members>> {
-        self.known(relation)?.map_or_else(|| self.gather(relation), |known| Ok(known.members.clone()))
+        self.cached(relation)?.map_or_else(|| self.gather(relation), |cached| Ok(cached.members.clone()))
     }
 
     /// The live rows of a table, or of a cluster's members.
     pub fn rows(&self, relation: Oid) -> Result<u64> {
-        self.known(relation)?.map_or_else(|| self.count(relation), |known| Ok(known.rows))
+        self.cached(relation)?.map_or_else(|| self.count(relation), |cached| Ok(cached.rows))
     }
 }

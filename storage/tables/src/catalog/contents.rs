@@ -11,16 +11,16 @@ use crate::id::SegmentId;
 use crate::segment::{Segment, Segments};
 use crate::subset::LiveSegment;
 
-/// Removes a file when the last part that lists it is gone, unless the stored catalog needs it.
-/// That one rule cleans up after rollbacks, drops and merges alike.
+/// A reference count on a file. When the last part that lists the file is dropped, the file is removed,
+/// unless the catalog on disk still lists it. This cleans up after rollbacks, drops and merges.
 #[derive(Debug)]
-struct Lease {
+struct FileLease {
     file: String,
     stored: AtomicBool,
     segments: Arc<Segments>,
 }
 
-impl Drop for Lease {
+impl Drop for FileLease {
     fn drop(&mut self) {
         if !*self.stored.get_mut()
             && let Err(error) = self.segments.remove(&self.file)
@@ -34,31 +34,31 @@ impl Drop for Lease {
 #[derive(Clone, Debug)]
 pub struct Part {
     pub segment: Arc<Segment>,
-    /// Never empty, and never every row.
+    /// The deletion vector. It is never empty, and never holds every row.
     pub deleted: Option<Arc<RoaringBitmap>>,
     /// Orders a table's parts. A merged segment takes the place of its first input.
     pub(crate) place: u64,
-    leases: Arc<[Arc<Lease>]>,
+    leases: Arc<[Arc<FileLease>]>,
 }
 
 impl Part {
-    /// Takes charge of the files of a segment.
+    /// Takes ownership of a segment's files.
     pub(crate) fn new(segment: Segment, segments: &Arc<Segments>) -> Self {
         let leases = leases(&segment, &[], segments);
         Self { place: segment.id.0, segment: Arc::new(segment), deleted: None, leases }
     }
 
-    /// A segment whose files another process is in charge of.
+    /// A segment whose files another process owns.
     pub(super) fn borrowed(segment: Arc<Segment>, deleted: Option<Arc<RoaringBitmap>>, place: u64) -> Self {
         Self { segment, deleted, place, leases: Arc::new([]) }
     }
 
-    /// Leaves the files to another process, which now knows of them.
+    /// Passes ownership of the files to another process, so that dropping this does not remove them.
     pub fn hand_over(&self) {
         self.set_stored(true);
     }
 
-    /// The same rows under a record with other indexes.
+    /// The same rows, with segment metadata that lists other indexes.
     pub(crate) fn with_segment(&self, segment: Segment, segments: &Arc<Segments>) -> Self {
         let leases = leases(&segment, &self.leases, segments);
         Self { place: self.place, segment: Arc::new(segment), deleted: self.deleted.clone(), leases }
@@ -88,7 +88,7 @@ impl Part {
         LiveSegment { segment: self.segment.clone(), deleted: self.deleted.clone() }
     }
 
-    /// Says whether the catalog on disk lists this part's files.
+    /// Records whether the catalog on disk lists this part's files.
     pub(crate) fn set_stored(&self, stored: bool) {
         self.leases.iter().for_each(|lease| lease.stored.store(stored, Ordering::Relaxed));
     }
@@ -98,10 +98,10 @@ impl Part {
     }
 }
 
-fn leases(segment: &Segment, held: &[Arc<Lease>], segments: &Arc<Segments>) -> Arc<[Arc<Lease>]> {
+fn leases(segment: &Segment, held: &[Arc<FileLease>], segments: &Arc<Segments>) -> Arc<[Arc<FileLease>]> {
     let lease = |file: String| match held.iter().find(|lease| lease.file == file) {
         Some(lease) => lease.clone(),
-        None => Arc::new(Lease { file, stored: AtomicBool::new(false), segments: segments.clone() }),
+        None => Arc::new(FileLease { file, stored: AtomicBool::new(false), segments: segments.clone() }),
     };
     segment.files().into_iter().map(lease).collect()
 }

@@ -1,6 +1,6 @@
-//! What needs what.
+//! Dependencies between catalog objects, as in PostgreSQL's `pg_depend`.
 //!
-//! Dependencies are not stored. They are read off the records, so the two can never disagree.
+//! They are derived from the definitions instead of being stored, so the two cannot disagree.
 
 use std::collections::VecDeque;
 
@@ -10,7 +10,8 @@ use seine_types::{Oid, Result, Type, bail};
 use super::{ConstraintKind, Fill, KeySource, Object, Relation, RelationKind, Snapshot, StoredSql, oids};
 use crate::id::ColumnId;
 
-/// Something that can be dropped by itself. All but the first lie in the relation that they name.
+/// An object or a part of one that can be dropped. All variants but the first start with their relation's
+/// oid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Item {
     Object(Oid),
@@ -20,7 +21,7 @@ pub enum Item {
 }
 
 impl Item {
-    /// The object that it is, or lies in.
+    /// The object itself, or the relation that contains this item.
     pub fn object(self) -> Oid {
         match self {
             Self::Object(oid) | Self::Column(oid, _) | Self::Default(oid, _) | Self::Constraint(oid, _) => {
@@ -33,13 +34,13 @@ impl Item {
 /// What dropping an item does to one that depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tie {
-    /// It goes too, but only under CASCADE.
+    /// The dependent is dropped too, but only under CASCADE.
     Normal,
-    /// It goes too, without a word.
+    /// The dependent is dropped too, without a notice.
     Automatic,
     /// Like `Automatic`, and it cannot be dropped alone.
     Internal,
-    /// The drop is refused: a cluster holds on to its members.
+    /// The drop is refused, because the table is a member of a cluster.
     Member,
 }
 
@@ -51,9 +52,9 @@ pub struct Dependency {
 }
 
 #[derive(Default)]
-struct Found(Vec<Dependency>);
+struct DependencyList(Vec<Dependency>);
 
-impl Found {
+impl DependencyList {
     fn add(&mut self, dependent: Item, on: Item, tie: Tie) {
         self.0.push(Dependency { dependent, on, tie });
     }
@@ -76,7 +77,8 @@ impl Found {
     }
 
     fn relation(&mut self, relation: &Relation) {
-        let (oid, whole) = (relation.oid, Item::Object(relation.oid));
+        let oid = relation.oid;
+        let whole = Item::Object(relation.oid);
         self.add(whole, Item::Object(relation.schema), Tie::Normal);
         for column in &relation.columns {
             let item = Item::Column(oid, column.id);
@@ -136,9 +138,9 @@ impl Found {
 }
 
 impl Object {
-    /// Those that this record states.
+    /// The dependencies that follow from this definition.
     pub fn dependencies(&self) -> Vec<Dependency> {
-        let mut found = Found::default();
+        let mut found = DependencyList::default();
         let whole = Item::Object(self.oid());
         match self {
             Self::Database(_) | Self::Role(_) => {}
@@ -192,8 +194,9 @@ impl Snapshot {
         }
     }
 
-    /// What else dropping these items would take, each by the dependency that brings it down. An item
-    /// comes by a `Normal` or `Member` tie only if no other reaches it first.
+    /// Everything else that dropping these items would drop, each with the dependency that causes it. The
+    /// search is breadth-first, and follows a `Normal` or `Member` dependency only when no other kind is
+    /// left.
     pub fn fallout(&self, targets: &[Item]) -> Vec<Dependency> {
         let mut by_object: HashMap<Oid, Vec<Dependency>> = HashMap::default();
         self.dependencies().for_each(|edge| by_object.entry(edge.on.object()).or_default().push(edge));
@@ -211,7 +214,7 @@ impl Snapshot {
                         Tie::Normal => 1,
                         Tie::Member => 2,
                     };
-                    // What was asked for is named as the cause, rather than a part of it.
+                    // Report the dropped item as the cause, rather than one of its columns.
                     queues[urgency].push_back(Dependency { on: item, ..*edge });
                 }
             }
@@ -221,7 +224,7 @@ impl Snapshot {
                 fallout.push(edge);
             }
         }
-        // An item that goes with a whole object anyway needs no CASCADE, and no mention.
+        // An item whose whole object is dropped anyway needs no CASCADE and is not reported.
         fallout.retain(|edge| match edge.dependent {
             Item::Object(_) => true,
             Item::Default(table, id) if gone.contains(&Item::Column(table, id)) => false,

@@ -14,24 +14,32 @@ use serde::{Deserialize, Serialize};
 use super::{Contents, Object, Part, Relation, RelationKind, Snapshot};
 use crate::segment::Segment;
 
-/// A large table is dealt out in this many runs for each task, so that a filter which keeps one end
-/// of it still leaves work for all of them.
+/// A large table is split into this many ranges per task, assigned round-robin, so that a filter which
+/// keeps only one end of the table still leaves work for every task.
 const RUNS_PER_TASK: u64 = 4;
 const MIN_DEALT_ROWS: u64 = 1 << 20;
 
-/// It has no role, and so no password.
+/// The serialisable subset of a snapshot that is sent to a worker. It has no roles, and so no passwords.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Extract {
     objects: Vec<Object>,
-    /// In order, each with its table and its deleted rows.
-    parts: Vec<(Oid, Arc<Segment>, Option<Vec<u8>>)>,
+    /// In stored order.
+    parts: Vec<ExtractedPart>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct ExtractedPart {
+    table: Oid,
+    segment: Arc<Segment>,
+    /// The deletion vector, as a serialised Roaring bitmap.
+    deleted: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Share {
     pub index: u64,
     pub count: u64,
-    /// The shares must be single runs of rows, which follow one another.
+    /// Whether each share must be one contiguous range of rows, in task order.
     pub is_one_run: bool,
 }
 
@@ -50,7 +58,8 @@ impl Share {
 impl Snapshot {
     /// These relations with their members, indexes and rows, and all that values and types refer to.
     pub fn extract(&self, relations: &BTreeSet<Oid>) -> Result<Extract> {
-        let (mut oids, mut parts) = (relations.clone(), Vec::new());
+        let mut oids = relations.clone();
+        let mut parts = Vec::new();
         for &relation in relations {
             oids.extend(self.tables_of(relation)?.iter().map(|table| table.oid));
         }
@@ -63,7 +72,7 @@ impl Snapshot {
                     rows.serialize_into(&mut bytes).map(|()| bytes)
                 });
                 let deleted = deleted.transpose().map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?;
-                parts.push((table, part.segment.clone(), deleted));
+                parts.push(ExtractedPart { table, segment: part.segment.clone(), deleted });
             }
         }
         let is_wanted = |object: &&Object| {
@@ -83,7 +92,8 @@ impl Snapshot {
         let own = (share.index..runs).step_by(share.count as usize);
         let own: Vec<_> = own.map(|run| rows * run / runs..rows * (run + 1) / runs).collect();
 
-        let (mut start, mut rows_before) = (0, 0);
+        let mut start = 0;
+        let mut rows_before = 0;
         for &table in &tables {
             let mut contents = Contents::default();
             for part in self.contents(table).parts() {
@@ -122,11 +132,11 @@ fn within(part: &Part, kept: Vec<Range<u32>>) -> Option<Part> {
 }
 
 impl Extract {
-    /// The snapshot keeps no file: the one that it came from must outlive it.
+    /// Rebuilds a snapshot. It pins no files, so the snapshot that this was extracted from must outlive it.
     pub fn open(self) -> Result<Snapshot> {
         let mut snapshot = Snapshot::default();
         self.objects.into_iter().try_for_each(|object| snapshot.put_object(object))?;
-        for (place, (table, segment, deleted)) in (0..).zip(self.parts) {
+        for (place, ExtractedPart { table, segment, deleted }) in (0..).zip(self.parts) {
             let deleted = deleted.map(|bytes| RoaringBitmap::deserialize_from(&bytes[..])).transpose();
             let deleted = deleted.map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?.map(Arc::new);
             snapshot

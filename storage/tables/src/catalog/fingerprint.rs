@@ -1,5 +1,5 @@
-//! What a journal keeps of a loaded file in order to know its rows again, after the file has grown, or has been
-//! renamed, copied or rewritten. Its size does not depend on the file's, but for a word for each doubling of the rows.
+//! The fingerprint by which a journal recognises a loaded file's rows after the file has grown or been
+//! renamed, copied or rewritten. Its size grows only logarithmically with the number of rows.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 pub struct Fingerprint {
     /// A hash of the inode and its time of birth, which a rename keeps. `None` where there are none.
     pub identity: Option<u64>,
-    /// The start of the SHA-256 of the first 2^k bytes, for the greatest k that fits. A file that begins with this
-    /// one has the same anchor there, so the few contents that it may begin with can be looked up.
+    /// A prefix of the SHA-256 of the first 2^k bytes, for the greatest k that fits. Any file that extends
+    /// this one has the same hash of those bytes, so the loaded files that it may extend can be looked up.
     pub anchor: u64,
     pub packing: Packing,
     /// How many of the rows an earlier load had taken.

@@ -1,4 +1,4 @@
-//! Keeping lists of grants in order.
+//! Maintains access control lists.
 
 use seine_types::Oid;
 

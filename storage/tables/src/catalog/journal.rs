@@ -38,7 +38,7 @@ impl Policy {
     pub const NUMBER: u64 = 0;
 }
 
-/// What a listing tells of a file. While it stays the same, so does the content.
+/// A file's metadata from a listing. If it is unchanged, the content is taken to be unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub bytes: u64,
@@ -47,13 +47,13 @@ pub struct Stamp {
     pub version: u64,
 }
 
-/// One content of one path.
+/// The journal's entry for one version of one file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileEntry {
     pub path: Arc<str>,
     /// As it was last seen. A file that is touched keeps its entry, with a new stamp.
     pub stamp: Stamp,
-    /// When it had been modified, and when its fate was settled, as timestamptz.
+    /// When the file was modified, and when its outcome was recorded, as timestamptz.
     pub modified_micros: i64,
     pub settled_micros: i64,
     pub fate: Fate,
@@ -103,12 +103,12 @@ pub enum Fate {
         rows: u64,
         fingerprint: Box<Fingerprint>,
     },
-    /// It failed because a load might have repeated a row or taken part of one.
+    /// The file was rejected, because loading it might have repeated a row or loaded part of one.
     Doubted {
         doubt: Doubt,
         error: String,
     },
-    /// A RETRY has named it, so it is to be loaded in spite of the doubt, unless it changes first.
+    /// RETRY has approved the file, so it is loaded despite the risk, unless it changes first.
     Approved {
         doubt: Doubt,
     },
@@ -166,7 +166,15 @@ pub struct Run {
     pub last_success: Option<(i64, i64)>,
 }
 
-/// The sum of some files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct ContentKey {
+    bytes: u64,
+    digest: Digest,
+    /// See [`partition_of`].
+    partition: u64,
+}
+
+/// Totals over a set of files.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub count: u64,
@@ -185,13 +193,13 @@ impl Tally {
     }
 }
 
-/// Entries by number, with the indexes and totals that spare anyone a pass over them all.
+/// A journal's entries by number, with secondary indexes and totals so that no lookup scans them all.
 #[derive(Clone, Debug, Default)]
 pub struct Journal {
     entries: OrdMap<u64, Entry>,
     by_path: OrdMap<(Arc<str>, u64), ()>,
-    /// The number of each load, by the file's size, digest and [partition](partition_of).
-    contents: OrdMap<(u64, Digest, u64), u64>,
+    /// The number of each load, by the file's content.
+    contents: OrdMap<ContentKey, u64>,
     /// The anchor and the size of each loaded file. Format 1 kept no anchors.
     sizes: OrdMap<(Option<u64>, u64), ()>,
     /// The number of the last load of each inode that had rows.
@@ -260,7 +268,7 @@ impl Journal {
             .is_some_and(|(_, file)| file.stamp == stamp && !matches!(file.fate, Fate::Approved { .. }))
     }
 
-    /// The doubt that a RETRY has settled for a file, as it now is.
+    /// The risk that RETRY has accepted for this version of a file.
     pub fn approval(&self, path: &Arc<str>, stamp: Stamp) -> Option<Doubt> {
         match self.file(path)? {
             (_, FileEntry { stamp: then, fate: Fate::Approved { doubt }, .. }) if *then == stamp => {
@@ -275,16 +283,17 @@ impl Journal {
         self.approved.iter().filter_map(|&number| self.file_entry(number))
     }
 
-    /// The load of a content: one in the partition of `path`, if there is such a one.
+    /// The entry that loaded this content, preferring one in the same partition as `path`.
     pub fn load_of(&self, bytes: u64, digest: &Digest, path: &str) -> Option<&FileEntry> {
-        let elsewhere = || self.contents.range((bytes, *digest, 0)..=(bytes, *digest, u64::MAX)).next();
-        let number = self.contents.get(&(bytes, *digest, partition_of(path)));
+        let key = |partition| ContentKey { bytes, digest: *digest, partition };
+        let elsewhere = || self.contents.range(key(0)..=key(u64::MAX)).next();
+        let number = self.contents.get(&key(partition_of(path)));
         self.file_entry(*number.or_else(|| Some(elsewhere()?.1))?)
     }
 
-    /// The load of the last rows that a file is known to have had: under its inode, under its path, or under
-    /// the path that it has on the other side of `gzip` or `zstd`. For a duplicate that was only the start of
-    /// a loaded file, it is the duplicate's own entry.
+    /// The latest load of an earlier version of a file. It is found by inode, then by path, then by the
+    /// path with a `.gz` or `.zst` suffix added or removed. For a duplicate that was only a prefix of a
+    /// loaded file, it is the duplicate's own entry.
     pub fn previous_load(&self, path: &Arc<str>, identity: Option<u64>) -> Option<&FileEntry> {
         let at_path = |path: Arc<str>| {
             let mut loads = self.history(path).map(|file| match &file.fate {
@@ -316,7 +325,8 @@ impl Journal {
 
     /// A file of any other size need not be read to tell that its content is new.
     pub fn has_size(&self, bytes: u64) -> bool {
-        self.contents.get_next(&(bytes, Digest::default(), 0)).is_some_and(|((found, ..), _)| *found == bytes)
+        let first = ContentKey { bytes, digest: Digest::default(), partition: 0 };
+        self.contents.get_next(&first).is_some_and(|(found, _)| found.bytes == bytes)
     }
 
     /// The numbers of the failed files.
@@ -354,7 +364,8 @@ impl Journal {
 
     fn add_load(&mut self, number: u64, file: &FileEntry, digest: Digest) {
         let fingerprint = file.fate.fingerprint();
-        self.contents.insert((file.stamp.bytes, digest, partition_of(&file.path)), number);
+        let content = ContentKey { bytes: file.stamp.bytes, digest, partition: partition_of(&file.path) };
+        self.contents.insert(content, number);
         self.sizes.insert((fingerprint.map(|fingerprint| fingerprint.anchor), file.stamp.bytes), ());
         if let Some(fingerprint) = fingerprint.filter(|_| file.had_rows()) {
             self.by_first_row.insert((fingerprint.rows.first, number), ());

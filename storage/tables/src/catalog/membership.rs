@@ -19,7 +19,8 @@ impl Snapshot {
         self.current_role(user).is_some_and(|role| role.superuser)
     }
 
-    /// A role and all those that it belongs to, at any remove. If `inherited`, a NOINHERIT role ends the chain.
+    /// A role and every role that it belongs to, directly or indirectly. With `inherited`, the search stops
+    /// at NOINHERIT roles.
     pub fn memberships(&self, user: Oid, inherited: bool) -> Vec<Oid> {
         let mut found = vec![user];
         let mut next = 0;

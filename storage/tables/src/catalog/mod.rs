@@ -1,8 +1,8 @@
 //! The catalog: what exists, as plain values.
 //!
-//! Every definition is an [`Object`] with an oid. A [`Snapshot`] holds all of them, and each table's
-//! rows as a list of [`Part`]s. Nothing here is ever changed in place: an edit makes a new value
-//! that shares the rest, which is why readers never wait and a savepoint costs nothing.
+//! Every definition is an [`Object`] with an oid. A [`Snapshot`] holds all of them, and each table's rows
+//! as a list of [`Part`]s. These are persistent data structures: an edit makes a new value that shares the
+//! rest, so readers never wait and a savepoint takes constant time.
 //!
 //! These types are also the stored records. Their fields and variants are written by position, so
 //! any change to them needs a new format version.
@@ -127,7 +127,7 @@ pub struct Schema {
     pub name: String,
     pub access: Access,
     pub comment: Option<String>,
-    /// One session's own. Neither it nor anything in it is stored.
+    /// Whether it is a session's temporary schema. Neither it nor its contents are stored.
     pub temporary: bool,
 }
 
@@ -234,7 +234,8 @@ impl Object {
         }
     }
 
-    /// Whether two are the very same record, or both absent. An equal one put anew is not the same.
+    /// Whether two are the same allocation, or both absent. An equal definition that was stored again is
+    /// not the same.
     pub(crate) fn is_same(one: Option<&Self>, other: Option<&Self>) -> bool {
         let address = |object: &Self| match object {
             Self::Database(database) => Arc::as_ptr(database).addr(),

@@ -44,7 +44,7 @@ impl Object {
 }
 
 impl Snapshot {
-    /// The privileges that a role has now on a whole object, by any route.
+    /// The privileges that a role has now on a whole object, directly or through its memberships.
     pub fn privileges(&self, user: Oid, object: &Object) -> Privileges {
         self.current_privileges(user, object, None)
     }

@@ -1,4 +1,4 @@
-//! Relations: everything that shares a schema's names with tables.
+//! Relations: tables, views, clusters, sequences and indexes, which share one namespace in a schema.
 
 use seine_types::collation::Collation;
 use seine_types::{Oid, Type, Value};
@@ -71,7 +71,8 @@ impl TableOptions {
         })
     }
 
-    /// Gives up the part of the arrangement that needs a column.
+    /// Removes a dropped column from the options: the sort key is cut before it, and partitioning by it
+    /// ends.
     pub(crate) fn forget(&mut self, column: ColumnId) {
         self.sort_by.truncate(self.sort_by.iter().take_while(|&&id| id != column).count());
         if self.partition_by.contains(&column) {
@@ -341,8 +342,8 @@ pub struct Sequence {
     pub cycle: bool,
     /// The column that it is dropped with.
     pub owned_by: Option<(Oid, ColumnId)>,
-    /// Names its position, which lives outside transactions. A restart takes a new counter, so that
-    /// it can be rolled back.
+    /// The id of the counter that holds its position, outside transactions. RESTART allocates a new
+    /// counter, so that it can be rolled back.
     pub counter: Oid,
     /// The counter's position until it is first used.
     pub initial: SequencePosition,

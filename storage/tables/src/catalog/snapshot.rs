@@ -7,7 +7,7 @@ use imbl::{HashMap, OrdMap};
 use seine_types::{Oid, Result, err};
 
 use super::authority::LaterCommits;
-use super::cluster_cache::Memo;
+use super::cluster_cache::ClusterCache;
 use super::{
     Contents, Database, Enum, Flow, Index, IndexMethod, Journal, Namespace, Object, Part, Relation, Role,
     Schema, Source, oids,
@@ -15,7 +15,7 @@ use super::{
 use crate::segment::Column;
 use crate::subset;
 
-/// Immutable, and cloned in constant time. Holding one keeps every file that it lists.
+/// An immutable version of the catalog, cloned in constant time. It pins every file that it lists.
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub(crate) objects: OrdMap<Oid, Object>,
@@ -27,7 +27,7 @@ pub struct Snapshot {
     pub(crate) commits: u64,
     /// How many commits since the start have changed an object.
     pub(crate) definitions: u64,
-    pub(super) memo: Option<Arc<Memo>>,
+    pub(super) cluster_cache: Option<Arc<ClusterCache>>,
     /// Set for a statement if definitions have changed since its transaction took this snapshot.
     pub(super) later: Option<Arc<LaterCommits>>,
 }
@@ -70,7 +70,7 @@ impl Snapshot {
         self.objects.values()
     }
 
-    /// For an oid that was looked up earlier, and may have been dropped since.
+    /// The relation with an oid that was resolved earlier. Fails if it has been dropped since.
     pub fn require(&self, oid: Oid) -> Result<&Arc<Relation>> {
         self.relation(oid).ok_or_else(|| err!(UNDEFINED_TABLE, "relation with OID {} does not exist", oid.0))
     }
@@ -116,7 +116,7 @@ impl Snapshot {
         self.definitions == other.definitions
     }
 
-    /// Rises with every commit, so that one who polls can tell when there is nothing new.
+    /// Increases with every commit, so that a poller can tell when nothing has changed.
     pub fn commits(&self) -> u64 {
         self.commits
     }
@@ -139,7 +139,8 @@ impl Snapshot {
 
     /// Adds or replaces an object, unless another has its name.
     pub(crate) fn put_object(&mut self, object: Object) -> Result<()> {
-        let (oid, (namespace, name)) = (object.oid(), object.name());
+        let oid = object.oid();
+        let (namespace, name) = object.name();
         if self.find(namespace, name).is_some_and(|holder| holder != oid) {
             return Err(namespace.duplicate(name));
         }
@@ -203,8 +204,8 @@ impl Snapshot {
         columns.collect()
     }
 
-    /// What a scan of a table, a materialized view or a cluster reads. The snapshot must outlive the
-    /// scan, since it is what keeps the files.
+    /// The segments that a scan of a table, a materialized view or a cluster reads. The snapshot pins their
+    /// files, so it must outlive the scan.
     pub fn sources(&self, relation: Oid) -> Result<Vec<subset::Source>> {
         let source = |table: &Arc<Relation>| subset::Source {
             table: table.oid,

@@ -20,7 +20,7 @@ pub fn squared_length([x, y, z]: Position) -> f64 {
     x * x + y * y + z * z
 }
 
-/// Gives `b` if either is NaN. Without a case for that, these compile to one instruction.
+/// The minimum, or `b` if either is NaN. Unlike `f64::min`, this compiles to one instruction.
 #[inline]
 pub fn least(a: f64, b: f64) -> f64 {
     if a < b { a } else { b }
@@ -37,14 +37,14 @@ pub fn gap(value: f64, low: f64, high: f64) -> f64 {
     greatest(greatest(low - value, value - high), 0.0)
 }
 
-/// A box, with its faces.
+/// An axis-aligned bounding box, which includes its boundary.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Extent {
     pub low: Position,
     pub high: Position,
 }
 
-/// Parts space in two. Its own points belong to the upper half.
+/// An axis-aligned splitting plane. Points on it belong to the upper half.
 #[derive(Clone, Copy, Debug)]
 pub struct Plane {
     pub axis: usize,
@@ -67,7 +67,8 @@ impl Extent {
 
     #[inline]
     pub fn union(&self, other: &Self) -> Self {
-        let (a, b) = (self, other);
+        let a = self;
+        let b = other;
         Self {
             low: [least(a.low[0], b.low[0]), least(a.low[1], b.low[1]), least(a.low[2], b.low[2])],
             high: [
@@ -100,16 +101,18 @@ impl Extent {
         }
     }
 
-    /// The same box, whatever the third coordinate.
+    /// The same box, unbounded along the third axis.
     pub fn at_any_height(mut self) -> Self {
-        (self.low[2], self.high[2]) = (f64::NEG_INFINITY, f64::INFINITY);
+        self.low[2] = f64::NEG_INFINITY;
+        self.high[2] = f64::INFINITY;
         self
     }
 
-    /// Its shadow on the plane.
+    /// Its projection on the plane z = 0.
     #[inline]
     pub fn flattened(mut self) -> Self {
-        (self.low[2], self.high[2]) = (0.0, 0.0);
+        self.low[2] = 0.0;
+        self.high[2] = 0.0;
         self
     }
 
@@ -132,7 +135,7 @@ impl Extent {
         squared_length([along(0), along(1), along(2)])
     }
 
-    /// The same between two boxes.
+    /// A lower bound on the squared distance between points of two boxes.
     #[inline]
     pub fn squared_gap(&self, other: &Self) -> f64 {
         let along = |axis: usize| {
@@ -141,8 +144,8 @@ impl Extent {
         squared_length([along(0), along(1), along(2)])
     }
 
-    /// The next step of the curve that all segments share: of the planes that have a corner of this
-    /// finite box on each side, the one at a multiple of the greatest power of two.
+    /// The next split along the Morton curve that all segments share. Among the planes that cut this finite
+    /// box, it is the one at a multiple of the greatest power of two.
     pub fn halving(&self) -> Option<Plane> {
         let planes = (0..AXES).rev().filter(|&axis| self.low[axis] < self.high[axis]).map(|axis| {
             let (power, at) = roundest(self.low[axis], self.high[axis]);
@@ -160,7 +163,8 @@ fn roundest(low: f64, high: f64) -> (u64, f64) {
         let cleared = u64::from((low ^ high).ilog2()).min(FRACTION_BITS);
         ((high >> FRACTION_BITS).max(1) + cleared, f64::from_bits(high >> cleared << cleared))
     };
-    let (low_bits, high_bits) = (low.abs().to_bits(), high.abs().to_bits());
+    let low_bits = low.abs().to_bits();
+    let high_bits = high.abs().to_bits();
     if low >= 0.0 {
         between(low_bits, high_bits)
     } else if high < 0.0 {

@@ -27,8 +27,8 @@ pub(crate) fn floats(array: &dyn Array) -> Result<Vec<f64>> {
     })
 }
 
-/// Reads a numeric of any scale: a class, an exponent of 100, and digits. The planner's
-/// `types::numeric` describes and writes the form.
+/// Decodes a numeric of any scale: a class, an exponent of 100, and digits. `seine_types::numeric` defines
+/// the form.
 pub(crate) fn of_numeric(bytes: &[u8]) -> f64 {
     let (sign, flip, body) = match split_numeric(bytes).0 {
         [1] => return f64::NEG_INFINITY,

@@ -29,9 +29,10 @@ pub enum Place {
     Point(Position),
     /// Any other shape, by its box. A geometry's is in the plane.
     Shape(Extent),
-    /// NULL, empty, or with a number that is NaN or infinite: it is farther from anything than the rest.
+    /// NULL, empty, or with a NaN or infinite coordinate. It counts as farther from everything than any
+    /// other row.
     Unplaced,
-    /// It has no box that arithmetic can rely on, so it may be near anything.
+    /// Its coordinates are too large for a reliable bounding box, so it may be near anything.
     Remote,
 }
 
@@ -61,7 +62,8 @@ impl Space {
             _ if shape.is_empty() => Place::Unplaced,
             _ if self == Self::Geography => around_cap(shape).map_or(Place::Remote, Place::Shape),
             Some(bounds) if bounds.min.into_iter().chain(bounds.max).all(is_usable) => {
-                let ([west, south], [east, north]) = (bounds.min, bounds.max);
+                let [west, south] = bounds.min;
+                let [east, north] = bounds.max;
                 Place::Shape(Extent { low: [west, south, 0.0], high: [east, north, 0.0] })
             }
             _ => Place::Remote,
@@ -104,11 +106,11 @@ fn around_cap(shape: Stored<'_>) -> Option<Extent> {
     })
 }
 
-/// What some rows have in common.
+/// The bounding box, SRIDs and kinds of a set of rows.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Cover {
     extent: Extent,
-    /// The least and the greatest.
+    /// The least and the greatest SRID.
     srids: Option<(i32, i32)>,
     /// Whether any is a shape other than a point.
     pub has_shapes: bool,
@@ -166,16 +168,17 @@ impl Cover {
         self.srids.zip(srid).is_none_or(|(srids, srid)| srids == (srid, srid))
     }
 
-    /// A box around the rows. Those of another SRID must reach the function that refuses them.
+    /// The rows' bounding box. If any has another SRID it is unbounded, so that the row reaches the
+    /// function that raises the error.
     pub fn extent_in(&self, srid: Option<i32>) -> Extent {
         if self.is_in(srid) { self.extent } else { Extent::EVERYWHERE }
     }
 }
 
-/// Rows on their way into a spatial index, numbered from zero.
+/// The rows collected for a spatial index, numbered from zero.
 #[derive(Debug, Default)]
-pub(crate) struct Placed {
-    /// A shape is here by its centre.
+pub(crate) struct SpatialEntries {
+    /// Points, and the centres of other shapes.
     pub(crate) points: Vec<Point>,
     /// In order of row.
     pub(crate) shapes: Vec<(u32, Extent)>,
@@ -185,7 +188,7 @@ pub(crate) struct Placed {
     rows: u32,
 }
 
-impl Placed {
+impl SpatialEntries {
     pub(crate) fn add(&mut self, space: Space, columns: &[ArrayRef]) -> Result<()> {
         space.each(columns, |place, shape| {
             let row = self.rows;

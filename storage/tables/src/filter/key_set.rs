@@ -1,12 +1,12 @@
 //! Any condition on one column, as the set of keys that pass it.
 //!
-//! The set is a sorted list of edges. Going up through the keys, each edge leads into the set or
-//! out of it: `x IN (3, 7)` is `3, 4, 7, 8`, and `x <> 3` is `3, 4` starting inside. One form thus
-//! serves bounds, indexes and scans, and conditions on one column combine into one.
+//! The set is an inversion list: a sorted list of edges, each of which alternately enters or leaves the
+//! set. `x IN (3, 7)` is `3, 4, 7, 8`, and `x <> 3` is `3, 4` starting inside. Zone maps, indexes and scans
+//! all use this form, and conditions on one column combine into one set.
 
 use std::ops::Bound;
 
-use crate::segment::Bounds;
+use crate::segment::ZoneMap;
 use crate::segment::key::Key;
 
 #[derive(Clone, Debug)]
@@ -14,13 +14,13 @@ pub struct KeySet {
     has_null: bool,
     /// Whether the keys below the first edge are in the set.
     pub(crate) starts_inside: bool,
-    /// Each is the first key on its far side.
+    /// Each edge is the first key after membership changes.
     pub(crate) edges: Vec<Key>,
 }
 
-/// How many of some rows pass.
+/// Whether a zone map proves that none or all of its rows pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum ZoneMatch {
     None,
     Unknown,
     All,
@@ -66,7 +66,7 @@ impl KeySet {
         }
     }
 
-    /// Every other key, and not NULL.
+    /// The complement, without NULL.
     pub(crate) fn others(self) -> Self {
         Self { has_null: false, starts_inside: !self.starts_inside, edges: self.edges }
     }
@@ -76,7 +76,8 @@ impl KeySet {
         let starts_inside = join(self.starts_inside, other.starts_inside);
         let mut result =
             Self { has_null: join(self.has_null, other.has_null), starts_inside, edges: Vec::new() };
-        let (mut ours, mut theirs) = (0, 0);
+        let mut ours = 0;
+        let mut theirs = 0;
         while let Some(edge) = self.edges.get(ours).into_iter().chain(other.edges.get(theirs)).min() {
             ours += usize::from(self.edges.get(ours) == Some(edge));
             theirs += usize::from(other.edges.get(theirs) == Some(edge));
@@ -98,7 +99,7 @@ impl KeySet {
         self.starts_inside != (edges % 2 == 1)
     }
 
-    /// `None` is NULL.
+    /// Whether the set has a key. `None` stands for NULL.
     pub(crate) fn contains(&self, key: Option<&Key>) -> bool {
         key.map_or(self.has_null, |key| self.inside_after(self.edges.partition_point(|edge| edge <= key)))
     }
@@ -109,38 +110,38 @@ impl KeySet {
         passed.map(|passed| (passed.checked_sub(1).map(|edge| &self.edges[edge]), self.edges.get(passed)))
     }
 
-    pub(crate) fn walk(&self) -> Walk<'_> {
-        Walk { set: self, passed: 0 }
+    pub(crate) fn walk(&self) -> KeySetCursor<'_> {
+        KeySetCursor { set: self, passed: 0 }
     }
 
-    pub(crate) fn verdict(&self, bounds: &Bounds) -> Verdict {
-        let keys_pass = match &bounds.range {
-            _ if bounds.nulls == bounds.rows => self.has_null,
+    pub(crate) fn zone_match(&self, zone_map: &ZoneMap) -> ZoneMatch {
+        let keys_pass = match &zone_map.range {
+            _ if zone_map.nulls == zone_map.rows => self.has_null,
             _ if self.edges.is_empty() => self.starts_inside,
-            None => return Verdict::Unknown,
+            None => return ZoneMatch::Unknown,
             Some((min, max)) => {
                 let passed = self.edges.partition_point(|edge| edge <= min);
                 if self.edges.get(passed).is_some_and(|edge| edge <= max) {
-                    return Verdict::Unknown;
+                    return ZoneMatch::Unknown;
                 }
                 self.inside_after(passed)
             }
         };
         match keys_pass {
-            _ if bounds.nulls > 0 && self.has_null != keys_pass => Verdict::Unknown,
-            true => Verdict::All,
-            false => Verdict::None,
+            _ if zone_map.nulls > 0 && self.has_null != keys_pass => ZoneMatch::Unknown,
+            true => ZoneMatch::All,
+            false => ZoneMatch::None,
         }
     }
 }
 
 /// Tests an index's keys, which come in order.
-pub(crate) struct Walk<'a> {
+pub(crate) struct KeySetCursor<'a> {
     set: &'a KeySet,
     passed: usize,
 }
 
-impl Walk<'_> {
+impl KeySetCursor<'_> {
     /// `None` once neither this key nor any later one is in the set.
     #[inline]
     pub(crate) fn contains(&mut self, stored: &[u8]) -> Option<bool> {

@@ -19,15 +19,15 @@ const MAX_BITS_PER_EDGE: i128 = 4096;
 
 /// The condition on one column.
 #[derive(Debug)]
-pub(crate) struct Test {
+pub(crate) struct ColumnFilter {
     pub column: usize,
     pub keys: KeySet,
-    numbers: Numbers,
+    numbers: NumberMatcher,
 }
 
-/// The quickest way to tell whether a number is on the other side from the very least keys.
+/// The fastest representation for testing whether an odd number of edges lie at or below a number.
 #[derive(Debug)]
-enum Numbers {
+enum NumberMatcher {
     /// Both ends are included.
     Range(i128, i128),
     Bitmap {
@@ -37,7 +37,7 @@ enum Numbers {
     Edges(Vec<i128>),
 }
 
-impl Numbers {
+impl NumberMatcher {
     fn new(keys: &KeySet) -> Self {
         let number = |key: &Key| if let Key::Number(number) = key { Some(*number) } else { None };
         let edges: Vec<i128> = keys.edges.iter().filter_map(number).collect();
@@ -88,7 +88,8 @@ impl Numbers {
             return Mask::of(values, |value| self.crosses(key::float_number(value.into()).into()));
         };
         let has_nan = self.crosses(NAN.into());
-        // An end beyond infinity, on its wrong side, becomes a NaN, which no value is within.
+        // A start above infinity or an end below minus infinity becomes NaN, so that no value compares as
+        // inside.
         let first = key::number_float(first.clamp((-INFINITY).into(), NAN.into()) as i64);
         let last = key::number_float(last.clamp((-NAN).into(), INFINITY.into()) as i64);
         Mask::of(values, |value| {
@@ -98,17 +99,17 @@ impl Numbers {
     }
 }
 
-impl Test {
+impl ColumnFilter {
     pub(crate) fn new(column: usize, keys: KeySet) -> Self {
-        Self { column, numbers: Numbers::new(&keys), keys }
+        Self { column, numbers: NumberMatcher::new(&keys), keys }
     }
 
     /// About the nanoseconds that it takes to test one value.
     pub(crate) fn cost(&self) -> u64 {
         let search_steps = u64::from((self.keys.edges.len() + 1).ilog2());
         match (self.keys.edges.first(), &self.numbers) {
-            (None, _) | (_, Numbers::Range(..)) => 1,
-            (_, Numbers::Bitmap { .. }) => 4,
+            (None, _) | (_, NumberMatcher::Range(..)) => 1,
+            (_, NumberMatcher::Bitmap { .. }) => 4,
             (Some(Key::Number(_)), _) => 4 * search_steps,
             (Some(Key::Bytes(_)), _) => 10 * search_steps,
         }

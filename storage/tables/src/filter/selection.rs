@@ -1,4 +1,5 @@
-//! The rows of one block that are still in the running: all, a list of few, or a mask of many.
+//! The selected rows of one block: all of them, a selection vector if they are few, or a bitmap if they are
+//! many.
 
 /// A bit for each of `rows` rows. The bits past them are clear.
 #[derive(Clone, Debug)]
@@ -16,7 +17,7 @@ impl Mask {
         if bit { Self::none(rows).inverted() } else { Self::none(rows) }
     }
 
-    /// Tests every value. The bytes in between let the compiler test many at once.
+    /// Tests every value. Results go through a byte array first, so that the compiler vectorises the loop.
     #[inline]
     pub(crate) fn of<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> Self {
         /// Multiplying by this gathers the low bits of eight bytes in the top byte.
@@ -63,7 +64,8 @@ impl Mask {
     }
 
     pub(crate) fn set_run(&mut self, first: usize, last: usize) {
-        let (from_first, to_last) = (u64::MAX << (first % 64), u64::MAX >> (63 - last % 64));
+        let from_first = u64::MAX << (first % 64);
+        let to_last = u64::MAX >> (63 - last % 64);
         match &mut self.words[first / 64..=last / 64] {
             [] => {}
             [only] => *only |= from_first & to_last,
@@ -111,7 +113,8 @@ static SET_BITS: [([u16; 8], u8); 256] = {
     let mut table = [([0; 8], 0); 256];
     let mut next = 0;
     while next < 256 * 8 {
-        let (byte, bit) = (next / 8, next % 8);
+        let byte = next / 8;
+        let bit = next % 8;
         if byte >> bit & 1 == 1 {
             table[byte].0[table[byte].1 as usize] = bit as u16;
             table[byte].1 += 1;

@@ -11,15 +11,15 @@ use crate::fs::files::{failed, remove_if_present};
 use crate::fs::{File, FileSystem};
 use crate::segment::SegmentFile;
 
-/// How much is copied between two looks at the cancel flag.
+/// How much is copied between two checks for a cancel.
 const PIECE_BYTES: u64 = 8 << 20;
 
-/// What is wrong with a file, if anything. An outage or a full disk is no damage, but an `Err`.
+/// The corruption found in a file, if any. An outage or a full disk is an `Err` instead.
 pub(crate) type Damage = Option<Error>;
 
 /// A file that should hold the bytes of a segment file.
 #[derive(Clone, Copy)]
-pub(crate) struct Original<'a> {
+pub(crate) struct ExpectedFile<'a> {
     pub(crate) fs: &'a dyn FileSystem,
     pub(crate) name: &'a str,
     pub(crate) expected: &'a SegmentFile,
@@ -29,11 +29,11 @@ pub(crate) struct Original<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum IfDamaged {
     LeaveOut,
-    /// Its sound blocks can then still be read.
+    /// Copy it anyway, so that its intact blocks can still be read.
     CopyAsItIs,
 }
 
-impl Original<'_> {
+impl ExpectedFile<'_> {
     pub(crate) fn verify(self, cancel: &Cancel) -> Result<Damage> {
         match self.open()? {
             Some(file) => self.read(&*file, cancel, |_, _| Ok(())),

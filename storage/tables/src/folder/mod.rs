@@ -15,10 +15,10 @@ use crate::catalog::{Access, Database, Object, Role, Schema, oids};
 use crate::fs::files::{DRAFT_FILE, failed, replace_file};
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::segment::{self, Segments};
-use crate::wal::Log;
+use crate::wal::WriteAheadLog;
 use crate::wal::frame::{CATALOG_FILE, damaged};
 use crate::wal::identity::Identity;
-use crate::wal::records::{self, Marks, Stored};
+use crate::wal::records::{self, NextIds, StoredCatalog};
 use crate::wal::replay::Replay;
 use copy::of_table;
 use unlisted::SET_ASIDE_FOLDER;
@@ -45,10 +45,11 @@ pub(crate) fn prepare(fs: &Arc<dyn FileSystem>) -> Result<()> {
         if !fs.list(segment::FOLDER).map_err(failed("list folder", segment::FOLDER))?.is_empty() {
             bail!(DATA_CORRUPTED, "the data folder has segments, but file \"{CATALOG_FILE}\" is missing");
         }
-        let marks = Marks { next_oid: oids::FIRST_USER.0.into(), next_segment: 1 };
-        let mut stored = Stored { marks, identity: Some(Identity::random()), ..Stored::default() };
+        let next_ids = NextIds { next_oid: oids::FIRST_USER.0.into(), next_segment: 1 };
+        let mut stored =
+            StoredCatalog { next_ids, identity: Some(Identity::random()), ..StoredCatalog::default() };
         first_objects().into_iter().try_for_each(|object| stored.snapshot.put_object(object))?;
-        Log::create(fs.clone(), &stored.records()?)?;
+        WriteAheadLog::create(fs.clone(), &stored.records()?)?;
     }
     write_format(&**fs)
 }
@@ -108,14 +109,14 @@ pub(crate) fn fill_new<T>(path: &Path, fill: impl FnOnce(Arc<dyn FileSystem>) ->
 
 /// Writes the catalog and the format file of a restored or salvaged folder, whose segment files are in place.
 /// Until then no server opens it.
-pub(crate) fn complete(fs: &Arc<dyn FileSystem>, stored: &mut Stored) -> Result<()> {
+pub(crate) fn complete(fs: &Arc<dyn FileSystem>, stored: &mut StoredCatalog) -> Result<()> {
     stored.identity = stored.identity.as_ref().map(Identity::descendant);
     for folder in [segment::FOLDER, SET_ASIDE_FOLDER] {
         if !fs.list(folder).map_err(failed("list folder", folder))?.is_empty() {
             fs.sync_folder(folder).map_err(failed("sync folder", folder))?;
         }
     }
-    Log::create(fs.clone(), &stored.records()?)?;
+    WriteAheadLog::create(fs.clone(), &stored.records()?)?;
     write_format(&**fs)
 }
 
@@ -194,19 +195,25 @@ fn read_format(fs: &dyn FileSystem) -> Result<u32> {
     }
 }
 
+pub(crate) struct OpenedCatalog {
+    pub log: WriteAheadLog,
+    pub stored: StoredCatalog,
+    pub replay: Replay,
+}
+
 /// Reads the catalog and changes nothing. Damage that leaves the rest usable is listed in [`Replay::damage`].
-pub(crate) fn read(fs: &Arc<dyn FileSystem>, segments: &Arc<Segments>) -> Result<(Log, Stored, Replay)> {
+pub(crate) fn read(fs: &Arc<dyn FileSystem>, segments: &Arc<Segments>) -> Result<OpenedCatalog> {
     read_format(&**fs)?;
-    let (log, mut replay) = Log::open(fs.clone())?;
+    let (log, mut replay) = WriteAheadLog::open(fs.clone())?;
     let stored = records::load(std::mem::take(&mut replay.records), segments)?;
     replay.damage.extend(stored.damaged_tables());
-    Ok((log, stored, replay))
+    Ok(OpenedCatalog { log, stored, replay })
 }
 
 pub(crate) fn check(fs: Arc<dyn FileSystem>) -> Result<Vec<Error>> {
     let segments = Segments::new(fs.clone(), 0);
     let (snapshot, mut damage) = match read(&fs, &segments) {
-        Ok((_, stored, replay)) => (stored.snapshot, replay.damage),
+        Ok(OpenedCatalog { stored, replay, .. }) => (stored.snapshot, replay.damage),
         Err(error) if [SqlState::DATA_CORRUPTED, SqlState::UNDEFINED_FILE].contains(&error.state()) => {
             return Ok(vec![error]);
         }

@@ -25,13 +25,13 @@ fn link_name(file: &str) -> String {
 
 /// A data folder that links each new segment file.
 #[derive(Debug)]
-pub(crate) struct Uncommitted {
+pub(crate) struct UncommittedLinks {
     inner: Arc<dyn FileSystem>,
     /// The segment files that have a link.
     linked: Mutex<BTreeSet<String>>,
 }
 
-impl Uncommitted {
+impl UncommittedLinks {
     pub(crate) fn new(inner: Arc<dyn FileSystem>) -> Self {
         Self { inner, linked: Mutex::default() }
     }
@@ -60,7 +60,7 @@ pub(crate) fn clear(fs: &dyn FileSystem) -> Result<()> {
     names.iter().try_for_each(|name| remove_if_present(fs, &link_name(name)))
 }
 
-impl FileSystem for Uncommitted {
+impl FileSystem for UncommittedLinks {
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
         let file = self.inner.create(name)?;
         if name.starts_with(segment::FOLDER) {

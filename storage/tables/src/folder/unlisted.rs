@@ -1,4 +1,4 @@
-//! What a start does with the segment files that the catalog does not list.
+//! Recovery of the segment files that the catalog does not list.
 //!
 //! Most are left by a crash: an unfinished load or merge, or a temporary table. But the newer segments of
 //! a folder whose catalog was replaced by an older one look just the same, and they are committed data.
@@ -17,7 +17,7 @@ use crate::fs::FileSystem;
 use crate::fs::files::{bare_name, failed};
 use crate::id::SegmentId;
 use crate::segment;
-use crate::wal::records::Stored;
+use crate::wal::records::StoredCatalog;
 
 pub(crate) const SET_ASIDE_FOLDER: &str = "set-aside";
 
@@ -30,7 +30,11 @@ enum Disposal {
 
 /// Makes `segments/` hold the files that the catalog lists. `removed` has the segments whose removal the
 /// catalog records. A file that cannot be deleted or set aside is logged and left, and does not stop the start.
-pub(crate) fn recover(fs: &dyn FileSystem, stored: &mut Stored, removed: &HashSet<SegmentId>) -> Result<()> {
+pub(crate) fn recover(
+    fs: &dyn FileSystem,
+    stored: &mut StoredCatalog,
+    removed: &HashSet<SegmentId>,
+) -> Result<()> {
     let list = |folder| fs.list(folder).map(BTreeSet::from_iter).map_err(failed("list folder", folder));
     let present = list(segment::FOLDER)?;
     let mut aside = list(SET_ASIDE_FOLDER)?;
@@ -75,17 +79,22 @@ pub(crate) fn recover(fs: &dyn FileSystem, stored: &mut Stored, removed: &HashSe
     // No new segment may take the name of any of these files.
     let ids = present.iter().chain(&aside).filter_map(|name| SegmentId::of_file(name));
     let next_id = ids.filter(|id| id.0 < SegmentId::LIMIT).map(|id| id.0 + 1).max();
-    stored.marks.next_segment = stored.marks.next_segment.max(next_id.unwrap_or(0));
+    stored.next_ids.next_segment = stored.next_ids.next_segment.max(next_id.unwrap_or(0));
     Ok(())
 }
 
-fn disposal(fs: &dyn FileSystem, file: &str, stored: &Stored, removed: &HashSet<SegmentId>) -> Disposal {
+fn disposal(
+    fs: &dyn FileSystem,
+    file: &str,
+    stored: &StoredCatalog,
+    removed: &HashSet<SegmentId>,
+) -> Disposal {
     if uncommitted::has_link(fs, file) {
         return Disposal::Delete;
     }
     match SegmentId::of_file(file) {
         // A damaged record may list any file that is older than the catalog's last commit.
-        Some(id) if !stored.damaged.is_empty() && id.0 < stored.marks.next_segment => Disposal::Keep,
+        Some(id) if !stored.damaged.is_empty() && id.0 < stored.next_ids.next_segment => Disposal::Keep,
         Some(id) if removed.contains(&id) => Disposal::Delete,
         _ => Disposal::SetAside,
     }

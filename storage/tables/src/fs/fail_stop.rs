@@ -1,4 +1,4 @@
-//! Stops all writing after a failed sync.
+//! Fail-stop: after a failed sync, all further writes are refused.
 //!
 //! When a sync fails, the system may drop the unwritten pages and report success the next time. From
 //! then on nothing says what the disk holds, and only recovery at the next start can find out.
@@ -8,7 +8,7 @@ use std::{error, fmt, io};
 
 use super::{File, FileSystem};
 
-/// A folder could not be opened to be synced. Nothing is in doubt then, and a later sync can do the job.
+/// A folder could not be opened for a sync. No data is in doubt, and a later sync can still succeed.
 #[derive(Debug)]
 pub(super) struct SyncNotAttempted(pub(super) io::Error);
 
@@ -35,11 +35,11 @@ impl error::Error for SyncNotAttempted {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Fuse(Arc<OnceLock<String>>);
+pub(crate) struct FailStop(Arc<OnceLock<String>>);
 
-impl Fuse {
-    /// The first reason stands.
-    pub(crate) fn blow(&self, reason: String) {
+impl FailStop {
+    /// Refuses all further writes. Only the first reason is kept.
+    pub(crate) fn trip(&self, reason: String) {
         self.0.get_or_init(|| {
             tracing::error!("{reason}; nothing more will be written until the server is restarted");
             reason
@@ -59,54 +59,55 @@ impl Fuse {
         self.check()?;
         sync().inspect_err(|cause| {
             if SyncNotAttempted::inside(cause).is_none() {
-                self.blow(format!("a sync of \"{name}\" failed: {cause}"));
+                self.trip(format!("a sync of \"{name}\" failed: {cause}"));
             }
         })
     }
 
-    /// The same folder, behind this fuse.
+    /// Wraps a file system so that its failed syncs trip this, and its writes fail once it has tripped.
     pub(crate) fn protect(&self, inner: Arc<dyn FileSystem>) -> Arc<dyn FileSystem> {
-        Arc::new(FusedFolder { inner, fuse: self.clone() })
+        Arc::new(FailStopFolder { inner, fail_stop: self.clone() })
     }
 }
 
 #[derive(Debug)]
-struct FusedFolder {
+struct FailStopFolder {
     inner: Arc<dyn FileSystem>,
-    fuse: Fuse,
+    fail_stop: FailStop,
 }
 
-impl FusedFolder {
+impl FailStopFolder {
     fn wrap(&self, name: &str, inner: Arc<dyn File>) -> Arc<dyn File> {
-        Arc::new(FusedFile { inner, name: name.to_owned(), fuse: self.fuse.clone() })
+        Arc::new(FailStopFile { inner, name: name.to_owned(), fail_stop: self.fail_stop.clone() })
     }
 }
 
-impl FileSystem for FusedFolder {
+impl FileSystem for FailStopFolder {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
         Ok(self.wrap(name, self.inner.open(name)?))
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        self.fuse.check()?;
+        self.fail_stop.check()?;
         Ok(self.wrap(name, self.inner.create(name)?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.fuse.check()?;
-        // Unless it was for want of room, nothing says which file now has the name. That matters for the
-        // catalog, at the top. A segment that is moved between subfolders is found in either.
+        self.fail_stop.check()?;
+        // After a rename fails for any reason but a full disk, it is unknown which file has the name. That
+        // matters for the catalog file, in the top folder. A segment file that moves between subfolders is
+        // found in either.
         self.inner.rename(from, to).inspect_err(|cause| {
             if !to.contains('/')
                 && !matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
             {
-                self.fuse.blow(format!("replacing \"{to}\" failed: {cause}"));
+                self.fail_stop.trip(format!("replacing \"{to}\" failed: {cause}"));
             }
         })
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.fuse.check()?;
+        self.fail_stop.check()?;
         self.inner.remove(name)
     }
 
@@ -115,18 +116,18 @@ impl FileSystem for FusedFolder {
     }
 
     fn sync_folder(&self, folder: &str) -> io::Result<()> {
-        self.fuse.watch(&format!("{folder}/"), || self.inner.sync_folder(folder))
+        self.fail_stop.watch(&format!("{folder}/"), || self.inner.sync_folder(folder))
     }
 }
 
 #[derive(Debug)]
-struct FusedFile {
+struct FailStopFile {
     inner: Arc<dyn File>,
     name: String,
-    fuse: Fuse,
+    fail_stop: FailStop,
 }
 
-impl File for FusedFile {
+impl File for FailStopFile {
     fn size(&self) -> io::Result<u64> {
         self.inner.size()
     }
@@ -136,19 +137,19 @@ impl File for FusedFile {
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.fuse.check()?;
+        self.fail_stop.check()?;
         self.inner.write_at(offset, bytes)
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
-        self.fuse.check()?;
+        self.fail_stop.check()?;
         self.inner.resize(size)
     }
 
     fn sync(&self) -> io::Result<()> {
         if self.inner.sync_is_atomic() {
-            return self.fuse.check().and_then(|()| self.inner.sync());
+            return self.fail_stop.check().and_then(|()| self.inner.sync());
         }
-        self.fuse.watch(&self.name, || self.inner.sync())
+        self.fail_stop.watch(&self.name, || self.inner.sync())
     }
 }

@@ -27,7 +27,7 @@ pub(crate) fn read_whole(file: &dyn File) -> io::Result<Vec<u8>> {
 
 /// Writes a small file in the top folder, whole or not at all.
 pub(crate) fn replace_file(fs: &dyn FileSystem, name: &str, text: &str) -> Result<()> {
-    // A crash may have left one. If it stays, making the next says so.
+    // A crash may have left a draft. If it cannot be removed, creating the new one reports the error.
     _ = fs.remove(DRAFT_FILE);
     let file = fs.create(DRAFT_FILE).map_err(failed("make file", name))?;
     file.write_at(0, text.as_bytes()).and_then(|()| file.sync()).map_err(failed("write file", name))?;

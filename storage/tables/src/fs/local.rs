@@ -14,19 +14,20 @@ use super::{File, FileSystem, SyncNotAttempted};
 
 const LOCK_FILE: &str = "lock";
 
-/// The folder holds password verifiers and every table, so it is its owner's alone.
+/// The folder holds password verifiers and every table, so only its owner may access it.
 pub const FOLDER_MODE: u32 = 0o700;
 pub const FILE_MODE: u32 = 0o600;
 const GROUP_AND_OTHERS: u32 = 0o077;
 /// Marks a folder that users share, such as `/tmp`.
 const STICKY: u32 = 0o1000;
 
-/// What format 1, or a copy, may have left open to other users. Anything else in the folder may not be Seine's.
+/// The files whose permissions are restricted at startup, since format 1 or a copy may have left them
+/// readable by other users. Other files in the folder may not belong to Seine.
 const OWN_FILES: [&str; 5] = [LOCK_FILE, "format", "catalog.data", "store", "run"];
 const OWN_SUBFOLDERS: [&str; 5] = ["segments", "uncommitted", "set-aside", "uploads", "scratch"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Access {
+enum OpenMode {
     Owner,
     /// May add files, but opens those that exist for reading only.
     Worker,
@@ -36,11 +37,11 @@ enum Access {
 #[derive(Debug)]
 pub struct LocalFileSystem {
     root: PathBuf,
-    access: Access,
+    access: OpenMode,
     /// The owner keeps the folder open, so that the sync after a rename needs no free file descriptor.
     root_handle: Option<fs::File>,
-    /// The subfolders whose own names are known to be synced.
-    anchored: Mutex<BTreeSet<String>>,
+    /// The subfolders whose entries in the root folder are known to be synced.
+    synced_subfolders: Mutex<BTreeSet<String>>,
     /// The system frees the lock when the process ends, however it ends.
     _lock: Option<fs::File>,
 }
@@ -48,7 +49,7 @@ pub struct LocalFileSystem {
 impl LocalFileSystem {
     /// The folder of a running server, as its workers see it. Only a load needs it to be writable.
     pub fn shared(root: &Path) -> Self {
-        Self::new(root, Access::Worker, None)
+        Self::new(root, OpenMode::Worker, None)
     }
 
     /// Makes the folder if need be, and keeps other processes out of it until this is dropped.
@@ -61,7 +62,7 @@ impl LocalFileSystem {
         lock.try_lock().map_err(|refusal| cannot_lock(root, refusal))?;
         restrict_to_owner(root);
         let root_handle = Some(fs::File::open(root).map_err(failed)?);
-        Ok(Self { root_handle, ..Self::new(root, Access::Owner, Some(lock)) })
+        Ok(Self { root_handle, ..Self::new(root, OpenMode::Owner, Some(lock)) })
     }
 
     /// Opens a folder without making or changing anything, so it may be on a read-only volume. Fails if a
@@ -69,18 +70,24 @@ impl LocalFileSystem {
     pub fn read_only(root: &Path) -> Result<Self> {
         let lock = match fs::File::open(root.join(LOCK_FILE)) {
             Ok(lock) => Some(lock),
-            // A server makes the file before all else, so none has the folder.
+            // A server creates the lock file first, so no server is using this folder.
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
             Err(cause) => return Err(cannot_open(root, &cause)),
         };
         if let Some(lock) = &lock {
             lock.try_lock_shared().map_err(|refusal| cannot_lock(root, refusal))?;
         }
-        Ok(Self::new(root, Access::ReadOnly, lock))
+        Ok(Self::new(root, OpenMode::ReadOnly, lock))
     }
 
-    fn new(root: &Path, access: Access, lock: Option<fs::File>) -> Self {
-        Self { root: root.to_owned(), access, root_handle: None, anchored: Mutex::default(), _lock: lock }
+    fn new(root: &Path, access: OpenMode, lock: Option<fs::File>) -> Self {
+        Self {
+            root: root.to_owned(),
+            access,
+            root_handle: None,
+            synced_subfolders: Mutex::default(),
+            _lock: lock,
+        }
     }
 
     /// The path of a file that is about to be made. Makes its subfolder.
@@ -94,8 +101,8 @@ impl LocalFileSystem {
 
     fn require_writable(&self) -> io::Result<()> {
         match self.access {
-            Access::Owner | Access::Worker => Ok(()),
-            Access::ReadOnly => Err(io::ErrorKind::ReadOnlyFilesystem.into()),
+            OpenMode::Owner | OpenMode::Worker => Ok(()),
+            OpenMode::ReadOnly => Err(io::ErrorKind::ReadOnlyFilesystem.into()),
         }
     }
 
@@ -159,7 +166,7 @@ fn make_folder(path: &Path) -> io::Result<()> {
 
 impl FileSystem for LocalFileSystem {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        let is_writable = self.access == Access::Owner;
+        let is_writable = self.access == OpenMode::Owner;
         Ok(Arc::new(OpenOptions::new().read(true).write(is_writable).open(self.root.join(name))?))
     }
 
@@ -205,9 +212,9 @@ impl FileSystem for LocalFileSystem {
     }
 
     fn sync_folder(&self, folder: &str) -> io::Result<()> {
-        if !folder.is_empty() && !self.anchored.lock().contains(folder) {
+        if !folder.is_empty() && !self.synced_subfolders.lock().contains(folder) {
             self.sync_folder("")?;
-            self.anchored.lock().insert(folder.to_owned());
+            self.synced_subfolders.lock().insert(folder.to_owned());
         }
         match &self.root_handle {
             Some(root) if folder.is_empty() => root.sync_all(),

@@ -1,4 +1,5 @@
-//! The one door to the data folder. Tests put a faulty disk behind it.
+//! The file system interface through which all access to a data folder goes. Tests substitute a faulty
+//! disk.
 
 mod descriptors;
 mod fail_stop;
@@ -10,7 +11,7 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use descriptors::descriptor_limit;
-pub(crate) use fail_stop::Fuse;
+pub(crate) use fail_stop::FailStop;
 pub use local::{FILE_MODE, FOLDER_MODE, LocalFileSystem};
 
 use fail_stop::SyncNotAttempted;

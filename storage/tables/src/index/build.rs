@@ -1,7 +1,7 @@
 //! Builds an index from a segment's chunks, as they go by.
 //!
-//! Each row is noted as the id of its key. At the end the keys are sorted, and a counting sort
-//! groups the rows by key. A coded chunk's keys are handled once each, not once a row.
+//! Each row is recorded as the id of its key. At the end the keys are sorted, and a counting sort groups
+//! the rows by key. The keys of a dictionary-encoded chunk are processed once each, not once per row.
 //!
 //! An index that is added later may have more bytes of keys than memory allows. It is then built in
 //! passes over the column, each of which keeps the least keys that fit and have not been written yet.
@@ -11,15 +11,15 @@ use arrow::datatypes::DataType;
 use foldhash::HashMap;
 use seine_types::{Result, Type, bail};
 
-use super::posting::{self, Address};
-use super::{IndexDirectory, Leaf};
-use crate::segment::IndexPlace;
-use crate::segment::blob::PartWriter;
+use super::posting::{self, RowAddress};
+use super::{IndexDirectory, LeafEntry};
+use crate::segment::IndexLocation;
+use crate::segment::blob::BlobWriter;
 use crate::segment::chunk::Chunk;
 use crate::segment::codec::varint;
 use crate::segment::key::{Keys, number_bytes};
 
-/// A lookup reads and walks a whole leaf, so they are small. A bigger posting has one to itself.
+/// A lookup reads and scans a whole leaf, so leaves are small. A larger posting list gets a leaf to itself.
 const LEAF_BYTES: usize = 4096;
 
 /// The id, and the rank, that stands for NULL.
@@ -31,13 +31,13 @@ const FIRST_KEY: u32 = 2;
 /// About what a hash table and the allocator spend on each string.
 const STRING_OVERHEAD_BYTES: usize = 48;
 
-/// A row's id, and at worst a number, a rank, a count and an address of its own.
+/// The memory for one row: its key id and, at worst, a number, a rank, a count and an address.
 const ROW_BYTES: usize = 32;
 
 #[derive(Debug)]
 pub(crate) struct IndexBuilder {
     ty: Type,
-    /// Keys of up to 64 bits, each above its id. Sorting finds the repeats sooner than hashing would.
+    /// Keys of up to 64 bits, each packed above its id. Sorting finds duplicates faster than hashing would.
     numbers: Vec<i128>,
     /// Other keys, with their ids.
     strings: HashMap<Box<[u8]>, u32>,
@@ -72,18 +72,18 @@ impl IndexBuilder {
     pub(crate) fn build_in_passes(
         ty: &Type,
         most_string_bytes: usize,
-        part: &mut PartWriter,
+        blob: &mut BlobWriter,
         add_blocks: impl Fn(&mut Self) -> Result<()>,
-    ) -> Result<IndexPlace> {
-        let mut writer = IndexWriter::new(part);
+    ) -> Result<IndexLocation> {
+        let mut writer = IndexWriter::new(blob);
         let mut written_up_to = None;
         loop {
             let mut pass = Self { most_string_bytes, written_up_to, ..Self::new(ty) };
             add_blocks(&mut pass)?;
             written_up_to = pass.kept_up_to.take();
-            pass.write_leaves(&mut writer, part)?;
+            pass.write_leaves(&mut writer, blob)?;
             if written_up_to.is_none() {
-                return writer.finish(part);
+                return writer.finish(blob);
             }
         }
     }
@@ -143,13 +143,13 @@ impl IndexBuilder {
         self.strings.insert(string.into(), id);
         self.string_bytes += string.len() + STRING_OVERHEAD_BYTES;
         if self.string_bytes > self.most_string_bytes && self.strings.len() > 1 {
-            self.put_off_greatest_strings();
+            self.defer_greatest_strings();
         }
         id
     }
 
     /// Leaves about a quarter of the keys, and at least one, to a later pass.
-    fn put_off_greatest_strings(&mut self) {
+    fn defer_greatest_strings(&mut self) {
         let mut keys: Vec<&[u8]> = self.strings.keys().map(|key| &**key).collect();
         let kept_keys = keys.len() * 3 / 4;
         let last_kept = Box::<[u8]>::from(*keys.select_nth_unstable(kept_keys - 1).1);
@@ -159,13 +159,13 @@ impl IndexBuilder {
     }
 
     /// Writes the leaves, then their directory.
-    pub(crate) fn finish(self, part: &mut PartWriter) -> Result<IndexPlace> {
-        let mut writer = IndexWriter::new(part);
-        self.write_leaves(&mut writer, part)?;
-        writer.finish(part)
+    pub(crate) fn finish(self, blob: &mut BlobWriter) -> Result<IndexLocation> {
+        let mut writer = IndexWriter::new(blob);
+        self.write_leaves(&mut writer, blob)?;
+        writer.finish(blob)
     }
 
-    fn write_leaves(self, writer: &mut IndexWriter, part: &mut PartWriter) -> Result<()> {
+    fn write_leaves(self, writer: &mut IndexWriter, blob: &mut BlobWriter) -> Result<()> {
         let Self { mut numbers, strings, blocks, written_up_to, next_id, .. } = self;
         let mut strings: Vec<_> = strings.into_iter().collect();
         strings.sort_unstable();
@@ -186,14 +186,14 @@ impl IndexBuilder {
 
         let IndexWriter { leaves, directory, .. } = writer;
         if ends[0] > 0 && written_up_to.is_none() {
-            leaves.add(part, &[], &addresses[..ends[0] as usize])?;
-            directory.nulls = leaves.finish(part)?.pop();
+            leaves.add(blob, &[], &addresses[..ends[0] as usize])?;
+            directory.nulls = leaves.finish(blob)?.pop();
         }
         for (equal, rows) in equal_numbers().zip(&mut postings) {
-            leaves.add(part, &number_bytes(equal[0] >> u32::BITS), rows)?;
+            leaves.add(blob, &number_bytes(equal[0] >> u32::BITS), rows)?;
         }
         for ((string, _), rows) in strings.iter().zip(&mut postings) {
-            leaves.add(part, string, rows)?;
+            leaves.add(blob, string, rows)?;
         }
         Ok(())
     }
@@ -201,26 +201,26 @@ impl IndexBuilder {
 
 /// An index whose leaves are being written.
 struct IndexWriter {
-    /// Where it starts in its part.
+    /// Where it starts in its blob.
     offset: u64,
     leaves: LeafWriter,
     directory: IndexDirectory,
 }
 
 impl IndexWriter {
-    fn new(part: &PartWriter) -> Self {
-        Self { offset: part.size(), leaves: LeafWriter::default(), directory: IndexDirectory::default() }
+    fn new(blob: &BlobWriter) -> Self {
+        Self { offset: blob.size(), leaves: LeafWriter::default(), directory: IndexDirectory::default() }
     }
 
-    fn finish(mut self, part: &mut PartWriter) -> Result<IndexPlace> {
-        self.directory.leaves = self.leaves.finish(part)?;
-        let directory = part.append_record(&self.directory)?;
-        Ok(IndexPlace { part: part.id(), directory, bytes: part.size() - self.offset })
+    fn finish(mut self, blob: &mut BlobWriter) -> Result<IndexLocation> {
+        self.directory.leaves = self.leaves.finish(blob)?;
+        let directory = blob.append_record(&self.directory)?;
+        Ok(IndexLocation { blob: blob.id(), directory, bytes: blob.size() - self.offset })
     }
 }
 
 /// Every row's address in order of its key's rank, and where each rank's rows end.
-fn group_rows(mut blocks: Vec<Vec<u32>>, ranks: &[u32]) -> (Vec<Address>, Vec<u32>) {
+fn group_rows(mut blocks: Vec<Vec<u32>>, ranks: &[u32]) -> (Vec<RowAddress>, Vec<u32>) {
     let mut next = vec![0; ranks.len()];
     for ids in &mut blocks {
         for id in ids {
@@ -236,7 +236,7 @@ fn group_rows(mut blocks: Vec<Vec<u32>>, ranks: &[u32]) -> (Vec<Address>, Vec<u3
     for (block, ranks) in blocks.into_iter().enumerate() {
         for (row, rank) in ranks.into_iter().enumerate() {
             let slot = &mut next[rank as usize];
-            addresses[*slot as usize] = (block << 16 | row) as Address;
+            addresses[*slot as usize] = (block << 16 | row) as RowAddress;
             *slot += 1;
         }
     }
@@ -246,25 +246,25 @@ fn group_rows(mut blocks: Vec<Vec<u32>>, ranks: &[u32]) -> (Vec<Address>, Vec<u3
 /// Packs keys, given in order, into leaves.
 #[derive(Default)]
 struct LeafWriter {
-    leaves: Vec<Leaf>,
+    leaves: Vec<LeafEntry>,
     leaf: Vec<u8>,
-    fence: Vec<u8>,
+    separator: Vec<u8>,
     row_sets: u32,
     previous_key: Vec<u8>,
     posting: Vec<u8>,
 }
 
 impl LeafWriter {
-    fn add(&mut self, part: &mut PartWriter, key: &[u8], rows: &[Address]) -> Result<()> {
+    fn add(&mut self, blob: &mut BlobWriter, key: &[u8], rows: &[RowAddress]) -> Result<()> {
         self.posting.clear();
         let row_sets = posting::encode(rows, &mut self.posting);
         if self.leaf.len() + self.posting.len() > LEAF_BYTES {
-            self.close_leaf(part)?;
+            self.close_leaf(blob)?;
         }
         let mut shared = key.iter().zip(&self.previous_key).take_while(|(a, b)| a == b).count();
         if self.leaf.is_empty() {
-            // The shortest start of the key that is past the key before.
-            self.fence = key[..key.len().min(shared + 1)].to_vec();
+            // The separator is the shortest prefix of the key that sorts after the previous key.
+            self.separator = key[..key.len().min(shared + 1)].to_vec();
             shared = 0;
         }
         varint::put(&mut self.leaf, shared as u64);
@@ -278,18 +278,19 @@ impl LeafWriter {
         Ok(())
     }
 
-    fn close_leaf(&mut self, part: &mut PartWriter) -> Result<()> {
+    fn close_leaf(&mut self, blob: &mut BlobWriter) -> Result<()> {
         if !self.leaf.is_empty() {
-            let (fence, row_sets) = (std::mem::take(&mut self.fence), std::mem::take(&mut self.row_sets));
-            self.leaves.push(Leaf { fence, span: part.append_span(&self.leaf)?, row_sets });
+            let separator = std::mem::take(&mut self.separator);
+            let row_sets = std::mem::take(&mut self.row_sets);
+            self.leaves.push(LeafEntry { separator, span: blob.append_span(&self.leaf)?, row_sets });
             self.leaf.clear();
         }
         Ok(())
     }
 
     /// Gives the leaves so far, and starts afresh.
-    fn finish(&mut self, part: &mut PartWriter) -> Result<Vec<Leaf>> {
-        self.close_leaf(part)?;
+    fn finish(&mut self, blob: &mut BlobWriter) -> Result<Vec<LeafEntry>> {
+        self.close_leaf(blob)?;
         Ok(std::mem::take(self).leaves)
     }
 }

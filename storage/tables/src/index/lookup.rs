@@ -1,27 +1,27 @@
-//! Looks a set of keys up in an index: first its price, from the directory, then its rows.
+//! Index lookups. The directory alone gives a lookup's cost, and the leaves then give its rows.
 
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
 use seine_types::Result;
 
-use super::posting::{self, Form, RowSet};
-use super::{IndexDirectory, Leaf};
+use super::posting::{self, RowSet, RowSetKind};
+use super::{IndexDirectory, LeafEntry};
 use crate::filter::key_set::KeySet;
 use crate::filter::selection::{Mask, Selection};
-use crate::segment::blob::Part;
-use crate::segment::codec::varint::Cursor;
-use crate::segment::{IndexPlace, Segment, Segments};
+use crate::segment::blob::Blob;
+use crate::segment::codec::varint::ByteReader;
+use crate::segment::{IndexLocation, Segment, Segments};
 
 /// What it costs to find and sort one row set, in the time it takes to handle a byte of a leaf.
 const ROW_SET_COST: u64 = 24;
 
-/// Several keys' rows in a block are merged by sorting up to this many, and else by marking.
+/// Up to this many rows of several keys in one block are merged by sorting. More are merged in a bitmap.
 const MAX_SORTED_ROWS: usize = 256;
 
 /// A lookup that has found its leaves and not yet read them.
 pub(crate) struct Lookup<'a> {
-    part: &'a Part,
+    blob: &'a Blob,
     blocks: u32,
     keys: &'a KeySet,
     directory: Arc<IndexDirectory>,
@@ -32,35 +32,35 @@ impl<'a> Lookup<'a> {
     pub(crate) fn new(
         segments: &Segments,
         segment: &'a Segment,
-        index: &IndexPlace,
+        index: &IndexLocation,
         keys: &'a KeySet,
     ) -> Result<Self> {
-        let part = segment.index_part(index)?;
-        let directory: Arc<IndexDirectory> = segments.record(part, index.directory)?;
+        let blob = segment.index_blob(index)?;
+        let directory: Arc<IndexDirectory> = segments.record(blob, index.directory)?;
         let all = &directory.leaves;
         let mut leaves = Vec::new();
         let mut unseen = 0;
         for (start, end) in keys.ranges() {
             // A range that ends within the leaves chosen so far needs no search.
             let Some(next) = all.get(unseen) else { break };
-            if end.is_some_and(|end| end.cmp_stored(&next.fence).is_le()) {
+            if end.is_some_and(|end| end.cmp_stored(&next.separator).is_le()) {
                 continue;
             }
-            let from =
-                start.map_or(0, |start| all.partition_point(|leaf| start.cmp_stored(&leaf.fence).is_ge()));
-            let to =
-                end.map_or(all.len(), |end| all.partition_point(|leaf| end.cmp_stored(&leaf.fence).is_gt()));
+            let from = start
+                .map_or(0, |start| all.partition_point(|leaf| start.cmp_stored(&leaf.separator).is_ge()));
+            let to = end
+                .map_or(all.len(), |end| all.partition_point(|leaf| end.cmp_stored(&leaf.separator).is_gt()));
             leaves.extend(from.saturating_sub(1).max(unseen)..to);
             unseen = to;
         }
-        Ok(Self { part, blocks: segment.blocks, keys, directory, leaves })
+        Ok(Self { blob, blocks: segment.blocks, keys, directory, leaves })
     }
 
-    fn null_leaf(&self) -> Option<&Leaf> {
+    fn null_leaf(&self) -> Option<&LeafEntry> {
         self.directory.nulls.as_ref().filter(|_| self.keys.has_null())
     }
 
-    fn key_leaves(&self) -> impl Iterator<Item = &Leaf> {
+    fn key_leaves(&self) -> impl Iterator<Item = &LeafEntry> {
         self.leaves.iter().map(|&leaf| &self.directory.leaves[leaf])
     }
 
@@ -74,22 +74,22 @@ impl<'a> Lookup<'a> {
     pub(crate) fn unread_bytes(&self, segments: &Segments) -> u64 {
         let leaves = self.key_leaves().chain(self.null_leaf());
         leaves
-            .filter(|leaf| !segments.has_span(self.part, leaf.span))
+            .filter(|leaf| !segments.has_span(self.blob, leaf.span))
             .map(|leaf| u64::from(leaf.span.size))
             .sum()
     }
 
     pub(crate) fn run(&self, segments: &Segments) -> Result<Hits> {
         let mut hits = Hits::default();
-        let mut add = |leaf: &Leaf, keys: Option<&KeySet>| {
-            let bytes = segments.bytes(self.part, leaf.span)?;
-            hits.add_leaf(bytes, keys).ok_or_else(|| self.part.malformed(leaf.span.offset))
+        let mut add = |leaf: &LeafEntry, keys: Option<&KeySet>| {
+            let bytes = segments.bytes(self.blob, leaf.span)?;
+            hits.add_leaf(bytes, keys).ok_or_else(|| self.blob.malformed(leaf.span.offset))
         };
         self.key_leaves().try_for_each(|leaf| add(leaf, Some(self.keys)))?;
         self.null_leaf().into_iter().try_for_each(|leaf| add(leaf, None))?;
         hits.sort();
         if hits.row_sets.last().is_some_and(|last| last.block >= self.blocks) {
-            return Err(self.part.damaged("An index names a block that its segment lacks."));
+            return Err(self.blob.damaged("An index names a block that its segment lacks."));
         }
         Ok(hits)
     }
@@ -110,20 +110,22 @@ struct Hit {
     leaf: u32,
     offset: u32,
     size: u16,
-    form: Form,
+    form: RowSetKind,
 }
 
 impl Hits {
-    /// Takes the postings of a leaf's keys that are in `keys`; without `keys`, all of them.
+    /// Adds the posting lists of a leaf's keys that are in `keys`, or of all its keys. `None` if the leaf
+    /// is malformed.
     pub fn add_leaf(&mut self, bytes: Arc<Buffer>, keys: Option<&KeySet>) -> Option<()> {
-        let mut input = Cursor(&bytes);
+        let mut input = ByteReader(&bytes);
         let mut walk = keys.map(KeySet::walk);
         let mut key = Vec::new();
         while !input.0.is_empty() {
             key.truncate(input.size()?);
             let suffix = input.size()?;
             key.extend_from_slice(input.take(suffix)?);
-            let (rows, size) = (input.varint()?, input.size()?);
+            let rows = input.varint()?;
+            let size = input.size()?;
             let posting = input.take(size)?;
             match walk.as_mut().map_or(Some(true), |walk| walk.contains(&key)) {
                 Some(true) => self.rows = self.rows.checked_add(rows)?,

@@ -1,4 +1,4 @@
-//! Indexes: for one column of one segment, which rows hold each key.
+//! Inverted indexes: for one column of one segment, a posting list of the rows that hold each key.
 //!
 //! ```text
 //! directory        leaves, in key order              a key's posting
@@ -7,9 +7,9 @@
 //! "http://s" ────► │ key, one big posting │          block 10: bitmap
 //! ```
 //!
-//! The first level finds a key's blocks, so a lookup never visits the others. The second gives its
-//! rows in each, in the smallest of three forms. Keys are whole and sorted, so an index answers
-//! ranges too, and its answers need no recheck.
+//! A posting list names the blocks that have the key, so a lookup never visits the others. For each block
+//! it has the rows in the smallest of three forms, like a Roaring bitmap's containers. Keys are stored
+//! whole and in order, so an index also answers range queries, and its results need no recheck.
 
 mod build;
 pub(crate) mod lookup;
@@ -25,14 +25,14 @@ use crate::segment::blob::Span;
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct IndexDirectory {
     /// The NULL rows, as a leaf with one empty key.
-    nulls: Option<Leaf>,
-    leaves: Vec<Leaf>,
+    nulls: Option<LeafEntry>,
+    leaves: Vec<LeafEntry>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Leaf {
-    /// No key here is less than this, and every key in earlier leaves is.
-    fence: Vec<u8>,
+struct LeafEntry {
+    /// The separator key: no key in this leaf is less, and every key in earlier leaves is.
+    separator: Vec<u8>,
     span: Span,
     /// The number of row sets in its postings.
     row_sets: u32,

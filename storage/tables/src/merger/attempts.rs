@@ -14,19 +14,20 @@ use crate::fs::FileSystem;
 
 const FOLDER: &str = "merges";
 
-/// One death may have had any cause. The second in a row earns this pause, and each later one a longer.
+/// A single crash may be unrelated to the merge. The second in a row causes this pause, and each later one
+/// a longer pause.
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
 const PAUSE_GROWTH: u32 = 4;
 const MAX_PAUSE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Debug)]
-pub(super) struct Attempts {
+pub(super) struct MergeAttempts {
     fs: Arc<dyn FileSystem>,
     /// For each table, how many merges in a row have begun and not ended.
     unfinished: BTreeMap<Oid, u32>,
 }
 
-impl Attempts {
+impl MergeAttempts {
     pub(super) fn read(fs: Arc<dyn FileSystem>) -> Self {
         let parse = |name: &str| {
             let (table, attempt) = name.split_once('.')?;

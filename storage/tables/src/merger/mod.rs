@@ -1,11 +1,11 @@
 //! The background thread that merges the segments of tables that commits have touched.
 //!
-//! It gives a table a routine merge soon after each change, and settles it once it has been left
-//! alone for a while. The thread sleeps when every table is settled.
+//! This is background compaction. A table gets a routine merge soon after each change, and a settling merge
+//! once it has had no commits for a while. The thread sleeps when every table is settled.
 //!
-//! No merge can keep the server busy, or down: each that succeeds lowers a measure
-//! ([`MergeDebt`](crate::merge_policy::MergeDebt)), and each that fails, or that the process does not
-//! outlive, is followed by a longer pause.
+//! Merging always terminates, and cannot cause a crash loop. Each merge that succeeds lowers the table's
+//! [`MergeDebt`](crate::merge_policy::MergeDebt), and each that fails or crashes the process is followed by
+//! exponential backoff.
 
 mod attempts;
 
@@ -20,10 +20,10 @@ use seine_types::{Error, Result, SqlState, err};
 
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::lock::Wait;
-use crate::store::merge_schedule::Merger;
+use crate::store::merge_schedule::{DueMerge, MergeSchedule};
 use crate::store::{Store, StoreOptions};
 use crate::transaction::Isolation;
-use attempts::Attempts;
+use attempts::MergeAttempts;
 
 /// The longest wait for a table's lock. Other tables' merges wait meanwhile.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ const RETRY: Duration = Duration::from_secs(30);
 
 /// A merge moves rows, which fails a REPEATABLE READ transaction that goes on to change one. So
 /// while any is open, a table is left alone until it has this many segments.
-const PATIENCE_SEGMENTS: usize = 1024;
+const MAX_DEFERRED_SEGMENTS: usize = 1024;
 
 impl Store {
     /// Locks the folder and recovers it, or makes a new one with the database and superuser `seine`.
@@ -51,22 +51,22 @@ impl Store {
 }
 
 fn start(store: &Arc<Store>) -> Result<()> {
-    let schedule = store.merger.clone();
+    let schedule = store.merge_schedule.clone();
     let weak = Arc::downgrade(store);
     let thread = thread::Builder::new().name("merge".to_owned()).spawn(move || run(&schedule, &weak));
-    store.merger.attach(thread.map_err(|cause| Error::io("start a thread", &cause))?);
+    store.merge_schedule.attach(thread.map_err(|cause| Error::io("start a thread", &cause))?);
     Ok(())
 }
 
-fn run(schedule: &Merger, store: &Weak<Store>) {
+fn run(schedule: &MergeSchedule, store: &Weak<Store>) {
     let wait = Wait { cancel: schedule.cancel.clone(), timeout: Some(LOCK_WAIT), session: None };
     let Some(mut attempts) = store.upgrade().map(|store| recall_attempts(schedule, &store)) else { return };
     while let Ok(round) = schedule.next_round()
         && let Some(store) = store.upgrade()
     {
-        for (table, effort, seen) in round {
+        for DueMerge { table, effort, seen } in round {
             let segments = store.snapshot().contents(table).parts().len();
-            if store.pinned.load(Ordering::SeqCst) > 0 && segments < PATIENCE_SEGMENTS {
+            if store.pinned.load(Ordering::SeqCst) > 0 && segments < MAX_DEFERRED_SEGMENTS {
                 continue;
             }
             let started = Instant::now();
@@ -100,9 +100,9 @@ fn run(schedule: &Merger, store: &Weak<Store>) {
     }
 }
 
-/// Puts off the tables whose merges were running each time that the process died.
-fn recall_attempts(schedule: &Merger, store: &Store) -> Attempts {
-    let mut attempts = Attempts::read(store.fs.clone());
+/// Postpones the tables whose merges were running when the process last crashed.
+fn recall_attempts(schedule: &MergeSchedule, store: &Store) -> MergeAttempts {
+    let mut attempts = MergeAttempts::read(store.fs.clone());
     let snapshot = store.snapshot();
     for (table, pause) in attempts.pauses() {
         match snapshot.relation(table) {

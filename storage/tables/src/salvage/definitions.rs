@@ -1,4 +1,4 @@
-//! Makes the definitions that survived fit together again.
+//! Restores consistency among the definitions that survived.
 //!
 //! A lost role, database or schema gets a stand-in, so that the tables in it are kept. Whatever needs any
 //! other lost object is left out, as by DROP ... CASCADE.
@@ -38,13 +38,14 @@ pub(super) fn renamed(mut object: Object, name: String) -> Object {
     object
 }
 
-pub(super) fn mend(snapshot: &mut Snapshot, report: &mut SalvageReport) -> Result<()> {
-    while let Some(stand_in) = next_stand_in(snapshot) {
-        let name = stand_in.name().1;
-        report
-            .lost
-            .push(format!("the object with oid {} is lost; \"{name}\" stands in for it", stand_in.oid().0));
-        add(snapshot, stand_in, report)?;
+pub(super) fn repair(snapshot: &mut Snapshot, report: &mut SalvageReport) -> Result<()> {
+    while let Some(placeholder) = next_placeholder(snapshot) {
+        let name = placeholder.name().1;
+        report.lost.push(format!(
+            "the object with oid {} is lost; \"{name}\" stands in for it",
+            placeholder.oid().0
+        ));
+        add(snapshot, placeholder, report)?;
     }
     loop {
         let is_broken = |edge: &Dependency| !snapshot.has(edge.on) || !snapshot.has(edge.dependent);
@@ -54,15 +55,15 @@ pub(super) fn mend(snapshot: &mut Snapshot, report: &mut SalvageReport) -> Resul
         }
         broken.into_iter().try_for_each(|edge| cut(snapshot, edge, report))?;
     }
-    mend_lists(snapshot, report)
+    repair_lists(snapshot, report)
 }
 
 /// A role, database or schema that is needed and missing.
-fn next_stand_in(snapshot: &Snapshot) -> Option<Object> {
+fn next_placeholder(snapshot: &Snapshot) -> Option<Object> {
     let owner = oids::FIRST_ROLE;
     let is_missing = |oid: &Oid| *oid != oids::EVERY && snapshot.object(*oid).is_none();
     let lost_name = |oid: Oid| format!("lost_{}", oid.0);
-    let stand_in = |object: &Object| -> Option<Object> {
+    let placeholder = |object: &Object| -> Option<Object> {
         if let Some(role) = object.roles().into_iter().find(is_missing) {
             return Some(Role::new(role, lost_name(role)).into());
         }
@@ -84,14 +85,15 @@ fn next_stand_in(snapshot: &Snapshot) -> Option<Object> {
     let may_be_dropped = [oids::FIRST_DATABASE, oids::FIRST_PUBLIC];
     let may_be_dropped = if snapshot.databases().next().is_some() { &may_be_dropped[..] } else { &[] };
     let mut built_in = first_objects().into_iter().filter(|object| is_missing(&object.oid()));
-    let needed = snapshot.objects().find_map(stand_in);
+    let needed = snapshot.objects().find_map(placeholder);
     let is_needed = |oid| needed.as_ref().is_some_and(|needed| needed.oid() == oid);
     built_in.find(|object| !may_be_dropped.contains(&object.oid()) || is_needed(object.oid())).or(needed)
 }
 
 /// Removes the item that states a dependency of which one end is lost.
 fn cut(snapshot: &mut Snapshot, edge: Dependency, report: &mut SalvageReport) -> Result<()> {
-    // An identity column states that its sequence depends on it, and a key that its index does.
+    // An identity column declares its sequence's dependency on it, and a key constraint declares its
+    // index's.
     let item = match edge.on {
         _ if snapshot.has(edge.dependent) => edge.dependent,
         Item::Column(table, column) if edge.tie == Tie::Internal => Item::Default(table, column),
@@ -143,7 +145,7 @@ fn remove_part(relation: &mut Relation, item: Item, lost: Oid) -> Option<String>
 }
 
 /// Makes each relation list just the indexes that are on it, and each cluster just the tables that fit it.
-fn mend_lists(snapshot: &mut Snapshot, report: &mut SalvageReport) -> Result<()> {
+fn repair_lists(snapshot: &mut Snapshot, report: &mut SalvageReport) -> Result<()> {
     let before = snapshot.clone();
     let mut indexes = foldhash::HashMap::<Oid, Vec<Oid>>::default();
     for relation in before.relations() {

@@ -7,16 +7,16 @@ use std::collections::BTreeMap;
 
 use super::SalvageReport;
 use crate::wal::frame::{self, CATALOG_FILE, Frame, HEADER_BYTES, Records};
-use crate::wal::records::Key;
+use crate::wal::records::RecordKey;
 
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct RecoveredRecords {
     /// The last intact value of each key.
     pub(super) records: Records,
     /// The keys whose last value had one wrong byte.
-    pub(super) corrected: Vec<Key>,
+    pub(super) corrected: Vec<RecordKey>,
     /// The keys whose last value cannot be read.
-    pub(super) unreadable: Vec<Key>,
+    pub(super) unreadable: Vec<RecordKey>,
 }
 
 #[derive(Clone, Copy)]
@@ -27,12 +27,12 @@ enum Fault {
 
 /// The records so far, and what was wrong with the last value of each key.
 #[derive(Default)]
-struct State {
+struct ScanState {
     records: Records,
     faults: BTreeMap<Vec<u8>, Fault>,
 }
 
-impl State {
+impl ScanState {
     fn apply(&mut self, Frame { key, value, ends_commit: _ }: Frame) {
         self.faults.remove(&key);
         let Some(mut value) = value else {
@@ -50,7 +50,7 @@ impl State {
     }
 }
 
-pub(super) fn scan(mut file: Vec<u8>, report: &mut SalvageReport) -> Found {
+pub(super) fn scan(mut file: Vec<u8>, report: &mut SalvageReport) -> RecoveredRecords {
     let is_header_corrected = frame::repair_header(&mut file);
     let seal = frame::sealed_bytes(&file);
     if is_header_corrected || seal.is_none() {
@@ -60,7 +60,7 @@ pub(super) fn scan(mut file: Vec<u8>, report: &mut SalvageReport) -> Found {
     let sealed =
         seal.unwrap_or_else(|| file.iter().rposition(|&byte| byte != 0).map_or(0, |last| last as u64 + 1));
 
-    let mut state = State::default();
+    let mut state = ScanState::default();
     let mut commit = Vec::new();
     let mut commit_start = HEADER_BYTES;
     let mut offset = HEADER_BYTES;
@@ -96,11 +96,11 @@ pub(super) fn scan(mut file: Vec<u8>, report: &mut SalvageReport) -> Found {
         commit.into_iter().for_each(|frame| state.apply(frame));
     }
 
-    let mut found = Found { records: state.records, ..Found::default() };
+    let mut found = RecoveredRecords { records: state.records, ..RecoveredRecords::default() };
     for (key, fault) in state.faults {
         match fault {
-            Fault::Corrected => found.corrected.extend(Key::parse(&key)),
-            Fault::Unreadable => found.unreadable.extend(Key::parse(&key)),
+            Fault::Corrected => found.corrected.extend(RecordKey::parse(&key)),
+            Fault::Unreadable => found.unreadable.extend(RecordKey::parse(&key)),
         }
     }
     found

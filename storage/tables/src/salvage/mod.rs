@@ -21,7 +21,7 @@ use seine_types::{Cancel, Oid, Result};
 
 use crate::catalog::{Part, Snapshot, oids};
 use crate::folder;
-use crate::folder::copy::{IfDamaged, Original, of_table};
+use crate::folder::copy::{ExpectedFile, IfDamaged, of_table};
 use crate::folder::unlisted::SET_ASIDE_FOLDER;
 use crate::fs::FileSystem;
 use crate::fs::files::{failed, read_whole, remove_if_present};
@@ -29,7 +29,7 @@ use crate::id::SegmentId;
 use crate::segment::{self, SegmentFile, Segments};
 use crate::store::{Store, StoreOptions};
 use crate::wal::frame::CATALOG_FILE;
-use crate::wal::records::{Key, Stored};
+use crate::wal::records::{RecordKey, StoredCatalog};
 
 /// Keeps a chunk decoded while the pages of a damaged block are tried in turn.
 const CACHE_BYTES: u64 = 64 << 20;
@@ -68,7 +68,7 @@ impl Store {
         let segments = Segments::new(source.clone(), CACHE_BYTES);
         let mut stored = read_catalog(&*source, &segments, &mut report)?;
         if !report.lost.is_empty() {
-            raise_marks(&mut stored, &*source)?;
+            raise_next_ids(&mut stored, &*source)?;
             copy_unlisted(&stored, &*source, &*target, &mut report)?;
         }
         let damaged = copy_segments(&mut stored, &*source, &*target, &segments)?;
@@ -92,7 +92,7 @@ fn read_catalog(
     source: &dyn FileSystem,
     segments: &Arc<Segments>,
     report: &mut SalvageReport,
-) -> Result<Stored> {
+) -> Result<StoredCatalog> {
     let file = match source.open(CATALOG_FILE).and_then(|file| read_whole(&*file)) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
         file => file.map_err(failed("read file", CATALOG_FILE))?,
@@ -103,10 +103,12 @@ fn read_catalog(
             "file \"{CATALOG_FILE}\" is missing or has no records, so every definition is lost"
         ));
     }
-    let records = found.records.iter().filter_map(|(key, value)| Some((Key::parse(key)?, value.intact()?)));
-    let (objects, others): (Vec<_>, Vec<_>) = records.partition(|(key, _)| matches!(key, Key::Object(_)));
+    let records =
+        found.records.iter().filter_map(|(key, value)| Some((RecordKey::parse(key)?, value.intact()?)));
+    let (objects, others): (Vec<_>, Vec<_>) =
+        records.partition(|(key, _)| matches!(key, RecordKey::Object(_)));
 
-    let mut stored = Stored::default();
+    let mut stored = StoredCatalog::default();
     for (key, value) in objects {
         match key.decode(value) {
             Ok(object) if found.unreadable.contains(&key) => {
@@ -117,7 +119,7 @@ fn read_catalog(
             Err(error) => report.lost.push(error.to_string()),
         }
     }
-    definitions::mend(&mut stored.snapshot, report)?;
+    definitions::repair(&mut stored.snapshot, report)?;
     let mut unusable = BTreeSet::new();
     for (key, value) in others {
         if stored.add(key, value, segments).is_err() {
@@ -131,19 +133,21 @@ fn read_catalog(
 }
 
 /// Says of each damaged record what it was about, and what its loss means.
-fn report_damaged_records(found: &frames::Found, snapshot: &Snapshot, report: &mut SalvageReport) {
+fn report_damaged_records(found: &frames::RecoveredRecords, snapshot: &Snapshot, report: &mut SalvageReport) {
     let damaged = |key| format!("{} is damaged in \"{CATALOG_FILE}\"", describe(key, snapshot));
     for &key in &found.corrected {
         report.repaired.push(format!("{}; one byte was corrected", damaged(key)));
     }
     for &key in &found.unreadable {
         let outcome = match key {
-            Key::Marks => "it was made anew",
-            Key::Deleted(..) => "deleted and replaced rows may be back, so unique keys may no longer hold",
-            Key::Counter(_) => "it may repeat values until it is set with setval",
-            Key::Entry(..) => "a source may load a file again",
+            RecordKey::Marks => "it was made anew",
+            RecordKey::Deleted(..) => {
+                "deleted and replaced rows may be back, so unique keys may no longer hold"
+            }
+            RecordKey::Counter(_) => "it may repeat values until it is set with setval",
+            RecordKey::Entry(..) => "a source may load a file again",
             // `outdated::distrust` has reported it.
-            Key::Object(_) if found.records.contains_key(&key.bytes()) => continue,
+            RecordKey::Object(_) if found.records.contains_key(&key.bytes()) => continue,
             _ if found.records.contains_key(&key.bytes()) => "an older version of the record is used",
             _ => "it is lost",
         };
@@ -152,19 +156,21 @@ fn report_damaged_records(found: &frames::Found, snapshot: &Snapshot, report: &m
 }
 
 /// What a record is about, for someone who knows only the names.
-fn describe(key: Key, snapshot: &Snapshot) -> String {
+fn describe(key: RecordKey, snapshot: &Snapshot) -> String {
     let name = |oid: Oid| match snapshot.object(oid) {
         Some(object) => format!("\"{}\"", object.name().1),
         None => format!("the lost object with oid {}", oid.0),
     };
     match key {
-        Key::Marks => "the record of the next free ids".to_owned(),
-        Key::Identity => "the identity of the data folder".to_owned(),
-        Key::Object(oid) => format!("the definition of {}", name(oid)),
-        Key::Part(table, id) => format!("segment {} of {}", id.0, name(table)),
-        Key::Deleted(table, id) => format!("the list of deleted rows in segment {} of {}", id.0, name(table)),
-        Key::Entry(owner, _) => format!("an entry in the journal of {}", name(owner)),
-        Key::Counter(counter) => {
+        RecordKey::Marks => "the record of the next free ids".to_owned(),
+        RecordKey::Identity => "the identity of the data folder".to_owned(),
+        RecordKey::Object(oid) => format!("the definition of {}", name(oid)),
+        RecordKey::Part(table, id) => format!("segment {} of {}", id.0, name(table)),
+        RecordKey::Deleted(table, id) => {
+            format!("the list of deleted rows in segment {} of {}", id.0, name(table))
+        }
+        RecordKey::Entry(owner, _) => format!("an entry in the journal of {}", name(owner)),
+        RecordKey::Counter(counter) => {
             let mut relations = snapshot.relations();
             let sequence =
                 relations.find(|relation| relation.as_sequence().is_some_and(|s| s.counter == counter));
@@ -174,24 +180,24 @@ fn describe(key: Key, snapshot: &Snapshot) -> String {
 }
 
 /// Moves the next free oid and segment id past all that are in use, since their last record may be lost.
-fn raise_marks(stored: &mut Stored, source: &dyn FileSystem) -> Result<()> {
+fn raise_next_ids(stored: &mut StoredCatalog, source: &dyn FileSystem) -> Result<()> {
     let oids = stored.snapshot.objects().map(|object| object.oid()).chain([oids::FIRST_USER]);
-    let last_oid = oids.map(|oid| u64::from(oid.0)).fold(stored.marks.next_oid, u64::max);
+    let last_oid = oids.map(|oid| u64::from(oid.0)).fold(stored.next_ids.next_oid, u64::max);
     let files = source.list(segment::FOLDER).map_err(failed("list folder", segment::FOLDER))?;
     let parts = stored.snapshot.contents.values().flat_map(|contents| contents.parts());
     let ids = parts
-        .flat_map(|part| part.segment.part_ids())
+        .flat_map(|part| part.segment.blob_ids())
         .chain(files.iter().filter_map(|name| SegmentId::of_file(name)));
     let last_segment =
-        ids.map(|id| id.0).filter(|&id| id < SegmentId::LIMIT).fold(stored.marks.next_segment, u64::max);
-    stored.marks.next_oid = last_oid + OID_MARGIN;
-    stored.marks.next_segment = last_segment + 1;
+        ids.map(|id| id.0).filter(|&id| id < SegmentId::LIMIT).fold(stored.next_ids.next_segment, u64::max);
+    stored.next_ids.next_oid = last_oid + OID_MARGIN;
+    stored.next_ids.next_segment = last_segment + 1;
     Ok(())
 }
 
 /// Copies the files whose records may be the lost ones. They are Parquet, so other tools read them.
 fn copy_unlisted(
-    stored: &Stored,
+    stored: &StoredCatalog,
     source: &dyn FileSystem,
     target: &dyn FileSystem,
     report: &mut SalvageReport,
@@ -202,7 +208,7 @@ fn copy_unlisted(
         let file = SegmentFile { name: format!("{}/{name}", segment::FOLDER), size: 0, checksum: 0 };
         if !listed.contains(&file.name) {
             let copy = format!("{SET_ASIDE_FOLDER}/{name}");
-            let original = Original { fs: source, name: &file.name, expected: &file };
+            let original = ExpectedFile { fs: source, name: &file.name, expected: &file };
             original.copy(target, &copy, IfDamaged::CopyAsItIs, &Cancel::default())?;
             report.lost.push(format!(
                 "no readable record lists file \"{}\"; it was copied to \"{copy}\"",
@@ -215,7 +221,7 @@ fn copy_unlisted(
 
 /// Copies the sound segments, and takes the others out of `stored`.
 fn copy_segments(
-    stored: &mut Stored,
+    stored: &mut StoredCatalog,
     source: &dyn FileSystem,
     target: &dyn FileSystem,
     segments: &Segments,
@@ -227,7 +233,7 @@ fn copy_segments(
             let mut damage =
                 if part.segment.is_inline() { segments.verify(&part.segment).err() } else { None };
             for file in part.segment.described_files() {
-                let original = Original { fs: source, name: &file.name, expected: &file };
+                let original = ExpectedFile { fs: source, name: &file.name, expected: &file };
                 damage =
                     damage.or(original.copy(target, &file.name, IfDamaged::LeaveOut, &Cancel::default())?);
             }

@@ -1,7 +1,7 @@
-//! How a segment's rows were arranged when it was written: sorted, and set apart by a hash.
+//! How a segment's rows were sorted and hash-partitioned when it was written.
 //!
-//! Each segment says this of itself, so readers never rely on a table's options, which may have
-//! changed since, and the members of a cluster may differ.
+//! Each segment records this itself. Readers cannot rely on the table's options, which may have changed
+//! since and may differ between the members of a cluster.
 
 use std::sync::Arc;
 

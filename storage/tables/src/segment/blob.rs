@@ -1,9 +1,8 @@
-//! Parts: the byte strings that make up a segment, each in a file or inline in the catalog.
+//! Blobs: the byte strings that make up a segment, each in a file or inline in the catalog.
 //!
-//! A part is read only by [`Span`]s, and a span carries the checksum of its bytes. The catalog's
-//! record holds the spans of the directories, and they hold the spans of pages and leaves. So
-//! every byte is checked against a sum that was itself checked, and a file from another time or
-//! place cannot pass for the right one.
+//! A blob is read only by [`Span`]s, and each span carries the checksum of its bytes. The catalog holds the
+//! spans of the directories, which hold the spans of pages and leaves. As in a Merkle tree, every byte is
+//! verified by a checksum that was itself verified, so a stale or misplaced file is detected.
 
 use std::io;
 use std::sync::Arc;
@@ -18,7 +17,7 @@ use super::FOLDER;
 use crate::fs::{File, FileSystem, descriptor_limit};
 use crate::id::SegmentId;
 
-/// The version of the layout of parts.
+/// The version of the layout of blobs.
 const FORMAT: u32 = 1;
 
 /// Parquet's magic, then ours. The format's version follows.
@@ -35,7 +34,7 @@ const MAX_OPEN_FILES: usize = 256;
 /// How much is written, or read for a check, at a time.
 const BUFFER_BYTES: usize = 1 << 20;
 
-/// Some bytes of a part, and their CRC-32.
+/// Some bytes of a blob, and their CRC-32.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Span {
     pub offset: u64,
@@ -57,7 +56,7 @@ impl Span {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum PartKind {
+pub(crate) enum BlobKind {
     /// The rows, and the indexes that were built with them.
     Rows,
     /// Indexes that were built later.
@@ -65,16 +64,16 @@ pub(crate) enum PartKind {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Part {
+pub(crate) struct Blob {
     pub id: SegmentId,
-    kind: PartKind,
+    kind: BlobKind,
     pub size: u64,
-    /// Of the whole part. Only a check reads all of it.
+    /// The CRC-32 of the whole blob. Only `seine check` and backups read all of it.
     pub checksum: u32,
     inline: Option<Arc<[u8]>>,
 }
 
-impl Part {
+impl Blob {
     pub(crate) fn file(&self) -> Option<String> {
         self.inline.is_none().then(|| file_name(self.id, self.kind))
     }
@@ -87,7 +86,7 @@ impl Part {
         error.detail(detail).hint("Restore the data folder from a backup.")
     }
 
-    /// The error for bytes that have the right checksum and yet make no sense.
+    /// The error for bytes that pass their checksum but cannot be decoded.
     pub(crate) fn malformed(&self, offset: u64) -> Error {
         self.damaged(format!("The bytes at offset {offset} cannot be decoded."))
     }
@@ -114,19 +113,19 @@ impl Part {
     }
 }
 
-fn file_name(id: SegmentId, kind: PartKind) -> String {
-    let extension = if kind == PartKind::Rows { "parquet" } else { "index" };
+fn file_name(id: SegmentId, kind: BlobKind) -> String {
+    let extension = if kind == BlobKind::Rows { "parquet" } else { "index" };
     format!("{FOLDER}/{:012}.{extension}", id.0)
 }
 
-/// Reads parts, keeping the files in most use open. Clones share those files.
+/// Reads blobs, with a cache of open files that clones share.
 #[derive(Clone, Debug)]
-pub(crate) struct Parts {
+pub(crate) struct BlobReader {
     fs: Arc<dyn FileSystem>,
     open: Arc<Cache<SegmentId, Arc<dyn File>>>,
 }
 
-impl Parts {
+impl BlobReader {
     pub(crate) fn new(fs: Arc<dyn FileSystem>) -> Self {
         let most_files = (descriptor_limit() / DESCRIPTOR_SHARE).clamp(1, MAX_OPEN_FILES);
         Self { fs, open: Arc::new(Cache::new(most_files)) }
@@ -143,54 +142,54 @@ impl Parts {
         }
     }
 
-    pub(crate) fn writer(&self, id: SegmentId, kind: PartKind) -> PartWriter {
+    pub(crate) fn writer(&self, id: SegmentId, kind: BlobKind) -> BlobWriter {
         let buffer = [MAGIC.as_slice(), &FORMAT.to_le_bytes()].concat();
         let checksum = crc32fast::Hasher::new();
-        PartWriter { parts: self.clone(), id, kind, file: None, flushed: 0, buffer, checksum }
+        BlobWriter { blobs: self.clone(), id, kind, file: None, flushed: 0, buffer, checksum }
     }
 
-    pub(crate) fn read(&self, part: &Part, span: Span) -> Result<Buffer> {
-        let bytes = self.read_unchecked(part, span.offset, span.size as usize)?;
-        part.check(span, &bytes)?;
+    pub(crate) fn read(&self, blob: &Blob, span: Span) -> Result<Buffer> {
+        let bytes = self.read_unchecked(blob, span.offset, span.size as usize)?;
+        blob.check(span, &bytes)?;
         Ok(bytes)
     }
 
-    pub(crate) fn read_record<T: DeserializeOwned>(&self, part: &Part, span: Span) -> Result<T> {
-        postcard::from_bytes(&self.read(part, span)?).map_err(|_| part.malformed(span.offset))
+    pub(crate) fn read_record<T: DeserializeOwned>(&self, blob: &Blob, span: Span) -> Result<T> {
+        postcard::from_bytes(&self.read(blob, span)?).map_err(|_| blob.malformed(span.offset))
     }
 
-    /// For many spans in one read. The caller must [`Part::check`] each before using it.
-    pub(crate) fn read_unchecked(&self, part: &Part, offset: u64, size: usize) -> Result<Buffer> {
-        if let Some(inline) = &part.inline {
-            part.check_header(inline)?;
+    /// Reads several spans at once. The caller must [`Blob::check`] each before using it.
+    pub(crate) fn read_unchecked(&self, blob: &Blob, offset: u64, size: usize) -> Result<Buffer> {
+        if let Some(inline) = &blob.inline {
+            blob.check_header(inline)?;
             let bytes = inline.get(offset as usize..offset as usize + size);
-            return bytes.map(Buffer::from).ok_or_else(|| part.malformed(offset));
+            return bytes.map(Buffer::from).ok_or_else(|| blob.malformed(offset));
         }
-        let file = self.open.get_or_insert_with(&part.id, || self.open_file(part))?;
-        read_file(part, &*file, offset, size).map(Buffer::from_vec)
+        let file = self.open.get_or_insert_with(&blob.id, || self.open_file(blob))?;
+        read_file(blob, &*file, offset, size).map(Buffer::from_vec)
     }
 
-    fn open_file(&self, part: &Part) -> Result<Arc<dyn File>> {
-        let name = file_name(part.id, part.kind);
+    fn open_file(&self, blob: &Blob) -> Result<Arc<dyn File>> {
+        let name = file_name(blob.id, blob.kind);
         let failed = |cause| Error::io(format_args!("open file \"{name}\""), &cause);
         let file = self.with_descriptor(|| self.fs.open(&name)).map_err(failed)?;
-        part.check_header(&read_file(part, &*file, 0, HEADER_BYTES)?)?;
+        blob.check_header(&read_file(blob, &*file, 0, HEADER_BYTES)?)?;
         let size = file.size().map_err(failed)?;
-        if size != part.size {
-            return Err(part.damaged(format!("It has {size} bytes instead of {}.", part.size)));
+        if size != blob.size {
+            return Err(blob.damaged(format!("It has {size} bytes instead of {}.", blob.size)));
         }
         Ok(file)
     }
 
-    pub(crate) fn verify(&self, part: &Part) -> Result<()> {
-        self.open.remove(&part.id);
+    pub(crate) fn verify(&self, blob: &Blob) -> Result<()> {
+        self.open.remove(&blob.id);
         let mut checksum = crc32fast::Hasher::new();
-        for offset in (0..part.size).step_by(BUFFER_BYTES) {
-            let size = BUFFER_BYTES.min((part.size - offset) as usize);
-            checksum.update(&self.read_unchecked(part, offset, size)?);
+        for offset in (0..blob.size).step_by(BUFFER_BYTES) {
+            let size = BUFFER_BYTES.min((blob.size - offset) as usize);
+            checksum.update(&self.read_unchecked(blob, offset, size)?);
         }
-        if checksum.finalize() != part.checksum {
-            return Err(part.damaged("Its contents fail their checksum."));
+        if checksum.finalize() != blob.checksum {
+            return Err(blob.damaged("Its contents fail their checksum."));
         }
         Ok(())
     }
@@ -199,7 +198,7 @@ impl Parts {
         self.open.clear();
     }
 
-    /// Returns the id of the part that the file held, if its name is a part's.
+    /// Returns the id of the blob that the file held, if its name is a blob's.
     pub(crate) fn remove(&self, name: &str) -> Result<Option<SegmentId>> {
         let id = SegmentId::of_file(name);
         if let Some(id) = id {
@@ -210,28 +209,28 @@ impl Parts {
     }
 }
 
-fn read_file(part: &Part, file: &dyn File, offset: u64, size: usize) -> Result<Vec<u8>> {
+fn read_file(blob: &Blob, file: &dyn File, offset: u64, size: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; size];
     file.read_at(offset, &mut bytes).map_err(|cause| match cause.kind() {
-        io::ErrorKind::UnexpectedEof => part.damaged("It has been cut short."),
-        _ => Error::io(format_args!("read file \"{}\"", file_name(part.id, part.kind)), &cause),
+        io::ErrorKind::UnexpectedEof => blob.damaged("It has been cut short."),
+        _ => Error::io(format_args!("read file \"{}\"", file_name(blob.id, blob.kind)), &cause),
     })?;
     Ok(bytes)
 }
 
-/// Appends to a new part. Dropped unfinished, it removes its file.
+/// Appends to a new blob. Dropped unfinished, it removes its file.
 #[derive(Debug)]
-pub(crate) struct PartWriter {
-    parts: Parts,
+pub(crate) struct BlobWriter {
+    blobs: BlobReader,
     id: SegmentId,
-    kind: PartKind,
+    kind: BlobKind,
     file: Option<Arc<dyn File>>,
     flushed: u64,
     buffer: Vec<u8>,
     checksum: crc32fast::Hasher,
 }
 
-impl PartWriter {
+impl BlobWriter {
     pub(crate) fn id(&self) -> SegmentId {
         self.id
     }
@@ -271,7 +270,7 @@ impl PartWriter {
             Some(file) => file.clone(),
             None => {
                 let name = file_name(self.id, self.kind);
-                let file = self.parts.with_descriptor(|| self.parts.fs.create(&name));
+                let file = self.blobs.with_descriptor(|| self.blobs.fs.create(&name));
                 let file = file.map_err(|cause| self.failed("create", &cause))?;
                 self.file.insert(file).clone()
             }
@@ -287,24 +286,25 @@ impl PartWriter {
         Error::io(format_args!("{action} file \"{}\"", file_name(self.id, self.kind)), cause)
     }
 
-    /// Ends a part that [`Self::fits_inline`], without a file.
-    pub(crate) fn finish_inline(self) -> Part {
-        let (checksum, inline) = (crc32fast::hash(&self.buffer), Some(self.buffer.as_slice().into()));
-        Part { id: self.id, kind: self.kind, size: self.size(), checksum, inline }
+    /// Ends a blob that [`Self::fits_inline`], without a file.
+    pub(crate) fn finish_inline(self) -> Blob {
+        let checksum = crc32fast::hash(&self.buffer);
+        let inline = Some(self.buffer.as_slice().into());
+        Blob { id: self.id, kind: self.kind, size: self.size(), checksum, inline }
     }
 
-    pub(crate) fn finish_file(mut self) -> Result<Part> {
+    pub(crate) fn finish_file(mut self) -> Result<Blob> {
         self.flush()?.sync().map_err(|cause| self.failed("sync", &cause))?;
         self.file = None;
         let checksum = self.checksum.clone().finalize();
-        Ok(Part { id: self.id, kind: self.kind, size: self.size(), checksum, inline: None })
+        Ok(Blob { id: self.id, kind: self.kind, size: self.size(), checksum, inline: None })
     }
 }
 
-impl Drop for PartWriter {
+impl Drop for BlobWriter {
     fn drop(&mut self) {
         if self.file.take().is_some()
-            && let Err(cause) = self.parts.fs.remove(&file_name(self.id, self.kind))
+            && let Err(cause) = self.blobs.fs.remove(&file_name(self.id, self.kind))
         {
             tracing::warn!("{}", self.failed("remove", &cause));
         }

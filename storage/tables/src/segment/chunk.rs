@@ -7,8 +7,8 @@ use arrow::array::{Array, ArrayRef, UInt32Array};
 use seine_types::Result;
 use seine_types::memory::width;
 
-/// A column with few distinct values stays coded. It then takes two bytes a row, and a filter
-/// tests each value once instead of each row.
+/// A column with few distinct values stays dictionary-encoded. It then takes two bytes a row, and a filter
+/// tests each distinct value once.
 #[derive(Debug)]
 pub(crate) struct Chunk {
     /// The rows themselves or, with codes, their dictionary. NULL is an entry like any other.
@@ -83,8 +83,8 @@ impl Chunk {
     }
 }
 
-/// Loads the memory that `rows` lie in. Rows that come in short runs would otherwise wait for
-/// memory one run at a time, since the processor looks only so many rows ahead.
+/// Prefetches the cache lines that hold `rows`. Otherwise rows in short runs would stall on memory once per
+/// run, since the processor's lookahead is limited.
 fn warm(codes: &[u16], rows: &[u16]) {
     const STRIDE: usize = 16;
     std::hint::black_box(rows.iter().step_by(STRIDE).fold(0, |sum, &row| sum ^ codes[usize::from(row)]));
@@ -94,7 +94,7 @@ pub(crate) fn take(values: &dyn Array, positions: Vec<u32>) -> Result<ArrayRef> 
     Ok(arrow::compute::take(values, &UInt32Array::from(positions), None)?)
 }
 
-/// Given a code for each row that is present, gives one for every row.
+/// Expands the codes of the non-NULL rows to a code for every row.
 pub(crate) fn spread(
     mut codes: impl Iterator<Item = u16>,
     present: impl Iterator<Item = bool>,

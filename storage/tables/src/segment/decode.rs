@@ -5,29 +5,29 @@ use arrow::datatypes::DataType;
 use seine_types::Result;
 use seine_types::memory::width;
 
-use super::blob::{Part, Parts, Span};
+use super::blob::{Blob, BlobReader, Span};
 use super::chunk::{self, Chunk};
 use super::codec::compress::decompress;
 use super::codec::hybrid;
 use super::directory::{ChunkEntry, Encoding, Page};
-use super::page_values::{Loaded, Physical};
+use super::page_values::{DecodedValues, PhysicalType};
 
-/// A chunk that is still in its part.
+/// A chunk that is still in its blob.
 pub(super) struct StoredChunk<'a> {
-    pub parts: &'a Parts,
-    pub part: &'a Part,
+    pub blobs: &'a BlobReader,
+    pub blob: &'a Blob,
     pub entry: &'a ChunkEntry,
-    pub physical: Physical,
+    pub physical: PhysicalType,
     pub layout: &'a DataType,
 }
 
 impl StoredChunk<'_> {
     pub(super) fn read_whole(&self) -> Result<Chunk> {
-        let bytes = self.parts.read_unchecked(self.part, self.entry.offset, self.entry.size() as usize)?;
+        let bytes = self.blobs.read_unchecked(self.blob, self.entry.offset, self.entry.size() as usize)?;
         let pages: Vec<usize> = (0..self.entry.pages.len()).collect();
         self.decode(&pages, &|page| {
             let body = bytes.slice_with_length(page.span.offset as usize, page.span.size as usize);
-            self.part.check(self.span(page), &body)?;
+            self.blob.check(self.span(page), &body)?;
             Ok(body)
         })
     }
@@ -45,9 +45,10 @@ impl StoredChunk<'_> {
 
     /// A chunk of `rows` alone, from the pages that [`Self::few_pages`] chose.
     pub(super) fn read_rows(&self, pages: &[usize], rows: &[u16]) -> Result<Chunk> {
-        let partial = self.decode(pages, &|page| self.parts.read(self.part, self.span(page)))?;
+        let partial = self.decode(pages, &|page| self.blobs.read(self.blob, self.span(page)))?;
         let moved = rows.iter().map(|&row| {
-            let (page, within) = (usize::from(row) / self.page_rows(), usize::from(row) % self.page_rows());
+            let page = usize::from(row) / self.page_rows();
+            let within = usize::from(row) % self.page_rows();
             (pages.partition_point(|&read| read < page) * self.page_rows() + within) as u16
         });
         Ok(Chunk::plain(width::compact(partial.take(&moved.collect::<Vec<_>>())?)))
@@ -64,7 +65,7 @@ impl StoredChunk<'_> {
     fn decode(&self, pages: &[usize], read: &dyn Fn(&Page) -> Result<Buffer>) -> Result<Chunk> {
         let dictionary = self.entry.dictionary().map(read).transpose()?;
         let bodies = pages.iter().map(|&page| read(&self.entry.pages[page])).collect::<Result<Vec<_>>>()?;
-        self.assemble(dictionary, pages, bodies).ok_or_else(|| self.part.malformed(self.entry.offset))
+        self.assemble(dictionary, pages, bodies).ok_or_else(|| self.blob.malformed(self.entry.offset))
     }
 
     fn assemble(&self, dictionary: Option<Buffer>, pages: &[usize], bodies: Vec<Buffer>) -> Option<Chunk> {
@@ -74,8 +75,9 @@ impl StoredChunk<'_> {
         let has_nulls = present < rows;
         let entries = entry.dictionary().map_or(present, |page| page.values as usize);
 
-        let mut values = Loaded::new(self.physical, entries + usize::from(has_nulls));
-        let (mut codes, mut flags) = (Vec::new(), Vec::new());
+        let mut values = DecodedValues::new(self.physical, entries + usize::from(has_nulls));
+        let mut codes = Vec::new();
+        let mut flags = Vec::new();
         if let Some((page, body)) = entry.dictionary().zip(dictionary) {
             values.read_plain(contents(page, &body)?, entries)?;
             codes.reserve_exact(present);
@@ -85,7 +87,8 @@ impl StoredChunk<'_> {
             if has_nulls {
                 hybrid::decode(body.get(..page.flag_bytes as usize)?, 1, entry.rows_in(number), &mut flags)?;
             }
-            let (bytes, count) = (contents(page, body)?, page.values as usize);
+            let bytes = contents(page, body)?;
+            let count = page.values as usize;
             match entry.encoding {
                 Encoding::Plain => values.read_plain(bytes, count)?,
                 Encoding::Delta => values.read_delta(&bytes, count)?,

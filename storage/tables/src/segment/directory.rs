@@ -1,4 +1,4 @@
-//! A column's directory: for each block, its bounds and where its pages are.
+//! A column's directory: each block's zone map and the locations of its pages.
 //!
 //! It repeats what Parquet's footer and page headers say, with checksums, and in a form that is
 //! read one column at a time. Seine itself never reads those.
@@ -6,14 +6,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::blob::Span;
-use super::statistics::Bounds;
+use super::statistics::ZoneMap;
 
-pub(crate) type Directory = Vec<ChunkEntry>;
+pub(crate) type ChunkDirectory = Vec<ChunkEntry>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct ChunkEntry {
-    pub bounds: Bounds,
-    /// Where the chunk starts in its part. Its pages' offsets count from here.
+    pub zone_map: ZoneMap,
+    /// Where the chunk starts in its blob. Its pages' offsets count from here.
     pub(crate) offset: u64,
     pub(crate) encoding: Encoding,
     /// The rows in each page but the last.
@@ -59,7 +59,7 @@ impl ChunkEntry {
 
     /// How many values a scan must test: those of the dictionary, or else every row's.
     pub(crate) fn values(&self) -> u32 {
-        self.dictionary().map_or(self.bounds.rows, |page| page.values)
+        self.dictionary().map_or(self.zone_map.rows, |page| page.values)
     }
 
     /// The size of the pages without compression.
@@ -76,6 +76,6 @@ impl ChunkEntry {
     }
 
     pub(crate) fn rows_in(&self, page: usize) -> usize {
-        (self.bounds.rows as usize - page * self.page_rows as usize).min(self.page_rows as usize)
+        (self.zone_map.rows as usize - page * self.page_rows as usize).min(self.page_rows as usize)
     }
 }

@@ -1,8 +1,9 @@
-//! Keys as bounds and indexes hold them: numbers or byte strings, in the order of their values.
+//! Normalised keys, as zone maps and indexes hold them: numbers or byte strings that sort as their values
+//! do.
 //!
-//! Every type of fixed width becomes a number. A float's number counts the floats between it and
-//! zero, so -0 is 0 and NaN comes just after infinity. Each key thus has a next key, and any
-//! comparison is a range that includes its start and excludes its end.
+//! Every fixed-width type becomes an integer. A float becomes the signed count of floats between it and
+//! zero, so -0 equals 0 and NaN follows infinity. Every key therefore has a successor, and any comparison
+//! is a half-open range.
 
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! catalog                    file
-//! Segment ─ column ─ bounds  ┌────────┬─────────────────┬─────┬─────────────┬─────────┬────────┐
+//! Segment ─ column ─ zones   ┌────────┬─────────────────┬─────┬─────────────┬─────────┬────────┐
 //!             │   └─ sketch  │ header │ block 0         │ ... │ directories │ indexes │ footer │
 //!             │              │        │ chunk │ chunk   │     │             │         │        │
 //!             │              └────────┴──▲──────────────┴─────┴──▲─┬────────┴──▲──────┴────────┘
@@ -39,19 +39,19 @@ use serde::de::DeserializeOwned;
 
 pub use crate::id::{ColumnId, MAX_SEGMENT_ROWS, RowId, SegmentId};
 pub use arrangement::{Arrangement, MAX_PARTITIONS};
-pub(crate) use directory::Directory;
+pub(crate) use directory::ChunkDirectory;
 pub use live::{LiveSegment, Source};
-pub(crate) use reader::Fetched;
+pub(crate) use reader::FetchedChunk;
 pub use record::{Column, Segment};
-pub(crate) use record::{IndexPlace, SegmentFile, SpatialPlace, Summary, spatial_keys};
-pub(crate) use size::Size;
-pub(crate) use statistics::Bounds;
+pub(crate) use record::{ColumnMetadata, IndexLocation, SegmentFile, SpatialIndexMetadata, spatial_keys};
+pub(crate) use size::SegmentSize;
 pub use statistics::Statistics;
-pub(crate) use windows::Windows;
+pub(crate) use statistics::ZoneMap;
+pub(crate) use windows::RowWindows;
 
-use crate::cache::{BlockCache, Place};
+use crate::cache::{BlockCache, CacheKey};
 use crate::fs::FileSystem;
-use blob::{Part, Parts, Span};
+use blob::{Blob, BlobReader, Span};
 
 /// The subfolder of every segment file and side file.
 pub const FOLDER: &str = "segments";
@@ -59,19 +59,19 @@ pub const FOLDER: &str = "segments";
 /// The most rows in a block, and the default.
 pub const MAX_BLOCK_ROWS: u32 = 1 << 16;
 
-/// About how much a directory grows when it is decoded.
+/// The approximate ratio of a directory's decoded size to its stored size.
 const RECORD_EXPANSION: usize = 4;
 
 /// The segment files of one data folder, and the block cache over them.
 #[derive(Debug)]
 pub struct Segments {
-    pub(crate) parts: Parts,
+    pub(crate) blobs: BlobReader,
     cache: BlockCache,
 }
 
 impl Segments {
     pub fn new(fs: Arc<dyn FileSystem>, cache_bytes: u64) -> Arc<Self> {
-        Arc::new(Self { parts: Parts::new(fs), cache: BlockCache::new(cache_bytes) })
+        Arc::new(Self { blobs: BlobReader::new(fs), cache: BlockCache::new(cache_bytes) })
     }
 
     /// Checks that a segment's file is there, by reading a little of it.
@@ -80,17 +80,18 @@ impl Segments {
             .columns
             .iter()
             .take(1)
-            .try_for_each(|column| self.parts.read(&segment.part, column.directory).map(drop))
+            .try_for_each(|column| self.blobs.read(&segment.blob, column.directory).map(drop))
     }
 
-    /// For a process that is not told when files are removed, and would otherwise keep their space in use.
+    /// Closes the cached file handles. A worker calls this because it is not told when files are removed,
+    /// and an open handle keeps a removed file's space in use.
     pub fn close_files(&self) {
-        self.parts.close_all();
+        self.blobs.close_all();
     }
 
     /// Closes and removes one of [`Segment::files`] that no snapshot needs.
     pub fn remove(&self, file: &str) -> Result<()> {
-        if let Some(id) = self.parts.remove(file)? {
+        if let Some(id) = self.blobs.remove(file)? {
             self.cache.forget(id);
         }
         Ok(())
@@ -109,29 +110,29 @@ impl Segments {
         &self.cache
     }
 
-    pub(crate) fn read_past_cache(&self, part: &Part, span: Span) -> Result<Buffer> {
-        self.parts.read(part, span)
+    pub(crate) fn read_past_cache(&self, blob: &Blob, span: Span) -> Result<Buffer> {
+        self.blobs.read(blob, span)
     }
 
-    /// A directory, through the cache.
+    /// Reads and decodes a directory through the block cache.
     pub(crate) fn record<T: DeserializeOwned + Send + Sync + 'static>(
         &self,
-        part: &Part,
+        blob: &Blob,
         span: Span,
     ) -> Result<Arc<T>> {
         let bytes = RECORD_EXPANSION * span.size as usize;
         self.cache
-            .get_or_load(Place::Span(part.id, span.offset), bytes, || self.parts.read_record(part, span))
+            .get_or_load(CacheKey::Span(blob.id, span.offset), bytes, || self.blobs.read_record(blob, span))
     }
 
-    /// An index's leaf, through the cache.
-    pub(crate) fn bytes(&self, part: &Part, span: Span) -> Result<Arc<Buffer>> {
-        self.cache.get_or_load(Place::Span(part.id, span.offset), span.size as usize, || {
-            self.parts.read(part, span)
+    /// Reads an index leaf through the block cache.
+    pub(crate) fn bytes(&self, blob: &Blob, span: Span) -> Result<Arc<Buffer>> {
+        self.cache.get_or_load(CacheKey::Span(blob.id, span.offset), span.size as usize, || {
+            self.blobs.read(blob, span)
         })
     }
 
-    pub(crate) fn has_span(&self, part: &Part, span: Span) -> bool {
-        self.cache.contains(Place::Span(part.id, span.offset))
+    pub(crate) fn has_span(&self, blob: &Blob, span: Span) -> bool {
+        self.cache.contains(CacheKey::Span(blob.id, span.offset))
     }
 }

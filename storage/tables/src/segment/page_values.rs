@@ -1,6 +1,7 @@
-//! Values as pages hold them: the many Arrow layouts brought down to words, decimals and bytes.
+//! Converts between Arrow's layouts and the three forms that pages hold: 64-bit words, decimals and byte
+//! strings.
 //!
-//! Pages leave NULLs out, so everything here deals in values that are present.
+//! Pages omit NULLs, so everything here handles only non-NULL values.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use seine_types::{NumericForm, Result, Type, Value, err};
 use serde::{Deserialize, Serialize};
 
 use super::codec::delta;
-use super::codec::varint::Cursor;
+use super::codec::varint::ByteReader;
 use super::key::as_bytes;
 
 /// The digits that always fit in an i64.
@@ -28,7 +29,7 @@ pub(crate) const INLINE_VIEW_BYTES: usize = 12;
 
 /// A column's Parquet type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Physical {
+pub(crate) enum PhysicalType {
     Int32,
     Int64,
     Float32,
@@ -37,7 +38,7 @@ pub(crate) enum Physical {
     Bytes,
 }
 
-impl Physical {
+impl PhysicalType {
     pub(crate) fn of(ty: &Type) -> Self {
         match (ty.layout(), ty) {
             (DataType::Boolean | DataType::Int16 | DataType::Int32, _) => Self::Int32,
@@ -68,18 +69,18 @@ impl Physical {
     }
 }
 
-/// Values on their way into pages.
-pub(crate) enum Stored {
+/// Values to be encoded into pages.
+pub(crate) enum PageValues {
     /// Integers, or the bits of floats.
     Words(ScalarBuffer<i64>),
     Decimals(ScalarBuffer<i128>),
     Bytes(BinaryViewArray),
 }
 
-impl Stored {
-    pub(crate) fn new(physical: Physical, values: &dyn Array) -> Result<Self> {
-        fn words<T: ArrowPrimitiveType>(values: &dyn Array, word: impl Fn(T::Native) -> i64) -> Stored {
-            Stored::Words(values.as_primitive::<T>().values().iter().map(|&value| word(value)).collect())
+impl PageValues {
+    pub(crate) fn new(physical: PhysicalType, values: &dyn Array) -> Result<Self> {
+        fn words<T: ArrowPrimitiveType>(values: &dyn Array, word: impl Fn(T::Native) -> i64) -> PageValues {
+            PageValues::Words(values.as_primitive::<T>().values().iter().map(|&value| word(value)).collect())
         }
         Ok(match values.data_type() {
             DataType::Boolean => Self::Words(values.as_boolean().values().iter().map(i64::from).collect()),
@@ -92,7 +93,7 @@ impl Stored {
             }
             DataType::Decimal128(..) => {
                 let decimals = values.as_primitive::<Decimal128Type>().values();
-                if physical == Physical::Decimal {
+                if physical == PhysicalType::Decimal {
                     return Ok(Self::Decimals(decimals.clone()));
                 }
                 let narrow =
@@ -114,7 +115,7 @@ impl Stored {
         }
     }
 
-    pub(crate) fn plain_bytes(&self, physical: Physical) -> usize {
+    pub(crate) fn plain_bytes(&self, physical: PhysicalType) -> usize {
         let contents = match self {
             Self::Bytes(strings) => strings.lengths().map(|length| length as usize).sum(),
             _ => 0,
@@ -123,7 +124,7 @@ impl Stored {
     }
 
     /// Appends some of the values in Parquet's PLAIN encoding.
-    pub(crate) fn write_plain(&self, physical: Physical, range: Range<usize>, out: &mut Vec<u8>) {
+    pub(crate) fn write_plain(&self, physical: PhysicalType, range: Range<usize>, out: &mut Vec<u8>) {
         match self {
             Self::Words(words) if physical.width() == 4 => {
                 out.extend(words[range].iter().flat_map(|&word| (word as i32).to_le_bytes()));
@@ -152,21 +153,21 @@ fn flatten(lists: &dyn Array) -> Result<BinaryViewArray> {
     Ok(strings.finish())
 }
 
-/// Values on their way out of pages. Only the fields for its physical type are used.
-pub(crate) struct Loaded {
-    physical: Physical,
+/// Values decoded from pages. Only the fields for its physical type are used.
+pub(crate) struct DecodedValues {
+    physical: PhysicalType,
     words: Vec<i64>,
     decimals: Vec<i128>,
     views: Vec<u128>,
     pages: Vec<Buffer>,
 }
 
-impl Loaded {
-    pub(crate) fn new(physical: Physical, capacity: usize) -> Self {
+impl DecodedValues {
+    pub(crate) fn new(physical: PhysicalType, capacity: usize) -> Self {
         let mut loaded = Self { physical, words: vec![], decimals: vec![], views: vec![], pages: vec![] };
         match physical {
-            Physical::Decimal => loaded.decimals.reserve_exact(capacity),
-            Physical::Bytes => loaded.views.reserve_exact(capacity),
+            PhysicalType::Decimal => loaded.decimals.reserve_exact(capacity),
+            PhysicalType::Bytes => loaded.views.reserve_exact(capacity),
             _ => loaded.words.reserve_exact(capacity),
         }
         loaded
@@ -179,24 +180,24 @@ impl Loaded {
     pub(crate) fn read_plain(&mut self, page: Buffer, count: usize) -> Option<()> {
         let fixed = page.get(..count * self.physical.width())?;
         match self.physical {
-            Physical::Int32 | Physical::Float32 => {
+            PhysicalType::Int32 | PhysicalType::Float32 => {
                 self.words
                     .extend(fixed.as_chunks().0.iter().map(|&bytes| i64::from(i32::from_le_bytes(bytes))));
             }
-            Physical::Int64 | Physical::Float64 => {
+            PhysicalType::Int64 | PhysicalType::Float64 => {
                 self.words.extend(fixed.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)));
             }
-            Physical::Decimal => {
+            PhysicalType::Decimal => {
                 self.decimals.extend(fixed.as_chunks().0.iter().map(|&bytes| i128::from_be_bytes(bytes)));
             }
-            Physical::Bytes => return self.read_strings(page, count),
+            PhysicalType::Bytes => return self.read_strings(page, count),
         }
         Some(())
     }
 
     /// The views point into the page itself.
     fn read_strings(&mut self, page: Buffer, count: usize) -> Option<()> {
-        let mut input = Cursor(&page);
+        let mut input = ByteReader(&page);
         let mut longest = 0;
         for _ in 0..count {
             let length = u32::from_le_bytes(*input.take(4)?.first_chunk()?) as usize;
@@ -226,40 +227,40 @@ impl Loaded {
         let nulls = with_null.then(|| (0..=count).map(|row| row < count).collect::<NullBuffer>());
         match physical {
             _ if !with_null => {}
-            Physical::Decimal => decimals.push(0),
-            Physical::Bytes => views.push(0),
+            PhysicalType::Decimal => decimals.push(0),
+            PhysicalType::Bytes => views.push(0),
             _ => words.push(0),
         }
         let each = words.iter().copied();
         Some(match (physical, layout) {
-            (Physical::Int32, DataType::Boolean) => {
+            (PhysicalType::Int32, DataType::Boolean) => {
                 Arc::new(BooleanArray::new(each.map(|word| word as i32 != 0).collect(), nulls))
             }
-            (Physical::Int32, DataType::Int16) => {
+            (PhysicalType::Int32, DataType::Int16) => {
                 primitive::<Int16Type>(each.map(|w| w as i16).collect(), nulls, layout)
             }
-            (Physical::Int32, DataType::Int32) => {
+            (PhysicalType::Int32, DataType::Int32) => {
                 primitive::<Int32Type>(each.map(|w| w as i32).collect(), nulls, layout)
             }
-            (Physical::Int64, DataType::Int64) => primitive::<Int64Type>(words, nulls, layout),
-            (Physical::Float32, DataType::Float32) => primitive::<Float32Type>(
+            (PhysicalType::Int64, DataType::Int64) => primitive::<Int64Type>(words, nulls, layout),
+            (PhysicalType::Float32, DataType::Float32) => primitive::<Float32Type>(
                 each.map(|word| f32::from_bits(word as u32)).collect(),
                 nulls,
                 layout,
             ),
-            (Physical::Float64, DataType::Float64) => {
+            (PhysicalType::Float64, DataType::Float64) => {
                 Arc::new(PrimitiveArray::<Float64Type>::new(Buffer::from_vec(words).into(), nulls))
             }
-            (Physical::Int64, DataType::Decimal128(..)) => {
+            (PhysicalType::Int64, DataType::Decimal128(..)) => {
                 primitive::<Decimal128Type>(each.map(i128::from).collect(), nulls, layout)
             }
-            (Physical::Decimal, DataType::Decimal128(..)) => {
+            (PhysicalType::Decimal, DataType::Decimal128(..)) => {
                 primitive::<Decimal128Type>(decimals, nulls, layout)
             }
-            (Physical::Bytes, DataType::Utf8View) => {
+            (PhysicalType::Bytes, DataType::Utf8View) => {
                 Arc::new(StringViewArray::try_new(views.into(), pages, nulls).ok()?)
             }
-            (Physical::Bytes, _) => {
+            (PhysicalType::Bytes, _) => {
                 let strings = BinaryViewArray::try_new(views.into(), pages, nulls).ok()?;
                 if *layout == DataType::BinaryView { Arc::new(strings) } else { unflatten(&strings, layout)? }
             }

@@ -1,4 +1,4 @@
-//! A segment as the catalog knows it: enough to rule it out, or to find any of its bytes.
+//! A segment's metadata in the catalog: its zone maps, and the locations of its directories and indexes.
 
 use std::ops::Range;
 
@@ -6,10 +6,10 @@ use seine_types::{Result, Type, Value, err};
 use serde::{Deserialize, Serialize};
 
 use super::Arrangement;
-use super::blob::{Part, Span};
+use super::blob::{Blob, Span};
 use super::key::Keys;
-use super::page_values::Physical;
-use super::statistics::{Bounds, Sketch, Statistics};
+use super::page_values::PhysicalType;
+use super::statistics::{KmvSketch, Statistics, ZoneMap};
 use crate::coordinates::place::Cover;
 use crate::id::{ColumnId, SegmentId};
 
@@ -36,35 +36,35 @@ impl Column {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Segment {
     pub id: SegmentId,
-    /// Deleted rows count.
+    /// The number of rows, including deleted ones.
     pub rows: u32,
     pub blocks: u32,
     pub arrangement: Arrangement,
     /// The number of each block's first row.
     pub(crate) block_starts: Vec<u32>,
-    pub(crate) part: Part,
-    /// The bytes of `part` that are not indexes.
+    pub(crate) blob: Blob,
+    /// The bytes of `blob` that are not indexes.
     pub(crate) data_bytes: u64,
-    pub(crate) sides: Vec<Part>,
+    pub(crate) sides: Vec<Blob>,
     /// In order of id.
-    pub(crate) columns: Vec<Summary>,
-    pub(crate) spatial: Vec<SpatialPlace>,
+    pub(crate) columns: Vec<ColumnMetadata>,
+    pub(crate) spatial: Vec<SpatialIndexMetadata>,
 }
 
-/// One column of a segment.
+/// The metadata of one column of a segment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Summary {
+pub(crate) struct ColumnMetadata {
     pub id: ColumnId,
-    pub physical: Physical,
-    pub bounds: Bounds,
-    pub sketch: Sketch,
+    pub physical: PhysicalType,
+    pub zone_map: ZoneMap,
+    pub sketch: KmvSketch,
     pub directory: Span,
-    pub index: Option<IndexPlace>,
+    pub index: Option<IndexLocation>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct IndexPlace {
-    pub part: SegmentId,
+pub(crate) struct IndexLocation {
+    pub blob: SegmentId,
     pub directory: Span,
     pub bytes: u64,
 }
@@ -82,36 +82,36 @@ pub(crate) struct SegmentFile {
 impl Segment {
     /// [`Segment::files`], with their sizes and checksums.
     pub(crate) fn described_files(&self) -> impl Iterator<Item = SegmentFile> {
-        self.parts().filter_map(|part| {
-            Some(SegmentFile { name: part.file()?, size: part.size, checksum: part.checksum })
+        self.blobs().filter_map(|blob| {
+            Some(SegmentFile { name: blob.file()?, size: blob.size, checksum: blob.checksum })
         })
     }
 
     /// The greatest id among the columns that it was written with.
     pub(crate) fn last_column(&self) -> Option<ColumnId> {
-        self.columns.last().map(|summary| summary.id)
+        self.columns.last().map(|metadata| metadata.id)
     }
 
     /// Whether it stores each of these columns, if at all, in the form that the column's type takes.
     pub(crate) fn stores_as(&self, columns: &[Column]) -> bool {
         columns.iter().all(|column| {
-            self.summary(column.id).is_none_or(|summary| summary.physical == Physical::of(&column.ty))
+            self.metadata(column.id).is_none_or(|metadata| metadata.physical == PhysicalType::of(&column.ty))
         })
     }
 
-    /// The ids of its own part and of its side parts.
-    pub(crate) fn part_ids(&self) -> impl Iterator<Item = SegmentId> {
-        self.parts().map(|part| part.id)
+    /// The ids of its own blob and of its side blobs.
+    pub(crate) fn blob_ids(&self) -> impl Iterator<Item = SegmentId> {
+        self.blobs().map(|blob| blob.id)
     }
 
     /// The files that it needs, as the file system names them. An inline segment has none.
     pub fn files(&self) -> Vec<String> {
-        self.parts().filter_map(Part::file).collect()
+        self.blobs().filter_map(Blob::file).collect()
     }
 
     /// Whether its rows are held in this record, not in a file.
     pub fn is_inline(&self) -> bool {
-        self.part.file().is_none()
+        self.blob.file().is_none()
     }
 
     pub fn data_bytes(&self) -> u64 {
@@ -119,10 +119,10 @@ impl Segment {
     }
 
     pub fn index_bytes(&self) -> u64 {
-        self.index_places().map(|index| index.bytes).sum()
+        self.index_locations().map(|index| index.bytes).sum()
     }
 
-    fn index_places(&self) -> impl Iterator<Item = IndexPlace> {
+    fn index_locations(&self) -> impl Iterator<Item = IndexLocation> {
         self.columns
             .iter()
             .filter_map(|column| column.index)
@@ -130,15 +130,15 @@ impl Segment {
     }
 
     pub fn index_bytes_of(&self, column: ColumnId) -> u64 {
-        self.summary(column).and_then(|summary| summary.index).map_or(0, |index| index.bytes)
+        self.metadata(column).and_then(|metadata| metadata.index).map_or(0, |index| index.bytes)
     }
 
     pub fn has_column(&self, column: ColumnId) -> bool {
-        self.summary(column).is_some()
+        self.metadata(column).is_some()
     }
 
     pub fn has_index(&self, column: ColumnId) -> bool {
-        self.summary(column).is_some_and(|summary| summary.index.is_some())
+        self.metadata(column).is_some_and(|metadata| metadata.index.is_some())
     }
 
     /// Whether [`Segments::add_indexes`](super::Segments::add_indexes) has anything to do.
@@ -154,27 +154,32 @@ impl Segment {
     /// The same segment with only the indexes that `columns` ask for; `None` if it has no others.
     /// A side file with no index left drops out of [`Segment::files`].
     pub fn without_unused_indexes(&self, columns: &[Column]) -> Option<Segment> {
-        let unused = |summary: &Summary| {
-            summary.index.is_some() && !columns.iter().any(|column| column.id == summary.id && column.indexed)
+        let unused = |metadata: &ColumnMetadata| {
+            metadata.index.is_some()
+                && !columns.iter().any(|column| column.id == metadata.id && column.indexed)
         };
         if !self.columns.iter().any(unused) && self.spatial.iter().all(|index| index.is_wanted(columns)) {
             return None;
         }
         let mut segment = self.clone();
-        segment.columns.iter_mut().filter(|summary| unused(summary)).for_each(|summary| summary.index = None);
+        segment
+            .columns
+            .iter_mut()
+            .filter(|metadata| unused(metadata))
+            .for_each(|metadata| metadata.index = None);
         segment.spatial.retain(|index| index.is_wanted(columns));
-        let parts: Vec<_> = segment.index_places().map(|index| index.part).collect();
-        segment.sides.retain(|side| parts.contains(&side.id));
+        let blobs: Vec<_> = segment.index_locations().map(|index| index.blob).collect();
+        segment.sides.retain(|side| blobs.contains(&side.id));
         Some(segment)
     }
 
     /// A column's statistics, deleted rows included. Reads no file.
     pub fn statistics(&self, column: &Column) -> Result<Statistics> {
-        let sketch = match self.summary(column.id) {
-            Some(summary) => summary.sketch.clone(),
-            None => missing_keys(column)?.as_ref().map(Sketch::new).unwrap_or_default(),
+        let sketch = match self.metadata(column.id) {
+            Some(metadata) => metadata.sketch.clone(),
+            None => missing_keys(column)?.as_ref().map(KmvSketch::new).unwrap_or_default(),
         };
-        let Bounds { rows, nulls, range, .. } = self.bounds(column)?;
+        let ZoneMap { rows, nulls, range, .. } = self.zone_map(column)?;
         let range = match range {
             Some((min, max)) => Some((min.to_value(&column.ty)?, max.to_value(&column.ty)?)),
             None => None,
@@ -182,17 +187,17 @@ impl Segment {
         Ok(Statistics { rows: rows.into(), nulls: nulls.into(), range, sketch })
     }
 
-    pub(crate) fn bounds(&self, column: &Column) -> Result<Bounds> {
+    pub(crate) fn zone_map(&self, column: &Column) -> Result<ZoneMap> {
         let rows = self.rows as usize;
-        Ok(match self.summary(column.id) {
-            Some(summary) => summary.bounds.clone(),
-            None if column.missing.is_null() => Bounds::new(rows, rows, None),
-            None => Bounds::new(rows, 0, missing_keys(column)?.as_ref()),
+        Ok(match self.metadata(column.id) {
+            Some(metadata) => metadata.zone_map.clone(),
+            None if column.missing.is_null() => ZoneMap::new(rows, rows, None),
+            None => ZoneMap::new(rows, 0, missing_keys(column)?.as_ref()),
         })
     }
 
-    pub(crate) fn summary(&self, column: ColumnId) -> Option<&Summary> {
-        let position = self.columns.binary_search_by_key(&column, |summary| summary.id).ok()?;
+    pub(crate) fn metadata(&self, column: ColumnId) -> Option<&ColumnMetadata> {
+        let position = self.columns.binary_search_by_key(&column, |metadata| metadata.id).ok()?;
         Some(&self.columns[position])
     }
 
@@ -212,13 +217,13 @@ impl Segment {
         self.block_starts.partition_point(|&start| start <= row) as u32 - 1
     }
 
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
-        std::iter::once(&self.part).chain(&self.sides)
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        std::iter::once(&self.blob).chain(&self.sides)
     }
 
-    pub(crate) fn index_part(&self, index: &IndexPlace) -> Result<&Part> {
-        let part = self.parts().find(|part| part.id == index.part);
-        part.ok_or_else(|| err!(DATA_CORRUPTED, "segment {} has lost a side file", self.id.0))
+    pub(crate) fn index_blob(&self, index: &IndexLocation) -> Result<&Blob> {
+        let blob = self.blobs().find(|blob| blob.id == index.blob);
+        blob.ok_or_else(|| err!(DATA_CORRUPTED, "segment {} has lost a side file", self.id.0))
     }
 }
 
@@ -232,30 +237,30 @@ fn missing_keys(column: &Column) -> Result<Option<Keys>> {
 
 /// What the catalog knows of one spatial index of one segment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SpatialPlace {
+pub(crate) struct SpatialIndexMetadata {
     pub columns: Vec<ColumnId>,
     pub cover: Cover,
-    pub place: IndexPlace,
+    pub place: IndexLocation,
 }
 
-impl SpatialPlace {
+impl SpatialIndexMetadata {
     pub(crate) fn is_wanted(&self, columns: &[Column]) -> bool {
         spatial_keys(columns).any(|key| self.columns == key)
     }
 }
 
 impl Segment {
-    pub(crate) fn spatial_place(&self, key: &[ColumnId]) -> Option<&SpatialPlace> {
+    pub(crate) fn spatial_metadata(&self, key: &[ColumnId]) -> Option<&SpatialIndexMetadata> {
         self.spatial.iter().find(|place| place.columns == key)
     }
 
-    /// What the rows of its spatial index on these columns have in common, if it has one. Reads no file.
+    /// The bounding box and SRIDs of its spatial index on these columns, if it has one. Reads no file.
     pub fn spatial_cover(&self, key: &[ColumnId]) -> Option<&Cover> {
-        self.spatial_place(key).map(|place| &place.cover)
+        self.spatial_metadata(key).map(|place| &place.cover)
     }
 
     pub(crate) fn lacks_spatial_index(&self, key: &[ColumnId]) -> bool {
-        self.spatial_place(key).is_none()
+        self.spatial_metadata(key).is_none()
     }
 
     pub(crate) fn lacks_spatial_indexes(&self, columns: &[Column]) -> bool {

@@ -1,4 +1,4 @@
-//! What is known of a column without reading it: its bounds, and how many values it has.
+//! Column statistics: zone maps, and sketches that estimate the number of distinct values.
 
 use seine_types::Value;
 use serde::{Deserialize, Serialize};
@@ -13,18 +13,18 @@ const MAX_BOUND_BYTES: usize = 256;
 /// Estimates are exact below this many values, and off by about 9% above.
 const SKETCH_HASHES: usize = 128;
 
-/// A column's extent in one block or segment.
+/// A zone map: the row count, NULL count and value range of a column in one block or segment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Bounds {
+pub(crate) struct ZoneMap {
     pub rows: u32,
     pub nulls: u32,
     /// The least and greatest key; `None` if there is none or they are not known.
     pub range: Option<(Key, Key)>,
-    /// For a column of shapes.
+    /// The bounding box and SRIDs, for a column of shapes.
     pub cover: Option<Box<Cover>>,
 }
 
-impl Bounds {
+impl ZoneMap {
     /// `keys` has every key of the rows that are not NULL, and no other.
     pub(crate) fn new(rows: usize, nulls: usize, keys: Option<&Keys>) -> Self {
         let range = match keys {
@@ -54,7 +54,7 @@ fn extremes<T: Ord + Copy>(mut keys: impl Iterator<Item = T>) -> Option<(T, T)> 
     Some(keys.fold((first, first), |(min, max), key| (min.min(key), max.max(key))))
 }
 
-/// A side that has values but no range makes the joint range unknown.
+/// Widens a range to include another. If either side has values but no known range, the result is unknown.
 fn widen<T: Ord + Clone>(
     range: &mut Option<(T, T)>,
     has_values: bool,
@@ -76,11 +76,12 @@ fn widen<T: Ord + Clone>(
     }
 }
 
-/// The least hashes of a column's values, in order. The more values, the smaller these are.
+/// A k-minimum-values sketch (Bar-Yossef et al., 2002): the least hashes of a column's values, in order.
+/// The more distinct values there are, the smaller these are.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Sketch(Vec<u32>);
+pub(crate) struct KmvSketch(Vec<u32>);
 
-impl Sketch {
+impl KmvSketch {
     pub(crate) fn new(keys: &Keys) -> Self {
         let mut sketch = Self::default();
         let mut add = |bytes: &[u8]| sketch.add(xxh3_64(bytes) as u32);
@@ -122,7 +123,7 @@ pub struct Statistics {
     /// Exactly the least and greatest *key*, with NaN greatest. `None` if every row is NULL, the
     /// type has no keys, or a bound is too long to keep.
     pub range: Option<(Value, Value)>,
-    pub(crate) sketch: Sketch,
+    pub(crate) sketch: KmvSketch,
 }
 
 impl Statistics {

@@ -1,4 +1,4 @@
-//! Cuts a block that is too large to decode at once into windows: runs of rows whose pages are not.
+//! Splits a block that is too large to decode at once into windows: runs of rows whose pages fit in memory.
 //!
 //! A load sizes its blocks for the memory that it has. A server with less, or a merge of many sorted
 //! segments, must still be able to read them.
@@ -9,19 +9,19 @@ use seine_types::Result;
 use seine_types::memory::BATCH_BYTES;
 use seine_types::memory::width::NARROW_ROW_BYTES;
 
-use super::page_values::Physical;
+use super::page_values::PhysicalType;
 use super::{Column, Segment, Segments};
 
-/// Decoding a block whole serves the cache, so it is done for blocks of up to this share of the cache.
+/// Only a whole decoded block can be cached, so blocks up to this fraction of the cache are decoded whole.
 const CACHE_SHARE: u64 = 8;
 const MIN_WHOLE_BYTES: u64 = 16 << 20;
-/// Half as much again as a load aims for at most.
+/// 1.5 times the largest block size that a load aims for.
 const MAX_WHOLE_BYTES: u64 = 96 << 20;
 /// However many blocks are open together, one of this size is decoded whole.
 const MIN_SHARED_BYTES: usize = 1 << 20;
 
 /// The rows of each window, in order.
-pub(crate) type Windows = VecDeque<Vec<u16>>;
+pub(crate) type RowWindows = VecDeque<Vec<u16>>;
 
 impl Segments {
     /// The most bytes of strings that a reader decodes at once.
@@ -38,14 +38,14 @@ impl Segments {
         block: u32,
         rows: Option<&[u16]>,
         open_blocks: usize,
-    ) -> Result<Option<Windows>> {
+    ) -> Result<Option<RowWindows>> {
         let block_rows = segment.block_rows(block).len();
         // Each page that is needed, as the row that it ends before, and its bytes.
         let mut pages = Vec::new();
         let mut dictionary_bytes = 0;
-        let summaries = columns.filter_map(|column| segment.summary(column.id));
-        for summary in summaries.filter(|summary| summary.physical == Physical::Bytes) {
-            let chunk = &self.directory(segment, summary)?[block as usize];
+        let column_metadata = columns.filter_map(|column| segment.metadata(column.id));
+        for metadata in column_metadata.filter(|metadata| metadata.physical == PhysicalType::Bytes) {
+            let chunk = &self.directory(segment, metadata)?[block as usize];
             if let Some(dictionary) = chunk.dictionary() {
                 dictionary_bytes += dictionary.expanded_bytes();
                 continue;
@@ -63,7 +63,7 @@ impl Segments {
         let window_bytes = share.min(BATCH_BYTES).max(dictionary_bytes);
         let all: Vec<u16> = (0..block_rows).map(|row| row as u16).collect();
         let mut rest = rows.unwrap_or(&all);
-        let mut windows = Windows::new();
+        let mut windows = RowWindows::new();
         let mut filled = 0;
         pages.sort_unstable();
         for (end, bytes) in pages {

@@ -3,16 +3,17 @@
 use arrow::array::{ArrayRef, RecordBatch};
 use seine_types::{Cancel, Result, err};
 
-use super::index::{Directory, Leaf, Rows};
+use super::index::{Leaf, RowList, SpatialDirectory};
 use crate::coordinates::extent::{AXES, Extent, Point};
-use crate::coordinates::place::{Placed, Space};
+use crate::coordinates::place::{Space, SpatialEntries};
 use crate::id::ColumnId;
-use crate::segment::blob::PartWriter;
-use crate::segment::{Column, IndexPlace, Segment, Segments, SpatialPlace, spatial_keys};
+use crate::segment::blob::BlobWriter;
+use crate::segment::{Column, IndexLocation, Segment, Segments, SpatialIndexMetadata, spatial_keys};
 
 /// A leaf is also no larger than its segment's blocks.
 const MAX_LEAF_ROWS: usize = 2048;
-/// Points at ever smaller scales could be halved thousands of times, each time with a pass over all.
+/// Limits the depth of splitting. Points at ever smaller scales could otherwise be split thousands of
+/// times, with a pass over all of them each time.
 const MAX_HALVINGS: usize = 128;
 
 fn positions(columns: &[Column], key: &[ColumnId]) -> Result<Vec<usize>> {
@@ -21,11 +22,12 @@ fn positions(columns: &[Column], key: &[ColumnId]) -> Result<Vec<usize>> {
     positions.ok_or_else(|| err!(INTERNAL_ERROR, "a spatial index has lost a column"))
 }
 
-impl Placed {
+impl SpatialEntries {
     /// A block's rows, for each of [`spatial_keys`].
     pub(crate) fn of_block(columns: &[Column], batches: &[RecordBatch]) -> Result<Vec<Self>> {
         let place = |key| {
-            let (positions, mut placed) = (positions(columns, key)?, Self::default());
+            let positions = positions(columns, key)?;
+            let mut placed = Self::default();
             for batch in batches {
                 let arrays: Vec<_> = positions.iter().map(|&at| batch.column(at).clone()).collect();
                 placed.add(Space::of(&columns[positions[0]].ty), &arrays)?;
@@ -42,20 +44,21 @@ impl Segments {
         &self,
         segment: &mut Segment,
         columns: &[Column],
-        part: &mut PartWriter,
+        blob: &mut BlobWriter,
         cancel: &Cancel,
     ) -> Result<()> {
         for key in spatial_keys(columns) {
             if !segment.lacks_spatial_index(key) {
                 continue;
             }
-            let (positions, mut placed) = (positions(columns, key)?, Placed::default());
+            let positions = positions(columns, key)?;
+            let mut placed = SpatialEntries::default();
             for block in 0..segment.blocks {
                 cancel.check()?;
                 let arrays = positions.iter().map(|&at| self.whole_block(segment, &columns[at], block));
                 placed.add(Space::of(&columns[positions[0]].ty), &arrays.collect::<Result<Vec<_>>>()?)?;
             }
-            let written = write(key, placed, segment.block_rows(0).len(), part)?;
+            let written = write(key, placed, segment.block_rows(0).len(), blob)?;
             segment.spatial.push(written);
         }
         Ok(())
@@ -63,8 +66,8 @@ impl Segments {
 
     fn whole_block(&self, segment: &Segment, column: &Column, block: u32) -> Result<ArrayRef> {
         let layout = column.ty.layout();
-        match segment.summary(column.id) {
-            Some(summary) => self.read_once(segment, summary, block, &layout)?.all(),
+        match segment.metadata(column.id) {
+            Some(metadata) => self.read_once(segment, metadata, block, &layout)?.all(),
             None => crate::segment::chunk::take(
                 &column.missing.to_array(&layout)?,
                 vec![0; segment.block_rows(block).len()],
@@ -75,44 +78,44 @@ impl Segments {
 
 pub(crate) fn write(
     key: &[ColumnId],
-    placed: Placed,
+    placed: SpatialEntries,
     block_rows: usize,
-    part: &mut PartWriter,
-) -> Result<SpatialPlace> {
-    let Placed { mut points, shapes, unplaced, remote, cover, .. } = placed;
-    let start = part.size();
-    let mut writer = LeafWriter {
-        part,
+    blob: &mut BlobWriter,
+) -> Result<SpatialIndexMetadata> {
+    let SpatialEntries { mut points, shapes, unplaced, remote, cover, .. } = placed;
+    let start = blob.size();
+    let mut writer = SpatialLeafWriter {
+        blob,
         shapes: &shapes,
         leaf_rows: block_rows.clamp(1, MAX_LEAF_ROWS),
         leaves: Vec::new(),
     };
     writer.cut(&mut points, 0)?;
     let leaves = writer.leaves;
-    let mut list = |rows: &[u32]| -> Result<Rows> {
+    let mut list = |rows: &[u32]| -> Result<RowList> {
         let bytes: Vec<u8> = rows.iter().flat_map(|row| row.to_le_bytes()).collect();
-        Ok(Rows(part.append_span(&bytes)?))
+        Ok(RowList(blob.append_span(&bytes)?))
     };
-    let directory = Directory { leaves, unplaced: list(&unplaced)?, remote: list(&remote)? };
-    let directory = part.append_record(&directory)?;
-    let place = IndexPlace { part: part.id(), directory, bytes: part.size() - start };
-    Ok(SpatialPlace { columns: key.to_vec(), cover, place })
+    let directory = SpatialDirectory { leaves, unplaced: list(&unplaced)?, remote: list(&remote)? };
+    let directory = blob.append_record(&directory)?;
+    let place = IndexLocation { blob: blob.id(), directory, bytes: blob.size() - start };
+    Ok(SpatialIndexMetadata { columns: key.to_vec(), cover, place })
 }
 
-struct LeafWriter<'a> {
-    part: &'a mut PartWriter,
+struct SpatialLeafWriter<'a> {
+    blob: &'a mut BlobWriter,
     shapes: &'a [(u32, Extent)],
     leaf_rows: usize,
     leaves: Vec<Leaf>,
 }
 
-impl LeafWriter<'_> {
+impl SpatialLeafWriter<'_> {
     fn cut(&mut self, points: &mut [Point], halvings: usize) -> Result<()> {
         let is_large = points.len() > self.leaf_rows && halvings < MAX_HALVINGS;
         let Some(plane) = is_large.then(|| Extent::of(points).halving()).flatten() else {
             return points.chunks_mut(self.leaf_rows).try_for_each(|points| self.add(points));
         };
-        // Swapping every point avoids a branch that would mispredict.
+        // A branchless partition: swapping every point avoids mispredictions.
         let mut lower = 0;
         for next in 0..points.len() {
             let is_lower = points[next].at[plane.axis] < plane.at;
@@ -141,7 +144,7 @@ impl LeafWriter<'_> {
                 corner[..axes].iter().for_each(|value| bytes.extend_from_slice(&value.to_le_bytes()));
             }
         }
-        let span = self.part.append_span(&bytes)?;
+        let span = self.blob.append_span(&bytes)?;
         self.leaves.push(Leaf { extent, rows: points.len() as u32, axes: axes as u8, has_boxes, span });
         Ok(())
     }

@@ -6,23 +6,23 @@ use std::sync::Arc;
 use seine_types::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::cache::Place;
+use crate::cache::CacheKey;
 use crate::coordinates::extent::{AXES, Extent, Position};
 use crate::id::{ColumnId, SegmentId};
-use crate::segment::blob::{Part, Span};
-use crate::segment::{Segment, Segments, SpatialPlace};
+use crate::segment::blob::{Blob, Span};
+use crate::segment::{Segment, Segments, SpatialIndexMetadata};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Directory {
+pub(super) struct SpatialDirectory {
     /// In the curve's order.
     pub leaves: Vec<Leaf>,
-    pub unplaced: Rows,
-    pub remote: Rows,
+    pub unplaced: RowList,
+    pub remote: RowList,
 }
 
 /// A list of row numbers.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Rows(pub Span);
+pub(super) struct RowList(pub Span);
 
 /// Some rows that lie close together.
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,30 +39,30 @@ pub struct Leaf {
 /// One spatial index of one segment. Deleted rows are still in it.
 #[derive(Debug)]
 pub struct SpatialIndex {
-    part: Part,
-    directory: Arc<Directory>,
+    blob: Blob,
+    directory: Arc<SpatialDirectory>,
     offset: u64,
 }
 
 impl Segments {
     pub fn spatial_index(&self, segment: &Segment, key: &[ColumnId]) -> Result<Option<SpatialIndex>> {
-        let Some(SpatialPlace { place, .. }) = segment.spatial_place(key) else { return Ok(None) };
-        let part = segment.index_part(place)?.clone();
-        let directory = self.record(&part, place.directory)?;
-        Ok(Some(SpatialIndex { part, directory, offset: place.directory.offset }))
+        let Some(SpatialIndexMetadata { place, .. }) = segment.spatial_metadata(key) else { return Ok(None) };
+        let blob = segment.index_blob(place)?.clone();
+        let directory = self.record(&blob, place.directory)?;
+        Ok(Some(SpatialIndex { blob, directory, offset: place.directory.offset }))
     }
 
-    /// Keeps what a caller has made from spatial indexes in the block cache, where it takes their place.
-    /// `key` is a hash of all that it was made from, and `make` also gives its size in bytes. It goes
-    /// when `owner` does.
+    /// Caches a structure that the caller builds from spatial indexes, such as a join's tree. `key` is a
+    /// hash of all its inputs, and `make` also returns its size in bytes. The entry is evicted when
+    /// `owner`'s file is removed.
     pub fn derived<T: Any + Send + Sync>(
         &self,
         owner: &SpatialIndex,
         key: u64,
         make: impl FnOnce() -> Result<(T, usize)>,
     ) -> Result<Arc<T>> {
-        // No part is large enough for an offset with this bit.
-        let place = Place::Span(owner.part.id, key | 1 << (u64::BITS - 1));
+        // No blob is large enough for an offset with this bit.
+        let place = CacheKey::Span(owner.blob.id, key | 1 << (u64::BITS - 1));
         if let Some(found) = self.cache().get(place) {
             return Ok(found);
         }
@@ -74,18 +74,18 @@ impl Segments {
 
     /// Checks that each spatial index can be read, and has each of the segment's rows once.
     pub(crate) fn verify_spatial_indexes(&self, segment: &Segment) -> Result<()> {
-        for SpatialPlace { place, .. } in &segment.spatial {
-            let part = segment.index_part(place)?.clone();
-            let directory = postcard::from_bytes(&self.read_past_cache(&part, place.directory)?);
-            let directory = directory.map(Arc::new).map_err(|_| part.malformed(place.directory.offset))?;
-            let index = SpatialIndex { part, directory, offset: place.directory.offset };
+        for SpatialIndexMetadata { place, .. } in &segment.spatial {
+            let blob = segment.index_blob(place)?.clone();
+            let directory = postcard::from_bytes(&self.read_past_cache(&blob, place.directory)?);
+            let directory = directory.map(Arc::new).map_err(|_| blob.malformed(place.directory.offset))?;
+            let index = SpatialIndex { blob, directory, offset: place.directory.offset };
             let mut rows = [index.unplaced(self)?, index.remote(self)?].concat();
             for leaf in index.leaves() {
                 index.read_once(self, leaf, |row, _| rows.push(row))?;
             }
             rows.sort_unstable();
             if !rows.into_iter().eq(0..segment.rows) {
-                return Err(index.part.damaged("Its spatial index does not list each row once."));
+                return Err(index.blob.damaged("Its spatial index does not list each row once."));
             }
         }
         Ok(())
@@ -93,9 +93,9 @@ impl Segments {
 }
 
 impl SpatialIndex {
-    /// No other index, of any segment or time, has the same.
+    /// An id that no other index has, in any segment or at any time.
     pub fn identity(&self) -> (SegmentId, u64) {
-        (self.part.id, self.offset)
+        (self.blob.id, self.offset)
     }
 
     pub fn leaves(&self) -> &[Leaf] {
@@ -110,11 +110,11 @@ impl SpatialIndex {
         self.list(segments, self.directory.remote)
     }
 
-    fn list(&self, segments: &Segments, Rows(span): Rows) -> Result<Vec<u32>> {
+    fn list(&self, segments: &Segments, RowList(span): RowList) -> Result<Vec<u32>> {
         if span.size == 0 {
             return Ok(Vec::new());
         }
-        let bytes = segments.bytes(&self.part, span)?;
+        let bytes = segments.bytes(&self.blob, span)?;
         Ok(bytes.as_chunks().0.iter().map(|&row| u32::from_le_bytes(row)).collect())
     }
 
@@ -125,19 +125,19 @@ impl SpatialIndex {
         leaf: &Leaf,
         visit: impl FnMut(u32, Extent),
     ) -> Result<()> {
-        self.decode(leaf, &segments.bytes(&self.part, leaf.span)?, visit)
+        self.decode(leaf, &segments.bytes(&self.blob, leaf.span)?, visit)
     }
 
-    /// The same for one use, which does not earn the leaf a place in the cache.
+    /// Like `read`, without adding the leaf to the cache.
     pub fn read_once(&self, segments: &Segments, leaf: &Leaf, visit: impl FnMut(u32, Extent)) -> Result<()> {
-        self.decode(leaf, &segments.read_past_cache(&self.part, leaf.span)?, visit)
+        self.decode(leaf, &segments.read_past_cache(&self.blob, leaf.span)?, visit)
     }
 
     fn decode(&self, leaf: &Leaf, bytes: &[u8], mut visit: impl FnMut(u32, Extent)) -> Result<()> {
         let axes = usize::from(leaf.axes);
         let entry_bytes = size_of::<u32>() + size_of::<f64>() * axes * (1 + usize::from(leaf.has_boxes));
         if !(AXES - 1..=AXES).contains(&axes) || bytes.len() != entry_bytes * leaf.rows as usize {
-            return Err(self.part.malformed(leaf.span.offset));
+            return Err(self.blob.malformed(leaf.span.offset));
         }
         for (row, values) in bytes.chunks_exact(entry_bytes).filter_map(<[u8]>::split_first_chunk) {
             let values = values.as_chunks().0;

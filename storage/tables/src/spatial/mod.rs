@@ -13,7 +13,8 @@
 //! +-+-+---+      +---+---+
 //! ```
 //!
-//! Nothing here decides an answer. It only rules out rows that are certainly elsewhere.
+//! The index is only a filter: it rules out rows that are certainly elsewhere, and the exact predicate
+//! tests the rest.
 
 mod build;
 mod index;
@@ -25,5 +26,5 @@ pub use crate::coordinates::extent::{
 pub use crate::coordinates::place::{Cover, MAX_COORDINATE, Place, Space};
 pub(crate) use build::write;
 pub use index::{Leaf, SpatialIndex};
-pub(crate) use near::{Choice, of_key};
 pub use near::{Near, Purpose, Region, pieces};
+pub(crate) use near::{SpatialCandidates, of_key};

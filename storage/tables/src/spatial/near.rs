@@ -13,15 +13,15 @@ use crate::coordinates::number::of_numeric;
 use crate::coordinates::place::Space;
 use crate::id::ColumnId;
 use crate::segment::key::Key;
-use crate::segment::{Bounds, Column, Segment, Segments, Source, spatial_keys};
+use crate::segment::{Column, Segment, Segments, Source, ZoneMap, spatial_keys};
 
-/// The index is used if its leaves leave at most one row in this many. Else scanning is cheaper.
+/// The index is used if the matching leaves hold at most one row in this many. Otherwise a scan is cheaper.
 const ROWS_PER_LEAF_ROW: u64 = 4;
-/// The same where the scan would only compare numbers.
+/// The same threshold when the scan would only compare numbers.
 const COMPARED_ROWS_PER_LEAF_ROW: u64 = 32;
 
 pub trait Region: Debug + Send + Sync {
-    /// May be true of a box that it does not touch, but never the reverse.
+    /// Whether the region may intersect a box. False positives are allowed, and false negatives are not.
     fn touches(&self, extent: &Extent) -> bool;
 }
 
@@ -31,7 +31,7 @@ impl Region for Extent {
     }
 }
 
-/// Passes every row that lies in a region, and any number of others.
+/// A conservative spatial filter: every row in the region passes, and others may.
 #[derive(Clone, Debug)]
 pub struct Near {
     /// Positions in [`Source::columns`]: a number for each of the region's first axes, or one shape.
@@ -49,7 +49,7 @@ pub enum Purpose {
     Ranges,
     /// A function tests them.
     Filter,
-    /// A join searches them. It takes leaves whole, since it also learns from rows outside the region.
+    /// A spatial join searches them. It takes whole leaves, since it also uses rows outside the region.
     Join,
 }
 
@@ -59,15 +59,15 @@ impl PartialEq for Near {
     }
 }
 
-/// What is left of a segment.
-pub(crate) enum Choice {
-    /// Whether each block is.
+/// The parts of a segment that may lie in a region.
+pub(crate) enum SpatialCandidates {
+    /// A flag for each block.
     Blocks(Vec<bool>),
     Rows(RoaringBitmap),
 }
 
 /// Some columns of one segment, taken as coordinates.
-struct Located<'a> {
+struct CoordinateColumns<'a> {
     segments: &'a Segments,
     segment: &'a Segment,
     table: &'a [Column],
@@ -81,19 +81,29 @@ impl Near {
         spatial_keys(table).any(|key| self.columns.iter().any(|&at| key.contains(&table[at].id)))
     }
 
-    fn locate<'a>(&self, segments: &'a Segments, segment: &'a Segment, table: &'a [Column]) -> Located<'a> {
+    fn locate<'a>(
+        &self,
+        segments: &'a Segments,
+        segment: &'a Segment,
+        table: &'a [Column],
+    ) -> CoordinateColumns<'a> {
         let columns = self.columns.iter().map(|&at| &table[at]).collect();
-        Located { segments, segment, table, columns, srid: self.srid }
+        CoordinateColumns { segments, segment, table, columns, srid: self.srid }
     }
 
-    /// From the catalog's record alone.
+    /// Whether the segment may have rows in the region, judging by its zone maps. Reads no file.
     pub(crate) fn may_touch(&self, segments: &Segments, segment: &Segment, table: &[Column]) -> Result<bool> {
         let located = self.locate(segments, segment, table);
-        let bounds = located.columns.iter().map(|column| Some(&segment.summary(column.id)?.bounds));
-        Ok(self.region.touches(&located.extent(bounds)?))
+        let zone_map = located.columns.iter().map(|column| Some(&segment.metadata(column.id)?.zone_map));
+        Ok(self.region.touches(&located.extent(zone_map)?))
     }
 
-    pub(crate) fn choose(&self, segments: &Segments, segment: &Segment, table: &[Column]) -> Result<Choice> {
+    pub(crate) fn choose(
+        &self,
+        segments: &Segments,
+        segment: &Segment,
+        table: &[Column],
+    ) -> Result<SpatialCandidates> {
         let located = self.locate(segments, segment, table);
         if let Some((index, axes)) = located.index()? {
             let touches = |extent: &Extent| self.region.touches(&axes.of(extent));
@@ -115,10 +125,12 @@ impl Near {
                     })?;
                 }
                 rows.sort_unstable();
-                return Ok(Choice::Rows(rows.into_iter().collect()));
+                return Ok(SpatialCandidates::Rows(rows.into_iter().collect()));
             }
         }
-        Ok(Choice::Blocks(located.blocks()?.iter().map(|extent| self.region.touches(extent)).collect()))
+        Ok(SpatialCandidates::Blocks(
+            located.blocks()?.iter().map(|extent| self.region.touches(extent)).collect(),
+        ))
     }
 }
 
@@ -133,7 +145,7 @@ pub fn pieces(
     for Source { columns: table, segments: live, .. } in sources {
         for live in live {
             let columns = columns.iter().map(|&at| &table[at]).collect();
-            let located = Located { segments, segment: &live.segment, table, columns, srid };
+            let located = CoordinateColumns { segments, segment: &live.segment, table, columns, srid };
             match located.index()? {
                 Some((index, axes)) => {
                     extents.extend(index.leaves().iter().map(|leaf| axes.of(&leaf.extent)))
@@ -158,7 +170,7 @@ impl Axes {
     }
 }
 
-impl Located<'_> {
+impl CoordinateColumns<'_> {
     /// The index that has the most of the columns.
     fn index(&self) -> Result<Option<(SpatialIndex, Axes)>> {
         let axis_in = |key: &[ColumnId], axis: usize| match self.columns[..] {
@@ -176,27 +188,28 @@ impl Located<'_> {
 
     fn blocks(&self) -> Result<Vec<Extent>> {
         let directory = |column: &&Column| {
-            let summary = self.segment.summary(column.id);
-            summary.map(|summary| self.segments.directory(self.segment, summary)).transpose()
+            let metadata = self.segment.metadata(column.id);
+            metadata.map(|metadata| self.segments.directory(self.segment, metadata)).transpose()
         };
         let directories = self.columns.iter().map(directory).collect::<Result<Vec<_>>>()?;
         let block = |block: usize| {
-            self.extent(directories.iter().map(|directory| Some(&directory.as_ref()?[block].bounds)))
+            self.extent(directories.iter().map(|directory| Some(&directory.as_ref()?[block].zone_map)))
         };
         (0..self.segment.blocks as usize).map(block).collect()
     }
 
-    /// From each column's bounds. One that the segment lacks has none.
-    fn extent<'b>(&self, bounds: impl Iterator<Item = Option<&'b Bounds>>) -> Result<Extent> {
+    /// The bounding box given by each column's zone map, which is `None` for a column that the segment
+    /// lacks.
+    fn extent<'b>(&self, zone_map: impl Iterator<Item = Option<&'b ZoneMap>>) -> Result<Extent> {
         let mut extent = Extent::EVERYWHERE;
-        for (axis, (column, bounds)) in self.columns.iter().zip(bounds).enumerate() {
-            match bounds {
+        for (axis, (column, zone_map)) in self.columns.iter().zip(zone_map).enumerate() {
+            match zone_map {
                 None if column.missing.is_null() => return Ok(Extent::EMPTY),
-                Some(Bounds { rows, nulls, .. }) if rows == nulls => return Ok(Extent::EMPTY),
-                Some(Bounds { cover: Some(cover), .. }) => return Ok(cover.extent_in(self.srid)),
-                Some(Bounds { range: Some((min, max)), .. }) if Space::of(&column.ty) == Space::Numbers => {
-                    (extent.low[axis], extent.high[axis]) =
-                        (of_key(min, &column.ty)?, of_key(max, &column.ty)?);
+                Some(ZoneMap { rows, nulls, .. }) if rows == nulls => return Ok(Extent::EMPTY),
+                Some(ZoneMap { cover: Some(cover), .. }) => return Ok(cover.extent_in(self.srid)),
+                Some(ZoneMap { range: Some((min, max)), .. }) if Space::of(&column.ty) == Space::Numbers => {
+                    extent.low[axis] = of_key(min, &column.ty)?;
+                    extent.high[axis] = of_key(max, &column.ty)?;
                 }
                 _ => {}
             }

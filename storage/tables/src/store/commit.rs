@@ -1,8 +1,8 @@
-//! The commit protocol.
+//! Group commit.
 //!
-//! A transaction's files are durable before it gets here. Commits queue up, and whichever finds
-//! nobody writing leads: it lays every queued commit over the committed snapshot in turn, writes all
-//! of their records with one sync, and only then lets readers see the result.
+//! A transaction's files are durable before it commits. Commits join a queue, and one that finds no write
+//! in progress becomes the leader. The leader applies each queued commit to the committed snapshot in turn,
+//! writes all their records to the write-ahead log with one sync, and only then publishes the new snapshot.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -13,25 +13,25 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use seine_types::{Error, Oid, Result, SqlState, err};
 
 use super::Store;
-use crate::catalog::changes::Changes;
+use crate::catalog::changes::WriteSet;
 use crate::catalog::{Part, Snapshot};
-use crate::fs::Fuse;
-use crate::wal::Log;
+use crate::fs::FailStop;
+use crate::wal::WriteAheadLog;
 use crate::wal::frame::{CATALOG_FILE, Records, Update};
-use crate::wal::records::{Delta, Key, Marks};
+use crate::wal::records::{CommitDelta, NextIds, RecordKey};
 
 #[derive(Debug)]
 pub(crate) struct Commit {
     pub(crate) base: Snapshot,
-    pub(crate) changes: Changes,
-    /// Relations that must be just as they are in `base`.
+    pub(crate) changes: WriteSet,
+    /// The read set: relations that must not have changed since `base`.
     pub(crate) reads: BTreeSet<Oid>,
     /// Sequences whose stored positions have fallen behind.
     pub(crate) sequences: BTreeSet<Oid>,
 }
 
 impl Commit {
-    fn apply(&self, latest: &Snapshot) -> Result<(Snapshot, Delta)> {
+    fn apply(&self, latest: &Snapshot) -> Result<(Snapshot, CommitDelta)> {
         let unchanged = |oid| {
             self.base.has_same_structure(latest, oid)
                 && self.base.contents(oid).version == latest.contents(oid).version
@@ -52,7 +52,7 @@ impl Commit {
         if let Some(seen) = self.changes.definitions_seen {
             next.definitions += 1;
             if seen != latest.definitions {
-                // A fault that was there already is not this commit's doing.
+                // An inconsistency that existed before is not blamed on this commit.
                 next.validate().or_else(|cause| latest.validate().map_or(Ok(()), |()| Err(cause))).map_err(
                     |cause| {
                         err!(
@@ -64,32 +64,36 @@ impl Commit {
                 )?;
             }
         }
-        let delta = Delta::between(latest, &next, &self.changes)?;
+        let delta = CommitDelta::between(latest, &next, &self.changes)?;
         Ok((next, delta))
     }
 }
 
-type Ticket = Arc<(Commit, OnceLock<Result<()>>)>;
+#[derive(Debug)]
+struct QueuedCommit {
+    commit: Commit,
+    outcome: OnceLock<Result<()>>,
+}
 
 #[derive(Debug, Default)]
-pub(crate) struct Queue {
-    state: Mutex<Waiting>,
+pub(crate) struct CommitQueue {
+    state: Mutex<QueueState>,
     served: Condvar,
 }
 
 #[derive(Debug, Default)]
-struct Waiting {
-    tickets: Vec<Ticket>,
+struct QueueState {
+    tickets: Vec<Arc<QueuedCommit>>,
     has_leader: bool,
 }
 
 impl Store {
     pub(crate) fn commit(&self, commit: Commit) -> Result<()> {
-        let ticket: Ticket = Arc::new((commit, OnceLock::new()));
+        let ticket = Arc::new(QueuedCommit { commit, outcome: OnceLock::new() });
         let mut waiting = self.queue.state.lock();
         waiting.tickets.push(ticket.clone());
         loop {
-            if let Some(outcome) = ticket.1.get() {
+            if let Some(outcome) = ticket.outcome.get() {
                 let outcome = outcome.clone();
                 // Dropping the ticket may remove files, which nobody should wait for.
                 drop(waiting);
@@ -103,28 +107,29 @@ impl Store {
             let group = mem::take(&mut waiting.tickets);
             MutexGuard::unlocked(&mut waiting, move || {
                 let outcome = catch_unwind(AssertUnwindSafe(|| {
-                    self.with_committer(|committer| self.lead(committer, &group))
+                    self.with_log_writer(|log_writer| self.commit_group(log_writer, &group))
                 }))
                 .unwrap_or_else(|_| Err(err!(INTERNAL_ERROR, "a commit failed unexpectedly")));
-                group.iter().for_each(|ticket| _ = ticket.1.set(outcome.clone()));
+                group.iter().for_each(|ticket| _ = ticket.outcome.set(outcome.clone()));
             });
             waiting.has_leader = false;
             self.queue.served.notify_all();
         }
     }
 
-    /// No commit is written or published meanwhile.
-    pub(crate) fn with_committer<T>(&self, work: impl FnOnce(&mut Committer) -> Result<T>) -> Result<T> {
-        let mut committer = self.committer.lock();
-        work(committer.as_mut().ok_or_else(|| err!(ADMIN_SHUTDOWN, "the server is shutting down"))?)
+    /// Runs `work` with the log's writer locked, so no commit is written or published meanwhile.
+    pub(crate) fn with_log_writer<T>(&self, work: impl FnOnce(&mut LogWriter) -> Result<T>) -> Result<T> {
+        let mut log_writer = self.log_writer.lock();
+        work(log_writer.as_mut().ok_or_else(|| err!(ADMIN_SHUTDOWN, "the server is shutting down"))?)
     }
 
-    /// Settles the tickets that conflict, and gives the outcome for all the others.
-    fn lead(&self, committer: &mut Committer, group: &[Ticket]) -> Result<()> {
+    /// Commits a group as its leader. Sets the outcome of each commit that conflicts, and returns the
+    /// outcome for the others.
+    fn commit_group(&self, log_writer: &mut LogWriter, group: &[Arc<QueuedCommit>]) -> Result<()> {
         let mut next = self.snapshot();
-        let mut whole = Delta::default();
+        let mut whole = CommitDelta::default();
         let mut accepted = Vec::new();
-        for (commit, outcome) in group.iter().map(|ticket| &**ticket) {
+        for QueuedCommit { commit, outcome } in group.iter().map(|ticket| &**ticket) {
             match commit.apply(&next) {
                 Ok((snapshot, delta)) => {
                     next = snapshot;
@@ -140,14 +145,14 @@ impl Store {
         let sequences = sequences.into_iter().filter_map(|&oid| next.relation(oid)?.as_sequence());
         let reservations: Vec<_> = sequences.filter_map(|sequence| self.counters.reserve(sequence)).collect();
         for reservation in &reservations {
-            whole.updates.push(Key::Counter(reservation.counter).put(&reservation.position)?);
+            whole.updates.push(RecordKey::Counter(reservation.counter).put(&reservation.position)?);
         }
 
         if !whole.updates.is_empty()
-            && let Err(error) = self.write_catalog(committer, whole.updates)
+            && let Err(error) = self.write_catalog(log_writer, whole.updates)
         {
             let entering = whole.parts.into_iter().filter(|(_, stored)| *stored).map(|(part, _)| part);
-            committer.after_failure(entering);
+            log_writer.after_failure(entering);
             return Err(error);
         }
         whole.parts.iter().for_each(|(part, stored)| part.set_stored(*stored));
@@ -155,58 +160,61 @@ impl Store {
         next.commits += 1;
         let changed: Vec<_> =
             accepted.iter().flat_map(|commit| commit.changes.parts.keys().copied()).collect();
-        next.start_memo(&changed);
+        next.start_cluster_cache(&changed);
         let _previous = mem::replace(&mut *self.committed.write(), next);
-        self.merger.consider(changed);
+        self.merge_schedule.consider(changed);
         Ok(())
     }
 
-    /// Makes the updates and the marks durable. The published snapshot must be what the file holds.
-    pub(crate) fn write_catalog(&self, committer: &mut Committer, updates: Vec<Update>) -> Result<()> {
-        if committer.log.is_bloated()
-            && let Err(error) = self.stored().records().and_then(|records| committer.compact(&records))
+    /// Makes the updates and the next free ids durable. The published snapshot must match the file's
+    /// contents.
+    pub(crate) fn write_catalog(&self, log_writer: &mut LogWriter, updates: Vec<Update>) -> Result<()> {
+        if log_writer.log.needs_compaction()
+            && let Err(error) = self.stored().records().and_then(|records| log_writer.compact(&records))
         {
             tracing::warn!("could not compact the catalog: {error}");
         }
-        committer.write(updates, self.marks())
+        log_writer.write(updates, self.next_ids())
     }
 }
 
 /// Writes the catalog file, and keeps the segment files of a write that failed but may be in it.
 #[derive(Debug)]
-pub(crate) struct Committer {
-    fuse: Fuse,
-    log: Log,
+pub(crate) struct LogWriter {
+    fail_stop: FailStop,
+    log: WriteAheadLog,
     /// The parts of a failed write, until it is known that the file does not list them.
     in_doubt: Vec<Part>,
-    /// The last write failed, and not for want of room.
+    /// Whether the last write failed for a reason other than a full disk.
     is_failing: bool,
 }
 
-impl Committer {
-    pub(crate) fn new(fuse: Fuse, log: Log) -> Self {
-        Self { fuse, log, in_doubt: Vec::new(), is_failing: false }
+impl LogWriter {
+    pub(crate) fn new(fail_stop: FailStop, log: WriteAheadLog) -> Self {
+        Self { fail_stop, log, in_doubt: Vec::new(), is_failing: false }
     }
 
     fn require_writing(&self) -> Result<()> {
-        self.fuse.check().map_err(|cause| Error::io(format_args!("write file \"{CATALOG_FILE}\""), &cause))
+        self.fail_stop
+            .check()
+            .map_err(|cause| Error::io(format_args!("write file \"{CATALOG_FILE}\""), &cause))
     }
 
-    fn write(&mut self, mut updates: Vec<Update>, marks: Marks) -> Result<()> {
+    fn write(&mut self, mut updates: Vec<Update>, next_ids: NextIds) -> Result<()> {
         self.require_writing()?;
-        updates.push(Key::Marks.put(&marks)?);
+        updates.push(RecordKey::Marks.put(&next_ids)?);
         let outcome = self.log.update(&updates);
         self.is_failing = outcome.as_ref().is_err_and(|error| {
             error.state() != SqlState::DISK_FULL && error.state() != SqlState::PROGRAM_LIMIT_EXCEEDED
         });
-        if !self.log.has_remains() {
+        if !self.log.has_torn_tail() {
             self.in_doubt.clear();
         }
         outcome
     }
 
     fn after_failure(&mut self, entering: impl Iterator<Item = Part>) {
-        if self.log.has_remains() {
+        if self.log.has_torn_tail() {
             self.in_doubt.extend(entering.filter(Part::has_new_files));
         }
     }
@@ -228,7 +236,7 @@ impl Committer {
     }
 }
 
-impl Drop for Committer {
+impl Drop for LogWriter {
     /// Recovery finds out whether the files in doubt are listed.
     fn drop(&mut self) {
         self.in_doubt.iter().for_each(|part| part.set_stored(true));

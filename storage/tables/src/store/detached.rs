@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use parking_lot::{Mutex, RwLock};
 use seine_types::Result;
 
-use super::sequences::Counters;
+use super::sequences::SequenceCounters;
 use super::{Store, StoreOptions};
 use crate::catalog::Snapshot;
 use crate::folder;
@@ -42,9 +42,9 @@ impl Store {
             segments,
             committed: RwLock::new(snapshot),
             queue: Default::default(),
-            committer: Mutex::new(None),
-            fuse: Default::default(),
-            merger: Arc::default(),
+            log_writer: Mutex::new(None),
+            fail_stop: Default::default(),
+            merge_schedule: Arc::default(),
             uncommitted: None,
             identity: Mutex::new(Identity::random()),
             damaged: Default::default(),
@@ -52,7 +52,7 @@ impl Store {
             next_segment: AtomicU64::new(first_id),
             next_transaction: AtomicU64::new(0),
             locks: Default::default(),
-            counters: Counters::new(Default::default()),
+            counters: SequenceCounters::new(Default::default()),
             load_bytes: AtomicUsize::new(usize::MAX),
             pinned: AtomicUsize::new(0),
         })

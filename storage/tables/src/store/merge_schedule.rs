@@ -17,27 +17,34 @@ const QUIET: Duration = Duration::from_secs(1);
 const MAX_DOUBLINGS: u32 = 7;
 
 #[derive(Debug, Default)]
-pub(crate) struct Merger {
+pub(crate) struct MergeSchedule {
     /// The tables that are not settled.
-    tables: Mutex<BTreeMap<Oid, Activity>>,
+    tables: Mutex<BTreeMap<Oid, TableActivity>>,
     woken: Condvar,
     pub(crate) cancel: Cancel,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Activity {
-    /// Since the table's tail was last merged.
+struct TableActivity {
+    /// The commits since the table's tail was last merged.
     commits: u64,
     /// How many of those the last merge saw.
     commits_seen: u64,
     last_commit: Instant,
     not_before: Instant,
-    /// In a row.
+    /// The number of consecutive failed merges.
     failures: u32,
 }
 
-impl Activity {
+pub(crate) struct DueMerge {
+    pub table: Oid,
+    pub effort: Effort,
+    /// How many of the table's commits the merge will have seen.
+    pub seen: u64,
+}
+
+impl TableActivity {
     fn due(&self, now: Instant) -> Option<Effort> {
         if now < self.not_before {
             None
@@ -49,7 +56,7 @@ impl Activity {
     }
 }
 
-impl Merger {
+impl MergeSchedule {
     /// Registers the merge thread, so that [`Self::stop`] waits for it.
     pub(crate) fn attach(&self, thread: JoinHandle<()>) {
         *self.thread.lock() = Some(thread);
@@ -61,15 +68,17 @@ impl Merger {
         self.tables.lock().entry(table).and_modify(|activity| activity.not_before = later);
     }
 
-    /// Takes a table once for each commit that changed its rows.
+    /// Records a commit that changed the rows of each of these tables.
     pub(crate) fn consider(&self, touched: impl IntoIterator<Item = Oid>) {
-        let (mut tables, now) = (self.tables.lock(), Instant::now());
+        let mut tables = self.tables.lock();
+        let now = Instant::now();
         let was_idle = tables.is_empty();
         for table in touched {
             let new =
-                Activity { commits: 0, commits_seen: 0, last_commit: now, not_before: now, failures: 0 };
+                TableActivity { commits: 0, commits_seen: 0, last_commit: now, not_before: now, failures: 0 };
             let activity = tables.entry(table).or_insert(new);
-            (activity.commits, activity.last_commit) = (activity.commits + 1, now);
+            activity.commits = activity.commits + 1;
+            activity.last_commit = now;
         }
         if was_idle && !tables.is_empty() {
             self.woken.notify_one();
@@ -89,14 +98,16 @@ impl Merger {
         }
     }
 
-    /// The merges that are due, each with the commits that it will have seen.
-    pub(crate) fn next_round(&self) -> Result<Vec<(Oid, Effort, u64)>> {
+    /// Waits for the next round, and returns the merges that are due.
+    pub(crate) fn next_round(&self) -> Result<Vec<DueMerge>> {
         let mut tables = self.tables.lock();
         self.woken.wait_while(&mut tables, |tables| tables.is_empty() && self.cancel.check().is_ok());
         self.woken.wait_while_for(&mut tables, |_| self.cancel.check().is_ok(), PAUSE);
         self.cancel.check()?;
         let now = Instant::now();
-        let due = tables.iter().map(|(&table, activity)| Some((table, activity.due(now)?, activity.commits)));
+        let due = tables.iter().map(|(&table, activity)| {
+            Some(DueMerge { table, effort: activity.due(now)?, seen: activity.commits })
+        });
         Ok(due.flatten().collect())
     }
 
@@ -107,7 +118,8 @@ impl Merger {
         if effort != Effort::Routine && activity.commits == seen {
             tables.remove(&table);
         } else if effort.merges_tail() {
-            (activity.commits, activity.commits_seen) = (activity.commits - seen, 0);
+            activity.commits = activity.commits - seen;
+            activity.commits_seen = 0;
         } else {
             activity.commits_seen = seen;
         }

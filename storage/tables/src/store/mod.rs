@@ -1,4 +1,4 @@
-//! An open data folder: what is committed, and the means to commit more.
+//! An open data folder: the committed snapshot, and the write-ahead log that commits go to.
 
 mod commit;
 mod detached;
@@ -15,19 +15,19 @@ use seine_types::{Error, Oid, Result, err};
 pub(crate) use commit::Commit;
 
 use crate::catalog::Snapshot;
-use crate::folder::uncommitted::Uncommitted;
+use crate::folder::uncommitted::UncommittedLinks;
 use crate::folder::{self, unlisted};
 use crate::fs::files::failed;
-use crate::fs::{FileSystem, Fuse};
+use crate::fs::{FailStop, FileSystem};
 use crate::id::SegmentId;
-use crate::lock::Locks;
+use crate::lock::LockManager;
 use crate::segment::{self, Segments};
 use crate::wal::frame::{CATALOG_FILE, Records};
 use crate::wal::identity::Identity;
-use crate::wal::records::{Key, Marks, Stored};
-use commit::{Committer, Queue};
-use merge_schedule::Merger;
-use sequences::Counters;
+use crate::wal::records::{NextIds, RecordKey, StoredCatalog};
+use commit::{CommitQueue, LogWriter};
+use merge_schedule::MergeSchedule;
+use sequences::SequenceCounters;
 
 #[derive(Clone, Debug)]
 pub struct StoreOptions {
@@ -37,25 +37,25 @@ pub struct StoreOptions {
 /// Shared by every session.
 #[derive(Debug)]
 pub struct Store {
-    fuse: Fuse,
+    fail_stop: FailStop,
     pub(crate) fs: Arc<dyn FileSystem>,
-    /// What `fs` goes through. A detached store links no files.
-    uncommitted: Option<Arc<Uncommitted>>,
+    /// The layer under `fs` that marks new files as uncommitted. A detached store has none.
+    uncommitted: Option<Arc<UncommittedLinks>>,
     pub(crate) segments: Arc<Segments>,
     committed: RwLock<Snapshot>,
-    queue: Queue,
-    /// Gone once the store is closed.
-    committer: Mutex<Option<Committer>>,
-    pub(crate) merger: Arc<Merger>,
+    queue: CommitQueue,
+    /// `None` once the store is closed.
+    log_writer: Mutex<Option<LogWriter>>,
+    pub(crate) merge_schedule: Arc<MergeSchedule>,
     identity: Mutex<Identity>,
     /// The catalog's records that were damaged at the start. They are kept until their table is dropped.
     damaged: Records,
     next_oid: AtomicU64,
     pub(crate) next_segment: AtomicU64,
     pub(crate) next_transaction: AtomicU64,
-    pub(crate) locks: Locks,
-    pub(crate) counters: Counters,
-    /// How many transactions keep one snapshot throughout.
+    pub(crate) locks: LockManager,
+    pub(crate) counters: SequenceCounters,
+    /// How many open transactions hold a fixed snapshot (REPEATABLE READ or SERIALIZABLE).
     pub(crate) pinned: AtomicUsize,
     pub(crate) load_bytes: AtomicUsize,
 }
@@ -63,37 +63,37 @@ pub struct Store {
 impl Store {
     /// Opens a store that does nothing in the background, on any file system.
     pub fn open_in(bare_fs: Arc<dyn FileSystem>, options: &StoreOptions) -> Result<Arc<Self>> {
-        let fuse = Fuse::default();
-        let uncommitted = Arc::new(Uncommitted::new(bare_fs.clone()));
-        let fs = fuse.protect(uncommitted.clone());
+        let fail_stop = FailStop::default();
+        let uncommitted = Arc::new(UncommittedLinks::new(bare_fs.clone()));
+        let fs = fail_stop.protect(uncommitted.clone());
         let segments = Segments::new(fs.clone(), options.cache_bytes);
         folder::prepare(&fs)?;
-        let (mut log, mut stored, replay) = folder::read(&fs, &segments)?;
+        let folder::OpenedCatalog { mut log, mut stored, replay } = folder::read(&fs, &segments)?;
         replay.damage.iter().for_each(|error| tracing::error!(sqlstate = error.state().code(), "{error}"));
         folder::upgrade_format(&*fs)?;
         log.recover()?;
-        // Not behind the fuse: a file that cannot be set aside puts no commit in doubt.
+        // This bypasses the fail-stop, since a file that cannot be set aside puts no commit in doubt.
         unlisted::recover(&*bare_fs, &mut stored, &replay.removed_segments)?;
-        stored.snapshot.start_memo(&[]);
-        let merger = Arc::new(Merger::default());
-        merger.consider(stored.snapshot.contents.keys().copied());
+        stored.snapshot.start_cluster_cache(&[]);
+        let merge_schedule = Arc::new(MergeSchedule::default());
+        merge_schedule.consider(stored.snapshot.contents.keys().copied());
         let has_identity = stored.identity.is_some();
         let store = Arc::new(Self {
-            committer: Mutex::new(Some(Committer::new(fuse.clone(), log))),
-            fuse,
+            log_writer: Mutex::new(Some(LogWriter::new(fail_stop.clone(), log))),
+            fail_stop,
             fs,
             uncommitted: Some(uncommitted),
             segments,
             committed: RwLock::new(stored.snapshot),
-            queue: Queue::default(),
-            merger,
+            queue: CommitQueue::default(),
+            merge_schedule,
             identity: Mutex::new(stored.identity.unwrap_or_else(Identity::random)),
             damaged: stored.damaged,
-            next_oid: AtomicU64::new(stored.marks.next_oid),
-            next_segment: AtomicU64::new(stored.marks.next_segment),
+            next_oid: AtomicU64::new(stored.next_ids.next_oid),
+            next_segment: AtomicU64::new(stored.next_ids.next_segment),
             next_transaction: AtomicU64::new(0),
-            locks: Locks::default(),
-            counters: Counters::new(stored.counters),
+            locks: LockManager::default(),
+            counters: SequenceCounters::new(stored.counters),
             pinned: AtomicUsize::new(0),
             load_bytes: AtomicUsize::new(usize::MAX),
         });
@@ -108,7 +108,7 @@ impl Store {
         Ok(store)
     }
 
-    /// Has each later load and merge work within about this much memory.
+    /// Sets the approximate memory limit of each later load and merge.
     pub fn limit_loads(&self, bytes: usize) {
         self.load_bytes.store(bytes, Ordering::Relaxed);
     }
@@ -145,13 +145,13 @@ impl Store {
     pub fn can_write(&self) -> bool {
         // A commit under way is not waited for.
         let takes_writes =
-            || self.committer.try_lock().is_none_or(|mut c| c.as_mut().is_some_and(Committer::can_write));
-        self.fuse.check().is_ok() && takes_writes()
+            || self.log_writer.try_lock().is_none_or(|mut c| c.as_mut().is_some_and(LogWriter::can_write));
+        self.fail_stop.check().is_ok() && takes_writes()
     }
 
     /// Stops all writing until a restart, as a failed sync does.
     pub fn stop_writing(&self, reason: String) {
-        self.fuse.blow(reason);
+        self.fail_stop.trip(reason);
     }
 
     /// The kind of lock that a session is waiting for, if any.
@@ -166,21 +166,21 @@ impl Store {
     /// Writes the catalog file anew from memory, which shortens it and heals any damage to it since the
     /// start. Commits wait meanwhile.
     pub fn compact_catalog(&self) -> Result<()> {
-        self.with_committer(|committer| committer.compact(&self.stored().records()?))
+        self.with_log_writer(|log_writer| log_writer.compact(&self.stored().records()?))
     }
 
     /// Stops the background merge and closes the catalog. Later commits fail.
     pub fn close(&self) -> Result<()> {
-        self.merger.stop();
-        let Some(mut committer) = self.committer.lock().take() else { return Ok(()) };
+        self.merge_schedule.stop();
+        let Some(mut log_writer) = self.log_writer.lock().take() else { return Ok(()) };
         // Exact positions, so that sequences go on without a gap. The stored ones are safe too.
         let positions = self.counters.exact_records(&self.snapshot())?;
         if !positions.is_empty()
-            && let Err(error) = self.write_catalog(&mut committer, positions)
+            && let Err(error) = self.write_catalog(&mut log_writer, positions)
         {
             tracing::warn!("sequences may skip some values: {error}");
         }
-        committer.close(|| self.stored().records())
+        log_writer.close(|| self.stored().records())
     }
 
     pub(crate) fn new_oid(&self) -> Result<Oid> {
@@ -202,26 +202,26 @@ impl Store {
     /// disk too. The next compaction stores it.
     pub(crate) fn change_identity(&self, change: impl FnOnce(&mut Identity)) {
         change(&mut self.identity.lock());
-        let stored = self.with_committer(|committer| {
-            let update = Key::Identity.put(&*self.identity.lock())?;
-            self.write_catalog(committer, vec![update])
+        let stored = self.with_log_writer(|log_writer| {
+            let update = RecordKey::Identity.put(&*self.identity.lock())?;
+            self.write_catalog(log_writer, vec![update])
         });
         stored.unwrap_or_else(|error| tracing::warn!("could not store the data folder's identity: {error}"));
     }
 
     /// What the catalog file holds, from memory. The caller must keep commits out.
-    pub(crate) fn stored(&self) -> Stored {
-        Stored {
+    pub(crate) fn stored(&self) -> StoredCatalog {
+        StoredCatalog {
             snapshot: self.snapshot(),
-            marks: self.marks(),
+            next_ids: self.next_ids(),
             counters: self.counters.stored(),
             identity: Some(self.identity.lock().clone()),
             damaged: self.damaged.clone(),
         }
     }
 
-    fn marks(&self) -> Marks {
-        Marks {
+    fn next_ids(&self) -> NextIds {
+        NextIds {
             next_oid: self.next_oid.load(Ordering::Relaxed),
             next_segment: self.next_segment.load(Ordering::Relaxed),
         }
@@ -230,6 +230,6 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        self.merger.signal_stop();
+        self.merge_schedule.signal_stop();
     }
 }

@@ -1,8 +1,8 @@
 //! The positions of sequences, which lie outside transactions.
 //!
-//! Drawing a value touches only memory. A commit that drew one makes sure that the stored position
-//! is at or past it, and stores one some way ahead, so that most commits need not. After a crash a
-//! sequence may skip values, but never repeats one that a committed transaction drew.
+//! `nextval` touches only memory. A commit that drew a value makes sure that the stored position is at or
+//! past it. Like PostgreSQL, it stores a position some way ahead, so that most commits need not store one.
+//! After a crash a sequence may skip values, but never repeats one that a committed transaction drew.
 
 use dashmap::DashMap;
 use foldhash::HashMap;
@@ -11,16 +11,16 @@ use seine_types::{Oid, Result, err};
 
 use crate::catalog::{Relation, Sequence, SequencePosition, Snapshot};
 use crate::wal::frame::Update;
-use crate::wal::records::Key;
+use crate::wal::records::RecordKey;
 
 /// How many values past the last one drawn a stored position lies.
 const AHEAD: u64 = 32;
 
 #[derive(Debug)]
-pub(crate) struct Counters(DashMap<Oid, Counter, RandomState>);
+pub(crate) struct SequenceCounters(DashMap<Oid, SequenceCounter, RandomState>);
 
 #[derive(Debug)]
-struct Counter {
+struct SequenceCounter {
     position: SequencePosition,
     /// Rises by one with each value drawn.
     steps: u64,
@@ -32,7 +32,7 @@ struct Counter {
     stored: Option<SequencePosition>,
 }
 
-impl Counter {
+impl SequenceCounter {
     fn at(position: SequencePosition) -> Self {
         Self { position, steps: 0, covered: 0, was_set: false, stored: None }
     }
@@ -53,21 +53,24 @@ fn step(sequence: &Sequence, position: SequencePosition) -> Option<SequencePosit
     value.map(|value| SequencePosition { value, called: true })
 }
 
-impl Counters {
+impl SequenceCounters {
     pub(super) fn new(stored: HashMap<Oid, SequencePosition>) -> Self {
-        let counter = |position| Counter { stored: Some(position), ..Counter::at(position) };
+        let counter = |position| SequenceCounter { stored: Some(position), ..SequenceCounter::at(position) };
         Self(stored.into_iter().map(|(oid, position)| (oid, counter(position))).collect())
     }
 
     fn with<T>(
         &self,
         relation: &Relation,
-        work: impl FnOnce(&Sequence, &mut Counter) -> Result<T>,
+        work: impl FnOnce(&Sequence, &mut SequenceCounter) -> Result<T>,
     ) -> Result<T> {
         let sequence = relation.as_sequence();
         let sequence =
             sequence.ok_or_else(|| err!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", relation.name))?;
-        work(sequence, &mut self.0.entry(sequence.counter).or_insert_with(|| Counter::at(sequence.initial)))
+        work(
+            sequence,
+            &mut self.0.entry(sequence.counter).or_insert_with(|| SequenceCounter::at(sequence.initial)),
+        )
     }
 
     pub(crate) fn draw(&self, relation: &Relation, count: usize) -> Result<Vec<i64>> {
@@ -111,8 +114,9 @@ impl Counters {
     ) -> Result<SequencePosition> {
         self.with(relation, |_, counter| {
             let position = position.unwrap_or(counter.position);
-            // Past whatever any reservation covers, even one that is being written now.
-            *counter = Counter { position, steps: counter.steps + AHEAD + 1, was_set: true, ..*counter };
+            // Move past every reservation, including one that is being written now.
+            *counter =
+                SequenceCounter { position, steps: counter.steps + AHEAD + 1, was_set: true, ..*counter };
             Ok(position)
         })
     }
@@ -125,12 +129,14 @@ impl Counters {
 
     pub(super) fn reserve(&self, sequence: &Sequence) -> Option<Reservation> {
         let counter = self.0.get(&sequence.counter).filter(|counter| counter.steps > counter.covered)?;
-        let (mut position, mut covers) = (counter.position, counter.steps);
+        let mut position = counter.position;
+        let mut covers = counter.steps;
         while !counter.was_set
             && covers < counter.steps + AHEAD
             && let Some(next) = step(sequence, position)
         {
-            (position, covers) = (next, covers + 1);
+            position = next;
+            covers = covers + 1;
         }
         Some(Reservation { counter: sequence.counter, position, covers })
     }
@@ -158,7 +164,7 @@ impl Counters {
             if let Some(mut counter) = self.0.get_mut(&sequence.counter).filter(|counter| counter.steps > 0) {
                 counter.covered = counter.steps;
                 counter.stored = Some(counter.position);
-                updates.push(Key::Counter(sequence.counter).put(&counter.position)?);
+                updates.push(RecordKey::Counter(sequence.counter).put(&counter.position)?);
             }
         }
         Ok(updates)

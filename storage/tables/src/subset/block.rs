@@ -1,4 +1,4 @@
-//! One block's turn: which of its rows match, and fetching its columns for them.
+//! Scans one block: selects its matching rows, and fetches its columns for them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,14 +6,14 @@ use std::sync::Arc;
 use roaring::RoaringBitmap;
 use seine_types::{Result, Type};
 
-use super::plan::Step;
+use super::plan::FilterStep;
 use super::{Counters, Source};
-use crate::filter::key_set::Verdict;
-use crate::filter::scan::Test;
+use crate::filter::key_set::ZoneMatch;
+use crate::filter::scan::ColumnFilter;
 use crate::filter::selection::Selection;
-use crate::segment::{Fetched, Segment, Segments, Windows};
+use crate::segment::{FetchedChunk, RowWindows, Segment, Segments};
 
-pub(super) struct Block<'a> {
+pub(super) struct BlockScan<'a> {
     pub segments: &'a Arc<Segments>,
     pub source: &'a Source,
     pub segment: &'a Arc<Segment>,
@@ -23,36 +23,36 @@ pub(super) struct Block<'a> {
     pub has_read: bool,
 }
 
-impl Block<'_> {
+impl BlockScan<'_> {
     /// The numbers that its rows have in the segment.
     pub(super) fn rows(&self) -> Range<u32> {
         self.segment.block_rows(self.number)
     }
 
     /// The column at a position, for `rows` or for all.
-    pub(super) fn fetch(&mut self, column: usize, rows: Option<&[u16]>) -> Result<Fetched> {
+    pub(super) fn fetch(&mut self, column: usize, rows: Option<&[u16]>) -> Result<FetchedChunk> {
         let fetched = self.segments.fetch(self.segment, &self.source.columns[column], self.number, rows)?;
         self.count(&fetched);
         Ok(fetched)
     }
 
-    /// The same, if it needs no read.
-    pub(super) fn fetch_if_at_hand(
+    /// Like `fetch`, but `None` if that would read a file.
+    pub(super) fn fetch_if_cached(
         &mut self,
         column: usize,
         rows: Option<&[u16]>,
-    ) -> Result<Option<Fetched>> {
+    ) -> Result<Option<FetchedChunk>> {
         let fetched =
-            self.segments.fetch_if_at_hand(self.segment, &self.source.columns[column], self.number, rows)?;
+            self.segments.fetch_if_cached(self.segment, &self.source.columns[column], self.number, rows)?;
         Ok(fetched.inspect(|fetched| self.count(fetched)))
     }
 
-    fn count(&mut self, fetched: &Fetched) {
+    fn count(&mut self, fetched: &FetchedChunk) {
         match fetched {
-            Fetched::Cached(_) => self.counters.cache_hits += 1,
-            Fetched::Read(_) | Fetched::Rows(_) => self.counters.cache_misses += 1,
+            FetchedChunk::Cached(_) => self.counters.cache_hits += 1,
+            FetchedChunk::Read(_) | FetchedChunk::Rows(_) => self.counters.cache_misses += 1,
         }
-        self.has_read |= matches!(fetched, Fetched::Read(_));
+        self.has_read |= matches!(fetched, FetchedChunk::Read(_));
     }
 
     /// The runs of rows to fetch these columns for, one after another, if they are too large for one fetch.
@@ -61,7 +61,7 @@ impl Block<'_> {
         columns: impl Iterator<Item = usize>,
         rows: Option<&[u16]>,
         open_blocks: usize,
-    ) -> Result<Option<Windows>> {
+    ) -> Result<Option<RowWindows>> {
         let columns = columns.map(|column| &self.source.columns[column]);
         self.segments.windows(self.segment, columns, self.number, rows, open_blocks)
     }
@@ -69,7 +69,7 @@ impl Block<'_> {
     /// The live rows that pass every step, and their number.
     pub(super) fn matches(
         &mut self,
-        steps: &[&Step],
+        steps: &[&FilterStep],
         deleted: Option<&RoaringBitmap>,
     ) -> Result<(Selection, usize)> {
         let mut selection =
@@ -83,17 +83,19 @@ impl Block<'_> {
     }
 
     /// The rows `within` that pass `step`.
-    fn select(&mut self, step: &Step, within: Selection) -> Result<Selection> {
+    fn select(&mut self, step: &FilterStep, within: Selection) -> Result<Selection> {
         Ok(match step {
             _ if within.is_empty() => Selection::NONE,
-            Step::Always(true) => within,
-            Step::Always(false) => Selection::NONE,
-            Step::And(steps) => steps.iter().try_fold(within, |within, step| self.select(step, within))?,
-            Step::Or(steps) => steps.iter().try_fold(Selection::NONE, |passed, step| match passed {
+            FilterStep::Always(true) => within,
+            FilterStep::Always(false) => Selection::NONE,
+            FilterStep::And(steps) => {
+                steps.iter().try_fold(within, |within, step| self.select(step, within))?
+            }
+            FilterStep::Or(steps) => steps.iter().try_fold(Selection::NONE, |passed, step| match passed {
                 Selection::All => Ok(passed),
                 _ => self.select(step, within.clone()).map(|more| passed.or(more)),
             })?,
-            Step::Index(_, hits) => {
+            FilterStep::Index(_, hits) => {
                 let damaged = || {
                     seine_types::err!(
                         DATA_CORRUPTED,
@@ -103,30 +105,30 @@ impl Block<'_> {
                 };
                 within.and(hits.select(self.number, self.rows().len()).ok_or_else(damaged)?)
             }
-            Step::Rows(_, rows) => {
+            FilterStep::Rows(_, rows) => {
                 let own = self.rows();
                 within.and(Selection::List(
                     rows.range(own.clone()).map(|row| (row - own.start) as u16).collect(),
                 ))
             }
-            Step::Scan(test, directory) => {
-                let bounds = directory.as_ref().map(|directory| &directory[self.number as usize].bounds);
-                match bounds.map_or(Verdict::Unknown, |bounds| test.keys.verdict(bounds)) {
-                    Verdict::None => Selection::NONE,
-                    Verdict::Unknown => self.scan(test, within.listed_if_few())?,
-                    Verdict::All => within,
+            FilterStep::Scan(test, directory) => {
+                let zone_map = directory.as_ref().map(|directory| &directory[self.number as usize].zone_map);
+                match zone_map.map_or(ZoneMatch::Unknown, |zone_map| test.keys.zone_match(zone_map)) {
+                    ZoneMatch::None => Selection::NONE,
+                    ZoneMatch::Unknown => self.scan(test, within.listed_if_few())?,
+                    ZoneMatch::All => within,
                 }
             }
         })
     }
 
-    fn scan(&mut self, test: &Test, within: Selection) -> Result<Selection> {
+    fn scan(&mut self, test: &ColumnFilter, within: Selection) -> Result<Selection> {
         let ty = &self.source.columns[test.column].ty;
         let listed = match &within {
             Selection::List(rows) => Some(rows.as_slice()),
             Selection::All | Selection::Mask(_) => None,
         };
-        let fetched = if let Some(fetched) = self.fetch_if_at_hand(test.column, listed)? {
+        let fetched = if let Some(fetched) = self.fetch_if_cached(test.column, listed)? {
             fetched
         } else if let Some(windows) = self.windows([test.column].into_iter(), listed, 1)? {
             let mut passed = Vec::new();
@@ -162,12 +164,17 @@ impl Block<'_> {
 }
 
 /// Those of `rows` that pass, given what was fetched for them.
-fn passing_rows(test: &Test, ty: &Type, fetched: &Fetched, mut rows: Vec<u16>) -> Result<Vec<u16>> {
+fn passing_rows(
+    test: &ColumnFilter,
+    ty: &Type,
+    fetched: &FetchedChunk,
+    mut rows: Vec<u16>,
+) -> Result<Vec<u16>> {
     let passed = match fetched {
-        Fetched::Cached(chunk) | Fetched::Read(chunk) => test.some_rows(ty, chunk, &rows)?,
-        Fetched::Rows(chunk) => test.all_rows(ty, chunk)?,
+        FetchedChunk::Cached(chunk) | FetchedChunk::Read(chunk) => test.some_rows(ty, chunk, &rows)?,
+        FetchedChunk::Rows(chunk) => test.all_rows(ty, chunk)?,
     };
-    // Writing every row and counting only those that pass avoids a branch that would mispredict.
+    // A branchless filter: write every row, and advance only past those that pass.
     let mut kept = 0;
     for position in 0..rows.len() {
         rows[kept] = rows[position];

@@ -1,8 +1,7 @@
-//! Making one batch from the sparse matches of many blocks.
+//! Coalesces the sparse matches of many blocks into one batch.
 //!
-//! Each match is only noted, as a chunk and a position in it, and they are copied together once there
-//! are enough: the operators above then pay their cost for each batch once, not once for each of a
-//! thousand blocks.
+//! Each match is recorded as a chunk and a position, and the values are copied once there are enough. The
+//! operators above then pay their per-batch cost once, instead of once for each of a thousand blocks.
 
 use std::sync::Arc;
 
@@ -11,25 +10,25 @@ use seine_types::Result;
 use seine_types::memory::{BATCH_BYTES, width};
 
 use super::Request;
-use super::matches::{Matches, Values, batch};
-use crate::segment::Fetched;
+use super::matches::{FetchedColumn, MatchedRows, batch};
+use crate::segment::FetchedChunk;
 use crate::segment::chunk::Chunk;
 
 /// Sparse matches become a batch at this many rows or blocks, or at [`BATCH_BYTES`].
 const FULL_ROWS: usize = 8192;
 const FULL_BLOCKS: usize = 1024;
 
-/// Rows of many blocks, on their way into one batch.
+/// The rows collected so far for the next batch.
 #[derive(Debug)]
-pub(super) struct Gather {
-    columns: Vec<Gathered>,
+pub(super) struct BatchCoalescer {
+    columns: Vec<CoalescedColumn>,
     rows: usize,
     blocks: usize,
     bytes: usize,
 }
 
 #[derive(Debug, Default)]
-struct Gathered {
+struct CoalescedColumn {
     chunks: Vec<Arc<Chunk>>,
     /// For each row, one of `chunks` and a position in its values.
     picks: Vec<(usize, usize)>,
@@ -37,9 +36,9 @@ struct Gathered {
     numbers: Vec<i64>,
 }
 
-impl Gather {
+impl BatchCoalescer {
     pub(super) fn new(request: &Request) -> Self {
-        let columns = request.wanted.iter().map(|_| Gathered::default()).collect();
+        let columns = request.wanted.iter().map(|_| CoalescedColumn::default()).collect();
         Self { columns, rows: 0, blocks: 0, bytes: 0 }
     }
 
@@ -55,23 +54,24 @@ impl Gather {
         self.bytes
     }
 
-    pub(super) fn add(&mut self, matches: Matches) -> Result<()> {
+    pub(super) fn add(&mut self, matches: MatchedRows) -> Result<()> {
         let rows = matches.rows.unwrap_or_else(|| (0..matches.count).map(|row| row as u16).collect());
         for (gathered, values) in self.columns.iter_mut().zip(matches.columns) {
             match values {
-                Values::Stored(Fetched::Cached(chunk)) if matches.were_cached => {
+                FetchedColumn::Stored(FetchedChunk::Cached(chunk)) if matches.were_cached => {
                     gathered.add(chunk, rows.iter().map(|&row| row.into()));
                 }
-                // The cache may not keep it, and holding a thousand such would break its budget.
-                Values::Stored(Fetched::Cached(chunk) | Fetched::Read(chunk)) => {
+                // Copy the rows out. The cache may evict the chunk, and pinning a thousand chunks would
+                // exceed its budget.
+                FetchedColumn::Stored(FetchedChunk::Cached(chunk) | FetchedChunk::Read(chunk)) => {
                     let copy = Chunk::plain(width::compact(chunk.take(&rows)?));
                     gathered.add(Arc::new(copy), 0..rows.len());
                 }
-                Values::Stored(Fetched::Rows(chunk)) => gathered.add(chunk, 0..rows.len()),
-                Values::RowIds(first) => {
+                FetchedColumn::Stored(FetchedChunk::Rows(chunk)) => gathered.add(chunk, 0..rows.len()),
+                FetchedColumn::RowIds(first) => {
                     gathered.numbers.extend(rows.iter().map(|&row| first.0 + i64::from(row)));
                 }
-                Values::Table(table) => gathered.numbers.extend(rows.iter().map(|_| table)),
+                FetchedColumn::Table(table) => gathered.numbers.extend(rows.iter().map(|_| table)),
             }
         }
         self.rows += rows.len();
@@ -92,7 +92,7 @@ impl Gather {
     }
 }
 
-impl Gathered {
+impl CoalescedColumn {
     fn add(&mut self, chunk: Arc<Chunk>, rows: impl Iterator<Item = usize>) {
         let number = self.chunks.len();
         match &chunk.codes {

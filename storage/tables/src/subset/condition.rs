@@ -1,4 +1,5 @@
-//! A predicate made ready to run: flattened, with all that it says of one column in one test.
+//! A normalised predicate: nested ANDs and ORs are flattened, and all comparisons on one column become one
+//! filter.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -8,7 +9,7 @@ use seine_types::{Result, Value, err};
 
 use super::Predicate;
 use crate::filter::key_set::KeySet;
-use crate::filter::scan::Test;
+use crate::filter::scan::ColumnFilter;
 use crate::segment::Column;
 use crate::segment::key::Key;
 use crate::spatial::Near;
@@ -17,12 +18,12 @@ use crate::spatial::Near;
 pub(super) enum Condition {
     And(Vec<Condition>),
     Or(Vec<Condition>),
-    Test(Arc<Test>),
+    Test(Arc<ColumnFilter>),
     Near(Near),
 }
 
 /// A condition that may yet merge with others on its column.
-enum Draft {
+enum PartialCondition {
     Keys(usize, KeySet),
     Done(Condition),
 }
@@ -33,20 +34,20 @@ impl Condition {
     }
 }
 
-impl Draft {
+impl PartialCondition {
     fn done(self) -> Condition {
         match self {
-            Self::Keys(column, keys) => Condition::Test(Arc::new(Test::new(column, keys))),
+            Self::Keys(column, keys) => Condition::Test(Arc::new(ColumnFilter::new(column, keys))),
             Self::Done(condition) => condition,
         }
     }
 }
 
-fn draft(predicate: &Predicate, columns: &[Column]) -> Result<Draft> {
+fn draft(predicate: &Predicate, columns: &[Column]) -> Result<PartialCondition> {
     let position = match predicate {
         Predicate::And(_) => return junction(predicate, true, columns),
         Predicate::Or(_) => return junction(predicate, false, columns),
-        Predicate::Near(near) => return Ok(Draft::Done(Condition::Near(near.clone()))),
+        Predicate::Near(near) => return Ok(PartialCondition::Done(Condition::Near(near.clone()))),
         Predicate::In { column, .. }
         | Predicate::NotIn { column, .. }
         | Predicate::Range { column, .. }
@@ -73,10 +74,10 @@ fn draft(predicate: &Predicate, columns: &[Column]) -> Result<Draft> {
         Predicate::IsNull { .. } => KeySet::NULL,
         _ => KeySet::NULL.others(),
     };
-    Ok(Draft::Keys(position, keys))
+    Ok(PartialCondition::Keys(position, keys))
 }
 
-fn junction(predicate: &Predicate, is_and: bool, columns: &[Column]) -> Result<Draft> {
+fn junction(predicate: &Predicate, is_and: bool, columns: &[Column]) -> Result<PartialCondition> {
     let mut by_column: BTreeMap<usize, Vec<KeySet>> = BTreeMap::new();
     let mut others = Vec::new();
     let mut waiting = vec![predicate];
@@ -86,23 +87,24 @@ fn junction(predicate: &Predicate, is_and: bool, columns: &[Column]) -> Result<D
                 waiting.extend(parts.iter().rev())
             }
             _ => match draft(part, columns)? {
-                Draft::Keys(column, keys) => by_column.entry(column).or_default().push(keys),
+                PartialCondition::Keys(column, keys) => by_column.entry(column).or_default().push(keys),
                 done => others.push(done),
             },
         }
     }
     let join: fn(bool, bool) -> bool = if is_and { |a, b| a && b } else { |a, b| a || b };
-    let merged = by_column.into_iter().map(|(column, sets)| Draft::Keys(column, merge(sets, join)));
-    Ok(match <[Draft; 1]>::try_from(merged.chain(others).collect::<Vec<_>>()) {
+    let merged =
+        by_column.into_iter().map(|(column, sets)| PartialCondition::Keys(column, merge(sets, join)));
+    Ok(match <[PartialCondition; 1]>::try_from(merged.chain(others).collect::<Vec<_>>()) {
         Ok([only]) => only,
         Err(parts) => {
-            let parts = parts.into_iter().map(Draft::done).collect();
-            Draft::Done(if is_and { Condition::And(parts) } else { Condition::Or(parts) })
+            let parts = parts.into_iter().map(PartialCondition::done).collect();
+            PartialCondition::Done(if is_and { Condition::And(parts) } else { Condition::Or(parts) })
         }
     })
 }
 
-/// Merges by halves, so that a long chain of ORs is not quadratic.
+/// Merges by divide and conquer, so that a long chain of ORs does not take quadratic time.
 fn merge(mut sets: Vec<KeySet>, join: fn(bool, bool) -> bool) -> KeySet {
     if sets.len() <= 1 {
         return sets.pop().unwrap_or(KeySet::EMPTY);

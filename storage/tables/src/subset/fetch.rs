@@ -4,8 +4,8 @@ use arrow::array::RecordBatch;
 use seine_types::memory::BATCH_BYTES;
 use seine_types::{Result, bail, err};
 
-use super::coalesce::Gather;
-use super::matches::{Matches, batch};
+use super::coalesce::BatchCoalescer;
+use super::matches::{MatchedRows, batch};
 use super::{Counters, Subset};
 use crate::id::RowId;
 use crate::segment::chunk;
@@ -43,7 +43,7 @@ impl Subset {
         });
         let mut sorted: Vec<(RowId, usize)> = rows.iter().copied().zip(0..).collect();
         sorted.sort_unstable();
-        let mut gather = Gather::new(&self.request);
+        let mut coalescer = BatchCoalescer::new(&self.request);
         let mut counters = Counters::default();
         let mut rest = sorted.as_slice();
         while let Some(&(first, _)) = rest.first() {
@@ -58,18 +58,18 @@ impl Subset {
             let is_here = |(id, _): &(RowId, usize)| id.segment() == segment.id && id.row() < range.end;
             let (here, later) = rest.split_at(rest.partition_point(is_here));
             let here = here.iter().map(|(id, _)| (id.row() - range.start) as u16).collect();
-            let matches = Matches::fetch(&self.request, &mut block, Some(here))?;
-            if gather.bytes() + matches.bytes > most_bytes {
+            let matches = MatchedRows::fetch(&self.request, &mut block, Some(here))?;
+            if coalescer.bytes() + matches.bytes > most_bytes {
                 return Ok(None);
             }
-            gather.add(matches)?;
+            coalescer.add(matches)?;
             rest = later;
         }
         self.count(counters);
 
         let mut places = vec![0; rows.len()];
         sorted.iter().zip(0..).for_each(|(&(_, given), place)| places[given] = place);
-        let gathered = gather.finish(&self.request)?;
+        let gathered = coalescer.finish(&self.request)?;
         let columns = gathered.columns().iter().map(|column| chunk::take(column, places.clone()));
         batch(&self.request, columns.collect::<Result<_>>()?, rows.len()).map(Some)
     }

@@ -1,4 +1,4 @@
-//! A block's matching rows, on their way into batches.
+//! Turns a block's matching rows into batches.
 //!
 //! Narrow rows become one batch. Wide ones are measured before any is copied, and cut into batches by
 //! their bytes. That covers values which are stored once and repeated, as a dictionary's and a column
@@ -13,10 +13,10 @@ use seine_types::Result;
 use seine_types::memory::BATCH_BYTES;
 use seine_types::memory::width::{self, NARROW_ROW_BYTES};
 
-use super::block::Block;
+use super::block::BlockScan;
 use super::{Request, Wanted};
 use crate::id::RowId;
-use crate::segment::{Fetched, Windows};
+use crate::segment::{FetchedChunk, RowWindows};
 
 /// With fewer matches than this, a block's are copied, to share a batch with those of other blocks.
 const MIN_DENSE_ROWS: usize = 2048;
@@ -28,8 +28,8 @@ pub(super) fn batch(request: &Request, columns: Vec<ArrayRef>, rows: usize) -> R
 
 /// One wanted column of a block.
 #[derive(Debug)]
-pub(super) enum Values {
-    Stored(Fetched),
+pub(super) enum FetchedColumn {
+    Stored(FetchedChunk),
     /// The id of the block's first row. The others count up from it.
     RowIds(RowId),
     Table(i64),
@@ -37,42 +37,43 @@ pub(super) enum Values {
 
 /// The wanted columns of some of a block's rows, fetched but not yet copied.
 #[derive(Debug)]
-pub(super) struct Matches {
-    pub columns: Vec<Values>,
+pub(super) struct MatchedRows {
+    pub columns: Vec<FetchedColumn>,
     /// In order, and may repeat. `None` is every row.
     pub rows: Option<Vec<u16>>,
     pub count: usize,
-    /// At most what the rows take.
+    /// An upper bound on the rows' size.
     pub bytes: usize,
-    /// Whether the cache had the chunks before this block's turn. If not, it may drop them at any moment.
+    /// Whether the chunks were cached before this block was scanned. If not, the cache may evict them at
+    /// any moment.
     pub were_cached: bool,
     /// The size of each row, unless the rows are narrow.
     row_bytes: Option<Vec<usize>>,
 }
 
-impl Matches {
-    pub(super) fn fetch(request: &Request, block: &mut Block, rows: Option<Vec<u16>>) -> Result<Self> {
+impl MatchedRows {
+    pub(super) fn fetch(request: &Request, block: &mut BlockScan, rows: Option<Vec<u16>>) -> Result<Self> {
         Self::fetch_rest(request, block, rows, Vec::with_capacity(request.wanted.len()))
     }
 
     /// `columns` are the first of the wanted ones.
     fn fetch_rest(
         request: &Request,
-        block: &mut Block,
+        block: &mut BlockScan,
         rows: Option<Vec<u16>>,
-        mut columns: Vec<Values>,
+        mut columns: Vec<FetchedColumn>,
     ) -> Result<Self> {
         for &wanted in &request.wanted[columns.len()..] {
             columns.push(match wanted {
-                Wanted::Column(column) => Values::Stored(block.fetch(column, rows.as_deref())?),
+                Wanted::Column(column) => FetchedColumn::Stored(block.fetch(column, rows.as_deref())?),
                 Wanted::RowId | Wanted::Table => identity(wanted, block),
             });
         }
         let count = rows.as_ref().map_or(block.rows().len(), Vec::len);
         let stored = || {
             columns.iter().filter_map(|values| match values {
-                Values::Stored(fetched) => Some(fetched),
-                Values::RowIds(_) | Values::Table(_) => None,
+                FetchedColumn::Stored(fetched) => Some(fetched),
+                FetchedColumn::RowIds(_) | FetchedColumn::Table(_) => None,
             })
         };
         let widest: usize = stored().map(|fetched| fetched.chunk().widest_value_bytes()).sum();
@@ -98,9 +99,9 @@ impl Matches {
     fn batch(&self, request: &Request, range: Range<usize>) -> Result<RecordBatch> {
         let rows = self.rows.as_ref().map(|rows| &rows[range.clone()]);
         let is_small_share = self.row_bytes.is_some() || self.count < MIN_DENSE_ROWS;
-        let column = |values: &Values| {
+        let column = |values: &FetchedColumn| {
             Ok(match (values, rows) {
-                (Values::Stored(fetched), _) => match fetched.positions(rows) {
+                (FetchedColumn::Stored(fetched), _) => match fetched.positions(rows) {
                     Some(rows) if is_small_share => {
                         let taken = fetched.chunk().take(rows)?;
                         width::release_unused(&taken, width::array_bytes(&taken))
@@ -108,33 +109,33 @@ impl Matches {
                     Some(rows) => fetched.chunk().take(rows)?,
                     None => fetched.chunk().slice(range.clone())?,
                 },
-                (Values::RowIds(first), Some(rows)) => {
+                (FetchedColumn::RowIds(first), Some(rows)) => {
                     Arc::new(Int64Array::from_iter_values(rows.iter().map(|&row| first.0 + i64::from(row))))
                 }
-                (Values::RowIds(first), None) => {
+                (FetchedColumn::RowIds(first), None) => {
                     Arc::new(Int64Array::from_iter_values(range.clone().map(|row| first.0 + row as i64)))
                 }
-                (Values::Table(table), _) => Arc::new(Int64Array::from_value(*table, range.len())),
+                (FetchedColumn::Table(table), _) => Arc::new(Int64Array::from_value(*table, range.len())),
             })
         };
         batch(request, self.columns.iter().map(column).collect::<Result<_>>()?, range.len())
     }
 }
 
-fn identity(wanted: Wanted, block: &Block) -> Values {
+fn identity(wanted: Wanted, block: &BlockScan) -> FetchedColumn {
     match wanted {
-        Wanted::RowId => Values::RowIds(RowId::new(block.segment.id, block.rows().start)),
-        _ => Values::Table(block.source.table.0.into()),
+        Wanted::RowId => FetchedColumn::RowIds(RowId::new(block.segment.id, block.rows().start)),
+        _ => FetchedColumn::Table(block.source.table.0.into()),
     }
 }
 
-/// The batches that a block's matches have yet to give.
+/// The remaining batches of one block's matches.
 #[derive(Debug)]
 pub(super) struct BlockBatches {
     pub block_number: u32,
-    /// Those not yet fetched.
-    windows: Windows,
-    fetched: Option<Matches>,
+    /// The windows that have not been fetched yet.
+    windows: RowWindows,
+    fetched: Option<MatchedRows>,
     /// The batches left in `fetched`, once the first has been taken.
     batches: Option<VecDeque<Range<usize>>>,
 }
@@ -143,18 +144,18 @@ impl BlockBatches {
     /// `open_blocks` is how many blocks the reader holds, with this one.
     pub(super) fn new(
         request: &Request,
-        block: &mut Block,
+        block: &mut BlockScan,
         rows: Option<Vec<u16>>,
         open_blocks: usize,
     ) -> Result<Self> {
         let mut started =
-            Self { block_number: block.number, windows: Windows::new(), fetched: None, batches: None };
+            Self { block_number: block.number, windows: RowWindows::new(), fetched: None, batches: None };
         // What the cache holds needs no decoding, so a warm scan never looks at a directory.
         let mut columns = Vec::with_capacity(request.wanted.len());
         for &wanted in &request.wanted {
             match wanted {
-                Wanted::Column(column) => match block.fetch_if_at_hand(column, rows.as_deref())? {
-                    Some(fetched) => columns.push(Values::Stored(fetched)),
+                Wanted::Column(column) => match block.fetch_if_cached(column, rows.as_deref())? {
+                    Some(fetched) => columns.push(FetchedColumn::Stored(fetched)),
                     None => break,
                 },
                 Wanted::RowId | Wanted::Table => columns.push(identity(wanted, block)),
@@ -169,13 +170,13 @@ impl BlockBatches {
         {
             started.windows = windows;
         } else {
-            started.fetched = Some(Matches::fetch_rest(request, block, rows, columns)?);
+            started.fetched = Some(MatchedRows::fetch_rest(request, block, rows, columns)?);
         }
         Ok(started)
     }
 
     /// Takes all of the matches, if they are few and small enough to share a batch.
-    pub(super) fn take_if_sparse(&mut self) -> Option<Matches> {
+    pub(super) fn take_if_sparse(&mut self) -> Option<MatchedRows> {
         self.fetched.take_if(|matches| matches.count < MIN_DENSE_ROWS && matches.bytes <= BATCH_BYTES)
     }
 
@@ -187,13 +188,13 @@ impl BlockBatches {
     pub(super) fn next(
         &mut self,
         request: &Request,
-        block: &mut Block,
+        block: &mut BlockScan,
         from_end: bool,
     ) -> Result<Option<RecordBatch>> {
         let matches = match self.fetched.take() {
             Some(matches) => matches,
             None => match pop(&mut self.windows, from_end) {
-                Some(rows) => Matches::fetch(request, block, Some(rows))?,
+                Some(rows) => MatchedRows::fetch(request, block, Some(rows))?,
                 None => return Ok(None),
             },
         };

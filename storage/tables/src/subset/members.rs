@@ -1,8 +1,8 @@
-//! The tables that a scan reads, made ready once for many scans.
+//! The tables that a scan reads, prepared once and shared by many scans.
 //!
-//! Gathering a thousand members' columns and segments takes longer than a narrow query does. So a
-//! committed snapshot keeps the result for each cluster, with each member's bounds side by side in one
-//! array. A query then pays a few nanoseconds for a member that its filter rules out.
+//! Collecting the columns and segments of a thousand members takes longer than a selective query does. So a
+//! committed snapshot caches the result for each cluster, with the members' zone maps in one array per
+//! column. Pruning a member then takes a few nanoseconds.
 
 use std::cmp::Reverse;
 use std::sync::OnceLock;
@@ -11,8 +11,8 @@ use seine_types::{Oid, Result};
 
 use super::condition::Condition;
 use super::{Counters, Predicate, Source};
-use crate::filter::key_set::Verdict;
-use crate::segment::{Bounds, Segments, Statistics};
+use crate::filter::key_set::ZoneMatch;
+use crate::segment::{Segments, Statistics, ZoneMap};
 
 /// How many of the largest segments tell how wide the rows are.
 const SAMPLED_SEGMENTS: usize = 4;
@@ -21,17 +21,17 @@ const SAMPLED_SEGMENTS: usize = 4;
 #[derive(Debug)]
 pub struct Members {
     sources: Vec<Source>,
-    /// By position.
-    columns: Vec<Column>,
+    /// The columns, by position.
+    columns: Vec<MemberColumn>,
     segments: u64,
     blocks: u64,
 }
 
 #[derive(Debug, Default)]
-struct Column {
+struct MemberColumn {
     indexed: bool,
-    /// By member. `None` if a segment is older than the column.
-    bounds: OnceLock<Vec<Option<Bounds>>>,
+    /// Each member's zone map. `None` if one of its segments is older than the column.
+    zone_map: OnceLock<Vec<Option<ZoneMap>>>,
     statistics: OnceLock<Result<Statistics>>,
 }
 
@@ -41,13 +41,16 @@ fn extent(sources: &[Source]) -> (u64, u64) {
     segments.fold((0, 0), |(segments, blocks), live| (segments + 1, blocks + u64::from(live.segment.blocks)))
 }
 
-/// Its counts tell only whether there are values and NULLs, since a table's rows may not fit them.
-fn bounds_of(source: &Source, position: usize) -> Option<Bounds> {
-    let mut all = Bounds::default();
+/// A member's zone map for a column. Its counts show only whether there are values and NULLs, since a
+/// table's row count may overflow them.
+fn zone_map_of(source: &Source, position: usize) -> Option<ZoneMap> {
+    let mut all = ZoneMap::default();
     for live in &source.segments {
-        let Bounds { rows, nulls, range, .. } = &live.segment.summary(source.columns[position].id)?.bounds;
-        let (has_values, has_nulls) = (u32::from(rows > nulls), u32::from(*nulls > 0));
-        all.merge(&Bounds {
+        let ZoneMap { rows, nulls, range, .. } =
+            &live.segment.metadata(source.columns[position].id)?.zone_map;
+        let has_values = u32::from(rows > nulls);
+        let has_nulls = u32::from(*nulls > 0);
+        all.merge(&ZoneMap {
             rows: has_values + has_nulls,
             nulls: has_nulls,
             range: range.clone(),
@@ -60,8 +63,10 @@ fn bounds_of(source: &Source, position: usize) -> Option<Bounds> {
 impl Members {
     pub(crate) fn new(sources: Vec<Source>, width: usize) -> Self {
         let indexed = |position: usize| sources.iter().any(|source| source.columns[position].indexed);
-        let columns = (0..width).map(|position| Column { indexed: indexed(position), ..Column::default() });
-        let (columns, (segments, blocks)) = (columns.collect(), extent(&sources));
+        let columns =
+            (0..width).map(|position| MemberColumn { indexed: indexed(position), ..MemberColumn::default() });
+        let columns = columns.collect();
+        let (segments, blocks) = extent(&sources);
         Self { sources, columns, segments, blocks }
     }
 
@@ -101,8 +106,8 @@ impl Members {
         let mut bytes = 0;
         let mut rows = 0;
         for (source, live) in sample {
-            for summary in positions.iter().filter_map(|&at| live.segment.summary(source.columns[at].id)) {
-                bytes += segments.string_bytes(&live.segment, summary)?;
+            for metadata in positions.iter().filter_map(|&at| live.segment.metadata(source.columns[at].id)) {
+                bytes += segments.string_bytes(&live.segment, metadata)?;
             }
             rows += live.segment.rows as usize;
         }
@@ -121,7 +126,8 @@ impl Members {
         });
         let kept: Vec<_> = kept.map(|(_, source)| source.clone()).collect();
         let (segments, blocks) = extent(&kept);
-        let (segments_total, blocks_total) = (self.segments - segments, self.blocks - blocks);
+        let segments_total = self.segments - segments;
+        let blocks_total = self.blocks - blocks;
         Ok((kept, Counters { segments_total, blocks_total, ..Counters::default() }))
     }
 
@@ -131,9 +137,9 @@ impl Members {
             Condition::Or(parts) => parts.iter().any(|part| self.may_pass(part, member)),
             Condition::Near(_) => true,
             Condition::Test(test) => {
-                let each = || self.sources.iter().map(|source| bounds_of(source, test.column)).collect();
-                let bounds = &self.columns[test.column].bounds.get_or_init(each)[member];
-                bounds.as_ref().is_none_or(|bounds| test.keys.verdict(bounds) != Verdict::None)
+                let each = || self.sources.iter().map(|source| zone_map_of(source, test.column)).collect();
+                let zone_map = &self.columns[test.column].zone_map.get_or_init(each)[member];
+                zone_map.as_ref().is_none_or(|zone_map| test.keys.zone_match(zone_map) != ZoneMatch::None)
             }
         }
     }

@@ -1,13 +1,14 @@
 //! Subsets: the rows of some tables that pass a predicate.
 //!
-//! The work shrinks in steps, each cheaper than what it saves the next:
+//! A subset is a table scan with predicate pushdown and late materialisation. Each step is cheaper than the
+//! work that it saves the next:
 //!
-//! 1. A segment's partition and bounds, in the catalog, rule it out unopened (`partitions`, `plan`).
-//! 2. Indexes and block bounds rule out its blocks (`plan`).
+//! 1. A segment's partition and zone maps, in the catalog, rule it out unopened (`partitions`, `plan`).
+//! 2. Indexes and block zone maps rule out its blocks (`plan`).
 //! 3. In each block left, the indexes' rows are intersected, fewest first, and the other tests
-//!    look only at those (`block`, `scan`).
+//!    look only at those (`block`).
 //! 4. The wanted columns are fetched for the rows that remain, in batches that are bounded by
-//!    bytes as well as rows (`matches`, `gather`).
+//!    bytes as well as rows (`matches`, `coalesce`).
 //!
 //! All this happens as the query runs, so it serves keys that are known only then.
 
@@ -42,9 +43,9 @@ pub use reader::Reader;
 
 use crate::id::{ColumnId, SegmentId};
 use crate::segment::{Segment, Segments};
-use block::Block;
+use block::BlockScan;
 use condition::Condition;
-use plan::{Candidates, Planner, Step};
+use plan::{Candidates, FilterStep, SegmentPlanner};
 
 /// Reading a page or two of a chunk takes about as long as touching this many cached rows.
 const ROWS_PER_MISS: u64 = 2_000;
@@ -69,18 +70,18 @@ pub struct Request {
     pub schema: SchemaRef,
     /// Applied exactly.
     pub predicate: Predicate,
-    /// Off, neither indexes nor bounds are used, and every block is tested.
+    /// If false, neither indexes nor zone maps are used, and every block is tested.
     pub use_indexes: bool,
     pub cancel: Cancel,
 }
 
-/// What a subset has done so far.
+/// A scan's statistics so far, for EXPLAIN ANALYZE.
 #[derive(Clone, Debug, Default)]
 pub struct Counters {
     pub segments_total: u64,
-    /// Those that bounds and indexes did not rule out.
+    /// The segments that zone maps and indexes did not rule out.
     pub segments_selected: u64,
-    /// Those that belong to partitions which the predicate rules out.
+    /// The segments in partitions that the predicate rules out.
     pub segments_pruned: u64,
     pub blocks_total: u64,
     pub blocks_selected: u64,
@@ -99,7 +100,7 @@ pub struct Subset {
     request: Request,
     condition: Condition,
     /// One for each segment, in stored order.
-    tasks: Vec<Task>,
+    tasks: Vec<SegmentTask>,
     next_task: AtomicUsize,
     task_by_id: OnceLock<HashMap<SegmentId, usize>>,
     counters: Mutex<Counters>,
@@ -110,15 +111,15 @@ pub struct Subset {
 }
 
 #[derive(Debug)]
-struct Task {
+struct SegmentTask {
     source: usize,
     segment: usize,
     /// Locked while the segment is planned, so that another worker waits for the plan.
-    progress: Mutex<Progress>,
+    progress: Mutex<TaskState>,
 }
 
 #[derive(Debug)]
-enum Progress {
+enum TaskState {
     Unplanned,
     Planned(Arc<SegmentPlan>),
     /// Every block has been handed out.
@@ -127,7 +128,7 @@ enum Progress {
 
 #[derive(Debug)]
 struct SegmentPlan {
-    step: Step,
+    step: FilterStep,
     candidates: Candidates,
     next_block: AtomicUsize,
 }
@@ -139,10 +140,11 @@ impl Subset {
             Some(source) => Condition::new(&request.predicate, &source.columns)?,
             None => Condition::And(Vec::new()),
         };
-        let (mut tasks, mut counters) = (Vec::new(), Counters::default());
+        let mut tasks = Vec::new();
+        let mut counters = Counters::default();
         for (source, Source { segments, .. }) in request.sources.iter().enumerate() {
             for (segment, live) in segments.iter().enumerate() {
-                tasks.push(Task { source, segment, progress: Mutex::new(Progress::Unplanned) });
+                tasks.push(SegmentTask { source, segment, progress: Mutex::new(TaskState::Unplanned) });
                 counters.segments_total += 1;
                 counters.blocks_total += u64::from(live.segment.blocks);
             }
@@ -176,7 +178,7 @@ impl Subset {
         Ok(rows)
     }
 
-    /// About how many wanted chunks of these blocks the cache lacks: one chunk speaks for all.
+    /// Estimates how many of these blocks' wanted chunks are not cached, by checking one of them.
     fn misses(&self, task: usize, blocks: &[u32]) -> u64 {
         let (source, LiveSegment { segment, .. }) = self.live_segment(task);
         let mut columns = self.request.wanted.iter().filter_map(|wanted| match wanted {
@@ -191,7 +193,8 @@ impl Subset {
         }
     }
 
-    /// One worker's share. Readers between them give each row once; a lone one gives stored order.
+    /// A reader for one thread. All readers together return each row once. A single reader returns rows in
+    /// stored order.
     pub fn reader(self: &Arc<Self>) -> Reader {
         Reader::new(self.clone())
     }
@@ -216,27 +219,35 @@ impl Subset {
         (source, &source.segments[self.tasks[task].segment])
     }
 
-    fn block<'a>(&'a self, task: usize, number: u32, counters: &'a mut Counters) -> Block<'a> {
+    fn block<'a>(&'a self, task: usize, number: u32, counters: &'a mut Counters) -> BlockScan<'a> {
         let (source, live) = self.live_segment(task);
-        Block { segments: &self.segments, source, segment: &live.segment, number, counters, has_read: false }
+        BlockScan {
+            segments: &self.segments,
+            source,
+            segment: &live.segment,
+            number,
+            counters,
+            has_read: false,
+        }
     }
 
     /// A segment's plan, made on first use. `None` if it has no blocks left to hand out.
     fn plan(&self, task: usize) -> Result<Option<Arc<SegmentPlan>>> {
         let mut progress = self.tasks[task].progress.lock();
         match &*progress {
-            Progress::Unplanned => {}
-            Progress::Planned(plan) => return Ok(Some(plan.clone())),
-            Progress::Done => return Ok(None),
+            TaskState::Unplanned => {}
+            TaskState::Planned(plan) => return Ok(Some(plan.clone())),
+            TaskState::Done => return Ok(None),
         }
         let (source, LiveSegment { segment, deleted }) = self.live_segment(task);
         let use_indexes = self.request.use_indexes;
         if use_indexes && self.is_other_partition(source, segment) {
             self.count(Counters { segments_pruned: 1, ..Counters::default() });
-            *progress = Progress::Done;
+            *progress = TaskState::Done;
             return Ok(None);
         }
-        let planner = Planner { segments: &self.segments, segment, columns: &source.columns, use_indexes };
+        let planner =
+            SegmentPlanner { segments: &self.segments, segment, columns: &source.columns, use_indexes };
         let (step, mut candidates) = planner.plan(&self.condition)?;
         if let Some(deleted) = deleted {
             candidates.blocks.retain(|&block| !deleted.contains_range(segment.block_rows(block)));
@@ -247,13 +258,13 @@ impl Subset {
             *total = (total.0 + hits, total.1 + u64::from(segment.rows));
         });
         if candidates.blocks.is_empty() {
-            *progress = Progress::Done;
+            *progress = TaskState::Done;
             return Ok(None);
         }
         let blocks_selected = candidates.blocks.len() as u64;
         self.count(Counters { segments_selected: 1, blocks_selected, ..Counters::default() });
         let plan = Arc::new(SegmentPlan { step, candidates, next_block: AtomicUsize::new(0) });
-        *progress = Progress::Planned(plan.clone());
+        *progress = TaskState::Planned(plan.clone());
         Ok(Some(plan))
     }
 
@@ -268,9 +279,9 @@ impl Subset {
         })
     }
 
-    /// Lets go of a plan whose blocks have all been handed out, and so of its index leaves.
+    /// Frees a plan whose blocks have all been claimed, and with it the index leaves that it holds.
     fn retire(&self, task: usize) {
-        *self.tasks[task].progress.lock() = Progress::Done;
+        *self.tasks[task].progress.lock() = TaskState::Done;
     }
 
     fn count(&self, more: Counters) {

@@ -1,4 +1,4 @@
-//! A subset's rows in the order of a key by which each of its segments is sorted.
+//! A k-way merge of sorted segments, which returns a subset's rows in key order.
 //!
 //! A segment is opened only once the rows given so far have reached its least key, so segments that
 //! follow one another are read one at a time, and their blocks pass through untouched. Where several
@@ -25,13 +25,13 @@ use seine_types::{Result, Value, err};
 
 use super::condition::Condition;
 use super::matches::BlockBatches;
-use super::plan::{Planner, Step};
+use super::plan::{FilterStep, SegmentPlanner};
 use super::{Counters, Predicate, SegmentPlan, Source, Subset, Wanted};
 use crate::segment::arrangement::{KeyColumn, sort_rows};
 use crate::segment::key::Key;
-use crate::segment::{Bounds, MAX_BLOCK_ROWS};
+use crate::segment::{MAX_BLOCK_ROWS, ZoneMap};
 
-/// Small batches are joined until they have this many rows. The first ones go sooner, for a LIMIT.
+/// Small batches are coalesced up to this many rows. The first ones are returned sooner, for a LIMIT.
 const FULL_ROWS: usize = 4096;
 
 /// Each segment's passing rows must ascend by `columns`, which are all wanted.
@@ -43,25 +43,25 @@ pub struct Order {
     pub descending: bool,
 }
 
-/// A place in the stored order of one column.
+/// A position in one column's sort order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum SortPosition {
     Start,
     Key(Key),
     Null,
 }
 
 /// The first and the last place that some rows may have.
-fn extent(bounds: &Bounds) -> (Place, Place) {
-    match &bounds.range {
-        _ if bounds.nulls == bounds.rows => (Place::Null, Place::Null),
-        None => (Place::Start, Place::Null),
-        Some((least, _)) if bounds.nulls > 0 => (Place::Key(least.clone()), Place::Null),
-        Some((least, greatest)) => (Place::Key(least.clone()), Place::Key(greatest.clone())),
+fn extent(zone_map: &ZoneMap) -> (SortPosition, SortPosition) {
+    match &zone_map.range {
+        _ if zone_map.nulls == zone_map.rows => (SortPosition::Null, SortPosition::Null),
+        None => (SortPosition::Start, SortPosition::Null),
+        Some((least, _)) if zone_map.nulls > 0 => (SortPosition::Key(least.clone()), SortPosition::Null),
+        Some((least, greatest)) => (SortPosition::Key(least.clone()), SortPosition::Key(greatest.clone())),
     }
 }
 
-/// What it takes to read some segments in order, as far as the catalog tells.
+/// The estimated cost of reading some segments in order, from their zone maps.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Overlap {
     /// The most rows that are held at once.
@@ -76,11 +76,12 @@ impl Overlap {
         let mut spans = Vec::new();
         for source in sources {
             for live in &source.segments {
-                spans.push((extent(&live.segment.bounds(&source.columns[column])?), live.segment.rows));
+                spans.push((extent(&live.segment.zone_map(&source.columns[column])?), live.segment.rows));
             }
         }
         spans.sort_unstable();
-        let (mut overlap, mut open) = (Self::default(), Vec::<(Place, u32)>::new());
+        let mut overlap = Self::default();
+        let mut open = Vec::<(SortPosition, u32)>::new();
         for ((first, last), rows) in spans {
             open.retain(|(end, _)| *end >= first);
             let crossed = open.iter().filter(|(end, _)| *end > first).map(|(_, rows)| *rows).max();
@@ -99,19 +100,21 @@ impl Subset {
         let mut starts = Vec::new();
         for task in (0..self.tasks.len()).filter(|_| ranges > 1) {
             let (source, live) = self.live_segment(task);
-            let (Some(plan), Some(summary)) =
-                (self.plan(task)?, live.segment.summary(source.columns[column].id))
+            let (Some(plan), Some(metadata)) =
+                (self.plan(task)?, live.segment.metadata(source.columns[column].id))
             else {
                 continue;
             };
-            let directory = self.segments.directory(&live.segment, summary)?;
-            let bounds = plan.candidates.blocks.iter().map(|&block| &directory[block as usize].bounds);
-            starts
-                .extend(bounds.filter_map(|bounds| Some((bounds.range.clone()?.0, u64::from(bounds.rows)))));
+            let directory = self.segments.directory(&live.segment, metadata)?;
+            let zone_map = plan.candidates.blocks.iter().map(|&block| &directory[block as usize].zone_map);
+            starts.extend(
+                zone_map.filter_map(|zone_map| Some((zone_map.range.clone()?.0, u64::from(zone_map.rows)))),
+            );
         }
         starts.sort_unstable();
         let total: u64 = starts.iter().map(|(_, rows)| rows).sum();
-        let (mut keys, mut passed) = (Vec::new(), 0);
+        let mut keys = Vec::new();
+        let mut passed = 0;
         for (key, rows) in &starts {
             let is_due = passed * ranges as u64 >= total * (keys.len() as u64 + 1);
             if is_due && key > keys.last().copied().unwrap_or(&starts[0].0) {
@@ -157,7 +160,7 @@ impl Subset {
         }
         for task in 0..self.tasks.len() {
             let (source, live) = self.live_segment(task);
-            let (least, greatest) = extent(&live.segment.bounds(&source.columns[column])?);
+            let (least, greatest) = extent(&live.segment.zone_map(&source.columns[column])?);
             reader.waiting.push((if order.descending { greatest } else { least }, task));
         }
         reader.waiting.sort_unstable_by(|a, b| directed(b.cmp(a), order.descending));
@@ -177,8 +180,8 @@ pub struct OrderedReader {
     /// This reader's range of the first key.
     within: Condition,
     /// The segments yet to be opened, each with where it starts; the next is last.
-    waiting: Vec<(Place, usize)>,
-    open: Vec<Cursor>,
+    waiting: Vec<(SortPosition, usize)>,
+    open: Vec<SegmentCursor>,
     enough_rows: usize,
     /// Once it has met wide rows, it measures the batches that it joins.
     has_wide_rows: bool,
@@ -189,17 +192,17 @@ pub struct OrderedReader {
 
 /// An open segment.
 #[derive(Debug)]
-struct Cursor {
+struct SegmentCursor {
     task: usize,
     plan: Arc<SegmentPlan>,
-    within: Step,
-    /// Those yet to be read; the next is last.
+    within: FilterStep,
+    /// The blocks still to be read, with the next one last.
     blocks: Vec<u32>,
-    /// The later batches of the block in hand.
+    /// The remaining batches of the current block.
     batches: Option<BlockBatches>,
-    /// What is left of the batch in hand, and the keys of its last row.
+    /// The rest of the current batch, and the keys of its last row.
     rows: RecordBatch,
-    last: Vec<Place>,
+    last: Vec<SortPosition>,
 }
 
 impl OrderedReader {
@@ -244,7 +247,7 @@ impl OrderedReader {
         let frontier = loop {
             let lasts = self.open.iter().map(|cursor| &cursor.last);
             let frontier = lasts.min_by(|a, b| directed(a.cmp(b), descending)).cloned();
-            let is_reached = |(start, _): &mut (Place, usize)| {
+            let is_reached = |(start, _): &mut (SortPosition, usize)| {
                 frontier.as_ref().is_none_or(|last| directed((*start).cmp(&last[0]), descending).is_le())
             };
             match (self.waiting.pop_if(is_reached), frontier) {
@@ -254,11 +257,12 @@ impl OrderedReader {
             }
         };
         let mut pieces = Vec::new();
-        for Cursor { rows, last, .. } in &mut self.open {
-            let (mut low, mut high) = (if *last == frontier { rows.num_rows() } else { 0 }, rows.num_rows());
+        for SegmentCursor { rows, last, .. } in &mut self.open {
+            let mut low = if *last == frontier { rows.num_rows() } else { 0 };
+            let mut high = rows.num_rows();
             while low < high {
                 let middle = low.midpoint(high);
-                match directed(places(rows, middle, &self.keys)?.cmp(&frontier), descending) {
+                match directed(sort_positions(rows, middle, &self.keys)?.cmp(&frontier), descending) {
                     Ordering::Greater => high = middle,
                     _ => low = middle + 1,
                 }
@@ -276,8 +280,9 @@ impl OrderedReader {
         let subset = &self.subset;
         let Some(plan) = subset.plan(task)? else { return Ok(()) };
         let (source, live) = subset.live_segment(task);
-        let (segments, segment) = (&*subset.segments, &*live.segment);
-        let planner = Planner { segments, segment, columns: &source.columns, use_indexes: true };
+        let segments = &*subset.segments;
+        let segment = &*live.segment;
+        let planner = SegmentPlanner { segments, segment, columns: &source.columns, use_indexes: true };
         let (within, candidates) = planner.plan(&self.within)?;
         let mut blocks = candidates.blocks;
         blocks.retain(|block| plan.candidates.blocks.binary_search(block).is_ok());
@@ -285,7 +290,7 @@ impl OrderedReader {
             blocks.reverse();
         }
         let rows = RecordBatch::new_empty(subset.request.schema.clone());
-        let mut cursor = Cursor { task, plan, within, blocks, batches: None, rows, last: Vec::new() };
+        let mut cursor = SegmentCursor { task, plan, within, blocks, batches: None, rows, last: Vec::new() };
         if self.advance(&mut cursor, self.open.len() + 1)? {
             self.open.push(cursor);
         }
@@ -293,7 +298,7 @@ impl OrderedReader {
     }
 
     /// Moves on to a segment's next batch. False if there is none.
-    fn advance(&mut self, cursor: &mut Cursor, open_blocks: usize) -> Result<bool> {
+    fn advance(&mut self, cursor: &mut SegmentCursor, open_blocks: usize) -> Result<bool> {
         let subset = &self.subset;
         let request = &subset.request;
         loop {
@@ -306,7 +311,7 @@ impl OrderedReader {
                         let backward = UInt32Array::from_iter_values((0..count as u32).rev());
                         rows = take_record_batch(&rows, &backward)?;
                     }
-                    cursor.last = places(&rows, count - 1, &self.keys)?;
+                    cursor.last = sort_positions(&rows, count - 1, &self.keys)?;
                     cursor.rows = rows;
                     return Ok(true);
                 }
@@ -324,10 +329,10 @@ impl OrderedReader {
     }
 }
 
-fn places(rows: &RecordBatch, row: usize, keys: &[KeyColumn]) -> Result<Vec<Place>> {
+fn sort_positions(rows: &RecordBatch, row: usize, keys: &[KeyColumn]) -> Result<Vec<SortPosition>> {
     let place = |(position, ty): &KeyColumn| {
         let key = Key::new(ty, &ty.key(&Value::at(rows.column(*position), row)?)?)?;
-        Ok(key.map_or(Place::Null, Place::Key))
+        Ok(key.map_or(SortPosition::Null, SortPosition::Key))
     };
     keys.iter().map(place).collect()
 }

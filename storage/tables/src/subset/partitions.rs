@@ -1,4 +1,4 @@
-//! Which partitions can hold rows that pass a condition.
+//! Partition pruning: which hash partitions can hold rows that pass a condition.
 
 use super::condition::Condition;
 use crate::filter::key_set::KeySet;
@@ -6,7 +6,7 @@ use crate::segment::arrangement::{MAX_PARTITIONS, key_hash};
 
 const EVERY_HASH: u64 = u64::MAX;
 
-/// More keys than this are all but sure to have every hash between them.
+/// More keys than this almost certainly cover every hash.
 const MAX_HASHED_KEYS: usize = 512;
 
 /// A bit for each hash that a passing row may have, given the positions of the `partition_by` columns.

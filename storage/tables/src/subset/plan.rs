@@ -1,8 +1,8 @@
-//! How to find one segment's matching rows, decided when its turn comes.
+//! Plans the scan of one segment, just before it is read.
 //!
-//! Each test is first tried against the segment's bounds. Those that are left run cheapest first,
-//! and each narrows the candidate blocks for the next: by its index if reading that costs less than
-//! scanning the candidates, and else by block bounds. None of these choices changes the answer.
+//! Each filter is first tried against the segment's zone map. The undecided ones run cheapest first, and
+//! each narrows the candidate blocks for the next: by its index if reading that costs less than scanning
+//! the candidates, and otherwise by the blocks' zone maps. These choices affect only speed.
 
 use std::sync::Arc;
 
@@ -10,14 +10,14 @@ use roaring::RoaringBitmap;
 use seine_types::Result;
 
 use super::condition::Condition;
-use crate::filter::key_set::Verdict;
-use crate::filter::scan::Test;
+use crate::filter::key_set::ZoneMatch;
+use crate::filter::scan::ColumnFilter;
 use crate::index::{Hits, Lookup};
 use crate::segment::key::Key;
-use crate::segment::{Column, Directory, Segment, Segments, Summary};
-use crate::spatial::{Choice, Near};
+use crate::segment::{ChunkDirectory, Column, ColumnMetadata, Segment, Segments};
+use crate::spatial::{Near, SpatialCandidates};
 
-/// Costs are in rough nanoseconds. A lookup of about one leaf is made without weighing it.
+/// Costs are in approximate nanoseconds. A lookup this cheap (about one leaf) is always made.
 const SMALL_LOOKUP_COST: u64 = 32_768;
 
 /// Fetching a chunk to test it, and testing one scattered row of it.
@@ -28,21 +28,21 @@ const PROBE_COST: u64 = 64;
 const CACHED_PROBE_COST: u64 = 16;
 const READ_BYTE_COST: u64 = 4;
 
-/// The rows that a scan gets through in a nanosecond, once it has tested their values.
+/// The rows that a scan handles per nanosecond, apart from testing their values.
 const SCAN_ROWS_PER_COST: u64 = 2;
 
 /// A condition as it applies to one segment.
 #[derive(Debug)]
-pub(super) enum Step {
+pub(super) enum FilterStep {
     Always(bool),
-    And(Vec<Step>),
-    Or(Vec<Step>),
+    And(Vec<FilterStep>),
+    Or(Vec<FilterStep>),
     /// An index has answered for the column at this position.
     Index(usize, Hits),
     /// A spatial index has left these rows, by the columns at these positions.
     Rows(Vec<usize>, RoaringBitmap),
     /// The rows must be tested, in the blocks that the directory's bounds do not settle.
-    Scan(Arc<Test>, Option<Arc<Directory>>),
+    Scan(Arc<ColumnFilter>, Option<Arc<ChunkDirectory>>),
 }
 
 /// The blocks that may have matching rows, in order, and at most how many of those rows there are.
@@ -52,105 +52,107 @@ pub(super) struct Candidates {
     pub rows: u64,
 }
 
-pub(super) struct Planner<'a> {
+pub(super) struct SegmentPlanner<'a> {
     pub segments: &'a Segments,
     pub segment: &'a Segment,
     pub columns: &'a [Column],
     pub use_indexes: bool,
 }
 
-/// A condition after the segment's bounds have had their say.
-enum Open<'a> {
+/// The part of a condition that the segment's zone maps leave undecided.
+enum Residual<'a> {
     Always(bool),
-    And(Vec<Open<'a>>),
-    Or(Vec<Open<'a>>),
-    Test(&'a Arc<Test>, &'a Summary),
+    And(Vec<Residual<'a>>),
+    Or(Vec<Residual<'a>>),
+    Test(&'a Arc<ColumnFilter>, &'a ColumnMetadata),
     Near(&'a Near),
 }
 
-impl<'a> Planner<'a> {
-    pub(super) fn plan(&self, condition: &'a Condition) -> Result<(Step, Candidates)> {
-        let open = self.settle(condition)?;
-        if matches!(open, Open::Always(false)) && self.use_indexes {
-            return Ok((Step::Always(false), Candidates { blocks: Vec::new(), rows: 0 }));
+impl<'a> SegmentPlanner<'a> {
+    pub(super) fn plan(&self, condition: &'a Condition) -> Result<(FilterStep, Candidates)> {
+        let residual = self.simplify(condition)?;
+        if matches!(residual, Residual::Always(false)) && self.use_indexes {
+            return Ok((FilterStep::Always(false), Candidates { blocks: Vec::new(), rows: 0 }));
         }
         let mut candidates =
             Candidates { blocks: (0..self.segment.blocks).collect(), rows: self.segment.rows.into() };
-        Ok((self.narrow(&open, &mut candidates)?, candidates))
+        Ok((self.narrow(&residual, &mut candidates)?, candidates))
     }
 
-    /// Decides all that the catalog's record can, without opening a file.
-    fn settle(&self, condition: &'a Condition) -> Result<Open<'a>> {
+    /// Simplifies a condition by the segment's zone maps, without opening a file.
+    fn simplify(&self, condition: &'a Condition) -> Result<Residual<'a>> {
         let (parts, is_and) = match condition {
             Condition::And(parts) => (parts, true),
             Condition::Or(parts) => (parts, false),
-            Condition::Test(test) => return self.settle_test(test),
-            Condition::Near(_) if !self.use_indexes => return Ok(Open::Always(true)),
+            Condition::Test(test) => return self.simplify_filter(test),
+            Condition::Near(_) if !self.use_indexes => return Ok(Residual::Always(true)),
             Condition::Near(near) => {
                 let may_touch = near.may_touch(self.segments, self.segment, self.columns)?;
-                return Ok(if may_touch { Open::Near(near) } else { Open::Always(false) });
+                return Ok(if may_touch { Residual::Near(near) } else { Residual::Always(false) });
             }
         };
-        let mut open = Vec::new();
+        let mut residual = Vec::new();
         for part in parts {
-            match self.settle(part)? {
-                Open::Always(passes) if passes == is_and => {}
-                decisive @ Open::Always(_) => return Ok(decisive),
-                part => open.push(part),
+            match self.simplify(part)? {
+                Residual::Always(passes) if passes == is_and => {}
+                decisive @ Residual::Always(_) => return Ok(decisive),
+                part => residual.push(part),
             }
         }
-        Ok(match open.len() {
-            0 => Open::Always(is_and),
-            1 => open.remove(0),
-            _ if is_and => Open::And(open),
-            _ => Open::Or(open),
+        Ok(match residual.len() {
+            0 => Residual::Always(is_and),
+            1 => residual.remove(0),
+            _ if is_and => Residual::And(residual),
+            _ => Residual::Or(residual),
         })
     }
 
-    fn settle_test(&self, test: &'a Arc<Test>) -> Result<Open<'a>> {
+    fn simplify_filter(&self, test: &'a Arc<ColumnFilter>) -> Result<Residual<'a>> {
         let column = &self.columns[test.column];
-        let Some(summary) = self.segment.summary(column.id) else {
-            return Ok(Open::Always(match &column.missing {
+        let Some(metadata) = self.segment.metadata(column.id) else {
+            return Ok(Residual::Always(match &column.missing {
                 value if !value.is_null() && test.keys.edges.is_empty() => test.keys.starts_inside,
                 value => test.keys.contains(Key::new(&column.ty, &column.ty.key(value)?)?.as_ref()),
             }));
         };
-        Ok(match test.keys.verdict(&summary.bounds) {
-            Verdict::None if self.use_indexes => Open::Always(false),
-            Verdict::All if self.use_indexes => Open::Always(true),
-            _ => Open::Test(test, summary),
+        Ok(match test.keys.zone_match(&metadata.zone_map) {
+            ZoneMatch::None if self.use_indexes => Residual::Always(false),
+            ZoneMatch::All if self.use_indexes => Residual::Always(true),
+            _ => Residual::Test(test, metadata),
         })
     }
 
-    fn lookup(&self, test: &'a Test, summary: &Summary) -> Result<Option<Lookup<'a>>> {
-        let index = summary.index.as_ref().filter(|_| self.use_indexes && self.columns[test.column].indexed);
+    fn lookup(&self, test: &'a ColumnFilter, metadata: &ColumnMetadata) -> Result<Option<Lookup<'a>>> {
+        let index = metadata.index.as_ref().filter(|_| self.use_indexes && self.columns[test.column].indexed);
         index.map(|index| Lookup::new(self.segments, self.segment, index, &test.keys)).transpose()
     }
 
-    fn narrow(&self, open: &Open<'a>, candidates: &mut Candidates) -> Result<Step> {
-        match open {
-            Open::Always(passes) => Ok(Step::Always(*passes)),
-            Open::And(parts) => self.narrow_by_all(parts, candidates),
-            Open::Or(parts) => self.narrow_by_any(parts, candidates),
-            Open::Near(near) => self.narrow_by_region(near, candidates),
-            Open::Test(test, summary) => {
-                self.narrow_by_test(test, summary, self.lookup(test, summary)?, candidates)
+    fn narrow(&self, residual: &Residual<'a>, candidates: &mut Candidates) -> Result<FilterStep> {
+        match residual {
+            Residual::Always(passes) => Ok(FilterStep::Always(*passes)),
+            Residual::And(parts) => self.narrow_by_all(parts, candidates),
+            Residual::Or(parts) => self.narrow_by_any(parts, candidates),
+            Residual::Near(near) => self.narrow_by_region(near, candidates),
+            Residual::Test(test, metadata) => {
+                self.narrow_by_filter(test, metadata, self.lookup(test, metadata)?, candidates)
             }
         }
     }
 
-    fn narrow_by_all(&self, parts: &[Open<'a>], candidates: &mut Candidates) -> Result<Step> {
-        let mut priced = Vec::new();
+    fn narrow_by_all(&self, parts: &[Residual<'a>], candidates: &mut Candidates) -> Result<FilterStep> {
+        let mut costed = Vec::new();
         for part in parts {
             let lookup =
-                if let Open::Test(test, summary) = part { self.lookup(test, summary)? } else { None };
-            priced.push((part, lookup));
+                if let Residual::Test(test, metadata) = part { self.lookup(test, metadata)? } else { None };
+            costed.push((part, lookup));
         }
-        priced.sort_by_cached_key(|(_, lookup)| lookup.as_ref().map_or(u64::MAX, Lookup::cost));
+        costed.sort_by_cached_key(|(_, lookup)| lookup.as_ref().map_or(u64::MAX, Lookup::cost));
         let mut steps = Vec::new();
-        for (part, lookup) in priced {
+        for (part, lookup) in costed {
             steps.push(match part {
-                Open::Test(test, summary) => self.narrow_by_test(test, summary, lookup, candidates)?,
+                Residual::Test(test, metadata) => {
+                    self.narrow_by_filter(test, metadata, lookup, candidates)?
+                }
                 _ => self.narrow(part, candidates)?,
             });
             if candidates.blocks.is_empty() {
@@ -158,10 +160,10 @@ impl<'a> Planner<'a> {
             }
         }
         steps.sort_by_cached_key(|step| step.hits().unwrap_or(u64::MAX));
-        Ok(Step::And(steps))
+        Ok(FilterStep::And(steps))
     }
 
-    fn narrow_by_any(&self, parts: &[Open<'a>], candidates: &mut Candidates) -> Result<Step> {
+    fn narrow_by_any(&self, parts: &[Residual<'a>], candidates: &mut Candidates) -> Result<FilterStep> {
         let mut steps = Vec::new();
         let mut is_candidate = vec![false; self.segment.blocks as usize];
         let mut rows = 0;
@@ -172,31 +174,32 @@ impl<'a> Planner<'a> {
             rows += own.rows;
         }
         self.keep(candidates, rows, |block| is_candidate[block as usize]);
-        Ok(Step::Or(steps))
+        Ok(FilterStep::Or(steps))
     }
 
-    fn narrow_by_test(
+    fn narrow_by_filter(
         &self,
-        test: &Arc<Test>,
-        summary: &Summary,
+        test: &Arc<ColumnFilter>,
+        metadata: &ColumnMetadata,
         lookup: Option<Lookup>,
         candidates: &mut Candidates,
-    ) -> Result<Step> {
+    ) -> Result<FilterStep> {
         if !self.use_indexes {
-            return Ok(Step::Scan(test.clone(), None));
+            return Ok(FilterStep::Scan(test.clone(), None));
         }
         if lookup.as_ref().is_some_and(|lookup| self.is_quicker_to_probe(test, lookup, candidates)) {
-            return Ok(Step::Scan(test.clone(), None));
+            return Ok(FilterStep::Scan(test.clone(), None));
         }
         let cost = lookup.as_ref().map_or(u64::MAX, Lookup::cost);
         if let Some(lookup) = lookup.as_ref().filter(|_| cost <= SMALL_LOOKUP_COST) {
             return self.narrow_by_index(test, lookup, candidates);
         }
-        let directory = self.segments.directory(self.segment, summary)?;
-        let verdict = |block: u32| test.keys.verdict(&directory[block as usize].bounds);
-        self.keep(candidates, u64::MAX, |block| verdict(block) != Verdict::None);
+        let directory = self.segments.directory(self.segment, metadata)?;
+        let zone_match = |block: u32| test.keys.zone_match(&directory[block as usize].zone_map);
+        self.keep(candidates, u64::MAX, |block| zone_match(block) != ZoneMatch::None);
         if let Some(lookup) = &lookup {
-            let unsettled = candidates.blocks.iter().filter(|&&block| verdict(block) == Verdict::Unknown);
+            let unsettled =
+                candidates.blocks.iter().filter(|&&block| zone_match(block) == ZoneMatch::Unknown);
             let values: u64 =
                 unsettled.clone().map(|&block| u64::from(directory[block as usize].values())).sum();
             let scanned = values * test.cost() + self.rows_in(unsettled.clone()) / SCAN_ROWS_PER_COST;
@@ -204,11 +207,12 @@ impl<'a> Planner<'a> {
                 return self.narrow_by_index(test, lookup, candidates);
             }
         }
-        Ok(Step::Scan(test.clone(), Some(directory)))
+        Ok(FilterStep::Scan(test.clone(), Some(directory)))
     }
 
-    /// Whether the rows that earlier tests have left are cached, and fewer than the leaves are worth reading for.
-    fn is_quicker_to_probe(&self, test: &Test, lookup: &Lookup, candidates: &Candidates) -> bool {
+    /// Whether testing the remaining candidate rows, which must be cached, is cheaper than reading the
+    /// index's leaves.
+    fn is_quicker_to_probe(&self, test: &ColumnFilter, lookup: &Lookup, candidates: &Candidates) -> bool {
         let cost =
             CHUNK_COST * candidates.blocks.len() as u64 + CACHED_PROBE_COST * test.cost() * candidates.rows;
         let is_cached =
@@ -218,23 +222,28 @@ impl<'a> Planner<'a> {
             && candidates.blocks.iter().all(is_cached)
     }
 
-    fn narrow_by_index(&self, test: &Test, lookup: &Lookup, candidates: &mut Candidates) -> Result<Step> {
+    fn narrow_by_index(
+        &self,
+        test: &ColumnFilter,
+        lookup: &Lookup,
+        candidates: &mut Candidates,
+    ) -> Result<FilterStep> {
         let hits = lookup.run(self.segments)?;
         self.keep(candidates, hits.rows, |block| hits.has_block(block));
-        Ok(Step::Index(test.column, hits))
+        Ok(FilterStep::Index(test.column, hits))
     }
 
-    fn narrow_by_region(&self, near: &Near, candidates: &mut Candidates) -> Result<Step> {
+    fn narrow_by_region(&self, near: &Near, candidates: &mut Candidates) -> Result<FilterStep> {
         Ok(match near.choose(self.segments, self.segment, self.columns)? {
-            Choice::Blocks(touched) => {
+            SpatialCandidates::Blocks(touched) => {
                 self.keep(candidates, u64::MAX, |block| touched[block as usize]);
-                Step::Always(true)
+                FilterStep::Always(true)
             }
-            Choice::Rows(rows) => {
+            SpatialCandidates::Rows(rows) => {
                 self.keep(candidates, rows.len(), |block| {
                     rows.range(self.segment.block_rows(block)).next().is_some()
                 });
-                Step::Rows(near.columns.clone(), rows)
+                FilterStep::Rows(near.columns.clone(), rows)
             }
         })
     }
@@ -249,7 +258,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-impl Step {
+impl FilterStep {
     /// At most how many rows pass, if indexes alone say so.
     fn hits(&self) -> Option<u64> {
         match self {

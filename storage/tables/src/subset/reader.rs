@@ -1,7 +1,8 @@
-//! A worker's share of a subset.
+//! One thread's reader of a subset.
 //!
-//! A worker claims a whole segment, plans it, and takes its candidate blocks one by one. When no
-//! segment is left it joins the others in theirs, so that one big segment is read in parallel too.
+//! A reader claims a whole segment, plans it, and takes its candidate blocks one by one. When no segment is
+//! left, it steals blocks from the other readers' segments, so that one large segment is also read in
+//! parallel.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,7 +10,7 @@ use std::sync::atomic::Ordering;
 use arrow::array::RecordBatch;
 use seine_types::Result;
 
-use super::coalesce::Gather;
+use super::coalesce::BatchCoalescer;
 use super::matches::{BlockBatches, batch};
 use super::{Counters, SegmentPlan, Subset};
 use crate::segment::MAX_BLOCK_ROWS;
@@ -17,34 +18,34 @@ use crate::segment::MAX_BLOCK_ROWS;
 /// With no column wanted, a batch is only a count, and is given at this many rows.
 const FULL_COUNT: usize = 8192;
 
-/// How many of the last segments a worker without one offers to help with.
-const MAX_HELPED_SEGMENTS: usize = 256;
+/// How many of the last segments an idle reader tries to steal blocks from.
+const MAX_STOLEN_SEGMENTS: usize = 256;
 
 /// Yields batches of 1 to 65,536 rows, and of a few megabytes if the rows are wide. Sparse matches of
 /// many blocks share a batch.
 #[derive(Debug)]
 pub struct Reader {
     subset: Arc<Subset>,
-    /// The task in hand, by its position in the subset.
+    /// The current segment's position in the subset, and its plan.
     current: Option<(usize, Arc<SegmentPlan>)>,
-    helped: usize,
-    gather: Gather,
-    /// A block of the task in hand that makes batches of its own. The earlier, gathered rows go first.
+    stolen_from: usize,
+    coalescer: BatchCoalescer,
+    /// A block with enough matches for batches of its own. The rows coalesced before it are returned first.
     waiting: Option<BlockBatches>,
     /// Matches not yet given, if no column is wanted.
     counted: usize,
-    /// Not yet added to the subset's.
+    /// Counts that have not been added to the subset's yet.
     counters: Counters,
 }
 
 impl Reader {
     pub(super) fn new(subset: Arc<Subset>) -> Self {
-        let gather = Gather::new(&subset.request);
+        let coalescer = BatchCoalescer::new(&subset.request);
         Self {
             subset,
             current: None,
-            helped: 0,
-            gather,
+            stolen_from: 0,
+            coalescer,
             waiting: None,
             counted: 0,
             counters: Counters::default(),
@@ -54,30 +55,30 @@ impl Reader {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         loop {
             self.subset.request.cancel.check()?;
-            if self.gather.is_full() || self.counted >= FULL_COUNT {
-                return self.take_gathered();
+            if self.coalescer.is_full() || self.counted >= FULL_COUNT {
+                return self.take_coalesced();
             }
             if self.waiting.is_some() {
-                if let Some(batch) = self.take_gathered()? {
+                if let Some(batch) = self.take_coalesced()? {
                     return Ok(Some(batch));
                 }
                 if let Some(batch) = self.take_waiting()? {
                     return Ok(Some(batch));
                 }
             } else if !self.read_block()? && !self.claim_segment()? {
-                return self.take_gathered();
+                return self.take_coalesced();
             }
         }
     }
 
-    fn take_gathered(&mut self) -> Result<Option<RecordBatch>> {
+    fn take_coalesced(&mut self) -> Result<Option<RecordBatch>> {
         let request = &self.subset.request;
         let counted = self.counted.min(MAX_BLOCK_ROWS as usize);
         if counted > 0 {
             self.counted -= counted;
             return batch(request, Vec::new(), counted).map(Some);
         }
-        (!self.gather.is_empty()).then(|| self.gather.finish(request)).transpose()
+        (!self.coalescer.is_empty()).then(|| self.coalescer.finish(request)).transpose()
     }
 
     fn take_waiting(&mut self) -> Result<Option<RecordBatch>> {
@@ -90,7 +91,7 @@ impl Reader {
         Ok(batch)
     }
 
-    /// False if there is none left.
+    /// Moves to the next segment. Returns false if there is none.
     fn claim_segment(&mut self) -> Result<bool> {
         let subset = &self.subset;
         if let Some((task, _)) = self.current.take() {
@@ -98,17 +99,17 @@ impl Reader {
         }
         let mut task = subset.next_task.fetch_add(1, Ordering::Relaxed);
         if task >= subset.tasks.len() {
-            if self.helped >= subset.tasks.len().min(MAX_HELPED_SEGMENTS) {
+            if self.stolen_from >= subset.tasks.len().min(MAX_STOLEN_SEGMENTS) {
                 return Ok(false);
             }
-            self.helped += 1;
-            task = subset.tasks.len() - self.helped;
+            self.stolen_from += 1;
+            task = subset.tasks.len() - self.stolen_from;
         }
         self.current = subset.plan(task)?.map(|plan| (task, plan));
         Ok(true)
     }
 
-    /// False if the segment in hand has none left.
+    /// Scans the current segment's next block. Returns false if there is none.
     fn read_block(&mut self) -> Result<bool> {
         let Some((task, plan)) = &self.current else { return Ok(false) };
         let Some(&number) = plan.candidates.blocks.get(plan.next_block.fetch_add(1, Ordering::Relaxed))
@@ -124,7 +125,7 @@ impl Reader {
         } else if count > 0 {
             let mut batches = BlockBatches::new(request, &mut block, selection.into_list(), 1)?;
             match batches.take_if_sparse() {
-                Some(matches) => self.gather.add(matches)?,
+                Some(matches) => self.coalescer.add(matches)?,
                 None => self.waiting = Some(batches),
             }
         }

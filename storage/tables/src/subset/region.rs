@@ -10,19 +10,21 @@ use crate::segment::key::Key;
 use crate::segment::{Column, spatial_keys};
 use crate::spatial::{Extent, Near, Purpose, of_key};
 
-/// Of a range's end. More than a number loses on its way to float8.
+/// The relative margin added to a range's ends. It exceeds the error of converting a number to float8.
 const RANGE_SLACK: f64 = 1e-12;
 
 impl Near {
     /// The box that these predicates, which all hold, put around two or three columns of a spatial index.
     pub fn of_ranges(predicates: &[Predicate], table: &[Column]) -> Result<Option<Self>> {
         for key in spatial_keys(table).filter(|key| key.len() > 1) {
-            let (mut columns, mut extent) = (Vec::new(), Extent::EVERYWHERE);
+            let mut columns = Vec::new();
+            let mut extent = Extent::EVERYWHERE;
             for (position, column) in table.iter().enumerate().filter(|(_, column)| key.contains(&column.id))
             {
                 let [low, high] = interval(predicates, position, &column.ty)?;
                 if low > f64::NEG_INFINITY || high < f64::INFINITY {
-                    (extent.low[columns.len()], extent.high[columns.len()]) = (low, high);
+                    extent.low[columns.len()] = low;
+                    extent.high[columns.len()] = high;
                     columns.push(position);
                 }
             }
@@ -39,7 +41,7 @@ impl Near {
     }
 }
 
-/// Holds every value of one column that passes all the predicates.
+/// An interval that contains every value of one column that passes all the predicates.
 fn interval(predicates: &[Predicate], position: usize, ty: &Type) -> Result<[f64; 2]> {
     let end = |bound: Bound<&Value>, outwards: f64| -> Result<f64> {
         let (Bound::Included(value) | Bound::Excluded(value)) = bound else {

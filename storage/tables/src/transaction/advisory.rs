@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use seine_types::Result;
 
 use super::Transaction;
-use crate::lock::{AdvisoryKey, Claim, Key, LockMode, Owner, Wait};
+use crate::lock::{AdvisoryKey, LockMode, LockOwner, LockRequest, LockTag, Wait};
 use crate::store::Store;
 
 fn mode(shared: bool) -> LockMode {
@@ -18,7 +18,7 @@ fn mode(shared: bool) -> LockMode {
 impl Transaction {
     /// Takes an advisory lock that is freed with the transaction's other locks.
     pub fn lock_advisory(&self, key: AdvisoryKey, shared: bool, wait: &Wait) -> Result<()> {
-        self.acquire(Key::Advisory(key), mode(shared), wait)
+        self.acquire(LockTag::Advisory(key), mode(shared), wait)
     }
 }
 
@@ -28,7 +28,7 @@ pub struct SessionLocks {
     store: Arc<Store>,
     session: u32,
     /// How many times each was taken.
-    held: Mutex<HashMap<Claim, u64>>,
+    held: Mutex<HashMap<LockRequest, u64>>,
 }
 
 impl SessionLocks {
@@ -36,13 +36,14 @@ impl SessionLocks {
         Self { store, session, held: Mutex::default() }
     }
 
-    fn claim(&self, key: AdvisoryKey, shared: bool) -> Claim {
-        Claim::new(Owner::Session(self.session), None, Key::Advisory(key), mode(shared))
+    fn claim(&self, key: AdvisoryKey, shared: bool) -> LockRequest {
+        LockRequest::new(LockOwner::Session(self.session), None, LockTag::Advisory(key), mode(shared))
     }
 
     pub fn lock(&self, key: AdvisoryKey, shared: bool, wait: &Wait) -> Result<()> {
         // Held throughout, since the threads of one statement may ask for one lock at once.
-        let (claim, mut held) = (self.claim(key, shared), self.held.lock());
+        let claim = self.claim(key, shared);
+        let mut held = self.held.lock();
         self.store.locks.acquire(claim, wait)?;
         *held.entry(claim).or_default() += 1;
         Ok(())
@@ -50,7 +51,8 @@ impl SessionLocks {
 
     /// Undoes one `lock`, and tells whether there was one.
     pub fn unlock(&self, key: AdvisoryKey, shared: bool) -> bool {
-        let (claim, mut held) = (self.claim(key, shared), self.held.lock());
+        let claim = self.claim(key, shared);
+        let mut held = self.held.lock();
         let Some(count) = held.get_mut(&claim) else { return false };
         *count -= 1;
         if *count == 0 {

@@ -21,8 +21,8 @@ use seine_types::memory::{BATCH_BYTES, width};
 use seine_types::{Cancel, Error, Oid, Result, bail, err};
 
 use super::Transaction;
-use super::budget::{Allowance, Buffered};
-use super::external_sort::{Arranger, SCRATCH_BLOCK_BYTES};
+use super::budget::{BufferedBytes, LoadBudget};
+use super::external_sort::{ExternalSorter, SCRATCH_BLOCK_BYTES};
 use crate::catalog::{Part, Snapshot};
 use crate::segment::{Arrangement, Column, MAX_BLOCK_ROWS};
 use crate::store::Store;
@@ -30,26 +30,26 @@ use crate::subset::{Predicate, Request, Source, Subset, Wanted};
 use crate::writer::{EncodedBlock, SegmentWriter};
 
 pub trait MemoryWatch: std::fmt::Debug + Send + Sync {
-    /// Told after each append about how much memory the load takes. It may make the caller wait.
+    /// Called after each append with the load's approximate memory use. It may block the caller.
     fn holds(&self, bytes: usize) -> Result<()>;
 }
 
 /// Takes rows from any number of threads. Dropping it unfinished adds nothing.
 #[derive(Debug)]
 pub struct Appender {
-    /// Callers do all the encoding, and the shared pool none.
+    /// If set, the calling threads do all the encoding, and the shared pool is not used.
     pub confined: bool,
     pub watch: Option<Box<dyn MemoryWatch>>,
     transaction: Arc<Transaction>,
     table: Oid,
     load: Arc<Load>,
     /// Takes the rows instead of `load`, if the table keeps them in an order of its own.
-    arranger: Option<Arranger>,
+    sorter: Option<ExternalSorter>,
 }
 
-/// What an arranger wants of the segments that it writes.
+/// How the external sort wants its segments written.
 #[derive(Debug)]
-pub(super) struct Output {
+pub(super) struct OutputLayout {
     pub arrangement: Arrangement,
     /// Set for segments that are read just once, and so get small blocks and no indexes.
     pub scratch_block_rows: Option<usize>,
@@ -63,23 +63,23 @@ struct Load {
     block_rows: usize,
     /// A block of wide rows is cut short at about this size.
     block_bytes: usize,
-    allowance: Allowance,
+    budget: LoadBudget,
     /// The most that the indexes of one segment have held.
     index_bytes: AtomicUsize,
     arrangement: Arrangement,
     cancel: Cancel,
-    input: Mutex<Input>,
+    input: Mutex<PendingBlocks>,
     /// Signalled when a block's work is over.
     done: Condvar,
-    output: Mutex<Written>,
+    output: Mutex<WrittenSegments>,
 }
 
 #[derive(Debug, Default)]
-struct Input {
+struct PendingBlocks {
     /// The block that is being filled.
     batches: Vec<RecordBatch>,
     rows: usize,
-    buffered: Buffered,
+    buffered: BufferedBytes,
     blocks_cut: u64,
     largest_block_bytes: usize,
     waiting: VecDeque<(u64, Vec<RecordBatch>)>,
@@ -89,7 +89,7 @@ struct Input {
     failure: Option<Error>,
 }
 
-impl Input {
+impl PendingBlocks {
     fn new(transaction: &Transaction) -> Mutex<Self> {
         Mutex::new(Self { buffered: transaction.buffered.sibling(), ..Self::default() })
     }
@@ -106,8 +106,8 @@ impl Input {
 }
 
 #[derive(Debug, Default)]
-struct Written {
-    /// Blocks that were encoded before their turn.
+struct WrittenSegments {
+    /// A reorder buffer for blocks that were encoded before earlier ones.
     early: BTreeMap<u64, EncodedBlock>,
     blocks_written: u64,
     writer: Option<SegmentWriter>,
@@ -128,29 +128,29 @@ impl Appender {
         let columns = view.segment_columns(relation);
         let fields =
             columns.iter().map(|column| Field::new(column.id.0.to_string(), column.ty.layout(), true));
-        let allowance = Allowance(transaction.store.load_bytes.load(Ordering::Relaxed));
+        let budget = LoadBudget(transaction.store.load_bytes.load(Ordering::Relaxed));
         let load = Load {
             store: transaction.store.clone(),
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
             columns,
             block_rows: relation.options.block_rows.unwrap_or(MAX_BLOCK_ROWS).clamp(1, MAX_BLOCK_ROWS)
                 as usize,
-            block_bytes: allowance.block_bytes(),
-            allowance,
+            block_bytes: budget.block_bytes(),
+            budget,
             index_bytes: AtomicUsize::new(0),
             arrangement: Arrangement::default(),
             cancel: cancel.clone(),
-            input: Input::new(&transaction),
+            input: PendingBlocks::new(&transaction),
             done: Condvar::new(),
             output: Mutex::default(),
         };
         let buffered = transaction.buffered.sibling();
-        let arranger = Arranger::new(&relation.options, &load.columns, load.block_rows, allowance, buffered);
-        Ok(Self { confined: false, watch: None, transaction, table, load: Arc::new(load), arranger })
+        let sorter = ExternalSorter::new(&relation.options, &load.columns, load.block_rows, budget, buffered);
+        Ok(Self { confined: false, watch: None, transaction, table, load: Arc::new(load), sorter })
     }
 
     /// Another appender to the same table, which keeps rows in the order given.
-    pub(super) fn plain(&self, Output { arrangement, scratch_block_rows }: Output) -> Self {
+    pub(super) fn plain(&self, OutputLayout { arrangement, scratch_block_rows }: OutputLayout) -> Self {
         let Load { store, columns, schema, block_rows, cancel, .. } = &*self.load;
         let column = |column: &Column| Column {
             indexed: column.indexed && scratch_block_rows.is_none(),
@@ -163,21 +163,23 @@ impl Appender {
             schema: schema.clone(),
             block_rows: scratch_block_rows.unwrap_or(*block_rows),
             block_bytes: scratch_block_rows.map_or(self.load.block_bytes, |_| 2 * SCRATCH_BLOCK_BYTES),
-            allowance: self.load.allowance,
+            budget: self.load.budget,
             index_bytes: AtomicUsize::new(0),
             arrangement,
             cancel: cancel.clone(),
-            input: Input::new(&self.transaction),
+            input: PendingBlocks::new(&self.transaction),
             done: Condvar::new(),
             output: Mutex::default(),
         };
-        let (confined, transaction, table) = (self.confined, self.transaction.clone(), self.table);
-        Self { confined, watch: None, transaction, table, load: Arc::new(load), arranger: None }
+        let confined = self.confined;
+        let transaction = self.transaction.clone();
+        let table = self.table;
+        Self { confined, watch: None, transaction, table, load: Arc::new(load), sorter: None }
     }
 
-    /// Has an arranged table's rows split into partitions, however few they are.
+    /// Makes a sorted or partitioned table's rows be split into partitions, however few they are.
     pub(super) fn always_split(&mut self) {
-        self.arranger.iter_mut().for_each(|arranger| arranger.always_splits = true);
+        self.sorter.iter_mut().for_each(|sorter| sorter.always_splits = true);
     }
 
     /// The live rows of some of the table's segments, in the form that it takes.
@@ -228,8 +230,8 @@ impl Appender {
         load.cancel.check()?;
         let rows = batch.num_rows();
         let row_bytes = (bytes / rows).max(1);
-        if let Some(arranger) = &self.arranger {
-            arranger.add(self, batch, row_bytes)?;
+        if let Some(sorter) = &self.sorter {
+            sorter.add(self, batch, row_bytes)?;
             return self.report_memory();
         }
 
@@ -248,7 +250,7 @@ impl Appender {
                 input.cut();
             }
         }
-        let must_flush = input.buffered.must_flush(load.allowance);
+        let must_flush = input.buffered.must_flush(load.budget);
         if must_flush {
             input.cut();
         }
@@ -271,14 +273,14 @@ impl Appender {
         self.watch.as_ref().map_or(Ok(()), |watch| watch.holds(self.memory_bytes()))
     }
 
-    fn backlog(&self, input: &Input) -> usize {
-        if self.confined { 0 } else { self.load.allowance.backlog(input.largest_block_bytes) }
+    fn backlog(&self, input: &PendingBlocks) -> usize {
+        if self.confined { 0 } else { self.load.budget.backlog(input.largest_block_bytes) }
     }
 
     /// About the most memory that it takes at once, judging by the rows so far.
     fn memory_bytes(&self) -> usize {
-        if let Some(arranger) = &self.arranger {
-            return arranger.memory_bytes();
+        if let Some(sorter) = &self.sorter {
+            return sorter.memory_bytes();
         }
         let input = self.load.input.lock();
         // A block that is being encoded is there twice.
@@ -298,8 +300,8 @@ impl Appender {
 
     /// Writes what is left, and gives every segment, in order.
     pub(super) fn parts(&self) -> Result<Vec<Part>> {
-        if let Some(arranger) = &self.arranger {
-            return arranger.finish(self);
+        if let Some(sorter) = &self.sorter {
+            return sorter.finish(self);
         }
         let load = &self.load;
         load.input.lock().cut();
@@ -319,7 +321,7 @@ impl Drop for Appender {
     fn drop(&mut self) {
         self.load.input.lock().waiting.clear();
         self.load.wait_until_idle();
-        *self.load.output.lock() = Written::default();
+        *self.load.output.lock() = WrittenSegments::default();
     }
 }
 
@@ -376,8 +378,8 @@ impl Load {
                 output.blocks_written += 1;
                 let index_bytes = writer.index_memory_bytes();
                 self.index_bytes.fetch_max(index_bytes, Ordering::Relaxed);
-                // Ending a segment while it is small would have merges rewrite it for ever.
-                let is_costly = index_bytes >= self.allowance.index_bytes() && !writer.is_small();
+                // If a segment ended while small, merges would rewrite it endlessly.
+                let is_costly = index_bytes >= self.budget.index_bytes() && !writer.is_small();
                 if writer.is_full() || is_costly {
                     full.push(writer);
                 } else {

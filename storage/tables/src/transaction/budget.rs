@@ -1,4 +1,4 @@
-//! How one load, merge or rewrite divides the memory that it is allowed. It bears on speed alone.
+//! How one load, merge or rewrite divides its memory budget. These choices affect only speed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,9 +11,9 @@ const MIN_KEY_BYTES: usize = 32 << 20;
 const MIN_EARLY_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Allowance(pub(super) usize);
+pub(super) struct LoadBudget(pub(super) usize);
 
-impl Allowance {
+impl LoadBudget {
     /// A block of wide rows is cut short at about this size.
     pub(super) fn block_bytes(self) -> usize {
         (self.0 / 16).clamp(BLOCK_BYTES.0, BLOCK_BYTES.1)
@@ -44,7 +44,8 @@ impl Allowance {
         (self.0.saturating_mul(2) / build_bytes.max(1)).max(1)
     }
 
-    /// What may wait in all of a transaction's unfinished blocks and runs. One load never reaches it.
+    /// The limit on all of a transaction's unfinished blocks and runs together. A single load never reaches
+    /// it.
     fn buffer_bytes(self) -> usize {
         self.0.max(4 * self.run_bytes())
     }
@@ -53,12 +54,12 @@ impl Allowance {
 /// The bytes in one unfinished block or run. They count towards a total for the transaction, since a
 /// statement on a cluster may be filling one for each of a thousand members.
 #[derive(Debug, Default)]
-pub(super) struct Buffered {
+pub(super) struct BufferedBytes {
     own: usize,
     total: Arc<AtomicUsize>,
 }
 
-impl Buffered {
+impl BufferedBytes {
     /// An empty one that shares this one's total.
     pub(super) fn sibling(&self) -> Self {
         Self { own: 0, total: self.total.clone() }
@@ -78,12 +79,12 @@ impl Buffered {
     }
 
     /// Whether the rows should be written now, though they do not fill their block or run.
-    pub(super) fn must_flush(&self, allowance: Allowance) -> bool {
-        self.own >= MIN_EARLY_BYTES && self.total.load(Ordering::Relaxed) > allowance.buffer_bytes()
+    pub(super) fn must_flush(&self, budget: LoadBudget) -> bool {
+        self.own >= MIN_EARLY_BYTES && self.total.load(Ordering::Relaxed) > budget.buffer_bytes()
     }
 }
 
-impl Drop for Buffered {
+impl Drop for BufferedBytes {
     fn drop(&mut self) {
         self.clear();
     }

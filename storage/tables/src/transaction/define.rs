@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering;
 use rayon::prelude::*;
 use seine_types::{Cancel, Oid, Result, SqlState};
 
-use super::budget::Allowance;
-use super::{Isolation, State, Transaction};
+use super::budget::LoadBudget;
+use super::{Isolation, Transaction, TransactionState};
 use crate::catalog::changes::concurrent_definition;
 use crate::catalog::{Fill, Item, Object, OnCommit, Part, Relation, RelationKind};
 use crate::store::Store;
@@ -18,7 +18,7 @@ impl Transaction {
     }
 
     /// Fails if the base's definition of an object is not the one that is committed now.
-    fn require_current(&self, state: &State, oid: Oid) -> Result<()> {
+    fn require_current(&self, state: &TransactionState, oid: Oid) -> Result<()> {
         match state.work.base.object(oid) {
             Some(seen) if !Object::is_same(Some(seen), self.store.snapshot().object(oid)) => {
                 Err(concurrent_definition(seen.name().1))
@@ -28,7 +28,7 @@ impl Transaction {
     }
 
     /// The same, but a change to a relation's grants or comments does not count.
-    pub(super) fn require_current_structure(&self, state: &State, oid: Oid) -> Result<()> {
+    pub(super) fn require_current_structure(&self, state: &TransactionState, oid: Oid) -> Result<()> {
         match state.work.base.object(oid) {
             Some(seen) if !state.work.base.has_same_structure(&self.store.snapshot(), oid) => {
                 Err(concurrent_definition(seen.name().1))
@@ -145,7 +145,8 @@ impl Transaction {
     /// Does what temporary tables ask for ON COMMIT. A table that this transaction did not touch is
     /// gone or empty already.
     pub(super) fn end_temporary_tables(&self) -> Result<()> {
-        let (mut dropped, mut emptied) = (Vec::new(), Vec::new());
+        let mut dropped = Vec::new();
+        let mut emptied = Vec::new();
         {
             let work = &self.open()?.work;
             for &oid in work.changes.objects.keys().chain(work.changes.parts.keys()) {
@@ -170,14 +171,13 @@ impl Transaction {
             view.contents(table).parts().filter(|p| p.segment.lacks_indexes(&columns)).collect();
         let needs = lacking.par_iter().map(|part| segments.indexing_bytes(&part.segment, &columns));
         let build_bytes = needs.try_reduce(|| 0, |a, b| Ok(a.max(b)))?;
-        let allowance = Allowance(self.store.load_bytes.load(Ordering::Relaxed));
-        let builds = allowance.index_builds(build_bytes);
+        let budget = LoadBudget(self.store.load_bytes.load(Ordering::Relaxed));
+        let builds = budget.index_builds(build_bytes);
         let per_task =
             if builds >= rayon::current_num_threads() { 1 } else { lacking.len().div_ceil(builds) };
         let build = |part: &&Part| {
             let side = self.store.new_segment_id();
-            let indexed =
-                segments.add_indexes(&part.segment, &columns, side, allowance.key_bytes(), cancel)?;
+            let indexed = segments.add_indexes(&part.segment, &columns, side, budget.key_bytes(), cancel)?;
             Ok(part.with_segment(indexed, segments))
         };
         let tasks = lacking.par_chunks(per_task.max(1)).with_max_len(1);
@@ -204,7 +204,7 @@ impl Store {
         loop {
             let transaction = self.begin(Isolation::ReadCommitted);
             match transaction.drop_temporary(database, session).and_then(|()| transaction.commit()) {
-                // Another session's DROP ... CASCADE, came first. There is now less to drop.
+                // Another session's DROP ... CASCADE committed first. Retry with what is left.
                 Err(error) if error.state() == SqlState::SERIALIZATION_FAILURE => {}
                 outcome => return outcome,
             }

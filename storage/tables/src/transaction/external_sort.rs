@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 use seine_types::Result;
 
 use super::Appender;
-use super::append::Output;
-use super::budget::{Allowance, Buffered};
+use super::append::OutputLayout;
+use super::budget::{BufferedBytes, LoadBudget};
 use crate::catalog::{Part, TableOptions};
 use crate::id::ColumnId;
 use crate::segment::arrangement::{KeyColumn, row_hashes, sort_rows};
@@ -36,28 +36,28 @@ const MAX_UNSPLIT_ROWS: usize = 512;
 const MAX_UNSPLIT_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
-pub(super) struct Arranger {
+pub(super) struct ExternalSorter {
     pub always_splits: bool,
     options: TableOptions,
     sort_by: Vec<KeyColumn>,
     partition_by: Vec<KeyColumn>,
     block_rows: usize,
-    allowance: Allowance,
-    held: Mutex<Held>,
+    budget: LoadBudget,
+    held: Mutex<RunBuffer>,
     /// By the hashes of their partition.
-    runs: Mutex<BTreeMap<u64, Vec<Run>>>,
+    runs: Mutex<BTreeMap<u64, Vec<SortedRun>>>,
 }
 
 #[derive(Debug)]
-struct Held {
+struct RunBuffer {
     batches: Vec<RecordBatch>,
     rows: usize,
-    buffered: Buffered,
+    buffered: BufferedBytes,
     widest_row_bytes: usize,
 }
 
-impl Held {
-    fn new(buffered: Buffered) -> Self {
+impl RunBuffer {
+    fn new(buffered: BufferedBytes) -> Self {
         Self { batches: Vec::new(), rows: 0, buffered, widest_row_bytes: 0 }
     }
 
@@ -68,20 +68,20 @@ impl Held {
 }
 
 #[derive(Debug)]
-struct Run {
+struct SortedRun {
     parts: Vec<Part>,
     block_rows: usize,
     widest_row_bytes: usize,
 }
 
-impl Arranger {
+impl ExternalSorter {
     /// `None` if the table keeps rows in the order that they come in.
     pub(super) fn new(
         options: &TableOptions,
         columns: &[Column],
         block_rows: usize,
-        allowance: Allowance,
-        buffered: Buffered,
+        budget: LoadBudget,
+        buffered: BufferedBytes,
     ) -> Option<Self> {
         let find = |id: &ColumnId| columns.iter().position(|column| column.id == *id);
         let keys =
@@ -92,8 +92,8 @@ impl Arranger {
             sort_by: keys(&options.sort_by),
             partition_by: keys(&options.partition_by),
             block_rows,
-            allowance,
-            held: Mutex::new(Held::new(buffered)),
+            budget,
+            held: Mutex::new(RunBuffer::new(buffered)),
             runs: Mutex::default(),
         })
     }
@@ -103,7 +103,7 @@ impl Arranger {
         if self.runs.lock().is_empty() {
             3 * self.held.lock().buffered.bytes()
         } else {
-            6 * self.allowance.run_bytes()
+            6 * self.budget.run_bytes()
         }
     }
 
@@ -113,14 +113,14 @@ impl Arranger {
         while taken < batch.num_rows() {
             let mut held = self.held.lock();
             let room = (RUN_BLOCKS * self.block_rows - held.rows)
-                .min((self.allowance.run_bytes() - held.buffered.bytes()).div_ceil(row_bytes));
+                .min((self.budget.run_bytes() - held.buffered.bytes()).div_ceil(row_bytes));
             let length = room.min(batch.num_rows() - taken);
             held.batches.push(batch.slice(taken, length));
             held.rows += length;
             held.buffered.add(length * row_bytes);
             held.widest_row_bytes = held.widest_row_bytes.max(row_bytes);
             taken += length;
-            if length == room || held.buffered.must_flush(self.allowance) {
+            if length == room || held.buffered.must_flush(self.budget) {
                 let full = held.take();
                 drop(held);
                 self.write_runs(appender, full)?;
@@ -142,24 +142,28 @@ impl Arranger {
         let mut parts = Vec::new();
         for (hashes, mut runs) in mem::take(&mut *self.runs.lock()) {
             let widest_row_bytes = runs.iter().map(|run| run.widest_row_bytes).max().unwrap_or(0);
-            let most_runs = (self.allowance.run_bytes() / widest_row_bytes.max(SCRATCH_BLOCK_BYTES)).max(2);
+            let most_runs = (self.budget.run_bytes() / widest_row_bytes.max(SCRATCH_BLOCK_BYTES)).max(2);
             while runs.len() > most_runs {
                 let some: Vec<_> = runs.drain(..most_runs).collect();
                 let block_rows = some[0].block_rows;
                 let parts = self.merge(appender, hashes, &some, Some(block_rows))?;
-                runs.push(Run { parts, block_rows, widest_row_bytes });
+                runs.push(SortedRun { parts, block_rows, widest_row_bytes });
             }
             parts.extend(self.merge(appender, hashes, &runs, None)?);
         }
         Ok(parts)
     }
 
-    fn write_runs(&self, appender: &Appender, held: Held) -> Result<()> {
+    fn write_runs(&self, appender: &Appender, held: RunBuffer) -> Result<()> {
         let block_rows =
             (SCRATCH_BLOCK_BYTES * held.rows / held.buffered.bytes().max(1)).clamp(1, self.block_rows);
         let widest_row_bytes = held.widest_row_bytes;
         for (hashes, parts) in self.write(appender, held, true, Some(block_rows))? {
-            self.runs.lock().entry(hashes).or_default().push(Run { parts, block_rows, widest_row_bytes });
+            self.runs.lock().entry(hashes).or_default().push(SortedRun {
+                parts,
+                block_rows,
+                widest_row_bytes,
+            });
         }
         Ok(())
     }
@@ -168,7 +172,7 @@ impl Arranger {
     fn write(
         &self,
         appender: &Appender,
-        held: Held,
+        held: RunBuffer,
         splits: bool,
         scratch_block_rows: Option<usize>,
     ) -> Result<Vec<(u64, Vec<Part>)>> {
@@ -201,7 +205,7 @@ impl Arranger {
         &self,
         appender: &Appender,
         hashes: u64,
-        runs: &[Run],
+        runs: &[SortedRun],
         scratch_block_rows: Option<usize>,
     ) -> Result<Vec<Part>> {
         let subset = appender.read(runs.iter().flat_map(|run| &run.parts))?;
@@ -216,7 +220,9 @@ impl Arranger {
 
     fn output(&self, appender: &Appender, hashes: u64, scratch_block_rows: Option<usize>) -> Appender {
         let TableOptions { sort_by, partition_by, .. } = self.options.clone();
-        appender
-            .plain(Output { arrangement: Arrangement { sort_by, partition_by, hashes }, scratch_block_rows })
+        appender.plain(OutputLayout {
+            arrangement: Arrangement { sort_by, partition_by, hashes },
+            scratch_block_rows,
+        })
     }
 }

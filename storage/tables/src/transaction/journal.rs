@@ -7,7 +7,7 @@ use seine_types::{Oid, Result};
 
 use super::Transaction;
 use crate::catalog::Entry;
-use crate::catalog::changes::{Swap, concurrent_update};
+use crate::catalog::changes::{Replacement, concurrent_update};
 
 /// Something outside the store that a transaction's changes rest on, such as a file that it read.
 pub trait Precondition: Debug + Send + Sync {
@@ -22,7 +22,7 @@ impl Transaction {
         work.view.object(owner).ok_or_else(concurrent_update)?;
         work.view.journals.entry(owner).or_default().set(number, after.clone());
         let before = work.base.journal(owner).entry(number).cloned();
-        work.changes.entries.entry(owner).or_default().insert(number, Swap { before, after });
+        work.changes.entries.entry(owner).or_default().insert(number, Replacement { before, after });
         Ok(())
     }
 

@@ -17,15 +17,17 @@ use crate::store::Store;
 use crate::transaction::Transaction;
 
 impl Store {
-    /// The loan is durable, since a worker may still be writing after this server has crashed and started again.
+    /// Reserves a range of segment ids for workers. The reservation is durable, since a worker may still be
+    /// writing after this server has crashed and restarted.
     pub fn lend_segment_ids(self: &Arc<Self>, count: u64) -> Result<Loan> {
         let first = self.next_segment.fetch_add(count, Ordering::Relaxed);
-        self.with_committer(|committer| self.write_catalog(committer, Vec::new()))?;
+        self.with_log_writer(|log_writer| self.write_catalog(log_writer, Vec::new()))?;
         Ok(Loan { store: self.clone(), ids: first..first + count, adopted: HashSet::default() })
     }
 }
 
-/// Dropping it removes the files with its ids that were not adopted.
+/// A range of segment ids lent to workers. Dropping it removes the files in the range that were not
+/// adopted.
 #[derive(Debug)]
 pub struct Loan {
     store: Arc<Store>,

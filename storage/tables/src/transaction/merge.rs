@@ -1,6 +1,6 @@
 //! Merges small segments, and rewrites much-deleted ones.
 //!
-//! Which ones is for the [policy](super::policy) to say.
+//! The [merge policy](crate::merge_policy) chooses the segments.
 
 use std::iter;
 use std::sync::Arc;
@@ -12,15 +12,15 @@ use super::{Isolation, Transaction};
 use crate::catalog::changes::concurrent_update;
 use crate::catalog::{Contents, Object, Part, Snapshot};
 use crate::lock::{LockMode, Wait};
-use crate::merge_policy::{Candidate, Effort, MergeDebt, groups, must_split};
+use crate::merge_policy::{Effort, MergeCandidate, MergeDebt, groups, must_split};
 use crate::store::Store;
 
 /// A transaction merges its own small segments once it has changed this many of a table's.
 const OWN_SEGMENTS: usize = 64;
 
 /// Deletes from a merge's `outputs` the rows that have left its `inputs` by `now`.
-fn carry_deletes(inputs: &[Candidate], now: &Contents, outputs: Vec<Part>) -> Vec<Part> {
-    // By their places among all the rows that the merge wrote.
+fn carry_deletes(inputs: &[MergeCandidate], now: &Contents, outputs: Vec<Part>) -> Vec<Part> {
+    // The deleted rows, by their positions in the merge's output.
     let mut gone = RoaringTreemap::new();
     let mut first = 0;
     for input in inputs.iter().map(|input| input.part) {
@@ -36,7 +36,8 @@ fn carry_deletes(inputs: &[Candidate], now: &Contents, outputs: Vec<Part>) -> Ve
         }
         first += input.rows();
     }
-    let (mut gone, mut first) = (gone.iter().peekable(), 0);
+    let mut gone = gone.iter().peekable();
+    let mut first = 0;
     let surviving = outputs.into_iter().filter_map(|part| {
         let range = first..first + part.rows();
         first = range.end;
@@ -48,9 +49,9 @@ fn carry_deletes(inputs: &[Candidate], now: &Contents, outputs: Vec<Part>) -> Ve
 }
 
 impl Transaction {
-    fn candidates<'a>(&self, view: &'a Snapshot, table: Oid) -> Result<Vec<Candidate<'a>>> {
+    fn candidates<'a>(&self, view: &'a Snapshot, table: Oid) -> Result<Vec<MergeCandidate<'a>>> {
         let Some(relation) = view.relation(table) else { return Ok(Vec::new()) };
-        Candidate::all(view.contents(table).parts(), &relation.options, self.store.segments())
+        MergeCandidate::all(view.contents(table).parts(), &relation.options, self.store.segments())
     }
 
     /// How far a table is from needing no merge.
@@ -70,7 +71,12 @@ impl Transaction {
     }
 
     /// The live rows of some parts, as new parts in their place.
-    fn rewrite(self: &Arc<Self>, table: Oid, inputs: &[Candidate], cancel: &Cancel) -> Result<Vec<Part>> {
+    fn rewrite(
+        self: &Arc<Self>,
+        table: Oid,
+        inputs: &[MergeCandidate],
+        cancel: &Cancel,
+    ) -> Result<Vec<Part>> {
         let mut appender = self.appender(table, cancel)?;
         if must_split(inputs) {
             appender.always_split();
@@ -81,9 +87,10 @@ impl Transaction {
         if parts.iter().map(Part::rows).sum::<u64>() != rows {
             bail!(INTERNAL_ERROR, "a merge of {rows} rows gave another number");
         }
-        // Committing it would have the background thread merge these rows for ever.
+        // Committing a merge that makes no progress would make the background thread repeat it endlessly.
         let view = self.snapshot();
-        let outputs = Candidate::all(parts.iter(), &view.require(table)?.options, self.store.segments())?;
+        let outputs =
+            MergeCandidate::all(parts.iter(), &view.require(table)?.options, self.store.segments())?;
         if MergeDebt::of(&outputs) >= MergeDebt::of(inputs) {
             bail!(INTERNAL_ERROR, "a merge of {} segments made no progress", inputs.len());
         }
@@ -95,7 +102,8 @@ impl Transaction {
     /// and what they delete meanwhile is carried over. It fails (40001) if the table's definition changes.
     pub(crate) fn merge(self: &Arc<Self>, table: Oid, effort: Effort, wait: &Wait) -> Result<()> {
         let mut view = self.refresh()?;
-        // VACUUM must not lose to a DELETE, as a routine merge of an arranged table may.
+        // Lock first, because VACUUM must not fail on a concurrent DELETE as a routine merge of a sorted
+        // table may.
         if effort == Effort::Thorough && view.relation(table).is_some_and(|table| table.options.is_arranged())
         {
             self.lock(table, LockMode::Modify, wait)?;
@@ -119,8 +127,9 @@ impl Transaction {
         if !Object::is_same(view.object(table), now.object(table)) {
             return Err(concurrent_update());
         }
-        // Arranging loses track of where each row went, so deletes cannot follow.
-        let is_intact = |input: &Candidate| {
+        // Sorting and partitioning do not record where each row went, so concurrent deletes cannot be
+        // carried over.
+        let is_intact = |input: &MergeCandidate| {
             let now = now.contents(table).part(input.part.segment.id);
             now.is_some_and(|part| part.deleted == input.part.deleted)
         };
@@ -147,7 +156,7 @@ impl Transaction {
         };
         for (&table, _) in changes.parts.iter().filter(|(_, parts)| parts.len() >= OWN_SEGMENTS) {
             let own = view.contents(table).parts().filter(|part| changes.added(table, part.segment.id));
-            let own = Candidate::all(own, &view.require(table)?.options, self.store.segments())?;
+            let own = MergeCandidate::all(own, &view.require(table)?.options, self.store.segments())?;
             for inputs in groups(&own, Effort::Routine) {
                 let ids: Vec<_> = inputs.iter().map(|input| input.part.segment.id).collect();
                 self.replace_parts(table, &ids, self.rewrite(table, &inputs, cancel)?)?;

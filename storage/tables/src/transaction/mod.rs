@@ -1,8 +1,9 @@
 //! Transactions.
 //!
-//! A transaction is a committed snapshot (its *base*) and its own [`Changes`]. What it sees (its
-//! *view*) is the one laid over the other. Nothing reaches the catalog on disk before the commit, so
-//! a rollback only lets go of values, and the files that they alone listed go with them.
+//! Transactions use multiversion concurrency control. A transaction is a committed snapshot (its *base*)
+//! and a [`WriteSet`]. What it sees (its *view*) is the base with the write set applied. Nothing reaches the
+//! log before the commit, so a rollback only drops values in memory, which removes the files that only they
+//! listed.
 
 mod advisory;
 mod append;
@@ -28,11 +29,11 @@ pub use append::{Appender, MemoryWatch};
 pub use journal::Precondition;
 pub use loan::Loan;
 
-use crate::catalog::changes::Changes;
+use crate::catalog::changes::WriteSet;
 use crate::catalog::{Namespace, Relation, SequencePosition, Snapshot};
-use crate::lock::{Claim, Key, Owner};
+use crate::lock::{LockOwner, LockRequest, LockTag};
 use crate::store::{Commit, Store};
-use budget::Buffered;
+use budget::BufferedBytes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
@@ -44,45 +45,45 @@ pub enum Isolation {
 /// A point that a transaction can go back to, any number of times. Drop it to release it.
 #[derive(Clone, Debug)]
 pub struct Savepoint {
-    work: Work,
+    work: Workspace,
     started: bool,
     locks: usize,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Work {
+struct Workspace {
     base: Snapshot,
-    changes: Changes,
+    changes: WriteSet,
     view: Snapshot,
     preconditions: imbl::Vector<Arc<dyn Precondition>>,
 }
 
-/// Dropping it rolls it back.
+/// An open transaction. Dropping it rolls it back.
 #[derive(Debug)]
 pub struct Transaction {
     store: Arc<Store>,
-    id: Owner,
-    state: Mutex<State>,
-    /// Always empty. Each of its appenders has a sibling of this.
-    buffered: Buffered,
+    id: LockOwner,
+    state: Mutex<TransactionState>,
+    /// Holds the total that its appenders' buffers share. Its own count is always zero.
+    buffered: BufferedBytes,
 }
 
 #[derive(Debug)]
-struct State {
+struct TransactionState {
     isolation: Isolation,
     /// A statement has taken a snapshot.
     started: bool,
     ended: bool,
-    work: Work,
-    locks: Vec<Claim>,
+    work: Workspace,
+    locks: Vec<LockRequest>,
     /// The relations that were scanned, under SERIALIZABLE.
     reads: BTreeSet<Oid>,
     /// The sequences that were drawn from.
     sequences: BTreeSet<Oid>,
 }
 
-impl State {
-    /// The base stays as it is from now on.
+impl TransactionState {
+    /// Whether the base snapshot is fixed for the rest of the transaction.
     fn is_pinned(&self) -> bool {
         self.started && self.isolation != Isolation::ReadCommitted
     }
@@ -92,8 +93,8 @@ impl Transaction {
     /// Counts the transactions since the store was opened.
     pub fn number(&self) -> u64 {
         match self.id {
-            Owner::Transaction(number) => number,
-            Owner::Session(_) => 0,
+            LockOwner::Transaction(number) => number,
+            LockOwner::Session(_) => 0,
         }
     }
 
@@ -102,26 +103,27 @@ impl Transaction {
         self.store.locks.statuses()
     }
 
-    fn new(store: Arc<Store>, id: Owner, isolation: Isolation) -> Self {
+    fn new(store: Arc<Store>, id: LockOwner, isolation: Isolation) -> Self {
         let base = store.snapshot();
-        let state = State {
+        let state = TransactionState {
             isolation,
             started: false,
             ended: false,
-            work: Work { view: base.clone(), base, ..Work::default() },
+            work: Workspace { view: base.clone(), base, ..Workspace::default() },
             locks: Vec::new(),
             reads: BTreeSet::new(),
             sequences: BTreeSet::new(),
         };
-        Self { store, id, state: Mutex::new(state), buffered: Buffered::default() }
+        Self { store, id, state: Mutex::new(state), buffered: BufferedBytes::default() }
     }
 
     pub fn store(&self) -> &Arc<Store> {
         &self.store
     }
 
-    /// The state, for a change. A cancelled statement's workers may still try one after the end.
-    fn open(&self) -> Result<MutexGuard<'_, State>> {
+    /// Locks the state in order to change it. Fails after the transaction has ended, when a cancelled
+    /// statement's threads may still call it.
+    fn open(&self) -> Result<MutexGuard<'_, TransactionState>> {
         let state = self.state.lock();
         if state.ended {
             bail!(NO_ACTIVE_SQL_TRANSACTION, "the transaction has already ended");
@@ -200,7 +202,7 @@ impl Transaction {
 
     /// Like [`Transaction::lock`], but leaves a cluster's members free.
     pub fn lock_alone(&self, oid: Oid, mode: LockMode, wait: &Wait) -> Result<()> {
-        self.acquire(Key::Object(oid), mode, wait).map_err(|error| {
+        self.acquire(LockTag::Object(oid), mode, wait).map_err(|error| {
             let nowait = wait.timeout.is_some_and(|timeout| timeout.is_zero());
             match self.snapshot().relation(oid) {
                 Some(relation) if nowait && error.state() == SqlState::LOCK_NOT_AVAILABLE => {
@@ -213,11 +215,11 @@ impl Transaction {
 
     /// Waits for any other transaction that means to take this name.
     pub fn lock_name(&self, namespace: Namespace, name: &str, wait: &Wait) -> Result<()> {
-        self.acquire(Key::name(namespace, name), LockMode::Exclusive, wait)
+        self.acquire(LockTag::name(namespace, name), LockMode::Exclusive, wait)
     }
 
-    fn acquire(&self, key: Key, mode: LockMode, wait: &Wait) -> Result<()> {
-        let claim = Claim::new(self.id, wait.session, key, mode);
+    fn acquire(&self, key: LockTag, mode: LockMode, wait: &Wait) -> Result<()> {
+        let claim = LockRequest::new(self.id, wait.session, key, mode);
         if self.store.locks.acquire(claim, wait)? {
             self.open().inspect_err(|_| self.store.locks.release(&[claim]))?.locks.push(claim);
         }
@@ -243,7 +245,7 @@ impl Transaction {
         let mut work = savepoint.work.clone();
         if state.is_pinned() && !savepoint.started {
             // The snapshot was fixed after the savepoint, and stays fixed.
-            work = Work { base: state.work.base.clone(), view: state.work.base.clone(), ..work };
+            work = Workspace { base: state.work.base.clone(), view: state.work.base.clone(), ..work };
         }
         state.work = work;
         let kept = savepoint.locks.min(state.locks.len());
@@ -262,7 +264,7 @@ impl Transaction {
         self.check_preconditions()?;
         let mut state = self.open()?;
         let mut sequences = std::mem::take(&mut state.sequences);
-        let Work { base, changes, view, .. } = &state.work;
+        let Workspace { base, changes, view, .. } = &state.work;
         sequences
             .retain(|&oid| view.relation(oid).is_some_and(|sequence| self.store.counters.is_ahead(sequence)));
         if changes.is_empty() && sequences.is_empty() {
@@ -285,7 +287,7 @@ impl Transaction {
             self.store.pinned.fetch_sub(1, Ordering::SeqCst);
         }
         self.store.locks.release(&std::mem::take(&mut state.locks));
-        state.work = Work::default();
+        state.work = Workspace::default();
     }
 
     /// Draws values from a sequence. A rollback does not give them back.
@@ -323,7 +325,7 @@ impl Drop for Transaction {
 
 impl Store {
     pub fn begin(self: &Arc<Self>, isolation: Isolation) -> Arc<Transaction> {
-        let id = Owner::Transaction(self.next_transaction.fetch_add(1, Ordering::Relaxed));
+        let id = LockOwner::Transaction(self.next_transaction.fetch_add(1, Ordering::Relaxed));
         Arc::new(Transaction::new(self.clone(), id, isolation))
     }
 }

@@ -27,22 +27,22 @@ const PUTS: u8 = 1;
 const ENDS_COMMIT: u8 = 2;
 
 /// A key with its new value, or with none to remove it.
-pub(crate) type Update = (Vec<u8>, Option<Value>);
-pub(crate) type Records = BTreeMap<Vec<u8>, Value>;
+pub(crate) type Update = (Vec<u8>, Option<FrameValue>);
+pub(crate) type Records = BTreeMap<Vec<u8>, FrameValue>;
 
 pub(crate) fn damaged(detail: impl Display) -> Error {
     err!(DATA_CORRUPTED, "file \"{CATALOG_FILE}\" is damaged: {detail}")
         .hint("Restore the data folder from a backup, or copy what can be read with seine check --salvage.")
 }
 
-/// Says that the file's first `sealed` bytes have been synced.
+/// Encodes a header which records that the file's first `sealed` bytes have been synced.
 pub(crate) fn header(sealed: u64) -> Vec<u8> {
     let mut bytes = [&MAGIC[..], &sealed.to_le_bytes()].concat();
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     bytes
 }
 
-/// What the header of a file says, if it is sound.
+/// The synced length that a file's header records, if the header is intact.
 pub(crate) fn sealed_bytes(file: &[u8]) -> Option<u64> {
     let bytes = file.get(..HEADER_BYTES as usize)?;
     let sealed = u64::from_le_bytes(*bytes.strip_prefix(MAGIC)?.first_chunk()?);
@@ -68,12 +68,12 @@ pub(crate) fn repair_head(file: &mut [u8], offset: u64) -> bool {
 
 /// A value with the checksum that it was first given, so that a copy of a damaged one is damaged too.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Value {
+pub struct FrameValue {
     bytes: Vec<u8>,
     checksum: u32,
 }
 
-impl Value {
+impl FrameValue {
     pub fn new(bytes: Vec<u8>) -> Self {
         Self { checksum: crc32fast::hash(&bytes), bytes }
     }
@@ -92,11 +92,11 @@ impl Value {
 pub struct Frame {
     pub key: Vec<u8>,
     /// `None` removes the key.
-    pub value: Option<Value>,
+    pub value: Option<FrameValue>,
     pub(crate) ends_commit: bool,
 }
 
-/// The offset counts, so that a frame passes only in its own place.
+/// The checksum covers the frame's offset, so a frame is valid only at its own position.
 fn head_checksum(offset: u64, fixed: &[u8], key: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let mut hasher = crc32fast::Hasher::new();
     [&offset.to_le_bytes()[..], fixed, key].into_iter().for_each(|bytes| hasher.update(bytes));
@@ -108,7 +108,7 @@ pub(crate) fn append(
     out: &mut Vec<u8>,
     start: u64,
     key: &[u8],
-    value: Option<&Value>,
+    value: Option<&FrameValue>,
     ends_commit: bool,
 ) -> Result<()> {
     let (bytes, checksum) = value.map_or((&[][..], 0), |value| (&value.bytes[..], value.checksum));
@@ -126,7 +126,7 @@ pub(crate) fn append(
 }
 
 /// The bytes that a frame takes.
-pub(crate) fn size(key: &[u8], value: Option<&Value>) -> u64 {
+pub(crate) fn size(key: &[u8], value: Option<&FrameValue>) -> u64 {
     (FIXED_BYTES + key.len() + CHECKSUM_BYTES + value.map_or(0, |value| value.bytes.len())) as u64
 }
 
@@ -154,7 +154,7 @@ impl Frame {
         Some(Self {
             key: key.to_vec(),
             value: (flags & PUTS != 0)
-                .then(|| Value { bytes: bytes.to_vec(), checksum: number(&fixed[7..]) }),
+                .then(|| FrameValue { bytes: bytes.to_vec(), checksum: number(&fixed[7..]) }),
             ends_commit: flags & ENDS_COMMIT != 0,
         })
     }

@@ -11,19 +11,19 @@ use seine_types::{Error, Oid, Result, err};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::frame::{Records, Update, Value, damaged};
+use super::frame::{FrameValue, Records, Update, damaged};
 use super::identity::Identity;
-use crate::catalog::changes::Changes;
+use crate::catalog::changes::WriteSet;
 use crate::catalog::{Part, Relation, SequencePosition, Snapshot};
 use crate::id::SegmentId;
 use crate::segment::{Segment, SegmentFile, Segments};
 
-/// Says which declaration of its types a record was written by. Postcard's bytes do not.
+/// The version of the types that a record was serialised from. Postcard's encoding is not self-describing.
 const RECORD_VERSION: u8 = 1;
 
 /// Keys sort in this order, so a record comes after any that it needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Key {
+pub(crate) enum RecordKey {
     Marks,
     Object(Oid),
     Part(Oid, SegmentId),
@@ -33,7 +33,7 @@ pub(crate) enum Key {
     Identity,
 }
 
-impl Key {
+impl RecordKey {
     pub(crate) fn bytes(self) -> Vec<u8> {
         let (tag, oid, segment) = match self {
             Self::Marks => (0, Oid(0), SegmentId(0)),
@@ -50,8 +50,8 @@ impl Key {
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let (tag, rest) = bytes.split_first()?;
         let (oid, segment) = rest.split_first_chunk()?;
-        let (oid, segment) =
-            (Oid(u32::from_be_bytes(*oid)), SegmentId(u64::from_be_bytes(segment.try_into().ok()?)));
+        let oid = Oid(u32::from_be_bytes(*oid));
+        let segment = SegmentId(u64::from_be_bytes(segment.try_into().ok()?));
         let keys = [
             Self::Marks,
             Self::Object(oid),
@@ -67,7 +67,7 @@ impl Key {
     pub(crate) fn put(self, record: &impl Serialize) -> Result<Update> {
         let value = postcard::to_extend(record, vec![RECORD_VERSION])
             .map_err(|cause| err!(INTERNAL_ERROR, "could not encode catalog record {self:?}: {cause}"))?;
-        Ok((self.bytes(), Some(Value::new(value))))
+        Ok((self.bytes(), Some(FrameValue::new(value))))
     }
 
     pub(crate) fn remove(self) -> Update {
@@ -87,27 +87,27 @@ impl Key {
 }
 
 fn put_part(table: Oid, part: &Part) -> Result<Update> {
-    Key::Part(table, part.segment.id).put(&(part.place, &*part.segment))
+    RecordKey::Part(table, part.segment.id).put(&(part.place, &*part.segment))
 }
 
 fn put_deleted(table: Oid, segment: SegmentId, rows: &RoaringBitmap) -> Result<Update> {
     let mut bytes = Vec::with_capacity(rows.serialized_size());
     rows.serialize_into(&mut bytes).map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?;
-    Key::Deleted(table, segment).put(&bytes)
+    RecordKey::Deleted(table, segment).put(&bytes)
 }
 
-/// Counters that every write of the catalog carries.
+/// The next free oid and segment id, which every commit stores.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Marks {
+pub(crate) struct NextIds {
     pub(crate) next_oid: u64,
     pub(crate) next_segment: u64,
 }
 
 /// All that the catalog file holds.
 #[derive(Default)]
-pub struct Stored {
+pub struct StoredCatalog {
     pub snapshot: Snapshot,
-    pub(crate) marks: Marks,
+    pub(crate) next_ids: NextIds,
     pub(crate) counters: HashMap<Oid, SequencePosition>,
     /// A folder of format 1 has none.
     pub(crate) identity: Option<Identity>,
@@ -116,19 +116,21 @@ pub struct Stored {
 }
 
 /// A damaged record of a table's rows fails only that table. Any other fails the whole.
-pub fn load(records: Records, segments: &Arc<Segments>) -> Result<Stored> {
-    if !records.contains_key(&Key::Marks.bytes()) {
+pub fn load(records: Records, segments: &Arc<Segments>) -> Result<StoredCatalog> {
+    if !records.contains_key(&RecordKey::Marks.bytes()) {
         return Err(damaged("its first record is missing"));
     }
-    let mut stored = Stored::default();
+    let mut stored = StoredCatalog::default();
     for (bytes, value) in records {
-        let key = Key::parse(&bytes).ok_or_else(|| damaged("a record has an unknown key"))?;
+        let key = RecordKey::parse(&bytes).ok_or_else(|| damaged("a record has an unknown key"))?;
         match (key, value.intact()) {
-            (Key::Deleted(table, id), _) if stored.snapshot.contents(table).damage.contains_key(&id) => {
+            (RecordKey::Deleted(table, id), _)
+                if stored.snapshot.contents(table).damage.contains_key(&id) =>
+            {
                 stored.damaged.insert(bytes, value);
             }
             (_, Some(intact)) => stored.add(key, intact, segments)?,
-            (Key::Part(table, id) | Key::Deleted(table, id), None) => {
+            (RecordKey::Part(table, id) | RecordKey::Deleted(table, id), None) => {
                 let name = &stored.snapshot.relation(table).ok_or_else(|| stray(key))?.name;
                 let error = damaged(format_args!("a record of the rows of \"{name}\" fails its checksum"));
                 stored.snapshot.contents.entry(table).or_default().damage.insert(id, error);
@@ -140,18 +142,18 @@ pub fn load(records: Records, segments: &Arc<Segments>) -> Result<Stored> {
     Ok(stored)
 }
 
-fn stray(key: Key) -> Error {
+fn stray(key: RecordKey) -> Error {
     damaged(format_args!("record {key:?} belongs to nothing"))
 }
 
-impl Stored {
+impl StoredCatalog {
     /// Decodes one record. Those that it needs must have been added.
-    pub(crate) fn add(&mut self, key: Key, value: &[u8], segments: &Arc<Segments>) -> Result<()> {
+    pub(crate) fn add(&mut self, key: RecordKey, value: &[u8], segments: &Arc<Segments>) -> Result<()> {
         let snapshot = &mut self.snapshot;
         match key {
-            Key::Marks => self.marks = key.decode(value)?,
-            Key::Object(_) => snapshot.put_object(key.decode(value)?).map_err(damaged)?,
-            Key::Part(table, id) => {
+            RecordKey::Marks => self.next_ids = key.decode(value)?,
+            RecordKey::Object(_) => snapshot.put_object(key.decode(value)?).map_err(damaged)?,
+            RecordKey::Part(table, id) => {
                 let (place, segment): (u64, Segment) = key.decode(value)?;
                 if !segment.blocks_fit_rows() {
                     return Err(damaged(format_args!("the blocks in record {key:?} do not fit its rows")));
@@ -162,7 +164,7 @@ impl Stored {
                 part.place = place;
                 snapshot.contents.entry(table).or_default().set(id, Some(part));
             }
-            Key::Deleted(table, id) => {
+            RecordKey::Deleted(table, id) => {
                 let rows =
                     RoaringBitmap::deserialize_from(&key.decode::<Vec<u8>>(value)?[..]).map_err(damaged)?;
                 let part =
@@ -170,12 +172,12 @@ impl Stored {
                 let rest = part.ok_or_else(|| stray(key))?.without_rows(&rows);
                 snapshot.contents.entry(table).or_default().set(id, rest);
             }
-            Key::Counter(oid) => _ = self.counters.insert(oid, key.decode(value)?),
-            Key::Entry(owner, number) => {
+            RecordKey::Counter(oid) => _ = self.counters.insert(oid, key.decode(value)?),
+            RecordKey::Entry(owner, number) => {
                 snapshot.object(owner).ok_or_else(|| stray(key))?;
                 snapshot.journals.entry(owner).or_default().set(number, Some(key.decode(value)?));
             }
-            Key::Identity => self.identity = Some(key.decode(value)?),
+            RecordKey::Identity => self.identity = Some(key.decode(value)?),
         }
         Ok(())
     }
@@ -183,11 +185,11 @@ impl Stored {
     /// The inverse of [`load`]. Temporary objects are left out, and damaged records stay damaged.
     pub(crate) fn records(&self) -> Result<Records> {
         let snapshot = &self.snapshot;
-        let mut updates = vec![Key::Marks.put(&self.marks)?];
-        updates.extend(self.identity.as_ref().map(|identity| Key::Identity.put(identity)).transpose()?);
+        let mut updates = vec![RecordKey::Marks.put(&self.next_ids)?];
+        updates.extend(self.identity.as_ref().map(|identity| RecordKey::Identity.put(identity)).transpose()?);
         for object in snapshot.objects().filter(|object| !snapshot.is_temporary(object.oid())) {
             let oid = object.oid();
-            updates.push(Key::Object(oid).put(object)?);
+            updates.push(RecordKey::Object(oid).put(object)?);
             for part in snapshot.contents(oid).parts() {
                 updates.push(put_part(oid, part)?);
                 if let Some(rows) = &part.deleted {
@@ -195,17 +197,17 @@ impl Stored {
                 }
             }
             for &id in snapshot.contents(oid).damage.keys() {
-                for key in [Key::Part(oid, id), Key::Deleted(oid, id)].map(Key::bytes) {
+                for key in [RecordKey::Part(oid, id), RecordKey::Deleted(oid, id)].map(RecordKey::bytes) {
                     updates.extend(self.damaged.get(&key).map(|value| (key, Some(value.clone()))));
                 }
             }
             if let Some(sequence) = snapshot.relation(oid).and_then(|relation| relation.as_sequence())
                 && let Some(position) = self.counters.get(&sequence.counter)
             {
-                updates.push(Key::Counter(sequence.counter).put(position)?);
+                updates.push(RecordKey::Counter(sequence.counter).put(position)?);
             }
             for (number, entry) in snapshot.journal(oid).entries() {
-                updates.push(Key::Entry(oid, number).put(entry)?);
+                updates.push(RecordKey::Entry(oid, number).put(entry)?);
             }
         }
         Ok(updates.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
@@ -216,7 +218,7 @@ impl Stored {
         self.snapshot.relations().filter(|table| !table.temporary).flat_map(|table| {
             let parts = self.snapshot.contents(table.oid).parts();
             let damaged = self.snapshot.contents(table.oid).damage.keys();
-            let doubtful = damaged.flat_map(|&id| self.files_of_damaged(Key::Part(table.oid, id)));
+            let doubtful = damaged.flat_map(|&id| self.files_of_damaged(RecordKey::Part(table.oid, id)));
             parts
                 .flat_map(|part| part.segment.described_files())
                 .chain(doubtful)
@@ -225,7 +227,7 @@ impl Stored {
     }
 
     /// The files of a segment whose record a salvage can correct. It will need them.
-    fn files_of_damaged(&self, key: Key) -> Vec<SegmentFile> {
+    fn files_of_damaged(&self, key: RecordKey) -> Vec<SegmentFile> {
         let Some(mut value) = self.damaged.get(&key.bytes()).cloned() else { return Vec::new() };
         value.repair();
         let record = value.intact().and_then(|bytes| key.decode::<(u64, Segment)>(bytes).ok());
@@ -238,39 +240,41 @@ impl Stored {
     }
 }
 
-/// What a commit does to the disk.
+/// The log records that a commit writes, and the files that it adds and releases.
 #[derive(Default)]
-pub(crate) struct Delta {
+pub(crate) struct CommitDelta {
     pub(crate) updates: Vec<Update>,
     /// The parts that leave (false) and enter (true) the stored catalog, in order.
     pub(crate) parts: Vec<(Part, bool)>,
     pub(crate) dropped_counters: Vec<Oid>,
 }
 
-impl Delta {
+impl CommitDelta {
     /// For the changes that turned `before` into `after`. Temporary objects are left out.
-    pub(crate) fn between(before: &Snapshot, after: &Snapshot, changes: &Changes) -> Result<Self> {
+    pub(crate) fn between(before: &Snapshot, after: &Snapshot, changes: &WriteSet) -> Result<Self> {
         let mut delta = Self::default();
         for &oid in changes.objects.keys() {
             let counter = |snapshot: &Snapshot| Some(snapshot.relation(oid)?.as_sequence()?.counter);
             if let Some(old) = counter(before).filter(|&old| Some(old) != counter(after)) {
                 delta.dropped_counters.push(old);
-                delta.updates.extend((!before.is_temporary(oid)).then(|| Key::Counter(old).remove()));
+                delta.updates.extend((!before.is_temporary(oid)).then(|| RecordKey::Counter(old).remove()));
             }
             if before.is_temporary(oid) || after.is_temporary(oid) {
                 continue;
             }
             match after.object(oid) {
-                Some(object) => delta.updates.push(Key::Object(oid).put(object)?),
+                Some(object) => delta.updates.push(RecordKey::Object(oid).put(object)?),
                 None => {
-                    delta.updates.push(Key::Object(oid).remove());
+                    delta.updates.push(RecordKey::Object(oid).remove());
                     let entries = before.journal(oid).entries();
-                    delta.updates.extend(entries.map(|(number, _)| Key::Entry(oid, number).remove()));
+                    delta.updates.extend(entries.map(|(number, _)| RecordKey::Entry(oid, number).remove()));
                     for part in before.contents(oid).parts() {
                         delta.part(oid, part.segment.id, Some(part), None)?;
                     }
                     for &id in before.contents(oid).damage.keys() {
-                        delta.updates.extend([Key::Part(oid, id), Key::Deleted(oid, id)].map(Key::remove));
+                        delta.updates.extend(
+                            [RecordKey::Part(oid, id), RecordKey::Deleted(oid, id)].map(RecordKey::remove),
+                        );
                     }
                 }
             }
@@ -282,7 +286,7 @@ impl Delta {
         }
         for (&owner, entries) in &changes.entries {
             for (&number, swap) in entries {
-                let key = Key::Entry(owner, number);
+                let key = RecordKey::Entry(owner, number);
                 delta
                     .updates
                     .push(swap.after.as_ref().map_or_else(|| Ok(key.remove()), |entry| key.put(entry))?);
@@ -295,13 +299,13 @@ impl Delta {
         match (old, new) {
             (Some(old), Some(new)) if Arc::ptr_eq(&old.segment, &new.segment) => {}
             (_, Some(new)) => self.updates.push(put_part(table, new)?),
-            (Some(_), None) => self.updates.push(Key::Part(table, id).remove()),
+            (Some(_), None) => self.updates.push(RecordKey::Part(table, id).remove()),
             (None, None) => {}
         }
         match (old.and_then(|part| part.deleted.as_ref()), new.and_then(|part| part.deleted.as_ref())) {
             (old, new) if old == new => {}
             (_, Some(rows)) => self.updates.push(put_deleted(table, id, rows)?),
-            (_, None) => self.updates.push(Key::Deleted(table, id).remove()),
+            (_, None) => self.updates.push(RecordKey::Deleted(table, id).remove()),
         }
         self.parts.extend(old.map(|part| (part.clone(), false)));
         self.parts.extend(new.map(|part| (part.clone(), true)));

@@ -1,10 +1,10 @@
-//! Reads the bytes of a catalog file into the records that its commits come to.
+//! Replays the write-ahead log into the final value of each record.
 
 use foldhash::HashSet;
 use seine_types::{Error, Result};
 
 use super::frame::{self, Frame, HEADER_BYTES, Records, damaged};
-use super::records::Key;
+use super::records::RecordKey;
 use crate::id::SegmentId;
 
 #[derive(Debug, Default)]
@@ -24,7 +24,8 @@ pub(crate) struct Replay {
 }
 
 impl Replay {
-    /// A bad byte past the seal is a torn commit, which is left out. One before it is damage.
+    /// Replays a file. A bad byte after the seal is a torn commit, which is discarded. One before it is
+    /// corruption.
     pub(crate) fn of(mut file: Vec<u8>) -> Result<Self> {
         let mut replay = Self { end: HEADER_BYTES, ..Self::default() };
         if frame::repair_header(&mut file) {
@@ -75,7 +76,7 @@ impl Replay {
         match value {
             Some(value) => _ = self.records.insert(key, value),
             None => {
-                if let Some(Key::Part(_, segment)) = Key::parse(&key) {
+                if let Some(RecordKey::Part(_, segment)) = RecordKey::parse(&key) {
                     self.removed_segments.insert(segment);
                 }
                 self.records.remove(&key);

@@ -1,12 +1,12 @@
-//! Finds a block's distinct values, and gives each row the code of its own.
+//! Dictionary encoding: finds a block's distinct values, and gives each row the code of its value.
 
 use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use crate::segment::page_values::{INLINE_VIEW_BYTES, Stored};
+use crate::segment::page_values::{INLINE_VIEW_BYTES, PageValues};
 
-/// If nearly all of this many first rows differ, a dictionary cannot pay and the search stops.
+/// If nearly all of this many leading rows are distinct, dictionary encoding is abandoned.
 const TRIAL_ROWS: usize = 8192;
 const MAX_TRIAL_VALUES: usize = TRIAL_ROWS / 16 * 15;
 
@@ -19,13 +19,14 @@ pub(super) struct Dictionary {
 
 impl Dictionary {
     /// `None` if there are too many distinct values.
-    pub(super) fn find(values: &Stored) -> Option<Self> {
+    pub(super) fn find(values: &PageValues) -> Option<Self> {
         let mut found = Self { firsts: Vec::new(), codes: Vec::with_capacity(values.len()) };
         match values {
-            Stored::Words(words) => found.add_all(words)?,
-            Stored::Decimals(decimals) => found.add_all(decimals)?,
-            Stored::Bytes(strings) => {
-                let (mut short, mut long) = (HashMap::default(), HashMap::default());
+            PageValues::Words(words) => found.add_all(words)?,
+            PageValues::Decimals(decimals) => found.add_all(decimals)?,
+            PageValues::Bytes(strings) => {
+                let mut short = HashMap::default();
+                let mut long = HashMap::default();
                 let mut previous: (&[u8], u16) = (&[], 0);
                 for (row, &view) in strings.views().iter().enumerate() {
                     if view as u32 as usize <= INLINE_VIEW_BYTES {
@@ -58,7 +59,8 @@ impl Dictionary {
 
     #[inline(never)]
     fn add_new<T: Eq + Hash>(&mut self, known: &mut HashMap<T, u16>, value: T) -> Option<u16> {
-        let (code, row) = (self.firsts.len(), self.codes.len());
+        let code = self.firsts.len();
+        let row = self.codes.len();
         if code > MAX_TRIAL_VALUES && row < TRIAL_ROWS {
             return None;
         }

@@ -15,8 +15,8 @@ use crate::segment::codec::compress::compress;
 use crate::segment::codec::{delta, hybrid};
 use crate::segment::directory::{ChunkEntry, Encoding};
 use crate::segment::key::Keys;
-use crate::segment::page_values::{Physical, Stored};
-use crate::segment::statistics::{Bounds, Sketch};
+use crate::segment::page_values::{PageValues, PhysicalType};
+use crate::segment::statistics::{KmvSketch, ZoneMap};
 
 /// Pages are small so that a lookup in a cold block reads and decodes little besides its row.
 const MAX_PAGE_ROWS: usize = 4096;
@@ -29,21 +29,21 @@ const MIN_COMPRESSED_BYTES: usize = 1024;
 #[derive(Debug)]
 pub(super) struct EncodedChunk {
     pub bytes: Vec<u8>,
-    /// Its offset is for the segment's writer to set.
+    /// The segment's writer sets its offset.
     pub entry: ChunkEntry,
-    pub sketch: Sketch,
-    /// The rows again, if the column is indexed.
+    pub sketch: KmvSketch,
+    /// The decoded rows, if the column is indexed.
     pub for_index: Option<Chunk>,
 }
 
 pub(super) fn encode(column: &Column, array: &ArrayRef) -> Result<EncodedChunk> {
-    let physical = Physical::of(&column.ty);
+    let physical = PhysicalType::of(&column.ty);
     let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
     let present = match nulls {
         Some(nulls) => arrow::compute::filter(array, &BooleanArray::new(nulls.inner().clone(), None))?,
         None => array.clone(),
     };
-    let stored = Stored::new(physical, &present)?;
+    let stored = PageValues::new(physical, &present)?;
 
     let mut dictionary = Dictionary::find(&stored).filter(|found| found.firsts.len() < present.len());
     let distinct = match &dictionary {
@@ -51,12 +51,12 @@ pub(super) fn encode(column: &Column, array: &ArrayRef) -> Result<EncodedChunk> 
         None => present.clone(),
     };
     let keys = Keys::new(&column.ty, &distinct)?;
-    let mut bounds = Bounds::new(array.len(), array.null_count(), keys.as_ref());
-    bounds.cover = Cover::of_column(&column.ty, &distinct)?.map(Box::new);
+    let mut zone_map = ZoneMap::new(array.len(), array.null_count(), keys.as_ref());
+    zone_map.cover = Cover::of_column(&column.ty, &distinct)?.map(Box::new);
     let sketch = match (&keys, &stored) {
-        (Some(keys), _) => Sketch::new(keys),
-        (None, Stored::Bytes(strings)) => Sketch::new(&Keys::Bytes(strings.clone())),
-        (None, _) => Sketch::default(),
+        (Some(keys), _) => KmvSketch::new(keys),
+        (None, PageValues::Bytes(strings)) => KmvSketch::new(&Keys::Bytes(strings.clone())),
+        (None, _) => KmvSketch::default(),
     };
     if let (Some(dictionary), Some(Keys::Numbers(numbers))) = (&mut dictionary, &keys) {
         dictionary.sort(numbers);
@@ -65,7 +65,7 @@ pub(super) fn encode(column: &Column, array: &ArrayRef) -> Result<EncodedChunk> 
     let pager = Pager { physical, rows: array.len(), nulls };
     let pages = match &dictionary {
         Some(dictionary) => {
-            let entries = Stored::new(physical, &chunk::take(&present, dictionary.firsts.clone())?)?;
+            let entries = PageValues::new(physical, &chunk::take(&present, dictionary.firsts.clone())?)?;
             pager.smallest(&stored, &entries, &dictionary.codes)?
         }
         None => pager.uncoded(&stored)?,
@@ -76,8 +76,9 @@ pub(super) fn encode(column: &Column, array: &ArrayRef) -> Result<EncodedChunk> 
         None => Some(Chunk::plain(array.clone())),
     };
     let (bytes, pages_written) = pages.writer.finish()?;
-    let (encoding, page_rows) = (pages.encoding, pages.page_rows as u32);
-    let entry = ChunkEntry { bounds, offset: 0, encoding, page_rows, pages: pages_written };
+    let encoding = pages.encoding;
+    let page_rows = pages.page_rows as u32;
+    let entry = ChunkEntry { zone_map, offset: 0, encoding, page_rows, pages: pages_written };
     Ok(EncodedChunk { bytes, entry, sketch, for_index })
 }
 
@@ -100,19 +101,20 @@ struct Pages {
 
 /// Cuts a chunk's rows into pages.
 struct Pager<'a> {
-    physical: Physical,
+    physical: PhysicalType,
     rows: usize,
     nulls: Option<&'a NullBuffer>,
 }
 
 impl Pager<'_> {
-    fn smallest(&self, values: &Stored, entries: &Stored, codes: &[u16]) -> Result<Pages> {
+    fn smallest(&self, values: &PageValues, entries: &PageValues, codes: &[u16]) -> Result<Pages> {
         let entry_bytes = entries.plain_bytes(self.physical);
         let coded_bytes = entry_bytes + codes.len() * bit_width(entries.len() - 1) / 8;
         if entry_bytes > MAX_DICTIONARY_BYTES {
             return self.uncoded(values);
         }
-        // With so few values, codes are the quickest to filter whatever else might be smaller.
+        // With so few distinct values, a dictionary is the fastest to filter, even if another encoding is
+        // smaller.
         let has_few_values = entries.len() <= codes.len() / 16;
         if !has_few_values && self.physical.is_integer() {
             let deltas = self.uncoded(values)?;
@@ -125,11 +127,12 @@ impl Pager<'_> {
         self.coded(entries, codes, coded_bytes)
     }
 
-    fn coded(&self, entries: &Stored, codes: &[u16], coded_bytes: usize) -> Result<Pages> {
+    fn coded(&self, entries: &PageValues, codes: &[u16], coded_bytes: usize) -> Result<Pages> {
         let mut writer = PageWriter::new();
         let mut plain = Vec::with_capacity(entries.plain_bytes(self.physical));
         entries.write_plain(self.physical, 0..entries.len(), &mut plain);
-        // Every page read needs the dictionary too, so it is compressed only if it weighs.
+        // Every page read also reads the dictionary, so compress it only if it is a large share of the
+        // chunk.
         let weighs = plain.len() >= MIN_COMPRESSED_BYTES.max(coded_bytes / 4);
         let compressed = weighs.then(|| compress(&plain)).transpose()?;
         let encoding = Encoding::Dictionary(writer.dictionary(entries.len(), plain, compressed)?);
@@ -141,9 +144,9 @@ impl Pager<'_> {
         })
     }
 
-    fn uncoded(&self, values: &Stored) -> Result<Pages> {
+    fn uncoded(&self, values: &PageValues) -> Result<Pages> {
         let writer = PageWriter::new();
-        if let (Stored::Words(words), true) = (values, self.physical.is_integer()) {
+        if let (PageValues::Words(words), true) = (values, self.physical.is_integer()) {
             let bits = 8 * self.physical.width() as u32;
             let pages = Pages { writer, encoding: Encoding::Delta, page_rows: MAX_PAGE_ROWS };
             return self.cut(pages, false, &|range, out| delta::encode(&words[range], bits, out));
@@ -161,7 +164,9 @@ impl Pager<'_> {
         mut try_compression: bool,
         write: &dyn Fn(Range<usize>, &mut Vec<u8>),
     ) -> Result<Pages> {
-        let (mut next_value, mut flags, mut values) = (0, Vec::new(), Vec::new());
+        let mut next_value = 0;
+        let mut flags = Vec::new();
+        let mut values = Vec::new();
         for start in (0..self.rows).step_by(pages.page_rows) {
             let rows = pages.page_rows.min(self.rows - start);
             let present = self.write_flags(start, rows, &mut flags);
@@ -171,7 +176,7 @@ impl Pager<'_> {
 
             let mut compressed = None;
             if try_compression && values.len() >= MIN_COMPRESSED_BYTES {
-                // One page that hardly shrinks speaks for the rest.
+                // If one page hardly compresses, do not try the rest.
                 compressed = Some(compress(&values)?).filter(|small| small.len() < values.len() / 8 * 7);
                 try_compression = compressed.is_some();
             }

@@ -4,13 +4,13 @@ use seine_types::{Cancel, Result};
 
 use crate::id::SegmentId;
 use crate::index::IndexBuilder;
-use crate::segment::blob::PartKind;
+use crate::segment::blob::BlobKind;
 use crate::segment::{Column, Segment, Segments};
 
 impl Segments {
-    /// The same segment with every index that `columns` ask for. Reads each column on this thread,
-    /// once for about each `most_key_bytes` of its keys, and writes one synced side file named by the
-    /// fresh id `side` (or holds it inline).
+    /// Returns the segment with every index that `columns` ask for. The new indexes go in one synced side
+    /// file with the unused id `side`, or inline. Each column is read on this thread, about once per
+    /// `most_key_bytes` of its keys.
     pub fn add_indexes(
         &self,
         segment: &Segment,
@@ -23,23 +23,23 @@ impl Segments {
         if !segment.lacks_indexes(columns) {
             return Ok(indexed);
         }
-        let mut part = self.parts.writer(side, PartKind::Side);
-        for summary in &mut indexed.columns {
-            let Some(column) = columns.iter().find(|c| c.id == summary.id && segment.lacks_index(c)) else {
+        let mut blob = self.blobs.writer(side, BlobKind::Side);
+        for metadata in &mut indexed.columns {
+            let Some(column) = columns.iter().find(|c| c.id == metadata.id && segment.lacks_index(c)) else {
                 continue;
             };
             let layout = column.ty.layout();
-            let index = IndexBuilder::build_in_passes(&column.ty, most_key_bytes, &mut part, |pass| {
+            let index = IndexBuilder::build_in_passes(&column.ty, most_key_bytes, &mut blob, |pass| {
                 (0..segment.blocks).try_for_each(|block| {
                     cancel.check()?;
-                    pass.add_block(&*self.read_once(segment, summary, block, &layout)?)
+                    pass.add_block(&*self.read_once(segment, metadata, block, &layout)?)
                 })
             })?;
-            summary.index = Some(index);
+            metadata.index = Some(index);
         }
-        self.add_spatial_indexes(&mut indexed, columns, &mut part, cancel)?;
-        let is_inline = segment.is_inline() && part.fits_inline();
-        indexed.sides.push(if is_inline { part.finish_inline() } else { part.finish_file()? });
+        self.add_spatial_indexes(&mut indexed, columns, &mut blob, cancel)?;
+        let is_inline = segment.is_inline() && blob.fits_inline();
+        indexed.sides.push(if is_inline { blob.finish_inline() } else { blob.finish_file()? });
         Ok(indexed)
     }
 
@@ -47,8 +47,8 @@ impl Segments {
     pub(crate) fn indexing_bytes(&self, segment: &Segment, columns: &[Column]) -> Result<usize> {
         let mut string_bytes = 0;
         for column in columns.iter().filter(|column| segment.lacks_index(column)) {
-            if let Some(summary) = segment.summary(column.id) {
-                string_bytes = string_bytes.max(self.string_bytes(segment, summary)?);
+            if let Some(metadata) = segment.metadata(column.id) {
+                string_bytes = string_bytes.max(self.string_bytes(segment, metadata)?);
             }
         }
         Ok(IndexBuilder::peak_bytes(segment.rows as usize, string_bytes))

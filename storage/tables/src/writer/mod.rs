@@ -13,15 +13,15 @@ use std::sync::Arc;
 use arrow::array::{Array, RecordBatch};
 use seine_types::{Result, bail};
 
-use crate::coordinates::place::Placed;
+use crate::coordinates::place::SpatialEntries;
 use crate::id::{MAX_SEGMENT_ROWS, SegmentId};
 use crate::index::IndexBuilder;
-use crate::segment::blob::{PartKind, PartWriter};
-use crate::segment::directory::Directory;
-use crate::segment::page_values::Physical;
-use crate::segment::size::{Size, column_bytes};
-use crate::segment::statistics::{Bounds, Sketch};
-use crate::segment::{Arrangement, Column, MAX_BLOCK_ROWS, Segment, Segments, Summary, spatial_keys};
+use crate::segment::blob::{BlobKind, BlobWriter};
+use crate::segment::directory::ChunkDirectory;
+use crate::segment::page_values::PhysicalType;
+use crate::segment::size::{SegmentSize, column_bytes};
+use crate::segment::statistics::{KmvSketch, ZoneMap};
+use crate::segment::{Arrangement, Column, ColumnMetadata, MAX_BLOCK_ROWS, Segment, Segments, spatial_keys};
 use crate::spatial;
 use encode::{EncodedChunk, encode};
 
@@ -43,7 +43,7 @@ pub struct EncodedBlock {
     rows: u32,
     chunks: Vec<EncodedChunk>,
     /// For each spatial index.
-    placed: Vec<Placed>,
+    placed: Vec<SpatialEntries>,
 }
 
 impl EncodedBlock {
@@ -63,7 +63,7 @@ impl EncodedBlock {
                 batches.iter().map(|batch| batch.column(position).as_ref()).collect();
             encode(column, &arrow::compute::concat(&pieces)?)
         });
-        let placed = Placed::of_block(columns, batches)?;
+        let placed = SpatialEntries::of_block(columns, batches)?;
         Ok(Self { rows: rows as u32, chunks: chunks.collect::<Result<_>>()?, placed })
     }
 
@@ -75,39 +75,39 @@ impl EncodedBlock {
 /// Streams blocks into a segment. Dropped unfinished, it removes its file.
 #[derive(Debug)]
 pub struct SegmentWriter {
-    part: PartWriter,
+    blob: BlobWriter,
     columns: Arc<[Column]>,
     written: Vec<WrittenColumn>,
-    placed: Vec<Placed>,
+    placed: Vec<SpatialEntries>,
     block_rows: Vec<u32>,
     rows: u32,
 }
 
 #[derive(Debug, Default)]
 struct WrittenColumn {
-    directory: Directory,
+    directory: ChunkDirectory,
     expanded_bytes: usize,
-    bounds: Bounds,
-    sketch: Sketch,
+    zone_map: ZoneMap,
+    sketch: KmvSketch,
     index: Option<IndexBuilder>,
 }
 
 impl Segments {
     /// Starts a segment. It touches the disk only once it is too big to be inline.
     pub fn writer(&self, id: SegmentId, columns: Arc<[Column]>) -> SegmentWriter {
-        SegmentWriter::new(self.parts.writer(id, PartKind::Rows), columns)
+        SegmentWriter::new(self.blobs.writer(id, BlobKind::Rows), columns)
     }
 }
 
 impl SegmentWriter {
-    fn new(part: PartWriter, columns: Arc<[Column]>) -> Self {
+    fn new(blob: BlobWriter, columns: Arc<[Column]>) -> Self {
         let start = |column: &Column| WrittenColumn {
             index: column.wants_index().then(|| IndexBuilder::new(&column.ty)),
             ..WrittenColumn::default()
         };
-        let placed = spatial_keys(&columns).map(|_| Placed::default()).collect();
+        let placed = spatial_keys(&columns).map(|_| SpatialEntries::default()).collect();
         Self {
-            part,
+            blob,
             written: columns.iter().map(start).collect(),
             placed,
             columns,
@@ -128,9 +128,9 @@ impl SegmentWriter {
             bail!(INTERNAL_ERROR, "a block was appended to a full segment");
         }
         for (column, mut chunk) in self.written.iter_mut().zip(block.chunks) {
-            chunk.entry.offset = self.part.size();
-            self.part.append(&chunk.bytes)?;
-            column.bounds.merge(&chunk.entry.bounds);
+            chunk.entry.offset = self.blob.size();
+            self.blob.append(&chunk.bytes)?;
+            column.zone_map.merge(&chunk.entry.zone_map);
             column.sketch.merge(&chunk.sketch);
             column.expanded_bytes += chunk.entry.expanded_bytes();
             column.directory.push(chunk.entry);
@@ -152,7 +152,7 @@ impl SegmentWriter {
     pub fn is_full(&self) -> bool {
         let is_at_limit = self.rows >= FULL_ROWS
             || self.block_rows.len() >= FULL_BLOCKS
-            || self.part.size() >= FULL_FILE_BYTES
+            || self.blob.size() >= FULL_FILE_BYTES
             || self.written.iter().any(|column| column.expanded_bytes >= FULL_COLUMN_BYTES)
             || self.index_memory_bytes() >= FULL_INDEX_MEMORY_BYTES;
         is_at_limit && !self.is_small()
@@ -161,58 +161,61 @@ impl SegmentWriter {
     /// Once this is false, the finished segment will not count as small either.
     pub(crate) fn is_small(&self) -> bool {
         let each = self.columns.iter().zip(&self.written).map(|(column, written)| {
-            let has_strings = Physical::of(&column.ty) == Physical::Bytes;
+            let has_strings = PhysicalType::of(&column.ty) == PhysicalType::Bytes;
             column_bytes(self.rows, if has_strings { written.expanded_bytes } else { 0 })
         });
-        let bytes = self.part.size().max(each.sum());
-        Size { rows: self.rows.into(), blocks: self.block_rows.len() as u32, bytes }.is_small()
+        let bytes = self.blob.size().max(each.sum());
+        SegmentSize { rows: self.rows.into(), blocks: self.block_rows.len() as u32, bytes }.is_small()
     }
 
     pub(crate) fn index_memory_bytes(&self) -> usize {
         let indexes = self.written.iter().filter_map(|column| column.index.as_ref());
-        indexes.map(IndexBuilder::memory_bytes).chain(self.placed.iter().map(Placed::memory_bytes)).sum()
+        indexes
+            .map(IndexBuilder::memory_bytes)
+            .chain(self.placed.iter().map(SpatialEntries::memory_bytes))
+            .sum()
     }
 
     /// Writes the indexes and footer and syncs the file; the commit must sync [`FOLDER`](crate::segment::FOLDER).
     /// A tiny segment comes back inline, with no file.
     pub fn finish(self) -> Result<Segment> {
-        let Self { mut part, columns, mut written, placed, block_rows, rows } = self;
-        let mut summaries = Vec::new();
+        let Self { mut blob, columns, mut written, placed, block_rows, rows } = self;
+        let mut column_metadata = Vec::new();
         for (column, written) in columns.iter().zip(&mut written) {
-            summaries.push(Summary {
+            column_metadata.push(ColumnMetadata {
                 id: column.id,
-                physical: Physical::of(&column.ty),
-                bounds: std::mem::take(&mut written.bounds),
+                physical: PhysicalType::of(&column.ty),
+                zone_map: std::mem::take(&mut written.zone_map),
                 sketch: std::mem::take(&mut written.sketch),
-                directory: part.append_record(&written.directory)?,
-                index: written.index.take().map(|index| index.finish(&mut part)).transpose()?,
+                directory: blob.append_record(&written.directory)?,
+                index: written.index.take().map(|index| index.finish(&mut blob)).transpose()?,
             });
         }
-        summaries.sort_unstable_by_key(|summary| summary.id);
+        column_metadata.sort_unstable_by_key(|metadata| metadata.id);
         let leaf_rows = block_rows.first().map_or(1, |&rows| rows as usize);
         let spatial = spatial_keys(&columns)
             .zip(placed)
-            .map(|(key, placed)| spatial::write(key, placed, leaf_rows, &mut part));
+            .map(|(key, placed)| spatial::write(key, placed, leaf_rows, &mut blob));
         let spatial = spatial.collect::<Result<_>>()?;
-        let part = if rows <= MAX_INLINE_ROWS && part.fits_inline() {
-            part.finish_inline()
+        let blob = if rows <= MAX_INLINE_ROWS && blob.fits_inline() {
+            blob.finish_inline()
         } else {
             let directories: Vec<_> = written.iter().map(|column| &column.directory).collect();
-            part.append(&parquet::footer(&columns, &directories, &block_rows)?)?;
-            part.finish_file()?
+            blob.append(&parquet::footer(&columns, &directories, &block_rows)?)?;
+            blob.finish_file()?
         };
         let block_starts =
             block_rows.iter().scan(0, |next, rows| Some(std::mem::replace(next, *next + rows)));
         let mut segment = Segment {
-            id: part.id,
+            id: blob.id,
             rows,
             blocks: block_rows.len() as u32,
             arrangement: Arrangement::default(),
             block_starts: block_starts.collect(),
-            data_bytes: part.size,
-            part,
+            data_bytes: blob.size,
+            blob,
             sides: Vec::new(),
-            columns: summaries,
+            columns: column_metadata,
             spatial,
         };
         segment.data_bytes -= segment.index_bytes();

@@ -16,8 +16,8 @@ use seine_types::{Error, Result, err};
 
 use crate::segment::Column;
 use crate::segment::blob::Span;
-use crate::segment::directory::{ChunkEntry, Directory, Encoding, Page};
-use crate::segment::page_values::{INT64_DIGITS, Physical};
+use crate::segment::directory::{ChunkDirectory, ChunkEntry, Encoding, Page};
+use crate::segment::page_values::{INT64_DIGITS, PhysicalType};
 
 /// The version of Parquet that has the page and the encodings in use.
 const PARQUET_VERSION: i32 = 2;
@@ -47,7 +47,8 @@ impl PageWriter {
         plain: Vec<u8>,
         compressed: Option<Vec<u8>>,
     ) -> Result<Page> {
-        let (plain_bytes, values) = (plain.len(), entries as u32);
+        let plain_bytes = plain.len();
+        let values = entries as u32;
         let expanded_bytes = compressed.is_some().then_some(plain_bytes as u32);
         let page = page::Page::DictionaryPage {
             buf: compressed.unwrap_or(plain).into(),
@@ -107,7 +108,11 @@ fn value_encoding(encoding: &Encoding) -> basic::Encoding {
 }
 
 /// The bytes that end the file. `directories` go with `columns`.
-pub(super) fn footer(columns: &[Column], directories: &[&Directory], block_rows: &[u32]) -> Result<Vec<u8>> {
+pub(super) fn footer(
+    columns: &[Column],
+    directories: &[&ChunkDirectory],
+    block_rows: &[u32],
+) -> Result<Vec<u8>> {
     let build = || {
         let fields = columns.iter().map(|column| field(column).map(Arc::new)).collect::<Result<_, _>>()?;
         let root = ParquetType::group_type_builder("segment").with_fields(fields).build()?;
@@ -132,24 +137,25 @@ pub(super) fn footer(columns: &[Column], directories: &[&Directory], block_rows:
 }
 
 fn field(column: &Column) -> Result<ParquetType, ParquetError> {
-    let physical = Physical::of(&column.ty);
+    let physical = PhysicalType::of(&column.ty);
     let ty = match physical {
-        Physical::Int32 => basic::Type::INT32,
-        Physical::Int64 => basic::Type::INT64,
-        Physical::Float32 => basic::Type::FLOAT,
-        Physical::Float64 => basic::Type::DOUBLE,
-        Physical::Decimal => basic::Type::FIXED_LEN_BYTE_ARRAY,
-        Physical::Bytes => basic::Type::BYTE_ARRAY,
+        PhysicalType::Int32 => basic::Type::INT32,
+        PhysicalType::Int64 => basic::Type::INT64,
+        PhysicalType::Float32 => basic::Type::FLOAT,
+        PhysicalType::Float64 => basic::Type::DOUBLE,
+        PhysicalType::Decimal => basic::Type::FIXED_LEN_BYTE_ARRAY,
+        PhysicalType::Bytes => basic::Type::BYTE_ARRAY,
     };
     let name = format!("c{}", column.id.0);
     let mut field = ParquetType::primitive_type_builder(&name, ty).with_repetition(Repetition::OPTIONAL);
-    if physical == Physical::Decimal {
+    if physical == PhysicalType::Decimal {
         field = field.with_length(physical.width() as i32);
     }
     match column.ty.layout() {
         DataType::Utf8View => field = field.with_logical_type(Some(LogicalType::String)),
         DataType::Decimal128(digits, scale) => {
-            let digits = if physical == Physical::Int64 { INT64_DIGITS.into() } else { i32::from(digits) };
+            let digits =
+                if physical == PhysicalType::Int64 { INT64_DIGITS.into() } else { i32::from(digits) };
             // PostgreSQL allows a scale above the precision, which Parquet has no way to say.
             if i32::from(scale) <= digits {
                 let decimal = LogicalType::decimal(scale.into(), digits);
@@ -176,7 +182,7 @@ fn chunk_metadata(column: ColumnDescPtr, entry: &ChunkEntry) -> Result<ColumnChu
     ColumnChunkMetaData::builder(column)
         .set_encodings(encodings)
         .set_compression(compression)
-        .set_num_values(entry.bounds.rows.into())
+        .set_num_values(entry.zone_map.rows.into())
         .set_total_compressed_size(entry.size() as i64)
         .set_total_uncompressed_size(entry.size() as i64 + saved.iter().sum::<i64>())
         .set_dictionary_page_offset(entry.dictionary().map(|_| entry.offset as i64))

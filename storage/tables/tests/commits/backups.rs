@@ -57,7 +57,8 @@ fn overwrite(disk: &Disk, name: &str) {
 
 #[test]
 fn a_generation_holds_what_was_committed_when_it_began() {
-    let (store, target) = (open(&Disk::default()).unwrap(), Disk::default());
+    let store = open(&Disk::default()).unwrap();
+    let target = Disk::default();
     let before = run_all(&store, &STEPS);
     let writer = store.clone();
     let changes = [Step::Merge("a"), Step::Drop("b"), Step::Flow("a", 5000..5001), Step::CompactCatalog];
@@ -69,7 +70,8 @@ fn a_generation_holds_what_was_committed_when_it_began() {
 
 #[test]
 fn a_generation_copies_only_new_files_and_keep_removes_only_unneeded_ones() {
-    let (store, target) = (open(&Disk::default()).unwrap(), Disk::default());
+    let store = open(&Disk::default()).unwrap();
+    let target = Disk::default();
     run_all(&store, &STEPS);
     let mut models = Vec::new();
     let changes =
@@ -96,7 +98,9 @@ fn a_generation_copies_only_new_files_and_keep_removes_only_unneeded_ones() {
 
 #[test]
 fn a_restored_store_adds_to_the_same_backup_and_another_store_cannot() {
-    let (store, target, restored) = (open(&Disk::default()).unwrap(), Disk::default(), Disk::default());
+    let store = open(&Disk::default()).unwrap();
+    let target = Disk::default();
+    let restored = Disk::default();
     let first = run_all(&store, &STEPS);
     back_up(&store, &target, None).unwrap();
     restore(&target, &restored);
@@ -114,7 +118,8 @@ fn a_restored_store_adds_to_the_same_backup_and_another_store_cannot() {
 
 #[test]
 fn no_fault_spoils_an_earlier_generation_or_leaves_half_a_new_one() {
-    let (store, earlier) = (open(&Disk::default()).unwrap(), Disk::default());
+    let store = open(&Disk::default()).unwrap();
+    let earlier = Disk::default();
     let old = run_all(&store, &STEPS);
     back_up(&store, &earlier, None).unwrap();
     run_all(&store, &[Step::Drop("b"), Step::Create("c", 0..700)]);
@@ -145,7 +150,9 @@ fn no_fault_spoils_an_earlier_generation_or_leaves_half_a_new_one() {
 
 #[test]
 fn a_damaged_segment_is_named_and_everything_else_is_backed_up() {
-    let (disk, target, restored) = (Disk::default(), Disk::default(), Disk::default());
+    let disk = Disk::default();
+    let target = Disk::default();
+    let restored = Disk::default();
     let store = open(&disk).unwrap();
     back_up(&store, &target, None).unwrap();
     run_all(&store, &STEPS);
@@ -168,7 +175,8 @@ fn a_damaged_segment_is_named_and_everything_else_is_backed_up() {
 #[test]
 fn damage_on_one_side_only_leaves_the_next_generation_whole() {
     for is_in_backup in [true, false] {
-        let (disk, target) = (Disk::default(), Disk::default());
+        let disk = Disk::default();
+        let target = Disk::default();
         let store = open(&disk).unwrap();
         let model = run_all(&store, &STEPS);
         back_up(&store, &target, None).unwrap();
@@ -184,7 +192,8 @@ fn damage_on_one_side_only_leaves_the_next_generation_whole() {
 
 #[test]
 fn a_copy_of_a_folder_does_not_add_to_its_backup_by_itself() {
-    let (disk, target) = (Disk::default(), Disk::default());
+    let disk = Disk::default();
+    let target = Disk::default();
     let by_flow = |disk: &Disk| {
         let outcome =
             open(disk).unwrap().back_up(&backup_on(&target), BackupOptions::default(), &Cancel::default());
@@ -201,7 +210,8 @@ fn a_copy_of_a_folder_does_not_add_to_its_backup_by_itself() {
 
 #[test]
 fn a_damaged_generation_is_corrected_or_else_does_not_count_as_kept() {
-    let (store, target) = (open(&Disk::default()).unwrap(), Disk::default());
+    let store = open(&Disk::default()).unwrap();
+    let target = Disk::default();
     let model = run_all(&store, &STEPS);
     (0..2).for_each(|_| _ = back_up(&store, &target, None).unwrap());
     let second = target.names().into_iter().next_back().unwrap();

@@ -35,7 +35,8 @@ fn lost_tables(disk: &Disk, model: &Model) -> Option<Vec<String>> {
     assert_names_catalog(damage.first().expect("the check found nothing"));
     let store = open(disk).inspect_err(assert_names_catalog).ok();
     assert!(disk.names().contains(FIRST_FILE));
-    let (snapshot, store) = (store.as_ref()?.snapshot(), store?);
+    let snapshot = store.as_ref()?.snapshot();
+    let store = store?;
     let lost = model.tables.iter().filter(|(name, expected)| {
         let table = snapshot.relation_named(oids::FIRST_PUBLIC, name).unwrap();
         let shown = Table::shown(&store, &snapshot, table.oid).inspect_err(assert_names_catalog);
@@ -89,7 +90,8 @@ fn other_tables_take_loads_after_a_crash_that_leaves_a_file_and_damage() {
     let model = run_all(&store, &STEPS);
     // The load's file is made, and nothing can remove it.
     disk.fail(Fault { at: disk.operations().len() + 2, for_good: true, failure: Failure::Off });
-    let (files, load) = (disk.names(), Step::Append("b", 1000..1600));
+    let files = disk.names();
+    let load = Step::Append("b", 1000..1600);
     load.run(&store).unwrap_err();
     assert_eq!(disk.names().len(), files.len() + 1);
 
@@ -112,7 +114,8 @@ fn a_damaged_table_stays_damaged_until_it_is_dropped() {
     for refused in [Step::Append("a", 700..701), Step::Truncate("a"), Step::Index("a"), Step::Merge("a")] {
         assert_names_catalog(&refused.run(&store).unwrap_err());
     }
-    let (target, restored) = (Disk::default(), Disk::default());
+    let target = Disk::default();
+    let restored = Disk::default();
     assert_names_catalog(&back_up(&store, &target, None).unwrap()[0]);
     assert_names_catalog(&restore(&target, &restored)[0]);
     assert_eq!(lost_tables(&restored, &model).unwrap(), ["a"]);
@@ -149,7 +152,8 @@ fn a_checkpoint_a_backup_and_a_shutdown_each_heal_the_catalog_of_a_running_store
         |store, disk| store.compact_catalog().map(|()| disk.after_kill()).unwrap(),
         |store, disk| store.close().map(|()| disk.after_kill()).unwrap(),
         |store, _| {
-            let (target, restored) = (Disk::default(), Disk::default());
+            let target = Disk::default();
+            let restored = Disk::default();
             assert!(back_up(store, &target, None).unwrap().is_empty());
             assert!(restore(&target, &restored).is_empty());
             restored

@@ -127,11 +127,9 @@ struct Coverage {
 /// Stops at the first fault that the store does not survive.
 fn explore(disk: Disk, seed: u64, points: u64, failures: &[Option<bool>]) -> Result<Coverage, String> {
     let random = &mut StdRng::seed_from_u64(seed);
-    let (mut life, mut coverage, mut next_value) = (
-        Life { disk, before: Model::default(), steps: Vec::new(), shuts_down: false },
-        Coverage::default(),
-        0,
-    );
+    let mut life = Life { disk, before: Model::default(), steps: Vec::new(), shuts_down: false };
+    let mut coverage = Coverage::default();
+    let mut next_value = 0;
     while coverage.points < points {
         let mut model = life.before.clone();
         life.steps.clear();
@@ -169,7 +167,8 @@ fn explore(disk: Disk, seed: u64, points: u64, failures: &[Option<bool>]) -> Res
         let end = life.live(Some(Fault { at, for_good: true, failure: Failure::Off })).map_err(crash)?;
         let disk = end.disk.after_power_cut(random, 0.6);
         let (_, before) = Model::recover(&disk.after_kill(), &end.allowed).map_err(crash)?;
-        (life.disk, life.before) = (disk, before);
+        life.disk = disk;
+        life.before = before;
     }
     Ok(coverage)
 }
@@ -180,7 +179,8 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn every_acknowledged_commit_survives_every_fault() {
-    let (seed, points) = (setting("SEED", 1), setting("FAULT_POINTS", DEFAULT_POINTS));
+    let seed = setting("SEED", 1);
+    let points = setting("FAULT_POINTS", DEFAULT_POINTS);
     let coverage = explore(Disk::default(), seed, points, &[Some(false), Some(true), None]);
     let coverage = coverage.unwrap_or_else(|report| panic!("{report}"));
     let steps = "Create Append Flow Update Delete Index Merge Cluster CompactCatalog";

@@ -55,7 +55,8 @@ pub(crate) fn rows(
         use_indexes: true,
         cancel: Cancel::default(),
     };
-    let (mut values, mut ids) = (Vec::new(), Vec::new());
+    let mut values = Vec::new();
+    let mut ids = Vec::new();
     for batch in Subset::new(store.segments(), request)?.reader() {
         let batch = batch?;
         let column = |position: usize| batch.column(position).as_primitive::<Int64Type>().values();
@@ -90,7 +91,8 @@ impl Table {
 
 impl Model {
     pub(crate) fn shown(store: &Store) -> Result<Self> {
-        let (snapshot, mut model) = (store.snapshot(), Self::default());
+        let snapshot = store.snapshot();
+        let mut model = Self::default();
         for relation in snapshot.relations() {
             if relation.holds_rows() {
                 model.tables.insert(relation.name.clone(), Table::shown(store, &snapshot, relation.oid)?);

@@ -29,7 +29,8 @@ fn a_merge_keeps_whatever_is_committed_while_it_runs() {
         let disk = Disk::default();
         let store = open(&disk).unwrap();
         let expected = rival.expected(&run_all(&store, &STEPS));
-        let (writer, meanwhile) = (store.clone(), rival.clone());
+        let writer = store.clone();
+        let meanwhile = rival.clone();
         disk.before_create(move || meanwhile.run(&writer).unwrap());
         Step::Merge("a").run(&store).unwrap();
         assert!(Model::shown(&store).unwrap() == expected, "{rival:?}");

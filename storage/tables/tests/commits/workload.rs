@@ -53,7 +53,8 @@ impl Step {
     pub(crate) fn draw(random: &mut impl Rng, model: &Model, next_value: &mut i64) -> Self {
         let first = *next_value;
         *next_value += 2 * MAX_ROWS as i64;
-        let (load, few) = (first..first + LOAD_ROWS, first..first + random.random_range(1..4));
+        let load = first..first + LOAD_ROWS;
+        let few = first..first + random.random_range(1..4);
         let name = TABLES.into_iter().choose(random).unwrap();
         let Some(table) = model.tables.get(name) else { return Self::Create(name, load) };
         match random.random_range(0..20) {

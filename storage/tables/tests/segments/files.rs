@@ -25,7 +25,8 @@ fn read(
 #[test]
 fn the_parquet_crate_reads_a_segment() {
     for seed in 0..8 {
-        let (table, folder) = (Table::new(&mut StdRng::seed_from_u64(seed), 12_000), Folder::new());
+        let table = Table::new(&mut StdRng::seed_from_u64(seed), 12_000);
+        let folder = Folder::new();
         let segment = table.write(&folder.open(0), &table.columns, 9001);
         let file = fs::File::open(folder.path.path().join(&segment.files()[0])).unwrap();
         let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
@@ -45,7 +46,8 @@ fn the_parquet_crate_reads_a_segment() {
 #[test]
 fn a_flipped_bit_gives_an_error_or_changes_nothing() {
     let random = &mut StdRng::seed_from_u64(3);
-    let (table, folder) = (Table::new(random, 600), Folder::new());
+    let table = Table::new(random, 600);
+    let folder = Folder::new();
     let segment = table.write(&folder.open(0), &table.columns, 300);
     let name = &segment.files()[0];
     let path = folder.path.path().join(name);
@@ -74,7 +76,8 @@ fn a_flipped_bit_gives_an_error_or_changes_nothing() {
 
 #[test]
 fn a_short_file_and_a_newer_format_are_refused() {
-    let (table, folder) = (Table::new(&mut StdRng::seed_from_u64(4), 600), Folder::new());
+    let table = Table::new(&mut StdRng::seed_from_u64(4), 600);
+    let folder = Folder::new();
     let segment = table.write(&folder.open(0), &table.columns, 600);
     let path = folder.path.path().join(&segment.files()[0]);
     let mut bytes = fs::read(&path).unwrap();
@@ -92,7 +95,8 @@ fn a_short_file_and_a_newer_format_are_refused() {
 
 #[test]
 fn tiny_and_abandoned_segments_leave_no_file() {
-    let (table, folder) = (Table::new(&mut StdRng::seed_from_u64(5), 3), Folder::new());
+    let table = Table::new(&mut StdRng::seed_from_u64(5), 3);
+    let folder = Folder::new();
     let segments = folder.open(0);
     assert!(table.write(&segments, &table.columns, 10).is_inline());
 

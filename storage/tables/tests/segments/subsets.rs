@@ -39,7 +39,8 @@ fn read(subset: &Arc<Subset>) -> Vec<RecordBatch> {
 fn predicates_match_the_model() {
     for (seed, &(rows, block_rows)) in (0..).zip(SHAPES.iter().chain(SHAPES[..4].iter().cycle().take(7))) {
         let random = &mut StdRng::seed_from_u64(seed);
-        let (mut table, folder) = (Table::new(random, rows), Folder::new());
+        let mut table = Table::new(random, rows);
+        let folder = Folder::new();
         let segments = folder.open(*[0, 1 << 20, 1 << 30].choose(random).unwrap());
 
         // Some indexes come with the rows and some later, and one column is added afterwards.
@@ -78,7 +79,8 @@ fn predicates_match_the_model() {
 
 #[test]
 fn workers_share_the_rows() {
-    let (table, folder) = (Table::new(&mut StdRng::seed_from_u64(1), 20_000), Folder::new());
+    let table = Table::new(&mut StdRng::seed_from_u64(1), 20_000);
+    let folder = Folder::new();
     let segments = folder.open(1 << 30);
     let segment = table.write(&segments, &table.columns, 100);
     let subset = Subset::new(&segments, table.request(live(&segment), Predicate::TRUE)).unwrap();
@@ -95,7 +97,8 @@ fn workers_share_the_rows() {
 fn rows_are_fetched_by_id_from_pages_or_whole_chunks() {
     for seed in 0..3 {
         let random = &mut StdRng::seed_from_u64(seed);
-        let (table, folder) = (Table::new(random, 30_000), Folder::new());
+        let table = Table::new(random, 30_000);
+        let folder = Folder::new();
         let segment = table.write(&folder.open(0), &table.columns, 25_000);
         for count in [0, 1, 2, 3, 500] {
             let mut rows: Vec<usize> = (0..count).map(|_| random.random_range(0..table.rows())).collect();
@@ -111,7 +114,8 @@ fn rows_are_fetched_by_id_from_pages_or_whole_chunks() {
 #[test]
 fn statistics_match_the_model() {
     for seed in 0..4 {
-        let (table, folder) = (Table::new(&mut StdRng::seed_from_u64(seed), 3000), Folder::new());
+        let table = Table::new(&mut StdRng::seed_from_u64(seed), 3000);
+        let folder = Folder::new();
         let segment = table.write(&folder.open(0), &table.columns, 500);
         for (column, values) in table.columns.iter().zip(&table.values) {
             let present = values.iter().filter(|value| !value.is_null());
@@ -129,7 +133,8 @@ fn statistics_match_the_model() {
 #[test]
 fn the_cache_keeps_within_its_budget() {
     const BUDGET: u64 = 400_000;
-    let (table, folder) = (Table::new(&mut StdRng::seed_from_u64(2), 20_000), Folder::new());
+    let table = Table::new(&mut StdRng::seed_from_u64(2), 20_000);
+    let folder = Folder::new();
     let segments = folder.open(BUDGET);
     let segment = table.write(&segments, &table.columns, 250);
     let run = || {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use seine_types::{Error, Result};
 use zstd::bulk::{Compressor, Decompressor};
 
-/// The quickest level that still codes by entropy.
+/// The fastest level that still uses entropy coding.
 const LEVEL: i32 = 1;
 
 thread_local! {

@@ -1,9 +1,10 @@
 //! Parquet's DELTA_BINARY_PACKED, for integers with too many values for a dictionary.
 
 use super::hybrid::load;
-use super::varint::{self, Cursor};
+use super::varint::{self, ByteReader};
 
-/// The differences in a frame share a base; those in a strip share a bit width.
+/// Deltas in a frame (Parquet's block) share a minimum, and those in a strip (its miniblock) share a bit
+/// width.
 const FRAME: usize = 128;
 const STRIP: usize = 32;
 const STRIPS: usize = FRAME / STRIP;
@@ -33,7 +34,8 @@ pub(crate) fn encode(values: &[i64], bits: u32, out: &mut Vec<u8>) {
 }
 
 fn pack(strip: &[u64; STRIP], width: u32, out: &mut Vec<u8>) {
-    let (mut pending, mut held) = (0u128, 0);
+    let mut pending = 0u128;
+    let mut held = 0;
     for &value in strip {
         pending |= u128::from(value) << held;
         held += width;
@@ -48,7 +50,7 @@ fn pack(strip: &[u64; STRIP], width: u32, out: &mut Vec<u8>) {
 
 /// Appends `count` values. Only their low `bits`, as given to [`encode`], have meaning.
 pub(crate) fn decode(bytes: &[u8], count: usize, out: &mut Vec<i64>) -> Option<()> {
-    let mut input = Cursor(bytes);
+    let mut input = ByteReader(bytes);
     if [input.size()?, input.size()?, input.size()?] != [FRAME, STRIPS, count] {
         return None;
     }
@@ -58,7 +60,8 @@ pub(crate) fn decode(bytes: &[u8], count: usize, out: &mut Vec<i64>) -> Option<(
     while out.len() < end {
         let base = input.signed()?;
         for &width in input.take(STRIPS)? {
-            let (width, wanted) = (usize::from(width), STRIP.min(end - out.len()));
+            let width = usize::from(width);
+            let wanted = STRIP.min(end - out.len());
             if wanted == 0 {
                 break;
             }

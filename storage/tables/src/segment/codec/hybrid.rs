@@ -1,6 +1,6 @@
-//! Parquet's mix of runs and bit-packed groups of eight, for dictionary codes and NULL flags.
+//! Parquet's RLE/bit-packing hybrid encoding, for dictionary codes and NULL flags.
 
-use super::varint::{self, Cursor};
+use super::varint::{self, ByteReader};
 
 const GROUP: usize = 8;
 
@@ -10,7 +10,8 @@ const MIN_RUN_BITS: usize = 256;
 /// Appends `values`, which fit in `width` bits.
 pub(crate) fn encode(values: &[u16], width: usize, out: &mut Vec<u8>) {
     let min_run = MIN_RUN_BITS.checked_div(width).unwrap_or(0).max(GROUP);
-    let (mut packed_from, mut at) = (0, 0);
+    let mut packed_from = 0;
+    let mut at = 0;
     while let Some(group) = values[at..].first_chunk::<GROUP>() {
         let value = group[0];
         if *group != [value; GROUP] {
@@ -58,11 +59,12 @@ fn pack(values: &[u16], width: usize, out: &mut Vec<u8>) {
 /// Appends `count` values.
 pub(crate) fn decode(bytes: &[u8], width: usize, count: usize, out: &mut Vec<u16>) -> Option<()> {
     let unpack = UNPACK.get(width)?;
-    let mut input = Cursor(bytes);
+    let mut input = ByteReader(bytes);
     let end = out.len() + count;
     while out.len() < end {
         let header = input.size()?;
-        let (from, length) = (out.len(), header >> 1);
+        let from = out.len();
+        let length = header >> 1;
         if header & 1 == 0 {
             let value = load(input.take(width.div_ceil(8))?) as u16;
             out.resize(from + length.min(end - from), value);

@@ -4,7 +4,7 @@
 //! a block's dictionary codes. Those codes are found once and then serve the pages, the bounds, the
 //! indexes and the block cache alike.
 //!
-//! A decoder returns `None` for bytes that it cannot read; its caller knows which file to blame.
+//! A decoder returns `None` for malformed input. Its caller reports the error, since it knows the file.
 
 pub(crate) mod compress;
 pub(crate) mod delta;
