@@ -205,7 +205,8 @@ fn by_code(codes: &[u16], passed: &Mask, entries: usize) -> Mask {
         return Mask::none(codes.len());
     };
     if passed.count() == last - first + 1 {
-        let (first, span) = (first as u16, (last - first) as u16);
+        let span = (last - first) as u16;
+        let first = first as u16;
         return Mask::of(codes, |code| code.wrapping_sub(first) <= span);
     }
     let table: Vec<bool> = (0..entries).map(|code| passed.get(code)).collect();

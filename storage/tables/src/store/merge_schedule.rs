@@ -77,7 +77,7 @@ impl MergeSchedule {
             let new =
                 TableActivity { commits: 0, commits_seen: 0, last_commit: now, not_before: now, failures: 0 };
             let activity = tables.entry(table).or_insert(new);
-            activity.commits = activity.commits + 1;
+            activity.commits += 1;
             activity.last_commit = now;
         }
         if was_idle && !tables.is_empty() {
@@ -118,7 +118,7 @@ impl MergeSchedule {
         if effort != Effort::Routine && activity.commits == seen {
             tables.remove(&table);
         } else if effort.merges_tail() {
-            activity.commits = activity.commits - seen;
+            activity.commits -= seen;
             activity.commits_seen = 0;
         } else {
             activity.commits_seen = seen;

@@ -136,7 +136,7 @@ impl SequenceCounters {
             && let Some(next) = step(sequence, position)
         {
             position = next;
-            covers = covers + 1;
+            covers += 1;
         }
         Some(Reservation { counter: sequence.counter, position, covers })
     }
