@@ -27,7 +27,10 @@ mod steps;
 pub mod stored;
 mod type_names;
 
+use std::sync::Arc;
+
 use seine_parser::syntax;
+use seine_plan::evaluate::Evaluator;
 use seine_plan::{CallOrder, Plan, QueryContext, Var, VarSet, Vars};
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, Type, Value, bail, err};
@@ -123,7 +126,7 @@ pub fn value(expr: &syntax::Expr, ty: &Type, context: &QueryContext) -> Result<V
             format!("argument of type {found} cannot be coerced to the expected type {wanted}")
         })
     });
-    context.query_host.constant(&bound.map_err(|error| error.at(expr.position))?)
+    Evaluator::constant(&bound.map_err(|error| error.at(expr.position))?, &Arc::new(context.clone()))
 }
 
 fn check_plan_parts(count: usize, what: &str) -> Result<()> {

@@ -7,15 +7,12 @@
 mod context;
 mod define;
 pub mod distribute;
-mod exec;
+mod execute;
 mod explain;
 pub mod flows;
 mod history;
-mod memory;
-mod meter;
-mod optimize;
+mod load_memory;
 pub mod session;
-mod spatial;
 mod system;
 mod write;
 

@@ -11,7 +11,7 @@ use seine_tables::segment::Segments;
 use seine_tables::transaction::{Transaction, Wait};
 use seine_types::{Error, EvalContext, Oid, Result, Type, Value, bail, err};
 
-use crate::{CallOrder, Expr, SystemRows};
+use crate::{CallOrder, SystemRows};
 
 /// The name by which a session calls its own temporary schema.
 pub const TEMPORARY_SCHEMA: &str = "pg_temp";
@@ -49,8 +49,8 @@ pub trait QueryHost: Send + Sync {
     fn system_relation(&self, schema: Oid, name: &str) -> Option<&'static SystemRelation>;
     /// Fails unless this role may read a system relation.
     fn require_readable(&self, user: Oid, relation: &SystemRelation) -> Result<()>;
-    /// Computes an expression that uses no column.
-    fn constant(&self, expr: &Expr) -> Result<Value>;
+    /// The statement's context under the session's settings as they are now.
+    fn with_latest_settings(&self) -> Arc<EvalContext>;
 }
 
 /// A relation of a system schema. Its hidden `tableoid` is `oid`.

@@ -3,8 +3,10 @@
 pub mod cast;
 pub mod coerce;
 mod context;
+pub mod evaluate;
 pub mod expr;
 pub mod logical;
+pub mod physical;
 
 pub use context::{Found, QueryContext, QueryHost, SystemRelation, TEMPORARY_SCHEMA, no_relation};
 pub use expr::*;

@@ -293,3 +293,12 @@ states! {
     INTERNAL_ERROR = "XX000",
     DATA_CORRUPTED = "XX001",
 }
+
+/// A bug fails the statement that met it, and nothing else.
+pub fn contain_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("unknown cause");
+        Err(crate::err!(INTERNAL_ERROR, "internal error: {text}").hint("This is a bug in Seine."))
+    })
+}

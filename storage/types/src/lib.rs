@@ -33,12 +33,13 @@ pub mod settings;
 pub mod time;
 mod to_json;
 mod value;
+pub mod vector;
 
 pub use cancel::Cancel;
 pub use context::{EvalContext, EvalHost};
 pub use data_type::{DECIMAL_DIGITS, Label, NumericForm, Oid, RegKind, Type};
 pub use encoding::Encoding;
-pub use error::{Error, ErrorFields, Result, SqlState, is_out_of_descriptors};
+pub use error::{Error, ErrorFields, Result, SqlState, contain_panic, is_out_of_descriptors};
 pub use escape::escaped_byte;
 pub use input::{ColumnInput, parse_binary, parse_text};
 pub use interval::Interval;

@@ -6,8 +6,11 @@ pub(crate) mod canonical_dates;
 mod deparse;
 mod enum_labels;
 
+use std::sync::Arc;
+
 use seine_functions::Volatility;
 use seine_parser::syntax::{self, Literal, Sourced, Span};
+use seine_plan::evaluate::Evaluator;
 use seine_plan::{Expr, ExprKind, QueryContext, Var};
 use seine_tables::catalog::{self, ConstraintKind, Fill, Index, KeySource, Relation, StoredSql};
 use seine_types::{RegKind, Result, SqlState, Type, Value, bail, err};
@@ -166,7 +169,11 @@ pub fn query(sql: &StoredSql, context: &QueryContext) -> Result<Bound> {
 pub fn default_value(sql: &StoredSql, ty: &Type, context: &QueryContext) -> Result<Option<Value>> {
     let default =
         Binder::new(context, None).stored_expression(sql, Purpose::Default { column: "", ty }, &[])?;
-    if default.is_volatile() { Ok(None) } else { context.query_host.constant(&default).map(Some) }
+    if default.is_volatile() {
+        Ok(None)
+    } else {
+        Evaluator::constant(&default, &Arc::new(context.clone())).map(Some)
+    }
 }
 
 /// What a column gets when a write leaves it out. It is NULL for a generated column.

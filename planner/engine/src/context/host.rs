@@ -1,18 +1,19 @@
 //! Answers what the lower crates ask about the catalog and the session.
 
+use seine_types::EvalContext;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use seine_binder::{postgis, row_type_of, visible_enum};
-use seine_plan::{Expr, QueryHost, SystemRelation};
+use seine_plan::{QueryHost, SystemRelation};
 use seine_types::collation::Locale;
 use seine_types::settings::Severity;
 use seine_types::{
-    Error, EvalHost, Label, Oid, RegKind, Result, SeededRandom, Type, Value, quote_identifier, row_type,
+    Error, EvalHost, Label, Oid, RegKind, Result, SeededRandom, Type, quote_identifier, row_type,
 };
 
 use super::{StatementContext, StatementState};
-use crate::{exec, system};
+use crate::system;
 
 pub(super) struct Host {
     pub(super) state: StatementState,
@@ -114,7 +115,7 @@ impl QueryHost for Host {
         system::require_readable(user, relation, self.context())
     }
 
-    fn constant(&self, expr: &Expr) -> Result<Value> {
-        exec::constant(expr, self.context())
+    fn with_latest_settings(&self) -> Arc<EvalContext> {
+        self.context().with_latest_settings().eval.clone()
     }
 }

@@ -15,7 +15,7 @@ use seine_types::{NumericForm, Oid, Result, Type, Value, bail, err};
 use super::table::converted;
 use super::{Editor, column};
 use crate::context::StatementContext;
-use crate::exec;
+use crate::execute;
 use crate::write::Loader;
 
 /// Whether every value of one type is, bit for bit, the same value of the other.
@@ -183,11 +183,11 @@ impl Editor {
         }
         let (plan, vars) = converted(bound, loader.columns().iter().map(|(_, ty)| ty), before)?;
         if loader.needs_order() {
-            for batch in exec::start(plan, vars, before)? {
+            for batch in execute::start(plan, vars, before)? {
                 loader.push(&batch?)?;
             }
         } else {
-            exec::feed(plan, vars, before, &|_, batch| Ok(loader.push(&batch)?))?;
+            execute::feed(plan, vars, before, &|batch| Ok(loader.push(&batch)?))?;
         }
         if loader.finish()? != rows {
             bail!(INTERNAL_ERROR, "a rewrite of {rows} rows gave another number");

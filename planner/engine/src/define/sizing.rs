@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use seine_binder::Bound;
+use seine_optimizer::{Estimator, optimize};
 use seine_parser::syntax::{Name, NamedOption};
 use seine_plan::Plan;
 use seine_tables::catalog::{Relation, RelationKind};
@@ -18,8 +19,7 @@ use super::dealer::{Dealer, Shares};
 use super::options::{column_list, count_option};
 use super::table::converted;
 use crate::context::StatementContext;
-use crate::optimize::{Estimator, optimize};
-use crate::{distribute, exec};
+use crate::{distribute, execute};
 
 /// The most members that one load makes.
 pub(super) const MAX_MEMBERS: u64 = 10_000;
@@ -150,9 +150,11 @@ impl Editor {
         let (plan, vars) = converted(bound, cluster.shape().map(|(_, ty)| ty), &source)?;
         // A key stays in the member where it first comes, so one member at a time might get them all.
         let expected = match known {
-            None if !key.is_empty() => {
-                Estimator::new(&source).rows(&optimize(plan.clone(), &mut vars.clone(), &source)?)? as u64
-            }
+            None if !key.is_empty() => Estimator::new(&source.query_context).rows(&optimize(
+                plan.clone(),
+                &mut vars.clone(),
+                &source.query_context,
+            )?)? as u64,
             _ => 0,
         };
         let (editor, tables) = (Mutex::new(Editor::new(self.context.clone())), Mutex::new(Vec::new()));
@@ -188,7 +190,7 @@ impl Editor {
                 let mut settings = Settings::clone(&source.settings);
                 settings.threads = streams as usize;
                 let source = Arc::new(source.with(|state| state.settings = Arc::new(settings)));
-                exec::feed(plan, vars, &source, &|_, batch| Dealer::deal(&dealer, &batch, &key, &source))?;
+                execute::feed(plan, vars, &source, &|batch| Dealer::deal(&dealer, &batch, &key, &source))?;
             }
         }
         let rows = dealer.into_inner().finish()?;

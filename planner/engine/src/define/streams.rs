@@ -3,12 +3,13 @@
 use parking_lot::Mutex;
 use seine_tables::Loan;
 use seine_tables::segment::Segment;
+use seine_types::vector::record_batch;
+use seine_types::vector::schema;
 use seine_types::{Oid, Result, Value};
 
 use super::dealer::{Dealer, Shares};
 use crate::context::StatementContext;
 use crate::distribute::Written;
-use crate::exec::{batch, schema};
 
 /// `tables` are the members that the dealer has made.
 pub(super) fn adopt(
@@ -44,7 +45,7 @@ pub(super) fn adopt(
         context.transaction.snapshot().require(first)?.shape().map(|(_, ty)| ty.layout()).collect();
     for columns in left_over.iter().filter(|columns| !columns.is_empty()) {
         let arrays = layouts.iter().zip(columns).map(|(layout, values)| Value::array(layout, values));
-        let rows = batch(&schema(layouts.clone()), arrays.collect::<Result<_>>()?, columns[0].len())?;
+        let rows = record_batch(&schema(layouts.clone()), arrays.collect::<Result<_>>()?, columns[0].len())?;
         Dealer::deal(dealer, &rows, &[], context)?;
     }
     Ok(())

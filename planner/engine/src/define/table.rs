@@ -14,7 +14,7 @@ use super::column::{push_column, stored_type};
 use super::editor::Site;
 use super::options::{ColumnOptions, read_options};
 use crate::context::StatementContext;
-use crate::{exec, write};
+use crate::{execute, write};
 
 /// Gives a relation a query's columns, the first of them under other names.
 pub(super) fn push_query_columns(
@@ -214,7 +214,7 @@ impl Editor {
     ) -> Result<u64> {
         let (plan, vars) = converted(bound, self.snapshot().require(oid)?.shape().map(|(_, ty)| ty), source)?;
         let appender = self.context.appender(oid)?;
-        exec::feed(plan, vars, source, &|_, batch| appender.append(batch.columns(), batch.num_rows()))?;
+        execute::feed(plan, vars, source, &|batch| appender.append(batch.columns(), batch.num_rows()))?;
         let rows = appender.finish()?;
         self.refresh()?;
         Ok(rows)

@@ -9,13 +9,13 @@
 
 use std::sync::Arc;
 
+use seine_optimizer::Estimator;
 use seine_plan::{Exchange, Expr, ExprKind, Plan, Route, ScanColumn, SubqueryKind, Var, Vars};
 use seine_tables::catalog::Share;
 use seine_types::Result;
 
 use super::{Offer, portable, walk};
 use crate::context::StatementContext;
-use crate::optimize::{Estimator, relation_rows};
 
 const MAX_TASKS: usize = 1024;
 /// A slot gets more than one task if each still has this many rows. That evens out slow workers,
@@ -68,7 +68,7 @@ impl<'a> Cutter<'a> {
         offer: Offer,
         tasks: usize,
     ) -> Self {
-        let (estimator, tasks) = (Estimator::new(context), tasks.min(MAX_TASKS));
+        let (estimator, tasks) = (Estimator::new(&context.query_context), tasks.min(MAX_TASKS));
         Self { context, vars, estimator, tasks, min_rows: offer.min_rows, stripe: None }
     }
 
@@ -80,7 +80,7 @@ impl<'a> Cutter<'a> {
                 // A share has an oid of its own, which must not show.
                 let is_spread = is_portable
                     && scan.columns.iter().all(|(_, column)| *column != ScanColumn::TableOid)
-                    && relation_rows(self.context, scan.relation)? >= self.min_rows;
+                    && self.context.snapshot.rows(scan.relation)? >= self.min_rows;
                 if is_spread {
                     scan.relation = Share::oid(scan.relation);
                 }
@@ -171,7 +171,7 @@ impl<'a> Cutter<'a> {
 
     /// The rows of the tables that it scans, before any filter.
     pub(super) fn table_rows(&self, plan: &Plan) -> Result<u64> {
-        walk::relations(plan).into_iter().map(|relation| relation_rows(self.context, relation)).sum()
+        walk::relations(plan).into_iter().map(|relation| self.context.snapshot.rows(relation)).sum()
     }
 
     /// `keys` are added to the fragment's columns, and choose each row's task.
@@ -184,7 +184,7 @@ impl<'a> Cutter<'a> {
         };
         let tasks = if piece.is_spread { self.tasks } else { 1 };
         let stripe = self.stripe.as_ref().map(|bounds| [bounds[0].id, bounds[1].id]);
-        Exchange { fragment, tasks, route, columns, rows, stripe, input: None }
+        Exchange { fragment, tasks, route, columns, rows, stripe }
     }
 
     pub(super) fn gathered(&mut self, piece: Piece) -> Piece {

@@ -13,6 +13,8 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use parking_lot::Mutex;
+use seine_executor::Rows;
+use seine_optimizer::{Estimates, optimize, plan_physical};
 use seine_plan::{Aggregate, Plan, Vars};
 use seine_tables::Loan;
 use seine_tables::catalog::Extract;
@@ -25,8 +27,6 @@ use super::cut::Cutter;
 use super::{Offer, Outcome, ship, walk};
 use crate::context::StatementContext;
 use crate::define::{Dealer, Shares};
-use crate::exec::Rows;
-use crate::optimize::optimize;
 
 /// How many runs of tasks a load has ids for, for each of its tasks.
 const RUNS_PER_TASK: u64 = 16;
@@ -77,7 +77,7 @@ pub(crate) fn load(
     offer: Offer,
     Sink { member, mut shares, key, streams }: Sink<'_>,
 ) -> Result<Option<(Vec<Written>, Loan)>> {
-    let plan = optimize(plan, &mut vars, context)?;
+    let plan = optimize(plan, &mut vars, &context.query_context)?;
     let (columns, members) = (plan.columns(), shares.members());
     let keys: Vec<_> =
         key.iter().map(|(position, _)| (columns[*position].clone(), columns[*position].expr())).collect();
@@ -110,9 +110,9 @@ pub(crate) fn load(
     let loan = context.engine.store.lend_segment_ids(ids_per_run * RUNS_PER_TASK * exchange.tasks as u64)?;
     let definition = context.transaction.snapshot().extract(&BTreeSet::from([member]))?;
     let output = Output { member, definition, shares, key: key.to_vec(), ids: loan.ids.clone(), ids_per_run };
-    let job = ship::job_with(exchange, Some(output), context)?;
-    let Outcome::Done { batches, .. } = context.engine.compute.block_on(ship::run(job, context.clone()))?
-    else {
+    let query =
+        plan_physical(&Plan::Exchange(Box::new(exchange)), vars, &context.query_context, Estimates::Needed)?;
+    let Outcome::Done { batches, .. } = ship::run(&query.root, Some(output), context)? else {
         return Ok(None);
     };
     let mut written = Vec::new();

@@ -1,12 +1,12 @@
 //! Runs the heavy part of a statement on workers.
 //!
 //! ```text
-//! optimized plan --cut--> plan with exchanges --ship--> job --(the server's Workers)--> task
+//! optimized plan --cut--> plan with exchanges --> physical plan --ship--> job --(Workers)--> task
 //! ```
 //!
-//! Operators are closures, which cannot be sent. So it is the plan that is cut, into fragments, at the
-//! points where rows must move. A task lowers its fragment just as the server would, with one thread,
-//! over its share of the tables. What is left above the fragments runs on the server.
+//! The plan is cut into *fragments* at the points where rows must move between machines. A task is sent one
+//! fragment of the physical plan, and runs it on one thread over its share of the tables. What is left above the
+//! fragments runs on the server.
 
 mod aggregate;
 mod cut;
@@ -18,23 +18,24 @@ mod task;
 mod walk;
 
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
-use seine_plan::Plan;
+use seine_functions::State;
+use seine_optimizer::{Estimates, plan_physical, rows_to_scan};
+use seine_plan::physical::PhysicalQuery;
+use seine_plan::{Plan, SideEffects, Vars};
 use seine_types::settings::Distributed;
 use seine_types::{Cancel, Error, Result, err};
 
-pub(crate) use cut::cut;
 pub(crate) use load::{Sink, Written, load, streams};
-pub(crate) use ship::{job, run};
+pub(crate) use ship::Jobs;
 pub use task::{Assignment, Reader, decode_error, encode_error, run_task};
-pub(crate) use walk::{each_node, for_one_task, for_showing};
 
 use crate::context::StatementContext;
-use crate::optimize::relation_rows;
 
 /// The server's way to its workers.
 pub trait Workers: Debug + Send + Sync {
@@ -130,7 +131,7 @@ pub(crate) fn offer(plan: &Plan, context: &StatementContext) -> Result<Option<Of
     };
     let mut largest = None;
     for relation in walk::relations(plan) {
-        largest = largest.max(Some(relation_rows(context, relation)?));
+        largest = largest.max(Some(context.snapshot.rows(relation)?));
     }
     let min_rows = if is_forced { 0 } else { context.settings.distributed_rows };
     let Some(table_rows) = largest.filter(|&rows| rows >= min_rows) else { return Ok(None) };
@@ -148,6 +149,29 @@ pub(crate) fn offer(plan: &Plan, context: &StatementContext) -> Result<Option<Of
         return Err(unavailable("no worker has joined the scheduler"));
     }
     Ok(Some(Offer { slots, table_rows, min_rows, is_forced }))
+}
+
+/// The physical plan of an optimized one, for the server alone or with its workers.
+pub(crate) fn plan_with_workers(
+    plan: Plan,
+    mut vars: Vars,
+    context: &Arc<StatementContext>,
+    estimates: Estimates,
+) -> Result<PhysicalQuery> {
+    let physical = |plan: &Plan, vars| plan_physical(plan, vars, &context.query_context, estimates);
+    let Some(offer) = offer(&plan, context)? else { return physical(&plan, vars) };
+    // Workers have the settings as they were, and give rows in no set order.
+    if context.calls.changes_settings || SideEffects::of_plan(&plan, context).uses(State::Seed) {
+        return physical(&plan, vars);
+    }
+    if !offer.is_forced {
+        let local = physical(&plan, vars.clone())?;
+        if rows_to_scan(&local.root, offer.min_rows, &context.query_context)? < offer.min_rows {
+            return Ok(local);
+        }
+    }
+    let plan = cut::cut(plan, &mut vars, context, offer)?;
+    physical(&plan, vars)
 }
 
 fn unavailable(reason: &str) -> Error {

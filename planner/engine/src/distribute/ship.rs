@@ -1,27 +1,35 @@
 //! Turns an exchange into a job, with all that its tasks need to know.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use seine_plan::{Exchange, Phase, Plan, Route};
+use parking_lot::Mutex;
+use seine_executor::{Batches, RemoteRows};
+use seine_plan::physical::{NodeId, Operator, PhysicalPlan, RemoteExchange};
+use seine_plan::{Phase, Route};
 use seine_tables::catalog::Extract;
 use seine_types::settings::Distributed;
+use seine_types::vector::{Batch, schema};
 use seine_types::{Oid, Result, Type, Value, err};
 use serde::{Deserialize, Serialize};
 
 use super::load::Output;
-use super::{Fragment, Job, Outcome, unavailable, walk};
+use super::{Fragment, Job, Outcome, Task, unavailable};
 use crate::context::{FUNCTIONS, StatementContext};
-use crate::exec::schema;
 
 /// How long a statement that must run on workers waits for one, once the last has gone.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Body {
-    /// The exchanges in its fragment have numbers, and no fragments of their own.
-    pub(super) exchange: Exchange,
+    pub(super) exchange: RemoteExchange,
+    pub(super) fragment: Arc<PhysicalPlan>,
+    /// How many of the fragment's columns are sent on. The others are the keys that rows are shuffled by.
+    pub(super) width: usize,
+    /// The exchanges in the fragment, in the order of the task's inputs.
+    pub(super) inputs: Vec<NodeId>,
     /// Has the small inserts and the deleted rows. The server keeps the files, by keeping its snapshot.
     pub(super) snapshot: Extract,
     /// Those that differ from their defaults.
@@ -41,45 +49,66 @@ impl Body {
         if self.output.is_some() {
             return schema([Type::Bytea.layout()]);
         }
-        let Exchange { columns, route, .. } = &self.exchange;
-        let hash = (*route == Route::ByKeys || columns.is_empty()).then_some(DataType::UInt64);
+        let columns = &self.fragment.columns[..self.width];
+        let hash = (self.exchange.route == Route::ByKeys || columns.is_empty()).then_some(DataType::UInt64);
         schema(columns.iter().map(|column| column.ty.layout()).chain(hash))
     }
 }
 
-pub(crate) fn job(exchange: &Exchange, context: &StatementContext) -> Result<Job> {
-    job_with(exchange.clone(), None, context)
+/// Runs a statement's jobs, and remembers who ran their tasks.
+pub(crate) struct Jobs {
+    context: Arc<StatementContext>,
+    /// By exchange. No task means that the server did the work.
+    tasks: Mutex<Vec<(NodeId, Vec<Task>)>>,
 }
 
-pub(super) fn job_with(
-    exchange: Exchange,
-    output: Option<Output>,
-    context: &StatementContext,
-) -> Result<Job> {
-    let patience = if context.settings.distributed == Distributed::On { PATIENCE } else { Duration::ZERO };
-    Ok(Job {
-        query_id: context.query.id,
-        patience,
-        writes: output.is_some(),
-        root: fragment(exchange, output, context)?,
-    })
+impl Jobs {
+    pub(crate) fn new(context: &Arc<StatementContext>) -> Self {
+        Self { context: context.clone(), tasks: Mutex::default() }
+    }
+
+    pub(crate) fn tasks_of(&self, exchange: NodeId) -> Option<Vec<Task>> {
+        self.tasks.lock().iter().find(|(id, _)| *id == exchange).map(|(_, tasks)| tasks.clone())
+    }
 }
 
-fn fragment(mut exchange: Exchange, output: Option<Output>, context: &StatementContext) -> Result<Fragment> {
-    let mut inputs = Vec::new();
-    walk::each_node_mut(&mut exchange.fragment, &mut |node| {
-        if let Plan::Exchange(input) = node {
-            let fragment = input.fragment.take();
-            inputs.push(Exchange { fragment, ..Exchange::clone(input) });
-            input.input = Some(inputs.len() - 1);
+impl RemoteRows for Jobs {
+    fn read(&self, exchange: &PhysicalPlan) -> Result<Option<Batches>> {
+        let (batches, tasks) = match run(exchange, None, &self.context)? {
+            Outcome::Done { batches, tasks } => (Some(batches), tasks),
+            Outcome::Unavailable(_) => (None, Vec::new()),
+        };
+        if self.tasks_of(exchange.id).is_none() {
+            self.tasks.lock().push((exchange.id, tasks));
+        }
+        Ok(batches.map(|batches| Box::new(batches.map(|batch| batch.map(Batch::from))) as Batches))
+    }
+}
+
+fn fragment(plan: &PhysicalPlan, output: Option<Output>, context: &StatementContext) -> Result<Fragment> {
+    let (Operator::Exchange(exchange), [root]) = (&plan.operator, &plan.inputs[..]) else {
+        return Err(err!(INTERNAL_ERROR, "a job does not start at an exchange"));
+    };
+    let mut inputs: Vec<&PhysicalPlan> = Vec::new();
+    let mut relations = BTreeSet::new();
+    let mut is_order_dependent = false;
+    root.visit_fragment(&mut |node| {
+        is_order_dependent |= depends_on_order(&node.operator);
+        match &node.operator {
+            Operator::Exchange(_) if inputs.iter().all(|input| input.id != node.id) => inputs.push(node),
+            Operator::TableScan(scan) => _ = relations.insert(scan.scan.table()),
+            Operator::CatalogSummary { relation, .. } => _ = relations.insert(*relation),
+            _ => {}
         }
     });
-    let is_repeatable = inputs.is_empty() || !walk::any_node(&exchange.fragment, depends_on_order);
-    let relations = walk::relations(&exchange.fragment);
+    let is_repeatable = inputs.is_empty() || !is_order_dependent;
     relations.iter().for_each(|&relation| context.transaction.note_read(relation));
     let changed = context.settings.all().filter(|(setting, text)| setting.default != *text);
     let body = Body {
-        exchange,
+        exchange: exchange.clone(),
+        fragment: root.clone(),
+        width: plan.columns.len(),
+        inputs: inputs.iter().map(|input| input.id).collect(),
         snapshot: context.snapshot.extract(&relations)?,
         settings: changed.map(|(setting, text)| (setting.name.to_owned(), text.to_owned())).collect(),
         parameters: context.parameters.clone(),
@@ -101,17 +130,32 @@ fn fragment(mut exchange: Exchange, output: Option<Output>, context: &StatementC
 
 /// It picks among ties, or may add floats or collect values as they come. Partial states may differ,
 /// but they go where their keys say.
-fn depends_on_order(node: &Plan) -> bool {
-    match node {
-        Plan::Aggregate(node) => node.calls.iter().any(|(_, call)| !matches!(call.phase, Phase::Partial(_))),
-        _ => walk::picks_among_ties(node),
+fn depends_on_order(operator: &Operator) -> bool {
+    match operator {
+        Operator::Aggregate(aggregation) => {
+            aggregation.calls.iter().any(|call| !matches!(call.phase, Phase::Partial(_)))
+        }
+        _ => matches!(
+            operator,
+            Operator::Limit { .. } | Operator::Unique { .. } | Operator::Window(_) | Operator::SpatialJoin(_)
+        ),
     }
 }
 
 /// Gives [`Outcome::Unavailable`] only if the server may do the work instead.
-pub(crate) async fn run(job: Job, context: Arc<StatementContext>) -> Result<Outcome> {
+pub(super) fn run(
+    exchange: &PhysicalPlan,
+    output: Option<Output>,
+    context: &StatementContext,
+) -> Result<Outcome> {
+    let job = Job {
+        query_id: context.query.id,
+        patience: if context.settings.distributed == Distributed::On { PATIENCE } else { Duration::ZERO },
+        writes: output.is_some(),
+        root: fragment(exchange, output, context)?,
+    };
     let workers = context.engine.remote.get().ok_or_else(|| err!(INTERNAL_ERROR, "a job has no workers"))?;
-    let outcome = workers.run(job, context.cancel.clone()).await?;
+    let outcome = futures::executor::block_on(workers.run(job, context.cancel.clone()))?;
     if let Outcome::Unavailable(reason) = &outcome {
         if context.settings.distributed == Distributed::On {
             return Err(unavailable(reason));

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::Poll;
 
 use arrow::array::{ArrayRef, AsArray, BinaryViewArray, RecordBatch, UInt64Array};
 use arrow::datatypes::DataType;
+use futures::StreamExt;
 use futures::stream::BoxStream;
-use seine_plan::{Plan, Var};
+use seine_executor::{Batches, Execution, RemoteRows, Site, hash_rows};
+use seine_functions::keys;
+use seine_plan::physical::{NodeId, Operator, PhysicalPlan};
 use seine_tables::catalog::Share;
-use seine_types::{Cancel, Error, ErrorFields, Result, SqlState};
-use xxhash_rust::xxh3::xxh3_64;
+use seine_types::vector::{Batch, record_batch};
+use seine_types::{Cancel, Error, ErrorFields, Result, SqlState, err};
 
 use super::ship::{Body, decode, encode};
-use super::walk;
 use crate::context::StatementState;
-use crate::exec::{Lowering, RowKeys, Rows, batch};
 use crate::session::{Engine, Session};
 
 /// Reads a task's part of one of its inputs, any number of times.
@@ -41,7 +43,7 @@ pub fn run_task(engine: &Arc<Engine>, task: Assignment<'_>) -> Result<()> {
 
 fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
     let body: Body = decode(task.body)?;
-    let (schema, exchange) = (body.schema(), body.exchange);
+    let schema = body.schema();
     let settings = Arc::make_mut(&mut state.settings);
     body.settings.iter().try_for_each(|(name, text)| settings.assign(name, text))?;
     // A slot is one core.
@@ -51,12 +53,10 @@ fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
         (body.parameters, body.parameter_types, body.database);
     (state.statement_micros, state.transaction_micros) = (body.statement_micros, body.transaction_micros);
 
-    let mut plan = exchange.fragment;
-    walk::bind_stripe(&mut plan, exchange.stripe, task.index, task.count);
     let mut scans = BTreeMap::<_, u64>::new();
-    walk::each_node(&plan, &mut |node| {
-        if let Plan::Scan(scan) = node
-            && let Some(relation) = Share::relation(scan.relation)
+    body.fragment.visit_fragment(&mut |node| {
+        if let Operator::TableScan(plan) = &node.operator
+            && let Some(relation) = Share::relation(plan.scan.relation)
         {
             *scans.entry(relation).or_default() += 1;
         }
@@ -69,28 +69,52 @@ fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
     }
 
     let context = Arc::new(state.into_context());
-    let lowering = Lowering::for_task(&context, task.input);
-    let rows = Rows::open(lowering.lower(&plan)?, &lowering)?;
+    let inputs = TaskInputs { exchanges: body.inputs, reader: task.input, cancel: task.cancel };
+    let site = Site { remote: Some(Arc::new(inputs)), ..context.site() };
+    let stripe = body.exchange.stripe_values(task.index, task.count).collect();
+    let rows = Execution::new(body.fragment.clone(), site, stripe).rows();
     if let Some(output) = body.output {
         return output.write(rows, &context, task.serial, rows_before, &|written| {
             let written: ArrayRef = Arc::new(BinaryViewArray::from_iter_values([encode(written)?]));
-            (task.output)(batch(&schema, vec![written], 1)?)
+            (task.output)(record_batch(&schema, vec![written], 1)?)
         });
     }
-    let (columns, width) = (plan.columns(), exchange.columns.len());
-    let keys: Vec<_> = columns[width..].iter().map(Var::expr).collect();
-    let keys =
-        (schema.fields().len() > width).then(|| RowKeys::new(&lowering, &keys, &columns)).transpose()?;
+    let width = body.width;
     for rows in rows {
         let rows = rows?;
         let mut arrays: Vec<_> = rows.columns()[..width].iter().map(compacted).collect();
-        if let Some(keys) = &keys {
-            let hashes = UInt64Array::from_iter_values(keys.of(&rows)?.iter().map(|key| xxh3_64(key.data())));
-            arrays.push(Arc::new(hashes));
+        if schema.fields().len() > width {
+            let key_columns = body.fragment.columns.iter().zip(rows.columns()).skip(width);
+            let keys = key_columns
+                .map(|(column, values)| keys(&column.ty, values, &context))
+                .collect::<Result<Vec<_>>>()?;
+            arrays.push(Arc::new(UInt64Array::from(hash_rows(&keys, rows.num_rows())?)));
         }
-        (task.output)(batch(&schema, arrays, rows.num_rows())?)?;
+        (task.output)(record_batch(&schema, arrays, rows.num_rows())?)?;
     }
     Ok(())
+}
+
+/// The rows that other tasks have made for this one.
+struct TaskInputs {
+    exchanges: Vec<NodeId>,
+    reader: Reader,
+    cancel: Cancel,
+}
+
+impl RemoteRows for TaskInputs {
+    fn read(&self, exchange: &PhysicalPlan) -> Result<Option<Batches>> {
+        let input = self.exchanges.iter().position(|id| *id == exchange.id);
+        let mut batches = (self.reader)(input.ok_or_else(|| err!(INTERNAL_ERROR, "a task lacks an input"))?);
+        let cancel = self.cancel.clone();
+        let until_cancelled = futures::stream::poll_fn(move |waker| match cancel.check_or_wake(waker) {
+            Ok(()) => batches.poll_next_unpin(waker),
+            Err(reason) => Poll::Ready(Some(Err(reason))),
+        });
+        Ok(Some(Box::new(
+            futures::executor::block_on_stream(until_cancelled).map(|batch| batch.map(Batch::from)),
+        )))
+    }
 }
 
 /// A view array is written with every buffer that it points into, however little of them it uses.

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use seine_plan::{Exchange, Expr, ExprKind, Plan, VarId};
+use seine_plan::{Expr, ExprKind, Plan};
 use seine_tables::catalog::Share;
-use seine_types::{Oid, Type};
+use seine_types::Oid;
 
-pub(crate) fn each_node(plan: &Plan, visit: &mut dyn FnMut(&Plan)) {
+pub(super) fn each_node(plan: &Plan, visit: &mut dyn FnMut(&Plan)) {
     fn within(expr: &Expr, visit: &mut dyn FnMut(&Plan)) {
         expr.as_subquery().into_iter().for_each(|subquery| each_node(&subquery.plan, visit));
         expr.children().into_iter().for_each(|child| within(child, visit));
@@ -48,7 +48,7 @@ pub(super) fn relations(plan: &Plan) -> BTreeSet<Oid> {
     let mut relations = BTreeSet::new();
     each_node(plan, &mut |node| {
         if let Plan::Scan(scan) = node {
-            relations.insert(Share::relation(scan.relation).unwrap_or(scan.relation));
+            relations.insert(scan.table());
         }
     });
     relations
@@ -61,38 +61,4 @@ pub(super) fn unshare(plan: &mut Plan) {
             scan.relation = Share::relation(scan.relation).unwrap_or(scan.relation);
         }
     });
-}
-
-/// Gives the variables that bound a task's stripe their values.
-pub(super) fn bind_stripe(plan: &mut Plan, stripe: Option<[VarId; 2]>, index: usize, count: usize) {
-    let Some(bounds) = stripe else { return };
-    plan.substitute(&|id| {
-        let end = bounds.iter().position(|&bound| bound == id)?;
-        Some(Expr::constant((index + end) as f64 / count as f64, Type::Float8))
-    });
-}
-
-/// The exchange's rows as a plan that needs no worker: what its job would do if each fragment had one task.
-pub(crate) fn for_one_task(exchange: &Exchange) -> Plan {
-    let mut plan = exchange.fragment.clone();
-    unshare(&mut plan);
-    bind_stripe(&mut plan, exchange.stripe, 0, 1);
-    each_node_mut(&mut plan, &mut |node| {
-        if let Plan::Exchange(input) = node {
-            *node = for_one_task(input);
-        }
-    });
-    plan.select(&exchange.columns)
-}
-
-/// The exchange's fragment as the server can lower it, for EXPLAIN.
-pub(crate) fn for_showing(exchange: &Exchange) -> Plan {
-    let mut plan = exchange.fragment.clone();
-    unshare(&mut plan);
-    each_node_mut(&mut plan, &mut |node| {
-        if let Plan::Exchange(input) = node {
-            input.input = Some(0);
-        }
-    });
-    plan
 }

@@ -1,13 +1,12 @@
 //! What an operator's figures suggest, and the statement or setting that would help.
 
-use seine_plan::{Plan, ScanColumn, VarId};
+use seine_plan::physical::{Operator, PhysicalPlan};
+use seine_plan::{Expr, SortKey, VarId};
 use seine_tables::catalog::Relation;
 use seine_types::quote_identifier;
 
-use super::node::{Columns, Movement};
-use super::report::{Actual, Operator};
+use super::report::{Actual, OperatorReport, RelationColumns};
 use crate::context::StatementContext;
-use crate::optimize::relation_rows;
 
 /// An operator that handles fewer rows is too quick to be worth a change.
 const MIN_ROWS: u64 = 10_000;
@@ -15,8 +14,6 @@ const MIN_ROWS: u64 = 10_000;
 const SELECTIVE_ONE_IN: u64 = 20;
 /// A scan that bounds cut to half its blocks, and to fewer than this, gains little from an index.
 const FEW_BLOCKS: u64 = 16;
-/// How much more than the mean the fullest partition must get.
-const MIN_SKEW: f64 = 1.5;
 /// Rows take more room while they are worked on than in a scratch file, and a query gets only a
 /// share of the limit.
 const MEMORY_PER_SPILLED_BYTE: u64 = 8;
@@ -27,27 +24,22 @@ pub(crate) struct Advice {
 }
 
 /// Goes by today's catalog, so advice that has been followed is no longer given.
-pub(crate) fn advise(operator: &Operator, context: &StatementContext) -> Vec<Advice> {
+pub(crate) fn advise(operator: &OperatorReport, context: &StatementContext) -> Vec<Advice> {
     let Some(actual) = &operator.actual else { return Vec::new() };
-    [
-        index(operator, actual, context),
-        order(operator, context),
-        spill(operator, actual, context),
-        skew(operator, actual),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    [index(operator, actual, context), order(operator, context), spill(operator, actual, context)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
-fn index(operator: &Operator, actual: &Actual, context: &StatementContext) -> Option<Advice> {
+fn index(operator: &OperatorReport, actual: &Actual, context: &StatementContext) -> Option<Advice> {
     let (scan, tested) = (operator.scan.as_ref()?, operator.tested.as_ref()?);
     let (selected, total) = (scan.counters.blocks_selected, scan.counters.blocks_total);
     if tested.positions.is_empty() || !actual.flow.ended || (selected * 2 <= total && selected < FEW_BLOCKS) {
         return None;
     }
     let table = current(tested, context)?;
-    let in_blocks = relation_rows(context, table.oid).ok()? * selected / total.max(1);
+    let in_blocks = context.snapshot.rows(table.oid).ok()? * selected / total.max(1);
     let (examined, matched) =
         (in_blocks.min(scan.index_rows.unwrap_or(u64::MAX)), scan.counters.rows_matched);
     if examined < MIN_ROWS || matched * SELECTIVE_ONE_IN > examined {
@@ -65,7 +57,7 @@ fn index(operator: &Operator, actual: &Actual, context: &StatementContext) -> Op
     })
 }
 
-fn order(operator: &Operator, context: &StatementContext) -> Option<Advice> {
+fn order(operator: &OperatorReport, context: &StatementContext) -> Option<Advice> {
     let wanted = operator.wanted_order.as_ref()?;
     let rows = operator.inputs.first()?.actual?.flow.rows;
     let table = current(wanted, context).filter(|_| rows >= MIN_ROWS)?;
@@ -88,7 +80,7 @@ fn order(operator: &Operator, context: &StatementContext) -> Option<Advice> {
     })
 }
 
-fn spill(operator: &Operator, actual: &Actual, context: &StatementContext) -> Option<Advice> {
+fn spill(operator: &OperatorReport, actual: &Actual, context: &StatementContext) -> Option<Advice> {
     let spilled = Some(actual.spilled_bytes).filter(|&bytes| bytes > 0)?;
     let limit = context.engine.options.memory_limit_bytes;
     let enough = (limit + spilled * MEMORY_PER_SPILLED_BYTE).div_ceil(1 << 20).next_power_of_two();
@@ -103,22 +95,9 @@ fn spill(operator: &Operator, actual: &Actual, context: &StatementContext) -> Op
     })
 }
 
-fn skew(operator: &Operator, actual: &Actual) -> Option<Advice> {
-    let Some(Movement::Hashed(keys)) = &operator.movement else { return None };
-    let skew = actual.flow.skew.filter(|&skew| skew >= MIN_SKEW && actual.flow.rows >= MIN_ROWS)?;
-    let percent = 100.0 * skew / operator.partitions as f64;
-    Some(Advice {
-        reason: format!(
-            "Hashing on {keys} sent {percent:.0}% of {} rows to one of {} partitions, so the others idled.",
-            actual.flow.rows, operator.partitions
-        ),
-        remedy: "SET seine.skewed_keys = on;".into(),
-    })
-}
-
 /// The relation, if it still has these columns in these places.
 fn current<'a>(
-    Columns { relation, positions }: &Columns,
+    RelationColumns { relation, positions }: &RelationColumns,
     context: &'a StatementContext,
 ) -> Option<&'a Relation> {
     let now = context.snapshot.relation(relation.oid)?;
@@ -143,39 +122,36 @@ fn qualified(table: &Relation, context: &StatementContext) -> String {
 }
 
 /// The columns of a sort that is by one table's own columns, all in one direction.
-pub(super) fn wanted_order(plan: &Plan, context: &StatementContext) -> Option<Columns> {
-    let (input, groups, keys) = match plan {
-        Plan::Sort { input, keys } => (input, &[][..], keys),
-        Plan::Window(window) => (&window.input, &window.partition[..], &window.order),
-        _ => return None,
-    };
+pub(super) fn wanted_order(
+    mut input: &PhysicalPlan,
+    groups: &[Expr],
+    keys: &[SortKey],
+    context: &StatementContext,
+) -> Option<RelationColumns> {
     let descending = keys.first().is_some_and(|key| key.descending);
     if keys.iter().any(|key| key.descending != descending || key.nulls_first != descending) {
         return None;
     }
-    let plain = groups.iter().chain(keys.iter().map(|key| &key.expr)).map(|key| key.unlabelled().as_var());
-    let (mut plan, mut vars) = (&**input, plain.collect::<Option<Vec<VarId>>>()?);
+    let columns = groups.iter().chain(keys.iter().map(|key| &key.expr)).map(|key| key.unlabelled().as_var());
+    let mut vars = columns.collect::<Option<Vec<VarId>>>()?;
     loop {
-        plan = match plan {
-            Plan::Filter { input, .. } => input,
-            Plan::Project { input, columns } => {
+        match &input.operator {
+            Operator::Filter { .. } => {}
+            Operator::Project { exprs } => {
                 for id in &mut vars {
-                    *id = columns.iter().find(|(var, _)| var.id == *id)?.1.as_var()?;
+                    *id = exprs[input.columns.iter().position(|column| column.id == *id)?].as_var()?;
                 }
-                input
             }
-            Plan::Scan(scan) => {
-                let position = |id: &VarId| match scan.columns.iter().find(|(var, _)| var.id == *id)?.1 {
-                    ScanColumn::Stored(position) => Some(position),
-                    _ => None,
-                };
-                let positions = vars.iter().map(position).collect::<Option<_>>()?;
-                return Some(Columns {
-                    relation: context.snapshot.relation(scan.relation)?.clone(),
+            Operator::TableScan(plan) => {
+                let positions =
+                    vars.iter().map(|&id| plan.scan.stored_position(id)).collect::<Option<_>>()?;
+                return Some(RelationColumns {
+                    relation: context.snapshot.relation(plan.scan.table())?.clone(),
                     positions,
                 });
             }
             _ => return None,
         }
+        input = &input.inputs[0];
     }
 }

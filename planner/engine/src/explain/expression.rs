@@ -1,9 +1,7 @@
 //! Shows a bound expression as SQL, for a person to read. Nothing parses it again.
 
-use std::sync::Arc;
-
 use seine_plan::cast::is_cast;
-use seine_plan::{Comparison, Expr, ExprKind, Quantifier, SubqueryKind, Vars};
+use seine_plan::{Comparison, Expr, ExprKind, Quantifier, SortKey, SubqueryKind, Vars};
 use seine_types::{Type, Value};
 
 use crate::context::StatementContext;
@@ -13,12 +11,33 @@ const MAX_ITEMS: usize = 20;
 /// So is a longer constant.
 const MAX_CONSTANT_BYTES: usize = 200;
 
-pub(super) struct Printer {
-    pub(super) vars: Vars,
-    pub(super) context: Arc<StatementContext>,
+#[derive(Clone, Copy)]
+pub(super) struct Printer<'a> {
+    pub(super) vars: &'a Vars,
+    pub(super) context: &'a StatementContext,
 }
 
-impl Printer {
+impl Printer<'_> {
+    /// The terms joined by AND. Empty if there are none.
+    pub(super) fn conjunction<'a>(&self, terms: impl IntoIterator<Item = &'a Expr>) -> String {
+        let terms = Vec::from_iter(terms);
+        let list = self.list(terms.iter().copied(), " AND ");
+        if terms.len() > 1 { format!("({list})") } else { list }
+    }
+
+    pub(super) fn order(&self, keys: &[SortKey]) -> String {
+        let show = |SortKey { expr, descending, nulls_first }: &SortKey| {
+            let direction = match (descending, nulls_first) {
+                (false, false) => "",
+                (false, true) => " NULLS FIRST",
+                (true, true) => " DESC",
+                (true, false) => " DESC NULLS LAST",
+            };
+            self.show(expr) + direction
+        };
+        keys.iter().map(show).collect::<Vec<_>>().join(", ")
+    }
+
     pub(super) fn list<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>, separator: &str) -> String {
         let mut exprs = exprs.into_iter();
         let mut shown: Vec<_> = exprs.by_ref().take(MAX_ITEMS).map(|expr| self.show(expr)).collect();
@@ -36,7 +55,7 @@ impl Printer {
             ExprKind::Const(value) => self.constant(value, &expr.ty),
             ExprKind::Parameter(index) => format!("${}", index + 1),
             ExprKind::Call(call) if is_cast(expr) => {
-                format!("{}::{}", show(&call.arguments[0]), seine_types::name(&expr.ty, &self.context))
+                format!("{}::{}", show(&call.arguments[0]), seine_types::name(&expr.ty, self.context))
             }
             ExprKind::Call(call) => match (call.function.name, &call.arguments[..]) {
                 (name, arguments) if name.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
@@ -82,7 +101,8 @@ impl Printer {
             ExprKind::Field(record, index) => format!("({}).f{}", show(record), index + 1),
             ExprKind::Catch(attempted) => format!("CATCH({})", show(attempted)),
             ExprKind::Rethrow { error, value } => format!("RETHROW({}, {})", show(error), show(value)),
-            ExprKind::Subquery(subquery) => match &subquery.kind {
+            ExprKind::Subquery(_) => "(SubQuery)".to_owned(),
+            ExprKind::Subplan(call) => match &call.kind {
                 SubqueryKind::Scalar => "(SubPlan)".to_owned(),
                 SubqueryKind::Exists => "EXISTS(SubPlan)".to_owned(),
                 SubqueryKind::Array => "ARRAY(SubPlan)".to_owned(),
@@ -107,7 +127,7 @@ impl Printer {
                 let long =
                     value.as_list().filter(|items| items.len() > MAX_ITEMS && matches!(ty, Type::Array(_)));
                 let first = long.map(|items| Value::List(items[..MAX_ITEMS].into()));
-                let text = seine_types::to_text(first.as_ref().unwrap_or(value), ty, &self.context);
+                let text = seine_types::to_text(first.as_ref().unwrap_or(value), ty, self.context);
                 let mut text = text.unwrap_or_else(|_| "?".to_owned());
                 if first.is_some() || text.len() > MAX_CONSTANT_BYTES {
                     text.truncate(text.floor_char_boundary(MAX_CONSTANT_BYTES));

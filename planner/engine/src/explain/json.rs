@@ -1,14 +1,14 @@
 //! Lays a plan out in JSON, with PostgreSQL's names for what PostgreSQL has too.
 
+use seine_executor::Notes;
 use seine_types::json::write_string;
 
 use super::Options;
 use super::advice::Advice;
-use super::node::Notes;
 use super::print::{Times, milliseconds};
-use super::report::{Actual, Operator};
+use super::report::{Actual, OperatorReport};
 
-pub(super) fn document(root: &Operator, times: &Times, advice: &[Advice], options: &Options) -> String {
+pub(super) fn document(root: &OperatorReport, times: &Times, advice: &[Advice], options: &Options) -> String {
     let mut members = vec![("Plan", operator(root, 2, options))];
     members.extend(times.iter().map(|(label, time)| (*label, milliseconds(*time))));
     if !advice.is_empty() {
@@ -20,7 +20,7 @@ pub(super) fn document(root: &Operator, times: &Times, advice: &[Advice], option
     format!("[\n  {}\n]", object(&members, 1))
 }
 
-fn operator(shown: &Operator, depth: usize, options: &Options) -> String {
+fn operator(shown: &OperatorReport, depth: usize, options: &Options) -> String {
     let (kind, target) = shown.title.split_once(" on ").map_or((&*shown.title, None), |(a, b)| (a, Some(b)));
     let mut members = vec![
         ("Node Type", quoted(kind)),

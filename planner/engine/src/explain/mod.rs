@@ -1,40 +1,33 @@
-//! What a plan looks like once it is lowered, and what each operator did.
+//! What a physical plan looks like, and what each of its operators did.
 //!
 //! ```text
-//! lowering --trace--> Node tree (live meters) --report--> Operator tree --+--> EXPLAIN (print)
-//!                                                                         +--> sys.query_operators
+//! physical plan --+
+//!                 +--> report --+--> EXPLAIN, in text or JSON
+//! profile --------+             +--> sys.query_operators, and so the console
 //! ```
 //!
-//! Every statement is traced, for the history, so EXPLAIN ANALYZE only runs the statement as usual
-//! and prints its record. Figures are read, and advice is worked out, only when someone asks.
+//! Every statement is profiled, for the history, so EXPLAIN ANALYZE only runs the statement as usual and prints its
+//! report. Plain EXPLAIN prints the plan alone, and runs nothing.
 
 mod advice;
-mod exchanges;
 mod expression;
 mod json;
-mod node;
+mod operators;
 mod print;
 mod report;
-mod subplan;
-mod trace;
+mod tree;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use seine_parser::syntax::NamedOption;
-use seine_plan::{Plan, Vars};
 use seine_types::{Result, bail};
 
 pub(crate) use advice::advise;
-pub(crate) use node::{Node, ScanFigures};
-pub(crate) use report::{Actual, Operator};
-pub(crate) use subplan::Subplan;
-pub(crate) use trace::{Purpose, Step, Trace};
+pub(crate) use report::{Actual, OperatorReport};
+pub(crate) use tree::{RecordedPlan, RunningPlan};
 
 use crate::context::StatementContext;
-use crate::exec::lower_root;
-use crate::optimize::optimize;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
@@ -88,20 +81,9 @@ impl Options {
     }
 }
 
-/// Adds a plan to the statement's record without running it.
-pub(crate) fn describe(
-    plan: Plan,
-    mut vars: Vars,
-    context: &Arc<StatementContext>,
-    gathers: bool,
-) -> Result<()> {
-    let plan = optimize(plan, &mut vars, context)?;
-    lower_root(plan, vars, context, Some(Purpose::Show), gathers).map(drop)
-}
-
 /// The rows of EXPLAIN's result.
 pub(crate) fn lines(
-    root: &Operator,
+    root: &OperatorReport,
     (planning, execution): (Duration, Duration),
     options: &Options,
     context: &StatementContext,

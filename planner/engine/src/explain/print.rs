@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use seine_executor::Notes;
+
 use super::Options;
 use super::advice::Advice;
-use super::node::Notes;
-use super::report::LOCAL;
-use super::report::{Actual, Operator};
+use super::report::{Actual, LOCAL, OperatorReport};
 
 pub(super) type Times = [(&'static str, Duration)];
 
@@ -18,7 +18,12 @@ pub(super) fn kilobytes(bytes: u64) -> u64 {
     bytes.div_ceil(1024)
 }
 
-pub(super) fn lines(root: &Operator, times: &Times, advice: &[Advice], options: &Options) -> Vec<String> {
+pub(super) fn lines(
+    root: &OperatorReport,
+    times: &Times,
+    advice: &[Advice],
+    options: &Options,
+) -> Vec<String> {
     let mut lines = Vec::new();
     root.visit(&mut |operator, depth| {
         let arrow = if depth == 0 { String::new() } else { " ".repeat(depth * 6 - 4) + "->  " };
@@ -33,8 +38,8 @@ pub(super) fn lines(root: &Operator, times: &Times, advice: &[Advice], options: 
     lines
 }
 
-fn heading(operator: &Operator, options: &Options) -> String {
-    let Operator { title, partitions, machines, output, .. } = operator;
+fn heading(operator: &OperatorReport, options: &Options) -> String {
+    let OperatorReport { title, partitions, machines, output, .. } = operator;
     let mut heading = format!("{title}{}", if operator.added { " [added]" } else { "" });
     if options.costs {
         heading += &format!("  (partitions={partitions} nodes={machines} output={output})");
@@ -53,7 +58,7 @@ fn heading(operator: &Operator, options: &Options) -> String {
     }
 }
 
-fn notes(operator: &Operator, options: &Options) -> Notes {
+fn notes(operator: &OperatorReport, options: &Options) -> Notes {
     let mut notes = [&operator.notes[..], &operator.figures].concat();
     if let Some(scan) = &operator.scan {
         let counters = &scan.counters;

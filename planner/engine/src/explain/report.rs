@@ -1,17 +1,19 @@
-//! A reading of a traced plan: plain figures, as they stand now.
+//! A plan as EXPLAIN and the history show it: a tree of titles, notes and figures.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use std::time::Duration;
 
+use seine_executor::{Notes, ScanFigures};
+use seine_tables::catalog::Relation;
 use seine_types::meter::{Flow, Usage};
-
-use super::node::{Columns, Movement, Node, Notes, ScanFigures};
 
 /// What EXPLAIN calls the machine that the client is connected to.
 pub(super) const LOCAL: &str = "local";
+/// A note in the history is cut to this.
+const MAX_NOTE_BYTES: usize = 1000;
 
-#[derive(Default)]
-pub(crate) struct Operator {
+#[derive(Clone, Default)]
+pub(crate) struct OperatorReport {
     pub(crate) title: String,
     /// What it was planned to do.
     pub(crate) notes: Notes,
@@ -19,16 +21,25 @@ pub(crate) struct Operator {
     pub(crate) figures: Notes,
     pub(crate) partitions: usize,
     pub(crate) machines: String,
+    /// The statement did not ask for it: it is an exchange between threads, or a sort that another operator needs.
     pub(crate) added: bool,
     /// How its rows reach their consumer.
     pub(crate) output: String,
     /// `None` if it never ran.
     pub(crate) actual: Option<Actual>,
     pub(crate) scan: Option<ScanFigures>,
-    pub(crate) inputs: Vec<Operator>,
-    pub(super) movement: Option<Movement>,
-    pub(super) tested: Option<Columns>,
-    pub(super) wanted_order: Option<Columns>,
+    pub(crate) inputs: Vec<OperatorReport>,
+    /// The columns by which an index could have narrowed a scan.
+    pub(super) tested: Option<RelationColumns>,
+    /// The stored order that would make a sort needless.
+    pub(super) wanted_order: Option<RelationColumns>,
+}
+
+/// Some columns of a table or cluster, by position.
+#[derive(Clone, Debug)]
+pub(super) struct RelationColumns {
+    pub(super) relation: Arc<Relation>,
+    pub(super) positions: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,78 +54,32 @@ pub(crate) struct Actual {
 }
 
 impl Actual {
-    pub(crate) fn add(&mut self, usage: &Usage) {
-        self.cpu += usage.cpu();
-        self.peak_bytes += usage.peak_bytes();
-        self.spilled_bytes += usage.spilled_bytes();
-    }
-}
-
-impl Node {
-    pub(crate) fn report(&self) -> Operator {
-        self.read(LOCAL, None)
-    }
-
-    fn read(&self, machines: &str, consumer: Option<&Movement>) -> Operator {
-        let own_machines = self.machines.as_ref().map(|machines| machines.read());
-        let machines = own_machines.as_deref().unwrap_or(machines);
-        let read = |input: &Node| input.read(machines, self.movement.as_ref());
-        let first_run = self.runs.as_ref().and_then(|runs| runs.first.lock().node.as_ref().map(read));
-        let inputs = first_run.map_or_else(|| self.inputs.iter().map(read).collect(), |run| vec![run]);
-        // A broadcast of rows that are in one place already does no work of its own.
-        let passed_on = || Some(Flow { skew: None, ..inputs.first()?.actual?.flow });
-        let actual = self.meter.as_ref().map_or_else(passed_on, |meter| meter.flow()).map(|flow| {
-            let loops = self.runs.as_ref().map(|runs| runs.count.load(Relaxed));
-            let mut actual = Actual { flow, loops, ..Actual::default() };
-            self.meter.iter().chain(&self.helpers).for_each(|meter| actual.add(&meter.usage));
-            actual
-        });
-        let scan = self.scan.as_ref().filter(|_| actual.is_some()).and_then(|scan| scan.figures.read());
-        Operator {
-            title: self.title.clone(),
-            notes: self.notes.clone(),
-            figures: self
-                .figures
-                .as_ref()
-                .filter(|_| actual.is_some())
-                .map_or_else(Vec::new, |late| late.read()),
-            partitions: self.partitions,
-            machines: machines.to_owned(),
-            added: self.added,
-            output: output(consumer),
-            actual,
-            scan,
-            inputs,
-            movement: self.movement.clone(),
-            tested: self.scan.as_ref().map(|scan| scan.tested.clone()),
-            wanted_order: self.wanted_order.clone(),
+    pub(crate) fn new(flow: Flow, usage: &Usage) -> Self {
+        Self {
+            flow,
+            cpu: usage.cpu(),
+            peak_bytes: usage.peak_bytes(),
+            spilled_bytes: usage.spilled_bytes(),
+            loops: None,
         }
     }
 }
 
-fn output(movement: Option<&Movement>) -> String {
-    match movement {
-        None => "kept in place".into(),
-        Some(Movement::Gathered) => "gathered".into(),
-        Some(Movement::Merged) => "gathered in order".into(),
-        Some(Movement::Hashed(keys)) => format!("hashed on {keys}"),
-        Some(Movement::Broadcast) => "broadcast".into(),
+impl OperatorReport {
+    pub(super) fn new(title: impl Into<String>, partitions: usize) -> Self {
+        Self {
+            title: title.into(),
+            partitions,
+            machines: LOCAL.into(),
+            output: "kept in place".into(),
+            ..Self::default()
+        }
     }
-}
 
-impl Operator {
     /// Stands over the plans of a statement that is more than one query, such as an INSERT.
     pub(crate) fn heading(title: String, actual: Option<Actual>, inputs: Vec<Self>) -> Self {
         let partitions = inputs.iter().map(|input| input.partitions).max().unwrap_or(1);
-        Self {
-            title,
-            partitions,
-            machines: LOCAL.into(),
-            output: output(None),
-            actual,
-            inputs,
-            ..Self::default()
-        }
+        Self { actual, inputs, ..Self::new(title, partitions) }
     }
 
     /// Visits it and then its inputs, with their depths.
@@ -126,17 +91,30 @@ impl Operator {
         }
     }
 
+    /// Cuts its long notes, and tells about how many bytes the tree then holds.
+    pub(super) fn shorten(&mut self) -> usize {
+        let mut bytes = size_of::<Self>() + self.title.len() + self.machines.len() + self.output.len();
+        for (_, text) in &mut self.notes {
+            if text.len() > MAX_NOTE_BYTES {
+                *text = format!("{}...", &text[..text.floor_char_boundary(MAX_NOTE_BYTES)]);
+            }
+            bytes += text.capacity();
+        }
+        bytes + self.inputs.iter_mut().map(Self::shorten).sum::<usize>()
+    }
+
     /// The columns whose indexes a scan used, the most selective first.
     pub(crate) fn indexes(&self) -> Vec<&str> {
-        let (Some(scan), Some(Columns { relation, .. })) = (&self.scan, &self.tested) else {
+        let (Some(scan), Some(RelationColumns { relation, .. })) = (&self.scan, &self.tested) else {
             return Vec::new();
         };
         scan.counters.indexes.iter().map(|&position| relation.columns[position].name.as_str()).collect()
     }
 
-    /// The share of its scans' blocks that are behind it. `None` if it scans none.
+    /// The fraction of its scans' blocks that are behind it. `None` if it scans none.
     pub(crate) fn progress(&self) -> Option<f64> {
-        let (mut done, mut total) = (0.0, 0.0);
+        let mut done = 0.0;
+        let mut total = 0.0;
         self.visit(&mut |operator, _| {
             if let Some(scan) = operator.scan.as_ref() {
                 total += scan.counters.blocks_total as f64;

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use seine_types::meter::{Flow, Meter, Scope, Usage};
 use seine_types::{Oid, SqlState};
 
-use crate::explain::{Actual, Node, Operator, Purpose};
+use crate::explain::{Actual, OperatorReport, RecordedPlan, RunningPlan};
 
 /// A statement that runs more plans than this, as one that fills a cluster may, shows the first.
 const MAX_PLANS: usize = 32;
@@ -49,7 +49,7 @@ pub(super) struct State {
     heading: Option<String>,
     /// How long it had run when its first plan was ready.
     planning: Option<Duration>,
-    pub(super) plans: Vec<Node>,
+    pub(super) plans: Vec<RecordedPlan>,
     /// How many of the samples, a second apart, found it in each wait.
     waits: BTreeMap<Wait, u32>,
 }
@@ -113,12 +113,9 @@ impl Query {
         self.meter.enter()
     }
 
-    /// Why its plans are to be traced, if they are.
-    pub(crate) fn purpose(&self) -> Option<Purpose> {
-        match self.is_analyzed.load(Relaxed) {
-            true => Some(Purpose::Analyze),
-            false => self.is_traced.then_some(Purpose::History),
-        }
+    /// Whether its plans are to be profiled and kept.
+    pub(crate) fn records_plans(&self) -> bool {
+        self.is_traced || self.is_analyzed.load(Relaxed)
     }
 
     pub(crate) fn analyze(&self) {
@@ -137,12 +134,11 @@ impl Query {
         }
     }
 
-    /// `lowering` is how long the plan took to lower, which counts as running it.
-    pub(crate) fn add_plan(&self, plan: Node, lowering: Duration) {
+    pub(crate) fn add_plan(&self, plan: RunningPlan) {
         let mut state = self.state.lock();
         if !state.ended && state.plans.len() < MAX_PLANS {
-            state.planning = state.planning.or_else(|| Some(state.elapsed().saturating_sub(lowering)));
-            state.plans.push(plan);
+            state.planning = state.planning.or_else(|| Some(state.elapsed()));
+            state.plans.push(RecordedPlan::Running(plan));
         }
     }
 
@@ -169,15 +165,15 @@ impl Query {
     }
 
     /// Its plans as one tree, with their figures so far. `None` if it has neither plan nor heading.
-    pub(crate) fn report(&self) -> Option<Operator> {
+    pub(crate) fn report(&self) -> Option<OperatorReport> {
         let state = self.state.lock();
-        let mut plans: Vec<_> = state.plans.iter().map(Node::report).collect();
+        let mut plans: Vec<_> = state.plans.iter().map(RecordedPlan::report).collect();
         let Some(heading) = state.heading.clone() else {
             // The plans before a query's own are those of its WITH clauses that change rows.
             let mut root = plans.pop()?;
             if !plans.is_empty() {
                 let actual = plans[0].actual.map(|first| Actual { flow: first.flow, ..Actual::default() });
-                root.inputs.push(Operator::heading("InitPlan".into(), actual, plans));
+                root.inputs.push(OperatorReport::heading("InitPlan".into(), actual, plans));
             }
             return Some(root);
         };
@@ -185,11 +181,9 @@ impl Query {
         let actual = ran.then(|| {
             let elapsed = state.elapsed().saturating_sub(state.planning.unwrap_or_default());
             let flow = Flow { rows: self.rows.load(Relaxed), elapsed, ..Flow::default() };
-            let mut actual = Actual { flow, ..Actual::default() };
-            actual.add(&self.meter.usage);
-            actual
+            Actual::new(flow, &self.meter.usage)
         });
-        Some(Operator::heading(heading, actual, plans))
+        Some(OperatorReport::heading(heading, actual, plans))
     }
 }
 

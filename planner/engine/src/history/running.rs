@@ -8,7 +8,7 @@ use seine_types::Error;
 use tracing::Level;
 
 use super::{Ended, NOTABLE_TIME, Query, redact};
-use crate::explain::Node;
+use crate::explain::RecordedPlan;
 use crate::session::{Backend, Engine, now_micros};
 
 /// The statement ends when this is dropped. A cursor or a suspended portal holds on to it.
@@ -104,7 +104,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         let mut state = self.query.state.lock();
         state.ended = true;
-        let bytes = self.query.text.len() + state.plans.iter_mut().map(Node::settle).sum::<usize>();
+        let bytes = self.query.text.len() + state.plans.iter_mut().map(RecordedPlan::end).sum::<usize>();
         let (name, elapsed, error) = (state.name(), state.elapsed(), state.error.clone());
         drop(state);
         if self.is_watcher {

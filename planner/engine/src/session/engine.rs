@@ -4,17 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use datafusion_execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion_execution::memory_pool::GreedyMemoryPool;
-use datafusion_execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use parking_lot::Mutex;
+use seine_executor::ComputePool;
 use seine_tables::Store;
 use seine_tables::catalog::{Role, oids};
 use seine_tables::transaction::{Isolation, LockMode, Wait};
 use seine_types::memory::Pool;
 use seine_types::settings::Settings;
-use seine_types::{Error, Oid, Result, STACK_BYTES, bail, err};
-use tokio::runtime::{Builder, Handle, Runtime};
+use seine_types::{Error, Oid, Result, bail, err};
 
 use super::alarms::Alarms;
 use super::clock::Clock;
@@ -22,10 +19,6 @@ use super::{Backend, BackupTargets, now_micros};
 use crate::distribute::Workers;
 use crate::flows::Flows;
 use crate::history::{History, HistoryOptions, Resources};
-use crate::meter;
-
-/// A compute thread that waits, as in the queue of heavy statements, hands its other work to a new one.
-const MAX_WAITING_THREADS: usize = 1 << 16;
 
 #[derive(Clone, Debug)]
 pub struct EngineOptions {
@@ -47,10 +40,8 @@ pub struct EngineOptions {
 pub struct Engine {
     pub(crate) store: Arc<Store>,
     /// Runs parallel operators.
-    pub(crate) compute: Handle,
+    pub(crate) compute: Arc<ComputePool>,
     pub memory: Arc<Pool>,
-    /// The scratch folders, for DataFusion's own operators.
-    pub(crate) runtime: Arc<RuntimeEnv>,
     pub(crate) options: EngineOptions,
     pub(crate) started_micros: i64,
     pub(crate) history: History,
@@ -63,8 +54,6 @@ pub struct Engine {
     pub(super) defaults: Settings,
     pub(super) alarms: Alarms,
     sessions: Mutex<Sessions>,
-    /// Owns the threads behind `compute`.
-    workers: Option<Runtime>,
 }
 
 #[derive(Debug, Default)]
@@ -78,38 +67,20 @@ struct Sessions {
 
 impl Engine {
     pub fn new(store: Arc<Store>, options: EngineOptions) -> Result<Arc<Self>> {
-        let workers = Builder::new_multi_thread()
-            .worker_threads(options.threads)
-            .max_blocking_threads(MAX_WAITING_THREADS)
-            .thread_name("compute")
-            .thread_stack_size(STACK_BYTES)
-            .enable_time()
-            .build()
-            .map_err(|cause| Error::io("start the compute threads", &cause))?;
-        let disk = DiskManagerBuilder::default()
-            .with_mode(DiskManagerMode::Directories(options.scratch_dirs.clone()))
-            .with_max_temp_directory_size(u64::MAX);
-        let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(GreedyMemoryPool::new(options.memory_limit_bytes as usize)))
-            .with_disk_manager_builder(disk)
-            .build_arc()
-            .map_err(|cause| err!(IO_ERROR, "could not set up the scratch folders: {cause}"))?;
         let mut defaults = Settings::default();
         defaults.assign("seine.threads", &options.threads.to_string())?;
         defaults.assign("max_connections", &options.max_connections.to_string())?;
         defaults.assign("ssl", &options.offers_tls.to_string())?;
-        meter::follow_tasks();
         let engine = Arc::new(Self {
             history: History::new(options.history),
             resources: Resources::default(),
             store,
-            compute: workers.handle().clone(),
+            compute: ComputePool::start(options.threads)?,
             memory: Pool::new(
                 options.memory_limit_bytes as usize,
                 options.threads,
                 options.scratch_dirs.clone(),
             ),
-            runtime,
             clock: Clock::new(options.clock_file.as_deref())?,
             flows: Flows::default(),
             options,
@@ -119,7 +90,6 @@ impl Engine {
             defaults,
             alarms: Alarms::start()?,
             sessions: Mutex::default(),
-            workers: Some(workers),
         });
         engine.store.limit_loads(engine.memory.load_bytes());
         Resources::watch(&engine)?;
@@ -214,15 +184,6 @@ impl Engine {
         let mut sessions = self.sessions.lock();
         sessions.open.remove(&id);
         sessions.limited.remove(&id);
-    }
-}
-
-impl Drop for Engine {
-    /// The last reference may be dropped on a compute thread, which cannot wait for itself.
-    fn drop(&mut self) {
-        if let Some(workers) = self.workers.take() {
-            workers.shutdown_background();
-        }
     }
 }
 

@@ -9,6 +9,7 @@ use super::rows::Rows;
 use super::run::{Call, Outcome};
 use super::{Client, Field, Session};
 use crate::context::StatementContext;
+use crate::execute::{self, Consumer};
 use crate::explain::{self, Options};
 use crate::{history, write};
 
@@ -87,7 +88,8 @@ impl Session {
                 (Statement::Change(change), _) => write::describe(change, call.types, &context)?,
                 (_, query) => seine_binder::query(query.ok_or_else(no_plan)?, call.types, &context)?,
             };
-            explain::describe(bound.plan, bound.vars, &context, heading.is_none())?;
+            let consumer = if heading.is_none() { Consumer::Serial } else { Consumer::Parallel };
+            execute::describe(bound.plan, bound.vars, &context, consumer)?;
             heading.into_iter().for_each(|heading| context.query.set_heading(heading));
         }
         let times = context.query.times();

@@ -10,7 +10,7 @@ use seine_types::{Result, Type, Value, err};
 
 use super::login::Entrance;
 use super::{Client, Engine, Login, Session};
-use crate::{exec, flows};
+use crate::{execute, flows};
 
 impl Session {
     /// It shows in `pg_stat_activity`, and can be cancelled from there.
@@ -42,7 +42,7 @@ impl Session {
             session.control(&TransactionControl::Begin { modes, start: false })?;
             let context = session.passive_context()?.refreshed()?;
             let bound = seine_binder::rule::bind(&seine_parser::expression(rule)?, values, &context)?;
-            let batch = exec::start(bound.plan, bound.vars, &context)?.next().transpose()?;
+            let batch = execute::start(bound.plan, bound.vars, &context)?.next().transpose()?;
             Ok(batch.map(|batch| Value::at(batch.column(0), 0)).transpose()? == Some(Value::Bool(true)))
         })
     }

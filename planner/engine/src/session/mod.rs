@@ -36,13 +36,12 @@ mod upgrade;
 mod variables;
 
 use std::collections::BTreeMap;
-use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use seine_types::memory::Account;
-use seine_types::{Cancel, Error, Result, SqlState, err};
+use seine_types::{Cancel, Error, Result, SqlState, contain_panic};
 
 pub use backend::{Backend, Status};
 pub use backup::BackupTargets;
@@ -233,15 +232,6 @@ impl Drop for Session {
         self.backend.locks.unlock_all();
         self.engine.dismiss(self.backend.id);
     }
-}
-
-/// A bug fails the statement that met it, and nothing else.
-pub(crate) fn contain_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("unknown cause");
-        Err(err!(INTERNAL_ERROR, "internal error: {text}").hint("This is a bug in Seine."))
-    })
 }
 
 /// The clock, as a timestamptz.

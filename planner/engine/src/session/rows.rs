@@ -10,7 +10,7 @@ use seine_types::{Result, Type, bail};
 
 use super::{Client, Field, Format, RESULT_TYPE_CHANGED, locked_rows};
 use crate::context::StatementContext;
-use crate::exec;
+use crate::execute;
 
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 
@@ -54,7 +54,7 @@ impl Field {
 impl Rows {
     pub(super) fn start(bound: Bound, tag: Tag, context: Arc<StatementContext>) -> Result<Self> {
         let fields = Field::all(&bound.columns, &context);
-        let batches = Box::new(exec::start(bound.plan, bound.vars, &context)?);
+        let batches = Box::new(execute::start(bound.plan, bound.vars, &context)?);
         Ok(Self { fields, context, batches, tag, leftover: None, has_row_ids: false })
     }
 

@@ -7,10 +7,10 @@
 use std::ops::Bound;
 
 use seine_tables::subset::{Predicate, Request, Source, Subset, Wanted};
+use seine_types::vector::schema;
 use seine_types::{Result, Value};
 
 use crate::context::StatementContext;
-use crate::exec;
 
 #[derive(Clone, Copy)]
 pub(super) enum End {
@@ -94,7 +94,7 @@ fn keys(
     let request = Request {
         sources: vec![source.clone()],
         wanted: vec![Wanted::Column(column)],
-        schema: exec::schema([ty.layout()]),
+        schema: schema([ty.layout()]),
         predicate,
         use_indexes: context.settings.use_indexes,
         cancel: context.cancel.clone(),

@@ -11,7 +11,7 @@ use seine_types::{Oid, Result, SqlState};
 use super::Registry;
 use super::rows::{Rows, row};
 use crate::context::StatementContext;
-use crate::explain::{Operator, advise};
+use crate::explain::{OperatorReport, advise};
 use crate::history::Query;
 
 pub(super) fn add(registry: &mut Registry) {
@@ -120,7 +120,7 @@ fn queries(context: &StatementContext) -> Result<Rows> {
 }
 
 /// Numbered from 1, each before its inputs.
-fn operators(query_id: u64, root: &Operator, context: &StatementContext) -> Rows {
+fn operators(query_id: u64, root: &OperatorReport, context: &StatementContext) -> Rows {
     let (mut rows, mut ancestors) = (Rows::new(), Vec::new());
     root.visit(&mut |operator, depth| {
         let id = rows.len() + 1;

@@ -10,6 +10,8 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use seine_binder::change::{Action, Conflict};
 use seine_binder::{BatchQuery, HeldRows};
+use seine_executor::Rows;
+use seine_optimizer::fold;
 use seine_plan::Plan;
 use seine_tables::catalog::{Relation, Snapshot};
 use seine_tables::segment::RowId;
@@ -22,8 +24,7 @@ use super::table::{TableWriter, claim_keys};
 use super::unique::{UniqueKey, subset};
 use super::{Run, concurrent_update};
 use crate::context::StatementContext;
-use crate::exec::{self, RepeatedQuery};
-use crate::optimize::fold;
+use crate::execute::{self, RepeatedQuery};
 
 /// A proposed row, and the stored row that has its key.
 type Clash = (u32, RowId);
@@ -46,12 +47,12 @@ impl Run<'_> {
         match self.plain_values(&mut source)? {
             Some(batch) => loader.push(&batch)?,
             None if in_order => {
-                for batch in exec::start(source, self.vars.clone(), self.context)? {
+                for batch in execute::start(source, self.vars.clone(), self.context)? {
                     loader.push(&batch?)?;
                 }
             }
             None => {
-                exec::feed(source, self.vars.clone(), self.context, &|_, batch| Ok(loader.push(&batch)?))?
+                execute::feed(source, self.vars.clone(), self.context, &|batch| Ok(loader.push(&batch)?))?
             }
         }
         loader.finish()
@@ -63,7 +64,7 @@ impl Run<'_> {
             return Ok(None);
         }
         if matches!(source, Plan::Values { .. }) {
-            fold(source, self.context)?;
+            fold(source, &self.context.query_context)?;
         }
         let Plan::Values { columns, rows } = source else { return Ok(None) };
         let mut arrays = Vec::with_capacity(columns.len());
@@ -92,7 +93,7 @@ impl Run<'_> {
             UniqueKey::all(table, &self.disclosure, self.context)?.into_iter().partition(is_arbiter);
         let batches: Box<dyn Iterator<Item = Result<RecordBatch>>> = match self.plain_values(&mut source)? {
             Some(batch) => Box::new([Ok(batch)].into_iter()),
-            None => Box::new(exec::start(source, self.vars.clone(), self.context)?),
+            None => Box::new(execute::start(source, self.vars.clone(), self.context)?),
         };
         let assigned = update.as_ref().map(|update| update.assigned.clone()).unwrap_or_default();
         let action = Action::Upsert { assigned };
@@ -216,8 +217,7 @@ pub(super) fn take_rows(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch
 
 /// Sorts returned rows by their last column, which is their place among the proposed ones.
 fn restore_order(returned: &HeldRows, context: &Arc<StatementContext>) -> Result<()> {
-    exec::sorted_by_last(returned.take(), context)?
-        .into_iter()
-        .flatten()
-        .try_for_each(|batch| returned.push(batch?))
+    let rows = returned.take();
+    let Some(first) = rows.batches().next().transpose()? else { return Ok(()) };
+    Rows::sorted(rows, first.num_columns() - 1, context.site()).try_for_each(|batch| returned.push(batch?))
 }

@@ -8,8 +8,10 @@ use arrow::compute::filter_record_batch;
 use parking_lot::Mutex;
 use seine_binder::{HeldRows, change, stored};
 use seine_parser::syntax;
+use seine_plan::evaluate::{Evaluator, Projection};
 use seine_plan::{Expr, SideEffects};
 use seine_tables::catalog::{Fill, Relation};
+use seine_types::vector::{Batch, record_batch};
 use seine_types::{Error, Oid, Result, Type, err};
 
 use super::detail::Disclosure;
@@ -17,7 +19,6 @@ use super::table::{TableWriter, check_effects, claim_keys, each_row, row_schema}
 use super::unique::UniqueKey;
 use super::{Refusal, take_lock};
 use crate::context::StatementContext;
-use crate::exec::{self, Evaluator, Projection};
 
 /// Makes whole rows from the columns that a write lists.
 pub(super) struct Defaults {
@@ -39,14 +40,14 @@ impl Defaults {
             omitted.map(|(column, _)| stored::default(column, context)).collect::<Result<Vec<_>>>()?;
         Ok(Self {
             given,
-            omitted: Projection::new(&Vec::from_iter(&defaults), &[], context)?,
+            omitted: Projection::new(&Vec::from_iter(&defaults), &[], &context.query_context)?,
             effects: SideEffects::of_exprs(&defaults, context),
             volatile: defaults.iter().any(Expr::is_volatile),
         })
     }
 
     pub(super) fn fill(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let mut defaults = self.omitted.evaluate(batch)?.into_iter();
+        let mut defaults = self.omitted.evaluate(&Batch::from(batch))?.into_iter();
         let column =
             |given: &Option<usize>| given.map(|at| batch.column(at).clone()).or_else(|| defaults.next());
         Ok(self.given.iter().filter_map(column).collect())
@@ -190,7 +191,7 @@ impl Loader {
     pub(crate) fn filter(&mut self, filter: &syntax::Expr) -> Result<()> {
         let (columns, filter) = stored::row_filter(&self.relation, filter, &self.context)?;
         self.filter_effects = SideEffects::of_exprs([&filter], &self.context);
-        self.filter = Some(Evaluator::new(&filter, &columns, &self.context)?);
+        self.filter = Some(Evaluator::new(&filter, &columns, &self.context.query_context)?);
         Ok(())
     }
 
@@ -224,8 +225,8 @@ impl Loader {
         }
         let columns = self.defaults.fill(batch)?;
         let Some(filter) = &self.filter else { return self.push_rows(&columns, batch.num_rows()) };
-        let all = exec::batch(&row_schema(&self.relation), columns, batch.num_rows())?;
-        let passed = filter.matches(&all)?;
+        let all = record_batch(&row_schema(&self.relation), columns, batch.num_rows())?;
+        let passed = filter.matches(&Batch::from(&all))?;
         let kept =
             filter_record_batch(&all, &BooleanArray::new(passed.clone(), None)).map_err(Error::from)?;
         self.push_rows(kept.columns(), kept.num_rows()).map_err(|Refusal { error, row }| Refusal {

@@ -35,7 +35,7 @@ pub(crate) use validate::{Rule, validate};
 
 use self::detail::Disclosure;
 use crate::context::StatementContext;
-use crate::exec;
+use crate::execute;
 
 /// Binds a query to run it. Takes the locks of FOR UPDATE, and runs any data-modifying CTEs.
 /// The plan must run in the `StatementContext` that comes back, whose snapshot is from after the locks.
@@ -190,7 +190,8 @@ fn run_steps(bound: &mut Bound, context: &Arc<StatementContext>) -> Result<u64> 
     while let Some(step) = steps.next() {
         match step {
             Step::Hold { plan, rows } => {
-                exec::start(*plan, bound.vars.clone(), context)?.try_for_each(|batch| rows.push(batch?))?;
+                execute::start(*plan, bound.vars.clone(), context)?
+                    .try_for_each(|batch| rows.push(batch?))?;
             }
             Step::Write(mut write) => {
                 let is_observed = steps.len() > 0 || bound.plan.contains(&Expr::declares_effect);

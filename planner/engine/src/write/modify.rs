@@ -16,6 +16,7 @@ use seine_plan::Plan;
 use seine_tables::catalog::{Fill, Relation};
 use seine_tables::segment::RowId;
 use seine_types::memory::Spool;
+use seine_types::vector::{record_batch, schema};
 use seine_types::{Oid, Result};
 
 use super::Run;
@@ -24,7 +25,7 @@ use super::loader::Loader;
 use super::table::TableWriter;
 use super::unique::UniqueKey;
 use crate::context::StatementContext;
-use crate::exec;
+use crate::execute;
 
 /// A table that takes new versions of rows: the target, or a member of it.
 struct Versions {
@@ -54,7 +55,7 @@ impl Run<'_> {
         returned: Option<&HeldRows>,
     ) -> Result<u64> {
         let modification = self.modification(relation, action, returned);
-        exec::feed(source, self.vars.clone(), self.context, &|_, batch| modification.take(&batch))?;
+        execute::feed(source, self.vars.clone(), self.context, &|batch| modification.take(&batch))?;
         modification.finish()
     }
 
@@ -195,5 +196,5 @@ pub(super) fn returned_rows(
 }
 
 pub(super) fn batch_of(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    exec::batch(&exec::schema(columns.iter().map(|column| column.data_type().clone())), columns, rows)
+    record_batch(&schema(columns.iter().map(|column| column.data_type().clone())), columns, rows)
 }

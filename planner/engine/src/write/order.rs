@@ -14,7 +14,7 @@ use seine_types::{Result, Type};
 
 use super::table::check_effects;
 use crate::context::StatementContext;
-use crate::exec::RepeatedQuery;
+use crate::execute::RepeatedQuery;
 
 /// Gives the `StatementContext` to run the write in. `is_observed` tells that a later part of the statement may have
 /// calls that see this one's.

@@ -6,15 +6,16 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use seine_binder::stored;
 use seine_plan::SideEffects;
+use seine_plan::evaluate::Evaluator;
 use seine_tables::catalog::{ConstraintKind, Relation};
 use seine_tables::transaction::Appender;
+use seine_types::vector::{Batch, record_batch, schema};
 use seine_types::{Result, err};
 
 use super::Refusal;
 use super::detail::Disclosure;
 use super::unique::UniqueKey;
 use crate::context::StatementContext;
-use crate::exec::{self, Evaluator};
 
 pub(super) struct TableWriter {
     pub(super) table: Arc<Relation>,
@@ -36,7 +37,7 @@ impl TableWriter {
         let rules = stored::row_rules(table, context)?;
         let checks_interfere =
             SideEffects::of_exprs(rules.checks.iter().map(|(_, check)| check), context).interfere();
-        let compile = |expr| Evaluator::new(&expr, &rules.columns, context);
+        let compile = |expr| Evaluator::new(&expr, &rules.columns, &context.query_context);
         let generated = rules.generated.into_iter().map(|(position, expr)| Ok((position, compile(expr)?)));
         let checks = rules.checks.into_iter().map(|(name, expr)| Ok((name, compile(expr)?)));
         Ok(Self {
@@ -53,13 +54,13 @@ impl TableWriter {
 
     /// Computes the generated columns, whatever is given for them, and tests NOT NULL and CHECK.
     pub(super) fn complete(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, Refusal> {
-        let mut batch = exec::batch(&self.schema, columns, rows)?;
+        let mut batch = record_batch(&self.schema, columns, rows)?;
         if !self.generated.is_empty() {
             let mut columns = batch.columns().to_vec();
             for (position, expr) in &self.generated {
                 columns[*position] = evaluate_blaming_row(expr, &batch)?;
             }
-            batch = exec::batch(&self.schema, columns, rows)?;
+            batch = record_batch(&self.schema, columns, rows)?;
         }
         if self.checks_interfere {
             each_row(&batch, |row| self.check(row))?;
@@ -127,7 +128,7 @@ pub(super) fn each_row(
     take: impl Fn(&RecordBatch) -> Result<(), Refusal>,
 ) -> Result<(), Refusal> {
     (0..batch.num_rows()).try_for_each(|row| {
-        take(&batch.slice(row, 1)).map_err(|refusal| Refusal { row: Some(row), ..refusal })
+        take(&batch.slice(row, 1).into()).map_err(|refusal| Refusal { row: Some(row), ..refusal })
     })
 }
 
@@ -144,13 +145,14 @@ pub(super) fn claim_keys(keys: &[UniqueKey], batch: &RecordBatch) -> Result<(), 
 }
 
 pub(super) fn row_schema(table: &Relation) -> SchemaRef {
-    exec::schema(table.columns.iter().map(|column| column.ty.layout()))
+    schema(table.columns.iter().map(|column| column.ty.layout()))
 }
 
 /// If the batch fails, tries its rows one by one to tell which is at fault.
 pub(super) fn evaluate_blaming_row(expr: &Evaluator, batch: &RecordBatch) -> Result<ArrayRef, Refusal> {
-    expr.evaluate(batch).map_err(|error| {
-        let fails = |row| Some(Refusal { error: expr.evaluate(&batch.slice(row, 1)).err()?, row: Some(row) });
+    expr.evaluate(&Batch::from(batch)).map_err(|error| {
+        let fails =
+            |row| Some(Refusal { error: expr.evaluate(&batch.slice(row, 1).into()).err()?, row: Some(row) });
         (0..batch.num_rows()).find_map(fails).unwrap_or(error.into())
     })
 }

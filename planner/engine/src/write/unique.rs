@@ -17,17 +17,18 @@ use arrow::row::{RowConverter, SortField};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use seine_binder::stored::{self, IndexRules};
+use seine_plan::evaluate::Evaluator;
 use seine_plan::{Expr, ExprKind, VarSet};
 use seine_tables::catalog::{Index, IndexKey, KeySource, Relation, Snapshot};
 use seine_tables::segment::RowId;
 use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_types::vector::{Batch, record_batch, schema};
 use seine_types::{Error, Oid, Result, Type, Value, err, quote_identifier};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::claimed::Claimed;
 use super::detail::{Disclosure, show_row};
 use crate::context::StatementContext;
-use crate::exec::{self, Evaluator};
 
 /// Stands for a key. That of one integer is the integer. Any other is a seeded 128-bit hash, so
 /// that a load of long keys needs little memory; even among 2^32 keys, the odds that two share one
@@ -122,7 +123,7 @@ impl UniqueKey {
             Ok(Part {
                 source: declared.source.clone(),
                 ty,
-                value: Evaluator::new(&value, &columns, context)?,
+                value: Evaluator::new(&value, &columns, &context.query_context)?,
             })
         };
 
@@ -131,8 +132,11 @@ impl UniqueKey {
             name: relation.name.clone(),
             plain: index.columns().filter_map(|id| table.position_of_id(id)).collect(),
             parts: keys.into_iter().zip(&index.keys).map(part).collect::<Result<_>>()?,
-            covers: predicate.as_ref().map(|test| Evaluator::new(test, &columns, context)).transpose()?,
-            schema: exec::schema(columns.iter().map(|column| column.ty.layout())),
+            covers: predicate
+                .as_ref()
+                .map(|test| Evaluator::new(test, &columns, &context.query_context))
+                .transpose()?,
+            schema: schema(columns.iter().map(|column| column.ty.layout())),
             all_stored: OnceLock::new(),
             positions,
             table,
@@ -146,7 +150,7 @@ impl UniqueKey {
     }
 
     fn batch(&self, columns: &[ArrayRef]) -> Result<RecordBatch> {
-        exec::batch(&self.schema, columns.to_vec(), columns[0].len())
+        record_batch(&self.schema, columns.to_vec(), columns[0].len())
     }
 
     /// The key's columns among whole rows.
@@ -157,7 +161,11 @@ impl UniqueKey {
     /// `None` for a key with a NULL, which equals no other, and for a row that a partial index leaves out.
     pub(super) fn fingerprints(&self, columns: &[ArrayRef]) -> Result<Vec<Option<Fingerprint>>> {
         let batch = self.batch(columns)?;
-        let keys = self.parts.iter().map(|part| part.value.keys(&batch)).collect::<Result<Vec<_>>>()?;
+        let keys = self
+            .parts
+            .iter()
+            .map(|part| part.value.keys(&Batch::from(&batch)))
+            .collect::<Result<Vec<_>>>()?;
         if let ([only], true) = (&keys[..], self.nulls_distinct)
             && only.data_type().is_signed_integer()
         {
@@ -174,7 +182,7 @@ impl UniqueKey {
             _ if self.nulls_distinct => {
                 keys.iter().fold(None, |nulls, keys| NullBuffer::union(nulls.as_ref(), keys.nulls()))
             }
-            Some(test) => Some(test.matches(&batch)?.into()),
+            Some(test) => Some(test.matches(&Batch::from(&batch))?.into()),
             None => None,
         };
         let counts = |row| counted.as_ref().is_none_or(|counted| counted.is_valid(row));
@@ -263,7 +271,11 @@ impl UniqueKey {
         };
         let names = self.parts.iter().map(name).collect::<Result<Vec<_>>>()?;
         let only = self.batch(columns)?.slice(row, 1);
-        let values = self.parts.iter().map(|part| part.value.evaluate(&only)).collect::<Result<Vec<_>>>()?;
+        let values = self
+            .parts
+            .iter()
+            .map(|part| part.value.evaluate(&Batch::from(&only)))
+            .collect::<Result<Vec<_>>>()?;
         let values = show_row(self.parts.iter().map(|part| &part.ty).zip(&values), 0, &self.context)?;
         Ok(Some(format!("({})=({values})", names.join(", "))))
     }
@@ -281,7 +293,7 @@ pub(super) fn subset(
     let request = Request {
         sources: snapshot.sources(table.oid)?,
         wanted: positions.iter().copied().map(Wanted::Column).chain([Wanted::RowId]).collect(),
-        schema: exec::schema(layouts.chain([DataType::Int64])),
+        schema: schema(layouts.chain([DataType::Int64])),
         predicate,
         use_indexes: context.settings.use_indexes,
         cancel: context.cancel.clone(),

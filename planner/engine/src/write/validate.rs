@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use seine_binder::stored;
+use seine_plan::evaluate::Evaluator;
 use seine_tables::catalog::{Relation, Snapshot};
 use seine_tables::subset::Predicate;
+use seine_types::vector::Batch;
 use seine_types::{Oid, Result, bail, err};
 
 use super::detail::Disclosure;
 use super::table::first_false;
 use super::unique::{UniqueKey, subset};
 use crate::context::StatementContext;
-use crate::exec::Evaluator;
 
 /// A rule that a table's existing rows must keep.
 #[derive(Clone, Copy, Debug)]
@@ -45,9 +46,9 @@ pub(crate) fn validate(table: Oid, rule: Rule<'_>, context: &Arc<StatementContex
             let used = check.free_vars();
             let columns = rules.columns.iter().cloned().enumerate().filter(|(_, var)| used.contains(&var.id));
             let (positions, columns): (Vec<_>, Vec<_>) = columns.unzip();
-            let check = Evaluator::new(check, &columns, context)?;
+            let check = Evaluator::new(check, &columns, &context.query_context)?;
             each_batch(table, &positions, Predicate::TRUE, context, &|batch| match first_false(
-                &check.evaluate(batch)?,
+                &check.evaluate(&Batch::from(batch))?,
             ) {
                 Some(_) => bail!(
                     CHECK_VIOLATION,

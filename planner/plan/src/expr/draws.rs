@@ -26,7 +26,7 @@ impl Expr {
     /// the first. Subqueries are left alone, since they need not run for each row.
     pub fn reuse_draws(&mut self, draws: &[Draw], context: &QueryContext) {
         let observed = match &self.kind {
-            ExprKind::Subquery(_) => return,
+            ExprKind::Subquery(_) | ExprKind::Subplan(_) => return,
             ExprKind::Call(call) if call.function.name == "lastval" => draws.last(),
             _ => constant_sequence(self, &["currval"])
                 .and_then(|sequence| draws.iter().rfind(|draw| draw.sequence == sequence)),

@@ -11,6 +11,7 @@ pub use draws::Draw;
 pub use effects::{CallOrder, SideEffects};
 
 use crate::Plan;
+use crate::physical::SubplanCall;
 
 /// Names a column, uniquely within one statement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -100,6 +101,8 @@ pub enum ExprKind {
     Record(Vec<Expr>),
     Field(Box<Expr>, usize),
     Subquery(Box<Subquery>),
+    /// What a subquery becomes in a physical plan.
+    Subplan(Box<SubplanCall>),
     /// The error that computing the expression raises, as text, or NULL if there is none.
     Catch(Box<Expr>),
     /// Raises an error that `Catch` gave, or gives `value` if that is NULL.

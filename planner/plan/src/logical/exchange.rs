@@ -7,7 +7,7 @@ use crate::{Plan, Var, VarId};
 /// Gives the rows of a *fragment*: a plan that runs on the workers, as one or more tasks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exchange {
-    /// Its first columns are `columns`. It is taken out when the plan above is sent to a worker.
+    /// Its first columns are `columns`.
     pub fragment: Plan,
     pub tasks: usize,
     pub route: Route,
@@ -16,8 +16,6 @@ pub struct Exchange {
     pub rows: f64,
     /// Outer references of the fragment: where the task's part of the range from 0 to 1 starts and ends.
     pub stripe: Option<[VarId; 2]>,
-    /// On a worker, which of the task's inputs it is.
-    pub input: Option<usize>,
 }
 
 /// Who gets each row.

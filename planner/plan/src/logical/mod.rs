@@ -1,7 +1,7 @@
 //! The bound plan: a tree of relational operators, typed with PostgreSQL's types.
 //!
-//! The binder builds it, the optimizer rewrites it, and `exec` turns it into DataFusion's
-//! operators. Columns are named by [`VarId`], never by position or by name, so moving a node never
+//! The binder builds it, the optimizer rewrites it, and then makes a physical plan of it.
+//! Columns are named by [`VarId`], never by position or by name, so moving a node never
 //! renames anything. A node that uses a variable which its input lacks is correlated.
 
 mod aggregate;
@@ -15,6 +15,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use arrow::compute::SortOptions;
 use seine_types::{Oid, Result};
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +24,7 @@ pub use exchange::{Exchange, Route};
 pub use spatial::{Radius, Ranking, Relation, Spatial};
 pub use walk::VarSet;
 
-use crate::{Expr, QueryContext, SideEffects, Var};
+use crate::{Expr, QueryContext, SideEffects, Var, VarId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Plan {
@@ -209,6 +210,22 @@ pub struct SetCall {
     /// One for each field, if the call's type is a record; else one. A further one is true in the
     /// function's own rows, and NULL where they are padded.
     pub columns: Vec<Var>,
+}
+
+impl Scan {
+    /// The position among the relation's columns of a variable that it reads from one.
+    pub fn stored_position(&self, id: VarId) -> Option<usize> {
+        self.columns.iter().find_map(|(var, column)| match column {
+            ScanColumn::Stored(position) if var.id == id => Some(*position),
+            _ => None,
+        })
+    }
+}
+
+impl SortKey {
+    pub fn options(&self) -> SortOptions {
+        SortOptions { descending: self.descending, nulls_first: self.nulls_first }
+    }
 }
 
 impl Plan {

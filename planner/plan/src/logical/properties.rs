@@ -29,7 +29,10 @@ impl Expr {
     /// Whether it is cheap and cannot fail, so that it may be computed for rows that do not need it.
     pub fn is_harmless(&self) -> bool {
         !self.contains(&|expr| {
-            matches!(expr.kind, ExprKind::Call(_) | ExprKind::Subquery(_) | ExprKind::Rethrow { .. })
+            matches!(
+                expr.kind,
+                ExprKind::Call(_) | ExprKind::Subquery(_) | ExprKind::Subplan(_) | ExprKind::Rethrow { .. }
+            )
         })
     }
 

@@ -10,12 +10,12 @@ use crate::{Expr, JoinKind, Plan, SortKey};
 /// `kind`, `on` and `nearest` say what the answer is. The other fields follow from those, and tell
 /// the search which pairs are worth testing. The columns are the probes', then the candidates'.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Spatial {
+pub struct Spatial<Input = Plan> {
     /// Never `Full`. The probes are the left side.
     pub kind: JoinKind,
-    pub probes: Plan,
+    pub probes: Input,
     /// Uses no column of the probes.
-    pub candidates: Plan,
+    pub candidates: Input,
     pub on: Expr,
     pub nearest: Option<Ranking>,
     /// The probe's and the candidate's: two or three float8 coordinates, or with a metric, one shape.
@@ -32,6 +32,27 @@ pub struct Spatial {
     pub resolution: f64,
     /// Candidates' coordinates that are smaller than this stay distinct as float8.
     pub exact_below: f64,
+}
+
+impl Spatial {
+    /// The join as a physical plan holds it, which keeps a node's inputs apart.
+    pub fn without_inputs(&self) -> Spatial<()> {
+        Spatial {
+            kind: self.kind,
+            probes: (),
+            candidates: (),
+            on: self.on.clone(),
+            nearest: self.nearest.clone(),
+            axes: self.axes.clone(),
+            metric: self.metric,
+            relation: self.relation,
+            radius: self.radius.clone(),
+            groups: self.groups.clone(),
+            is_filtered: self.is_filtered,
+            resolution: self.resolution,
+            exact_below: self.exact_below,
+        }
+    }
 }
 
 /// ORDER BY, OFFSET and LIMIT among each probe's pairs.

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use seine_functions::Volatility;
 
-use crate::{Aggregate, Expr, ExprKind, FrameBound, Plan, Subquery, SubqueryKind, VarId, Window};
+use crate::{
+    Aggregate, Expr, ExprKind, FrameBound, Plan, Spatial, Subquery, SubqueryKind, Var, VarId, Window,
+};
 
 pub type VarSet = BTreeSet<VarId>;
 
@@ -36,6 +38,10 @@ macro_rules! expr_children {
                     arms.chain([& $($m)? **otherwise]).collect()
                 }
                 ExprKind::Subquery(subquery) => match & $($m)? subquery.kind {
+                    SubqueryKind::Any(test) => vec![test],
+                    SubqueryKind::Scalar | SubqueryKind::Exists | SubqueryKind::Array => Vec::new(),
+                },
+                ExprKind::Subplan(call) => match & $($m)? call.kind {
                     SubqueryKind::Any(test) => vec![test],
                     SubqueryKind::Scalar | SubqueryKind::Exists | SubqueryKind::Array => Vec::new(),
                 },
@@ -101,18 +107,7 @@ macro_rules! plan_children {
                         }
                     }
                 }
-                Self::Spatial(join) => {
-                    found.push(& $($m)? join.on);
-                    if let Some(nearest) = & $($m)? join.nearest {
-                        found.extend((& $($m)? nearest.order).into_iter().map(|key| & $($m)? key.expr));
-                        found.push(& $($m)? nearest.after);
-                    }
-                    let pairs = (& $($m)? join.axes).into_iter().chain(& $($m)? join.groups);
-                    found.extend(pairs.flat_map(|(probe, candidate)| [probe, candidate]));
-                    if let Some(radius) = & $($m)? join.radius {
-                        found.push(& $($m)? radius.limit);
-                    }
-                }
+                Self::Spatial(join) => found = join.$exprs(),
                 Self::Sort { keys, .. } => found.extend(keys.into_iter().map(|key| & $($m)? key.expr)),
                 Self::Limit { input: _, offset, count, ties } => {
                     found.extend(offset.into_iter().chain(count).chain(ties));
@@ -132,6 +127,30 @@ macro_rules! plan_children {
     };
 }
 
+macro_rules! spatial_exprs {
+    ($name:ident $(, $m:tt)?) => {
+        pub fn $name(& $($m)? self) -> Vec<& $($m)? Expr> {
+            let mut found: Vec<& $($m)? Expr> = Vec::new();
+            found.push(& $($m)? self.on);
+            if let Some(nearest) = & $($m)? self.nearest {
+                found.extend((& $($m)? nearest.order).into_iter().map(|key| & $($m)? key.expr));
+                found.push(& $($m)? nearest.after);
+            }
+            let pairs = (& $($m)? self.axes).into_iter().chain(& $($m)? self.groups);
+            found.extend(pairs.flat_map(|(probe, candidate)| [probe, candidate]));
+            if let Some(radius) = & $($m)? self.radius {
+                found.push(& $($m)? radius.limit);
+            }
+            found
+        }
+    };
+}
+
+impl<Input> Spatial<Input> {
+    spatial_exprs!(exprs);
+    spatial_exprs!(exprs_mut, mut);
+}
+
 impl Expr {
     expr_children!(children);
     expr_children!(children_mut, mut);
@@ -148,6 +167,7 @@ impl Expr {
         test(self)
             || self.children().into_iter().any(|child| child.contains(test))
             || self.as_subquery().is_some_and(|subquery| subquery.plan.contains(test))
+            || matches!(&self.kind, ExprKind::Subplan(call) if call.subplan.plan.contains(test))
     }
 
     pub fn is_volatile(&self) -> bool {
@@ -155,7 +175,7 @@ impl Expr {
     }
 
     pub fn has_subquery(&self) -> bool {
-        self.contains(&|expr| expr.as_subquery().is_some())
+        self.contains(&|expr| matches!(expr.kind, ExprKind::Subquery(_) | ExprKind::Subplan(_)))
     }
 
     /// The variables that this expression needs from outside itself.
@@ -172,12 +192,9 @@ impl Expr {
             ExprKind::Var(id) => _ = vars.insert(*id),
             ExprKind::Let { var, .. } | ExprKind::TestArray { element: var, .. } => _ = vars.remove(&var.id),
             ExprKind::Subquery(subquery) => {
-                let outer = subquery.plan.free_vars();
-                for column in subquery.plan.columns().iter().filter(|column| !outer.contains(&column.id)) {
-                    vars.remove(&column.id);
-                }
-                vars.extend(outer);
+                add_outer_vars(&subquery.plan.free_vars(), &subquery.plan.columns(), vars)
             }
+            ExprKind::Subplan(call) => add_outer_vars(&call.subplan.outer, &call.subplan.plan.columns, vars),
             _ => {}
         }
     }
@@ -202,6 +219,12 @@ impl Expr {
         let null = Expr::null(self.ty.clone());
         std::mem::replace(self, null)
     }
+}
+
+/// A subquery's own columns are bound within it, unless it only passes an outer reference on.
+fn add_outer_vars(outer: &VarSet, columns: &[Var], vars: &mut VarSet) {
+    columns.iter().for_each(|column| _ = vars.remove(&column.id));
+    vars.extend(outer);
 }
 
 fn calls_volatile(expr: &Expr) -> bool {

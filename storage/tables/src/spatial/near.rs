@@ -77,8 +77,8 @@ struct CoordinateColumns<'a> {
 
 impl Near {
     /// Whether a spatial index of the table has any of the columns.
-    pub fn has_index(&self, table: &[Column]) -> bool {
-        spatial_keys(table).any(|key| self.columns.iter().any(|&at| key.contains(&table[at].id)))
+    pub fn is_indexed(columns: &[usize], table: &[Column]) -> bool {
+        spatial_keys(table).any(|key| columns.iter().any(|&at| key.contains(&table[at].id)))
     }
 
     fn locate<'a>(

@@ -95,12 +95,11 @@ pub struct Account {
     pub pool: Arc<Pool>,
     pub(super) standing: Arc<Standing>,
     pub cancel: Cancel,
-    expected_bytes: AtomicUsize,
 }
 
 impl Account {
     pub(super) fn new(pool: Arc<Pool>, cancel: Cancel) -> Self {
-        Self { pool, standing: Arc::default(), cancel, expected_bytes: AtomicUsize::new(0) }
+        Self { pool, standing: Arc::default(), cancel }
     }
 
     pub fn usage(&self) -> &Usage {
@@ -120,14 +119,15 @@ impl Account {
         Budget::new(self.clone(), partitions)
     }
 
-    /// Notes what an operator is estimated to hold.
-    pub fn expect(&self, bytes: usize) {
-        self.expected_bytes.fetch_max(bytes, Relaxed);
+    /// Queues a statement that is expected to be heavy, before it has read anything. Any other queues when it
+    /// turns out to be.
+    pub fn expect(&self, bytes: usize) -> Result<()> {
+        if bytes > self.pool.small_bytes() { self.pool.admit(self) } else { Ok(()) }
     }
 
-    /// The plan that the estimates were for will not run here.
-    pub fn expect_nothing(&self) {
-        self.expected_bytes.store(0, Relaxed);
+    /// `memory_limit`, which all statements share.
+    pub fn limit_bytes(&self) -> usize {
+        self.pool.limit_bytes()
     }
 
     /// Tells that rows are moving, and fails if the statement has been stopped.
@@ -136,13 +136,10 @@ impl Account {
         self.cancel.check()
     }
 
-    /// The consumer asks for rows. A statement that is expected to be heavy queues here, before it has
-    /// read anything; any other does when it turns out to be.
-    pub fn resume(&self) -> Result<()> {
+    /// The consumer asks for rows.
+    pub fn resume(&self) {
         let standing = &self.standing;
         standing.away_millis.fetch_add(since(standing.away_since_millis.swap(0, Relaxed)), Relaxed);
-        let expected_bytes = self.expected_bytes.swap(0, Relaxed);
-        if expected_bytes > self.pool.small_bytes() { self.pool.admit(self) } else { Ok(()) }
     }
 
     /// The consumer has been given rows, and may take any time over them.

@@ -11,7 +11,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use tokio::task::block_in_place;
 
 use super::account::{Account, Standing};
 use crate::{Cancel, Error, Result, STACK_BYTES, err};
@@ -119,17 +118,15 @@ impl Pool {
         if !me.queued.load(Relaxed) {
             return Ok(());
         }
-        block_in_place(|| {
-            while me.queued.load(Relaxed) {
-                account.cancel.check().inspect_err(|_| self.dismiss(me))?;
-                let mut state = self.state.lock();
-                self.begin_turns(&mut state);
-                if me.queued.load(Relaxed) {
-                    self.changed.wait_for(&mut state, POLL_INTERVAL);
-                }
+        while me.queued.load(Relaxed) {
+            account.cancel.check().inspect_err(|_| self.dismiss(me))?;
+            let mut state = self.state.lock();
+            self.begin_turns(&mut state);
+            if me.queued.load(Relaxed) {
+                self.changed.wait_for(&mut state, POLL_INTERVAL);
             }
-            account.cancel.check()
-        })
+        }
+        account.cancel.check()
     }
 
     fn begin_turns(&self, state: &mut State) {
@@ -211,27 +208,25 @@ impl Pool {
         if try_take(&mut self.state.lock())? {
             return Ok(());
         }
-        block_in_place(|| {
-            let mut state = self.state.lock();
-            state.wanted_bytes += bytes;
-            me.starved.fetch_add(1, Relaxed);
-            let outcome = loop {
-                match account.cancel.check().and_then(|()| try_take(&mut state)) {
-                    Ok(false) => self.evict_others(&state, me),
-                    outcome => break outcome.map(drop),
-                }
-                let may_wait = rayon::current_thread_index().is_none();
-                if !may_wait || !state.heavy.iter().any(|other| other.is_moving()) {
-                    break Err(self.exhausted(me.usage.bytes() + bytes));
-                }
-                self.changed.wait_for(&mut state, POLL_INTERVAL);
-            };
-            state.wanted_bytes -= bytes;
-            me.starved.fetch_sub(1, Relaxed);
-            // If it has failed, its memory is about to be free, which others should wait for.
-            me.touch(Instant::now());
-            outcome
-        })
+        let mut state = self.state.lock();
+        state.wanted_bytes += bytes;
+        me.starved.fetch_add(1, Relaxed);
+        let outcome = loop {
+            match account.cancel.check().and_then(|()| try_take(&mut state)) {
+                Ok(false) => self.evict_others(&state, me),
+                outcome => break outcome.map(drop),
+            }
+            let may_wait = rayon::current_thread_index().is_none();
+            if !may_wait || !state.heavy.iter().any(|other| other.is_moving()) {
+                break Err(self.exhausted(me.usage.bytes() + bytes));
+            }
+            self.changed.wait_for(&mut state, POLL_INTERVAL);
+        };
+        state.wanted_bytes -= bytes;
+        me.starved.fetch_sub(1, Relaxed);
+        // If it has failed, its memory is about to be free, which others should wait for.
+        me.touch(Instant::now());
+        outcome
     }
 
     pub(super) fn give_back(&self, account: &Account, bytes: usize) {

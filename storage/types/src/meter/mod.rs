@@ -45,16 +45,25 @@ impl Usage {
     }
 }
 
-/// The rows that one partition of an operator gave.
+/// The rows that one thread of an operator gave.
 #[derive(Debug, Default)]
-pub struct Lane {
-    pub opened: AtomicU64,
-    pub ended: AtomicU64,
-    pub rows: AtomicU64,
-    /// From being opened to giving its last row.
-    pub elapsed_nanos: AtomicU64,
+struct StreamCounters {
+    ended: AtomicU64,
+    rows: AtomicU64,
+    /// From being first asked for rows to giving its last.
+    elapsed_nanos: AtomicU64,
     /// The part of that between giving a batch and being asked for the next.
-    pub wait_nanos: AtomicU64,
+    wait_nanos: AtomicU64,
+}
+
+/// One request for a batch.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pull {
+    /// Since the last batch was given.
+    pub waited: Duration,
+    pub worked: Duration,
+    pub rows: u64,
+    pub ended: bool,
 }
 
 /// The rows that an operator gave, over all its partitions.
@@ -76,7 +85,7 @@ pub struct Meter {
     statement: Option<Arc<Usage>>,
     /// Spent before the first row was asked for, as when a scan looks its keys up.
     setup_nanos: AtomicU64,
-    pub lanes: OnceLock<Box<[Lane]>>,
+    streams: OnceLock<Box<[StreamCounters]>>,
 }
 
 impl Meter {
@@ -86,27 +95,49 @@ impl Meter {
     }
 
     pub fn within(statement: Option<Arc<Usage>>) -> Arc<Self> {
-        Arc::new(Self { usage: Usage::default(), statement, setup_nanos: 0.into(), lanes: OnceLock::new() })
+        Arc::new(Self { usage: Usage::default(), statement, setup_nanos: 0.into(), streams: OnceLock::new() })
     }
 
     pub fn add_setup(&self, time: Duration) {
         self.setup_nanos.fetch_add(nanos(time), Relaxed);
     }
 
-    /// `None` if the operator was never started.
-    pub fn flow(&self) -> Option<Flow> {
-        let lanes =
-            self.lanes.get().filter(|lanes| lanes.iter().any(|lane| lane.opened.load(Relaxed) > 0))?;
-        let most = |of: fn(&Lane) -> &AtomicU64| lanes.iter().map(|lane| of(lane).load(Relaxed)).max();
-        let rows = lanes.iter().map(|lane| lane.rows.load(Relaxed)).sum::<u64>();
-        let fullest = most(|lane| &lane.rows)?;
-        Some(Flow {
+    /// Says how many threads give the operator's rows. Only the first call counts.
+    pub fn open_streams(&self, count: usize) {
+        self.streams.get_or_init(|| std::iter::repeat_with(StreamCounters::default).take(count).collect());
+    }
+
+    /// `None` until the operator has been started.
+    pub fn streams(&self) -> Option<usize> {
+        self.streams.get().map(|streams| streams.len())
+    }
+
+    pub fn record(&self, stream: usize, pull: Pull) {
+        if let Some(counters) = self.streams.get().and_then(|streams| streams.get(stream)) {
+            counters.elapsed_nanos.fetch_add(nanos(pull.waited + pull.worked), Relaxed);
+            counters.wait_nanos.fetch_add(nanos(pull.waited), Relaxed);
+            counters.rows.fetch_add(pull.rows, Relaxed);
+            counters.ended.fetch_add(pull.ended.into(), Relaxed);
+        }
+    }
+
+    pub fn flow(&self) -> Flow {
+        let streams = self.streams.get().map_or(&[][..], |streams| streams);
+        let most = |of: fn(&StreamCounters) -> &AtomicU64| {
+            streams.iter().map(|stream| of(stream).load(Relaxed)).max().unwrap_or(0)
+        };
+        let rows = streams.iter().map(|stream| stream.rows.load(Relaxed)).sum::<u64>();
+        let most_rows = most(|stream| &stream.rows);
+        Flow {
             rows,
-            elapsed: Duration::from_nanos(self.setup_nanos.load(Relaxed) + most(|lane| &lane.elapsed_nanos)?),
-            wait: Duration::from_nanos(most(|lane| &lane.wait_nanos)?),
-            skew: (lanes.len() > 1 && rows > 0).then(|| fullest as f64 * lanes.len() as f64 / rows as f64),
-            ended: lanes.iter().all(|lane| lane.ended.load(Relaxed) > 0),
-        })
+            elapsed: Duration::from_nanos(
+                self.setup_nanos.load(Relaxed) + most(|stream| &stream.elapsed_nanos),
+            ),
+            wait: Duration::from_nanos(most(|stream| &stream.wait_nanos)),
+            skew: (streams.len() > 1 && rows > 0)
+                .then(|| most_rows as f64 * streams.len() as f64 / rows as f64),
+            ended: !streams.is_empty() && streams.iter().all(|stream| stream.ended.load(Relaxed) > 0),
+        }
     }
 
     fn charge(&self, charge: impl Fn(&Usage)) {
@@ -130,7 +161,6 @@ impl Meter {
 }
 
 /// Counts bytes written to a scratch file against the operator that this thread is working for.
-/// DataFusion's operators need not call it.
 pub fn spilled(bytes: u64) {
     if let Some(meter) = current() {
         meter.add_spilled(bytes);

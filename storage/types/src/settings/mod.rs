@@ -43,7 +43,6 @@ pub struct Settings {
     /// Whether the optimizer may make the rewrites that only bear on speed.
     pub rewrites: bool,
     /// Whether operators avoid handing out rows by a hash of their keys.
-    pub skewed_keys: bool,
     /// Whether statements enter the history.
     pub history: bool,
     pub spatial_strategy: SpatialStrategy,
@@ -141,7 +140,6 @@ impl Default for Settings {
             tcp_keepalives_count: 0,
             use_indexes: true,
             rewrites: true,
-            skewed_keys: false,
             history: true,
             spatial_strategy: SpatialStrategy::Auto,
             distributed: Distributed::Auto,

@@ -111,8 +111,7 @@ pub static DEFINITIONS: &[Definition] = &[
         .applies(store!(use_indexes, |text| text == "on")),
     setting("seine.rewrites", Kind::Bool, "on", "Lets the optimizer rewrite plans for speed.")
         .applies(store!(rewrites, |text| text == "on")),
-    setting("seine.skewed_keys", Kind::Bool, "off", "Shares work among threads without hashing rows' keys.")
-        .applies(store!(skewed_keys, |text| text == "on")),
+    inert("seine.skewed_keys", Kind::Bool, "off"),
     setting("seine.history", Kind::Bool, "on", "Keeps statements and their figures in sys.queries.")
         .applies(store!(history, |text| text == "on")),
     setting("seine.threads", Kind::Integer(1, MAX_THREADS), "1", "The threads that one statement may use.")

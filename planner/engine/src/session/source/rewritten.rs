@@ -11,11 +11,11 @@ use foldhash::HashSet;
 use seine_binder::privileges;
 use seine_tables::catalog::{Doubt, FileEntry, Journal, Privileges, RowSummary, Snapshot};
 use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_types::vector::schema;
 use seine_types::{Error, Oid, Result, err};
 
 use super::new_rows::{LOAD_WHOLE, cannot_compare};
 use crate::context::StatementContext;
-use crate::exec;
 use crate::flows::{self, ForeignRows, MAX_KEPT_HASHES, RowTracker};
 use crate::session::CopyIn;
 
@@ -113,7 +113,7 @@ impl<'a> Rewrite<'a> {
         let request = Request {
             sources: self.snapshot.sources(self.table)?,
             wanted: read.positions.iter().copied().map(Wanted::Column).collect(),
-            schema: exec::schema(columns.map(|column| column.ty.layout())),
+            schema: schema(columns.map(|column| column.ty.layout())),
             predicate: Predicate::TRUE,
             use_indexes: false,
             cancel: context.cancel.clone(),

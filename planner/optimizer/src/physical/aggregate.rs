@@ -1,0 +1,168 @@
+//! Plans aggregates and windows.
+
+use seine_functions::is_own_key;
+use seine_plan::physical::{Aggregation, Operator, PhysicalPlan, WindowAggregation};
+use seine_plan::{Aggregate, AggregateCall, Expr, Phase, Plan, Scan, Var, Window};
+use seine_tables::segment::Statistics;
+use seine_tables::subset::Source;
+use seine_types::{Result, Type, Value};
+
+use super::{Planner, Wanted, free_vars};
+
+impl Planner<'_> {
+    pub(super) fn aggregate(&self, plan: &Plan, aggregate: &Aggregate) -> Result<PhysicalPlan> {
+        if let Some(summary) = self.catalog_summary(aggregate)? {
+            return self.node(summary, Vec::new(), plan.columns());
+        }
+        let order = self.group_order(plan, aggregate)?;
+        let mut aggregation = Aggregation {
+            keys: aggregate.keys.iter().map(|(_, key)| key.clone()).collect(),
+            sets: aggregate.sets.clone(),
+            calls: aggregate.calls.iter().map(|(_, call)| call.clone()).collect(),
+            is_input_grouped: order.is_some(),
+        };
+        let effects = self.effects(plan.exprs());
+        let planner = order.map_or_else(|| self.clone(), |order| self.in_order_as_above(&order));
+        let input = planner
+            .beneath(&effects)
+            .plan_wanted(&aggregate.input, Wanted::only(&free_vars(plan.exprs())))?;
+        let mut input = self.pace(input, &effects)?;
+        if let Some(argument) = shared_distinct_argument(&aggregation).cloned() {
+            input = self.group_by_distinct_argument(&mut aggregation, argument, input)?;
+        }
+        let mut node = self.node(Operator::Aggregate(aggregation), vec![input], plan.columns())?;
+        if node.expected_threads > 1 {
+            node.estimated_rows = Some(self.estimate(plan)?);
+        }
+        Ok(node)
+    }
+
+    /// Removes the repeats of DISTINCT by grouping on the argument first, which runs in parallel and can spill.
+    /// Gives that grouping, and changes `aggregation` to read from it.
+    fn group_by_distinct_argument(
+        &self,
+        aggregation: &mut Aggregation,
+        argument: Expr,
+        input: PhysicalPlan,
+    ) -> Result<PhysicalPlan> {
+        let mut keys = aggregation.keys.clone();
+        keys.push(argument);
+        let columns: Vec<_> = keys.iter().map(|key| self.column_for(key)).collect();
+        aggregation.keys = columns[..keys.len() - 1].iter().map(Var::expr).collect();
+        for call in &mut aggregation.calls {
+            call.arguments = vec![columns[keys.len() - 1].expr()];
+            call.distinct = false;
+        }
+        let distinct = Aggregation { keys, sets: None, calls: Vec::new(), is_input_grouped: false };
+        self.node(Operator::Aggregate(distinct), vec![input], columns)
+    }
+
+    /// A new variable for an expression's value, under the same label if it is a column.
+    fn column_for(&self, expr: &Expr) -> Var {
+        let mut vars = self.statement.vars.borrow_mut();
+        let label = expr.unlabelled().as_var().map_or("?column?", |id| vars.label(id)).to_owned();
+        vars.fresh(label, expr.ty.clone())
+    }
+
+    pub(super) fn window(&self, window: &Window) -> Result<PhysicalPlan> {
+        let Window { input, partition, order, calls } = window;
+        let presorted = self.presorted(input, partition, order, None)?;
+        let aggregation = WindowAggregation {
+            partition: partition.clone(),
+            order: order.clone(),
+            calls: calls.iter().map(|(_, call)| call.clone()).collect(),
+            is_input_sorted: presorted.is_some(),
+        };
+        let input = presorted.map_or_else(|| self.plan(input), Ok)?;
+        let columns = input.columns.iter().chain(calls.iter().map(|(var, _)| var)).cloned().collect();
+        self.node(Operator::Window(aggregation), vec![input], columns)
+    }
+
+    /// Whole-table counts, minimums and maximums, if the catalog knows every one of them.
+    fn catalog_summary(
+        &self,
+        Aggregate { input, keys, sets, calls }: &Aggregate,
+    ) -> Result<Option<Operator>> {
+        let (Plan::Scan(scan @ Scan { sample: None, .. }), [], None) = (&**input, &keys[..], sets) else {
+            return Ok(None);
+        };
+        let is_share = scan.relation != scan.table();
+        if is_share || !self.context().settings.rewrites {
+            return Ok(None);
+        }
+        let mut row = Vec::new();
+        for (var, call) in calls {
+            let Some(value) = self.known_aggregate(scan, call, &var.ty)? else { return Ok(None) };
+            row.push(value);
+        }
+        Ok(Some(Operator::CatalogSummary { relation: scan.relation, label: scan.label.clone(), row }))
+    }
+
+    fn known_aggregate(&self, scan: &Scan, call: &AggregateCall, result: &Type) -> Result<Option<Value>> {
+        let AggregateCall {
+            function,
+            arguments,
+            distinct: false,
+            order: _,
+            filter: None,
+            phase: Phase::Whole,
+        } = call
+        else {
+            return Ok(None);
+        };
+        let context = self.context();
+        let argument = match (function.name, &arguments[..]) {
+            ("count", []) => return Ok(Some((context.snapshot.rows(scan.relation)? as i64).into())),
+            ("count" | "min" | "max", [argument]) if context.settings.use_indexes => argument,
+            _ => return Ok(None),
+        };
+        let Some(position) = argument.as_var().and_then(|id| scan.stored_position(id)) else {
+            return Ok(None);
+        };
+        let Some(statistics) = exact_statistics(&context.snapshot.sources(scan.relation)?, position)? else {
+            return Ok(None);
+        };
+        // Bounds are keys, which for some types are not the values. A float's zero has lost its sign.
+        let is_value = |bound: &Value| {
+            argument.ty.layout() == result.layout()
+                && match bound {
+                    Value::Float(number) => *number != 0.0,
+                    _ => is_own_key(&argument.ty),
+                }
+        };
+        Ok(match (function.name, statistics.range) {
+            ("count", _) => Some(((statistics.rows - statistics.nulls) as i64).into()),
+            ("min", Some((least, _))) if is_value(&least) => Some(least),
+            ("max", Some((_, greatest))) if is_value(&greatest) => Some(greatest),
+            _ => None,
+        })
+    }
+}
+
+/// The argument, if every call counts or adds the distinct values of the same one.
+fn shared_distinct_argument(aggregation: &Aggregation) -> Option<&Expr> {
+    let [argument] = &aggregation.calls.first()?.arguments[..] else { return None };
+    let suits = |call: &AggregateCall| {
+        let ignores_order = matches!(call.function.name, "count" | "sum" | "avg") && call.order.is_empty();
+        call.distinct
+            && ignores_order
+            && call.filter.is_none()
+            && call.arguments == std::slice::from_ref(argument)
+    };
+    let can_group = aggregation.sets.is_none() && is_own_key(&argument.ty) && !argument.is_volatile();
+    (can_group && aggregation.calls.iter().all(suits)).then_some(argument)
+}
+
+/// A column's statistics, unless deleted rows are counted in them.
+fn exact_statistics(sources: &[Source], position: usize) -> Result<Option<Statistics>> {
+    let mut merged = Statistics::default();
+    for source in sources {
+        for live in &source.segments {
+            if live.deleted.is_some() {
+                return Ok(None);
+            }
+            merged.merge(&live.segment.statistics(&source.columns[position])?);
+        }
+    }
+    Ok(Some(merged))
+}
