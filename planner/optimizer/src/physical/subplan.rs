@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use seine_plan::physical::{Operator, PhysicalPlan, Reuse, Subplan, SubplanCall};
 use seine_plan::{Comparison, Expr, ExprKind, Plan, SideEffects, Subquery, SubqueryKind};
-use seine_types::{Result, Type};
+use seine_types::{Result, Type, Value};
 
 use super::Planner;
 
@@ -93,6 +93,16 @@ impl Planner<'_> {
 }
 
 fn limited(plan: Plan, rows: i64) -> Plan {
+    let mut top = &plan;
+    while let Plan::Project { input, .. } = top {
+        top = input;
+    }
+    if let Plan::Limit { count: Some(count), ties, .. } = top
+        && ties.is_empty()
+        && count.as_const().and_then(Value::as_int).is_some_and(|count| count <= rows)
+    {
+        return plan;
+    }
     let count = Some(Expr::constant(rows, Type::Int8));
     Plan::Limit { input: Box::new(plan), offset: None, count, ties: Vec::new() }
 }
