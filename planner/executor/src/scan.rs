@@ -10,8 +10,8 @@ use arrow::datatypes::Int64Type;
 use foldhash::fast::FixedState;
 use seine_plan::physical::{ScanOrder, TableScan};
 use seine_plan::{Expr, Sample, ScanColumn, Var, VarSet};
-use seine_tables::spatial::Near;
-use seine_tables::subset::{Counters, Order, Predicate, Request, Subset, Wanted};
+use seine_tables::spatial::RegionFilter;
+use seine_tables::subset::{Predicate, ScanCounters, ScanRequest, Subset, SubsetColumn, SubsetOrder};
 use seine_types::vector::{Batch, schema};
 use seine_types::{Result, Type, Value, bail};
 
@@ -53,13 +53,13 @@ pub(crate) fn table_scan(
     filter.extend(plan.filter.iter().cloned());
     let prunes = query.settings.use_indexes && query.settings.rewrites;
     if let Some(first) = members.all().first().filter(|_| prunes) {
-        predicates.extend(Near::of_ranges(&predicates, &first.columns)?.map(Predicate::Near));
+        predicates.extend(RegionFilter::of_ranges(&predicates, &first.columns)?.map(Predicate::Near));
     }
     predicates.extend(inputs.predicates);
     let predicate = Predicate::And(predicates);
     let (sources, skipped) = match prunes {
         true => members.select(&predicate, plan.members.as_deref())?,
-        false => (members.all().to_vec(), Counters::default()),
+        false => (members.all().to_vec(), ScanCounters::default()),
     };
 
     let mut used: VarSet = columns.iter().map(|column| column.id).collect();
@@ -69,10 +69,10 @@ pub(crate) fn table_scan(
         read.map(|(var, column)| (var.clone(), stored(*column))).unzip();
     let mut layouts: Vec<_> = read_columns.iter().map(|column| column.ty.layout()).collect();
     if plan.scan.sample.is_some() {
-        wanted.push(Wanted::RowId);
+        wanted.push(SubsetColumn::RowId);
         layouts.push(Type::Int8.layout());
     }
-    let request = Request {
+    let request = ScanRequest {
         sources,
         wanted,
         schema: schema(layouts),
@@ -104,11 +104,11 @@ pub(crate) fn table_scan(
     }
 }
 
-pub(crate) fn stored(column: ScanColumn) -> Wanted {
+pub(crate) fn stored(column: ScanColumn) -> SubsetColumn {
     match column {
-        ScanColumn::Stored(position) => Wanted::Column(position),
-        ScanColumn::RowId => Wanted::RowId,
-        ScanColumn::TableOid => Wanted::Table,
+        ScanColumn::Stored(position) => SubsetColumn::Column(position),
+        ScanColumn::RowId => SubsetColumn::RowId,
+        ScanColumn::TableOid => SubsetColumn::Table,
     }
 }
 
@@ -128,7 +128,7 @@ fn ordered_ranges(
     range_bounds: &OnceLock<Vec<Value>>,
     columns: Vec<Var>,
 ) -> Result<Pipeline> {
-    let order = Order { columns: order.columns.clone(), descending: order.descending };
+    let order = SubsetOrder { columns: order.columns.clone(), descending: order.descending };
     let bounds = match range_bounds.get() {
         Some(bounds) => bounds,
         None => {

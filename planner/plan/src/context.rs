@@ -8,7 +8,7 @@ use seine_functions::FunctionCatalog;
 use seine_parser::syntax::{Name, QualifiedName};
 use seine_tables::catalog::{Namespace, Object, Privileges, Relation, Schema, Snapshot, oids};
 use seine_tables::segment::Segments;
-use seine_tables::transaction::{Transaction, Wait};
+use seine_tables::transaction::{LockWait, Transaction};
 use seine_types::{Error, EvalContext, Oid, Result, Type, Value, bail, err};
 
 use crate::{CallOrder, SystemRows};
@@ -73,8 +73,8 @@ pub enum Found {
 
 impl QueryContext {
     /// How long this statement waits for a lock.
-    pub fn wait(&self) -> Wait {
-        Wait {
+    pub fn wait(&self) -> LockWait {
+        LockWait {
             cancel: self.cancel.clone(),
             timeout: self.settings.lock_timeout,
             session: Some(self.session_id),

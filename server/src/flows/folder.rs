@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use seine_engine::flows::{Lister, News, Sighting, Writer};
 use seine_files::io::Pattern;
-use seine_tables::catalog::Stamp;
+use seine_tables::catalog::FileStamp;
 use seine_types::{Cancel, Error, Result};
 
 use super::events::{Event, FolderWatcher};
@@ -30,11 +30,11 @@ pub(super) struct Folder {
     missed: bool,
 }
 
-pub(super) fn stamp(file: &Metadata) -> Stamp {
+pub(super) fn stamp(file: &Metadata) -> FileStamp {
     let changed_nanos =
         (file.ctime() as u64).wrapping_mul(1_000_000_000).wrapping_add(file.ctime_nsec() as u64);
     let seconds = file.mtime().clamp(*SECONDS.start(), *SECONDS.end());
-    Stamp {
+    FileStamp {
         bytes: file.len(),
         modified_micros: seconds * SECOND_MICROS + file.mtime_nsec() / 1000,
         version: changed_nanos ^ file.ino().reverse_bits(),

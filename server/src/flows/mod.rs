@@ -21,7 +21,7 @@ use seine_engine::flows::{Fetch, Fetched, Host, Lister, News, Prefix, Sighting, 
 use seine_engine::session::{Client, CopyIn, CopyOut, Field};
 use seine_files::io::{Input, Pattern};
 use seine_files::object_store::{self, ObjectMeta, S3};
-use seine_tables::catalog::{Packing, Stamp};
+use seine_tables::catalog::{FileStamp, Packing};
 use seine_types::{Cancel, Error, Result, SqlState, bail, err};
 
 use crate::copy::{self, Channel};
@@ -67,7 +67,7 @@ impl Host for Files {
         })
     }
 
-    fn stamp(&self, path: &str) -> Result<Option<Stamp>> {
+    fn stamp(&self, path: &str) -> Result<Option<FileStamp>> {
         if object_store::is_url(path) {
             return Ok(self.s3.object(path)?.head(&Cancel::default())?.as_ref().map(object_stamp));
         }
@@ -199,10 +199,14 @@ fn read_through(request: &Fetch<'_>, scan: &mut Scan<'_>) -> Result<Option<File>
 }
 
 /// A listing gives milliseconds and a quoted ETag, where other requests may not.
-fn object_stamp(object: &ObjectMeta) -> Stamp {
+fn object_stamp(object: &ObjectMeta) -> FileStamp {
     let tag = object.e_tag.as_deref().unwrap_or_default().trim_matches('"');
     let version = short_hash(digest(&SHA256, tag.as_bytes()).as_ref());
-    Stamp { bytes: object.size, modified_micros: object.last_modified.timestamp() * SECOND_MICROS, version }
+    FileStamp {
+        bytes: object.size,
+        modified_micros: object.last_modified.timestamp() * SECOND_MICROS,
+        version,
+    }
 }
 
 /// How long ago a time was.

@@ -46,4 +46,4 @@ pub mod writer;
 pub use backup::{Backup, BackupOptions, Generation, Medium};
 pub use salvage::SalvageReport;
 pub use store::{Store, StoreOptions};
-pub use transaction::Loan;
+pub use transaction::SegmentIdLease;

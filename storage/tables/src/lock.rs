@@ -57,7 +57,7 @@ pub struct AdvisoryKey {
 
 /// How long a lock may be waited for.
 #[derive(Clone, Debug, Default)]
-pub struct Wait {
+pub struct LockWait {
     pub cancel: Cancel,
     /// Zero is NOWAIT.
     pub timeout: Option<Duration>,
@@ -114,14 +114,14 @@ impl LockRequest {
 pub struct LockStatus {
     /// `None` for background work.
     pub session: Option<u32>,
-    pub locked: Locked,
+    pub locked: LockTarget,
     pub mode: LockMode,
     /// The sessions that it waits for; `None` once it is held.
     pub blockers: Option<Vec<u32>>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Locked {
+pub enum LockTarget {
     Object(Oid),
     Advisory(AdvisoryKey),
 }
@@ -141,7 +141,7 @@ struct LockTable {
 
 impl LockManager {
     /// Waits for a lock and takes it. Returns false if the owner already held it in this mode.
-    pub(crate) fn acquire(&self, request: LockRequest, wait: &Wait) -> Result<bool> {
+    pub(crate) fn acquire(&self, request: LockRequest, wait: &LockWait) -> Result<bool> {
         let mut state = self.state.lock();
         if state.holders(request.key).contains(&request) {
             return Ok(false);
@@ -174,8 +174,8 @@ impl LockManager {
             .map(|request| (request, Some(state.blockers(*request, true).filter_map(session).collect())));
         let status = |(request, blockers): (&LockRequest, _)| {
             let locked = match request.key {
-                LockTag::Object(oid) => Locked::Object(oid),
-                LockTag::Advisory(key) => Locked::Advisory(key),
+                LockTag::Object(oid) => LockTarget::Object(oid),
+                LockTag::Advisory(key) => LockTarget::Advisory(key),
                 LockTag::Name(_) => return None,
             };
             Some(LockStatus { session: session(request.party), locked, mode: request.mode, blockers })
@@ -242,7 +242,7 @@ impl LockTable {
     }
 
     /// Whether a waiter goes on waiting. Only a new wait can close a cycle among holders.
-    fn may_wait(&self, request: LockRequest, wait: &Wait, started: Instant, new: bool) -> Result<bool> {
+    fn may_wait(&self, request: LockRequest, wait: &LockWait, started: Instant, new: bool) -> Result<bool> {
         let free = self.blockers(request, false).next().is_none();
         if free && (self.blockers(request, true).next().is_none() || self.waits_for_itself(request, true)) {
             return Ok(false);

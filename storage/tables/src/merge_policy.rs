@@ -27,7 +27,7 @@ const QUIET_DELETED_SHARE: u64 = 8;
 const FULL_ROWS: u64 = 1 << 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effort {
+pub enum MergeMode {
     /// Only the merges that are worthwhile while the table is being written.
     Routine,
     /// For a table that has gone quiet, after this many commits since its tail was last merged.
@@ -36,7 +36,7 @@ pub enum Effort {
     Thorough,
 }
 
-impl Effort {
+impl MergeMode {
     /// Whether it goes on to a tail of fewer segments than a routine merge takes.
     pub(crate) fn merges_tail(self) -> bool {
         self.tail_bytes().is_some()
@@ -119,11 +119,11 @@ impl<'a> MergeCandidate<'a> {
         u64::from(self.part.segment.rows) - self.size.rows
     }
 
-    fn has_many_deletes(&self, effort: Effort) -> bool {
+    fn has_many_deletes(&self, effort: MergeMode) -> bool {
         let share = match effort {
-            Effort::Routine => BUSY_DELETED_SHARE,
-            Effort::Settle { .. } => QUIET_DELETED_SHARE,
-            Effort::Thorough => return self.deleted_rows() > 0,
+            MergeMode::Routine => BUSY_DELETED_SHARE,
+            MergeMode::Settle { .. } => QUIET_DELETED_SHARE,
+            MergeMode::Thorough => return self.deleted_rows() > 0,
         };
         let segment = &self.part.segment;
         !segment.is_inline() && self.deleted_rows() * share >= u64::from(segment.rows)
@@ -139,7 +139,7 @@ pub(crate) fn must_split(group: &[MergeCandidate]) -> bool {
 }
 
 /// How many of a run of small neighbours stay out of the merge of the rest.
-fn unmerged_prefix(run: &[MergeCandidate], effort: Effort) -> usize {
+fn unmerged_prefix(run: &[MergeCandidate], effort: MergeMode) -> usize {
     let mut rows: u64 = run.iter().map(|segment| segment.size.rows).sum();
     let mut bytes: u64 = run.iter().map(|segment| segment.size.bytes).sum();
     let mut start = 0;
@@ -155,7 +155,7 @@ fn unmerged_prefix(run: &[MergeCandidate], effort: Effort) -> usize {
 }
 
 /// Groups of neighbours, each to be rewritten as one.
-fn plan<'a>(segments: &[MergeCandidate<'a>], effort: Effort) -> Vec<Vec<MergeCandidate<'a>>> {
+fn plan<'a>(segments: &[MergeCandidate<'a>], effort: MergeMode) -> Vec<Vec<MergeCandidate<'a>>> {
     let mut groups: Vec<Range<usize>> = Vec::new();
     let rows = |group: &Range<usize>| segments[group.clone()].iter().map(|one| one.size.rows).sum::<u64>();
     let mut first = 0;
@@ -176,12 +176,12 @@ fn plan<'a>(segments: &[MergeCandidate<'a>], effort: Effort) -> Vec<Vec<MergeCan
 }
 
 /// Like [`plan`], but an arranged table's segments are merged within their partitions.
-pub(crate) fn groups<'a>(segments: &[MergeCandidate<'a>], effort: Effort) -> Vec<Vec<MergeCandidate<'a>>> {
+pub(crate) fn groups<'a>(segments: &[MergeCandidate<'a>], effort: MergeMode) -> Vec<Vec<MergeCandidate<'a>>> {
     let mut by_partition: BTreeMap<Option<u64>, Vec<MergeCandidate>> = BTreeMap::new();
     segments.iter().for_each(|segment| by_partition.entry(segment.partition).or_default().push(*segment));
     match by_partition.get(&None) {
         Some(unpartitioned)
-            if effort == Effort::Thorough && (segments.len() > 1 || unpartitioned[0].is_outdated) =>
+            if effort == MergeMode::Thorough && (segments.len() > 1 || unpartitioned[0].is_outdated) =>
         {
             let is_due = |segment: &MergeCandidate| {
                 segment.partition.is_none() || segment.size.is_small() || segment.has_many_deletes(effort)

@@ -2,7 +2,7 @@
 
 use seine_parser::syntax::{self, ConflictTarget, Insert, Name, OnConflict, Overriding, Query, QueryBody};
 use seine_plan::{Expr, Plan, Var};
-use seine_tables::catalog::{self, ConstraintKind, Fill, Privileges, Relation};
+use seine_tables::catalog::{self, ColumnDefault, ConstraintKind, Privileges, Relation};
 use seine_types::{Oid, Result, Type, bail, err};
 
 use super::{Action, BoundAction, Conflict, Target, Upsert, is_always_generated, position_of};
@@ -80,7 +80,7 @@ impl<'t> Destination<'t> {
     /// Whether a value that is given for a column is used, rather than its default.
     fn takes_value(&self, column: &catalog::Column) -> Result<bool> {
         match (&column.fill, self.overriding) {
-            (Fill::Identity { .. }, Some(overriding)) => Ok(overriding == Overriding::SystemValue),
+            (ColumnDefault::Identity { .. }, Some(overriding)) => Ok(overriding == Overriding::SystemValue),
             _ if is_always_generated(column) => {
                 let error = err!(
                     GENERATED_ALWAYS,
@@ -88,7 +88,7 @@ impl<'t> Destination<'t> {
                     column.name
                 );
                 Err(match column.fill {
-                    Fill::Identity { .. } => {
+                    ColumnDefault::Identity { .. } => {
                         error.hint("OVERRIDING SYSTEM VALUE allows it for an identity column.")
                     }
                     _ => error,

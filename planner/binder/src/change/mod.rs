@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use seine_parser::syntax::{self, Change, ChangeAction, Name};
 use seine_plan::{Expr, Plan, QueryContext, Var, VarSet};
-use seine_tables::catalog::{self, Fill, Relation};
+use seine_tables::catalog::{self, ColumnDefault, Relation};
 use seine_tables::transaction::LockMode;
 use seine_types::{Result, Type, bail, err};
 
@@ -211,5 +211,5 @@ fn position_of(table: &Relation, name: &Name) -> Result<usize> {
 
 /// Whether only the server may give a column its value.
 fn is_always_generated(column: &catalog::Column) -> bool {
-    matches!(column.fill, Fill::Generated(_) | Fill::Identity { always: true, .. })
+    matches!(column.fill, ColumnDefault::Generated(_) | ColumnDefault::Identity { always: true, .. })
 }

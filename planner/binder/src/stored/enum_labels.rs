@@ -4,7 +4,7 @@
 //! literal is bound as a parameter, whose inferred type tells the two apart.
 
 use seine_plan::QueryContext;
-use seine_tables::catalog::{ConstraintKind, Fill, KeySource, Relation, RelationKind, StoredSql};
+use seine_tables::catalog::{ColumnDefault, ConstraintKind, KeySource, Relation, RelationKind, StoredSql};
 use seine_types::{Oid, Result, Type, err};
 
 use super::Purpose;
@@ -31,11 +31,11 @@ impl Relabelling<'_> {
             let ty = &column.ty;
             let column = column.name.as_str();
             match fill {
-                Fill::Default(sql) => texts.push((sql, Some(Purpose::Default { column, ty }))),
-                Fill::Generated(sql) => {
+                ColumnDefault::Default(sql) => texts.push((sql, Some(Purpose::Default { column, ty }))),
+                ColumnDefault::Generated(sql) => {
                     texts.push((sql, Some(Purpose::Generated { table: old, column, ty })))
                 }
-                Fill::Null | Fill::Identity { .. } => {}
+                ColumnDefault::Null | ColumnDefault::Identity { .. } => {}
             }
         }
         for constraint in &mut new.constraints {

@@ -12,7 +12,7 @@ use seine_functions::Volatility;
 use seine_parser::syntax::{self, Literal, Sourced, Span};
 use seine_plan::evaluate::Evaluator;
 use seine_plan::{Expr, ExprKind, QueryContext, Var};
-use seine_tables::catalog::{self, ConstraintKind, Fill, Index, KeySource, Relation, StoredSql};
+use seine_tables::catalog::{self, ColumnDefault, ConstraintKind, Index, KeySource, Relation, StoredSql};
 use seine_types::{RegKind, Result, SqlState, Type, Value, bail, err};
 
 pub use deparse::{print_expression, print_query};
@@ -141,8 +141,9 @@ fn check_purpose(expr: &Expr, vars: &[Var], purpose: Purpose<'_>) -> Result<()> 
     }
     if let Purpose::Generated { table, column: own, .. } = purpose {
         let used = expr.free_vars();
-        let is_generated =
-            |column: &catalog::Column| column.name == own || matches!(column.fill, Fill::Generated(_));
+        let is_generated = |column: &catalog::Column| {
+            column.name == own || matches!(column.fill, ColumnDefault::Generated(_))
+        };
         if let Some((column, _)) =
             table.columns.iter().zip(vars).find(|(c, var)| is_generated(c) && used.contains(&var.id))
         {
@@ -197,7 +198,7 @@ pub fn row_rules(table: &Relation, context: &QueryContext) -> Result<RowRules> {
         table.columns.iter().map(|column| binder.vars.fresh("", column.ty.clone())).collect();
     let mut generated = Vec::new();
     for (position, column) in table.columns.iter().enumerate() {
-        if let Fill::Generated(sql) = &column.fill {
+        if let ColumnDefault::Generated(sql) = &column.fill {
             let purpose = Purpose::Generated { table, column: &column.name, ty: &column.ty };
             generated.push((position, binder.stored_expression(sql, purpose, &columns)?));
         }
@@ -256,7 +257,7 @@ pub fn row_filter(
         let used = filter.free_vars();
         // The filter runs before they are computed.
         for (column, var) in table.columns.iter().zip(&vars) {
-            if matches!(column.fill, Fill::Generated(_)) && used.contains(&var.id) {
+            if matches!(column.fill, ColumnDefault::Generated(_)) && used.contains(&var.id) {
                 let message = "generated columns are not supported in COPY FROM WHERE conditions";
                 return Err(err!(INVALID_COLUMN_REFERENCE, "{message}")
                     .detail(format!("Column \"{}\" is a generated column.", column.name)));
@@ -269,11 +270,11 @@ pub fn row_filter(
 impl Binder<'_> {
     pub(crate) fn default(&mut self, column: &catalog::Column) -> Result<Expr> {
         match &column.fill {
-            Fill::Null | Fill::Generated(_) => Ok(Expr::null(column.ty.clone())),
-            Fill::Default(sql) => {
+            ColumnDefault::Null | ColumnDefault::Generated(_) => Ok(Expr::null(column.ty.clone())),
+            ColumnDefault::Default(sql) => {
                 self.stored_expression(sql, Purpose::Default { column: &column.name, ty: &column.ty }, &[])
             }
-            Fill::Identity { sequence, always: _ } => {
+            ColumnDefault::Identity { sequence, always: _ } => {
                 let next = self
                     .builtin("next_identity", vec![Expr::constant(*sequence, Type::Reg(RegKind::Class))])?;
                 self.cast(next, &column.ty)

@@ -2,8 +2,8 @@
 
 use seine_parser::syntax::{self, AlterAction, ColumnAction, Name, ObjectKind, QualifiedName};
 use seine_tables::catalog::{
-    ConstraintKind, Database, Enum, Flow, Grant, Item, Namespace, Object, Privileges, Relation, RelationKind,
-    Role, Schema, Source, oids,
+    ConstraintKind, Database, Enum, FileSource, Flow, Grant, Namespace, Object, ObjectAddress, Privileges,
+    Relation, RelationKind, Role, Schema, oids,
 };
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, bail};
@@ -20,7 +20,7 @@ macro_rules! changed {
             Object::Schema(old) => changed!(@one Schema, old, $record, $change),
             Object::Relation(old) => changed!(@one Relation, old, $record, $change),
             Object::Enum(old) => changed!(@one Enum, old, $record, $change),
-            Object::Source(old) => changed!(@one Source, old, $record, $change),
+            Object::FileSource(old) => changed!(@one FileSource, old, $record, $change),
             Object::Flow(old) => changed!(@one Flow, old, $record, $change),
             Object::Role(role) => Object::Role(role.clone()),
         }
@@ -116,8 +116,8 @@ impl Editor {
                     (AlterAction::Rename(name), _) => self.rename(&current, &name.text)?,
                     (AlterAction::SetSchema(schema), _) => self.set_schema(&current, schema)?,
                     (AlterAction::SetOwner(role), _) => self.set_owner(&current, &*self.role(role)?)?,
-                    (AlterAction::SetOptions(options), Object::Source(source)) => {
-                        self.put_source(Source::clone(source), options)?
+                    (AlterAction::SetOptions(options), Object::FileSource(source)) => {
+                        self.put_source(FileSource::clone(source), options)?
                     }
                     (_, Object::Relation(relation)) => self.alter_relation(relation, action)?,
                     _ => {
@@ -179,7 +179,7 @@ impl Editor {
             AlterAction::DropColumn { name, if_exists, cascade } => match column::position(table, name) {
                 Ok(position) => {
                     self.forbid_member(oid)?;
-                    self.drop_items(vec![Item::Column(oid, table.columns[position].id)], *cascade)
+                    self.drop_items(vec![ObjectAddress::Column(oid, table.columns[position].id)], *cascade)
                 }
                 Err(error) => self.forgive(*if_exists, error),
             },
@@ -250,7 +250,7 @@ impl Editor {
                     return self.rename_constraint(table.oid, position, name);
                 }
             }
-            Object::Enum(_) | Object::Source(_) | Object::Flow(_) => {}
+            Object::Enum(_) | Object::FileSource(_) | Object::Flow(_) => {}
         }
         self.require_free(object.name().0, name)?;
         self.put(changed!(object, |record| record.name = name.to_owned()))
@@ -284,9 +284,9 @@ impl Editor {
                 self.require_free(Namespace::Types(schema), &enumeration.name)?;
                 self.put(Enum { schema, ..Enum::clone(enumeration) })
             }
-            Object::Source(source) if source.schema != schema => {
+            Object::FileSource(source) if source.schema != schema => {
                 self.require_free(Namespace::Sources(schema), &source.name)?;
-                self.put(Source { schema, ..Source::clone(source) })
+                self.put(FileSource { schema, ..FileSource::clone(source) })
             }
             Object::Flow(flow) if flow.schema != schema => {
                 self.require_free(Namespace::Flows(schema), &flow.name)?;

@@ -7,7 +7,9 @@ use seine_parser::syntax::{
     ClusterAction, ClusterSource, CreateCluster, Name, NamedOption, ObjectKind, QualifiedName,
 };
 use seine_plan::Found;
-use seine_tables::catalog::{Cluster, Fill, Item, Namespace, Object, OnCommit, Relation, RelationKind};
+use seine_tables::catalog::{
+    Cluster, ColumnDefault, Namespace, Object, ObjectAddress, OnCommit, Relation, RelationKind,
+};
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, bail, err};
 
@@ -77,7 +79,7 @@ impl Editor {
                     self.claim_dropped_members(old)?;
                     (cluster.access, cluster.comment) = (old.access.clone(), old.comment.clone());
                     self.drop_items(
-                        [old.oid].iter().chain(members(old)).map(|&oid| Item::Object(oid)).collect(),
+                        [old.oid].iter().chain(members(old)).map(|&oid| ObjectAddress::Object(oid)).collect(),
                         false,
                     )?;
                 }
@@ -85,7 +87,7 @@ impl Editor {
                 self.put_with_elements(cluster, elements)?;
                 let cluster = self.snapshot().require(oid)?;
                 if !cluster.constraints.is_empty()
-                    || cluster.columns.iter().any(|c| matches!(c.fill, Fill::Generated(_)))
+                    || cluster.columns.iter().any(|c| matches!(c.fill, ColumnDefault::Generated(_)))
                 {
                     return Err(err!(
                         FEATURE_NOT_SUPPORTED,
@@ -106,7 +108,10 @@ impl Editor {
                 cluster.columns.iter_mut().for_each(|column| column.not_null = false);
                 let oid = cluster.oid;
                 self.put(cluster)?;
-                self.drop_items(retired.iter().map(|&member| Item::Object(member)).collect(), false)?;
+                self.drop_items(
+                    retired.iter().map(|&member| ObjectAddress::Object(member)).collect(),
+                    false,
+                )?;
                 self.apply_cluster_options(oid, &named)?;
                 self.load_cluster(oid, bound, &source, &sizing, rate.map(|rate| (rows, rate))).map(Some)
             }
@@ -190,7 +195,7 @@ impl Editor {
                 Ok(Relation { kind: new.kind, options: new.options, ..old.clone() })
             }
             Some(old) => {
-                self.drop_items(vec![Item::Object(old.oid)], false)?;
+                self.drop_items(vec![ObjectAddress::Object(old.oid)], false)?;
                 Ok(Relation { access: old.access.clone(), comment: old.comment.clone(), ..new })
             }
         }
@@ -364,7 +369,7 @@ impl Editor {
         cascade: bool,
     ) -> Result<()> {
         let Some(cluster) = self.claim_cluster(name, if_exists)? else { return Ok(()) };
-        self.drop_items(vec![Item::Object(cluster.oid)], cascade)
+        self.drop_items(vec![ObjectAddress::Object(cluster.oid)], cascade)
     }
 
     /// Refuses a change to the columns of a table that is in a cluster.

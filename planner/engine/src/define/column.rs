@@ -6,7 +6,7 @@ use seine_parser::syntax::{
     AlterAction, ColumnAction, ColumnDefinition, ColumnFill, Expr, Identity, Name, QualifiedName,
     SequenceOptions, Sourced, TypeName,
 };
-use seine_tables::catalog::{Column, ConstraintKind, Fill, Item, Relation, RelationKind};
+use seine_tables::catalog::{Column, ColumnDefault, ConstraintKind, ObjectAddress, Relation, RelationKind};
 use seine_tables::segment::ColumnId;
 use seine_types::collation::{self, Collation};
 use seine_types::{Error, NumericForm, Oid, Result, Type, Value, bail, err, quote_identifier};
@@ -54,7 +54,7 @@ pub(super) fn push_column<'a>(relation: &'a mut Relation, name: &str, ty: Type) 
         ty,
         collation: None,
         not_null: false,
-        fill: Fill::Null,
+        fill: ColumnDefault::Null,
         missing: Value::Null,
         grants: Vec::new(),
         comment: None,
@@ -139,7 +139,7 @@ impl Editor {
             Some(ColumnFill::Default(expr)) => self.default_fill(expr, &table.columns[position])?,
             Some(ColumnFill::Generated(expr)) => {
                 let purpose = Purpose::Generated { table: &table, column: name, ty };
-                Fill::Generated(stored::record_expression(expr, purpose, &self.context)?)
+                ColumnDefault::Generated(stored::record_expression(expr, purpose, &self.context)?)
             }
             Some(ColumnFill::Identity(identity)) => self.identity_fill(&table, position, identity)?,
             None if serial_type(&definition.ty).is_some() => {
@@ -151,10 +151,14 @@ impl Editor {
         self.edit(oid, |table| table.columns[position].fill = fill)
     }
 
-    fn default_fill(&self, expr: &Sourced<Expr>, column: &Column) -> Result<Fill> {
+    fn default_fill(&self, expr: &Sourced<Expr>, column: &Column) -> Result<ColumnDefault> {
         let purpose = Purpose::Default { column: &column.name, ty: &column.ty };
         let sql = stored::record_expression(expr, purpose, &self.context)?;
-        Ok(if sql.text.eq_ignore_ascii_case("null") { Fill::Null } else { Fill::Default(sql) })
+        Ok(if sql.text.eq_ignore_ascii_case("null") {
+            ColumnDefault::Null
+        } else {
+            ColumnDefault::Default(sql)
+        })
     }
 
     /// The default of a serial column, as its user would have written it.
@@ -166,17 +170,22 @@ impl Editor {
         Ok(Sourced { node: seine_parser::expression(&text)?, text, start: 0 })
     }
 
-    fn identity_fill(&mut self, table: &Relation, position: usize, identity: &Identity) -> Result<Fill> {
+    fn identity_fill(
+        &mut self,
+        table: &Relation,
+        position: usize,
+        identity: &Identity,
+    ) -> Result<ColumnDefault> {
         let sequence = self.owned_sequence(table.oid, table.columns[position].id, &identity.sequence)?;
-        Ok(Fill::Identity { sequence, always: identity.always })
+        Ok(ColumnDefault::Identity { sequence, always: identity.always })
     }
 
     pub(super) fn forbid_chained_generation(&self, oid: Oid) -> Result<()> {
         let table = self.snapshot().require(oid)?;
         for column in &table.columns {
-            let Fill::Generated(sql) = &column.fill else { continue };
+            let ColumnDefault::Generated(sql) = &column.fill else { continue };
             let mut used = sql.columns_of(oid).filter_map(|id| table.column(id));
-            if let Some(other) = used.find(|other| matches!(other.fill, Fill::Generated(_))) {
+            if let Some(other) = used.find(|other| matches!(other.fill, ColumnDefault::Generated(_))) {
                 bail!(
                     INVALID_OBJECT_DEFINITION,
                     "cannot use generated column \"{}\" in column generation expression",
@@ -223,9 +232,9 @@ impl Editor {
         self.forbid_chained_generation(oid)?;
         let column = self.snapshot().require(oid)?.columns[position].clone();
         let shared_value = match &column.fill {
-            Fill::Null => Some(Value::Null),
-            Fill::Default(sql) => stored::default_value(sql, &column.ty, &self.context)?,
-            Fill::Identity { .. } | Fill::Generated(_) => None,
+            ColumnDefault::Null => Some(Value::Null),
+            ColumnDefault::Default(sql) => stored::default_value(sql, &column.ty, &self.context)?,
+            ColumnDefault::Identity { .. } | ColumnDefault::Generated(_) => None,
         };
         let Some(value) = shared_value else { return Ok(false) };
         let lacking = column.not_null && value.is_null();
@@ -245,16 +254,19 @@ impl Editor {
         let fill = match (action, &column.fill) {
             // Changes of type are made together, by `retype_all`.
             (ColumnAction::NoEffect | ColumnAction::SetType { .. }, _) => return Ok(()),
-            (ColumnAction::SetDefault(_) | ColumnAction::SetNotNull(false), Fill::Identity { .. }) => {
+            (
+                ColumnAction::SetDefault(_) | ColumnAction::SetNotNull(false),
+                ColumnDefault::Identity { .. },
+            ) => {
                 bail!(SYNTAX_ERROR, "{subject} is an identity column")
             }
             (ColumnAction::SetNotNull(not_null), _) => return self.set_not_null(oid, position, *not_null),
-            (ColumnAction::SetDefault(_), Fill::Generated(_)) => {
+            (ColumnAction::SetDefault(_), ColumnDefault::Generated(_)) => {
                 bail!(SYNTAX_ERROR, "{subject} is a generated column")
             }
             (ColumnAction::SetDefault(Some(expr)), _) => self.default_fill(expr, column)?,
             (ColumnAction::SetDefault(None), _)
-            | (ColumnAction::DropExpression { .. }, Fill::Generated(_)) => Fill::Null,
+            | (ColumnAction::DropExpression { .. }, ColumnDefault::Generated(_)) => ColumnDefault::Null,
             (ColumnAction::DropExpression { if_exists }, _) => {
                 let error =
                     err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} is not a stored generated column");
@@ -266,10 +278,10 @@ impl Editor {
                     "{subject} must be declared NOT NULL before identity can be added"
                 )
             }
-            (ColumnAction::AddIdentity(identity), Fill::Null) => {
+            (ColumnAction::AddIdentity(identity), ColumnDefault::Null) => {
                 self.identity_fill(&table, position, identity)?
             }
-            (ColumnAction::AddIdentity(_), Fill::Identity { .. }) => {
+            (ColumnAction::AddIdentity(_), ColumnDefault::Identity { .. }) => {
                 bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} is already an identity column")
             }
             (ColumnAction::AddIdentity(_), _) => {
@@ -277,15 +289,15 @@ impl Editor {
             }
             (
                 ColumnAction::AlterIdentity { always: new, sequence: options },
-                &Fill::Identity { sequence, always },
+                &ColumnDefault::Identity { sequence, always },
             ) => {
                 self.change_sequence(sequence, options, None)?;
-                Fill::Identity { sequence, always: new.unwrap_or(always) }
+                ColumnDefault::Identity { sequence, always: new.unwrap_or(always) }
             }
             (ColumnAction::AlterIdentity { .. }, _) => return Err(not_identity()),
-            (ColumnAction::DropIdentity { .. }, &Fill::Identity { sequence, .. }) => {
-                self.edit(oid, |table| table.columns[position].fill = Fill::Null)?;
-                return self.drop_items(vec![Item::Object(sequence)], false);
+            (ColumnAction::DropIdentity { .. }, &ColumnDefault::Identity { sequence, .. }) => {
+                self.edit(oid, |table| table.columns[position].fill = ColumnDefault::Null)?;
+                return self.drop_items(vec![ObjectAddress::Object(sequence)], false);
             }
             (ColumnAction::DropIdentity { if_exists }, _) => return self.forgive(*if_exists, not_identity()),
         };

@@ -3,7 +3,9 @@
 use foldhash::HashSet;
 use seine_binder::stored;
 use seine_parser::syntax::{ObjectKind, QualifiedName};
-use seine_tables::catalog::{Constraint, ConstraintKind, Dependency, Item, Object, RelationKind, Tie, oids};
+use seine_tables::catalog::{
+    Constraint, ConstraintKind, Dependency, DependencyKind, Object, ObjectAddress, RelationKind, oids,
+};
 use seine_tables::transaction::LockMode;
 use seine_types::{Error, Oid, Result, SqlState, bail, err, quote_identifier};
 
@@ -43,14 +45,14 @@ impl Editor {
             if object.oid() < oids::FIRST_USER
                 && ![oids::FIRST_PUBLIC, oids::FIRST_DATABASE].contains(&object.oid())
             {
-                let object = self.describe(Item::Object(object.oid()));
+                let object = self.describe(ObjectAddress::Object(object.oid()));
                 bail!(
                     DEPENDENT_OBJECTS_STILL_EXIST,
                     "cannot drop {object} because it is required by the database system"
                 );
             }
             self.forbid_extension_member(&object)?;
-            items.push(Item::Object(object.oid()));
+            items.push(ObjectAddress::Object(object.oid()));
             match &object {
                 Object::Database(database) => return self.drop_database(database, options.force),
                 Object::Role(role) => {
@@ -66,10 +68,10 @@ impl Editor {
                 }
                 Object::Relation(relation) => {
                     self.claim_dropped_members(relation)?;
-                    items.extend(members(relation).iter().map(|&member| Item::Object(member)));
-                    items.extend(self.member_indexes(relation.oid).into_iter().map(Item::Object));
+                    items.extend(members(relation).iter().map(|&member| ObjectAddress::Object(member)));
+                    items.extend(self.member_indexes(relation.oid).into_iter().map(ObjectAddress::Object));
                 }
-                Object::Schema(_) | Object::Enum(_) | Object::Source(_) | Object::Flow(_) => {}
+                Object::Schema(_) | Object::Enum(_) | Object::FileSource(_) | Object::Flow(_) => {}
             }
         }
         self.drop_items(items, options.cascade)
@@ -112,14 +114,14 @@ impl Editor {
     }
 
     /// Drops items and their dependents, if `cascade` or the ties allow it.
-    pub(super) fn drop_items(&mut self, targets: Vec<Item>, cascade: bool) -> Result<()> {
+    pub(super) fn drop_items(&mut self, targets: Vec<ObjectAddress>, cascade: bool) -> Result<()> {
         if targets.is_empty() {
             return Ok(());
         }
         let fallout = self.lock_fallout(&targets)?;
         let all: Vec<_> = targets.iter().copied().chain(fallout.iter().map(|edge| edge.dependent)).collect();
         self.forbid_internal(&targets, &all)?;
-        if let Some(edge) = fallout.iter().find(|edge| edge.tie == Tie::Member) {
+        if let Some(edge) = fallout.iter().find(|edge| edge.tie == DependencyKind::Member) {
             let (member, cluster) = (self.describe(edge.on), self.describe(edge.dependent));
             return Err(err!(
                 DEPENDENT_OBJECTS_STILL_EXIST,
@@ -127,7 +129,7 @@ impl Editor {
             )
             .hint("Take it out with ALTER CLUSTER ... REMOVE, or use UNDO CLUSTER."));
         }
-        let cascades: Vec<_> = fallout.iter().filter(|edge| edge.tie == Tie::Normal).collect();
+        let cascades: Vec<_> = fallout.iter().filter(|edge| edge.tie == DependencyKind::Normal).collect();
         if !cascades.is_empty() && !cascade {
             return Err(self.still_needed(&targets, &cascades));
         }
@@ -152,21 +154,26 @@ impl Editor {
         constraint: &Constraint,
         cascade: bool,
     ) -> Result<()> {
-        let item = Item::Constraint(table, constraint.oid);
+        let item = ObjectAddress::Constraint(table, constraint.oid);
         let name = self.describe(item);
         self.drop_items(vec![item], cascade)?;
         if !matches!(constraint.kind, ConstraintKind::PrimaryKey(_)) {
             return Ok(());
         }
         let context = self.context.with(|state| state.user = oids::FIRST_ROLE);
-        let needs_key = |view: &Item| match context.snapshot.relation(view.object()).map(|view| &view.kind) {
-            Some(RelationKind::View(query) | RelationKind::MaterializedView { query, .. }) => {
-                stored::query(query, &context).is_err_and(|error| error.state() == SqlState::GROUPING_ERROR)
-            }
-            _ => false,
-        };
-        let dependents =
-            context.snapshot.fallout(&[Item::Object(table)]).into_iter().map(|edge| edge.dependent);
+        let needs_key =
+            |view: &ObjectAddress| match context.snapshot.relation(view.object()).map(|view| &view.kind) {
+                Some(RelationKind::View(query) | RelationKind::MaterializedView { query, .. }) => {
+                    stored::query(query, &context)
+                        .is_err_and(|error| error.state() == SqlState::GROUPING_ERROR)
+                }
+                _ => false,
+            };
+        let dependents = context
+            .snapshot
+            .dependents(&[ObjectAddress::Object(table)])
+            .into_iter()
+            .map(|edge| edge.dependent);
         let views: Vec<_> = dependents.filter(needs_key).collect();
         if !views.is_empty() && !cascade {
             let lines = views.iter().map(|&view| format!("{} depends on {name}", self.describe(view)));
@@ -184,11 +191,11 @@ impl Editor {
     }
 
     /// Finds and locks all that would go. More may have come to depend on it during the wait.
-    pub(super) fn lock_fallout(&mut self, targets: &[Item]) -> Result<Vec<Dependency>> {
+    pub(super) fn lock_fallout(&mut self, targets: &[ObjectAddress]) -> Result<Vec<Dependency>> {
         let mut locked = HashSet::default();
         loop {
             let seen = self.snapshot().clone();
-            let fallout = seen.fallout(targets);
+            let fallout = seen.dependents(targets);
             let objects =
                 targets.iter().chain(fallout.iter().map(|edge| &edge.dependent)).map(|item| item.object());
             let table =
@@ -203,14 +210,15 @@ impl Editor {
     }
 
     /// Refuses to drop the index of a key, or the sequence of an identity column, by itself.
-    fn forbid_internal(&self, targets: &[Item], all: &[Item]) -> Result<()> {
+    fn forbid_internal(&self, targets: &[ObjectAddress], all: &[ObjectAddress]) -> Result<()> {
         let snapshot = self.snapshot();
         for &target in targets {
             let holder = snapshot.relation(target.object()).and_then(|relation| relation.holder());
             let Some(table) = holder.and_then(|table| snapshot.object(table)) else { continue };
             let mut edges = table.dependencies().into_iter();
-            if let Some(edge) = edges.find(|edge| edge.tie == Tie::Internal && edge.dependent == target)
-                && !all.contains(&Item::Object(table.oid()))
+            if let Some(edge) =
+                edges.find(|edge| edge.tie == DependencyKind::Internal && edge.dependent == target)
+                && !all.contains(&ObjectAddress::Object(table.oid()))
             {
                 let (part, whole) = (self.describe(target), self.describe(edge.on));
                 return Err(err!(
@@ -223,7 +231,7 @@ impl Editor {
         Ok(())
     }
 
-    fn still_needed(&self, targets: &[Item], cascades: &[&Dependency]) -> Error {
+    fn still_needed(&self, targets: &[ObjectAddress], cascades: &[&Dependency]) -> Error {
         let message = match targets {
             [one] => format!("cannot drop {} because other objects depend on it", self.describe(*one)),
             _ => "cannot drop desired object(s) because other objects depend on them".to_owned(),
@@ -237,7 +245,7 @@ impl Editor {
     }
 
     /// An item as a message names it, such as `column a of table t`.
-    pub(super) fn describe(&self, item: Item) -> String {
+    pub(super) fn describe(&self, item: ObjectAddress) -> String {
         let snapshot = self.snapshot();
         let Some(object) = snapshot.object(item.object()) else {
             return format!("object {}", item.object().0);
@@ -249,10 +257,10 @@ impl Editor {
         let whole = format!("{} {prefix}{}", noun(kind_of(object)), quote_identifier(object.name().1));
         let column = |id| relation.and_then(|table| table.column(id)).map_or("", |column| &column.name);
         match item {
-            Item::Object(_) => whole,
-            Item::Column(_, id) => format!("column {} of {whole}", column(id)),
-            Item::Default(_, id) => format!("default value for column {} of {whole}", column(id)),
-            Item::Constraint(_, oid) => {
+            ObjectAddress::Object(_) => whole,
+            ObjectAddress::Column(_, id) => format!("column {} of {whole}", column(id)),
+            ObjectAddress::Default(_, id) => format!("default value for column {} of {whole}", column(id)),
+            ObjectAddress::Constraint(_, oid) => {
                 let constraint = relation.and_then(|table| table.constraints.iter().find(|c| c.oid == oid));
                 format!("constraint {} on {whole}", constraint.map_or("", |constraint| &constraint.name))
             }

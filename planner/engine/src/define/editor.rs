@@ -5,7 +5,8 @@ use std::sync::Arc;
 use seine_parser::syntax::{ObjectKind, QualifiedName, RoleName};
 use seine_plan::TEMPORARY_SCHEMA;
 use seine_tables::catalog::{
-    Access, Namespace, Object, Privileges, Relation, RelationKind, Role, Schema, Snapshot, Tie, oids,
+    Access, DependencyKind, Namespace, Object, Privileges, Relation, RelationKind, Role, Schema, Snapshot,
+    oids,
 };
 use seine_tables::transaction::LockMode;
 use seine_types::{Error, Oid, Result, SqlState, Type, bail, err};
@@ -34,7 +35,7 @@ pub(super) fn kind_of(object: &Object) -> ObjectKind {
         Object::Role(_) => ObjectKind::Role,
         Object::Schema(_) => ObjectKind::Schema,
         Object::Enum(_) => ObjectKind::Type,
-        Object::Source(_) => ObjectKind::Source,
+        Object::FileSource(_) => ObjectKind::Source,
         Object::Flow(_) => ObjectKind::Flow,
         Object::Relation(relation) => match relation.kind {
             RelationKind::Table(_) => ObjectKind::Table,
@@ -89,7 +90,7 @@ impl Editor {
     pub(super) fn put(&mut self, object: impl Into<Object>) -> Result<()> {
         let object = object.into();
         let before = self.snapshot().clone();
-        let edges = object.dependencies().into_iter().filter(|edge| edge.tie != Tie::Member);
+        let edges = object.dependencies().into_iter().filter(|edge| edge.tie != DependencyKind::Member);
         let mut needed: Vec<_> = edges.filter_map(|edge| before.object(edge.on.object())).collect();
         needed.dedup_by_key(|object| object.oid());
         let is_lasting = matches!(&object, Object::Relation(relation) if !relation.temporary);

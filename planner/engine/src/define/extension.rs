@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use seine_binder::postgis;
 use seine_parser::syntax::{Name, ObjectKind, QualifiedName, Statement};
-use seine_tables::catalog::{Database, Extension, Item, Object, Relation, RelationKind};
+use seine_tables::catalog::{Database, Extension, Object, ObjectAddress, Relation, RelationKind};
 use seine_tables::transaction::LockMode;
 use seine_types::geometry::{self, EXTENSION};
 use seine_types::{Result, bail, err, quote_identifier};
@@ -138,7 +138,7 @@ impl Editor {
         }
         let members =
             extension.members.into_iter().filter(|&member| self.snapshot().relation(member).is_some());
-        items.extend(members.map(Item::Object));
+        items.extend(members.map(ObjectAddress::Object));
         self.drop_items(items, options.cascade)?;
         self.edit_extensions(Vec::clear)
     }
@@ -149,7 +149,7 @@ impl Editor {
             Some(Extension { name, .. }) => Err(err!(
                 DEPENDENT_OBJECTS_STILL_EXIST,
                 "cannot drop {} because extension {name} requires it",
-                self.describe(Item::Object(oid))
+                self.describe(ObjectAddress::Object(oid))
             )
             .hint(format!("Drop extension {name} instead."))),
             None => Ok(()),
@@ -158,14 +158,14 @@ impl Editor {
 }
 
 /// What must go with PostGIS's types: a table's columns, or a whole view.
-fn uses_of_types(relation: &Relation) -> Vec<Item> {
+fn uses_of_types(relation: &Relation) -> Vec<ObjectAddress> {
     let mut columns =
         relation.columns.iter().filter(|c| geometry::is_postgis(c.ty.element().unwrap_or(&c.ty)));
     match relation.kind {
         RelationKind::Table(_) | RelationKind::Cluster(_) => {
-            columns.map(|c| Item::Column(relation.oid, c.id)).collect()
+            columns.map(|c| ObjectAddress::Column(relation.oid, c.id)).collect()
         }
         RelationKind::Index(_) => Vec::new(),
-        _ => columns.next().map(|_| Item::Object(relation.oid)).into_iter().collect(),
+        _ => columns.next().map(|_| ObjectAddress::Object(relation.oid)).into_iter().collect(),
     }
 }

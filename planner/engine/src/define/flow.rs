@@ -6,7 +6,9 @@ use seine_parser::syntax::{
     CopyDirection, CreateFlow, CreateSource, FlowAction, NamedOption, ObjectKind, QualifiedName, Statement,
     TransactionControl,
 };
-use seine_tables::catalog::{Access, Doubt, Entry, Fate, FileEntry, Flow, Namespace, Object, Policy, Source};
+use seine_tables::catalog::{
+    Access, FileEntry, FileOutcome, FileSource, Flow, JournalEntry, LoadPolicy, LoadRisk, Namespace, Object,
+};
 use seine_tables::transaction::LockMode;
 use seine_types::{Interval, Oid, Result, Type, bail, err};
 
@@ -43,7 +45,7 @@ impl Editor {
         if self.snapshot().file_sources().count() >= MAX_SOURCES {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a server can have at most {MAX_SOURCES} sources");
         }
-        let source = Source {
+        let source = FileSource {
             oid: self.new_oid()?,
             schema,
             name: name.name.text.clone(),
@@ -62,7 +64,7 @@ impl Editor {
     }
 
     /// Stores a source with these of its options changed.
-    pub(super) fn put_source(&mut self, mut source: Source, options: &[NamedOption]) -> Result<()> {
+    pub(super) fn put_source(&mut self, mut source: FileSource, options: &[NamedOption]) -> Result<()> {
         let oid = source.oid;
         let before = self.snapshot().journal(oid).policy();
         let mut policy = before;
@@ -77,7 +79,11 @@ impl Editor {
         }
         self.put(source)?;
         if policy != before {
-            self.context.transaction.set_entry(oid, Policy::NUMBER, Some(Entry::Policy(policy)))?;
+            self.context.transaction.set_entry(
+                oid,
+                LoadPolicy::NUMBER,
+                Some(JournalEntry::Policy(policy)),
+            )?;
         }
         Ok(())
     }
@@ -113,18 +119,18 @@ impl Editor {
             || err!(UNDEFINED_OBJECT, "source \"{name}\" has no failed or duplicate file \"{path}\"");
         let (number, file) = journal.file(&path.into()).ok_or_else(missing)?;
         let doubt = match file.fate {
-            Fate::Failed { .. } => return transaction.set_entry(source, number, None),
-            Fate::Duplicate { .. } => Doubt::Repeated,
-            Fate::Doubted { doubt, .. } | Fate::Approved { doubt } => doubt,
-            Fate::Processed { .. } | Fate::Loaded { .. } => return Err(missing()),
+            FileOutcome::Failed { .. } => return transaction.set_entry(source, number, None),
+            FileOutcome::Duplicate { .. } => LoadRisk::Repeated,
+            FileOutcome::Doubted { doubt, .. } | FileOutcome::Approved { doubt } => doubt,
+            FileOutcome::Processed { .. } | FileOutcome::Loaded { .. } => return Err(missing()),
         };
         let approved = FileEntry::new(
             &file.path,
             file.stamp,
             self.context.engine.clock.now_micros(),
-            Fate::Approved { doubt },
+            FileOutcome::Approved { doubt },
         );
-        transaction.set_entry(source, number, Some(Entry::File(Arc::new(approved))))
+        transaction.set_entry(source, number, Some(JournalEntry::File(Arc::new(approved))))
     }
 
     pub(super) fn create_flow(&mut self, create: &CreateFlow) -> Result<()> {

@@ -1,7 +1,9 @@
 //! GRANT and REVOKE, default privileges, and statements about all that a role owns.
 
 use seine_parser::syntax::{self, GrantObjects, Name, ObjectKind, Privilege, QualifiedName, RoleName};
-use seine_tables::catalog::{DefaultGrants, Grant, Item, Namespace, Object, Privileges, Relation, oids};
+use seine_tables::catalog::{
+    DefaultGrants, Grant, Namespace, Object, ObjectAddress, Privileges, Relation, oids,
+};
 use seine_tables::transaction::LockMode;
 use seine_types::{Error, Oid, Result, SqlState, bail, err};
 
@@ -351,7 +353,7 @@ impl Editor {
             .involving(&roles)
             .into_iter()
             .filter(|o| is_owned(o, &roles) && !matches!(o, Object::Database(_)));
-        self.drop_items(owned.map(|object| Item::Object(object.oid())).collect(), cascade)?;
+        self.drop_items(owned.map(|object| ObjectAddress::Object(object.oid())).collect(), cascade)?;
         self.edit_database(self.context.database, |database| {
             let defaults = &mut database.default_grants;
             defaults

@@ -8,7 +8,7 @@ use seine_parser::syntax::{
     Select, SelectItem, SequenceOptions, Span, TypeName,
 };
 use seine_plan::cast::{self, Context};
-use seine_tables::catalog::{Fill, Item, Relation, RelationKind};
+use seine_tables::catalog::{ColumnDefault, ObjectAddress, Relation, RelationKind};
 use seine_tables::segment::ColumnId;
 use seine_types::{NumericForm, Oid, Result, Type, Value, bail, err};
 
@@ -91,13 +91,13 @@ impl Editor {
             return Err(uncastable("", &self.context).hint("Give a USING expression that converts it."));
         }
         match &column.fill {
-            Fill::Default(sql) if stored::default_value(sql, &ty, &self.context).is_err() => {
+            ColumnDefault::Default(sql) if stored::default_value(sql, &ty, &self.context).is_err() => {
                 return Err(uncastable("default for ", &self.context));
             }
-            Fill::Identity { sequence, .. } => {
+            ColumnDefault::Identity { sequence, .. } => {
                 self.change_sequence(*sequence, &SequenceOptions::default(), Some(&ty))?;
             }
-            Fill::Generated(_) if has_using => {
+            ColumnDefault::Generated(_) if has_using => {
                 bail!(
                     INVALID_COLUMN_DEFINITION,
                     "cannot specify USING when altering type of generated column"
@@ -111,11 +111,13 @@ impl Editor {
     /// Refuses a new type for a column whose type something else has built on.
     fn forbid_typed_use(&self, table: &Relation, position: usize, ty: &Type) -> Result<()> {
         let column = &table.columns[position];
-        for edge in
-            self.snapshot().dependencies().filter(|edge| edge.on == Item::Column(table.oid, column.id))
+        for edge in self
+            .snapshot()
+            .dependencies()
+            .filter(|edge| edge.on == ObjectAddress::Column(table.oid, column.id))
         {
             let user = match (edge.dependent, &self.snapshot().require(edge.dependent.object())?.kind) {
-                (Item::Column(..), _) => "a generated column",
+                (ObjectAddress::Column(..), _) => "a generated column",
                 (_, RelationKind::View(_) | RelationKind::MaterializedView { .. }) => "a view or rule",
                 (_, RelationKind::Index(index)) if index.columns().any(|id| id == column.id) => {
                     self.require_indexable(ty, index)?;
@@ -140,7 +142,9 @@ impl Editor {
         let old = before.snapshot.require(oid)?;
         let kept = self.snapshot().require(oid)?.columns.iter();
         let (names, items): (Vec<_>, Vec<_>) = kept
-            .filter(|column| old.column(column.id).is_some() && !matches!(column.fill, Fill::Generated(_)))
+            .filter(|column| {
+                old.column(column.id).is_some() && !matches!(column.fill, ColumnDefault::Generated(_))
+            })
             .map(|column| {
                 let name = Name::implied(&column.name, 0);
                 let expr = match usings.iter().find(|(id, _)| *id == column.id) {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use seine_parser::syntax::{Name, ObjectKind, RoleName, RoleOptions, SetValue};
-use seine_tables::catalog::{Database, Item, Membership, Namespace, Object, Role, StoredSetting, oids};
+use seine_tables::catalog::{
+    Database, Membership, Namespace, Object, ObjectAddress, Role, StoredSetting, oids,
+};
 use seine_tables::transaction::LockMode;
 use seine_types::settings::Settings;
 use seine_types::{Oid, Result, Type, bail, err};
@@ -207,7 +209,7 @@ impl Editor {
         let snapshot = self.snapshot().clone();
         let uses = snapshot.objects().filter(|object| object.roles().contains(&oid)).map(|object| {
             let owns = object.access().is_some_and(|access| access.owner == oid);
-            let described = self.describe(Item::Object(object.oid()));
+            let described = self.describe(ObjectAddress::Object(object.oid()));
             format!("{} {described}", if owns { "owner of" } else { "privileges for" })
         });
         let uses: Vec<_> = uses.collect();

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use seine_parser::syntax::{Name, NamedOption, RoleName};
-use seine_tables::catalog::{Access, Database, Item, Namespace, Privileges, Schema};
+use seine_tables::catalog::{Access, Database, Namespace, ObjectAddress, Privileges, Schema};
 use seine_types::collation::{self, Locale};
 use seine_types::{Encoding, Error, Result, SqlState, bail, err};
 
@@ -145,7 +145,7 @@ impl Editor {
     pub(super) fn drop_database(&mut self, database: &Database, force: bool) -> Result<()> {
         self.require_unused(database, "dropped", force)?;
         self.refresh()?;
-        let mut items = vec![Item::Object(database.oid)];
+        let mut items = vec![ObjectAddress::Object(database.oid)];
         let fallout = self.lock_fallout(&items)?;
         items.extend(fallout.iter().map(|edge| edge.dependent));
         self.context.transaction.discard(&items)

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use seine_binder::resolve_type;
 use seine_parser::syntax::{Name, ObjectKind, QualifiedName, SequenceOptions};
-use seine_tables::catalog::{Fill, Object, Relation, RelationKind, Sequence, SequencePosition};
+use seine_tables::catalog::{ColumnDefault, Object, Relation, RelationKind, Sequence, SequencePosition};
 use seine_tables::segment::ColumnId;
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, Type, bail, err};
@@ -153,7 +153,7 @@ impl Editor {
         let mut relation = self.copy(oid)?;
         let holder = relation.holder().and_then(|table| self.snapshot().relation(table));
         let mut fills = holder.iter().flat_map(|table| &table.columns).map(|column| &column.fill);
-        if fills.any(|fill| matches!(fill, Fill::Identity { sequence, .. } if *sequence == oid)) {
+        if fills.any(|fill| matches!(fill, ColumnDefault::Identity { sequence, .. } if *sequence == oid)) {
             bail!(FEATURE_NOT_SUPPORTED, "cannot change ownership of identity sequence");
         }
         let owned_by = owner.map(|(table, name)| {

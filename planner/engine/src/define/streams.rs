@@ -1,7 +1,7 @@
 //! The server's part of a load whose streams ran on workers: it puts their segments in members.
 
 use parking_lot::Mutex;
-use seine_tables::Loan;
+use seine_tables::SegmentIdLease;
 use seine_tables::segment::Segment;
 use seine_types::vector::record_batch;
 use seine_types::vector::schema;
@@ -14,7 +14,7 @@ use crate::distribute::Written;
 /// `tables` are the members that the dealer has made.
 pub(super) fn adopt(
     written: Vec<Written>,
-    mut loan: Loan,
+    mut loan: SegmentIdLease,
     dealer: &Mutex<Dealer<'_>>,
     tables: &Mutex<Vec<Oid>>,
     has_key: bool,

@@ -5,7 +5,9 @@ use seine_parser::syntax::{
     self, CreateTable, CreateTableAs, LikeOptions, Name, NamedOption, NewTable, QualifiedName, TableElement,
 };
 use seine_plan::{Found, Plan, Vars, cast};
-use seine_tables::catalog::{Column, ConstraintKind, Fill, OnCommit, Privileges, Relation, RelationKind};
+use seine_tables::catalog::{
+    Column, ColumnDefault, ConstraintKind, OnCommit, Privileges, Relation, RelationKind,
+};
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, Type, bail, err};
 
@@ -158,11 +160,13 @@ impl Editor {
         let translation = super::index::Translation { from: &model, to: oid, ids: &ids };
         for (position, column) in model.columns.iter().enumerate() {
             let fill = match &column.fill {
-                Fill::Default(sql) if options.defaults => Fill::Default(sql.clone()),
-                Fill::Generated(sql) if options.generated => Fill::Generated(translation.sql(sql)),
-                Fill::Identity { sequence, always } if options.identity => {
+                ColumnDefault::Default(sql) if options.defaults => ColumnDefault::Default(sql.clone()),
+                ColumnDefault::Generated(sql) if options.generated => {
+                    ColumnDefault::Generated(translation.sql(sql))
+                }
+                ColumnDefault::Identity { sequence, always } if options.identity => {
                     let sequence = self.copy_sequence(*sequence, oid, ids[position])?;
-                    Fill::Identity { sequence, always: *always }
+                    ColumnDefault::Identity { sequence, always: *always }
                 }
                 _ => continue,
             };

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use seine_optimizer::Estimator;
 use seine_plan::{Exchange, Expr, ExprKind, Plan, Route, ScanColumn, SubqueryKind, Var, Vars};
-use seine_tables::catalog::Share;
+use seine_tables::catalog::TaskShare;
 use seine_types::Result;
 
 use super::{Offer, portable, walk};
@@ -82,7 +82,7 @@ impl<'a> Cutter<'a> {
                     && scan.columns.iter().all(|(_, column)| *column != ScanColumn::TableOid)
                     && self.context.snapshot.rows(scan.relation)? >= self.min_rows;
                 if is_spread {
-                    scan.relation = Share::oid(scan.relation);
+                    scan.relation = TaskShare::oid(scan.relation);
                 }
                 Ok(Piece { plan, is_spread, is_portable, rows })
             }

@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use seine_executor::Rows;
 use seine_optimizer::{Estimates, optimize, plan_physical};
 use seine_plan::{Aggregate, Plan, Vars};
-use seine_tables::Loan;
-use seine_tables::catalog::Extract;
+use seine_tables::SegmentIdLease;
+use seine_tables::catalog::SnapshotExtract;
 use seine_tables::segment::{MAX_BLOCK_ROWS, Segment};
 use seine_tables::transaction::Isolation;
 use seine_types::{Oid, Result, Type, Value, bail};
@@ -48,7 +48,7 @@ pub(crate) struct Sink<'a> {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Output {
     member: Oid,
-    definition: Extract,
+    definition: SnapshotExtract,
     shares: Shares,
     key: Vec<(usize, Type)>,
     ids: Range<u64>,
@@ -76,7 +76,7 @@ pub(crate) fn load(
     context: &Arc<StatementContext>,
     offer: Offer,
     Sink { member, mut shares, key, streams }: Sink<'_>,
-) -> Result<Option<(Vec<Written>, Loan)>> {
+) -> Result<Option<(Vec<Written>, SegmentIdLease)>> {
     let plan = optimize(plan, &mut vars, &context.query_context)?;
     let (columns, members) = (plan.columns(), shares.members());
     let keys: Vec<_> =

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use seine_executor::{Batches, RemoteRows};
 use seine_plan::physical::{NodeId, Operator, PhysicalPlan, RemoteExchange};
 use seine_plan::{Phase, Route};
-use seine_tables::catalog::Extract;
+use seine_tables::catalog::SnapshotExtract;
 use seine_types::settings::Distributed;
 use seine_types::vector::{Batch, schema};
 use seine_types::{Oid, Result, Type, Value, err};
@@ -31,7 +31,7 @@ pub(super) struct Body {
     /// The exchanges in the fragment, in the order of the task's inputs.
     pub(super) inputs: Vec<NodeId>,
     /// Has the small inserts and the deleted rows. The server keeps the files, by keeping its snapshot.
-    pub(super) snapshot: Extract,
+    pub(super) snapshot: SnapshotExtract,
     /// Those that differ from their defaults.
     pub(super) settings: Vec<(String, String)>,
     pub(super) parameters: Vec<Value>,

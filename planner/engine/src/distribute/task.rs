@@ -11,7 +11,7 @@ use futures::stream::BoxStream;
 use seine_executor::{Batches, Execution, RemoteRows, Site, hash_rows};
 use seine_functions::keys;
 use seine_plan::physical::{NodeId, Operator, PhysicalPlan};
-use seine_tables::catalog::Share;
+use seine_tables::catalog::TaskShare;
 use seine_types::vector::{Batch, record_batch};
 use seine_types::{Cancel, Error, ErrorFields, Result, SqlState, err};
 
@@ -56,13 +56,13 @@ fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
     let mut scans = BTreeMap::<_, u64>::new();
     body.fragment.visit_fragment(&mut |node| {
         if let Operator::TableScan(plan) = &node.operator
-            && let Some(relation) = Share::relation(plan.scan.relation)
+            && let Some(relation) = TaskShare::relation(plan.scan.relation)
         {
             *scans.entry(relation).or_default() += 1;
         }
     });
     let share =
-        Share { index: task.index as u64, count: task.count as u64, is_one_run: body.output.is_some() };
+        TaskShare { index: task.index as u64, count: task.count as u64, is_one_run: body.output.is_some() };
     let mut rows_before = 0;
     for (relation, scans) in scans {
         rows_before += scans * state.snapshot.add_share(relation, share)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use seine_plan::{Expr, ExprKind, Plan};
-use seine_tables::catalog::Share;
+use seine_tables::catalog::TaskShare;
 use seine_types::Oid;
 
 pub(super) fn each_node(plan: &Plan, visit: &mut dyn FnMut(&Plan)) {
@@ -58,7 +58,7 @@ pub(super) fn relations(plan: &Plan) -> BTreeSet<Oid> {
 pub(super) fn unshare(plan: &mut Plan) {
     each_node_mut(plan, &mut |node| {
         if let Plan::Scan(scan) = node {
-            scan.relation = Share::relation(scan.relation).unwrap_or(scan.relation);
+            scan.relation = TaskShare::relation(scan.relation).unwrap_or(scan.relation);
         }
     });
 }

@@ -2,7 +2,7 @@
 
 use seine_plan::physical::{ColumnTest, Join, Operator, PhysicalPlan, Side, SpatialJoin, TableScan};
 use seine_plan::{Comparison, Expr, Ranking, Relation, ScanColumn, SortKey};
-use seine_tables::spatial::Near;
+use seine_tables::spatial::RegionFilter;
 use seine_tables::subset::Members;
 
 use super::advice::wanted_order;
@@ -185,10 +185,13 @@ fn spatial_columns(plan: &TableScan, members: &Members, printer: &Printer<'_>) -
         let constant = |expr: &Expr| expr.as_const().cloned();
         let predicates: Vec<_> =
             plan.conditions.iter().filter_map(|condition| condition.test.to_predicate(&constant)).collect();
-        regions.extend(Near::of_ranges(&predicates, &first.columns).ok().flatten().map(|near| near.columns));
+        regions.extend(
+            RegionFilter::of_ranges(&predicates, &first.columns).ok().flatten().map(|near| near.columns),
+        );
     }
-    let has_index =
-        |columns: &[usize]| members.all().iter().any(|source| Near::is_indexed(columns, &source.columns));
+    let has_index = |columns: &[usize]| {
+        members.all().iter().any(|source| RegionFilter::is_indexed(columns, &source.columns))
+    };
     regions.into_iter().map(|columns| (columns.clone(), has_index(&columns))).collect()
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seine_tables::catalog::{Digest, FileEntry, Journal, Packing, Stamp};
+use seine_tables::catalog::{Digest, FileEntry, FileStamp, Journal, Packing};
 use seine_types::{Cancel, Error, Result};
 
 use crate::session::{Client, CopyIn};
@@ -17,7 +17,7 @@ pub trait Host: Debug + Send + Sync {
     fn check_pattern(&self, pattern: &str, is_superuser: bool) -> Result<Option<Error>>;
     fn lister(&self, pattern: &str) -> Result<Box<dyn Lister>>;
     /// `None` if no regular file has this path.
-    fn stamp(&self, path: &str) -> Result<Option<Stamp>>;
+    fn stamp(&self, path: &str) -> Result<Option<FileStamp>>;
     /// Opens a file and reads it through. `None` if it is gone, or its stamp is no longer this one.
     fn fetch(&self, request: &Fetch<'_>) -> Result<Option<Fetched>>;
     /// A scratch file with the bytes of a prefix.
@@ -48,7 +48,7 @@ pub enum Writer {
 #[derive(Debug)]
 pub struct Sighting {
     pub path: Arc<str>,
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
     /// How long ago it last changed, by its own account.
     pub age: Duration,
 }
@@ -66,7 +66,7 @@ pub enum News {
 #[derive(Clone, Copy)]
 pub struct Fetch<'a> {
     pub path: &'a Arc<str>,
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
     /// Whether the server's own files may be read.
     pub is_superuser: bool,
     /// The lengths of the prefixes that are wanted, within a range that starts at a power of two. It is given

@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 
 use dashmap::{DashMap, Entry};
 use seine_parser::syntax::{QualifiedName, Statement};
-use seine_tables::catalog::{Namespace, Object, Privileges, Snapshot, Source, oids};
+use seine_tables::catalog::{FileSource, Namespace, Object, Privileges, Snapshot, oids};
 use seine_types::{Cancel, Error, Oid, Result, STACK_BYTES, Type, Value, bail, err};
 
 pub use host::{Ending, Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
@@ -131,7 +131,7 @@ impl Flows {
         self.host.get().ok_or_else(|| err!(FEATURE_NOT_SUPPORTED, "this process does not watch sources"))
     }
 
-    pub(crate) fn watch(&self, source: &Source) -> Result<Arc<Watch>> {
+    pub(crate) fn watch(&self, source: &FileSource) -> Result<Arc<Watch>> {
         let host = self.host()?;
         Ok(self.watches.entry(source.oid).or_try_insert_with(|| Watch::new(source, host))?.clone())
     }
@@ -159,8 +159,8 @@ pub(crate) fn require_reader(role: Oid, snapshot: &Snapshot) -> Result<()> {
 }
 
 /// A source that the user may load from.
-pub(crate) fn usable_source(name: &QualifiedName, context: &StatementContext) -> Result<Arc<Source>> {
-    let Some(Object::Source(source)) = context.find_object(Namespace::Sources, name)? else {
+pub(crate) fn usable_source(name: &QualifiedName, context: &StatementContext) -> Result<Arc<FileSource>> {
+    let Some(Object::FileSource(source)) = context.find_object(Namespace::Sources, name)? else {
         return Err(err!(UNDEFINED_OBJECT, "source \"{name}\" does not exist").at(name.span().start));
     };
     context.snapshot.require_privilege(context.user, source.oid, Privileges::USAGE)?;

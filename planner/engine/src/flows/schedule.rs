@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use seine_tables::catalog::{Entry, Flow, Privileges, Run};
+use seine_tables::catalog::{Flow, FlowRun, JournalEntry, Privileges};
 use seine_tables::transaction::{Isolation, Transaction};
 use seine_types::{Error, Oid, Result, err};
 
@@ -69,7 +69,7 @@ impl Pace {
 }
 
 /// When the rule may start the flow again, if this, its last run, failed.
-pub(crate) fn retry_micros(run: &Run) -> Option<i64> {
+pub(crate) fn retry_micros(run: &FlowRun) -> Option<i64> {
     let doublings = run.failures.checked_sub(1)?.min(MAX_BACK_OFF_MICROS.ilog2());
     Some(run.finished_micros? + (FIRST_BACK_OFF_MICROS << doublings).min(MAX_BACK_OFF_MICROS))
 }
@@ -80,14 +80,14 @@ fn is_current(flow: &Flow, engine: &Engine) -> bool {
 }
 
 /// Stores a run, and forgets the oldest.
-fn record(transaction: &Transaction, flow: Oid, number: u64, run: Run) -> Result<()> {
+fn record(transaction: &Transaction, flow: Oid, number: u64, run: FlowRun) -> Result<()> {
     if let Some(oldest) = number.checked_sub(MAX_RUNS) {
         transaction.set_entry(flow, oldest, None)?;
     }
-    transaction.set_entry(flow, number, Some(Entry::Run(Arc::new(run))))
+    transaction.set_entry(flow, number, Some(JournalEntry::Run(Arc::new(run))))
 }
 
-fn commit(engine: &Engine, flow: Oid, number: u64, run: Run) -> Result<()> {
+fn commit(engine: &Engine, flow: Oid, number: u64, run: FlowRun) -> Result<()> {
     let transaction = engine.store.begin(Isolation::ReadCommitted);
     record(&transaction, flow, number, run)?;
     transaction.commit()
@@ -164,7 +164,7 @@ impl Schedule {
         let now = engine.clock.now_micros();
         let by_hand = flow.requests > last.requests_served;
         let is_backing_off = retry_micros(&last).is_some_and(|at| now < at);
-        let run = Run { by_hand, started_micros: now, finished_micros: None, error: None, ..last };
+        let run = FlowRun { by_hand, started_micros: now, finished_micros: None, error: None, ..last };
         if by_hand {
             if self.problem().is_some() && !pace.is_due(inputs) {
                 return Ok(());
@@ -217,7 +217,7 @@ impl Schedule {
     }
 
     /// Fails only if the run could not be recorded.
-    fn run(&self, flow: &Flow, number: u64, run: Run, engine: &Arc<Engine>) -> Result<()> {
+    fn run(&self, flow: &Flow, number: u64, run: FlowRun, engine: &Arc<Engine>) -> Result<()> {
         {
             let mut live = self.0.lock();
             live.running_from = Some(live.running_from.unwrap_or(number).min(number));
@@ -230,7 +230,7 @@ impl Schedule {
         }
         let succeed = |transaction: &Transaction| {
             let finished = engine.clock.now_micros();
-            let run = Run {
+            let run = FlowRun {
                 finished_micros: Some(finished),
                 requests_served: flow.requests,
                 failures: 0,
@@ -248,11 +248,11 @@ impl Schedule {
         outcome.or_else(|error| self.fail(flow, number, run.clone(), error, engine))
     }
 
-    fn fail(&self, flow: &Flow, number: u64, run: Run, error: Error, engine: &Engine) -> Result<()> {
+    fn fail(&self, flow: &Flow, number: u64, run: FlowRun, error: Error, engine: &Engine) -> Result<()> {
         // A shutdown is no failure of the flow's: it starts again without a wait.
         self.0.lock().ended.clone().map_or(Ok(()), Err)?;
         tracing::warn!(flow = flow.name, "a run failed: {error}");
-        let run = Run {
+        let run = FlowRun {
             finished_micros: Some(engine.clock.now_micros()),
             error: Some(error_text(&error)),
             requests_served: flow.requests,

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use seine_functions::{Effect, State, Table};
-use seine_tables::transaction::{AdvisoryKey, Wait};
+use seine_tables::transaction::{AdvisoryKey, LockWait};
 use seine_types::{Result, SqlState, Value, err};
 
 use crate::context::StatementContext;
@@ -63,13 +63,13 @@ fn run(verb: Verb, row: &[Value], hold: Hold, context: &StatementContext) -> Res
         first: row[0].as_int().unwrap_or_default(),
         second: row.get(1).and_then(Value::as_int),
     };
-    let take = |wait: Wait| match hold.brief {
+    let take = |wait: LockWait| match hold.brief {
         true => context.transaction.lock_advisory(key, hold.shared, &wait),
         false => context.backend.locks.lock(key, hold.shared, &wait),
     };
     Ok(match verb {
         Verb::Lock => take(context.wait()).map(|()| "")?.into(),
-        Verb::Try => match take(Wait { timeout: Some(Duration::ZERO), ..context.wait() }) {
+        Verb::Try => match take(LockWait { timeout: Some(Duration::ZERO), ..context.wait() }) {
             Err(error) if error.state() == SqlState::LOCK_NOT_AVAILABLE => false.into(),
             outcome => outcome.map(|()| true)?.into(),
         },

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use seine_executor::ComputePool;
 use seine_tables::Store;
 use seine_tables::catalog::{Role, oids};
-use seine_tables::transaction::{Isolation, LockMode, Wait};
+use seine_tables::transaction::{Isolation, LockMode, LockWait};
 use seine_types::memory::Pool;
 use seine_types::settings::Settings;
 use seine_types::{Error, Oid, Result, bail, err};
@@ -116,7 +116,7 @@ impl Engine {
 
     pub fn set_first_verifier(&self, verifier: String) -> Result<()> {
         let transaction = self.store.begin(Isolation::ReadCommitted);
-        transaction.lock(oids::FIRST_ROLE, LockMode::Exclusive, &Wait::default())?;
+        transaction.lock(oids::FIRST_ROLE, LockMode::Exclusive, &LockWait::default())?;
         transaction.refresh()?;
         transaction.put(Role { verifier: Some(verifier), ..Role::clone(&*self.first_role()?) })?;
         transaction.commit()

@@ -7,7 +7,7 @@ use std::time::Duration;
 use seine_parser::syntax::{Definition, Discard, LockMode, Name, ObjectKind, QualifiedName, Statement};
 use seine_plan::{Found, no_relation};
 use seine_tables::catalog::{Privileges, RelationKind};
-use seine_tables::transaction::{self, Effort, Wait};
+use seine_tables::transaction::{self, LockWait, MergeMode};
 use seine_types::{Oid, Result, Type, Value, bail, err};
 
 use super::rows::{Rows, Tag};
@@ -208,7 +208,8 @@ fn lock(tables: &[QualifiedName], mode: LockMode, nowait: bool, context: &Statem
             transaction::LockMode::Exclusive
         }
     };
-    let wait = if nowait { Wait { timeout: Some(Duration::ZERO), ..context.wait() } } else { context.wait() };
+    let wait =
+        if nowait { LockWait { timeout: Some(Duration::ZERO), ..context.wait() } } else { context.wait() };
     for name in tables {
         let find = || {
             context.with_snapshot(context.transaction.latest()?).find(name)?.ok_or_else(|| no_relation(name))
@@ -237,7 +238,7 @@ fn lock_under_view(
     view: Oid,
     needed: Privileges,
     mode: transaction::LockMode,
-    wait: &Wait,
+    wait: &LockWait,
     context: &StatementContext,
 ) -> Result<()> {
     let mut pending = vec![view];
@@ -283,7 +284,7 @@ fn maintain(
     }
     for table in chosen.into_iter().filter(|table| vacuum && table.holds_rows()) {
         if context.snapshot.has_privileges_of(context.user, context.snapshot.current_owner(table)) {
-            context.engine.store.merge(table.oid, Effort::Thorough, &context.wait())?;
+            context.engine.store.merge(table.oid, MergeMode::Thorough, &context.wait())?;
         } else if !tables.is_empty() {
             context.warn(err!(WARNING, "skipping \"{}\": only its owner can vacuum it", table.name));
         }

@@ -6,7 +6,7 @@
 
 use std::ops::Bound;
 
-use seine_tables::subset::{Predicate, Request, Source, Subset, Wanted};
+use seine_tables::subset::{Predicate, ScanRequest, ScanSource, Subset, SubsetColumn};
 use seine_types::vector::schema;
 use seine_types::{Result, Value};
 
@@ -37,7 +37,7 @@ impl End {
 
 /// One end of a column's keys. `None` if every row is NULL, or if a segment keeps no bounds for it.
 pub(super) fn live_bound(
-    sources: &[Source],
+    sources: &[ScanSource],
     column: usize,
     end: End,
     context: &StatementContext,
@@ -66,7 +66,7 @@ pub(super) fn live_bound(
             break;
         }
         let segment =
-            Source { table: source.table, columns: source.columns.clone(), segments: vec![live.clone()] };
+            ScanSource { table: source.table, columns: source.columns.clone(), segments: vec![live.clone()] };
         let only = Bound::Included(bound.clone());
         let is_bound = Predicate::Range { column, low: only.clone(), high: only };
         let is_live = || -> Result<_> {
@@ -85,15 +85,15 @@ pub(super) fn live_bound(
 
 /// The keys of the live rows that match, a batch at a time.
 fn keys(
-    source: &Source,
+    source: &ScanSource,
     column: usize,
     predicate: Predicate,
     context: &StatementContext,
 ) -> Result<impl Iterator<Item = Result<Vec<Value>>> + use<>> {
     let ty = source.columns[column].ty.clone();
-    let request = Request {
+    let request = ScanRequest {
         sources: vec![source.clone()],
-        wanted: vec![Wanted::Column(column)],
+        wanted: vec![SubsetColumn::Column(column)],
         schema: schema([ty.layout()]),
         predicate,
         use_indexes: context.settings.use_indexes,

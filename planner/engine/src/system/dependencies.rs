@@ -1,7 +1,7 @@
 //! `pg_depend` and `pg_rewrite`. From them `pg_dump` orders its script and dbt finds a table's views.
 
 use seine_binder::postgis;
-use seine_tables::catalog::{ConstraintKind, Fill, Relation, RelationKind, StoredSql, oids};
+use seine_tables::catalog::{ColumnDefault, ConstraintKind, Relation, RelationKind, StoredSql, oids};
 use seine_tables::segment::ColumnId;
 use seine_types::{Oid, Result, Type};
 
@@ -109,8 +109,7 @@ impl Graph<'_> {
                     self.context.snapshot.relation(table).filter(|table| table.as_cluster().is_none());
                 let Some(owner) = owner else { return };
                 let fill = owner.column(id).map(|column| &column.fill);
-                let is_identity =
-                    matches!(fill, Some(Fill::Identity { sequence, .. }) if *sequence == relation.oid);
+                let is_identity = matches!(fill, Some(ColumnDefault::Identity { sequence, .. }) if *sequence == relation.oid);
                 self.edges.push((own, column(table, id), if is_identity { INTERNAL } else { AUTOMATIC }));
             }
             RelationKind::Index(index) => {
@@ -136,11 +135,11 @@ impl Graph<'_> {
             if let Type::Enum(oid) = field.ty.element().unwrap_or(&field.ty) {
                 self.edges.push((own, (class::TYPE, *oid, 0), NORMAL));
             }
-            if let Fill::Default(sql) | Fill::Generated(sql) =
+            if let ColumnDefault::Default(sql) | ColumnDefault::Generated(sql) =
                 relations::shown_fill(relation.oid, field, self.context)
             {
                 let default = (class::DEFAULT, relations::default_oid(relation.oid, field.id), 0);
-                let is_generated = matches!(field.fill, Fill::Generated(_));
+                let is_generated = matches!(field.fill, ColumnDefault::Generated(_));
                 self.edges.push((default, own, if is_generated { INTERNAL } else { AUTOMATIC }));
                 self.add_names(default, sql);
             }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use seine_tables::catalog::{Entry, Fate, Flow, Privileges, Run, Snapshot, Source, oids};
+use seine_tables::catalog::{
+    FileOutcome, FileSource, Flow, FlowRun, JournalEntry, Privileges, Snapshot, oids,
+};
 use seine_types::{Interval, Result, Value};
 
 use super::rows::{Rows, row};
@@ -46,7 +48,7 @@ pub(super) fn add(registry: &mut Registry) {
 }
 
 /// The sources that the user may load from. An error may quote a file, so no others are shown.
-fn sources(context: &StatementContext) -> Result<Vec<(&Arc<Source>, Arc<Watch>)>> {
+fn sources(context: &StatementContext) -> Result<Vec<(&Arc<FileSource>, Arc<Watch>)>> {
     let usable = context.snapshot.file_sources().filter(|source| {
         in_database(source.schema, context)
             && context.snapshot.require_privilege(context.user, source.oid, Privileges::USAGE).is_ok()
@@ -63,7 +65,7 @@ fn sources(context: &StatementContext) -> Result<Vec<(&Arc<Source>, Arc<Watch>)>
 }
 
 fn source_rows(context: &StatementContext) -> Result<Rows> {
-    let row = |(source, watch): (&Arc<Source>, Arc<Watch>)| {
+    let row = |(source, watch): (&Arc<FileSource>, Arc<Watch>)| {
         let standing =
             watch.standing(source, context.engine.clock.now_micros(), || context.transaction.latest())?;
         let settle = Interval { micros: source.settle_micros, ..Interval::default() };
@@ -109,16 +111,16 @@ fn file_rows(context: &StatementContext) -> Result<Rows> {
             },
         )?;
         for (_, entry) in journal.entries() {
-            let Entry::File(file) = entry else { continue };
+            let JournalEntry::File(file) = entry else { continue };
             let (word, count, line, error) = match &file.fate {
-                Fate::Processed { rows, .. } | Fate::Loaded { rows, .. } => {
+                FileOutcome::Processed { rows, .. } | FileOutcome::Loaded { rows, .. } => {
                     ("processed", Some(*rows), None, None)
                 }
-                Fate::Duplicate { .. } => ("duplicate", None, None, None),
-                Fate::Failed { line, error } => ("failed", None, *line, Some(error)),
-                Fate::Doubted { error, .. } => ("failed", None, None, Some(error)),
+                FileOutcome::Duplicate { .. } => ("duplicate", None, None, None),
+                FileOutcome::Failed { line, error } => ("failed", None, *line, Some(error)),
+                FileOutcome::Doubted { error, .. } => ("failed", None, None, Some(error)),
                 // The watch has it among those that wait.
-                Fate::Approved { .. } => continue,
+                FileOutcome::Approved { .. } => continue,
             };
             let (bytes, modified, settled) = (file.stamp.bytes, file.modified_micros, file.settled_micros);
             let skipped = count.map(|_| file.fate.fingerprint().map_or(0, |loaded| loaded.skipped_rows));
@@ -151,7 +153,7 @@ fn shown_error(flow: &Flow, error: String, context: &StatementContext) -> String
     }
 }
 
-fn run_state(flow: &Flow, number: u64, run: &Run, context: &StatementContext) -> &'static str {
+fn run_state(flow: &Flow, number: u64, run: &FlowRun, context: &StatementContext) -> &'static str {
     match (run.finished_micros, &run.error) {
         (Some(_), None) => "succeeded",
         (Some(_), Some(_)) => "failed",
@@ -199,7 +201,7 @@ fn run_rows(context: &StatementContext) -> Result<Rows> {
     let (latest, mut rows) = (context.transaction.latest()?, Rows::new());
     for (flow, _) in each_flow(&latest, context) {
         for (number, entry) in latest.journal(flow.oid).entries() {
-            let Entry::Run(run) = entry else { continue };
+            let JournalEntry::Run(run) = entry else { continue };
             rows.push(row![
                 schema_name(flow.schema, context),
                 &flow.name,

@@ -267,7 +267,7 @@ fn comment(row: &[Value], context: &StatementContext) -> Result<Value> {
         Some(Object::Schema(schema)) => ("pg_namespace", schema.comment.as_ref()),
         Some(Object::Relation(relation)) => ("pg_class", relation.comment.as_ref()),
         Some(Object::Enum(enumeration)) => ("pg_type", enumeration.comment.as_ref()),
-        Some(Object::Source(source)) => ("sources", source.comment.as_ref()),
+        Some(Object::FileSource(source)) => ("sources", source.comment.as_ref()),
         Some(Object::Flow(flow)) => ("flows", flow.comment.as_ref()),
         None if let Some(found) = postgis::extension(context).filter(|found| found.oid == wanted) => {
             ("pg_extension", found.comment.as_ref())

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use seine_binder::change;
 use seine_binder::stored::print_expression;
 use seine_tables::catalog::{
-    Column, Constraint, ConstraintKind, Fill, Privileges, Relation, RelationKind, oids,
+    Column, ColumnDefault, Constraint, ConstraintKind, Privileges, Relation, RelationKind, oids,
 };
 use seine_types::collation::Collation;
 use seine_types::ctype::Ctype;
@@ -315,10 +315,10 @@ fn column(
         _ => seine_types::bare_name(ty, context),
     };
     let (default, generated, identity) = match &column.fill {
-        Fill::Null => (None, None, None),
-        Fill::Default(sql) => (Some(print_expression(sql, context)?), None, None),
-        Fill::Generated(sql) => (None, Some(print_expression(sql, context)?), None),
-        Fill::Identity { sequence, always } => {
+        ColumnDefault::Null => (None, None, None),
+        ColumnDefault::Default(sql) => (Some(print_expression(sql, context)?), None, None),
+        ColumnDefault::Generated(sql) => (None, Some(print_expression(sql, context)?), None),
+        ColumnDefault::Identity { sequence, always } => {
             (None, None, context.snapshot.require(*sequence)?.as_sequence().zip(Some(*always)))
         }
     };
@@ -375,7 +375,7 @@ fn sequences(context: &StatementContext) -> Result<Rows> {
     let rows = shown("S", context).filter_map(|relation| {
         let s = relation.as_sequence()?;
         let owner = s.owned_by.and_then(|(table, id)| context.snapshot.relation(table)?.column(id));
-        if owner.is_some_and(|column| matches!(column.fill, Fill::Identity { .. })) {
+        if owner.is_some_and(|column| matches!(column.fill, ColumnDefault::Identity { .. })) {
             return None;
         }
         let numbers = [s.start, s.min, s.max, s.increment].map(|number| number.to_string().into()).to_vec();

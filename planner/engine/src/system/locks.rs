@@ -5,7 +5,7 @@ use std::sync::Weak;
 
 use seine_functions::Table;
 use seine_tables::catalog::Object;
-use seine_tables::transaction::{AdvisoryKey, LockMode, LockStatus, Locked};
+use seine_tables::transaction::{AdvisoryKey, LockMode, LockStatus, LockTarget};
 use seine_types::{Oid, Result};
 
 use super::rows::{Cell, Rows, row};
@@ -66,11 +66,11 @@ fn locks(context: &StatementContext) -> Result<Rows> {
     let rows =
         context.transaction.all_locks().into_iter().map(|LockStatus { session, locked, mode, blockers }| {
             let (kind, relation, numbers) = match locked {
-                Locked::Object(oid) => match catalog_of(oid, context) {
+                LockTarget::Object(oid) => match catalog_of(oid, context) {
                     Some(class) => ("object", None, Some([class.0, oid.0, 0])),
                     None => ("relation", Some(oid), None),
                 },
-                Locked::Advisory(AdvisoryKey { first, second, database: _ }) => {
+                LockTarget::Advisory(AdvisoryKey { first, second, database: _ }) => {
                     let whole = [(first >> u32::BITS) as u32, first as u32, 1];
                     ("advisory", None, Some(second.map_or(whole, |second| [first as u32, second as u32, 2])))
                 }
@@ -81,8 +81,8 @@ fn locks(context: &StatementContext) -> Result<Rows> {
                 (LockMode::Append | LockMode::Modify, _) => "RowExclusiveLock",
                 (LockMode::Share, _) => "ShareLock",
                 (LockMode::Maintain, _) => "ShareUpdateExclusiveLock",
-                (LockMode::Exclusive, Locked::Advisory(_)) => "ExclusiveLock",
-                (LockMode::Exclusive, Locked::Object(_)) => "AccessExclusiveLock",
+                (LockMode::Exclusive, LockTarget::Advisory(_)) => "ExclusiveLock",
+                (LockMode::Exclusive, LockTarget::Object(_)) => "AccessExclusiveLock",
             };
             let database = session.and_then(|id| context.engine.backend(id)).map(|backend| backend.database);
             row![kind, database, relation, class, object, part, session, mode, blockers.is_none()]

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use seine_tables::catalog::oids;
-use seine_tables::subset::Counters;
+use seine_tables::subset::ScanCounters;
 use seine_types::{Oid, Result, SqlState};
 
 use super::Registry;
@@ -128,7 +128,8 @@ fn operators(query_id: u64, root: &OperatorReport, context: &StatementContext) -
         let notes = operator.notes.iter().chain(&operator.figures);
         let detail = lines(notes.map(|(label, text)| format!("{label}: {text}")));
         let (actual, advice) = (operator.actual, advise(operator, context));
-        let scanned = |count: fn(&Counters) -> u64| operator.scan.as_ref().map(|scan| count(&scan.counters));
+        let scanned =
+            |count: fn(&ScanCounters) -> u64| operator.scan.as_ref().map(|scan| count(&scan.counters));
         rows.push(row![
             query_id,
             id,

@@ -7,8 +7,8 @@ use std::borrow::Cow;
 use foldhash::HashSet;
 use seine_binder::stored::print_expression;
 use seine_tables::catalog::{
-    Column, Constraint, ConstraintKind, Fill, Index, IndexMethod, KeyAction, KeySource, Privileges, Relation,
-    RelationKind, oids,
+    Column, ColumnDefault, Constraint, ConstraintKind, Index, IndexMethod, KeyAction, KeySource, Privileges,
+    Relation, RelationKind, oids,
 };
 use seine_tables::segment::ColumnId;
 use seine_types::{Oid, Result, Type, Value};
@@ -318,13 +318,13 @@ fn attribute(relation: Oid, column: &Column, dropped: bool, context: &StatementC
         type_rows::is_by_value(length),
         type_rows::storage(ty),
         column.not_null,
-        matches!(fill, Fill::Default(_) | Fill::Generated(_)),
+        matches!(fill, ColumnDefault::Default(_) | ColumnDefault::Generated(_)),
         match fill {
-            Fill::Identity { always: true, .. } => "a",
-            Fill::Identity { always: false, .. } => "d",
+            ColumnDefault::Identity { always: true, .. } => "a",
+            ColumnDefault::Identity { always: false, .. } => "d",
             _ => "",
         },
-        if matches!(column.fill, Fill::Generated(_)) { "s" } else { "" },
+        if matches!(column.fill, ColumnDefault::Generated(_)) { "s" } else { "" },
         dropped,
         type_rows::collation_oid(column.effective_collation()),
         (!column.grants.is_empty()).then(|| access::items(&column.grants, context)),
@@ -332,10 +332,14 @@ fn attribute(relation: Oid, column: &Column, dropped: bool, context: &StatementC
 }
 
 /// A cluster shows as a view, and a dump that gave a view defaults could not be restored.
-pub(super) fn shown_fill<'a>(relation: Oid, column: &'a Column, context: &StatementContext) -> &'a Fill {
+pub(super) fn shown_fill<'a>(
+    relation: Oid,
+    column: &'a Column,
+    context: &StatementContext,
+) -> &'a ColumnDefault {
     let is_cluster =
         context.snapshot.relation(relation).is_some_and(|relation| relation.as_cluster().is_some());
-    if is_cluster { &Fill::Null } else { &column.fill }
+    if is_cluster { &ColumnDefault::Null } else { &column.fill }
 }
 
 /// A default has no oid of its own, so it gets one from its column.
@@ -347,7 +351,9 @@ fn defaults(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
     for relation in stored(context) {
         for column in &relation.columns {
-            if let Fill::Default(sql) | Fill::Generated(sql) = shown_fill(relation.oid, column, context) {
+            if let ColumnDefault::Default(sql) | ColumnDefault::Generated(sql) =
+                shown_fill(relation.oid, column, context)
+            {
                 let text = print_expression(sql, context)?;
                 rows.push(row![default_oid(relation.oid, column.id), relation.oid, column.id, text]);
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use seine_functions::exact_type;
 use seine_plan::{QueryContext, RowSource, SystemRelation, SystemRows};
-use seine_tables::catalog::{self, Access, Column, Fill, OnCommit, RelationKind, Schema, oids};
+use seine_tables::catalog::{self, Access, Column, ColumnDefault, OnCommit, RelationKind, Schema, oids};
 use seine_tables::segment::ColumnId;
 use seine_types::collation::{self, Collation};
 use seine_types::{Oid, Result, Type, Value, bail};
@@ -181,7 +181,7 @@ pub(super) fn plain_column(number: u32, name: &str, ty: &Type) -> Column {
         ty: ty.clone(),
         collation: None,
         not_null: false,
-        fill: Fill::Null,
+        fill: ColumnDefault::Null,
         missing: Value::Null,
         grants: Vec::new(),
         comment: None,

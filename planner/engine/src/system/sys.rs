@@ -2,7 +2,7 @@
 
 use seine_binder::privileges::holds_on_column;
 use seine_tables::catalog::{self, Privileges, Relation};
-use seine_tables::segment::{Column, ColumnId, Statistics};
+use seine_tables::segment::{ColumnId, SegmentColumn, Statistics};
 use seine_types::{Result, quote_identifier};
 
 use super::bounds::{End, live_bound};
@@ -177,7 +177,7 @@ fn readable<'a>(table: &'a Relation, context: &StatementContext) -> Vec<(usize, 
 fn add_statistics(
     total: &mut Option<Statistics>,
     table: &Relation,
-    column: &Column,
+    column: &SegmentColumn,
     context: &StatementContext,
 ) -> Result<()> {
     for part in context.snapshot.contents(table.oid).parts() {

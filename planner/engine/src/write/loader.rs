@@ -10,7 +10,7 @@ use seine_binder::{HeldRows, change, stored};
 use seine_parser::syntax;
 use seine_plan::evaluate::{Evaluator, Projection};
 use seine_plan::{Expr, SideEffects};
-use seine_tables::catalog::{Fill, Relation};
+use seine_tables::catalog::{ColumnDefault, Relation};
 use seine_types::vector::{Batch, record_batch};
 use seine_types::{Error, Oid, Result, Type, err};
 
@@ -292,7 +292,8 @@ impl Loader {
 
 /// The positions of the columns that a COPY names, or else of all but the generated ones.
 pub(crate) fn copied_columns(relation: &Relation, columns: &[syntax::Name]) -> Result<Vec<usize>> {
-    let is_generated = |&position: &usize| matches!(relation.columns[position].fill, Fill::Generated(_));
+    let is_generated =
+        |&position: &usize| matches!(relation.columns[position].fill, ColumnDefault::Generated(_));
     let mut listed = change::listed_columns(relation, columns)?;
     if let Some(place) = listed.iter().position(is_generated) {
         let error = err!(INVALID_COLUMN_REFERENCE, "column \"{}\" is a generated column", columns[place]);

@@ -13,7 +13,7 @@ use roaring::RoaringTreemap;
 use seine_binder::HeldRows;
 use seine_binder::change::{Action, FIRST_VALUE, KEPT, ROW_ID, TABLE_OID};
 use seine_plan::Plan;
-use seine_tables::catalog::{Fill, Relation};
+use seine_tables::catalog::{ColumnDefault, Relation};
 use seine_tables::segment::RowId;
 use seine_types::memory::Spool;
 use seine_types::vector::{record_batch, schema};
@@ -143,7 +143,8 @@ impl Modification<'_> {
         let relation = context.snapshot.require(table)?;
         let may_change = |position: &usize| match self.action {
             Action::Update { assigned } | Action::Upsert { assigned } => {
-                assigned.contains(position) || matches!(relation.columns[*position].fill, Fill::Generated(_))
+                assigned.contains(position)
+                    || matches!(relation.columns[*position].fill, ColumnDefault::Generated(_))
             }
             _ => true,
         };

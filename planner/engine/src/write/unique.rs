@@ -21,7 +21,7 @@ use seine_plan::evaluate::Evaluator;
 use seine_plan::{Expr, ExprKind, VarSet};
 use seine_tables::catalog::{Index, IndexKey, KeySource, Relation, Snapshot};
 use seine_tables::segment::RowId;
-use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_tables::subset::{Predicate, ScanRequest, Subset, SubsetColumn};
 use seine_types::vector::{Batch, record_batch, schema};
 use seine_types::{Error, Oid, Result, Type, Value, err, quote_identifier};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
@@ -290,9 +290,9 @@ pub(super) fn subset(
     context: &StatementContext,
 ) -> Result<Arc<Subset>> {
     let layouts = positions.iter().map(|&position| table.columns[position].ty.layout());
-    let request = Request {
+    let request = ScanRequest {
         sources: snapshot.sources(table.oid)?,
-        wanted: positions.iter().copied().map(Wanted::Column).chain([Wanted::RowId]).collect(),
+        wanted: positions.iter().copied().map(SubsetColumn::Column).chain([SubsetColumn::RowId]).collect(),
         schema: schema(layouts.chain([DataType::Int64])),
         predicate,
         use_indexes: context.settings.use_indexes,

@@ -7,7 +7,7 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 use seine_plan::physical::{Join, NodeId, Operator, PhysicalPlan, RemoteExchange, SpatialJoin, TableScan};
 use seine_plan::{CteId, SystemRows, VarId};
-use seine_tables::spatial::Near;
+use seine_tables::spatial::RegionFilter;
 use seine_tables::subset::Predicate;
 use seine_types::vector::{Batch, record_batch, schema};
 use seine_types::{Cancel, Result, Value, err};
@@ -73,7 +73,7 @@ pub(super) struct Scope {
     /// Of the merge joins above.
     range_bounds: Vec<(NodeId, Arc<OnceLock<Vec<Value>>>)>,
     /// What the probes of a spatial join above can reach, for the scan that has this column.
-    reach: Option<(VarId, Near)>,
+    reach: Option<(VarId, RegionFilter)>,
     /// The server is running a fragment itself, as if it were the only task.
     stands_in_for_workers: bool,
     /// Only a subplan's first run is measured.
@@ -273,7 +273,7 @@ impl Executor {
         plan: &PhysicalPlan,
     ) -> Result<Pipeline> {
         let scanned = join.candidate_scan.as_ref().and_then(|candidates| candidates.scan.columns.first());
-        let start_candidates = |reach: Option<Near>, is_trial: bool| {
+        let start_candidates = |reach: Option<RegionFilter>, is_trial: bool| {
             let executor = self.with(|scope| {
                 scope.reach = scanned.map(|(var, _)| var.id).zip(reach);
                 scope.is_unmeasured |= is_trial;

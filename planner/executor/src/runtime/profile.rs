@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use seine_plan::physical::NodeId;
-use seine_tables::subset::{Counters, Subset};
+use seine_tables::subset::{ScanCounters, Subset};
 use seine_types::memory::Account;
 use seine_types::meter::{Meter, Pull};
 use seine_types::vector::Batch;
@@ -32,7 +32,7 @@ pub struct OperatorProfile {
 
 #[derive(Clone, Debug)]
 pub struct ScanFigures {
-    pub counters: Counters,
+    pub counters: ScanCounters,
     /// How many rows the most selective index left, if one was used.
     pub index_rows: Option<u64>,
     /// The fraction of its work that is done.

@@ -2,7 +2,7 @@
 
 use seine_geometry::{Metric, Stored, sphere};
 use seine_plan::Relation;
-use seine_tables::spatial::{Extent, Place, Space, greatest};
+use seine_tables::spatial::{Extent, RowLocation, Space, greatest};
 
 use super::search::Precision;
 
@@ -59,10 +59,10 @@ impl Frame {
 
     /// A shape of another SRID than the one given is remote, so the query's own function sees it.
     #[inline]
-    pub(super) fn place(&self, shape: Stored<'_>, srid: Option<i32>) -> Place {
+    pub(super) fn place(&self, shape: Stored<'_>, srid: Option<i32>) -> RowLocation {
         match self.space().place(shape) {
-            _ if srid.is_some_and(|srid| srid != shape.srid()) => Place::Remote,
-            Place::Point([x, y, _]) if self.is_flat() => Place::Point([x, y, 0.0]),
+            _ if srid.is_some_and(|srid| srid != shape.srid()) => RowLocation::Remote,
+            RowLocation::Point([x, y, _]) if self.is_flat() => RowLocation::Point([x, y, 0.0]),
             place => place,
         }
     }

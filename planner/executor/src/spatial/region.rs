@@ -5,14 +5,14 @@ use std::sync::Arc;
 use seine_geometry::Stored;
 use seine_plan::Expr;
 use seine_plan::physical::ScanRegion;
-use seine_tables::spatial::{Extent, Near, Place, Position, Purpose};
+use seine_tables::spatial::{Extent, Position, RegionFilter, RegionUse, RowLocation};
 use seine_types::Value;
 
 use super::frame::Frame;
 use crate::runtime::OperatorContext;
 
 /// `None` if the place or the radius is NULL, fails or is out of the ordinary, which the row filter then deals with.
-pub(crate) fn region_filter(context: &OperatorContext, region: &ScanRegion) -> Option<Near> {
+pub(crate) fn region_filter(context: &OperatorContext, region: &ScanRegion) -> Option<RegionFilter> {
     let float = |expr: &Expr| context.constant(expr).ok()?.as_float();
     let frame = Frame::new(region.metric, region.relation, region.resolution, 0.0);
     let (extent, srid) = match region.metric {
@@ -27,9 +27,9 @@ pub(crate) fn region_filter(context: &OperatorContext, region: &ScanRegion) -> O
             let Value::Bytes(bytes) = context.constant(&region.origin[0]).ok()? else { return None };
             let shape = Stored::new(&bytes);
             let extent = match frame.place(shape, None) {
-                Place::Point(at) => Extent::at(at),
-                Place::Shape(extent) => extent,
-                Place::Unplaced | Place::Remote => return None,
+                RowLocation::Point(at) => Extent::at(at),
+                RowLocation::Shape(extent) => extent,
+                RowLocation::Unplaced | RowLocation::Remote => return None,
             };
             (extent, frame.compares_srids().then(|| shape.srid()))
         }
@@ -39,5 +39,5 @@ pub(crate) fn region_filter(context: &OperatorContext, region: &ScanRegion) -> O
     let squared = Some(if region.is_radius_squared { radius } else { radius * radius })
         .filter(|squared| squared.is_finite())?;
     let reach = Arc::new(frame.reach(&extent, squared));
-    Some(Near { columns: region.columns.clone(), srid, region: reach, purpose: Purpose::Filter })
+    Some(RegionFilter { columns: region.columns.clone(), srid, region: reach, purpose: RegionUse::Filter })
 }

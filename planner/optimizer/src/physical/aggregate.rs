@@ -4,7 +4,7 @@ use seine_functions::is_own_key;
 use seine_plan::physical::{Aggregation, Operator, PhysicalPlan, WindowAggregation};
 use seine_plan::{Aggregate, AggregateCall, Expr, Phase, Plan, Scan, Var, Window};
 use seine_tables::segment::Statistics;
-use seine_tables::subset::Source;
+use seine_tables::subset::ScanSource;
 use seine_types::{Result, Type, Value};
 
 use super::{Planner, Wanted, free_vars};
@@ -154,7 +154,7 @@ fn shared_distinct_argument(aggregation: &Aggregation) -> Option<&Expr> {
 }
 
 /// A column's statistics, unless deleted rows are counted in them.
-fn exact_statistics(sources: &[Source], position: usize) -> Result<Option<Statistics>> {
+fn exact_statistics(sources: &[ScanSource], position: usize) -> Result<Option<Statistics>> {
     let mut merged = Statistics::default();
     for source in sources {
         for live in &source.segments {

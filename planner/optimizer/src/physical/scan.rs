@@ -5,7 +5,7 @@ use std::sync::Arc;
 use seine_functions::is_own_key;
 use seine_plan::physical::{JoinFilter, Operator, PhysicalPlan, TableScan};
 use seine_plan::{Expr, QueryContext, Scan};
-use seine_tables::subset::{Members, Predicate, Request, Subset};
+use seine_tables::subset::{Members, Predicate, ScanRequest, Subset};
 use seine_types::Result;
 use seine_types::vector::schema;
 
@@ -125,7 +125,7 @@ fn touched_rows(scan: &TableScan, enough: u64, context: &QueryContext) -> Result
     let tests = scan.conditions.iter().filter_map(|condition| condition.test.to_predicate(&constant));
     let predicate = Predicate::And(tests.collect());
     let members = context.snapshot.members(scan.scan.table())?;
-    let request = Request {
+    let request = ScanRequest {
         sources: members.select(&predicate, scan.members.as_deref())?.0,
         wanted: Vec::new(),
         schema: schema([]),

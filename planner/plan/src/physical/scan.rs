@@ -6,7 +6,7 @@
 use std::ops::Bound;
 
 use seine_geometry::Metric;
-use seine_tables::catalog::Share;
+use seine_tables::catalog::TaskShare;
 use seine_tables::subset::Predicate;
 use seine_types::{Oid, Type, Value};
 use serde::{Deserialize, Serialize};
@@ -116,7 +116,7 @@ const NO_ROW: Predicate = Predicate::Or(Vec::new());
 impl Scan {
     /// The table or cluster that it reads, even if it reads only one task's share of it.
     pub fn table(&self) -> Oid {
-        Share::relation(self.relation).unwrap_or(self.relation)
+        TaskShare::relation(self.relation).unwrap_or(self.relation)
     }
 }
 

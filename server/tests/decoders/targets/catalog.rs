@@ -10,7 +10,7 @@ use seine_tables::catalog::{Relation, Snapshot};
 use seine_tables::format::{CATALOG_HEADER_BYTES, Frame, FrameValue, load_catalog};
 use seine_tables::fs::LocalFileSystem;
 use seine_tables::segment::Segments;
-use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_tables::subset::{Predicate, ScanRequest, Subset, SubsetColumn};
 use seine_types::{Cancel, Result, SqlState};
 use tempfile::TempDir;
 
@@ -66,9 +66,9 @@ impl Default for Catalog {
 impl Catalog {
     fn read(&self, table: &Relation, snapshot: &Snapshot, predicate: Predicate) -> Result<()> {
         let fields = table.columns.iter().map(|column| Field::new("", column.ty.layout(), true));
-        let request = Request {
+        let request = ScanRequest {
             sources: snapshot.sources(table.oid)?,
-            wanted: (0..table.columns.len()).map(Wanted::Column).collect(),
+            wanted: (0..table.columns.len()).map(SubsetColumn::Column).collect(),
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
             predicate,
             use_indexes: true,

@@ -10,7 +10,7 @@ use imbl::OrdMap;
 use roaring::RoaringBitmap;
 use seine_types::{Error, Oid, Result, err};
 
-use super::{Entry, Object, Part, Snapshot};
+use super::{JournalEntry, Object, Part, Snapshot};
 use crate::id::{RowId, SegmentId};
 
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ pub(crate) enum PartChange {
 pub(crate) struct WriteSet {
     pub(crate) objects: OrdMap<Oid, Replacement<Object>>,
     pub(crate) parts: OrdMap<Oid, OrdMap<SegmentId, PartChange>>,
-    pub(crate) entries: OrdMap<Oid, OrdMap<u64, Replacement<Entry>>>,
+    pub(crate) entries: OrdMap<Oid, OrdMap<u64, Replacement<JournalEntry>>>,
     /// [`Snapshot::definitions`] when the first object was changed.
     pub(crate) definitions_seen: Option<u64>,
     /// Whether these are a merge's changes, which move rows but neither add nor delete any.

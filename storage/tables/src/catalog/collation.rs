@@ -4,7 +4,7 @@ use seine_types::collation::{self, Collation};
 use seine_types::{Oid, Type, Value};
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Fill, Grant, StoredSql};
+use super::{Column, ColumnDefault, Grant, StoredSql};
 use crate::id::ColumnId;
 
 impl Column {
@@ -34,17 +34,17 @@ enum FillRecord {
     Default(StoredSql),
     Identity { sequence: Oid, always: bool },
     Generated(StoredSql),
-    Collated(Collation, Fill),
+    Collated(Collation, ColumnDefault),
 }
 
 impl From<Column> for ColumnRecord {
     fn from(column: Column) -> Self {
         let Column { id, name, ty, collation, not_null, fill, missing, grants, comment } = column;
         let fill = match (collation, fill) {
-            (None, Fill::Null) => FillRecord::Null,
-            (None, Fill::Default(sql)) => FillRecord::Default(sql),
-            (None, Fill::Identity { sequence, always }) => FillRecord::Identity { sequence, always },
-            (None, Fill::Generated(sql)) => FillRecord::Generated(sql),
+            (None, ColumnDefault::Null) => FillRecord::Null,
+            (None, ColumnDefault::Default(sql)) => FillRecord::Default(sql),
+            (None, ColumnDefault::Identity { sequence, always }) => FillRecord::Identity { sequence, always },
+            (None, ColumnDefault::Generated(sql)) => FillRecord::Generated(sql),
             (Some(collation), fill) => FillRecord::Collated(collation, fill),
         };
         Self { id, name, ty, not_null, fill, missing, grants, comment }
@@ -55,10 +55,10 @@ impl From<ColumnRecord> for Column {
     fn from(record: ColumnRecord) -> Self {
         let ColumnRecord { id, name, ty, not_null, fill, missing, grants, comment } = record;
         let (collation, fill) = match fill {
-            FillRecord::Null => (None, Fill::Null),
-            FillRecord::Default(sql) => (None, Fill::Default(sql)),
-            FillRecord::Identity { sequence, always } => (None, Fill::Identity { sequence, always }),
-            FillRecord::Generated(sql) => (None, Fill::Generated(sql)),
+            FillRecord::Null => (None, ColumnDefault::Null),
+            FillRecord::Default(sql) => (None, ColumnDefault::Default(sql)),
+            FillRecord::Identity { sequence, always } => (None, ColumnDefault::Identity { sequence, always }),
+            FillRecord::Generated(sql) => (None, ColumnDefault::Generated(sql)),
             FillRecord::Collated(collation, fill) => (Some(collation), fill),
         };
         Self { id, name, ty, collation, not_null, fill, missing, grants, comment }

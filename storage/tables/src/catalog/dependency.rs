@@ -7,20 +7,22 @@ use std::collections::VecDeque;
 use foldhash::{HashMap, HashSet};
 use seine_types::{Oid, Result, Type, bail};
 
-use super::{ConstraintKind, Fill, KeySource, Object, Relation, RelationKind, Snapshot, StoredSql, oids};
+use super::{
+    ColumnDefault, ConstraintKind, KeySource, Object, Relation, RelationKind, Snapshot, StoredSql, oids,
+};
 use crate::id::ColumnId;
 
 /// An object or a part of one that can be dropped. All variants but the first start with their relation's
 /// oid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Item {
+pub enum ObjectAddress {
     Object(Oid),
     Column(Oid, ColumnId),
     Default(Oid, ColumnId),
     Constraint(Oid, Oid),
 }
 
-impl Item {
+impl ObjectAddress {
     /// The object itself, or the relation that contains this item.
     pub fn object(self) -> Oid {
         match self {
@@ -33,7 +35,7 @@ impl Item {
 
 /// What dropping an item does to one that depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tie {
+pub enum DependencyKind {
     /// The dependent is dropped too, but only under CASCADE.
     Normal,
     /// The dependent is dropped too, without a notice.
@@ -46,91 +48,112 @@ pub enum Tie {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Dependency {
-    pub dependent: Item,
-    pub on: Item,
-    pub tie: Tie,
+    pub dependent: ObjectAddress,
+    pub on: ObjectAddress,
+    pub tie: DependencyKind,
 }
 
 #[derive(Default)]
 struct DependencyList(Vec<Dependency>);
 
 impl DependencyList {
-    fn add(&mut self, dependent: Item, on: Item, tie: Tie) {
+    fn add(&mut self, dependent: ObjectAddress, on: ObjectAddress, tie: DependencyKind) {
         self.0.push(Dependency { dependent, on, tie });
     }
 
-    fn columns(&mut self, dependent: Item, table: Oid, columns: impl Iterator<Item = ColumnId>, tie: Tie) {
-        columns.for_each(|column| self.add(dependent, Item::Column(table, column), tie));
+    fn columns(
+        &mut self,
+        dependent: ObjectAddress,
+        table: Oid,
+        columns: impl Iterator<Item = ColumnId>,
+        tie: DependencyKind,
+    ) {
+        columns.for_each(|column| self.add(dependent, ObjectAddress::Column(table, column), tie));
     }
 
     /// `own_tie` is for the columns of the table that the SQL belongs to.
-    fn sql(&mut self, dependent: Item, sql: &StoredSql, own: Oid, own_tie: Tie) {
+    fn sql(&mut self, dependent: ObjectAddress, sql: &StoredSql, own: Oid, own_tie: DependencyKind) {
         for name in &sql.names {
             if name.oid != own && name.oid >= oids::FIRST_USER {
-                self.add(dependent, Item::Object(name.oid), Tie::Normal);
+                self.add(dependent, ObjectAddress::Object(name.oid), DependencyKind::Normal);
             }
             if name.oid >= oids::FIRST_USER {
                 let used = name.columns.iter().filter(|column| column.used).map(|column| column.id);
-                self.columns(dependent, name.oid, used, if name.oid == own { own_tie } else { Tie::Normal });
+                self.columns(
+                    dependent,
+                    name.oid,
+                    used,
+                    if name.oid == own { own_tie } else { DependencyKind::Normal },
+                );
             }
         }
     }
 
     fn relation(&mut self, relation: &Relation) {
         let oid = relation.oid;
-        let whole = Item::Object(relation.oid);
-        self.add(whole, Item::Object(relation.schema), Tie::Normal);
+        let whole = ObjectAddress::Object(relation.oid);
+        self.add(whole, ObjectAddress::Object(relation.schema), DependencyKind::Normal);
         for column in &relation.columns {
-            let item = Item::Column(oid, column.id);
+            let item = ObjectAddress::Column(oid, column.id);
             if let Type::Enum(enumeration) = column.ty.element().unwrap_or(&column.ty) {
                 let is_table = matches!(relation.kind, RelationKind::Table(_));
-                self.add(if is_table { item } else { whole }, Item::Object(*enumeration), Tie::Normal);
+                self.add(
+                    if is_table { item } else { whole },
+                    ObjectAddress::Object(*enumeration),
+                    DependencyKind::Normal,
+                );
             }
             match &column.fill {
-                Fill::Null => {}
-                Fill::Default(sql) => self.sql(Item::Default(oid, column.id), sql, oid, Tie::Normal),
-                Fill::Identity { sequence, .. } => self.add(Item::Object(*sequence), item, Tie::Internal),
-                Fill::Generated(sql) => self.sql(item, sql, oid, Tie::Normal),
+                ColumnDefault::Null => {}
+                ColumnDefault::Default(sql) => {
+                    self.sql(ObjectAddress::Default(oid, column.id), sql, oid, DependencyKind::Normal)
+                }
+                ColumnDefault::Identity { sequence, .. } => {
+                    self.add(ObjectAddress::Object(*sequence), item, DependencyKind::Internal)
+                }
+                ColumnDefault::Generated(sql) => self.sql(item, sql, oid, DependencyKind::Normal),
             }
         }
         for constraint in &relation.constraints {
-            let item = Item::Constraint(oid, constraint.oid);
+            let item = ObjectAddress::Constraint(oid, constraint.oid);
             match &constraint.kind {
-                ConstraintKind::Check(sql) => self.sql(item, sql, oid, Tie::Automatic),
+                ConstraintKind::Check(sql) => self.sql(item, sql, oid, DependencyKind::Automatic),
                 ConstraintKind::PrimaryKey(index) | ConstraintKind::Unique(index) => {
-                    self.add(Item::Object(*index), item, Tie::Internal);
-                    self.add(item, Item::Object(*index), Tie::Automatic);
+                    self.add(ObjectAddress::Object(*index), item, DependencyKind::Internal);
+                    self.add(item, ObjectAddress::Object(*index), DependencyKind::Automatic);
                 }
                 ConstraintKind::ForeignKey(key) => {
-                    self.columns(item, oid, key.columns.iter().copied(), Tie::Automatic);
-                    self.columns(item, key.table, key.referenced.iter().copied(), Tie::Normal);
-                    self.add(item, Item::Object(key.index), Tie::Normal);
+                    self.columns(item, oid, key.columns.iter().copied(), DependencyKind::Automatic);
+                    self.columns(item, key.table, key.referenced.iter().copied(), DependencyKind::Normal);
+                    self.add(item, ObjectAddress::Object(key.index), DependencyKind::Normal);
                 }
             }
         }
         match &relation.kind {
             RelationKind::Table(_) => {}
             RelationKind::View(query) | RelationKind::MaterializedView { query, .. } => {
-                self.sql(whole, query, oid, Tie::Normal);
+                self.sql(whole, query, oid, DependencyKind::Normal);
             }
             RelationKind::Cluster(cluster) => {
-                cluster.members.iter().for_each(|&member| self.add(whole, Item::Object(member), Tie::Member));
+                cluster.members.iter().for_each(|&member| {
+                    self.add(whole, ObjectAddress::Object(member), DependencyKind::Member)
+                });
             }
             RelationKind::Sequence(sequence) => {
                 if let Some((table, column)) = sequence.owned_by {
-                    self.add(whole, Item::Column(table, column), Tie::Automatic);
+                    self.add(whole, ObjectAddress::Column(table, column), DependencyKind::Automatic);
                 }
             }
             RelationKind::Index(index) => {
-                self.add(whole, Item::Object(index.table), Tie::Automatic);
+                self.add(whole, ObjectAddress::Object(index.table), DependencyKind::Automatic);
                 let columns = index.columns().chain(index.included.iter().copied());
-                self.columns(whole, index.table, columns, Tie::Automatic);
+                self.columns(whole, index.table, columns, DependencyKind::Automatic);
                 let expressions = index.keys.iter().filter_map(|key| match &key.source {
                     KeySource::Column(_) => None,
                     KeySource::Expression(sql) => Some(sql),
                 });
                 for sql in expressions.chain(&index.predicate) {
-                    self.sql(whole, sql, index.table, Tie::Automatic);
+                    self.sql(whole, sql, index.table, DependencyKind::Automatic);
                 }
             }
         }
@@ -141,17 +164,23 @@ impl Object {
     /// The dependencies that follow from this definition.
     pub fn dependencies(&self) -> Vec<Dependency> {
         let mut found = DependencyList::default();
-        let whole = Item::Object(self.oid());
+        let whole = ObjectAddress::Object(self.oid());
         match self {
             Self::Database(_) | Self::Role(_) => {}
             Self::Schema(schema) if schema.database == oids::EVERY => {}
-            Self::Schema(schema) => found.add(whole, Item::Object(schema.database), Tie::Automatic),
-            Self::Enum(enumeration) => found.add(whole, Item::Object(enumeration.schema), Tie::Normal),
+            Self::Schema(schema) => {
+                found.add(whole, ObjectAddress::Object(schema.database), DependencyKind::Automatic)
+            }
+            Self::Enum(enumeration) => {
+                found.add(whole, ObjectAddress::Object(enumeration.schema), DependencyKind::Normal)
+            }
             Self::Relation(relation) => found.relation(relation),
-            Self::Source(source) => found.add(whole, Item::Object(source.schema), Tie::Normal),
+            Self::FileSource(source) => {
+                found.add(whole, ObjectAddress::Object(source.schema), DependencyKind::Normal)
+            }
             Self::Flow(flow) => {
                 for needed in flow.source.into_iter().chain([flow.schema]) {
-                    found.add(whole, Item::Object(needed), Tie::Normal);
+                    found.add(whole, ObjectAddress::Object(needed), DependencyKind::Normal);
                 }
             }
         }
@@ -182,13 +211,13 @@ impl Snapshot {
         self.objects().flat_map(Object::dependencies)
     }
 
-    pub fn has(&self, item: Item) -> bool {
+    pub fn has(&self, item: ObjectAddress) -> bool {
         match item {
-            Item::Object(oid) => self.object(oid).is_some(),
-            Item::Column(oid, id) | Item::Default(oid, id) => {
+            ObjectAddress::Object(oid) => self.object(oid).is_some(),
+            ObjectAddress::Column(oid, id) | ObjectAddress::Default(oid, id) => {
                 self.relation(oid).is_some_and(|relation| relation.column(id).is_some())
             }
-            Item::Constraint(table, oid) => self
+            ObjectAddress::Constraint(table, oid) => self
                 .relation(table)
                 .is_some_and(|table| table.constraints.iter().any(|constraint| constraint.oid == oid)),
         }
@@ -197,43 +226,44 @@ impl Snapshot {
     /// Everything else that dropping these items would drop, each with the dependency that causes it. The
     /// search is breadth-first, and follows a `Normal` or `Member` dependency only when no other kind is
     /// left.
-    pub fn fallout(&self, targets: &[Item]) -> Vec<Dependency> {
+    pub fn dependents(&self, targets: &[ObjectAddress]) -> Vec<Dependency> {
         let mut by_object: HashMap<Oid, Vec<Dependency>> = HashMap::default();
         self.dependencies().for_each(|edge| by_object.entry(edge.on.object()).or_default().push(edge));
 
-        let mut gone: HashSet<Item> = targets.iter().copied().collect();
+        let mut gone: HashSet<ObjectAddress> = targets.iter().copied().collect();
         let mut queues: [VecDeque<Dependency>; 3] = Default::default();
         let mut unvisited = targets.to_vec();
         let mut fallout = Vec::new();
         loop {
             for item in unvisited.drain(..) {
                 let edges = by_object.get(&item.object()).into_iter().flatten();
-                for edge in edges.filter(|edge| edge.on == item || matches!(item, Item::Object(_))) {
+                for edge in edges.filter(|edge| edge.on == item || matches!(item, ObjectAddress::Object(_))) {
                     let urgency = match edge.tie {
-                        Tie::Automatic | Tie::Internal => 0,
-                        Tie::Normal => 1,
-                        Tie::Member => 2,
+                        DependencyKind::Automatic | DependencyKind::Internal => 0,
+                        DependencyKind::Normal => 1,
+                        DependencyKind::Member => 2,
                     };
                     // Report the dropped item as the cause, rather than one of its columns.
                     queues[urgency].push_back(Dependency { on: item, ..*edge });
                 }
             }
             let Some(edge) = queues.iter_mut().find_map(|queue| queue.pop_front()) else { break };
-            if !gone.contains(&Item::Object(edge.dependent.object())) && gone.insert(edge.dependent) {
+            if !gone.contains(&ObjectAddress::Object(edge.dependent.object())) && gone.insert(edge.dependent)
+            {
                 unvisited.push(edge.dependent);
                 fallout.push(edge);
             }
         }
         // An item whose whole object is dropped anyway needs no CASCADE and is not reported.
         fallout.retain(|edge| match edge.dependent {
-            Item::Object(_) => true,
-            Item::Default(table, id) if gone.contains(&Item::Column(table, id)) => false,
-            part => !gone.contains(&Item::Object(part.object())),
+            ObjectAddress::Object(_) => true,
+            ObjectAddress::Default(table, id) if gone.contains(&ObjectAddress::Column(table, id)) => false,
+            part => !gone.contains(&ObjectAddress::Object(part.object())),
         });
         for edge in &mut fallout {
             let holder = self.relation(edge.dependent.object()).and_then(|relation| relation.holder());
-            if holder.is_some_and(|holder| gone.contains(&Item::Object(holder))) {
-                edge.tie = Tie::Automatic;
+            if holder.is_some_and(|holder| gone.contains(&ObjectAddress::Object(holder))) {
+                edge.tie = DependencyKind::Automatic;
             }
         }
         fallout

@@ -21,7 +21,7 @@ const MIN_DEALT_ROWS: u64 = 1 << 20;
 
 /// The serialisable subset of a snapshot that is sent to a worker. It has no roles, and so no passwords.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Extract {
+pub struct SnapshotExtract {
     objects: Vec<Object>,
     /// In stored order.
     parts: Vec<ExtractedPart>,
@@ -36,14 +36,14 @@ struct ExtractedPart {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Share {
+pub struct TaskShare {
     pub index: u64,
     pub count: u64,
     /// Whether each share must be one contiguous range of rows, in task order.
     pub is_one_run: bool,
 }
 
-impl Share {
+impl TaskShare {
     /// The oid of a relation's share, from the top of the range, which the catalog never reaches.
     pub fn oid(relation: Oid) -> Oid {
         Oid(!relation.0)
@@ -57,7 +57,7 @@ impl Share {
 
 impl Snapshot {
     /// These relations with their members, indexes and rows, and all that values and types refer to.
-    pub fn extract(&self, relations: &BTreeSet<Oid>) -> Result<Extract> {
+    pub fn extract(&self, relations: &BTreeSet<Oid>) -> Result<SnapshotExtract> {
         let mut oids = relations.clone();
         let mut parts = Vec::new();
         for &relation in relations {
@@ -79,11 +79,11 @@ impl Snapshot {
             matches!(object, Object::Database(_) | Object::Schema(_) | Object::Enum(_))
                 || oids.contains(&object.oid())
         };
-        Ok(Extract { objects: self.objects().filter(is_wanted).cloned().collect(), parts })
+        Ok(SnapshotExtract { objects: self.objects().filter(is_wanted).cloned().collect(), parts })
     }
 
-    /// Adds one share of a relation, as [`Share::oid`]. Gives how many rows come before its first.
-    pub fn add_share(&mut self, relation: Oid, share: Share) -> Result<u64> {
+    /// Adds one share of a relation, as [`TaskShare::oid`]. Gives how many rows come before its first.
+    pub fn add_share(&mut self, relation: Oid, share: TaskShare) -> Result<u64> {
         let tables: Vec<_> = self.tables_of(relation)?.iter().map(|table| table.oid).collect();
         let parts = tables.iter().flat_map(|&table| self.contents(table).parts());
         let rows: u64 = parts.map(|part| u64::from(part.segment.rows)).sum();
@@ -110,12 +110,12 @@ impl Snapshot {
                 contents.set(segment.id, within(part, kept));
                 start += u64::from(segment.rows);
             }
-            self.contents.insert(Share::oid(table), contents);
+            self.contents.insert(TaskShare::oid(table), contents);
         }
         for oid in tables.into_iter().chain([relation]) {
-            let mut shared = Relation { oid: Share::oid(oid), ..Relation::clone(self.require(oid)?) };
+            let mut shared = Relation { oid: TaskShare::oid(oid), ..Relation::clone(self.require(oid)?) };
             if let RelationKind::Cluster(cluster) = &mut shared.kind {
-                cluster.members.iter_mut().for_each(|member| *member = Share::oid(*member));
+                cluster.members.iter_mut().for_each(|member| *member = TaskShare::oid(*member));
             }
             self.objects.insert(shared.oid, shared.into());
         }
@@ -131,7 +131,7 @@ fn within(part: &Part, kept: Vec<Range<u32>>) -> Option<Part> {
     if others.is_empty() { Some(part.clone()) } else { part.without_rows(&others) }
 }
 
-impl Extract {
+impl SnapshotExtract {
     /// Rebuilds a snapshot. It pins no files, so the snapshot that this was extracted from must outlive it.
     pub fn open(self) -> Result<Snapshot> {
         let mut snapshot = Snapshot::default();

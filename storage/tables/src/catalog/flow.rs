@@ -7,7 +7,7 @@ use super::Access;
 
 /// The files that match a pattern.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Source {
+pub struct FileSource {
     pub oid: Oid,
     pub schema: Oid,
     pub name: String,

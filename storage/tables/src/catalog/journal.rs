@@ -17,30 +17,30 @@ use super::{Fingerprint, RowSummary};
 pub type Digest = [u8; 32];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Entry {
+pub enum JournalEntry {
     File(Arc<FileEntry>),
-    Run(Arc<Run>),
-    /// Its number is [`Policy::NUMBER`].
-    Policy(Policy),
+    Run(Arc<FlowRun>),
+    /// Its number is [`LoadPolicy::NUMBER`].
+    Policy(LoadPolicy),
 }
 
 /// The options by which a source loads files that it would otherwise leave out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Policy {
+pub struct LoadPolicy {
     /// Another file's content, or a rewritten file's rows, count as new.
     pub loads_duplicates: bool,
     /// A last line without a line end counts as complete.
     pub loads_unterminated: bool,
 }
 
-impl Policy {
+impl LoadPolicy {
     /// Files are numbered from 1.
     pub const NUMBER: u64 = 0;
 }
 
 /// A file's metadata from a listing. If it is unchanged, the content is taken to be unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct FileStamp {
     pub bytes: u64,
     pub modified_micros: i64,
     /// A hash of what a writer cannot set back: the inode and its change time, or an object's ETag.
@@ -52,15 +52,15 @@ pub struct Stamp {
 pub struct FileEntry {
     pub path: Arc<str>,
     /// As it was last seen. A file that is touched keeps its entry, with a new stamp.
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
     /// When the file was modified, and when its outcome was recorded, as timestamptz.
     pub modified_micros: i64,
     pub settled_micros: i64,
-    pub fate: Fate,
+    pub fate: FileOutcome,
 }
 
 impl FileEntry {
-    pub fn new(path: &Arc<str>, stamp: Stamp, settled_micros: i64, fate: Fate) -> Self {
+    pub fn new(path: &Arc<str>, stamp: FileStamp, settled_micros: i64, fate: FileOutcome) -> Self {
         Self { path: path.clone(), stamp, modified_micros: stamp.modified_micros, settled_micros, fate }
     }
 
@@ -74,7 +74,7 @@ impl FileEntry {
     }
 
     pub fn is_duplicate(&self) -> bool {
-        matches!(self.fate, Fate::Duplicate { .. })
+        matches!(self.fate, FileOutcome::Duplicate { .. })
     }
 
     /// Whether it is the load of a file that had any rows.
@@ -84,7 +84,7 @@ impl FileEntry {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Fate {
+pub enum FileOutcome {
     /// A load of a whole file, as format 1 recorded it.
     Processed {
         digest: Digest,
@@ -105,17 +105,17 @@ pub enum Fate {
     },
     /// The file was rejected, because loading it might have repeated a row or loaded part of one.
     Doubted {
-        doubt: Doubt,
+        doubt: LoadRisk,
         error: String,
     },
     /// RETRY has approved the file, so it is loaded despite the risk, unless it changes first.
     Approved {
-        doubt: Doubt,
+        doubt: LoadRisk,
     },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Doubt {
+pub enum LoadRisk {
     /// Some or all of its rows may have been loaded before.
     Repeated,
     /// The last row that was loaded from it was not complete.
@@ -124,7 +124,7 @@ pub enum Doubt {
     Unterminated,
 }
 
-impl Fate {
+impl FileOutcome {
     /// The content, if it is one that has been loaded.
     pub fn digest(&self) -> Option<&Digest> {
         match self {
@@ -152,7 +152,7 @@ impl Fate {
 
 /// A run of a flow. It carries forward what the flow needs of earlier runs, so that those can go.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Run {
+pub struct FlowRun {
     pub by_hand: bool,
     pub started_micros: i64,
     /// `None` while it runs, and for good if the server stopped meanwhile.
@@ -176,7 +176,7 @@ struct ContentKey {
 
 /// Totals over a set of files.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct FileTotals {
     pub count: u64,
     pub bytes: u64,
     /// The least and greatest of their times of modification.
@@ -184,7 +184,7 @@ pub struct Tally {
     pub youngest_micros: Option<i64>,
 }
 
-impl Tally {
+impl FileTotals {
     pub fn add(&mut self, bytes: u64, modified_micros: i64) {
         self.count += 1;
         self.bytes += bytes;
@@ -196,7 +196,7 @@ impl Tally {
 /// A journal's entries by number, with secondary indexes and totals so that no lookup scans them all.
 #[derive(Clone, Debug, Default)]
 pub struct Journal {
-    entries: OrdMap<u64, Entry>,
+    entries: OrdMap<u64, JournalEntry>,
     by_path: OrdMap<(Arc<str>, u64), ()>,
     /// The number of each load, by the file's content.
     contents: OrdMap<ContentKey, u64>,
@@ -210,18 +210,18 @@ pub struct Journal {
     approved: OrdSet<u64>,
     /// Whether it has loaded a file that is not compressed, going by the names.
     pub has_plain_files: bool,
-    pub processed: Tally,
+    pub processed: FileTotals,
     pub duplicates: u64,
     pub last_processed_micros: Option<i64>,
 }
 
 impl Journal {
     /// Oldest first.
-    pub fn entries(&self) -> impl ExactSizeIterator<Item = (u64, &Entry)> {
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = (u64, &JournalEntry)> {
         self.entries.iter().map(|(number, entry)| (*number, entry))
     }
 
-    pub fn entry(&self, number: u64) -> Option<&Entry> {
+    pub fn entry(&self, number: u64) -> Option<&JournalEntry> {
         self.entries.get(&number)
     }
 
@@ -229,12 +229,16 @@ impl Journal {
         self.entries.get_max().map_or(1, |(number, _)| number + 1)
     }
 
-    pub fn policy(&self) -> Policy {
-        if let Some(Entry::Policy(policy)) = self.entry(Policy::NUMBER) { *policy } else { Policy::default() }
+    pub fn policy(&self) -> LoadPolicy {
+        if let Some(JournalEntry::Policy(policy)) = self.entry(LoadPolicy::NUMBER) {
+            *policy
+        } else {
+            LoadPolicy::default()
+        }
     }
 
     pub fn file_entry(&self, number: u64) -> Option<&FileEntry> {
-        if let Entry::File(file) = self.entry(number)? { Some(file) } else { None }
+        if let JournalEntry::File(file) = self.entry(number)? { Some(file) } else { None }
     }
 
     /// The number for a path's new content. It takes the place of one that was not loaded.
@@ -243,9 +247,9 @@ impl Journal {
         unloaded.map_or_else(|| self.next_number(), |(number, _)| number)
     }
 
-    pub fn last_run(&self) -> Option<(u64, &Run)> {
+    pub fn last_run(&self) -> Option<(u64, &FlowRun)> {
         match self.entries.get_max()? {
-            (number, Entry::Run(run)) => Some((*number, run)),
+            (number, JournalEntry::Run(run)) => Some((*number, run)),
             _ => None,
         }
     }
@@ -263,15 +267,16 @@ impl Journal {
     }
 
     /// Whether a file has been dealt with, as it now is.
-    pub fn knows(&self, path: &Arc<str>, stamp: Stamp) -> bool {
-        self.file(path)
-            .is_some_and(|(_, file)| file.stamp == stamp && !matches!(file.fate, Fate::Approved { .. }))
+    pub fn knows(&self, path: &Arc<str>, stamp: FileStamp) -> bool {
+        self.file(path).is_some_and(|(_, file)| {
+            file.stamp == stamp && !matches!(file.fate, FileOutcome::Approved { .. })
+        })
     }
 
     /// The risk that RETRY has accepted for this version of a file.
-    pub fn approval(&self, path: &Arc<str>, stamp: Stamp) -> Option<Doubt> {
+    pub fn approval(&self, path: &Arc<str>, stamp: FileStamp) -> Option<LoadRisk> {
         match self.file(path)? {
-            (_, FileEntry { stamp: then, fate: Fate::Approved { doubt }, .. }) if *then == stamp => {
+            (_, FileEntry { stamp: then, fate: FileOutcome::Approved { doubt }, .. }) if *then == stamp => {
                 Some(*doubt)
             }
             _ => None,
@@ -297,7 +302,7 @@ impl Journal {
     pub fn previous_load(&self, path: &Arc<str>, identity: Option<u64>) -> Option<&FileEntry> {
         let at_path = |path: Arc<str>| {
             let mut loads = self.history(path).map(|file| match &file.fate {
-                Fate::Duplicate { digest } => {
+                FileOutcome::Duplicate { digest } => {
                     self.load_of(file.stamp.bytes, digest, &file.path).unwrap_or(file)
                 }
                 _ => file,
@@ -335,28 +340,28 @@ impl Journal {
     }
 
     /// Adds, replaces or removes an entry. A processed file's entry may change only in its stamp.
-    pub fn set(&mut self, number: u64, entry: Option<Entry>) {
-        if let Some(Entry::File(old)) = self.entries.remove(&number) {
+    pub fn set(&mut self, number: u64, entry: Option<JournalEntry>) {
+        if let Some(JournalEntry::File(old)) = self.entries.remove(&number) {
             self.by_path.remove(&(old.path.clone(), number));
             match old.fate {
-                Fate::Processed { .. } | Fate::Loaded { .. } => {
+                FileOutcome::Processed { .. } | FileOutcome::Loaded { .. } => {
                     self.processed.count -= 1;
                     self.processed.bytes -= old.stamp.bytes;
                 }
-                Fate::Duplicate { .. } => self.duplicates -= 1,
-                Fate::Failed { .. } | Fate::Doubted { .. } => _ = self.failed.remove(&number),
-                Fate::Approved { .. } => _ = self.approved.remove(&number),
+                FileOutcome::Duplicate { .. } => self.duplicates -= 1,
+                FileOutcome::Failed { .. } | FileOutcome::Doubted { .. } => _ = self.failed.remove(&number),
+                FileOutcome::Approved { .. } => _ = self.approved.remove(&number),
             }
         }
-        if let Some(Entry::File(file)) = &entry {
+        if let Some(JournalEntry::File(file)) = &entry {
             self.by_path.insert((file.path.clone(), number), ());
             match file.fate {
-                Fate::Processed { digest, .. } | Fate::Loaded { digest, .. } => {
+                FileOutcome::Processed { digest, .. } | FileOutcome::Loaded { digest, .. } => {
                     self.add_load(number, file, digest)
                 }
-                Fate::Duplicate { .. } => self.duplicates += 1,
-                Fate::Failed { .. } | Fate::Doubted { .. } => _ = self.failed.insert(number),
-                Fate::Approved { .. } => _ = self.approved.insert(number),
+                FileOutcome::Duplicate { .. } => self.duplicates += 1,
+                FileOutcome::Failed { .. } | FileOutcome::Doubted { .. } => _ = self.failed.insert(number),
+                FileOutcome::Approved { .. } => _ = self.approved.insert(number),
             }
         }
         self.entries.extend(entry.map(|entry| (number, entry)));

@@ -34,11 +34,14 @@ use serde::{Deserialize, Serialize};
 
 pub use access::{Access, DefaultGrants, Grant, Membership, Privileges, Role};
 pub use contents::{Contents, Part};
-pub use dependency::{Dependency, Item, Tie};
-pub use extract::{Extract, Share};
+pub use dependency::{Dependency, DependencyKind, ObjectAddress};
+pub use extract::{SnapshotExtract, TaskShare};
 pub use fingerprint::{Fingerprint, Packing, RowSummary, ValueRange};
-pub use flow::{Flow, Source};
-pub use journal::{Digest, Doubt, Entry, Fate, FileEntry, Journal, Policy, Run, Stamp, Tally};
+pub use flow::{FileSource, Flow};
+pub use journal::{
+    Digest, FileEntry, FileOutcome, FileStamp, FileTotals, FlowRun, Journal, JournalEntry, LoadPolicy,
+    LoadRisk,
+};
 pub use relation::*;
 pub use snapshot::Snapshot;
 pub use stored_sql::{StoredColumn, StoredName, StoredSql};
@@ -173,7 +176,7 @@ pub enum Object {
     Schema(Arc<Schema>),
     Relation(Arc<Relation>),
     Enum(Arc<Enum>),
-    Source(Arc<Source>),
+    FileSource(Arc<FileSource>),
     Flow(Arc<Flow>),
 }
 
@@ -217,7 +220,7 @@ impl Object {
             Self::Schema(schema) => schema.oid,
             Self::Relation(relation) => relation.oid,
             Self::Enum(enumeration) => enumeration.oid,
-            Self::Source(source) => source.oid,
+            Self::FileSource(source) => source.oid,
             Self::Flow(flow) => flow.oid,
         }
     }
@@ -229,7 +232,7 @@ impl Object {
             Self::Schema(schema) => (Namespace::Schemas(schema.database), &schema.name),
             Self::Relation(relation) => (Namespace::Relations(relation.schema), &relation.name),
             Self::Enum(enumeration) => (Namespace::Types(enumeration.schema), &enumeration.name),
-            Self::Source(source) => (Namespace::Sources(source.schema), &source.name),
+            Self::FileSource(source) => (Namespace::Sources(source.schema), &source.name),
             Self::Flow(flow) => (Namespace::Flows(flow.schema), &flow.name),
         }
     }
@@ -243,7 +246,7 @@ impl Object {
             Self::Schema(schema) => Arc::as_ptr(schema).addr(),
             Self::Relation(relation) => Arc::as_ptr(relation).addr(),
             Self::Enum(enumeration) => Arc::as_ptr(enumeration).addr(),
-            Self::Source(source) => Arc::as_ptr(source).addr(),
+            Self::FileSource(source) => Arc::as_ptr(source).addr(),
             Self::Flow(flow) => Arc::as_ptr(flow).addr(),
         };
         one.map(address) == other.map(address)
@@ -257,7 +260,7 @@ impl Object {
             Self::Schema(schema) => Some(&schema.access),
             Self::Relation(relation) => Some(&relation.access),
             Self::Enum(enumeration) => Some(&enumeration.access),
-            Self::Source(source) => Some(&source.access),
+            Self::FileSource(source) => Some(&source.access),
             Self::Flow(flow) => Some(&flow.access),
         }
     }
@@ -284,4 +287,4 @@ macro_rules! objects {
     )+};
 }
 
-objects!(Database, Role, Schema, Relation, Enum, Source, Flow);
+objects!(Database, Role, Schema, Relation, Enum, FileSource, Flow);

@@ -17,7 +17,7 @@ impl Object {
             Self::Schema(_) => Privileges::ON_SCHEMA,
             Self::Relation(relation) if relation.as_sequence().is_some() => Privileges::ON_SEQUENCE,
             Self::Relation(_) => Privileges::ON_TABLE,
-            Self::Enum(_) | Self::Source(_) => Privileges::USAGE,
+            Self::Enum(_) | Self::FileSource(_) => Privileges::USAGE,
         }
     }
 
@@ -88,7 +88,7 @@ impl Snapshot {
             Some(Object::Schema(schema)) => ("schema", &schema.name),
             Some(Object::Relation(relation)) => (relation.noun(), &relation.name),
             Some(Object::Enum(enumeration)) => ("type", &enumeration.name),
-            Some(Object::Source(source)) => ("source", &source.name),
+            Some(Object::FileSource(source)) => ("source", &source.name),
             Some(Object::Flow(flow)) => ("flow", &flow.name),
             None => return err!(UNDEFINED_OBJECT, "object with OID {} does not exist", oid.0),
         };

@@ -141,8 +141,8 @@ impl Relation {
     /// Its query, defaults, generation expressions and checks.
     pub fn stored_sql(&self) -> Vec<&StoredSql> {
         let fills = self.columns.iter().filter_map(|column| match &column.fill {
-            Fill::Default(sql) | Fill::Generated(sql) => Some(sql),
-            Fill::Null | Fill::Identity { .. } => None,
+            ColumnDefault::Default(sql) | ColumnDefault::Generated(sql) => Some(sql),
+            ColumnDefault::Null | ColumnDefault::Identity { .. } => None,
         });
         let checks = self.constraints.iter().filter_map(|constraint| match &constraint.kind {
             ConstraintKind::Check(sql) => Some(sql),
@@ -204,7 +204,7 @@ pub struct Column {
     /// `None` for its type's own.
     pub collation: Option<Collation>,
     pub not_null: bool,
-    pub fill: Fill,
+    pub fill: ColumnDefault,
     /// Its value in the segments that were written before it was added.
     pub missing: Value,
     pub grants: Vec<Grant>,
@@ -213,7 +213,7 @@ pub struct Column {
 
 /// Where a column's value comes from when a write gives none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Fill {
+pub enum ColumnDefault {
     Null,
     /// A serial column's is a call of `nextval`.
     Default(StoredSql),

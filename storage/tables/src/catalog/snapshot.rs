@@ -9,10 +9,10 @@ use seine_types::{Oid, Result, err};
 use super::authority::LaterCommits;
 use super::cluster_cache::ClusterCache;
 use super::{
-    Contents, Database, Enum, Flow, Index, IndexMethod, Journal, Namespace, Object, Part, Relation, Role,
-    Schema, Source, oids,
+    Contents, Database, Enum, FileSource, Flow, Index, IndexMethod, Journal, Namespace, Object, Part,
+    Relation, Role, Schema, oids,
 };
-use crate::segment::Column;
+use crate::segment::SegmentColumn;
 use crate::subset;
 
 /// An immutable version of the catalog, cloned in constant time. It pins every file that it lists.
@@ -58,7 +58,7 @@ impl Snapshot {
         Schema: schema, schemas;
         Relation: relation, relations;
         Enum: enumeration, enumerations;
-        Source: file_source, file_sources;
+        FileSource: file_source, file_sources;
         Flow: flow, flows;
     }
 
@@ -185,7 +185,7 @@ impl Snapshot {
     }
 
     /// A table's live columns as segments know them.
-    pub fn segment_columns(&self, table: &Relation) -> Arc<[Column]> {
+    pub fn segment_columns(&self, table: &Relation) -> Arc<[SegmentColumn]> {
         let built = self.indexes(table).map(|(_, index)| index).filter(|index| index.is_built());
         let indexed: Vec<_> =
             built.filter(|index| index.method != IndexMethod::Spatial).flat_map(Index::columns).collect();
@@ -194,7 +194,7 @@ impl Snapshot {
             let key = index.columns().collect();
             spatial.extend((index.is_built() && !spatial.contains(&key)).then_some(key));
         }
-        let columns = table.columns.iter().map(|column| Column {
+        let columns = table.columns.iter().map(|column| SegmentColumn {
             id: column.id,
             ty: column.ty.clone(),
             missing: column.missing.clone(),
@@ -206,8 +206,8 @@ impl Snapshot {
 
     /// The segments that a scan of a table, a materialized view or a cluster reads. The snapshot pins their
     /// files, so it must outlive the scan.
-    pub fn sources(&self, relation: Oid) -> Result<Vec<subset::Source>> {
-        let source = |table: &Arc<Relation>| subset::Source {
+    pub fn sources(&self, relation: Oid) -> Result<Vec<subset::ScanSource>> {
+        let source = |table: &Arc<Relation>| subset::ScanSource {
             table: table.oid,
             columns: self.segment_columns(table),
             segments: self.contents(table.oid).parts().map(Part::live).collect(),

@@ -25,7 +25,7 @@ pub enum Space {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Place {
+pub enum RowLocation {
     Point(Position),
     /// Any other shape, by its box. A geometry's is in the plane.
     Shape(Extent),
@@ -47,34 +47,38 @@ impl Space {
     }
 
     #[inline]
-    pub fn place(self, shape: Stored<'_>) -> Place {
+    pub fn place(self, shape: Stored<'_>) -> RowLocation {
         let is_usable = |value: f64| value.abs() <= MAX_SHAPE_COORDINATE;
         if let Some(point) = shape.point() {
             return match is_usable(point.x) & is_usable(point.y) & is_usable(point.z) {
-                false => Place::Remote,
-                true if self == Self::Geography => Place::Point(
+                false => RowLocation::Remote,
+                true if self == Self::Geography => RowLocation::Point(
                     sphere::unit_vector(point.x, point.y).map(|unit| unit * sphere::RADIUS_METRES),
                 ),
-                true => Place::Point([point.x, point.y, point.z]),
+                true => RowLocation::Point([point.x, point.y, point.z]),
             };
         }
         match shape.bounds() {
-            _ if shape.is_empty() => Place::Unplaced,
-            _ if self == Self::Geography => around_cap(shape).map_or(Place::Remote, Place::Shape),
+            _ if shape.is_empty() => RowLocation::Unplaced,
+            _ if self == Self::Geography => around_cap(shape).map_or(RowLocation::Remote, RowLocation::Shape),
             Some(bounds) if bounds.min.into_iter().chain(bounds.max).all(is_usable) => {
                 let [west, south] = bounds.min;
                 let [east, north] = bounds.max;
-                Place::Shape(Extent { low: [west, south, 0.0], high: [east, north, 0.0] })
+                RowLocation::Shape(Extent { low: [west, south, 0.0], high: [east, north, 0.0] })
             }
-            _ => Place::Remote,
+            _ => RowLocation::Remote,
         }
     }
 
     /// Calls `visit` for each row of two or three columns of numbers, or of one of shapes.
-    fn each(self, columns: &[ArrayRef], mut visit: impl FnMut(Place, Option<Stored<'_>>)) -> Result<()> {
+    fn each(
+        self,
+        columns: &[ArrayRef],
+        mut visit: impl FnMut(RowLocation, Option<Stored<'_>>),
+    ) -> Result<()> {
         if self != Self::Numbers {
             for shape in columns[0].as_binary_view().iter().map(|bytes| bytes.map(Stored::new)) {
-                visit(shape.map_or(Place::Unplaced, |shape| self.place(shape)), shape);
+                visit(shape.map_or(RowLocation::Unplaced, |shape| self.place(shape)), shape);
             }
             return Ok(());
         }
@@ -82,9 +86,9 @@ impl Space {
         for row in 0..axes[0].len() {
             let at: Position = std::array::from_fn(|axis| axes.get(axis).map_or(0.0, |values| values[row]));
             let place = match at.iter().all(|value| value.abs() <= MAX_COORDINATE) {
-                true => Place::Point(at),
-                false if at.iter().all(|value| value.is_finite()) => Place::Remote,
-                false => Place::Unplaced,
+                true => RowLocation::Point(at),
+                false if at.iter().all(|value| value.is_finite()) => RowLocation::Remote,
+                false => RowLocation::Unplaced,
             };
             visit(place, None);
         }
@@ -108,7 +112,7 @@ fn around_cap(shape: Stored<'_>) -> Option<Extent> {
 
 /// The bounding box, SRIDs and kinds of a set of rows.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Cover {
+pub struct SpatialSummary {
     extent: Extent,
     /// The least and the greatest SRID.
     srids: Option<(i32, i32)>,
@@ -118,13 +122,13 @@ pub struct Cover {
     pub lacks_z: bool,
 }
 
-impl Default for Cover {
+impl Default for SpatialSummary {
     fn default() -> Self {
         Self { extent: Extent::EMPTY, srids: None, has_shapes: false, lacks_z: false }
     }
 }
 
-impl Cover {
+impl SpatialSummary {
     pub fn of(space: Space, columns: &[ArrayRef]) -> Result<Self> {
         let mut cover = Self::default();
         space.each(columns, |place, shape| cover.add(place, shape))?;
@@ -138,16 +142,16 @@ impl Cover {
     }
 
     #[inline]
-    fn add(&mut self, place: Place, shape: Option<Stored<'_>>) {
+    fn add(&mut self, place: RowLocation, shape: Option<Stored<'_>>) {
         self.merge(&Self {
             extent: match place {
-                Place::Point(at) => Extent::at(at),
-                Place::Shape(extent) => extent,
-                Place::Unplaced => Extent::EMPTY,
-                Place::Remote => Extent::EVERYWHERE,
+                RowLocation::Point(at) => Extent::at(at),
+                RowLocation::Shape(extent) => extent,
+                RowLocation::Unplaced => Extent::EMPTY,
+                RowLocation::Remote => Extent::EVERYWHERE,
             },
             srids: shape.map(|shape| (shape.srid(), shape.srid())),
-            has_shapes: matches!(place, Place::Shape(_)),
+            has_shapes: matches!(place, RowLocation::Shape(_)),
             lacks_z: shape.is_some_and(|shape| shape.kind() == Kind::Point && !shape.has_z()),
         });
     }
@@ -184,7 +188,7 @@ pub(crate) struct SpatialEntries {
     pub(crate) shapes: Vec<(u32, Extent)>,
     pub(crate) unplaced: Vec<u32>,
     pub(crate) remote: Vec<u32>,
-    pub(crate) cover: Cover,
+    pub(crate) cover: SpatialSummary,
     rows: u32,
 }
 
@@ -193,13 +197,13 @@ impl SpatialEntries {
         space.each(columns, |place, shape| {
             let row = self.rows;
             match place {
-                Place::Point(at) => self.points.push(Point { at, row }),
-                Place::Shape(extent) => {
+                RowLocation::Point(at) => self.points.push(Point { at, row }),
+                RowLocation::Shape(extent) => {
                     self.points.push(Point { at: extent.center(), row });
                     self.shapes.push((row, extent));
                 }
-                Place::Unplaced => self.unplaced.push(row),
-                Place::Remote => self.remote.push(row),
+                RowLocation::Unplaced => self.unplaced.push(row),
+                RowLocation::Remote => self.remote.push(row),
             }
             self.cover.add(place, shape);
             self.rows += 1;

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use seine_types::{Error, Result, SqlState, err};
 
 use crate::fs::{FileSystem, LocalFileSystem};
-use crate::lock::Wait;
+use crate::lock::LockWait;
 use crate::store::merge_schedule::{DueMerge, MergeSchedule};
 use crate::store::{Store, StoreOptions};
 use crate::transaction::Isolation;
@@ -59,7 +59,7 @@ fn start(store: &Arc<Store>) -> Result<()> {
 }
 
 fn run(schedule: &MergeSchedule, store: &Weak<Store>) {
-    let wait = Wait { cancel: schedule.cancel.clone(), timeout: Some(LOCK_WAIT), session: None };
+    let wait = LockWait { cancel: schedule.cancel.clone(), timeout: Some(LOCK_WAIT), session: None };
     let Some(mut attempts) = store.upgrade().map(|store| recall_attempts(schedule, &store)) else { return };
     while let Ok(round) = schedule.next_round()
         && let Some(store) = store.upgrade()

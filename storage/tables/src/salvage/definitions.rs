@@ -9,8 +9,8 @@ use seine_types::{Oid, Result};
 
 use super::SalvageReport;
 use crate::catalog::{
-    Access, Database, Dependency, Fill, Item, Namespace, Object, Relation, RelationKind, Role, Schema,
-    Snapshot, Tie, oids,
+    Access, ColumnDefault, Database, Dependency, DependencyKind, Namespace, Object, ObjectAddress, Relation,
+    RelationKind, Role, Schema, Snapshot, oids,
 };
 use crate::folder::first_objects;
 
@@ -32,7 +32,7 @@ pub(super) fn renamed(mut object: Object, name: String) -> Object {
         Object::Schema(schema) => Arc::make_mut(schema).name = name,
         Object::Relation(relation) => Arc::make_mut(relation).name = name,
         Object::Enum(enumeration) => Arc::make_mut(enumeration).name = name,
-        Object::Source(source) => Arc::make_mut(source).name = name,
+        Object::FileSource(source) => Arc::make_mut(source).name = name,
         Object::Flow(flow) => Arc::make_mut(flow).name = name,
     }
     object
@@ -96,14 +96,16 @@ fn cut(snapshot: &mut Snapshot, edge: Dependency, report: &mut SalvageReport) ->
     // index's.
     let item = match edge.on {
         _ if snapshot.has(edge.dependent) => edge.dependent,
-        Item::Column(table, column) if edge.tie == Tie::Internal => Item::Default(table, column),
-        Item::Constraint(..) if edge.tie == Tie::Internal => edge.on,
+        ObjectAddress::Column(table, column) if edge.tie == DependencyKind::Internal => {
+            ObjectAddress::Default(table, column)
+        }
+        ObjectAddress::Constraint(..) if edge.tie == DependencyKind::Internal => edge.on,
         _ => return Ok(()),
     };
     let Some(object) = snapshot.object(item.object()).cloned() else { return Ok(()) };
     let name = object.name().1.to_owned();
     let what = match (item, object) {
-        (Item::Object(oid), _) if edge.tie != Tie::Member => {
+        (ObjectAddress::Object(oid), _) if edge.tie != DependencyKind::Member => {
             snapshot.remove_object(oid);
             format!("\"{name}\"")
         }
@@ -120,24 +122,24 @@ fn cut(snapshot: &mut Snapshot, edge: Dependency, report: &mut SalvageReport) ->
 }
 
 /// Gives the name of what it removed. For a cluster as a whole, that is its member `lost`.
-fn remove_part(relation: &mut Relation, item: Item, lost: Oid) -> Option<String> {
+fn remove_part(relation: &mut Relation, item: ObjectAddress, lost: Oid) -> Option<String> {
     match item {
-        Item::Object(_) => {
+        ObjectAddress::Object(_) => {
             let RelationKind::Cluster(cluster) = &mut relation.kind else { return None };
             cluster.members.retain(|&member| member != lost);
             Some("a member".to_owned())
         }
-        Item::Column(_, id) => {
+        ObjectAddress::Column(_, id) => {
             let column = relation.columns.remove(relation.position_of_id(id)?);
             relation.options.forget(id);
             Some(format!("column \"{}\"", column.name))
         }
-        Item::Default(_, id) => {
+        ObjectAddress::Default(_, id) => {
             let position = relation.position_of_id(id)?;
-            relation.columns[position].fill = Fill::Null;
+            relation.columns[position].fill = ColumnDefault::Null;
             Some(format!("the default of column \"{}\"", relation.columns[position].name))
         }
-        Item::Constraint(_, oid) => {
+        ObjectAddress::Constraint(_, oid) => {
             let position = relation.constraints.iter().position(|constraint| constraint.oid == oid)?;
             Some(format!("constraint \"{}\"", relation.constraints.remove(position).name))
         }

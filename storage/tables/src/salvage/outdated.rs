@@ -35,7 +35,7 @@ pub(super) fn distrust(mut object: Object, report: &mut SalvageReport) -> Object
         }
         Object::Database(database) => Some(&mut Arc::make_mut(database).access),
         Object::Schema(schema) => Some(&mut Arc::make_mut(schema).access),
-        Object::Source(source) => Some(&mut Arc::make_mut(source).access),
+        Object::FileSource(source) => Some(&mut Arc::make_mut(source).access),
         Object::Flow(flow) => {
             Arc::make_mut(flow).held = true;
             None

@@ -11,9 +11,9 @@ use roaring::RoaringBitmap;
 use seine_types::{Cancel, Oid, Result};
 
 use crate::catalog::Part;
-use crate::segment::{Column, Segments};
+use crate::segment::{SegmentColumn, Segments};
 use crate::store::Store;
-use crate::subset::{LiveSegment, Predicate, Request, Source, Subset, Wanted};
+use crate::subset::{LiveSegment, Predicate, ScanRequest, ScanSource, Subset, SubsetColumn};
 use crate::transaction::Isolation;
 
 /// A range of rows that cannot be read is halved until it is this short.
@@ -49,7 +49,7 @@ fn read(
     part: &Part,
     segments: &Arc<Segments>,
     table: Oid,
-    columns: &Arc<[Column]>,
+    columns: &Arc<[SegmentColumn]>,
     rows: Range<u32>,
 ) -> Result<Vec<RecordBatch>> {
     let mut skipped: RoaringBitmap = part.deleted.as_deref().cloned().unwrap_or_default();
@@ -57,9 +57,9 @@ fn read(
     skipped.insert_range(rows.end..part.segment.rows);
     let segment = LiveSegment { segment: part.segment.clone(), deleted: Some(Arc::new(skipped)) };
     let fields: Vec<_> = columns.iter().map(|column| Field::new("", column.ty.layout(), true)).collect();
-    let request = Request {
-        sources: vec![Source { table, columns: columns.clone(), segments: vec![segment] }],
-        wanted: (0..columns.len()).map(Wanted::Column).collect(),
+    let request = ScanRequest {
+        sources: vec![ScanSource { table, columns: columns.clone(), segments: vec![segment] }],
+        wanted: (0..columns.len()).map(SubsetColumn::Column).collect(),
         schema: Arc::new(Schema::new(fields)),
         predicate: Predicate::TRUE,
         use_indexes: false,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use roaring::RoaringBitmap;
 use seine_types::Oid;
 
-use super::{Column, Segment};
+use super::{Segment, SegmentColumn};
 
 /// A segment as one snapshot sees it.
 #[derive(Clone, Debug)]
@@ -17,8 +17,8 @@ pub struct LiveSegment {
 
 /// One table to read. The sources of a cluster have the same types at the same positions.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct ScanSource {
     pub table: Oid,
-    pub columns: Arc<[Column]>,
+    pub columns: Arc<[SegmentColumn]>,
     pub segments: Vec<LiveSegment>,
 }

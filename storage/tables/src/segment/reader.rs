@@ -12,7 +12,7 @@ use super::chunk::Chunk;
 use super::decode::StoredChunk;
 use super::directory::ChunkDirectory;
 use super::record::ColumnMetadata;
-use super::{Column, Segment, Segments};
+use super::{Segment, SegmentColumn, Segments};
 use crate::cache::CacheKey;
 
 /// A column's values for some rows of a block.
@@ -44,7 +44,7 @@ impl Segments {
     pub(crate) fn fetch_if_cached(
         &self,
         segment: &Segment,
-        column: &Column,
+        column: &SegmentColumn,
         block: u32,
         rows: Option<&[u16]>,
     ) -> Result<Option<FetchedChunk>> {
@@ -58,7 +58,7 @@ impl Segments {
     pub(crate) fn fetch(
         self: &Arc<Self>,
         segment: &Arc<Segment>,
-        column: &Column,
+        column: &SegmentColumn,
         block: u32,
         rows: Option<&[u16]>,
     ) -> Result<FetchedChunk> {
@@ -86,11 +86,11 @@ impl Segments {
         Ok(FetchedChunk::Read(chunk))
     }
 
-    pub(crate) fn is_cached(&self, segment: &Segment, column: &Column, block: u32) -> bool {
+    pub(crate) fn is_cached(&self, segment: &Segment, column: &SegmentColumn, block: u32) -> bool {
         self.cache.contains(CacheKey::Chunk(segment.id, column.id, block))
     }
 
-    fn prefetch(self: &Arc<Self>, segment: Arc<Segment>, column: Column, block: u32) {
+    fn prefetch(self: &Arc<Self>, segment: Arc<Segment>, column: SegmentColumn, block: u32) {
         let segments = Arc::downgrade(self);
         self.cache.prefetch(Box::new(move || {
             if let Some(segments) = segments.upgrade()
@@ -143,7 +143,7 @@ impl Segments {
 /// A column that was added after the segment was written has one value in every row.
 fn missing_rows(
     segment: &Segment,
-    column: &Column,
+    column: &SegmentColumn,
     block: u32,
     rows: Option<&[u16]>,
 ) -> Result<FetchedChunk> {

@@ -10,12 +10,12 @@ use super::blob::{Blob, Span};
 use super::key::Keys;
 use super::page_values::PhysicalType;
 use super::statistics::{KmvSketch, Statistics, ZoneMap};
-use crate::coordinates::place::Cover;
+use crate::coordinates::place::SpatialSummary;
 use crate::id::{ColumnId, SegmentId};
 
 /// What writing and reading need to know of one of a table's columns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Column {
+pub struct SegmentColumn {
     pub id: ColumnId,
     pub ty: Type,
     /// Its value in segments that were written before it was added.
@@ -26,7 +26,7 @@ pub struct Column {
     pub spatial: Vec<Vec<ColumnId>>,
 }
 
-impl Column {
+impl SegmentColumn {
     pub(crate) fn wants_index(&self) -> bool {
         self.indexed && self.ty.key_type().is_some()
     }
@@ -93,7 +93,7 @@ impl Segment {
     }
 
     /// Whether it stores each of these columns, if at all, in the form that the column's type takes.
-    pub(crate) fn stores_as(&self, columns: &[Column]) -> bool {
+    pub(crate) fn stores_as(&self, columns: &[SegmentColumn]) -> bool {
         columns.iter().all(|column| {
             self.metadata(column.id).is_none_or(|metadata| metadata.physical == PhysicalType::of(&column.ty))
         })
@@ -142,18 +142,18 @@ impl Segment {
     }
 
     /// Whether [`Segments::add_indexes`](super::Segments::add_indexes) has anything to do.
-    pub fn lacks_indexes(&self, columns: &[Column]) -> bool {
+    pub fn lacks_indexes(&self, columns: &[SegmentColumn]) -> bool {
         columns.iter().any(|column| self.lacks_index(column)) || self.lacks_spatial_indexes(columns)
     }
 
     /// A column that was added later has one value here, and needs no index.
-    pub(crate) fn lacks_index(&self, column: &Column) -> bool {
+    pub(crate) fn lacks_index(&self, column: &SegmentColumn) -> bool {
         column.wants_index() && self.has_column(column.id) && !self.has_index(column.id)
     }
 
     /// The same segment with only the indexes that `columns` ask for; `None` if it has no others.
     /// A side file with no index left drops out of [`Segment::files`].
-    pub fn without_unused_indexes(&self, columns: &[Column]) -> Option<Segment> {
+    pub fn without_unused_indexes(&self, columns: &[SegmentColumn]) -> Option<Segment> {
         let unused = |metadata: &ColumnMetadata| {
             metadata.index.is_some()
                 && !columns.iter().any(|column| column.id == metadata.id && column.indexed)
@@ -174,7 +174,7 @@ impl Segment {
     }
 
     /// A column's statistics, deleted rows included. Reads no file.
-    pub fn statistics(&self, column: &Column) -> Result<Statistics> {
+    pub fn statistics(&self, column: &SegmentColumn) -> Result<Statistics> {
         let sketch = match self.metadata(column.id) {
             Some(metadata) => metadata.sketch.clone(),
             None => missing_keys(column)?.as_ref().map(KmvSketch::new).unwrap_or_default(),
@@ -187,7 +187,7 @@ impl Segment {
         Ok(Statistics { rows: rows.into(), nulls: nulls.into(), range, sketch })
     }
 
-    pub(crate) fn zone_map(&self, column: &Column) -> Result<ZoneMap> {
+    pub(crate) fn zone_map(&self, column: &SegmentColumn) -> Result<ZoneMap> {
         let rows = self.rows as usize;
         Ok(match self.metadata(column.id) {
             Some(metadata) => metadata.zone_map.clone(),
@@ -228,7 +228,7 @@ impl Segment {
 }
 
 /// The one key of a column that a segment lacks, unless it is NULL.
-fn missing_keys(column: &Column) -> Result<Option<Keys>> {
+fn missing_keys(column: &SegmentColumn) -> Result<Option<Keys>> {
     if column.missing.is_null() {
         return Ok(None);
     }
@@ -239,12 +239,12 @@ fn missing_keys(column: &Column) -> Result<Option<Keys>> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SpatialIndexMetadata {
     pub columns: Vec<ColumnId>,
-    pub cover: Cover,
+    pub cover: SpatialSummary,
     pub place: IndexLocation,
 }
 
 impl SpatialIndexMetadata {
-    pub(crate) fn is_wanted(&self, columns: &[Column]) -> bool {
+    pub(crate) fn is_wanted(&self, columns: &[SegmentColumn]) -> bool {
         spatial_keys(columns).any(|key| self.columns == key)
     }
 }
@@ -255,7 +255,7 @@ impl Segment {
     }
 
     /// The bounding box and SRIDs of its spatial index on these columns, if it has one. Reads no file.
-    pub fn spatial_cover(&self, key: &[ColumnId]) -> Option<&Cover> {
+    pub fn spatial_cover(&self, key: &[ColumnId]) -> Option<&SpatialSummary> {
         self.spatial_metadata(key).map(|place| &place.cover)
     }
 
@@ -263,12 +263,12 @@ impl Segment {
         self.spatial_metadata(key).is_none()
     }
 
-    pub(crate) fn lacks_spatial_indexes(&self, columns: &[Column]) -> bool {
+    pub(crate) fn lacks_spatial_indexes(&self, columns: &[SegmentColumn]) -> bool {
         spatial_keys(columns).any(|key| self.lacks_spatial_index(key))
     }
 }
 
 /// The columns of each spatial index that a table has.
-pub(crate) fn spatial_keys(columns: &[Column]) -> impl Iterator<Item = &[ColumnId]> {
+pub(crate) fn spatial_keys(columns: &[SegmentColumn]) -> impl Iterator<Item = &[ColumnId]> {
     columns.iter().flat_map(|column| &column.spatial).map(Vec::as_slice)
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::key::{Key, Keys};
-use crate::coordinates::place::Cover;
+use crate::coordinates::place::SpatialSummary;
 
 /// Longer bounds are not kept, or a few big values would bloat the catalog.
 const MAX_BOUND_BYTES: usize = 256;
@@ -21,7 +21,7 @@ pub(crate) struct ZoneMap {
     /// The least and greatest key; `None` if there is none or they are not known.
     pub range: Option<(Key, Key)>,
     /// The bounding box and SRIDs, for a column of shapes.
-    pub cover: Option<Box<Cover>>,
+    pub cover: Option<Box<SpatialSummary>>,
 }
 
 impl ZoneMap {

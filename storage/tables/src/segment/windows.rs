@@ -10,7 +10,7 @@ use seine_types::memory::BATCH_BYTES;
 use seine_types::memory::width::NARROW_ROW_BYTES;
 
 use super::page_values::PhysicalType;
-use super::{Column, Segment, Segments};
+use super::{Segment, SegmentColumn, Segments};
 
 /// Only a whole decoded block can be cached, so blocks up to this fraction of the cache are decoded whole.
 const CACHE_SHARE: u64 = 8;
@@ -34,7 +34,7 @@ impl Segments {
     pub(crate) fn windows<'a>(
         &self,
         segment: &Segment,
-        columns: impl Iterator<Item = &'a Column>,
+        columns: impl Iterator<Item = &'a SegmentColumn>,
         block: u32,
         rows: Option<&[u16]>,
         open_blocks: usize,

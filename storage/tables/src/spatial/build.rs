@@ -3,12 +3,12 @@
 use arrow::array::{ArrayRef, RecordBatch};
 use seine_types::{Cancel, Result, err};
 
-use super::index::{Leaf, RowList, SpatialDirectory};
+use super::index::{RowList, SpatialDirectory, SpatialLeaf};
 use crate::coordinates::extent::{AXES, Extent, Point};
 use crate::coordinates::place::{Space, SpatialEntries};
 use crate::id::ColumnId;
 use crate::segment::blob::BlobWriter;
-use crate::segment::{Column, IndexLocation, Segment, Segments, SpatialIndexMetadata, spatial_keys};
+use crate::segment::{IndexLocation, Segment, SegmentColumn, Segments, SpatialIndexMetadata, spatial_keys};
 
 /// A leaf is also no larger than its segment's blocks.
 const MAX_LEAF_ROWS: usize = 2048;
@@ -16,7 +16,7 @@ const MAX_LEAF_ROWS: usize = 2048;
 /// times, with a pass over all of them each time.
 const MAX_HALVINGS: usize = 128;
 
-fn positions(columns: &[Column], key: &[ColumnId]) -> Result<Vec<usize>> {
+fn positions(columns: &[SegmentColumn], key: &[ColumnId]) -> Result<Vec<usize>> {
     let position = |id: &ColumnId| columns.iter().position(|column| column.id == *id);
     let positions: Option<_> = key.iter().map(position).collect();
     positions.ok_or_else(|| err!(INTERNAL_ERROR, "a spatial index has lost a column"))
@@ -24,7 +24,7 @@ fn positions(columns: &[Column], key: &[ColumnId]) -> Result<Vec<usize>> {
 
 impl SpatialEntries {
     /// A block's rows, for each of [`spatial_keys`].
-    pub(crate) fn of_block(columns: &[Column], batches: &[RecordBatch]) -> Result<Vec<Self>> {
+    pub(crate) fn of_block(columns: &[SegmentColumn], batches: &[RecordBatch]) -> Result<Vec<Self>> {
         let place = |key| {
             let positions = positions(columns, key)?;
             let mut placed = Self::default();
@@ -43,7 +43,7 @@ impl Segments {
     pub(crate) fn add_spatial_indexes(
         &self,
         segment: &mut Segment,
-        columns: &[Column],
+        columns: &[SegmentColumn],
         blob: &mut BlobWriter,
         cancel: &Cancel,
     ) -> Result<()> {
@@ -64,7 +64,7 @@ impl Segments {
         Ok(())
     }
 
-    fn whole_block(&self, segment: &Segment, column: &Column, block: u32) -> Result<ArrayRef> {
+    fn whole_block(&self, segment: &Segment, column: &SegmentColumn, block: u32) -> Result<ArrayRef> {
         let layout = column.ty.layout();
         match segment.metadata(column.id) {
             Some(metadata) => self.read_once(segment, metadata, block, &layout)?.all(),
@@ -106,7 +106,7 @@ struct SpatialLeafWriter<'a> {
     blob: &'a mut BlobWriter,
     shapes: &'a [(u32, Extent)],
     leaf_rows: usize,
-    leaves: Vec<Leaf>,
+    leaves: Vec<SpatialLeaf>,
 }
 
 impl SpatialLeafWriter<'_> {
@@ -145,7 +145,13 @@ impl SpatialLeafWriter<'_> {
             }
         }
         let span = self.blob.append_span(&bytes)?;
-        self.leaves.push(Leaf { extent, rows: points.len() as u32, axes: axes as u8, has_boxes, span });
+        self.leaves.push(SpatialLeaf {
+            extent,
+            rows: points.len() as u32,
+            axes: axes as u8,
+            has_boxes,
+            span,
+        });
         Ok(())
     }
 }

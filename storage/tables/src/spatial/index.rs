@@ -15,7 +15,7 @@ use crate::segment::{Segment, Segments, SpatialIndexMetadata};
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct SpatialDirectory {
     /// In the curve's order.
-    pub leaves: Vec<Leaf>,
+    pub leaves: Vec<SpatialLeaf>,
     pub unplaced: RowList,
     pub remote: RowList,
 }
@@ -26,7 +26,7 @@ pub(super) struct RowList(pub Span);
 
 /// Some rows that lie close together.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Leaf {
+pub struct SpatialLeaf {
     pub extent: Extent,
     pub rows: u32,
     /// The third axis is left out where it is zero throughout.
@@ -98,7 +98,7 @@ impl SpatialIndex {
         (self.blob.id, self.offset)
     }
 
-    pub fn leaves(&self) -> &[Leaf] {
+    pub fn leaves(&self) -> &[SpatialLeaf] {
         &self.directory.leaves
     }
 
@@ -122,18 +122,23 @@ impl SpatialIndex {
     pub(super) fn read(
         &self,
         segments: &Segments,
-        leaf: &Leaf,
+        leaf: &SpatialLeaf,
         visit: impl FnMut(u32, Extent),
     ) -> Result<()> {
         self.decode(leaf, &segments.bytes(&self.blob, leaf.span)?, visit)
     }
 
     /// Like `read`, without adding the leaf to the cache.
-    pub fn read_once(&self, segments: &Segments, leaf: &Leaf, visit: impl FnMut(u32, Extent)) -> Result<()> {
+    pub fn read_once(
+        &self,
+        segments: &Segments,
+        leaf: &SpatialLeaf,
+        visit: impl FnMut(u32, Extent),
+    ) -> Result<()> {
         self.decode(leaf, &segments.read_past_cache(&self.blob, leaf.span)?, visit)
     }
 
-    fn decode(&self, leaf: &Leaf, bytes: &[u8], mut visit: impl FnMut(u32, Extent)) -> Result<()> {
+    fn decode(&self, leaf: &SpatialLeaf, bytes: &[u8], mut visit: impl FnMut(u32, Extent)) -> Result<()> {
         let axes = usize::from(leaf.axes);
         let entry_bytes = size_of::<u32>() + size_of::<f64>() * axes * (1 + usize::from(leaf.has_boxes));
         if !(AXES - 1..=AXES).contains(&axes) || bytes.len() != entry_bytes * leaf.rows as usize {

@@ -23,8 +23,8 @@ mod near;
 pub use crate::coordinates::extent::{
     AXES, Extent, Plane, Point, Position, gap, greatest, least, squared_length,
 };
-pub use crate::coordinates::place::{Cover, MAX_COORDINATE, Place, Space};
+pub use crate::coordinates::place::{MAX_COORDINATE, RowLocation, Space, SpatialSummary};
 pub(crate) use build::write;
-pub use index::{Leaf, SpatialIndex};
-pub use near::{Near, Purpose, Region, pieces};
+pub use index::{SpatialIndex, SpatialLeaf};
+pub use near::{Region, RegionFilter, RegionUse, pieces};
 pub(crate) use near::{SpatialCandidates, of_key};

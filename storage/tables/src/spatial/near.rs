@@ -13,7 +13,7 @@ use crate::coordinates::number::of_numeric;
 use crate::coordinates::place::Space;
 use crate::id::ColumnId;
 use crate::segment::key::Key;
-use crate::segment::{Column, Segment, Segments, Source, ZoneMap, spatial_keys};
+use crate::segment::{ScanSource, Segment, SegmentColumn, Segments, ZoneMap, spatial_keys};
 
 /// The index is used if the matching leaves hold at most one row in this many. Otherwise a scan is cheaper.
 const ROWS_PER_LEAF_ROW: u64 = 4;
@@ -33,18 +33,18 @@ impl Region for Extent {
 
 /// A conservative spatial filter: every row in the region passes, and others may.
 #[derive(Clone, Debug)]
-pub struct Near {
-    /// Positions in [`Source::columns`]: a number for each of the region's first axes, or one shape.
+pub struct RegionFilter {
+    /// Positions in [`ScanSource::columns`]: a number for each of the region's first axes, or one shape.
     pub columns: Vec<usize>,
     /// If given, shapes of another SRID pass.
     pub srid: Option<i32>,
     pub region: Arc<dyn Region>,
-    pub purpose: Purpose,
+    pub purpose: RegionUse,
 }
 
 /// What will be done with the rows that pass, which says how much work an index may spend on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
+pub enum RegionUse {
     /// Storage compares them with the ends of ranges.
     Ranges,
     /// A function tests them.
@@ -53,7 +53,7 @@ pub enum Purpose {
     Join,
 }
 
-impl PartialEq for Near {
+impl PartialEq for RegionFilter {
     fn eq(&self, other: &Self) -> bool {
         self.columns == other.columns && Arc::ptr_eq(&self.region, &other.region)
     }
@@ -70,14 +70,14 @@ pub(crate) enum SpatialCandidates {
 struct CoordinateColumns<'a> {
     segments: &'a Segments,
     segment: &'a Segment,
-    table: &'a [Column],
-    columns: Vec<&'a Column>,
+    table: &'a [SegmentColumn],
+    columns: Vec<&'a SegmentColumn>,
     srid: Option<i32>,
 }
 
-impl Near {
+impl RegionFilter {
     /// Whether a spatial index of the table has any of the columns.
-    pub fn is_indexed(columns: &[usize], table: &[Column]) -> bool {
+    pub fn is_indexed(columns: &[usize], table: &[SegmentColumn]) -> bool {
         spatial_keys(table).any(|key| columns.iter().any(|&at| key.contains(&table[at].id)))
     }
 
@@ -85,14 +85,19 @@ impl Near {
         &self,
         segments: &'a Segments,
         segment: &'a Segment,
-        table: &'a [Column],
+        table: &'a [SegmentColumn],
     ) -> CoordinateColumns<'a> {
         let columns = self.columns.iter().map(|&at| &table[at]).collect();
         CoordinateColumns { segments, segment, table, columns, srid: self.srid }
     }
 
     /// Whether the segment may have rows in the region, judging by its zone maps. Reads no file.
-    pub(crate) fn may_touch(&self, segments: &Segments, segment: &Segment, table: &[Column]) -> Result<bool> {
+    pub(crate) fn may_touch(
+        &self,
+        segments: &Segments,
+        segment: &Segment,
+        table: &[SegmentColumn],
+    ) -> Result<bool> {
         let located = self.locate(segments, segment, table);
         let zone_map = located.columns.iter().map(|column| Some(&segment.metadata(column.id)?.zone_map));
         Ok(self.region.touches(&located.extent(zone_map)?))
@@ -102,14 +107,14 @@ impl Near {
         &self,
         segments: &Segments,
         segment: &Segment,
-        table: &[Column],
+        table: &[SegmentColumn],
     ) -> Result<SpatialCandidates> {
         let located = self.locate(segments, segment, table);
         if let Some((index, axes)) = located.index()? {
             let touches = |extent: &Extent| self.region.touches(&axes.of(extent));
             let leaves: Vec<_> = index.leaves().iter().filter(|leaf| touches(&leaf.extent)).collect();
             let leaf_rows: u64 = leaves.iter().map(|leaf| u64::from(leaf.rows)).sum();
-            let is_compared = self.purpose == Purpose::Ranges;
+            let is_compared = self.purpose == RegionUse::Ranges;
             let worth = if is_compared { COMPARED_ROWS_PER_LEAF_ROW } else { ROWS_PER_LEAF_ROW };
             if leaf_rows * worth <= u64::from(segment.rows) {
                 let mut rows = index.remote(segments)?;
@@ -119,7 +124,7 @@ impl Near {
                 }
                 for leaf in leaves {
                     index.read(segments, leaf, |row, extent| {
-                        if self.purpose == Purpose::Join || touches(&extent) {
+                        if self.purpose == RegionUse::Join || touches(&extent) {
                             rows.push(row);
                         }
                     })?;
@@ -134,15 +139,15 @@ impl Near {
     }
 }
 
-/// The boxes of the smallest pieces that a [`Near`] on these columns can choose among: leaves, or blocks.
+/// The boxes of the smallest pieces that a [`RegionFilter`] on these columns can choose among: leaves, or blocks.
 pub fn pieces(
     segments: &Segments,
-    sources: &[Source],
+    sources: &[ScanSource],
     columns: &[usize],
     srid: Option<i32>,
 ) -> Result<Vec<Extent>> {
     let mut extents = Vec::new();
-    for Source { columns: table, segments: live, .. } in sources {
+    for ScanSource { columns: table, segments: live, .. } in sources {
         for live in live {
             let columns = columns.iter().map(|&at| &table[at]).collect();
             let located = CoordinateColumns { segments, segment: &live.segment, table, columns, srid };
@@ -187,7 +192,7 @@ impl CoordinateColumns<'_> {
     }
 
     fn blocks(&self) -> Result<Vec<Extent>> {
-        let directory = |column: &&Column| {
+        let directory = |column: &&SegmentColumn| {
             let metadata = self.segment.metadata(column.id);
             metadata.map(|metadata| self.segments.directory(self.segment, metadata)).transpose()
         };

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use seine_types::{Cancel, Oid, Result, err};
 
-use crate::merge_policy::Effort;
+use crate::merge_policy::MergeMode;
 
 /// The pause before each round, in which small commits gather.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -39,19 +39,19 @@ struct TableActivity {
 
 pub(crate) struct DueMerge {
     pub table: Oid,
-    pub effort: Effort,
+    pub effort: MergeMode,
     /// How many of the table's commits the merge will have seen.
     pub seen: u64,
 }
 
 impl TableActivity {
-    fn due(&self, now: Instant) -> Option<Effort> {
+    fn due(&self, now: Instant) -> Option<MergeMode> {
         if now < self.not_before {
             None
         } else if now >= self.last_commit + QUIET {
-            Some(Effort::Settle { commits: self.commits })
+            Some(MergeMode::Settle { commits: self.commits })
         } else {
-            (self.commits > self.commits_seen).then_some(Effort::Routine)
+            (self.commits > self.commits_seen).then_some(MergeMode::Routine)
         }
     }
 }
@@ -111,11 +111,11 @@ impl MergeSchedule {
         Ok(due.flatten().collect())
     }
 
-    pub(crate) fn note_merged(&self, table: Oid, effort: Effort, seen: u64) {
+    pub(crate) fn note_merged(&self, table: Oid, effort: MergeMode, seen: u64) {
         let mut tables = self.tables.lock();
         let Some(activity) = tables.get_mut(&table) else { return };
         activity.failures = 0;
-        if effort != Effort::Routine && activity.commits == seen {
+        if effort != MergeMode::Routine && activity.commits == seen {
             tables.remove(&table);
         } else if effort.merges_tail() {
             activity.commits -= seen;

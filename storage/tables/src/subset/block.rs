@@ -7,7 +7,7 @@ use roaring::RoaringBitmap;
 use seine_types::{Result, Type};
 
 use super::plan::FilterStep;
-use super::{Counters, Source};
+use super::{ScanCounters, ScanSource};
 use crate::filter::key_set::ZoneMatch;
 use crate::filter::scan::ColumnFilter;
 use crate::filter::selection::Selection;
@@ -15,10 +15,10 @@ use crate::segment::{FetchedChunk, RowWindows, Segment, Segments};
 
 pub(super) struct BlockScan<'a> {
     pub segments: &'a Arc<Segments>,
-    pub source: &'a Source,
+    pub source: &'a ScanSource,
     pub segment: &'a Arc<Segment>,
     pub number: u32,
-    pub counters: &'a mut Counters,
+    pub counters: &'a mut ScanCounters,
     /// Whether a whole chunk has been read for it.
     pub has_read: bool,
 }

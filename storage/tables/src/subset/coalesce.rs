@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, new_empty_array};
 use seine_types::Result;
 use seine_types::memory::{BATCH_BYTES, width};
 
-use super::Request;
+use super::ScanRequest;
 use super::matches::{FetchedColumn, MatchedRows, batch};
 use crate::segment::FetchedChunk;
 use crate::segment::chunk::Chunk;
@@ -37,7 +37,7 @@ struct CoalescedColumn {
 }
 
 impl BatchCoalescer {
-    pub(super) fn new(request: &Request) -> Self {
+    pub(super) fn new(request: &ScanRequest) -> Self {
         let columns = request.wanted.iter().map(|_| CoalescedColumn::default()).collect();
         Self { columns, rows: 0, blocks: 0, bytes: 0 }
     }
@@ -81,7 +81,7 @@ impl BatchCoalescer {
     }
 
     /// Gives the rows so far, and starts afresh.
-    pub(super) fn finish(&mut self, request: &Request) -> Result<RecordBatch> {
+    pub(super) fn finish(&mut self, request: &ScanRequest) -> Result<RecordBatch> {
         let columns = self.columns.iter_mut().zip(request.schema.fields()).map(|(gathered, field)| {
             if self.rows == 0 { Ok(new_empty_array(field.data_type())) } else { gathered.finish() }
         });

@@ -10,16 +10,16 @@ use seine_types::{Result, Value, err};
 use super::Predicate;
 use crate::filter::key_set::KeySet;
 use crate::filter::scan::ColumnFilter;
-use crate::segment::Column;
+use crate::segment::SegmentColumn;
 use crate::segment::key::Key;
-use crate::spatial::Near;
+use crate::spatial::RegionFilter;
 
 #[derive(Debug)]
 pub(super) enum Condition {
     And(Vec<Condition>),
     Or(Vec<Condition>),
     Test(Arc<ColumnFilter>),
-    Near(Near),
+    Near(RegionFilter),
 }
 
 /// A condition that may yet merge with others on its column.
@@ -29,7 +29,7 @@ enum PartialCondition {
 }
 
 impl Condition {
-    pub(super) fn new(predicate: &Predicate, columns: &[Column]) -> Result<Self> {
+    pub(super) fn new(predicate: &Predicate, columns: &[SegmentColumn]) -> Result<Self> {
         Ok(draft(predicate, columns)?.done())
     }
 }
@@ -43,7 +43,7 @@ impl PartialCondition {
     }
 }
 
-fn draft(predicate: &Predicate, columns: &[Column]) -> Result<PartialCondition> {
+fn draft(predicate: &Predicate, columns: &[SegmentColumn]) -> Result<PartialCondition> {
     let position = match predicate {
         Predicate::And(_) => return junction(predicate, true, columns),
         Predicate::Or(_) => return junction(predicate, false, columns),
@@ -77,7 +77,7 @@ fn draft(predicate: &Predicate, columns: &[Column]) -> Result<PartialCondition> 
     Ok(PartialCondition::Keys(position, keys))
 }
 
-fn junction(predicate: &Predicate, is_and: bool, columns: &[Column]) -> Result<PartialCondition> {
+fn junction(predicate: &Predicate, is_and: bool, columns: &[SegmentColumn]) -> Result<PartialCondition> {
     let mut by_column: BTreeMap<usize, Vec<KeySet>> = BTreeMap::new();
     let mut others = Vec::new();
     let mut waiting = vec![predicate];

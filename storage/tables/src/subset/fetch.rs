@@ -6,7 +6,7 @@ use seine_types::{Result, bail, err};
 
 use super::coalesce::BatchCoalescer;
 use super::matches::{MatchedRows, batch};
-use super::{Counters, Subset};
+use super::{ScanCounters, Subset};
 use crate::id::RowId;
 use crate::segment::chunk;
 
@@ -44,7 +44,7 @@ impl Subset {
         let mut sorted: Vec<(RowId, usize)> = rows.iter().copied().zip(0..).collect();
         sorted.sort_unstable();
         let mut coalescer = BatchCoalescer::new(&self.request);
-        let mut counters = Counters::default();
+        let mut counters = ScanCounters::default();
         let mut rest = sorted.as_slice();
         while let Some(&(first, _)) = rest.first() {
             self.request.cancel.check()?;

@@ -14,14 +14,14 @@ use seine_types::memory::BATCH_BYTES;
 use seine_types::memory::width::{self, NARROW_ROW_BYTES};
 
 use super::block::BlockScan;
-use super::{Request, Wanted};
+use super::{ScanRequest, SubsetColumn};
 use crate::id::RowId;
 use crate::segment::{FetchedChunk, RowWindows};
 
 /// With fewer matches than this, a block's are copied, to share a batch with those of other blocks.
 const MIN_DENSE_ROWS: usize = 2048;
 
-pub(super) fn batch(request: &Request, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+pub(super) fn batch(request: &ScanRequest, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(request.schema.clone(), columns, &options)?)
 }
@@ -52,21 +52,25 @@ pub(super) struct MatchedRows {
 }
 
 impl MatchedRows {
-    pub(super) fn fetch(request: &Request, block: &mut BlockScan, rows: Option<Vec<u16>>) -> Result<Self> {
+    pub(super) fn fetch(
+        request: &ScanRequest,
+        block: &mut BlockScan,
+        rows: Option<Vec<u16>>,
+    ) -> Result<Self> {
         Self::fetch_rest(request, block, rows, Vec::with_capacity(request.wanted.len()))
     }
 
     /// `columns` are the first of the wanted ones.
     fn fetch_rest(
-        request: &Request,
+        request: &ScanRequest,
         block: &mut BlockScan,
         rows: Option<Vec<u16>>,
         mut columns: Vec<FetchedColumn>,
     ) -> Result<Self> {
         for &wanted in &request.wanted[columns.len()..] {
             columns.push(match wanted {
-                Wanted::Column(column) => FetchedColumn::Stored(block.fetch(column, rows.as_deref())?),
-                Wanted::RowId | Wanted::Table => identity(wanted, block),
+                SubsetColumn::Column(column) => FetchedColumn::Stored(block.fetch(column, rows.as_deref())?),
+                SubsetColumn::RowId | SubsetColumn::Table => identity(wanted, block),
             });
         }
         let count = rows.as_ref().map_or(block.rows().len(), Vec::len);
@@ -96,7 +100,7 @@ impl MatchedRows {
         }
     }
 
-    fn batch(&self, request: &Request, range: Range<usize>) -> Result<RecordBatch> {
+    fn batch(&self, request: &ScanRequest, range: Range<usize>) -> Result<RecordBatch> {
         let rows = self.rows.as_ref().map(|rows| &rows[range.clone()]);
         let is_small_share = self.row_bytes.is_some() || self.count < MIN_DENSE_ROWS;
         let column = |values: &FetchedColumn| {
@@ -122,9 +126,9 @@ impl MatchedRows {
     }
 }
 
-fn identity(wanted: Wanted, block: &BlockScan) -> FetchedColumn {
+fn identity(wanted: SubsetColumn, block: &BlockScan) -> FetchedColumn {
     match wanted {
-        Wanted::RowId => FetchedColumn::RowIds(RowId::new(block.segment.id, block.rows().start)),
+        SubsetColumn::RowId => FetchedColumn::RowIds(RowId::new(block.segment.id, block.rows().start)),
         _ => FetchedColumn::Table(block.source.table.0.into()),
     }
 }
@@ -143,7 +147,7 @@ pub(super) struct BlockBatches {
 impl BlockBatches {
     /// `open_blocks` is how many blocks the reader holds, with this one.
     pub(super) fn new(
-        request: &Request,
+        request: &ScanRequest,
         block: &mut BlockScan,
         rows: Option<Vec<u16>>,
         open_blocks: usize,
@@ -154,16 +158,16 @@ impl BlockBatches {
         let mut columns = Vec::with_capacity(request.wanted.len());
         for &wanted in &request.wanted {
             match wanted {
-                Wanted::Column(column) => match block.fetch_if_cached(column, rows.as_deref())? {
+                SubsetColumn::Column(column) => match block.fetch_if_cached(column, rows.as_deref())? {
                     Some(fetched) => columns.push(FetchedColumn::Stored(fetched)),
                     None => break,
                 },
-                Wanted::RowId | Wanted::Table => columns.push(identity(wanted, block)),
+                SubsetColumn::RowId | SubsetColumn::Table => columns.push(identity(wanted, block)),
             }
         }
         let lacking = request.wanted[columns.len()..].iter().filter_map(|wanted| match wanted {
-            Wanted::Column(column) => Some(*column),
-            Wanted::RowId | Wanted::Table => None,
+            SubsetColumn::Column(column) => Some(*column),
+            SubsetColumn::RowId | SubsetColumn::Table => None,
         });
         if columns.len() < request.wanted.len()
             && let Some(windows) = block.windows(lacking, rows.as_deref(), open_blocks)?
@@ -187,7 +191,7 @@ impl BlockBatches {
     /// The first batch that is left, or with `from_end` the last. Its rows are in stored order.
     pub(super) fn next(
         &mut self,
-        request: &Request,
+        request: &ScanRequest,
         block: &mut BlockScan,
         from_end: bool,
     ) -> Result<Option<RecordBatch>> {

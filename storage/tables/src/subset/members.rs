@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use seine_types::{Oid, Result};
 
 use super::condition::Condition;
-use super::{Counters, Predicate, Source};
+use super::{Predicate, ScanCounters, ScanSource};
 use crate::filter::key_set::ZoneMatch;
 use crate::segment::{Segments, Statistics, ZoneMap};
 
@@ -20,7 +20,7 @@ const SAMPLED_SEGMENTS: usize = 4;
 /// A cluster's members, or one table.
 #[derive(Debug)]
 pub struct Members {
-    sources: Vec<Source>,
+    sources: Vec<ScanSource>,
     /// The columns, by position.
     columns: Vec<MemberColumn>,
     segments: u64,
@@ -36,14 +36,14 @@ struct MemberColumn {
 }
 
 /// How many segments and blocks some tables have.
-fn extent(sources: &[Source]) -> (u64, u64) {
+fn extent(sources: &[ScanSource]) -> (u64, u64) {
     let segments = sources.iter().flat_map(|source| &source.segments);
     segments.fold((0, 0), |(segments, blocks), live| (segments + 1, blocks + u64::from(live.segment.blocks)))
 }
 
 /// A member's zone map for a column. Its counts show only whether there are values and NULLs, since a
 /// table's row count may overflow them.
-fn zone_map_of(source: &Source, position: usize) -> Option<ZoneMap> {
+fn zone_map_of(source: &ScanSource, position: usize) -> Option<ZoneMap> {
     let mut all = ZoneMap::default();
     for live in &source.segments {
         let ZoneMap { rows, nulls, range, .. } =
@@ -61,7 +61,7 @@ fn zone_map_of(source: &Source, position: usize) -> Option<ZoneMap> {
 }
 
 impl Members {
-    pub(crate) fn new(sources: Vec<Source>, width: usize) -> Self {
+    pub(crate) fn new(sources: Vec<ScanSource>, width: usize) -> Self {
         let indexed = |position: usize| sources.iter().any(|source| source.columns[position].indexed);
         let columns =
             (0..width).map(|position| MemberColumn { indexed: indexed(position), ..MemberColumn::default() });
@@ -70,7 +70,7 @@ impl Members {
         Self { sources, columns, segments, blocks }
     }
 
-    pub fn all(&self) -> &[Source] {
+    pub fn all(&self) -> &[ScanSource] {
         &self.sources
     }
 
@@ -116,9 +116,13 @@ impl Members {
 
     /// The members that may have a row that passes, of those that `only` lists if it is given. The counters
     /// have the totals of the others.
-    pub fn select(&self, predicate: &Predicate, only: Option<&[Oid]>) -> Result<(Vec<Source>, Counters)> {
+    pub fn select(
+        &self,
+        predicate: &Predicate,
+        only: Option<&[Oid]>,
+    ) -> Result<(Vec<ScanSource>, ScanCounters)> {
         let [first, _, ..] = &self.sources[..] else {
-            return Ok((self.sources.clone(), Counters::default()));
+            return Ok((self.sources.clone(), ScanCounters::default()));
         };
         let condition = Condition::new(predicate, &first.columns)?;
         let kept = self.sources.iter().enumerate().filter(|(member, source)| {
@@ -128,7 +132,7 @@ impl Members {
         let (segments, blocks) = extent(&kept);
         let segments_total = self.segments - segments;
         let blocks_total = self.blocks - blocks;
-        Ok((kept, Counters { segments_total, blocks_total, ..Counters::default() }))
+        Ok((kept, ScanCounters { segments_total, blocks_total, ..ScanCounters::default() }))
     }
 
     fn may_pass(&self, condition: &Condition, member: usize) -> bool {

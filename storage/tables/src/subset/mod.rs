@@ -35,11 +35,11 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use seine_types::{Cancel, Result};
 
-pub use crate::segment::{LiveSegment, Source};
+pub use crate::segment::{LiveSegment, ScanSource};
 pub use members::Members;
-pub use ordered::{Order, OrderedReader, Overlap};
+pub use ordered::{OrderedReader, Overlap, SubsetOrder};
 pub use predicate::Predicate;
-pub use reader::Reader;
+pub use reader::SubsetReader;
 
 use crate::id::{ColumnId, SegmentId};
 use crate::segment::{Segment, Segments};
@@ -52,20 +52,20 @@ const ROWS_PER_MISS: u64 = 2_000;
 
 /// A column of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wanted {
-    /// A position in [`Source::columns`].
+pub enum SubsetColumn {
+    /// A position in [`ScanSource::columns`].
     Column(usize),
     /// An Int64 [`RowId`](crate::id::RowId).
     RowId,
-    /// [`Source::table`], as an Int64.
+    /// [`ScanSource::table`], as an Int64.
     Table,
 }
 
 #[derive(Clone, Debug)]
-pub struct Request {
-    pub sources: Vec<Source>,
+pub struct ScanRequest {
+    pub sources: Vec<ScanSource>,
     /// With none, batches have only a row count.
-    pub wanted: Vec<Wanted>,
+    pub wanted: Vec<SubsetColumn>,
     /// The schema to give the batches: a nullable field of the right layout for each of `wanted`.
     pub schema: SchemaRef,
     /// Applied exactly.
@@ -77,7 +77,7 @@ pub struct Request {
 
 /// A scan's statistics so far, for EXPLAIN ANALYZE.
 #[derive(Clone, Debug, Default)]
-pub struct Counters {
+pub struct ScanCounters {
     pub segments_total: u64,
     /// The segments that zone maps and indexes did not rule out.
     pub segments_selected: u64,
@@ -93,17 +93,17 @@ pub struct Counters {
     pub cache_misses: u64,
 }
 
-/// One run of a [`Request`], shared by its workers.
+/// One run of a [`ScanRequest`], shared by its workers.
 #[derive(Debug)]
 pub struct Subset {
     segments: Arc<Segments>,
-    request: Request,
+    request: ScanRequest,
     condition: Condition,
     /// One for each segment, in stored order.
     tasks: Vec<SegmentTask>,
     next_task: AtomicUsize,
     task_by_id: OnceLock<HashMap<SegmentId, usize>>,
-    counters: Mutex<Counters>,
+    counters: Mutex<ScanCounters>,
     /// For each column whose index was used, its hits and the rows that they are out of.
     index_hits: Mutex<BTreeMap<usize, (u64, u64)>>,
     /// The hashes that passing rows may have, by the positions of a `partition_by`'s columns.
@@ -135,14 +135,14 @@ struct SegmentPlan {
 
 impl Subset {
     /// Reads no file.
-    pub fn new(segments: &Arc<Segments>, request: Request) -> Result<Arc<Self>> {
+    pub fn new(segments: &Arc<Segments>, request: ScanRequest) -> Result<Arc<Self>> {
         let condition = match request.sources.first() {
             Some(source) => Condition::new(&request.predicate, &source.columns)?,
             None => Condition::And(Vec::new()),
         };
         let mut tasks = Vec::new();
-        let mut counters = Counters::default();
-        for (source, Source { segments, .. }) in request.sources.iter().enumerate() {
+        let mut counters = ScanCounters::default();
+        for (source, ScanSource { segments, .. }) in request.sources.iter().enumerate() {
             for (segment, live) in segments.iter().enumerate() {
                 tasks.push(SegmentTask { source, segment, progress: Mutex::new(TaskState::Unplanned) });
                 counters.segments_total += 1;
@@ -182,8 +182,8 @@ impl Subset {
     fn misses(&self, task: usize, blocks: &[u32]) -> u64 {
         let (source, LiveSegment { segment, .. }) = self.live_segment(task);
         let mut columns = self.request.wanted.iter().filter_map(|wanted| match wanted {
-            Wanted::Column(column) => Some(&source.columns[*column]),
-            Wanted::RowId | Wanted::Table => None,
+            SubsetColumn::Column(column) => Some(&source.columns[*column]),
+            SubsetColumn::RowId | SubsetColumn::Table => None,
         });
         let chunks = blocks.len() * columns.clone().count();
         match columns.next_back().zip(blocks.last()) {
@@ -195,31 +195,31 @@ impl Subset {
 
     /// A reader for one thread. All readers together return each row once. A single reader returns rows in
     /// stored order.
-    pub fn reader(self: &Arc<Self>) -> Reader {
-        Reader::new(self.clone())
+    pub fn reader(self: &Arc<Self>) -> SubsetReader {
+        SubsetReader::new(self.clone())
     }
 
     /// Adds to the totals those of members that were ruled out before the request was made.
-    pub fn count_skipped(&self, skipped: &Counters) {
+    pub fn count_skipped(&self, skipped: &ScanCounters) {
         let mut counters = self.counters.lock();
         counters.segments_total += skipped.segments_total;
         counters.blocks_total += skipped.blocks_total;
     }
 
-    pub fn counters(&self) -> Counters {
+    pub fn counters(&self) -> ScanCounters {
         let index_hits = self.index_hits.lock();
         let share = |column: &usize| index_hits[column].0 as f64 / index_hits[column].1 as f64;
         let mut indexes: Vec<usize> = index_hits.keys().copied().collect();
         indexes.sort_by(|a, b| share(a).total_cmp(&share(b)));
-        Counters { indexes, ..self.counters.lock().clone() }
+        ScanCounters { indexes, ..self.counters.lock().clone() }
     }
 
-    fn live_segment(&self, task: usize) -> (&Source, &LiveSegment) {
+    fn live_segment(&self, task: usize) -> (&ScanSource, &LiveSegment) {
         let source = &self.request.sources[self.tasks[task].source];
         (source, &source.segments[self.tasks[task].segment])
     }
 
-    fn block<'a>(&'a self, task: usize, number: u32, counters: &'a mut Counters) -> BlockScan<'a> {
+    fn block<'a>(&'a self, task: usize, number: u32, counters: &'a mut ScanCounters) -> BlockScan<'a> {
         let (source, live) = self.live_segment(task);
         BlockScan {
             segments: &self.segments,
@@ -242,7 +242,7 @@ impl Subset {
         let (source, LiveSegment { segment, deleted }) = self.live_segment(task);
         let use_indexes = self.request.use_indexes;
         if use_indexes && self.is_other_partition(source, segment) {
-            self.count(Counters { segments_pruned: 1, ..Counters::default() });
+            self.count(ScanCounters { segments_pruned: 1, ..ScanCounters::default() });
             *progress = TaskState::Done;
             return Ok(None);
         }
@@ -262,13 +262,13 @@ impl Subset {
             return Ok(None);
         }
         let blocks_selected = candidates.blocks.len() as u64;
-        self.count(Counters { segments_selected: 1, blocks_selected, ..Counters::default() });
+        self.count(ScanCounters { segments_selected: 1, blocks_selected, ..ScanCounters::default() });
         let plan = Arc::new(SegmentPlan { step, candidates, next_block: AtomicUsize::new(0) });
         *progress = TaskState::Planned(plan.clone());
         Ok(Some(plan))
     }
 
-    fn is_other_partition(&self, source: &Source, segment: &Segment) -> bool {
+    fn is_other_partition(&self, source: &ScanSource, segment: &Segment) -> bool {
         let position = |id: &ColumnId| source.columns.iter().position(|column| column.id == *id);
         let positions: Option<Vec<_>> = segment.arrangement.partition_by.iter().map(position).collect();
         positions.filter(|positions| !positions.is_empty()).is_some_and(|positions| {
@@ -284,7 +284,7 @@ impl Subset {
         *self.tasks[task].progress.lock() = TaskState::Done;
     }
 
-    fn count(&self, more: Counters) {
+    fn count(&self, more: ScanCounters) {
         let mut counters = self.counters.lock();
         counters.segments_selected += more.segments_selected;
         counters.segments_pruned += more.segments_pruned;

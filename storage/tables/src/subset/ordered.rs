@@ -26,7 +26,7 @@ use seine_types::{Result, Value, err};
 use super::condition::Condition;
 use super::matches::BlockBatches;
 use super::plan::{FilterStep, SegmentPlanner};
-use super::{Counters, Predicate, SegmentPlan, Source, Subset, Wanted};
+use super::{Predicate, ScanCounters, ScanSource, SegmentPlan, Subset, SubsetColumn};
 use crate::segment::arrangement::{KeyColumn, sort_rows};
 use crate::segment::key::Key;
 use crate::segment::{MAX_BLOCK_ROWS, ZoneMap};
@@ -36,8 +36,8 @@ const FULL_ROWS: usize = 4096;
 
 /// Each segment's passing rows must ascend by `columns`, which are all wanted.
 #[derive(Clone, Debug)]
-pub struct Order {
-    /// Positions in [`Source::columns`].
+pub struct SubsetOrder {
+    /// Positions in [`ScanSource::columns`].
     pub columns: Vec<usize>,
     /// The exact reverse of the stored order, so NULLs come first.
     pub descending: bool,
@@ -72,7 +72,7 @@ pub struct Overlap {
 
 impl Overlap {
     /// `column` is the position of the first key.
-    pub fn of(sources: &[Source], column: usize) -> Result<Self> {
+    pub fn of(sources: &[ScanSource], column: usize) -> Result<Self> {
         let mut spans = Vec::new();
         for source in sources {
             for live in &source.segments {
@@ -127,7 +127,12 @@ impl Subset {
 
     /// The rows of one of the ranges that `splits` cut the first key into. Ranges are numbered in the
     /// order asked for, and between them give each row once. Not for use beside [`Subset::reader`].
-    pub fn ordered(self: &Arc<Self>, order: &Order, splits: &[Value], range: usize) -> Result<OrderedReader> {
+    pub fn ordered(
+        self: &Arc<Self>,
+        order: &SubsetOrder,
+        splits: &[Value],
+        range: usize,
+    ) -> Result<OrderedReader> {
         let column = order.columns[0];
         let range = if order.descending { splits.len() - range } else { range };
         let low = range.checked_sub(1).map_or(Bound::Unbounded, |at| Bound::Included(splits[at].clone()));
@@ -149,12 +154,13 @@ impl Subset {
             enough_rows: 1,
             has_wide_rows: false,
             ready: VecDeque::new(),
-            counters: Counters::default(),
+            counters: ScanCounters::default(),
         };
         let Some(first) = self.request.sources.first() else { return Ok(reader) };
         reader.within = Condition::new(&within, &first.columns)?;
         for &column in &order.columns {
-            let position = self.request.wanted.iter().position(|&wanted| wanted == Wanted::Column(column));
+            let position =
+                self.request.wanted.iter().position(|&wanted| wanted == SubsetColumn::Column(column));
             let position = position.ok_or_else(|| err!(INTERNAL_ERROR, "a sort key is not read"))?;
             reader.keys.push((position, first.columns[column].ty.clone()));
         }
@@ -187,7 +193,7 @@ pub struct OrderedReader {
     has_wide_rows: bool,
     /// Merged rows that were too many bytes for one batch.
     ready: VecDeque<RecordBatch>,
-    counters: Counters,
+    counters: ScanCounters,
 }
 
 /// An open segment.

@@ -14,8 +14,8 @@ use crate::filter::key_set::ZoneMatch;
 use crate::filter::scan::ColumnFilter;
 use crate::index::{Hits, Lookup};
 use crate::segment::key::Key;
-use crate::segment::{ChunkDirectory, Column, ColumnMetadata, Segment, Segments};
-use crate::spatial::{Near, SpatialCandidates};
+use crate::segment::{ChunkDirectory, ColumnMetadata, Segment, SegmentColumn, Segments};
+use crate::spatial::{RegionFilter, SpatialCandidates};
 
 /// Costs are in approximate nanoseconds. A lookup this cheap (about one leaf) is always made.
 const SMALL_LOOKUP_COST: u64 = 32_768;
@@ -55,7 +55,7 @@ pub(super) struct Candidates {
 pub(super) struct SegmentPlanner<'a> {
     pub segments: &'a Segments,
     pub segment: &'a Segment,
-    pub columns: &'a [Column],
+    pub columns: &'a [SegmentColumn],
     pub use_indexes: bool,
 }
 
@@ -65,7 +65,7 @@ enum Residual<'a> {
     And(Vec<Residual<'a>>),
     Or(Vec<Residual<'a>>),
     Test(&'a Arc<ColumnFilter>, &'a ColumnMetadata),
-    Near(&'a Near),
+    Near(&'a RegionFilter),
 }
 
 impl<'a> SegmentPlanner<'a> {
@@ -233,7 +233,7 @@ impl<'a> SegmentPlanner<'a> {
         Ok(FilterStep::Index(test.column, hits))
     }
 
-    fn narrow_by_region(&self, near: &Near, candidates: &mut Candidates) -> Result<FilterStep> {
+    fn narrow_by_region(&self, near: &RegionFilter, candidates: &mut Candidates) -> Result<FilterStep> {
         Ok(match near.choose(self.segments, self.segment, self.columns)? {
             SpatialCandidates::Blocks(touched) => {
                 self.keep(candidates, u64::MAX, |block| touched[block as usize]);

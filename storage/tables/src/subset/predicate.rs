@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use seine_types::Value;
 
-use crate::spatial::Near;
+use crate::spatial::RegionFilter;
 
 /// A condition on a row. `column` is a position in [`Source::columns`](super::Source::columns).
 ///
@@ -38,7 +38,7 @@ pub enum Predicate {
         column: usize,
     },
     /// The one predicate that is not exact: rows outside its region may pass.
-    Near(Near),
+    Near(RegionFilter),
 }
 
 impl Predicate {

@@ -12,7 +12,7 @@ use seine_types::Result;
 
 use super::coalesce::BatchCoalescer;
 use super::matches::{BlockBatches, batch};
-use super::{Counters, SegmentPlan, Subset};
+use super::{ScanCounters, SegmentPlan, Subset};
 use crate::segment::MAX_BLOCK_ROWS;
 
 /// With no column wanted, a batch is only a count, and is given at this many rows.
@@ -24,7 +24,7 @@ const MAX_STOLEN_SEGMENTS: usize = 256;
 /// Yields batches of 1 to 65,536 rows, and of a few megabytes if the rows are wide. Sparse matches of
 /// many blocks share a batch.
 #[derive(Debug)]
-pub struct Reader {
+pub struct SubsetReader {
     subset: Arc<Subset>,
     /// The current segment's position in the subset, and its plan.
     current: Option<(usize, Arc<SegmentPlan>)>,
@@ -35,10 +35,10 @@ pub struct Reader {
     /// Matches not yet given, if no column is wanted.
     counted: usize,
     /// Counts that have not been added to the subset's yet.
-    counters: Counters,
+    counters: ScanCounters,
 }
 
-impl Reader {
+impl SubsetReader {
     pub(super) fn new(subset: Arc<Subset>) -> Self {
         let coalescer = BatchCoalescer::new(&subset.request);
         Self {
@@ -48,7 +48,7 @@ impl Reader {
             coalescer,
             waiting: None,
             counted: 0,
-            counters: Counters::default(),
+            counters: ScanCounters::default(),
         }
     }
 
@@ -133,7 +133,7 @@ impl Reader {
     }
 }
 
-impl Iterator for Reader {
+impl Iterator for SubsetReader {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -7,15 +7,15 @@ use seine_types::{Result, Type, Value};
 
 use super::Predicate;
 use crate::segment::key::Key;
-use crate::segment::{Column, spatial_keys};
-use crate::spatial::{Extent, Near, Purpose, of_key};
+use crate::segment::{SegmentColumn, spatial_keys};
+use crate::spatial::{Extent, RegionFilter, RegionUse, of_key};
 
 /// The relative margin added to a range's ends. It exceeds the error of converting a number to float8.
 const RANGE_SLACK: f64 = 1e-12;
 
-impl Near {
+impl RegionFilter {
     /// The box that these predicates, which all hold, put around two or three columns of a spatial index.
-    pub fn of_ranges(predicates: &[Predicate], table: &[Column]) -> Result<Option<Self>> {
+    pub fn of_ranges(predicates: &[Predicate], table: &[SegmentColumn]) -> Result<Option<Self>> {
         for key in spatial_keys(table).filter(|key| key.len() > 1) {
             let mut columns = Vec::new();
             let mut extent = Extent::EVERYWHERE;
@@ -33,7 +33,7 @@ impl Near {
                     columns,
                     srid: None,
                     region: Arc::new(extent),
-                    purpose: Purpose::Ranges,
+                    purpose: RegionUse::Ranges,
                 }));
             }
         }

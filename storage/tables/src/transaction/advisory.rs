@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use seine_types::Result;
 
 use super::Transaction;
-use crate::lock::{AdvisoryKey, LockMode, LockOwner, LockRequest, LockTag, Wait};
+use crate::lock::{AdvisoryKey, LockMode, LockOwner, LockRequest, LockTag, LockWait};
 use crate::store::Store;
 
 fn mode(shared: bool) -> LockMode {
@@ -17,7 +17,7 @@ fn mode(shared: bool) -> LockMode {
 
 impl Transaction {
     /// Takes an advisory lock that is freed with the transaction's other locks.
-    pub fn lock_advisory(&self, key: AdvisoryKey, shared: bool, wait: &Wait) -> Result<()> {
+    pub fn lock_advisory(&self, key: AdvisoryKey, shared: bool, wait: &LockWait) -> Result<()> {
         self.acquire(LockTag::Advisory(key), mode(shared), wait)
     }
 }
@@ -40,7 +40,7 @@ impl SessionLocks {
         LockRequest::new(LockOwner::Session(self.session), None, LockTag::Advisory(key), mode(shared))
     }
 
-    pub fn lock(&self, key: AdvisoryKey, shared: bool, wait: &Wait) -> Result<()> {
+    pub fn lock(&self, key: AdvisoryKey, shared: bool, wait: &LockWait) -> Result<()> {
         // Held throughout, since the threads of one statement may ask for one lock at once.
         let claim = self.claim(key, shared);
         let mut held = self.held.lock();

@@ -24,9 +24,9 @@ use super::Transaction;
 use super::budget::{BufferedBytes, LoadBudget};
 use super::external_sort::{ExternalSorter, SCRATCH_BLOCK_BYTES};
 use crate::catalog::{Part, Snapshot};
-use crate::segment::{Arrangement, Column, MAX_BLOCK_ROWS};
+use crate::segment::{Arrangement, MAX_BLOCK_ROWS, SegmentColumn};
 use crate::store::Store;
-use crate::subset::{Predicate, Request, Source, Subset, Wanted};
+use crate::subset::{Predicate, ScanRequest, ScanSource, Subset, SubsetColumn};
 use crate::writer::{EncodedBlock, SegmentWriter};
 
 pub trait MemoryWatch: std::fmt::Debug + Send + Sync {
@@ -58,7 +58,7 @@ pub(super) struct OutputLayout {
 #[derive(Debug)]
 struct Load {
     store: Arc<Store>,
-    columns: Arc<[Column]>,
+    columns: Arc<[SegmentColumn]>,
     schema: SchemaRef,
     block_rows: usize,
     /// A block of wide rows is cut short at about this size.
@@ -152,7 +152,7 @@ impl Appender {
     /// Another appender to the same table, which keeps rows in the order given.
     pub(super) fn plain(&self, OutputLayout { arrangement, scratch_block_rows }: OutputLayout) -> Self {
         let Load { store, columns, schema, block_rows, cancel, .. } = &*self.load;
-        let column = |column: &Column| Column {
+        let column = |column: &SegmentColumn| SegmentColumn {
             indexed: column.indexed && scratch_block_rows.is_none(),
             spatial: if scratch_block_rows.is_none() { column.spatial.clone() } else { Vec::new() },
             ..column.clone()
@@ -186,9 +186,9 @@ impl Appender {
     pub(super) fn read<'a>(&self, parts: impl Iterator<Item = &'a Part>) -> Result<Arc<Subset>> {
         let Load { store, columns, schema, cancel, .. } = &*self.load;
         let segments = parts.map(Part::live).collect();
-        let request = Request {
-            sources: vec![Source { table: self.table, columns: columns.clone(), segments }],
-            wanted: (0..columns.len()).map(Wanted::Column).collect(),
+        let request = ScanRequest {
+            sources: vec![ScanSource { table: self.table, columns: columns.clone(), segments }],
+            wanted: (0..columns.len()).map(SubsetColumn::Column).collect(),
             schema: schema.clone(),
             predicate: Predicate::TRUE,
             use_indexes: false,

@@ -9,7 +9,7 @@ use seine_types::{Cancel, Oid, Result, SqlState};
 use super::budget::LoadBudget;
 use super::{Isolation, Transaction, TransactionState};
 use crate::catalog::changes::concurrent_definition;
-use crate::catalog::{Fill, Item, Object, OnCommit, Part, Relation, RelationKind};
+use crate::catalog::{ColumnDefault, Object, ObjectAddress, OnCommit, Part, Relation, RelationKind};
 use crate::store::Store;
 
 impl Transaction {
@@ -91,10 +91,10 @@ impl Transaction {
     }
 
     /// Drops items, which must include everything that depends on them.
-    pub fn discard(&self, items: &[Item]) -> Result<()> {
+    pub fn discard(&self, items: &[ObjectAddress]) -> Result<()> {
         let before = self.snapshot();
         for item in items {
-            if let Item::Object(oid) = *item {
+            if let ObjectAddress::Object(oid) = *item {
                 self.remove(oid)?;
             }
         }
@@ -105,18 +105,20 @@ impl Transaction {
                 continue;
             };
             match item {
-                Item::Object(index) => table.indexes.retain(|&oid| oid != index),
-                Item::Column(_, id) => {
+                ObjectAddress::Object(index) => table.indexes.retain(|&oid| oid != index),
+                ObjectAddress::Column(_, id) => {
                     table.columns.retain(|column| column.id != id);
                     table.options.forget(id);
                 }
-                Item::Constraint(_, oid) => table.constraints.retain(|constraint| constraint.oid != oid),
-                Item::Default(_, id) => {
+                ObjectAddress::Constraint(_, oid) => {
+                    table.constraints.retain(|constraint| constraint.oid != oid)
+                }
+                ObjectAddress::Default(_, id) => {
                     table
                         .columns
                         .iter_mut()
                         .filter(|c| c.id == id)
-                        .for_each(|column| column.fill = Fill::Null);
+                        .for_each(|column| column.fill = ColumnDefault::Null);
                 }
             }
             self.put(table)?;
@@ -127,9 +129,9 @@ impl Transaction {
         Ok(())
     }
 
-    fn discard_with_dependents(&self, mut items: Vec<Item>) -> Result<()> {
+    fn discard_with_dependents(&self, mut items: Vec<ObjectAddress>) -> Result<()> {
         if !items.is_empty() {
-            let fallout = self.snapshot().fallout(&items);
+            let fallout = self.snapshot().dependents(&items);
             items.extend(fallout.iter().map(|edge| edge.dependent));
         }
         self.discard(&items)
@@ -137,8 +139,10 @@ impl Transaction {
 
     /// Drops a session's temporary schema and all that is in it.
     pub fn drop_temporary(&self, database: Oid, session: u32) -> Result<()> {
-        let schema =
-            self.refresh()?.temporary_schema(database, session).map(|schema| Item::Object(schema.oid));
+        let schema = self
+            .refresh()?
+            .temporary_schema(database, session)
+            .map(|schema| ObjectAddress::Object(schema.oid));
         self.discard_with_dependents(schema.into_iter().collect())
     }
 
@@ -151,7 +155,7 @@ impl Transaction {
             let work = &self.open()?.work;
             for &oid in work.changes.objects.keys().chain(work.changes.parts.keys()) {
                 match work.view.relation(oid).map(|relation| &relation.kind) {
-                    Some(RelationKind::Table(OnCommit::Drop)) => dropped.push(Item::Object(oid)),
+                    Some(RelationKind::Table(OnCommit::Drop)) => dropped.push(ObjectAddress::Object(oid)),
                     Some(RelationKind::Table(OnCommit::DeleteRows)) => emptied.push(oid),
                     _ => {}
                 }

@@ -22,8 +22,8 @@ use super::budget::{BufferedBytes, LoadBudget};
 use crate::catalog::{Part, TableOptions};
 use crate::id::ColumnId;
 use crate::segment::arrangement::{KeyColumn, row_hashes, sort_rows};
-use crate::segment::{Arrangement, Column};
-use crate::subset::Order;
+use crate::segment::{Arrangement, SegmentColumn};
+use crate::subset::SubsetOrder;
 
 /// A run is full at this many blocks, if not sooner for its bytes.
 const RUN_BLOCKS: usize = 64;
@@ -78,7 +78,7 @@ impl ExternalSorter {
     /// `None` if the table keeps rows in the order that they come in.
     pub(super) fn new(
         options: &TableOptions,
-        columns: &[Column],
+        columns: &[SegmentColumn],
         block_rows: usize,
         budget: LoadBudget,
         buffered: BufferedBytes,
@@ -209,7 +209,8 @@ impl ExternalSorter {
         scratch_block_rows: Option<usize>,
     ) -> Result<Vec<Part>> {
         let subset = appender.read(runs.iter().flat_map(|run| &run.parts))?;
-        let order = Order { columns: self.sort_by.iter().map(|(at, _)| *at).collect(), descending: false };
+        let order =
+            SubsetOrder { columns: self.sort_by.iter().map(|(at, _)| *at).collect(), descending: false };
         let output = self.output(appender, hashes, scratch_block_rows);
         match order.columns.is_empty() {
             true => output.append_all(subset.reader())?,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use seine_types::{Oid, Result};
 
 use super::Transaction;
-use crate::catalog::Entry;
+use crate::catalog::JournalEntry;
 use crate::catalog::changes::{Replacement, concurrent_update};
 
 /// Something outside the store that a transaction's changes rest on, such as a file that it read.
@@ -17,7 +17,7 @@ pub trait Precondition: Debug + Send + Sync {
 impl Transaction {
     /// Adds, replaces or removes an entry of a source or a flow. The commit fails (40001) if another
     /// transaction has set the same entry, or has dropped its owner.
-    pub fn set_entry(&self, owner: Oid, number: u64, after: Option<Entry>) -> Result<()> {
+    pub fn set_entry(&self, owner: Oid, number: u64, after: Option<JournalEntry>) -> Result<()> {
         let work = &mut self.open()?.work;
         work.view.object(owner).ok_or_else(concurrent_update)?;
         work.view.journals.entry(owner).or_default().set(number, after.clone());

@@ -19,23 +19,23 @@ use crate::transaction::Transaction;
 impl Store {
     /// Reserves a range of segment ids for workers. The reservation is durable, since a worker may still be
     /// writing after this server has crashed and restarted.
-    pub fn lend_segment_ids(self: &Arc<Self>, count: u64) -> Result<Loan> {
+    pub fn lend_segment_ids(self: &Arc<Self>, count: u64) -> Result<SegmentIdLease> {
         let first = self.next_segment.fetch_add(count, Ordering::Relaxed);
         self.with_log_writer(|log_writer| self.write_catalog(log_writer, Vec::new()))?;
-        Ok(Loan { store: self.clone(), ids: first..first + count, adopted: HashSet::default() })
+        Ok(SegmentIdLease { store: self.clone(), ids: first..first + count, adopted: HashSet::default() })
     }
 }
 
 /// A range of segment ids lent to workers. Dropping it removes the files in the range that were not
 /// adopted.
 #[derive(Debug)]
-pub struct Loan {
+pub struct SegmentIdLease {
     store: Arc<Store>,
     pub ids: Range<u64>,
     adopted: HashSet<String>,
 }
 
-impl Loan {
+impl SegmentIdLease {
     /// Adds segments that a worker wrote for a table's present columns, once it has seen their files.
     pub fn adopt(&mut self, transaction: &Transaction, table: Oid, segments: Vec<Segment>) -> Result<()> {
         let mut parts = Vec::new();
@@ -68,7 +68,7 @@ impl Loan {
     }
 }
 
-impl Drop for Loan {
+impl Drop for SegmentIdLease {
     fn drop(&mut self) {
         if let Err(error) = self.sweep() {
             tracing::warn!("{error}; the next start will set aside what a load on the workers left");

@@ -11,8 +11,8 @@ use seine_types::{Cancel, Oid, Result, SqlState, bail};
 use super::{Isolation, Transaction};
 use crate::catalog::changes::concurrent_update;
 use crate::catalog::{Contents, Object, Part, Snapshot};
-use crate::lock::{LockMode, Wait};
-use crate::merge_policy::{Effort, MergeCandidate, MergeDebt, groups, must_split};
+use crate::lock::{LockMode, LockWait};
+use crate::merge_policy::{MergeCandidate, MergeDebt, MergeMode, groups, must_split};
 use crate::store::Store;
 
 /// A transaction merges its own small segments once it has changed this many of a table's.
@@ -60,11 +60,11 @@ impl Transaction {
     }
 
     /// Whether [`Transaction::merge`] would rewrite anything.
-    pub(crate) fn is_merge_due(&self, table: Oid, effort: Effort) -> Result<bool> {
+    pub(crate) fn is_merge_due(&self, table: Oid, effort: MergeMode) -> Result<bool> {
         let view = self.snapshot();
         // Most tables are one whole segment, which a start need not open.
         let mut parts = view.contents(table).parts();
-        if effort != Effort::Thorough && parts.len() < 2 && parts.all(|part| part.deleted.is_none()) {
+        if effort != MergeMode::Thorough && parts.len() < 2 && parts.all(|part| part.deleted.is_none()) {
             return Ok(false);
         }
         Ok(!groups(&self.candidates(&view, table)?, effort).is_empty())
@@ -100,11 +100,12 @@ impl Transaction {
 
     /// Merges a table's segments as this transaction's only change. Writers go on while it rewrites,
     /// and what they delete meanwhile is carried over. It fails (40001) if the table's definition changes.
-    pub(crate) fn merge(self: &Arc<Self>, table: Oid, effort: Effort, wait: &Wait) -> Result<()> {
+    pub(crate) fn merge(self: &Arc<Self>, table: Oid, effort: MergeMode, wait: &LockWait) -> Result<()> {
         let mut view = self.refresh()?;
         // Lock first, because VACUUM must not fail on a concurrent DELETE as a routine merge of a sorted
         // table may.
-        if effort == Effort::Thorough && view.relation(table).is_some_and(|table| table.options.is_arranged())
+        if effort == MergeMode::Thorough
+            && view.relation(table).is_some_and(|table| table.options.is_arranged())
         {
             self.lock(table, LockMode::Modify, wait)?;
             view = self.refresh()?;
@@ -157,7 +158,7 @@ impl Transaction {
         for (&table, _) in changes.parts.iter().filter(|(_, parts)| parts.len() >= OWN_SEGMENTS) {
             let own = view.contents(table).parts().filter(|part| changes.added(table, part.segment.id));
             let own = MergeCandidate::all(own, &view.require(table)?.options, self.store.segments())?;
-            for inputs in groups(&own, Effort::Routine) {
+            for inputs in groups(&own, MergeMode::Routine) {
                 let ids: Vec<_> = inputs.iter().map(|input| input.part.segment.id).collect();
                 self.replace_parts(table, &ids, self.rewrite(table, &inputs, cancel)?)?;
             }
@@ -168,13 +169,13 @@ impl Transaction {
 
 impl Store {
     /// Merges a table's segments in a transaction of its own.
-    pub fn merge(self: &Arc<Self>, table: Oid, effort: Effort, wait: &Wait) -> Result<()> {
+    pub fn merge(self: &Arc<Self>, table: Oid, effort: MergeMode, wait: &LockWait) -> Result<()> {
         loop {
             let transaction = self.begin(Isolation::ReadCommitted);
             match transaction.merge(table, effort, wait).and_then(|()| transaction.commit()) {
                 // The table was redefined during the rewrite. The background thread comes back by itself.
                 Err(error)
-                    if error.state() == SqlState::SERIALIZATION_FAILURE && effort == Effort::Thorough => {}
+                    if error.state() == SqlState::SERIALIZATION_FAILURE && effort == MergeMode::Thorough => {}
                 outcome => return outcome,
             }
         }

@@ -22,12 +22,12 @@ use std::sync::atomic::Ordering;
 use parking_lot::{Mutex, MutexGuard};
 use seine_types::{Oid, Result, SqlState, bail, err};
 
-pub use crate::lock::{AdvisoryKey, LockMode, LockStatus, Locked, Wait};
-pub use crate::merge_policy::{Effort, MergeDebt};
+pub use crate::lock::{AdvisoryKey, LockMode, LockStatus, LockTarget, LockWait};
+pub use crate::merge_policy::{MergeDebt, MergeMode};
 pub use advisory::SessionLocks;
 pub use append::{Appender, MemoryWatch};
 pub use journal::Precondition;
-pub use loan::Loan;
+pub use loan::SegmentIdLease;
 
 use crate::catalog::changes::WriteSet;
 use crate::catalog::{Namespace, Relation, SequencePosition, Snapshot};
@@ -188,7 +188,7 @@ impl Transaction {
 
     /// Locks an object until the transaction ends, and a cluster's members with it. Fails on a
     /// deadlock (40P01), a timeout (55P03) or a cancel. The object may be gone once the wait is over.
-    pub fn lock(&self, oid: Oid, mode: LockMode, wait: &Wait) -> Result<()> {
+    pub fn lock(&self, oid: Oid, mode: LockMode, wait: &LockWait) -> Result<()> {
         self.lock_alone(oid, mode, wait)?;
         if self.snapshot().relation(oid).is_some_and(|relation| relation.as_cluster().is_some()) {
             // The members may have changed during the wait, and are settled only now.
@@ -201,7 +201,7 @@ impl Transaction {
     }
 
     /// Like [`Transaction::lock`], but leaves a cluster's members free.
-    pub fn lock_alone(&self, oid: Oid, mode: LockMode, wait: &Wait) -> Result<()> {
+    pub fn lock_alone(&self, oid: Oid, mode: LockMode, wait: &LockWait) -> Result<()> {
         self.acquire(LockTag::Object(oid), mode, wait).map_err(|error| {
             let nowait = wait.timeout.is_some_and(|timeout| timeout.is_zero());
             match self.snapshot().relation(oid) {
@@ -214,11 +214,11 @@ impl Transaction {
     }
 
     /// Waits for any other transaction that means to take this name.
-    pub fn lock_name(&self, namespace: Namespace, name: &str, wait: &Wait) -> Result<()> {
+    pub fn lock_name(&self, namespace: Namespace, name: &str, wait: &LockWait) -> Result<()> {
         self.acquire(LockTag::name(namespace, name), LockMode::Exclusive, wait)
     }
 
-    fn acquire(&self, key: LockTag, mode: LockMode, wait: &Wait) -> Result<()> {
+    fn acquire(&self, key: LockTag, mode: LockMode, wait: &LockWait) -> Result<()> {
         let claim = LockRequest::new(self.id, wait.session, key, mode);
         if self.store.locks.acquire(claim, wait)? {
             self.open().inspect_err(|_| self.store.locks.release(&[claim]))?.locks.push(claim);

@@ -8,8 +8,8 @@ use seine_types::Result;
 
 use super::dictionary::Dictionary;
 use super::parquet::PageWriter;
-use crate::coordinates::place::Cover;
-use crate::segment::Column;
+use crate::coordinates::place::SpatialSummary;
+use crate::segment::SegmentColumn;
 use crate::segment::chunk::{self, Chunk};
 use crate::segment::codec::compress::compress;
 use crate::segment::codec::{delta, hybrid};
@@ -36,7 +36,7 @@ pub(super) struct EncodedChunk {
     pub for_index: Option<Chunk>,
 }
 
-pub(super) fn encode(column: &Column, array: &ArrayRef) -> Result<EncodedChunk> {
+pub(super) fn encode(column: &SegmentColumn, array: &ArrayRef) -> Result<EncodedChunk> {
     let physical = PhysicalType::of(&column.ty);
     let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
     let present = match nulls {
@@ -52,7 +52,7 @@ pub(super) fn encode(column: &Column, array: &ArrayRef) -> Result<EncodedChunk> 
     };
     let keys = Keys::new(&column.ty, &distinct)?;
     let mut zone_map = ZoneMap::new(array.len(), array.null_count(), keys.as_ref());
-    zone_map.cover = Cover::of_column(&column.ty, &distinct)?.map(Box::new);
+    zone_map.cover = SpatialSummary::of_column(&column.ty, &distinct)?.map(Box::new);
     let sketch = match (&keys, &stored) {
         (Some(keys), _) => KmvSketch::new(keys),
         (None, PageValues::Bytes(strings)) => KmvSketch::new(&Keys::Bytes(strings.clone())),

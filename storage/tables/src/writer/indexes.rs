@@ -5,7 +5,7 @@ use seine_types::{Cancel, Result};
 use crate::id::SegmentId;
 use crate::index::IndexBuilder;
 use crate::segment::blob::BlobKind;
-use crate::segment::{Column, Segment, Segments};
+use crate::segment::{Segment, SegmentColumn, Segments};
 
 impl Segments {
     /// Returns the segment with every index that `columns` ask for. The new indexes go in one synced side
@@ -14,7 +14,7 @@ impl Segments {
     pub fn add_indexes(
         &self,
         segment: &Segment,
-        columns: &[Column],
+        columns: &[SegmentColumn],
         side: SegmentId,
         most_key_bytes: usize,
         cancel: &Cancel,
@@ -44,7 +44,7 @@ impl Segments {
     }
 
     /// About the most memory that [`Segments::add_indexes`] takes for one pass, and one index, at a time.
-    pub(crate) fn indexing_bytes(&self, segment: &Segment, columns: &[Column]) -> Result<usize> {
+    pub(crate) fn indexing_bytes(&self, segment: &Segment, columns: &[SegmentColumn]) -> Result<usize> {
         let mut string_bytes = 0;
         for column in columns.iter().filter(|column| segment.lacks_index(column)) {
             if let Some(metadata) = segment.metadata(column.id) {

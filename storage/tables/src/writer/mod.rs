@@ -21,7 +21,9 @@ use crate::segment::directory::ChunkDirectory;
 use crate::segment::page_values::PhysicalType;
 use crate::segment::size::{SegmentSize, column_bytes};
 use crate::segment::statistics::{KmvSketch, ZoneMap};
-use crate::segment::{Arrangement, Column, ColumnMetadata, MAX_BLOCK_ROWS, Segment, Segments, spatial_keys};
+use crate::segment::{
+    Arrangement, ColumnMetadata, MAX_BLOCK_ROWS, Segment, SegmentColumn, Segments, spatial_keys,
+};
 use crate::spatial;
 use encode::{EncodedChunk, encode};
 
@@ -49,7 +51,7 @@ pub struct EncodedBlock {
 impl EncodedBlock {
     /// `batches` have `columns`' layouts and together hold 1 to [`MAX_BLOCK_ROWS`] rows. Blocks of
     /// one segment may differ in size; the caller cuts them to the table's `block_rows`.
-    pub fn new(columns: &[Column], batches: &[RecordBatch]) -> Result<Self> {
+    pub fn new(columns: &[SegmentColumn], batches: &[RecordBatch]) -> Result<Self> {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         if !(1..=MAX_BLOCK_ROWS as usize).contains(&rows) {
             bail!(INTERNAL_ERROR, "a block cannot have {rows} rows");
@@ -76,7 +78,7 @@ impl EncodedBlock {
 #[derive(Debug)]
 pub struct SegmentWriter {
     blob: BlobWriter,
-    columns: Arc<[Column]>,
+    columns: Arc<[SegmentColumn]>,
     written: Vec<WrittenColumn>,
     placed: Vec<SpatialEntries>,
     block_rows: Vec<u32>,
@@ -94,14 +96,14 @@ struct WrittenColumn {
 
 impl Segments {
     /// Starts a segment. It touches the disk only once it is too big to be inline.
-    pub fn writer(&self, id: SegmentId, columns: Arc<[Column]>) -> SegmentWriter {
+    pub fn writer(&self, id: SegmentId, columns: Arc<[SegmentColumn]>) -> SegmentWriter {
         SegmentWriter::new(self.blobs.writer(id, BlobKind::Rows), columns)
     }
 }
 
 impl SegmentWriter {
-    fn new(blob: BlobWriter, columns: Arc<[Column]>) -> Self {
-        let start = |column: &Column| WrittenColumn {
+    fn new(blob: BlobWriter, columns: Arc<[SegmentColumn]>) -> Self {
+        let start = |column: &SegmentColumn| WrittenColumn {
             index: column.wants_index().then(|| IndexBuilder::new(&column.ty)),
             ..WrittenColumn::default()
         };

@@ -14,7 +14,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type as ParquetType};
 use seine_types::{Error, Result, err};
 
-use crate::segment::Column;
+use crate::segment::SegmentColumn;
 use crate::segment::blob::Span;
 use crate::segment::directory::{ChunkDirectory, ChunkEntry, Encoding, Page};
 use crate::segment::page_values::{INT64_DIGITS, PhysicalType};
@@ -109,7 +109,7 @@ fn value_encoding(encoding: &Encoding) -> basic::Encoding {
 
 /// The bytes that end the file. `directories` go with `columns`.
 pub(super) fn footer(
-    columns: &[Column],
+    columns: &[SegmentColumn],
     directories: &[&ChunkDirectory],
     block_rows: &[u32],
 ) -> Result<Vec<u8>> {
@@ -136,7 +136,7 @@ pub(super) fn footer(
     build().map_err(failed)
 }
 
-fn field(column: &Column) -> Result<ParquetType, ParquetError> {
+fn field(column: &SegmentColumn) -> Result<ParquetType, ParquetError> {
     let physical = PhysicalType::of(&column.ty);
     let ty = match physical {
         PhysicalType::Int32 => basic::Type::INT32,

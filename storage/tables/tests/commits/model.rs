@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
-use seine_tables::catalog::{Entry, Snapshot};
+use seine_tables::catalog::{JournalEntry, Snapshot};
 use seine_tables::segment::{ColumnId, RowId};
-use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_tables::subset::{Predicate, ScanRequest, Subset, SubsetColumn};
 use seine_tables::{Store, StoreOptions};
 use seine_types::{Cancel, Oid, Result, Value, bail};
 
@@ -47,9 +47,9 @@ pub(crate) fn rows(
     predicate: Predicate,
 ) -> Result<(Vec<i64>, Vec<RowId>)> {
     let fields = ["value", "id"].map(|name| Field::new(name, DataType::Int64, true));
-    let request = Request {
+    let request = ScanRequest {
         sources: snapshot.sources(table)?,
-        wanted: vec![Wanted::Column(0), Wanted::RowId],
+        wanted: vec![SubsetColumn::Column(0), SubsetColumn::RowId],
         schema: Arc::new(Schema::new(fields.to_vec())),
         predicate,
         use_indexes: true,
@@ -103,7 +103,7 @@ impl Model {
         }
         for source in snapshot.file_sources() {
             for (_, entry) in snapshot.journal(source.oid).entries() {
-                let Entry::File(file) = entry else { continue };
+                let JournalEntry::File(file) = entry else { continue };
                 model.files.push(file.path.to_string());
             }
         }

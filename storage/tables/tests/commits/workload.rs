@@ -8,11 +8,11 @@ use rand::Rng;
 use rand::seq::IteratorRandom;
 use seine_tables::Store;
 use seine_tables::catalog::{
-    Access, Cluster, Column, Entry, Fate, FileEntry, Fill, Index, IndexKey, IndexMethod, Item, KeySource,
-    OnCommit, Relation, RelationKind, Source, Stamp, oids,
+    Access, Cluster, Column, ColumnDefault, FileEntry, FileOutcome, FileSource, FileStamp, Index, IndexKey,
+    IndexMethod, JournalEntry, KeySource, ObjectAddress, OnCommit, Relation, RelationKind, oids,
 };
 use seine_tables::subset::Predicate;
-use seine_tables::transaction::{Effort, Isolation, Transaction, Wait};
+use seine_tables::transaction::{Isolation, LockWait, MergeMode, Transaction};
 use seine_types::{Cancel, Oid, Result, Type, Value};
 
 use crate::model::{COLUMN, Model, PARITY, Table, rows};
@@ -117,8 +117,9 @@ impl Step {
             let doomed = values.into_iter().zip(ids).filter(|(value, _)| value % factor == 0);
             transaction.delete(table(name).oid, doomed.map(|(_, id)| id))
         };
-        let discard =
-            |oids: &[Oid]| transaction.discard(&Vec::from_iter(oids.iter().copied().map(Item::Object)));
+        let discard = |oids: &[Oid]| {
+            transaction.discard(&Vec::from_iter(oids.iter().copied().map(ObjectAddress::Object)))
+        };
         match self {
             Self::Create(name, range) => {
                 let mut table =
@@ -141,7 +142,9 @@ impl Step {
             Self::Truncate(name) => transaction.truncate(table(name).oid)?,
             Self::Index(name) => build_indexes(&transaction, table(name))?,
             Self::DropIndex(name) => discard(&table(name).indexes)?,
-            Self::Merge(name) => return store.merge(table(name).oid, Effort::Thorough, &Wait::default()),
+            Self::Merge(name) => {
+                return store.merge(table(name).oid, MergeMode::Thorough, &LockWait::default());
+            }
             Self::Drop(name) => discard(&[table(name).indexes, vec![table(name).oid]].concat())?,
             Self::Cluster(members) => {
                 find(CLUSTER).map(|cluster| transaction.remove(cluster.oid)).transpose()?;
@@ -176,7 +179,7 @@ fn new_relation(transaction: &Transaction, name: &str, kind: RelationKind) -> Re
             ty: Type::Int8,
             collation: None,
             not_null: false,
-            fill: Fill::Null,
+            fill: ColumnDefault::Null,
             missing: Value::Null,
             grants: Vec::new(),
             comment: None,
@@ -226,7 +229,7 @@ fn record_file(transaction: &Transaction, path: &str) -> Result<()> {
         Some(source) => source.oid,
         None => {
             let oid = transaction.new_oid()?;
-            transaction.put(Source {
+            transaction.put(FileSource {
                 oid,
                 schema: oids::FIRST_PUBLIC,
                 name: "inbox".to_owned(),
@@ -242,10 +245,10 @@ fn record_file(transaction: &Transaction, path: &str) -> Result<()> {
     let number = snapshot.journal(source).next_number();
     let file = FileEntry {
         path: path.into(),
-        stamp: Stamp { bytes: number, modified_micros: 0, version: 0 },
+        stamp: FileStamp { bytes: number, modified_micros: 0, version: 0 },
         modified_micros: 0,
         settled_micros: 0,
-        fate: Fate::Processed { digest: Default::default(), rows: 0 },
+        fate: FileOutcome::Processed { digest: Default::default(), rows: 0 },
     };
-    transaction.set_entry(source, number, Some(Entry::File(Arc::new(file))))
+    transaction.set_entry(source, number, Some(JournalEntry::File(Arc::new(file))))
 }

@@ -9,21 +9,25 @@ use arrow::array::{Array, AsArray, BinaryViewArray, Int64Array};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use rand::prelude::*;
 use seine_tables::catalog::{
-    Column, Fill, Index, IndexKey, IndexMethod, KeySource, OnCommit, Relation, RelationKind, TableOptions,
-    oids,
+    Column, ColumnDefault, Index, IndexKey, IndexMethod, KeySource, OnCommit, Relation, RelationKind,
+    TableOptions, oids,
 };
 use seine_tables::fs::LocalFileSystem;
 use seine_tables::segment::{ColumnId, RowId, SegmentId};
-use seine_tables::subset::{Predicate, Request, Subset, Wanted};
-use seine_tables::transaction::{Effort, Isolation, Transaction, Wait};
+use seine_tables::subset::{Predicate, ScanRequest, Subset, SubsetColumn};
+use seine_tables::transaction::{Isolation, LockWait, MergeMode, Transaction};
 use seine_tables::{Store, StoreOptions};
 use seine_types::{Cancel, Oid, Type, Value};
 use tempfile::TempDir;
 
 const ID: ColumnId = ColumnId(1);
 const BODY: ColumnId = ColumnId(2);
-const EFFORTS: [Effort; 4] =
-    [Effort::Routine, Effort::Settle { commits: 1 }, Effort::Settle { commits: 1000 }, Effort::Thorough];
+const EFFORTS: [MergeMode; 4] = [
+    MergeMode::Routine,
+    MergeMode::Settle { commits: 1 },
+    MergeMode::Settle { commits: 1000 },
+    MergeMode::Thorough,
+];
 
 struct Table {
     store: Arc<Store>,
@@ -50,7 +54,7 @@ impl Table {
             ty,
             collation: None,
             not_null: false,
-            fill: Fill::Null,
+            fill: ColumnDefault::Null,
             missing: Value::Null,
             grants: Vec::new(),
             comment: None,
@@ -105,9 +109,9 @@ impl Table {
 
     fn rows(&self) -> Vec<(i64, RowId)> {
         let snapshot = self.store.snapshot();
-        let request = Request {
+        let request = ScanRequest {
             sources: snapshot.sources(self.oid).unwrap(),
-            wanted: vec![Wanted::Column(0), Wanted::RowId],
+            wanted: vec![SubsetColumn::Column(0), SubsetColumn::RowId],
             schema: Arc::new(Schema::new(vec![Field::new("", DataType::Int64, true); 2])),
             predicate: Predicate::TRUE,
             use_indexes: false,
@@ -126,13 +130,13 @@ impl Table {
     }
 
     /// Merges until a merge finds nothing to do. Gives how many did something.
-    fn merge_to_rest(&self, effort: Effort) -> usize {
+    fn merge_to_rest(&self, effort: MergeMode) -> usize {
         let debt = || self.store.begin(Isolation::ReadCommitted).merge_debt(self.oid).unwrap();
         let mut merges = 0;
         loop {
             let segments_before = self.segments();
             let debt_before = debt();
-            self.store.merge(self.oid, effort, &Wait::default()).unwrap();
+            self.store.merge(self.oid, effort, &LockWait::default()).unwrap();
             if self.segments() == segments_before {
                 return merges;
             }
@@ -211,7 +215,7 @@ fn an_index_on_wide_values_ends_segments_early_but_never_small() {
         let table = Table::new(1, Some(BODY));
         table.set_options(options);
         (0..3).for_each(|load| table.append(14 * load..14 * (load + 1), 1 << 20));
-        assert_eq!(table.merge_to_rest(Effort::Thorough), 1);
+        assert_eq!(table.merge_to_rest(MergeMode::Thorough), 1);
         assert_eq!(table.segments().len(), 2);
         assert!(table.rows().into_iter().map(|(id, _)| id).eq(0..42));
     }

@@ -7,14 +7,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use rand::prelude::*;
 use seine_tables::fs::LocalFileSystem;
-use seine_tables::segment::{Column, ColumnId, Segment, SegmentId, Segments};
-use seine_tables::subset::{LiveSegment, Predicate, Request, Source, Wanted};
+use seine_tables::segment::{ColumnId, Segment, SegmentColumn, SegmentId, Segments};
+use seine_tables::subset::{LiveSegment, Predicate, ScanRequest, ScanSource, SubsetColumn};
 use seine_tables::writer::EncodedBlock;
 use seine_types::{Cancel, Interval, NumericForm, Oid, Type, Value};
 use tempfile::TempDir;
 
 pub(crate) struct Table {
-    pub columns: Arc<[Column]>,
+    pub columns: Arc<[SegmentColumn]>,
     /// By column, then by row.
     pub values: Vec<Vec<Value>>,
 }
@@ -85,14 +85,14 @@ pub(crate) fn value(ty: &Type, pick: u64) -> Value {
 impl Table {
     /// A column of each type, each with its own spread of values and of NULLs.
     pub(crate) fn new(random: &mut StdRng, rows: usize) -> Self {
-        let columns = types().into_iter().zip(1..).map(|(ty, id)| Column {
+        let columns = types().into_iter().zip(1..).map(|(ty, id)| SegmentColumn {
             id: ColumnId(id),
             ty,
             missing: Value::Null,
             indexed: random.random_bool(0.7),
             spatial: Vec::new(),
         });
-        let columns: Arc<[Column]> = columns.collect();
+        let columns: Arc<[SegmentColumn]> = columns.collect();
         let values = columns.iter().map(|column| {
             let distinct = *[1, 3, 12, 300, 5000, u64::MAX].choose(random).unwrap();
             let run = *[1, 1, 5, 400].choose(random).unwrap();
@@ -116,7 +116,12 @@ impl Table {
         self.values[0].len()
     }
 
-    pub(crate) fn write(&self, segments: &Segments, columns: &Arc<[Column]>, block_rows: usize) -> Segment {
+    pub(crate) fn write(
+        &self,
+        segments: &Segments,
+        columns: &Arc<[SegmentColumn]>,
+        block_rows: usize,
+    ) -> Segment {
         let arrays = columns.iter().zip(&self.values);
         let arrays =
             arrays.map(|(column, values)| ("", Value::array(&column.ty.layout(), values).unwrap(), true));
@@ -131,11 +136,15 @@ impl Table {
     }
 
     /// Asks for every column and then the row id.
-    pub(crate) fn request(&self, segment: LiveSegment, predicate: Predicate) -> Request {
+    pub(crate) fn request(&self, segment: LiveSegment, predicate: Predicate) -> ScanRequest {
         let layouts = self.columns.iter().map(|column| column.ty.layout()).chain([DataType::Int64]);
-        Request {
-            sources: vec![Source { table: Oid(1), columns: self.columns.clone(), segments: vec![segment] }],
-            wanted: (0..self.columns.len()).map(Wanted::Column).chain([Wanted::RowId]).collect(),
+        ScanRequest {
+            sources: vec![ScanSource {
+                table: Oid(1),
+                columns: self.columns.clone(),
+                segments: vec![segment],
+            }],
+            wanted: (0..self.columns.len()).map(SubsetColumn::Column).chain([SubsetColumn::RowId]).collect(),
             schema: Arc::new(Schema::new(
                 layouts.map(|layout| Field::new("", layout, true)).collect::<Vec<_>>(),
             )),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use rand::prelude::*;
 use roaring::RoaringBitmap;
-use seine_tables::segment::{Column, RowId, SegmentId};
-use seine_tables::subset::{LiveSegment, Predicate, Request, Subset};
+use seine_tables::segment::{RowId, SegmentColumn, SegmentId};
+use seine_tables::subset::{LiveSegment, Predicate, ScanRequest, Subset};
 use seine_types::{Cancel, Value};
 
 use crate::model::{Folder, Table, live, value};
@@ -44,8 +44,10 @@ fn predicates_match_the_model() {
         let segments = folder.open(*[0, 1 << 20, 1 << 30].choose(random).unwrap());
 
         // Some indexes come with the rows and some later, and one column is added afterwards.
-        let early =
-            table.columns.iter().map(|c| Column { indexed: c.indexed && random.random(), ..c.clone() });
+        let early = table
+            .columns
+            .iter()
+            .map(|c| SegmentColumn { indexed: c.indexed && random.random(), ..c.clone() });
         let segment = table.write(&segments, &early.collect(), block_rows);
         // The small segments' keys take many passes.
         let key_bytes = if rows < 1000 && seed % 4 < 3 { 10 * rows } else { usize::MAX };
@@ -65,7 +67,7 @@ fn predicates_match_the_model() {
             let predicate = table.predicate(random, 2);
             let passes = |&row: &usize| !deleted.contains(row as u32) && table.passes(&predicate, row);
             let expected: Vec<usize> = (0..rows).filter(passes).collect();
-            let request = Request {
+            let request = ScanRequest {
                 use_indexes: random.random_bool(0.8),
                 ..table.request(segment.clone(), predicate.clone())
             };

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BinaryViewArray, Int64Array, RecordBatch};
 use arrow::datatypes::{Field, Int64Type, Schema};
-use seine_tables::segment::{Column, ColumnId, RowId, Segment, SegmentId, Segments};
-use seine_tables::subset::{LiveSegment, Order, Predicate, Request, Source, Subset, Wanted};
+use seine_tables::segment::{ColumnId, RowId, Segment, SegmentColumn, SegmentId, Segments};
+use seine_tables::subset::{
+    LiveSegment, Predicate, ScanRequest, ScanSource, Subset, SubsetColumn, SubsetOrder,
+};
 use seine_tables::writer::EncodedBlock;
 use seine_types::memory::batch_bytes;
 use seine_types::{Cancel, Oid, Result, Type, Value};
@@ -22,15 +24,15 @@ const CACHE_SIZES: [u64; 2] = [0, 1 << 30];
 /// Gives the value of the row with an id.
 type ValueOf = fn(i64) -> Vec<u8>;
 
-fn column(id: u32, ty: Type, missing: Value) -> Column {
-    Column { id: ColumnId(id), ty, missing, indexed: false, spatial: Vec::new() }
+fn column(id: u32, ty: Type, missing: Value) -> SegmentColumn {
+    SegmentColumn { id: ColumnId(id), ty, missing, indexed: false, spatial: Vec::new() }
 }
 
-fn columns() -> Vec<Column> {
+fn columns() -> Vec<SegmentColumn> {
     vec![column(1, Type::Int8, Value::Null), column(2, Type::Bytea, Value::Null)]
 }
 
-fn schema(columns: &[Column]) -> Arc<Schema> {
+fn schema(columns: &[SegmentColumn]) -> Arc<Schema> {
     let fields = columns.iter().map(|column| Field::new("", column.ty.layout(), true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
@@ -61,14 +63,14 @@ fn write(segments: &Segments, number: u64, ids: &[i64], block_rows: usize, value
 
 fn subset(
     store: &Arc<Segments>,
-    columns: Vec<Column>,
+    columns: Vec<SegmentColumn>,
     segments: Vec<LiveSegment>,
     predicate: Predicate,
 ) -> Arc<Subset> {
-    let request = Request {
-        wanted: (0..columns.len()).map(Wanted::Column).collect(),
+    let request = ScanRequest {
+        wanted: (0..columns.len()).map(SubsetColumn::Column).collect(),
         schema: schema(&columns),
-        sources: vec![Source { table: Oid(1), columns: columns.into(), segments }],
+        sources: vec![ScanSource { table: Oid(1), columns: columns.into(), segments }],
         predicate,
         use_indexes: true,
         cancel: Cancel::default(),
@@ -143,7 +145,7 @@ fn a_merge_in_key_order_is_cut_by_bytes() {
     let overlapping: Vec<_> = (0..SEGMENTS).map(share).collect();
     for (cache_bytes, descending) in [(0, false), (0, true), (1 << 30, true)] {
         let subset = subset(&folder.open(cache_bytes), columns(), overlapping.clone(), Predicate::TRUE);
-        let reader = subset.ordered(&Order { columns: vec![0], descending }, &[], 0).unwrap();
+        let reader = subset.ordered(&SubsetOrder { columns: vec![0], descending }, &[], 0).unwrap();
         let mut found = checked_ids(reader, distinct);
         if descending {
             found.reverse();

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use seine_tables::catalog::{Digest, Entry, Fate, FileEntry, Journal, Source, Stamp};
-use seine_tables::transaction::{Isolation, LockMode, Wait};
+use seine_tables::catalog::{Digest, FileEntry, FileOutcome, FileSource, FileStamp, Journal, JournalEntry};
+use seine_tables::transaction::{Isolation, LockMode, LockWait};
 use seine_types::{Result, SqlState};
 
 use super::{Seen, Watch, is_loaded};
@@ -12,7 +12,7 @@ use crate::flows::{Fetch, Fetched};
 use crate::session::Engine;
 
 /// Whether a file is to be left out because its very bytes have been loaded.
-pub(crate) fn is_duplicate(journal: &Journal, path: &Arc<str>, stamp: Stamp, fetched: &Fetched) -> bool {
+pub(crate) fn is_duplicate(journal: &Journal, path: &Arc<str>, stamp: FileStamp, fetched: &Fetched) -> bool {
     let is_same = |entry: &FileEntry| entry.fate.digest() == Some(&fetched.digest);
     let is_touched = journal.file(path).is_some_and(|(_, entry)| is_same(entry));
     let is_loaded = match journal.policy().loads_duplicates {
@@ -29,22 +29,22 @@ pub(crate) fn is_duplicate(journal: &Journal, path: &Arc<str>, stamp: Stamp, fet
 pub(crate) fn judge_known(
     journal: &Journal,
     path: &Arc<str>,
-    stamp: Stamp,
+    stamp: FileStamp,
     digest: Digest,
     now: i64,
-) -> (u64, Entry) {
+) -> (u64, JournalEntry) {
     let (number, entry) = match journal.file(path) {
         Some((number, same)) if same.fate.digest() == Some(&digest) => {
             (number, FileEntry { stamp, ..same.clone() })
         }
-        _ => (journal.number_for(path), FileEntry::new(path, stamp, now, Fate::Duplicate { digest })),
+        _ => (journal.number_for(path), FileEntry::new(path, stamp, now, FileOutcome::Duplicate { digest })),
     };
-    (number, Entry::File(Arc::new(entry)))
+    (number, JournalEntry::File(Arc::new(entry)))
 }
 
 impl Watch {
     /// Finds the settled files whose content has been loaded before, so that no flow starts for their sake.
-    pub(super) fn judge(&self, source: &Source, engine: &Engine) -> Result<()> {
+    pub(super) fn judge(&self, source: &FileSource, engine: &Engine) -> Result<()> {
         let (now, journal) = (engine.clock.now_micros(), engine.store.snapshot().journal(self.oid).clone());
         let settled: Vec<_> = {
             let state = self.state.lock();
@@ -83,12 +83,12 @@ impl Watch {
     }
 
     /// If a load holds the source, this is left for the next tick.
-    fn record_known(&self, files: Vec<(Arc<str>, Stamp, Digest)>, engine: &Engine) -> Result<()> {
+    fn record_known(&self, files: Vec<(Arc<str>, FileStamp, Digest)>, engine: &Engine) -> Result<()> {
         let transaction = engine.store.begin(Isolation::ReadCommitted);
         match transaction.lock(
             self.oid,
             LockMode::Modify,
-            &Wait { timeout: Some(Duration::ZERO), ..Wait::default() },
+            &LockWait { timeout: Some(Duration::ZERO), ..LockWait::default() },
         ) {
             Err(error) if error.state() == SqlState::LOCK_NOT_AVAILABLE => return Ok(()),
             outcome => outcome?,

@@ -13,7 +13,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use seine_tables::catalog::{Digest, Journal, Snapshot, Source, Stamp, Tally};
+use seine_tables::catalog::{Digest, FileSource, FileStamp, FileTotals, Journal, Snapshot};
 use seine_tables::transaction::Precondition;
 use seine_types::{Cancel, Error, Oid, Result, err};
 
@@ -65,7 +65,7 @@ struct State {
 
 #[derive(Clone, Copy, Debug)]
 struct Seen {
-    stamp: Stamp,
+    stamp: FileStamp,
     /// Since when it has had this stamp.
     since_micros: i64,
     /// Its content has been loaded already, and the journal is yet to be told.
@@ -89,10 +89,10 @@ pub(crate) enum Waiting {
 /// A source's files, summed by state.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Standing {
-    pub(crate) settling: Tally,
-    pub(crate) unprocessed: Tally,
-    pub(crate) in_process: Tally,
-    pub(crate) processed: Tally,
+    pub(crate) settling: FileTotals,
+    pub(crate) unprocessed: FileTotals,
+    pub(crate) in_process: FileTotals,
+    pub(crate) processed: FileTotals,
     pub(crate) duplicates: u64,
     pub(crate) failed: u64,
     pub(crate) last_processed_micros: Option<i64>,
@@ -102,13 +102,13 @@ pub(crate) struct Standing {
 #[derive(Debug)]
 pub(crate) struct Claim {
     watch: Arc<Watch>,
-    pub(crate) files: BTreeMap<Arc<str>, (Stamp, Writer)>,
+    pub(crate) files: BTreeMap<Arc<str>, (FileStamp, Writer)>,
     /// Those whose rows the transaction holds.
     pub(crate) loaded: Mutex<Vec<Arc<str>>>,
 }
 
 impl Claim {
-    fn stamp(&self, path: &str) -> Option<Stamp> {
+    fn stamp(&self, path: &str) -> Option<FileStamp> {
         self.files.get(path).map(|&(stamp, _)| stamp)
     }
 }
@@ -131,24 +131,24 @@ impl Drop for Claim {
     }
 }
 
-fn is_loaded(journal: &Journal, path: &Arc<str>, stamp: Stamp) -> bool {
+fn is_loaded(journal: &Journal, path: &Arc<str>, stamp: FileStamp) -> bool {
     journal.file(path).is_some_and(|(_, file)| file.stamp == stamp && file.fate.digest().is_some())
 }
 
 impl Seen {
-    fn is_settled(&self, source: &Source, now: i64) -> bool {
+    fn is_settled(&self, source: &FileSource, now: i64) -> bool {
         source.settle_micros == 0 || now - self.since_micros >= source.settle_micros
     }
 
     /// Whether a load may take it.
-    fn is_ready(&self, source: &Source, now: i64) -> bool {
+    fn is_ready(&self, source: &FileSource, now: i64) -> bool {
         self.is_settled(source, now) && self.writer.is_some_and(|writer| writer != Writer::Open)
     }
 }
 
 impl State {
     /// Notes a file that is not loaded, or with no stamp that there is none. Tells whether that is news.
-    fn note(&mut self, path: Arc<str>, stamp: Option<Stamp>, since_micros: i64) -> bool {
+    fn note(&mut self, path: Arc<str>, stamp: Option<FileStamp>, since_micros: i64) -> bool {
         if self.files.get(&path).map(|seen| seen.stamp) == stamp {
             return false;
         }
@@ -174,7 +174,7 @@ impl State {
 }
 
 impl Watch {
-    pub(super) fn new(source: &Source, host: &Arc<dyn Host>) -> Result<Arc<Self>> {
+    pub(super) fn new(source: &FileSource, host: &Arc<dyn Host>) -> Result<Arc<Self>> {
         let listing = Listing {
             lister: host.lister(&source.pattern)?,
             last: None,
@@ -253,7 +253,13 @@ impl Watch {
     }
 
     /// Brings the files up to date, and tells which of the settled ones are open for writing.
-    pub(crate) fn look(&self, source: &Source, urgent: bool, engine: &Engine, cancel: &Cancel) -> Result<()> {
+    pub(crate) fn look(
+        &self,
+        source: &FileSource,
+        urgent: bool,
+        engine: &Engine,
+        cancel: &Cancel,
+    ) -> Result<()> {
         let mut listing = self.listing.lock();
         self.catch_up(&mut listing, source, urgent, engine, cancel)?;
         self.probe(&mut listing, source, urgent, engine.clock.now_micros(), cancel)
@@ -264,7 +270,7 @@ impl Watch {
     fn catch_up(
         &self,
         listing: &mut Listing,
-        source: &Source,
+        source: &FileSource,
         urgent: bool,
         engine: &Engine,
         cancel: &Cancel,
@@ -332,7 +338,7 @@ impl Watch {
     }
 
     /// Takes every ready file that the journal lacks. The caller holds the source's lock.
-    pub(crate) fn claim(self: &Arc<Self>, source: &Source, journal: &Journal, now: i64) -> Arc<Claim> {
+    pub(crate) fn claim(self: &Arc<Self>, source: &FileSource, journal: &Journal, now: i64) -> Arc<Claim> {
         let mut state = self.state.lock();
         let ready = state
             .files
@@ -351,10 +357,10 @@ impl Watch {
     /// file whose load commits meanwhile shows as in process or as processed, and never as new or not at all.
     pub(crate) fn survey(
         &self,
-        source: &Source,
+        source: &FileSource,
         now: i64,
         latest: impl FnOnce() -> Result<Snapshot>,
-        mut visit: impl FnMut(&Arc<str>, Stamp, Waiting),
+        mut visit: impl FnMut(&Arc<str>, FileStamp, Waiting),
     ) -> Result<Journal> {
         let state = self.state.lock();
         let claims: Vec<_> = state.claims.iter().filter_map(Weak::upgrade).collect();
@@ -380,7 +386,7 @@ impl Watch {
 
     pub(crate) fn standing(
         &self,
-        source: &Source,
+        source: &FileSource,
         now: i64,
         latest: impl FnOnce() -> Result<Snapshot>,
     ) -> Result<Standing> {

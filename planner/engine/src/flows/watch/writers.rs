@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use seine_tables::catalog::Source;
+use seine_tables::catalog::FileSource;
 use seine_types::{Cancel, Result};
 
 use super::{Listing, Watch};
@@ -19,7 +19,7 @@ impl Watch {
     pub(super) fn probe(
         &self,
         listing: &mut Listing,
-        source: &Source,
+        source: &FileSource,
         urgent: bool,
         now: i64,
         cancel: &Cancel,

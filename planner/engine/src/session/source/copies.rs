@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
-use seine_tables::catalog::{Doubt, Fate, FileEntry, Packing, RowSummary};
+use seine_tables::catalog::{FileEntry, FileOutcome, LoadRisk, Packing, RowSummary};
 use seine_types::{Result, err};
 
 use super::new_rows::{LOAD_WHOLE, NewRows, Verdict};
@@ -87,7 +87,7 @@ impl<'a> NewRows<'a> {
                 ));
                 continue;
             };
-            let duplicate = Verdict::Settled(Fate::Duplicate { digest: self.fetched.digest });
+            let duplicate = Verdict::Settled(FileOutcome::Duplicate { digest: self.fetched.digest });
             if original.prefixes.iter().any(|prefix| prefix.digest == self.fetched.digest) {
                 return Ok(Some(duplicate));
             }
@@ -116,5 +116,5 @@ pub(super) const OMITS_COLUMNS: &str = "The two may differ in the columns that t
 
 pub(super) fn shares_rows(loaded: &FileEntry, cause: &str) -> Verdict {
     let error = err!(DATA_EXCEPTION, "the file begins with rows that were loaded from \"{}\"", loaded.path);
-    Verdict::Doubted(Doubt::Repeated, error.detail(cause).hint(LOAD_WHOLE))
+    Verdict::Doubted(LoadRisk::Repeated, error.detail(cause).hint(LOAD_WHOLE))
 }

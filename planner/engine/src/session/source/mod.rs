@@ -8,7 +8,7 @@ mod rewritten;
 use std::sync::Arc;
 
 use seine_parser::syntax::QualifiedName;
-use seine_tables::catalog::{Entry, Fate, FileEntry, Journal, Stamp};
+use seine_tables::catalog::{FileEntry, FileOutcome, FileStamp, Journal, JournalEntry};
 use seine_tables::transaction::LockMode;
 use seine_types::{Error, Result, SqlState, err};
 
@@ -76,8 +76,8 @@ pub(super) fn load(
     Ok(total)
 }
 
-fn rows_of(entry: &Entry) -> Option<u64> {
-    if let Entry::File(file) = entry { file.fate.loaded_rows() } else { None }
+fn rows_of(entry: &JournalEntry) -> Option<u64> {
+    if let JournalEntry::File(file) = entry { file.fate.loaded_rows() } else { None }
 }
 
 struct Load<'a> {
@@ -93,7 +93,12 @@ struct Load<'a> {
 
 impl Load<'_> {
     /// A file's entry and its number. `None` if it has changed or gone, and is left for later.
-    fn file(&mut self, path: &Arc<str>, stamp: Stamp, writer: Writer) -> Result<Option<(u64, Entry)>> {
+    fn file(
+        &mut self,
+        path: &Arc<str>,
+        stamp: FileStamp,
+        writer: Writer,
+    ) -> Result<Option<(u64, JournalEntry)>> {
         let Self { context, host, open, .. } = *self;
         let engine = &context.engine;
         let transaction = &context.transaction;
@@ -127,18 +132,20 @@ impl Load<'_> {
             Err(error) => Err(error),
         };
         let has_changed = host.stamp(path)? != Some(stamp);
-        if has_changed || !matches!(outcome, Ok(Verdict::Settled(Fate::Loaded { .. }))) {
+        if has_changed || !matches!(outcome, Ok(Verdict::Settled(FileOutcome::Loaded { .. }))) {
             transaction.rollback_to(&savepoint);
         }
         let fate = match outcome {
             Err(error) if !is_fault_of_file(error.state()) => return Err(error),
             _ if has_changed => return Ok(None),
             Ok(Verdict::Settled(fate)) => fate,
-            Ok(Verdict::Doubted(doubt, error)) => Fate::Doubted { doubt, error: self.report(path, &error) },
-            Err(error) => Fate::Failed { line: line_of(&error), error: self.report(path, &error) },
+            Ok(Verdict::Doubted(doubt, error)) => {
+                FileOutcome::Doubted { doubt, error: self.report(path, &error) }
+            }
+            Err(error) => FileOutcome::Failed { line: line_of(&error), error: self.report(path, &error) },
         };
         let entry = FileEntry::new(path, stamp, engine.clock.now_micros(), fate);
-        Ok(Some((self.journal.number_for(path), Entry::File(Arc::new(entry)))))
+        Ok(Some((self.journal.number_for(path), JournalEntry::File(Arc::new(entry)))))
     }
 
     /// Warns the client that a file has failed, and gives the text for its entry.

@@ -10,13 +10,13 @@
 //! | Has other content than it had | It is loaded whole, unless it [may repeat an old row](super::rewritten) |
 //! | Is an [older or a repacked copy](super::copies) of a loaded file | Only rows that the other lacks are loaded |
 //!
-//! What cannot be told is a [`Doubt`]: the file fails, and a RETRY that names it settles the doubt.
+//! What cannot be told is a [`LoadRisk`]: the file fails, and a RETRY that names it settles the doubt.
 
 use std::fs::File;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use seine_tables::catalog::{Doubt, Fate, FileEntry, Fingerprint, Journal, RowSummary};
+use seine_tables::catalog::{FileEntry, FileOutcome, Fingerprint, Journal, LoadRisk, RowSummary};
 use seine_types::{Error, Result, err};
 
 use super::Open;
@@ -28,8 +28,8 @@ use crate::session::{Client, CopyIn, contain_panic};
 
 pub(super) enum Verdict {
     /// It is loaded, or a duplicate.
-    Settled(Fate),
-    Doubted(Doubt, Error),
+    Settled(FileOutcome),
+    Doubted(LoadRisk, Error),
 }
 
 pub(super) struct NewRows<'a> {
@@ -56,7 +56,7 @@ impl Pass {
 }
 
 /// The rows of a file have been loaded, or else there is a doubt.
-type Outcome = Result<Pass, (Doubt, Error)>;
+type Outcome = Result<Pass, (LoadRisk, Error)>;
 
 impl NewRows<'_> {
     /// Unless the file is loaded, the caller must roll back what this did.
@@ -65,8 +65,8 @@ impl NewRows<'_> {
         let previous = self.journal.previous_load(self.request.path, self.fetched.identity);
         let savepoint = self.context.transaction.savepoint();
         let outcome = match approved {
-            Some(Doubt::Repeated) => self.load_whole(None)?,
-            _ => self.load_rest(previous, approved == Some(Doubt::PartialRow))?,
+            Some(LoadRisk::Repeated) => self.load_whole(None)?,
+            _ => self.load_rest(previous, approved == Some(LoadRisk::PartialRow))?,
         };
         let mut pass = match outcome {
             Ok(pass) => pass,
@@ -74,7 +74,7 @@ impl NewRows<'_> {
         };
         let policy = self.journal.policy();
         let Fetched { digest, identity, anchor, packing, .. } = *self.fetched;
-        if !policy.loads_duplicates && approved != Some(Doubt::Repeated) {
+        if !policy.loads_duplicates && approved != Some(LoadRisk::Repeated) {
             if let Some((older, rows)) = self.older_copy(&pass.tracker)? {
                 if pass.tracker.omits_columns {
                     return Ok(shares_rows(older, OMITS_COLUMNS));
@@ -85,7 +85,7 @@ impl NewRows<'_> {
             }
             if !pass.has_new_rows() {
                 if self.journal.load_of(self.request.stamp.bytes, &digest, self.request.path).is_some() {
-                    return Ok(Verdict::Settled(Fate::Duplicate { digest }));
+                    return Ok(Verdict::Settled(FileOutcome::Duplicate { digest }));
                 }
             } else if let Some(verdict) = self.as_older_copy(&pass.tracker)? {
                 return Ok(verdict);
@@ -96,7 +96,7 @@ impl NewRows<'_> {
             && approved.is_none()
             && let Some(error) = self.unterminated(previous)
         {
-            return Ok(Verdict::Doubted(Doubt::Unterminated, error));
+            return Ok(Verdict::Doubted(LoadRisk::Unterminated, error));
         }
         let Pass { tracker, loaded_rows } = pass;
         let fingerprint = Fingerprint {
@@ -106,7 +106,11 @@ impl NewRows<'_> {
             skipped_rows: tracker.skipped_rows,
             rows: tracker.summary,
         };
-        Ok(Verdict::Settled(Fate::Loaded { digest, rows: loaded_rows, fingerprint: Box::new(fingerprint) }))
+        Ok(Verdict::Settled(FileOutcome::Loaded {
+            digest,
+            rows: loaded_rows,
+            fingerprint: Box::new(fingerprint),
+        }))
     }
 
     /// `previous` is what was last loaded of this same file.
@@ -257,27 +261,27 @@ impl NewRows<'_> {
 pub(super) const LOAD_WHOLE: &str =
     "ALTER SOURCE ... RETRY with the file's path loads every row of it, so delete the old ones first.";
 
-pub(super) fn cannot_compare(cause: &str) -> (Doubt, Error) {
+pub(super) fn cannot_compare(cause: &str) -> (LoadRisk, Error) {
     let error =
         err!(DATA_EXCEPTION, "the file has been rewritten, and it cannot be told which of its rows are new");
     let hint = format!("{LOAD_WHOLE} If the file never repeats a row, set the source's load_duplicates.");
-    (Doubt::Repeated, error.detail(cause).hint(hint))
+    (LoadRisk::Repeated, error.detail(cause).hint(hint))
 }
 
 /// `loaded` is the path that the known rows came from.
-fn doubt(mismatch: Mismatch, loaded: &str) -> (Doubt, Error) {
+fn doubt(mismatch: Mismatch, loaded: &str) -> (LoadRisk, Error) {
     match mismatch {
         Mismatch::LastRow(row) => {
             let error = err!(DATA_EXCEPTION, "row {row} was only partly written when it was loaded from \"{loaded}\"")
                 .detail("The file ended within that row, and has grown since. The table has the partial row.")
                 .hint("Delete the partial row. ALTER SOURCE ... RETRY with the file's path then loads from that row on.");
-            (Doubt::PartialRow, error)
+            (LoadRisk::PartialRow, error)
         }
         Mismatch::KnownRows => {
             let error =
                 err!(DATA_EXCEPTION, "the rows that were loaded from \"{loaded}\" read differently now")
                     .detail("The bytes that were added to the file change the meaning of the earlier ones.");
-            (Doubt::Repeated, error.hint(LOAD_WHOLE))
+            (LoadRisk::Repeated, error.hint(LOAD_WHOLE))
         }
         Mismatch::Repeats(row) => {
             let error = err!(
@@ -285,7 +289,7 @@ fn doubt(mismatch: Mismatch, loaded: &str) -> (Doubt, Error) {
                 "the file has been rewritten or truncated, and row {row} was loaded before"
             )
             .detail("It does not begin with all the rows that it had, so it cannot be told which are new.");
-            (Doubt::Repeated, error.hint(LOAD_WHOLE))
+            (LoadRisk::Repeated, error.hint(LOAD_WHOLE))
         }
         Mismatch::Types => cannot_compare("It was loaded into columns of other types."),
     }

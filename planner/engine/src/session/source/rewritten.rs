@@ -9,8 +9,8 @@
 
 use foldhash::HashSet;
 use seine_binder::privileges;
-use seine_tables::catalog::{Doubt, FileEntry, Journal, Privileges, RowSummary, Snapshot};
-use seine_tables::subset::{Predicate, Request, Subset, Wanted};
+use seine_tables::catalog::{FileEntry, Journal, LoadRisk, Privileges, RowSummary, Snapshot};
+use seine_tables::subset::{Predicate, ScanRequest, Subset, SubsetColumn};
 use seine_types::vector::schema;
 use seine_types::{Error, Oid, Result, err};
 
@@ -71,7 +71,7 @@ impl<'a> Rewrite<'a> {
         &self,
         read: &RowTracker,
         context: &StatementContext,
-    ) -> Result<Option<(Doubt, Error)>> {
+    ) -> Result<Option<(LoadRisk, Error)>> {
         let may_overlap = |theirs: &RowSummary| {
             !flows::is_fully_sampled(theirs) && !flows::are_disjoint(&read.summary.ranges, &theirs.ranges)
         };
@@ -102,7 +102,7 @@ impl<'a> Rewrite<'a> {
                 "the file has been rewritten, and has a row that is in the table"
             )
             .detail("It does not begin with all the rows that it had, so it cannot be told which are new.");
-            return Ok(Some((Doubt::Repeated, error.hint(LOAD_WHOLE))));
+            return Ok(Some((LoadRisk::Repeated, error.hint(LOAD_WHOLE))));
         }
         if self.has_old_rows(&scan) { Ok(None) } else { unproven("the table no longer has those to compare") }
     }
@@ -110,9 +110,9 @@ impl<'a> Rewrite<'a> {
     fn scan(&self, read: &RowTracker, context: &StatementContext) -> Result<Scan> {
         let table = self.snapshot.require(self.table)?;
         let columns = read.positions.iter().filter_map(|&position| table.columns.get(position));
-        let request = Request {
+        let request = ScanRequest {
             sources: self.snapshot.sources(self.table)?,
-            wanted: read.positions.iter().copied().map(Wanted::Column).collect(),
+            wanted: read.positions.iter().copied().map(SubsetColumn::Column).collect(),
             schema: schema(columns.map(|column| column.ty.layout())),
             predicate: Predicate::TRUE,
             use_indexes: false,

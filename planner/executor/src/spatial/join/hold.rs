@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
-use seine_tables::spatial::Near;
+use seine_tables::spatial::RegionFilter;
 use seine_types::Result;
 use seine_types::memory::{Reservation, batch_bytes, compacted};
 
@@ -193,7 +193,7 @@ impl Join {
         held.into_prepared(self, &probes, self.workers()).map(Work::Prepared)
     }
 
-    fn candidates(&self, start: StartCandidates<'_>, reach: Option<Near>) -> Result<InputBatches> {
+    fn candidates(&self, start: StartCandidates<'_>, reach: Option<RegionFilter>) -> Result<InputBatches> {
         let figures = self.figures.clone();
         let count = move |batch: &Result<RecordBatch>| {
             batch.iter().for_each(|batch| figures.note_candidates(batch.num_rows()))

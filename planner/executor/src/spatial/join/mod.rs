@@ -25,7 +25,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use seine_plan::physical::SpatialJoin;
 use seine_plan::{Expr, JoinKind, QueryContext, Ranking, Var};
-use seine_tables::spatial::Near;
+use seine_tables::spatial::RegionFilter;
 use seine_types::Result;
 use seine_types::memory::Budget;
 use seine_types::settings::SpatialStrategy;
@@ -55,13 +55,13 @@ pub(crate) struct JoinInputs<'a> {
     pub(crate) probes: Pipeline,
     pub(crate) candidate_columns: &'a [Var],
     /// Takes the region to which the scan may keep, and whether the run is only a trial.
-    pub(crate) start_candidates: &'a dyn Fn(Option<Near>, bool) -> Result<Pipeline>,
+    pub(crate) start_candidates: &'a dyn Fn(Option<RegionFilter>, bool) -> Result<Pipeline>,
     /// As opposed to one task's share of them.
     pub(crate) reads_whole_tables: bool,
 }
 
 /// Starts the candidates, with their coordinates. See [`JoinInputs::start_candidates`].
-type StartCandidates<'a> = &'a dyn Fn(Option<Near>, bool) -> Result<InputBatches>;
+type StartCandidates<'a> = &'a dyn Fn(Option<RegionFilter>, bool) -> Result<InputBatches>;
 
 /// What the partitions of one join share.
 struct Join {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use seine_tables::spatial::{Near, Purpose, Region, pieces};
+use seine_tables::spatial::{Region, RegionFilter, RegionUse, pieces};
 use seine_types::{Oid, Result};
 
 use super::hold::Held;
@@ -104,12 +104,12 @@ impl Scanned {
         join: &Arc<Join>,
         probes: &Arc<Probes>,
         start: StartCandidates<'_>,
-    ) -> Result<Option<Near>> {
-        let near = |reach: Reach| Near {
+    ) -> Result<Option<RegionFilter>> {
+        let near = |reach: Reach| RegionFilter {
             columns: self.columns.clone(),
             srid: probes.side.srid,
             region: Arc::new(reach),
-            purpose: Purpose::Join,
+            purpose: RegionUse::Join,
         };
         let Some(first) = self.first_reach(join, probes)?.map(near) else { return Ok(None) };
         if !join.is_by_distance {

@@ -9,7 +9,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::interleave;
 use arrow::datatypes::{Float64Type, SchemaRef};
 use seine_geometry::Stored;
-use seine_tables::spatial::{MAX_COORDINATE, Place};
+use seine_tables::spatial::{MAX_COORDINATE, RowLocation};
 use seine_types::vector::{Batch, record_batch};
 use seine_types::{Result, bail};
 
@@ -34,7 +34,7 @@ pub(super) struct Side {
     pub(super) kinds: Kinds,
 }
 
-/// What a side has besides plain points. See [`Place`].
+/// What a side has besides plain points. See [`RowLocation`].
 #[derive(Default)]
 pub(super) struct Kinds {
     pub(super) unplaced: Vec<u32>,
@@ -140,28 +140,28 @@ impl Side {
         }
         for (within, row) in (self.starts[batch]..self.starts[batch + 1]).enumerate() {
             match self.place_in(coordinates, within) {
-                Place::Point(_) => {
+                RowLocation::Point(_) => {
                     kinds.lacks_z |= coordinates.shape(within).is_some_and(|point| !point.has_z())
                 }
-                Place::Shape(_) => kinds.has_shapes = true,
-                Place::Unplaced => kinds.unplaced.push(row as u32),
-                Place::Remote => kinds.remote.push(row as u32),
+                RowLocation::Shape(_) => kinds.has_shapes = true,
+                RowLocation::Unplaced => kinds.unplaced.push(row as u32),
+                RowLocation::Remote => kinds.remote.push(row as u32),
             }
         }
         kinds
     }
 
     #[inline(always)]
-    fn place_in(&self, coordinates: &Coordinates, row: usize) -> Place {
+    fn place_in(&self, coordinates: &Coordinates, row: usize) -> RowLocation {
         let Coordinates::Numbers { axes, .. } = coordinates else {
             return coordinates
                 .shape(row)
-                .map_or(Place::Unplaced, |shape| self.frame.place(shape, self.srid));
+                .map_or(RowLocation::Unplaced, |shape| self.frame.place(shape, self.srid));
         };
         match position(axes, row) {
-            at if at.iter().all(is_searchable) => Place::Point(at),
-            at if at.iter().all(|coordinate| coordinate.is_finite()) => Place::Remote,
-            _ => Place::Unplaced,
+            at if at.iter().all(is_searchable) => RowLocation::Point(at),
+            at if at.iter().all(|coordinate| coordinate.is_finite()) => RowLocation::Remote,
+            _ => RowLocation::Unplaced,
         }
     }
 
@@ -187,9 +187,9 @@ impl Side {
         {
             workers.cancel.check()?;
             extents.extend((0..batch.num_rows()).map(|row| match self.place_in(coordinates, row) {
-                Place::Point(at) => Extent::at(at),
-                Place::Shape(extent) => extent,
-                Place::Unplaced | Place::Remote => Extent::EMPTY,
+                RowLocation::Point(at) => Extent::at(at),
+                RowLocation::Shape(extent) => extent,
+                RowLocation::Unplaced | RowLocation::Remote => Extent::EMPTY,
             }));
         }
         Ok(extents)
@@ -227,9 +227,9 @@ impl Side {
         let (Coordinates::Numbers { axes, all_searchable: true }, 1) = (coordinates, step) else {
             for row in rows.step_by(step) {
                 match self.place_in(coordinates, row) {
-                    Place::Point(at) => points.push(point(at, row)),
-                    Place::Shape(extent) => points.push(point(extent.center(), row)),
-                    Place::Unplaced | Place::Remote => {}
+                    RowLocation::Point(at) => points.push(point(at, row)),
+                    RowLocation::Shape(extent) => points.push(point(extent.center(), row)),
+                    RowLocation::Unplaced | RowLocation::Remote => {}
                 }
             }
             return;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
-use seine_tables::spatial::{Cover, Region};
+use seine_tables::spatial::{Region, SpatialSummary};
 use seine_types::Result;
 use seine_types::memory::{Page, ScratchFile};
 
@@ -33,7 +33,7 @@ const MAX_PIECE_ROWS: usize = 8192;
 
 pub(super) struct Piece {
     page: Page,
-    cover: Cover,
+    cover: SpatialSummary,
 }
 
 pub(super) struct Spilled {
@@ -74,7 +74,10 @@ impl Join {
         let pieces = self.workers().map(runs, |rows| {
             let batch = side.take(&rows)?;
             let coordinates: Vec<_> = axes.iter().map(|&axis| batch.column(axis).clone()).collect();
-            Ok(Piece { cover: Cover::of(self.frame.space(), &coordinates)?, page: file.write(&batch)? })
+            Ok(Piece {
+                cover: SpatialSummary::of(self.frame.space(), &coordinates)?,
+                page: file.write(&batch)?,
+            })
         })?;
         held.memory.free();
         Ok(pieces)

@@ -13,8 +13,8 @@ use seine_plan::evaluate::Evaluator;
 use seine_plan::physical::CandidateScan;
 use seine_plan::{Expr, Scan, VarSet};
 use seine_tables::segment::{ColumnId, RowId};
-use seine_tables::spatial::Cover;
-use seine_tables::subset::{LiveSegment, Predicate, Request, Source, Subset};
+use seine_tables::spatial::SpatialSummary;
+use seine_tables::subset::{LiveSegment, Predicate, ScanRequest, ScanSource, Subset};
 use seine_types::memory::{BATCH_BYTES, batch_bytes};
 use seine_types::vector::schema;
 use seine_types::{Oid, Result};
@@ -39,7 +39,7 @@ pub(super) struct Indexed {
     table: Arc<Table>,
     /// For each source, the index's columns.
     keys: Vec<Vec<ColumnId>>,
-    cover: Cover,
+    cover: SpatialSummary,
 }
 
 struct Table {
@@ -47,7 +47,7 @@ struct Table {
     scan: Scan,
     /// The candidates' columns, from the scan's.
     outputs: Vec<Expr>,
-    sources: Vec<Source>,
+    sources: Vec<ScanSource>,
     /// Each segment, with the number of its first row.
     segments: Vec<(u32, LiveSegment)>,
 }
@@ -63,7 +63,7 @@ impl Indexed {
         let sources = context.query.snapshot.sources(relation)?;
         let mut keys = Vec::new();
         let mut segments = Vec::new();
-        let mut cover = Cover::default();
+        let mut cover = SpatialSummary::default();
         let mut rows = 0_u32;
         for source in &sources {
             let key: Vec<_> = candidates.axis_columns.iter().map(|&at| source.columns[at].id).collect();
@@ -162,7 +162,7 @@ impl Table {
         let (vars, wanted): (Vec<_>, Vec<_>) =
             read.map(|(var, column)| (var.clone(), stored(*column))).unzip();
         let context = &self.context.query;
-        let request = Request {
+        let request = ScanRequest {
             sources: self.sources.clone(),
             wanted,
             schema: schema(vars.iter().map(|var| var.ty.layout())),

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use foldhash::HashMap;
 use seine_tables::segment::Segments;
-use seine_tables::spatial::{Leaf, SpatialIndex};
+use seine_tables::spatial::{SpatialIndex, SpatialLeaf};
 use seine_types::{Cancel, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -88,10 +88,12 @@ impl Merged {
         let top = segments.derived(&indexes[0].0, key, || {
             let mut entries = Vec::new();
             for (index, (stored, _)) in (0..).zip(&indexes) {
-                entries.extend((0..).zip(stored.leaves()).map(|(leaf, Leaf { extent, rows, .. })| Entry {
-                    bounds: if is_flat { extent.flattened() } else { *extent },
-                    place: (index, leaf),
-                    points: *rows as usize,
+                entries.extend((0..).zip(stored.leaves()).map(|(leaf, SpatialLeaf { extent, rows, .. })| {
+                    Entry {
+                        bounds: if is_flat { extent.flattened() } else { *extent },
+                        place: (index, leaf),
+                        points: *rows as usize,
+                    }
                 }));
             }
             let (mut top, leaves) = (Top::default(), entries.len());
