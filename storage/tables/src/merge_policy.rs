@@ -89,7 +89,8 @@ pub(crate) struct MergeCandidate<'a> {
     size: SegmentSize,
     /// It was written under another `sort_by` or `partition_by`.
     is_outdated: bool,
-    /// The hashes of its partition. `None` for an *unpartitioned* segment: an outdated one, or one too small to split.
+    /// The hashes of its partition. `None` for an *unpartitioned* segment: an outdated one, or one too
+    /// small to split.
     partition: Option<u64>,
 }
 

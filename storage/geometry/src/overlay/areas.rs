@@ -98,7 +98,8 @@ impl Rounded {
         }
     }
 
-    /// Whether edges meet only at their ends, and one that ends at a moved crossing meets only its neighbours.
+    /// Whether edges meet only at their ends, and one that ends at a moved crossing meets only its
+    /// neighbours.
     fn is_untangled(&self) -> bool {
         if self.moved.is_empty() && !self.has_fine_bits {
             return true;

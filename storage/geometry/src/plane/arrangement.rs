@@ -142,7 +142,8 @@ impl Path {
         starts.map(|first_vertex| (bounds_of(self.run(first_vertex)), first_vertex))
     }
 
-    /// Whether a ring holds the place just south-east of a point, by the edges that a ray to the east crosses.
+    /// Whether a ring holds the place just south-east of a point, by the edges that a ray to the east
+    /// crosses.
     fn encloses_beside(&self, point: Xy) -> bool {
         let ray = Bounds { min: point, max: [f64::INFINITY, point[1]] };
         let mut is_odd = false;

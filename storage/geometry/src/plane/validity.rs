@@ -49,7 +49,8 @@ fn parts_overlap(multipolygon: &Shape) -> bool {
     }
     let arrangement = Arrangement::new([multipolygon, &Shape::empty(Kind::Collection)]);
     let mut rings: Vec<_> = arrangement.paths().iter().map(|ring| ring.vertices.as_slice()).collect();
-    // The other rings show any overlap with the longest, unless it lies wholly in a part. One edge shows that.
+    // The other rings show any overlap with the longest, unless it lies wholly in a part. One edge shows
+    // that.
     if let Some(longest) = rings.iter_mut().max_by_key(|ring| ring.len()) {
         *longest = &longest[..2];
     }

@@ -54,7 +54,8 @@ impl Arc {
         dot(subtract(point, from), subtract(point, to)) < 0.0
     }
 
-    /// A box around the ball whose diameter is its chord. That ball holds every point that it [spans](Self::spans).
+    /// A box around the ball whose diameter is its chord. That ball holds every point that it
+    /// [spans](Self::spans).
     fn bounding_box(&self) -> Rectangle<Vector> {
         let [from, to] = self.vectors;
         let centre = add_scaled(from, 0.5, subtract(to, from));

@@ -50,7 +50,8 @@ pub struct Backup {
 pub enum Medium {
     /// A file may be cut short or decay, so each generation rereads those that it takes over.
     Disk,
-    /// The store checks an object's bytes, so a generation compares only the sizes of those that it takes over.
+    /// The store checks an object's bytes, so a generation compares only the sizes of those that it takes
+    /// over.
     ObjectStore,
 }
 

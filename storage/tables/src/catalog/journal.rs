@@ -68,7 +68,8 @@ impl FileEntry {
         self.fate.fingerprint().map(|fingerprint| &fingerprint.rows)
     }
 
-    /// Whether another path has the same folders of the form `key=value`. If not, equal bytes may be other rows.
+    /// Whether another path has the same folders of the form `key=value`. If not, equal bytes may be other
+    /// rows.
     pub fn is_in_partition_of(&self, path: &str) -> bool {
         partition_of(&self.path) == partition_of(path)
     }

@@ -29,7 +29,8 @@ enum Disposal {
 }
 
 /// Makes `segments/` hold the files that the catalog lists. `removed` has the segments whose removal the
-/// catalog records. A file that cannot be deleted or set aside is logged and left, and does not stop the start.
+/// catalog records. A file that cannot be deleted or set aside is logged and left, and does not stop the
+/// start.
 pub(crate) fn recover(
     fs: &dyn FileSystem,
     stored: &mut StoredCatalog,

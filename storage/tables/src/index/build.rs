@@ -172,7 +172,8 @@ impl IndexBuilder {
         numbers.sort_unstable();
         let equal_numbers = || numbers.chunk_by(|a, b| a >> u32::BITS == b >> u32::BITS);
 
-        // Only one of the two kinds of key is in use. The rows of other passes rank last, and are not written.
+        // Only one of the two kinds of key is in use. The rows of other passes rank last, and are not
+        // written.
         let mut ranks = vec![next_id - 1; next_id as usize];
         ranks[NULL as usize] = NULL;
         for (rank, equal) in (1..).zip(equal_numbers()) {

@@ -35,8 +35,8 @@ use crate::wal::records::{RecordKey, StoredCatalog};
 const CACHE_BYTES: u64 = 64 << 20;
 /// How much memory the rewriting of a damaged segment may take.
 const LOAD_BYTES: usize = 512 << 20;
-/// Constraints, enum labels and counters have oids too, which may be above every object's. So if the record of
-/// the next free oid may be lost, this many are skipped.
+/// Constraints, enum labels and counters have oids too, which may be above every object's. So if the record
+/// of the next free oid may be lost, this many are skipped.
 const OID_MARGIN: u64 = 1 << 16;
 
 /// What a salvage found, a sentence for each finding.

@@ -139,7 +139,8 @@ impl RegionFilter {
     }
 }
 
-/// The boxes of the smallest pieces that a [`RegionFilter`] on these columns can choose among: leaves, or blocks.
+/// The boxes of the smallest pieces that a [`RegionFilter`] on these columns can choose among: leaves, or
+/// blocks.
 pub fn pieces(
     segments: &Segments,
     sources: &[ScanSource],

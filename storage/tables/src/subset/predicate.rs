@@ -6,7 +6,7 @@ use seine_types::Value;
 
 use crate::spatial::RegionFilter;
 
-/// A condition on a row. `column` is a position in [`Source::columns`](super::Source::columns).
+/// A condition on a row. `column` is a position in [`ScanSource::columns`](super::ScanSource::columns).
 ///
 /// Values are keys ([`Type::key`](seine_types::Type::key)) of the column's type, in any order; an
 /// integer may lie outside the column's width. A NULL, in the row or among the keys, matches no

@@ -207,7 +207,8 @@ impl Appender {
     }
 
     /// Takes an array for each live column, in its type's layout. It may encode a block on the calling
-    /// thread, which is what bounds its memory. Rows keep the order of the calls, unless the table arranges them.
+    /// thread, which is what bounds its memory. Rows keep the order of the calls, unless the table arranges
+    /// them.
     pub fn append(&self, columns: &[ArrayRef], rows: usize) -> Result<()> {
         if rows == 0 {
             return Ok(());

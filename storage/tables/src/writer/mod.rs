@@ -178,8 +178,8 @@ impl SegmentWriter {
             .sum()
     }
 
-    /// Writes the indexes and footer and syncs the file; the commit must sync [`FOLDER`](crate::segment::FOLDER).
-    /// A tiny segment comes back inline, with no file.
+    /// Writes the indexes and footer and syncs the file; the commit must sync
+    /// [`FOLDER`](crate::segment::FOLDER). A tiny segment comes back inline, with no file.
     pub fn finish(self) -> Result<Segment> {
         let Self { mut blob, columns, mut written, placed, block_rows, rows } = self;
         let mut column_metadata = Vec::new();
