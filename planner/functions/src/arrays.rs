@@ -3,24 +3,24 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{is_null, nullif, take};
 use foldhash::HashSet;
 use seine_types::{Error, Result, Type, Value, bail, err, name, to_text};
 
-use crate::cells::{Cell, Row};
-use crate::{Invocation, SetRows, Table, has_keys, is_own_key, keys};
+use crate::kernel::{Cell, Row};
+use crate::{FunctionRegistry, Invocation, SetRows, has_keys, is_own_key, keys};
 
 /// The most elements that a function may make from nothing.
 const MAX_FILLED_ELEMENTS: i64 = 1 << 24;
 
-pub(super) fn declare(table: &mut Table) {
-    declare_shape(table);
-    declare_edits(table);
-    declare_searches(table);
-    table.scalar("array_subscript", "anyarray, int4 -> anyelement", subscript);
-    table
-        .cell("array_slice", "anyarray, int4, int4 -> anyarray", |row| {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    declare_shape(registry);
+    declare_edits(registry);
+    declare_searches(registry);
+    registry.scalar("array_subscript", "anyarray, int4 -> anyelement", subscript);
+    registry
+        .dynamic("array_slice", "anyarray, int4, int4 -> anyarray", |row| {
             let (elements, lower) = (row.list(0)?, lower_bound(&row.call.types[0]));
             let place = |subscript: i64| (subscript - lower).clamp(0, elements.len() as i64) as usize;
             Ok(elements.get(place(row.int(1))..place(row.int(2) + 1)).unwrap_or_default().to_vec().into())
@@ -28,9 +28,9 @@ pub(super) fn declare(table: &mut Table) {
         .refine(|arguments, declared| {
             Ok(arguments[0].ty.element().map_or(declared, |element| Type::array_of(element.clone())))
         });
-    table.set("unnest", "anyarray -> anyelement", unnest);
+    registry.set("unnest", "anyarray -> anyelement", unnest);
     for signature in ["anyarray, int4 -> int4", "anyarray, int4, bool -> int4"] {
-        table.cell_set("generate_subscripts", signature, |row| {
+        registry.dynamic_set("generate_subscripts", signature, |row| {
             let mut subscripts: Vec<_> =
                 bounds(row).into_iter().flat_map(|(lower, upper)| lower..=upper).map(Value::Int).collect();
             if row.has(2) && row.bool(2) {
@@ -39,46 +39,52 @@ pub(super) fn declare(table: &mut Table) {
             Ok(vec![subscripts])
         });
     }
-    table.cell("array_to_string", "anyarray, text -> text", to_string).stable();
-    table.cell_with_nulls("array_to_string", "anyarray, text, text -> text", to_string).stable();
+    registry.dynamic("array_to_string", "anyarray, text -> text", to_string).stable();
+    registry.dynamic_with_nulls("array_to_string", "anyarray, text, text -> text", to_string).stable();
 }
 
-fn declare_shape(table: &mut Table) {
-    table.cell("cardinality", "anyarray -> int4", |row| Ok(row.list_length(0).into()));
-    table.cell("array_ndims", "anyarray -> int4", |row| Ok(bounds(row).map(|_| 1i64).into()));
-    table.cell("array_dims", "anyarray -> text", |row| {
+fn declare_shape(registry: &mut FunctionRegistry) {
+    registry.dynamic("cardinality", "anyarray -> int4", |row| Ok(row.list_length(0).into()));
+    registry.dynamic("array_ndims", "anyarray -> int4", |row| Ok(bounds(row).map(|_| 1i64).into()));
+    registry.dynamic("array_dims", "anyarray -> text", |row| {
         Ok(bounds(row).map(|(lower, upper)| format!("[{lower}:{upper}]")).into())
     });
     let of_dimension = "anyarray, int4 -> int4";
-    table.cell("array_length", of_dimension, |row| {
+    registry.dynamic("array_length", of_dimension, |row| {
         Ok(bounds(row).map(|(lower, upper)| upper - lower + 1).into())
     });
-    table.cell("array_lower", of_dimension, |row| Ok(bounds(row).map(|(lower, _)| lower).into()));
-    table.cell("array_upper", of_dimension, |row| Ok(bounds(row).map(|(_, upper)| upper).into()));
+    registry.dynamic("array_lower", of_dimension, |row| Ok(bounds(row).map(|(lower, _)| lower).into()));
+    registry.dynamic("array_upper", of_dimension, |row| Ok(bounds(row).map(|(_, upper)| upper).into()));
 }
 
-fn declare_edits(table: &mut Table) {
+fn declare_edits(registry: &mut FunctionRegistry) {
     for name in ["||", "array_append"] {
-        table.cell_with_nulls(name, "anycompatiblearray, anycompatible -> anycompatiblearray", |row| {
+        registry.dynamic_with_nulls(name, "anycompatiblearray, anycompatible -> anycompatiblearray", |row| {
             Ok([&*row.list(0)?, &[row.value(1)?]].concat().into())
         });
     }
     for name in ["||", "array_prepend"] {
-        table.cell_with_nulls(name, "anycompatible, anycompatiblearray -> anycompatiblearray", |row| {
+        registry.dynamic_with_nulls(name, "anycompatible, anycompatiblearray -> anycompatiblearray", |row| {
             Ok([&[row.value(0)?], &*row.list(1)?].concat().into())
         });
     }
     for name in ["||", "array_cat"] {
-        table.cell_with_nulls(name, "anycompatiblearray, anycompatiblearray -> anycompatiblearray", |row| {
-            Ok((row.has(0) || row.has(1)).then_some([row.list(0)?, row.list(1)?].concat()).into())
-        });
+        registry.dynamic_with_nulls(
+            name,
+            "anycompatiblearray, anycompatiblearray -> anycompatiblearray",
+            |row| Ok((row.has(0) || row.has(1)).then_some([row.list(0)?, row.list(1)?].concat()).into()),
+        );
     }
-    table.cell_with_nulls("array_remove", "anycompatiblearray, anycompatible -> anycompatiblearray", |row| {
-        let elements = row.list(0)?;
-        let kept = elements.iter().zip(equal_to_second(row)?).filter(|(_, equal)| !equal);
-        Ok(row.has(0).then(|| kept.map(|(element, _)| element.clone()).collect::<Vec<_>>()).into())
-    });
-    table.cell_with_nulls(
+    registry.dynamic_with_nulls(
+        "array_remove",
+        "anycompatiblearray, anycompatible -> anycompatiblearray",
+        |row| {
+            let elements = row.list(0)?;
+            let kept = elements.iter().zip(equal_to_second(row)?).filter(|(_, equal)| !equal);
+            Ok(row.has(0).then(|| kept.map(|(element, _)| element.clone()).collect::<Vec<_>>()).into())
+        },
+    );
+    registry.dynamic_with_nulls(
         "array_replace",
         "anycompatiblearray, anycompatible, anycompatible -> anycompatiblearray",
         |row| {
@@ -88,7 +94,7 @@ fn declare_edits(table: &mut Table) {
             Ok(row.has(0).then(|| replaced.cloned().collect::<Vec<_>>()).into())
         },
     );
-    table.cell("trim_array", "anyarray, int4 -> anyarray", |row| {
+    registry.dynamic("trim_array", "anyarray, int4 -> anyarray", |row| {
         let elements = row.list(0)?;
         match usize::try_from(row.int(1)).ok().and_then(|dropped| elements.len().checked_sub(dropped)) {
             Some(kept) => Ok(elements[..kept].to_vec().into()),
@@ -99,20 +105,24 @@ fn declare_edits(table: &mut Table) {
             ),
         }
     });
-    table.cell_with_nulls("array_assign", "anyarray, int4, anyelement -> anyarray", assign);
-    table.cell_with_nulls("array_assign_slice", "anyarray, int4, int4, anyarray -> anyarray", assign_slice);
+    registry.dynamic_with_nulls("array_assign", "anyarray, int4, anyelement -> anyarray", assign);
+    registry.dynamic_with_nulls(
+        "array_assign_slice",
+        "anyarray, int4, int4, anyarray -> anyarray",
+        assign_slice,
+    );
     for signature in ["anyelement, int4[] -> anyarray", "anyelement, int4[], int4[] -> anyarray"] {
-        table.cell_with_nulls("array_fill", signature, fill);
+        registry.dynamic_with_nulls("array_fill", signature, fill);
     }
 }
 
-fn declare_searches(table: &mut Table) {
+fn declare_searches(registry: &mut FunctionRegistry) {
     let test = "anyarray, anyarray -> bool";
-    table.cell("@>", test, |row| Ok(found_in(row, 1, 0)?.all(|found| found).into()));
-    table.cell("<@", test, |row| Ok(found_in(row, 0, 1)?.all(|found| found).into()));
-    table.cell("&&", test, |row| Ok(found_in(row, 0, 1)?.any(|found| found).into()));
+    registry.dynamic("@>", test, |row| Ok(found_in(row, 1, 0)?.all(|found| found).into()));
+    registry.dynamic("<@", test, |row| Ok(found_in(row, 0, 1)?.all(|found| found).into()));
+    registry.dynamic("&&", test, |row| Ok(found_in(row, 0, 1)?.any(|found| found).into()));
     for more in ["", ", int4"] {
-        table.cell_with_nulls(
+        registry.dynamic_with_nulls(
             "array_position",
             &format!("anycompatiblearray, anycompatible{more} -> int4"),
             |row| {
@@ -125,7 +135,7 @@ fn declare_searches(table: &mut Table) {
             },
         );
     }
-    table.cell_with_nulls("array_positions", "anycompatiblearray, anycompatible -> int4[]", |row| {
+    registry.dynamic_with_nulls("array_positions", "anycompatiblearray, anycompatible -> int4[]", |row| {
         Ok(row.has(0).then_some(positions(row)?.map(Value::Int).collect::<Vec<_>>()).into())
     });
 }
@@ -148,17 +158,15 @@ fn bounds(row: Row<'_>) -> Option<(i64, i64)> {
 }
 
 fn subscript(call: &Invocation<'_>) -> Result<ArrayRef> {
-    let (arrays, subscripts) = (call.arguments[0].array.as_list::<i32>(), call.reader::<i32>(1));
-    let (nulls, lower) = (call.nulls(), lower_bound(&call.types[0]));
-    let sources = (0..call.rows).map(|row| {
-        if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            return Ok(None);
-        }
-        let (array, place) = (call.arguments[0].index(row), i64::from(subscripts(row)?) - lower);
+    let arrays = call.arguments[0].array.as_list::<i32>();
+    let lower = lower_bound(&call.types[0]);
+    let sources = Invocation { result: &Type::Int4, ..*call }.map(|(row, subscript): (Row<'_>, i32)| {
+        let (_, array) = row.slot(0);
+        let place = i64::from(subscript) - lower;
         let is_inside = (0..arrays.value_length(array).into()).contains(&place);
-        Ok(is_inside.then(|| arrays.value_offsets()[array] as u32 + place as u32))
-    });
-    Ok(take(arrays.values(), &sources.collect::<Result<UInt32Array>>()?, None)?)
+        Ok(is_inside.then(|| arrays.value_offsets()[array] + place as i32))
+    })?;
+    Ok(take(arrays.values(), &sources, None)?)
 }
 
 fn unnest(call: &Invocation<'_>) -> Result<SetRows> {

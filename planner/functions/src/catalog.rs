@@ -8,7 +8,7 @@ use seine_types::ctype::Ctype;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::aggregates::{AggregateFunction, WindowOnlyFunction};
-use crate::{AggregateHandle, CatalogId, FunctionHandle, Handle, Table, WindowOnlyHandle, cast};
+use crate::{AggregateHandle, CatalogId, FunctionHandle, FunctionRegistry, Handle, WindowOnlyHandle, cast};
 
 pub struct FunctionCatalog {
     /// The casts, and then the other functions in the order of their declaration.
@@ -25,18 +25,18 @@ thread_local! {
 
 impl FunctionCatalog {
     /// The built-in functions, and then these families, which only the server can compute.
-    pub fn new(server_families: &[fn(&mut Table)]) -> Self {
-        let mut table = Table::default();
-        crate::declare(&mut table);
+    pub fn new(server_families: &[fn(&mut FunctionRegistry)]) -> Self {
+        let mut registry = FunctionRegistry::default();
+        crate::declare(&mut registry);
         for &declare in server_families {
-            table.on_server(declare);
+            registry.on_server(declare);
         }
         let mut catalog = Self {
             by_id: cast::FUNCTIONS.clone(),
             by_name: HashMap::default(),
             ascii_twins: HashMap::default(),
         };
-        for function in table.into_functions() {
+        for function in registry.into_functions() {
             let handle = Handle::new(CatalogId(catalog.by_id.len()), function);
             let is_twin = handle.ctype == Some(Ctype::Ascii);
             let names = if is_twin { &mut catalog.ascii_twins } else { &mut catalog.by_name };

@@ -1,33 +1,36 @@
 //! Functions that take values of any type, or of any enum.
 
+use crate::kernel::Row;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, make_comparator};
 use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp::{gt, lt};
 use arrow::compute::kernels::zip::zip;
 use seine_types::{Label, Result, Type, Value, bail, enum_labels, err};
 
-use crate::{Invocation, Table, keys};
+use crate::{FunctionRegistry, Invocation, keys};
 
-pub(super) fn declare(table: &mut Table) {
-    table.scalar("greatest", "anycompatible... -> anycompatible", |call| extreme(call, true)).takes_nulls();
-    table.scalar("least", "anycompatible... -> anycompatible", |call| extreme(call, false)).takes_nulls();
-    table.scalar("num_nulls", "any... -> int4", |call| count(call, true)).takes_nulls();
-    table.scalar("num_nonnulls", "any... -> int4", |call| count(call, false)).takes_nulls();
-    table.scalar("width_bucket", "anycompatible, anycompatiblearray -> int4", bucket);
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    registry
+        .scalar("greatest", "anycompatible... -> anycompatible", |call| extreme(call, true))
+        .takes_nulls();
+    registry.scalar("least", "anycompatible... -> anycompatible", |call| extreme(call, false)).takes_nulls();
+    registry.scalar("num_nulls", "any... -> int4", |call| count(call, true)).takes_nulls();
+    registry.scalar("num_nonnulls", "any... -> int4", |call| count(call, false)).takes_nulls();
+    registry.scalar("width_bucket", "anycompatible, anycompatiblearray -> int4", bucket);
     let type_of = |call: &Invocation<'_>| {
-        call.each_row_with_nulls(|_| Ok(seine_types::oid(&call.types[0], call.context).into()))
+        call.map_with_nulls(|()| Ok(Value::from(seine_types::oid(&call.types[0], call.context))))
     };
-    table.scalar("pg_typeof", "any -> regtype", type_of).takes_nulls().stable();
-    table
+    registry.scalar("pg_typeof", "any -> regtype", type_of).takes_nulls().stable();
+    registry
         .scalar("enum_first", "anyenum -> anyenum", |call| end_label(call, <[_]>::first))
         .takes_nulls()
         .stable();
-    table
+    registry
         .scalar("enum_last", "anyenum -> anyenum", |call| end_label(call, <[_]>::last))
         .takes_nulls()
         .stable();
-    table.scalar("enum_range", "anyenum -> anyarray", label_range).takes_nulls().stable();
-    table.scalar("enum_range", "anyenum, anyenum -> anyarray", label_range).takes_nulls().stable();
+    registry.scalar("enum_range", "anyenum -> anyarray", label_range).takes_nulls().stable();
+    registry.scalar("enum_range", "anyenum, anyenum -> anyarray", label_range).takes_nulls().stable();
 }
 
 /// The greatest or least argument that is not NULL; of equals, the first.
@@ -49,8 +52,8 @@ fn extreme(call: &Invocation<'_>, greatest: bool) -> Result<ArrayRef> {
 }
 
 fn count(call: &Invocation<'_>, nulls: bool) -> Result<ArrayRef> {
-    call.each_row_with_nulls(|row| {
-        Ok((row.iter().filter(|value| value.is_null() == nulls).count() as i64).into())
+    call.map_with_nulls(|row: Row<'_>| {
+        Ok((0..call.arguments.len()).filter(|&argument| row.has(argument) != nulls).count() as i32)
     })
 }
 
@@ -60,13 +63,13 @@ fn bucket(call: &Invocation<'_>) -> Result<ArrayRef> {
     let lists = thresholds.array.as_list::<i32>();
     let key = |array| keys(&call.types[0], array, call.context);
     let compare = make_comparator(&key(&values.array)?, &key(lists.values())?, SortOptions::default())?;
-    call.map_rows(|row| {
-        let offsets = &lists.value_offsets()[thresholds.index(row)..];
+    call.map(|row: Row<'_>| {
+        let offsets = &lists.value_offsets()[row.slot(1).1..];
         let positions: Vec<_> = (offsets[0] as usize..offsets[1] as usize).collect();
         if positions.iter().any(|&position| lists.values().is_null(position)) {
             bail!(NULL_VALUE_NOT_ALLOWED, "thresholds array must not contain NULLs");
         }
-        Ok(positions.partition_point(|&position| compare(values.index(row), position).is_ge()) as i32)
+        Ok(positions.partition_point(|&position| compare(row.slot(0).1, position).is_ge()) as i32)
     })
 }
 
@@ -85,16 +88,16 @@ fn end_label(call: &Invocation<'_>, pick: fn(&[Label]) -> Option<&Label>) -> Res
             seine_types::name(call.result, call.context)
         )
     })?;
-    call.each_row_with_nulls(|_| Ok(label.oid.into()))
+    call.map_with_nulls(|()| Ok(Value::from(label.oid)))
 }
 
 /// A NULL bound is open. A single argument gives only the type.
 fn label_range(call: &Invocation<'_>) -> Result<ArrayRef> {
     let all: Vec<Value> = labels(call)?.iter().map(|label| label.oid.into()).collect();
-    call.each_row_with_nulls(|row| {
+    call.map_with_nulls(|row: Vec<Value>| {
         let place = |bound: &Value| all.iter().position(|label| label == bound).filter(|_| row.len() == 2);
         let (start, end) =
             (place(&row[0]).unwrap_or(0), row.get(1).and_then(place).map_or(all.len(), |last| last + 1));
-        Ok(all.get(start..end).unwrap_or_default().to_vec().into())
+        Ok(Value::from(all.get(start..end).unwrap_or_default().to_vec()))
     })
 }

@@ -7,9 +7,9 @@ pub mod aggregates;
 mod arrays;
 pub mod cast;
 mod catalog;
-mod cells;
-mod column;
+
 mod comparison;
+mod function;
 mod generic;
 pub mod geometry;
 mod handle;
@@ -18,36 +18,36 @@ mod kernel;
 mod key;
 mod maths;
 mod patterns;
+mod registry;
 mod series;
+mod signature;
 mod strings;
-mod table;
 mod template;
 mod time;
 mod type_shape;
 
 pub use arrays::field;
 pub use catalog::FunctionCatalog;
-pub use cells::check_length;
+
 pub use comparison::Comparison;
+pub use function::{ArgumentInfo, Body, Effect, Function, Refine, State, Volatility};
 pub use handle::{AggregateHandle, CatalogId, FunctionHandle, Handle, WindowOnlyHandle};
-pub use kernel::{Invocation, Operand};
+pub use kernel::{Invocation, Operand, SetRows, check_length};
 pub use key::{has_keys, is_own_key, key_layout, keys};
-pub use table::{
-    ArgumentInfo, Body, Effect, Function, Parameter, Refine, SetRows, Signature, State, Table, Volatility,
-    exact_type,
-};
+pub use registry::FunctionRegistry;
+pub use signature::{Parameter, Signature, exact_type};
 pub use type_shape::{fixed_shape, loosened};
 
 /// Every family is listed here, once.
-fn declare(table: &mut Table) {
-    arrays::declare(table);
-    json::declare(table);
-    patterns::declare(table);
-    strings::declare(table);
-    maths::declare(table);
-    time::declare(table);
-    template::declare(table);
-    series::declare(table);
-    generic::declare(table);
-    geometry::declare(table);
+fn declare(registry: &mut FunctionRegistry) {
+    arrays::declare(registry);
+    json::declare(registry);
+    patterns::declare(registry);
+    strings::declare(registry);
+    maths::declare(registry);
+    time::declare(registry);
+    template::declare(registry);
+    series::declare(registry);
+    generic::declare(registry);
+    geometry::declare(registry);
 }

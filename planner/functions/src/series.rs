@@ -6,21 +6,21 @@ use std::iter;
 use seine_types::time::interval::shift;
 use seine_types::{Decimal, Interval, Result, Type, Value, bail};
 
-use crate::column::Native;
+use crate::kernel::Native;
 use crate::time::zone_of;
-use crate::{Invocation, SetRows, Table};
+use crate::{FunctionRegistry, Invocation, SetRows};
 
 const CHUNK_ROWS: usize = 8192;
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for count in [2, 3] {
         let signature = |ty: &str| format!("{} -> {ty}", vec![ty; count].join(", "));
-        table.set("generate_series", &signature("int4"), integers);
-        table.set("generate_series", &signature("int8"), integers);
-        table.set("generate_series", &signature("numeric"), numerics);
+        registry.set("generate_series", &signature("int4"), integers);
+        registry.set("generate_series", &signature("int8"), integers);
+        registry.set("generate_series", &signature("numeric"), numerics);
     }
-    table.set("generate_series", "timestamp, timestamp, interval -> timestamp", timestamps);
-    table.set("generate_series", "timestamptz, timestamptz, interval -> timestamptz", timestamps).stable();
+    registry.set("generate_series", "timestamp, timestamp, interval -> timestamp", timestamps);
+    registry.set("generate_series", "timestamptz, timestamptz, interval -> timestamptz", timestamps).stable();
 }
 
 /// None if one is NULL.

@@ -120,22 +120,23 @@ impl Ctype {
         lowered
     }
 
-    pub fn upper(self, text: &str) -> String {
+    pub fn push_upper(self, text: &str, out: &mut String) {
         if self == Self::Ascii || text.is_ascii() {
-            return text.to_ascii_uppercase();
+            let start = out.len();
+            out.push_str(text);
+            out[start..].make_ascii_uppercase();
+        } else {
+            out.extend(text.chars().map(|character| self.to_upper(character)));
         }
-        text.chars().map(|character| self.to_upper(character)).collect()
     }
 
     /// A word is a run of letters and digits.
-    pub fn initcap(self, text: &str) -> String {
+    pub fn push_initcap(self, text: &str, out: &mut String) {
         let recased = text.chars().scan(false, |in_word, character| {
             let within = std::mem::replace(in_word, self.is_alphanumeric(character));
             Some(if within { self.to_lower(character) } else { self.to_upper(character) })
         });
-        let mut out = String::with_capacity(text.len());
         out.extend(recased);
-        out
     }
 }
 

@@ -1,9 +1,10 @@
 //! Advisory locks: locks on numbers, whose meaning is up to applications. Migration tools and
 //! schedulers take turns with them. These are their SQL functions; storage keeps them with its other locks.
 
+use seine_functions::kernel;
 use std::time::Duration;
 
-use seine_functions::{Effect, State, Table};
+use seine_functions::{Effect, FunctionRegistry, State};
 use seine_tables::transaction::{AdvisoryKey, LockWait};
 use seine_types::{Result, SqlState, Value, err};
 
@@ -32,26 +33,28 @@ const FUNCTIONS: [([&str; 2], Verb, bool); 5] = [
     (["pg_advisory_unlock", "pg_advisory_unlock_shared"], Verb::Unlock, false),
 ];
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for (names, verb, brief) in FUNCTIONS {
         let result = if verb == Verb::Lock { "void" } else { "bool" };
         for (name, shared) in names.into_iter().zip([false, true]) {
             for parameters in ["int8", "int4, int4"] {
-                table
-                    .scalar(name, &format!("{parameters} -> {result}"), move |call| {
-                        call.each_row(|row| {
-                            run(verb, row, Hold { shared, brief }, StatementContext::of(call.context))
-                        })
-                    })
+                registry
+                    .scalar(
+                        name,
+                        &format!("{parameters} -> {result}"),
+                        kernel!(call, |row: Vec<Value>| {
+                            run(verb, &row, Hold { shared, brief }, StatementContext::of(call.context))
+                        }),
+                    )
                     .volatile()
                     .effect(Effect::Changes(State::AdvisoryLocks));
             }
         }
     }
-    table
+    registry
         .scalar("pg_advisory_unlock_all", "-> void", |call| {
             StatementContext::of(call.context).backend.locks.unlock_all();
-            call.each_row(|_| Ok("".into()))
+            call.map(|()| Ok(""))
         })
         .volatile()
         .effect(Effect::Changes(State::AdvisoryLocks));

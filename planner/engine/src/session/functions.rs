@@ -1,9 +1,10 @@
 //! The functions that read or change a session.
 
+use seine_functions::kernel;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use seine_functions::{Effect, State, Table};
+use seine_functions::{Effect, FunctionRegistry, State};
 use seine_tables::catalog::oids;
 use seine_types::{Oid, Result, Value, bail, err};
 
@@ -14,14 +15,12 @@ use crate::context::StatementContext;
 /// How long a sleep goes without looking for a cancel.
 const SLEEP_SLICE: Duration = Duration::from_millis(10);
 
-pub(crate) fn declare(table: &mut Table) {
-    advisory::declare(table);
-    sequences::declare(table);
+pub(crate) fn declare(registry: &mut FunctionRegistry) {
+    advisory::declare(registry);
+    sequences::declare(registry);
     let mut fact = |name, signature, compute: fn(&StatementContext) -> Value| {
-        table
-            .scalar(name, signature, move |call| {
-                call.each_row(|_| Ok(compute(StatementContext::of(call.context))))
-            })
+        registry
+            .scalar(name, signature, kernel!(call, || Ok(compute(StatementContext::of(call.context)))))
             .stable();
     };
     fact("version", "-> text", |context| version(context).into());
@@ -52,17 +51,15 @@ pub(crate) fn declare(table: &mut Table) {
     fact("inet_client_port", "-> int4", |context| i32::from(context.backend.client.port()).into());
     fact("inet_server_port", "-> int4", |context| i32::from(context.backend.server.port()).into());
 
-    table
+    registry
         .scalar("current_schemas", "bool -> name[]", |call| {
-            call.each_row(|row| {
-                Ok(current_schemas(row[0] == Value::Bool(true), StatementContext::of(call.context)))
-            })
+            call.map(|implicit: bool| Ok(current_schemas(implicit, StatementContext::of(call.context))))
         })
         .stable();
-    table
+    registry
         .scalar("current_setting", "text, bool -> text", |call| {
             let settings = StatementContext::of(call.context).backend.settings();
-            call.map2(|name: &str, missing_ok: bool| match settings.get(name) {
+            call.map(|(name, missing_ok): (&str, bool)| match settings.get(name) {
                 Err(_) if missing_ok => Ok(None),
                 found => found.map(|value| Some(value.to_owned())),
             })
@@ -70,43 +67,42 @@ pub(crate) fn declare(table: &mut Table) {
         .defaults([Value::Bool(false)])
         .stable()
         .effect(Effect::Reads(State::Settings));
-    table
+    registry
         .scalar("set_config", "text, text, bool -> text", |call| {
-            call.each_row_with_nulls(|row| {
-                let name = row[0]
-                    .as_text()
-                    .ok_or_else(|| err!(NULL_VALUE_NOT_ALLOWED, "SET requires parameter name"))?;
-                variables::set(
-                    StatementContext::of(call.context),
-                    name,
-                    row[1].as_text(),
-                    row[2] == Value::Bool(true),
-                )?;
-                Ok(StatementContext::of(call.context).backend.settings().get(name)?.into())
+            call.map_with_nulls(|(name, value, is_local): (Option<&str>, Option<&str>, Option<bool>)| {
+                let name = name.ok_or_else(|| err!(NULL_VALUE_NOT_ALLOWED, "SET requires parameter name"))?;
+                variables::set(StatementContext::of(call.context), name, value, is_local == Some(true))?;
+                Ok(StatementContext::of(call.context).backend.settings().get(name)?.to_owned())
             })
         })
         .takes_nulls()
         .volatile()
         .effect(Effect::Changes(State::Settings));
-    table
-        .scalar("pg_sleep", "float8 -> void", |call| {
-            call.map1(|seconds: f64| sleep(seconds, StatementContext::of(call.context)))
-        })
+    registry
+        .scalar(
+            "pg_sleep",
+            "float8 -> void",
+            kernel!(call, |seconds: f64| sleep(seconds, StatementContext::of(call.context))),
+        )
         .volatile()
         .effect(Effect::Changes(State::Clock));
-    table
-        .scalar("pg_cancel_backend", "int4 -> bool", |call| {
-            call.map1(|id: i32| {
+    registry
+        .scalar(
+            "pg_cancel_backend",
+            "int4 -> bool",
+            kernel!(call, |id: i32| {
                 signal(id, StatementContext::of(call.context), |backend| backend.interrupt(cancelled()))
-            })
-        })
+            }),
+        )
         .volatile();
-    table
-        .scalar("pg_terminate_backend", "int4 -> bool", |call| {
-            call.map1(|id: i32| {
+    registry
+        .scalar(
+            "pg_terminate_backend",
+            "int4 -> bool",
+            kernel!(call, |id: i32| {
                 signal(id, StatementContext::of(call.context), |backend| backend.end(terminated()))
-            })
-        })
+            }),
+        )
         .volatile();
 }
 

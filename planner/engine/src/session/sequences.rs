@@ -1,38 +1,46 @@
 //! The functions that draw from sequences. A session remembers what it last drew from each.
 
+use seine_functions::kernel;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
-use seine_functions::{Effect, Invocation, State, Table};
+use seine_functions::{Effect, FunctionRegistry, Invocation, State};
 use seine_tables::catalog::{Privileges, Relation, SequencePosition};
 use seine_types::{Oid, Result, Value, bail, err};
 
 use crate::context::StatementContext;
 
-pub(super) fn declare(table: &mut Table) {
-    table.scalar("nextval", "regclass -> int8", nextval).volatile().effect(Effect::Changes(State::Sequences));
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    registry
+        .scalar("nextval", "regclass -> int8", nextval)
+        .volatile()
+        .effect(Effect::Changes(State::Sequences));
     // An identity column's default, which needs no privilege on the sequence.
-    table
+    registry
         .scalar("next_identity", "regclass -> int8", |call| next_values(call, |_| Ok(())))
         .internal()
         .volatile()
         .effect(Effect::Changes(State::Sequences));
-    table
-        .scalar("currval", "regclass -> int8", |call| {
-            call.map1(|oid: i64| currval(oid, StatementContext::of(call.context)))
-        })
+    registry
+        .scalar(
+            "currval",
+            "regclass -> int8",
+            kernel!(call, |oid: i64| currval(oid, StatementContext::of(call.context))),
+        )
         .volatile()
         .effect(Effect::Reads(State::Sequences));
-    table
-        .scalar("lastval", "-> int8", |call| call.each_row(|_| lastval(StatementContext::of(call.context))))
+    registry
+        .scalar("lastval", "-> int8", kernel!(call, || lastval(StatementContext::of(call.context))))
         .volatile()
         .effect(Effect::Reads(State::Sequences));
-    table
-        .scalar("setval", "regclass, int8, bool -> int8", |call| {
-            call.map3(|oid: i64, value: i64, called: bool| {
+    registry
+        .scalar(
+            "setval",
+            "regclass, int8, bool -> int8",
+            kernel!(call, |oid: i64, value: i64, called: bool| {
                 setval(oid, SequencePosition { value, called }, StatementContext::of(call.context))
-            })
-        })
+            }),
+        )
         .defaults([Value::Bool(true)])
         .volatile()
         .effect(Effect::Changes(State::Sequences));
@@ -73,7 +81,7 @@ fn next_values(call: &Invocation<'_>, authorize: impl Fn(&Arc<Relation>) -> Resu
     };
     match call.arguments[0].value(0)?.as_int() {
         Some(oid) if call.arguments[0].constant => Ok(Arc::new(Int64Array::from(draw(oid, call.rows)?))),
-        _ => call.map1(|oid: i64| draw(oid, 1).map(|values| values.first().copied())),
+        _ => call.map(|oid: i64| draw(oid, 1).map(|values| values.first().copied())),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use seine_functions::{Invocation, SetRows, Table};
+use seine_functions::{FunctionRegistry, Invocation, SetRows};
 use seine_plan::SystemRelation;
 use seine_tables::catalog::{Grant, Object, Privileges, Relation, Role, oids};
 use seine_tables::segment::ColumnId;
@@ -212,13 +212,13 @@ pub(super) fn database(argument: &Value, context: &StatementContext) -> Result<O
     Ok(context.snapshot.database_named(name).ok_or_else(missing)?.oid)
 }
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     let signatures = with_optional_user(&["text", "oid"]);
-    function(table, "has_table_privilege", &signatures, |row, context| {
+    function(registry, "has_table_privilege", &signatures, |row, context| {
         let (user, row) = user_of(row, 2, context)?;
         has(user, object(RegKind::Class, &row[0], context)?, &[], &row[1], Privileges::ON_TABLE, context)
     });
-    function(table, "has_sequence_privilege", &signatures, |row, context| {
+    function(registry, "has_sequence_privilege", &signatures, |row, context| {
         let (user, row) = user_of(row, 2, context)?;
         let sequence = object(RegKind::Class, &row[0], context)?;
         if let Some(other) = record(sequence, context).filter(|relation| relation.as_sequence().is_none()) {
@@ -226,18 +226,20 @@ pub(super) fn declare(table: &mut Table) {
         }
         has(user, sequence, &[], &row[1], Privileges::ON_SEQUENCE, context)
     });
-    function(table, "has_schema_privilege", &signatures, |row, context| {
+    function(registry, "has_schema_privilege", &signatures, |row, context| {
         let (user, row) = user_of(row, 2, context)?;
         has(user, object(RegKind::Namespace, &row[0], context)?, &[], &row[1], Privileges::ON_SCHEMA, context)
     });
-    function(table, "has_database_privilege", &signatures, |row, context| {
+    function(registry, "has_database_privilege", &signatures, |row, context| {
         let (user, row) = user_of(row, 2, context)?;
         has(user, database(&row[0], context)?, &[], &row[1], Privileges::ON_DATABASE, context)
     });
-    function(table, "has_any_column_privilege", &signatures, |row, context| has_on_columns(row, 2, context));
+    function(registry, "has_any_column_privilege", &signatures, |row, context| {
+        has_on_columns(row, 2, context)
+    });
     let signatures = with_optional_user(&["text, text", "text, int2", "oid, text", "oid, int2"]);
-    function(table, "has_column_privilege", &signatures, |row, context| has_on_columns(row, 3, context));
-    function(table, "pg_has_role", &with_optional_user(&["name", "oid"]), |row, context| {
+    function(registry, "has_column_privilege", &signatures, |row, context| has_on_columns(row, 3, context));
+    function(registry, "pg_has_role", &with_optional_user(&["name", "oid"]), |row, context| {
         let (user, row) = user_of(row, 2, context)?;
         let role = object(RegKind::Role, &row[0], context)?;
         let mut answers = text(&row[1]).split(',').map(|word| match word.trim().to_uppercase().as_str() {
@@ -248,8 +250,8 @@ pub(super) fn declare(table: &mut Table) {
         answers.try_fold(false, |any, answer| Ok(any | answer?)).map(Value::Bool)
     });
     let signature = "text[] -> (grantor oid, grantee oid, privilege_type text, is_grantable bool)";
-    table.set("aclexplode", signature, explode).stable();
-    function(table, "acldefault", "char, oid -> text[]", |row, context| {
+    registry.set("aclexplode", signature, explode).stable();
+    function(registry, "acldefault", "char, oid -> text[]", |row, context| {
         let owner = oid(&row[1]);
         let (public, own) = match text(&row[0]) {
             "r" => (Privileges::NONE, Privileges::ON_TABLE),

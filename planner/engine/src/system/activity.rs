@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
 use jiff::tz::{self, TimeZone};
-use seine_functions::Table;
+use seine_functions::FunctionRegistry;
 use seine_tables::catalog::{RelationKind, oids};
 use seine_types::settings::{Access, Kind};
 use seine_types::{Interval, Result, Value};
@@ -18,9 +18,9 @@ use crate::session::Status;
 
 const TIME_ZONE_COLUMNS: &str = "name text, abbrev text, utc_offset interval, is_dst bool";
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     let signature = format!("-> ({TIME_ZONE_COLUMNS})");
-    table
+    registry
         .set("pg_timezone_names", &signature, |call| {
             set_of(call, &time_zones(StatementContext::of(call.context)))
         })

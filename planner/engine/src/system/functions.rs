@@ -1,11 +1,12 @@
 //! The functions that tell about catalog objects. Each gives NULL for an oid that names nothing.
 
+use seine_functions::kernel;
 use std::iter;
 
 use arrow::array::ArrayRef;
 use foldhash::HashMap;
 use seine_binder::postgis;
-use seine_functions::{Invocation, SetRows, Table};
+use seine_functions::{FunctionRegistry, Invocation, SetRows};
 use seine_tables::catalog::{Object, Relation};
 use seine_tables::segment::ColumnId;
 use seine_types::keywords::{Keyword, KeywordCategory};
@@ -19,12 +20,19 @@ use crate::context::StatementContext;
 type Compute = fn(&[Value], &StatementContext) -> Result<Value>;
 
 /// Declares a stable function under each of its signatures, which `|` divides.
-pub(super) fn function(table: &mut Table, name: &'static str, signatures: &str, compute: Compute) {
+pub(super) fn function(
+    registry: &mut FunctionRegistry,
+    name: &'static str,
+    signatures: &str,
+    compute: Compute,
+) {
     for signature in signatures.split('|') {
-        table
-            .scalar(name, signature, move |call| {
-                call.each_row(|row| compute(row, StatementContext::of(call.context)))
-            })
+        registry
+            .scalar(
+                name,
+                signature,
+                kernel!(call, |row: Vec<Value>| compute(&row, StatementContext::of(call.context))),
+            )
             .stable();
     }
 }
@@ -41,30 +49,30 @@ fn is_pretty(row: &[Value]) -> bool {
     row.last() == Some(&Value::Bool(true))
 }
 
-pub(crate) fn declare(table: &mut Table) {
-    super::locks::declare(table);
-    access::declare(table);
-    activity::declare(table);
-    sizes::declare(table);
-    declare_names(table);
-    declare_definitions(table);
-    declare_comments(table);
-    declare_absent(table);
+pub(crate) fn declare(registry: &mut FunctionRegistry) {
+    super::locks::declare(registry);
+    access::declare(registry);
+    activity::declare(registry);
+    sizes::declare(registry);
+    declare_names(registry);
+    declare_definitions(registry);
+    declare_comments(registry);
+    declare_absent(registry);
 
-    function(table, "pg_encoding_to_char", "int4 -> name", |row, _| {
+    function(registry, "pg_encoding_to_char", "int4 -> name", |row, _| {
         let found = Encoding::ALL.into_iter().find(|encoding| row[0] == encoding.number().into());
         Ok(found.map_or("", Encoding::name).into())
     });
-    function(table, "pg_char_to_encoding", "name -> int4", |row, _| {
+    function(registry, "pg_char_to_encoding", "name -> int4", |row, _| {
         Ok(Encoding::parse(text(&row[0])).map_or(-1, Encoding::number).into())
     });
-    function(table, "pg_tablespace_location", "oid -> text", |_, _| Ok("".into()));
-    table.set(
+    function(registry, "pg_tablespace_location", "oid -> text", |_, _| Ok("".into()));
+    registry.set(
         "pg_get_keywords",
         "-> (word text, catcode char, barelabel bool, catdesc text, baredesc text)",
         keywords,
     );
-    table.set("pg_options_to_table", "text[] -> (option_name text, option_value text)", |call| {
+    registry.set("pg_options_to_table", "text[] -> (option_name text, option_value text)", |call| {
         let options = call.arguments[0].value(0)?;
         let rows =
             options.as_list().unwrap_or_default().iter().map(|option| match text(option).split_once('=') {
@@ -73,7 +81,7 @@ pub(crate) fn declare(table: &mut Table) {
             });
         set_of(call, &rows.collect::<Vec<_>>())
     });
-    table
+    registry
         .set("_pg_expandarray", "anyarray -> record", |call| {
             let array = call.arguments[0].value(0)?;
             let numbered = array.as_list().unwrap_or_default().iter().enumerate();
@@ -85,7 +93,7 @@ pub(crate) fn declare(table: &mut Table) {
         });
 }
 
-fn declare_names(table: &mut Table) {
+fn declare_names(registry: &mut FunctionRegistry) {
     for (name, kind, signature) in [
         ("to_regclass", RegKind::Class, "text -> regclass"),
         ("to_regtype", RegKind::Type, "text -> regtype"),
@@ -93,30 +101,32 @@ fn declare_names(table: &mut Table) {
         ("to_regnamespace", RegKind::Namespace, "text -> regnamespace"),
         ("to_regrole", RegKind::Role, "text -> regrole"),
     ] {
-        table
-            .scalar(name, signature, move |call| {
-                call.each_row(|row| {
-                    Ok(names::find(kind, text(&row[0]), StatementContext::of(call.context))?.into())
-                })
-            })
+        registry
+            .scalar(
+                name,
+                signature,
+                kernel!(call, |row: Vec<Value>| {
+                    Ok(Value::from(names::find(kind, text(&row[0]), StatementContext::of(call.context))?))
+                }),
+            )
             .stable();
     }
-    table
+    registry
         .scalar("format_type", "oid, int4 -> text", |call| {
-            call.each_row_with_nulls(|row| Ok(format_type(row, StatementContext::of(call.context))))
+            call.map_with_nulls(|row: Vec<Value>| Ok(format_type(&row, StatementContext::of(call.context))))
         })
         .takes_nulls()
         .stable();
-    table
+    registry
         .scalar("pg_table_is_visible", "oid -> bool", |call| {
             let (context, path) =
                 (StatementContext::of(call.context), StatementContext::of(call.context).search_path());
-            call.each_row(|row| {
-                Ok(record(oid(&row[0]), context).map(|found| names::is_visible(found, &path, context)).into())
+            call.map(|row: Vec<Value>| {
+                Ok(record(oid(&row[0]), context).map(|found| names::is_visible(found, &path, context)))
             })
         })
         .stable();
-    function(table, "pg_type_is_visible", "oid -> bool", |row, context| {
+    function(registry, "pg_type_is_visible", "oid -> bool", |row, context| {
         let Some(ty) = seine_types::from_oid(oid(&row[0]), context) else {
             return Ok(names::type_name(oid(&row[0]), context).map(|_| true).into());
         };
@@ -131,7 +141,7 @@ fn declare_names(table: &mut Table) {
         Ok(first.is_some_and(|first| first.oid == own.oid).into())
     });
     for name in ["pg_function_is_visible", "pg_operator_is_visible"] {
-        function(table, name, "oid -> bool", |row, _| {
+        function(registry, name, "oid -> bool", |row, _| {
             Ok(routines::by_oid(oid(&row[0])).map(|_| true).into())
         });
     }
@@ -144,19 +154,21 @@ fn declare_names(table: &mut Table) {
         "pg_statistics_obj_is_visible",
         "pg_ts_config_is_visible",
     ] {
-        function(table, name, "oid -> bool", |_, _| Ok(true.into()));
+        function(registry, name, "oid -> bool", |_, _| Ok(true.into()));
     }
     // `name[n]` is a byte of a name, counting from 0.
-    table.scalar("name_subscript", "name, int4 -> char", |call| {
-        call.map2(|name: &str, at: i32| {
+    registry.scalar(
+        "name_subscript",
+        "name, int4 -> char",
+        kernel!(|name: &str, at: i32| {
             Ok(usize::try_from(at).ok().map(|at| name.get(at..=at).unwrap_or_default().to_owned()))
-        })
-    });
-    function(table, "pg_is_other_temp_schema", "oid -> bool", |row, context| {
+        }),
+    );
+    function(registry, "pg_is_other_temp_schema", "oid -> bool", |row, context| {
         let schema = context.snapshot.schema(oid(&row[0]));
         Ok((schema.is_some_and(|schema| schema.temporary) && schema != context.temporary_schema()).into())
     });
-    function(table, "pg_get_userbyid", "oid -> name", |row, context| {
+    function(registry, "pg_get_userbyid", "oid -> name", |row, context| {
         let oid = oid(&row[0]);
         Ok(context
             .snapshot
@@ -164,7 +176,7 @@ fn declare_names(table: &mut Table) {
             .map_or_else(|| format!("unknown (OID={})", oid.0), |role| role.name.clone())
             .into())
     });
-    function(table, "pg_get_serial_sequence", "text, text -> text", |row, context| {
+    function(registry, "pg_get_serial_sequence", "text, text -> text", |row, context| {
         let owner = context.snapshot.require(names::object_oid(RegKind::Class, text(&row[0]), context)?)?;
         let column = Some((owner.oid, column_named(owner, text(&row[1]))?));
         let sequence =
@@ -173,27 +185,24 @@ fn declare_names(table: &mut Table) {
     });
 }
 
-fn declare_definitions(table: &mut Table) {
+fn declare_definitions(registry: &mut FunctionRegistry) {
     // The catalogs hold expressions as SQL already.
-    function(
-        table,
-        "pg_get_expr",
-        "text, oid -> text | text, oid, bool -> text",
-        |row, _| Ok(row[0].clone()),
-    );
+    function(registry, "pg_get_expr", "text, oid -> text | text, oid, bool -> text", |row, _| {
+        Ok(row[0].clone())
+    });
     let signatures =
         "oid -> text | oid, bool -> text | oid, int4 -> text | text -> text | text, bool -> text";
-    function(table, "pg_get_viewdef", signatures, |row, context| {
+    function(registry, "pg_get_viewdef", signatures, |row, context| {
         let view = record(access::object(RegKind::Class, &row[0], context)?, context);
         Ok(view.map(|view| definitions::view(view, context)).transpose()?.cell())
     });
-    function(table, "pg_get_ruledef", "oid -> text | oid, bool -> text", |row, context| {
+    function(registry, "pg_get_ruledef", "oid -> text | oid, bool -> text", |row, context| {
         let Some(view) = record(oid(&row[0]), context) else { return Ok(Value::Null) };
         let name = names::qualified(view, context);
         let rule = |query| format!("CREATE RULE \"_RETURN\" AS\n    ON SELECT TO {name} DO INSTEAD {query}");
         Ok(definitions::view(view, context)?.map(rule).into())
     });
-    function(table, "pg_get_indexdef", "oid -> text | oid, int4, bool -> text", |row, context| {
+    function(registry, "pg_get_indexdef", "oid -> text | oid, int4, bool -> text", |row, context| {
         let Some(relation) = record(oid(&row[0]), context) else { return Ok(Value::Null) };
         Ok(match (relation.as_index(), row.get(1).and_then(Value::as_int)) {
             (Some(index), Some(number @ 1..)) => {
@@ -203,14 +212,14 @@ fn declare_definitions(table: &mut Table) {
         })
     });
     for signature in ["oid -> text", "oid, bool -> text"] {
-        table.scalar("pg_get_constraintdef", signature, constraint_definitions).stable();
+        registry.scalar("pg_get_constraintdef", signature, constraint_definitions).stable();
     }
     for name in ["pg_get_function_arguments", "pg_get_function_identity_arguments"] {
-        function(table, name, "oid -> text", |row, context| {
+        function(registry, name, "oid -> text", |row, context| {
             Ok(routines::by_oid(oid(&row[0])).map(|routine| routine.show_parameters(", ", context)).into())
         });
     }
-    function(table, "pg_get_function_result", "oid -> text", |row, context| {
+    function(registry, "pg_get_function_result", "oid -> text", |row, context| {
         Ok(routines::by_oid(oid(&row[0])).and_then(|routine| routine.show_result(context)).into())
     });
 }
@@ -219,19 +228,19 @@ fn constraint_definitions(call: &Invocation<'_>) -> Result<ArrayRef> {
     let by_oid: HashMap<_, _> = relations::each_constraint(StatementContext::of(call.context))
         .map(|found| (found.1.oid, found))
         .collect();
-    call.each_row(|row| match by_oid.get(&oid(&row[0])) {
+    call.map(|row: Vec<Value>| match by_oid.get(&oid(&row[0])) {
         Some((table, found)) => {
-            Ok(definitions::constraint(table, found, is_pretty(row), StatementContext::of(call.context))?
+            Ok(definitions::constraint(table, found, is_pretty(&row), StatementContext::of(call.context))?
                 .into())
         }
         None => Ok(Value::Null),
     })
 }
 
-fn declare_comments(table: &mut Table) {
-    function(table, "obj_description", "oid -> text | oid, name -> text", comment);
-    function(table, "shobj_description", "oid, name -> text", comment);
-    function(table, "col_description", "oid, int4 -> text", |row, context| {
+fn declare_comments(registry: &mut FunctionRegistry) {
+    function(registry, "obj_description", "oid -> text | oid, name -> text", comment);
+    function(registry, "shobj_description", "oid, name -> text", comment);
+    function(registry, "col_description", "oid, int4 -> text", |row, context| {
         let comment = record(oid(&row[0]), context).and_then(|relation| match oid(&row[1]).0 {
             0 => relation.comment.as_ref(),
             number => relation.column(ColumnId(number))?.comment.as_ref(),
@@ -241,7 +250,7 @@ fn declare_comments(table: &mut Table) {
 }
 
 /// The functions about objects that Seine never has.
-fn declare_absent(table: &mut Table) {
+fn declare_absent(registry: &mut FunctionRegistry) {
     for name in [
         "pg_get_triggerdef",
         "pg_get_partkeydef",
@@ -250,12 +259,12 @@ fn declare_absent(table: &mut Table) {
         "pg_get_statisticsobjdef_columns",
         "pg_get_function_sqlbody",
     ] {
-        function(table, name, "oid -> text | oid, bool -> text", |_, _| Ok(Value::Null));
+        function(registry, name, "oid -> text | oid, bool -> text", |_, _| Ok(Value::Null));
     }
     // Scans are not counted.
-    function(table, "pg_stat_get_numscans", "oid -> int8", |_, _| Ok(Value::Null));
-    function(table, "pg_relation_is_publishable", "regclass -> bool", |_, _| Ok(false.into()));
-    table.set("pg_partition_ancestors", "regclass -> (relid regclass)", |_| Ok(Box::new(iter::empty())));
+    function(registry, "pg_stat_get_numscans", "oid -> int8", |_, _| Ok(Value::Null));
+    function(registry, "pg_relation_is_publishable", "regclass -> bool", |_, _| Ok(false.into()));
+    registry.set("pg_partition_ancestors", "regclass -> (relid regclass)", |_| Ok(Box::new(iter::empty())));
 }
 
 /// The comment of an object, which must be in the catalog that a second argument names.

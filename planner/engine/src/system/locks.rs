@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Weak;
 
-use seine_functions::Table;
+use seine_functions::FunctionRegistry;
 use seine_tables::catalog::Object;
 use seine_tables::transaction::{AdvisoryKey, LockMode, LockStatus, LockTarget};
 use seine_types::{Oid, Result};
@@ -46,13 +46,10 @@ pub(super) fn add(registry: &mut Registry) {
     );
 }
 
-pub(super) fn declare(table: &mut Table) {
-    table
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    registry
         .scalar("pg_blocking_pids", "int4 -> int4[]", |call| {
-            call.each_row(|row| {
-                Ok(blockers_of(row[0].as_int().unwrap_or(0) as u32, StatementContext::of(call.context))
-                    .cell())
-            })
+            call.map(|pid: i32| Ok(blockers_of(pid as u32, StatementContext::of(call.context)).cell()))
         })
         .volatile();
 }

@@ -1,8 +1,9 @@
 //! How much disk relations take.
 
+use seine_functions::kernel;
 use std::sync::Arc;
 
-use seine_functions::Table;
+use seine_functions::FunctionRegistry;
 use seine_tables::catalog::{Part, Privileges, Relation, oids};
 use seine_types::scalar::out_of_range;
 use seine_types::{Decimal, Oid, Result, Type, Value, err};
@@ -15,15 +16,17 @@ const UNITS: [&str; 6] = ["bytes", "kB", "MB", "GB", "TB", "PB"];
 /// A size moves to the next unit once it is ten of those.
 const UNIT_LIMIT: i64 = 10 * 1024;
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     let mut size = |name, measure: fn(Oid, &StatementContext) -> u64| {
-        table
-            .scalar(name, "regclass -> int8", move |call| {
-                call.map1(|oid: i64| {
+        registry
+            .scalar(
+                name,
+                "regclass -> int8",
+                kernel!(call, |oid: i64| {
                     Ok(record(Oid(oid as u32), StatementContext::of(call.context))
                         .map(|r| measure(r.oid, StatementContext::of(call.context)) as i64))
-                })
-            })
+                }),
+            )
             .stable();
     };
     size("pg_table_size", batch_bytes);
@@ -31,30 +34,34 @@ pub(super) fn declare(table: &mut Table) {
     size("pg_indexes_size", index_bytes);
     size("pg_total_relation_size", |oid, context| batch_bytes(oid, context) + index_bytes(oid, context));
     for signature in ["name -> int8", "oid -> int8"] {
-        table
-            .scalar("pg_database_size", signature, |call| {
-                call.each_row(|row| database_bytes(&row[0], StatementContext::of(call.context)))
-            })
+        registry
+            .scalar(
+                "pg_database_size",
+                signature,
+                kernel!(call, |row: Vec<Value>| database_bytes(&row[0], StatementContext::of(call.context))),
+            )
             .stable();
     }
     // The one tablespace holds everything.
-    function(table, "pg_tablespace_size", "oid -> int8 | name -> int8", |_, context| {
+    function(registry, "pg_tablespace_size", "oid -> int8 | name -> int8", |_, context| {
         Ok(total_bytes(context.snapshot.relations(), context))
     });
-    table.scalar("pg_size_pretty", "int8 -> text", |call| call.map1(|bytes: i64| Ok(pretty(bytes))));
-    table
-        .scalar("pg_size_pretty", "numeric -> text", |call| {
-            call.map1(|bytes: Decimal| {
+    registry.scalar("pg_size_pretty", "int8 -> text", kernel!(|bytes: i64| Ok(pretty(bytes))));
+    registry
+        .scalar(
+            "pg_size_pretty",
+            "numeric -> text",
+            kernel!(|bytes: Decimal| {
                 if bytes.abs() < UNIT_LIMIT.into() {
                     Ok(format!("{bytes} bytes"))
                 } else {
                     whole_bytes(&bytes).map(pretty)
                 }
-            })
-        })
+            }),
+        )
         // The step keeps the operand's scale.
         .refine(|_, text| Ok(text));
-    table.scalar("pg_size_bytes", "text -> int8", |call| call.map1(parse_size));
+    registry.scalar("pg_size_bytes", "text -> int8", |call| call.map(parse_size));
 }
 
 /// The parts of a table, or of a cluster's members.

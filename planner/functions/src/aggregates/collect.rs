@@ -8,20 +8,20 @@ use seine_types::{Result, Type, Value, bail, err};
 use serde::{Deserialize, Serialize};
 
 use super::fold::{Buffer, Fold, Groups, byte_views};
-use super::{Instance, Table};
+use super::{AggregateRegistry, Instance};
 use crate::{check_length, json};
 
-pub(super) fn declare(table: &mut Table) {
-    table.add("string_agg", "text, text -> text", Join);
-    table.add("string_agg", "bytea, bytea -> bytea", Join);
+pub(super) fn declare(registry: &mut AggregateRegistry) {
+    registry.add("string_agg", "text, text -> text", Join);
+    registry.add("string_agg", "bytea, bytea -> bytea", Join);
     let array = Collect(|_, values| Ok(values.into()));
-    table.add("array_agg", "anynonarray -> anyarray", array.clone());
-    table.add("array_agg", "anyarray -> anyarray", array).refine =
+    registry.add("array_agg", "anynonarray -> anyarray", array.clone());
+    registry.add("array_agg", "anyarray -> anyarray", array).refine =
         Some(|_, _| bail!(FEATURE_NOT_SUPPORTED, "arrays of more than one dimension are not supported"));
-    table.add("json_agg", "anyelement -> json", Collect(json_array));
-    table.add("jsonb_agg", "anyelement -> jsonb", Collect(json_array));
-    table.add("json_object_agg", "any, any -> json", Collect(json_object));
-    table.add("jsonb_object_agg", "any, any -> jsonb", Collect(json_object));
+    registry.add("json_agg", "anyelement -> json", Collect(json_array));
+    registry.add("jsonb_agg", "anyelement -> jsonb", Collect(json_array));
+    registry.add("json_object_agg", "any, any -> json", Collect(json_object));
+    registry.add("jsonb_object_agg", "any, any -> jsonb", Collect(json_object));
 }
 
 /// Keeps every argument of every row, one after another. The function is given at least one row.

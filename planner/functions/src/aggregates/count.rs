@@ -9,12 +9,12 @@ use seine_types::{Result, Value, bail};
 use serde::{Deserialize, Serialize};
 
 use super::fold::{Fold, Groups, byte_views, each_value};
-use super::{Instance, Table};
+use super::{AggregateRegistry, Instance};
 
-pub(super) fn declare(table: &mut Table) {
-    table.add("count", "-> int8", Count);
-    table.add("count", "any -> int8", Count);
-    table.add("regr_count", "float8, float8 -> int8", Count);
+pub(super) fn declare(registry: &mut AggregateRegistry) {
+    registry.add("count", "-> int8", Count);
+    registry.add("count", "any -> int8", Count);
+    registry.add("regr_count", "float8, float8 -> int8", Count);
 }
 
 /// Counts the rows in which no argument is NULL.

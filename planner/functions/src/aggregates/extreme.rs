@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fold::{self, Fold, Groups, byte_views, dense, each_value, reduce};
 use super::sum::same_scale;
-use super::{AggregateFunction, Instance, Table};
+use super::{AggregateFunction, AggregateRegistry, Instance};
 use crate::{AggregateHandle, CatalogId, Handle};
 
 const ORDERED_TYPES: &[&str] = &[
@@ -35,7 +35,7 @@ const ORDERED_TYPES: &[&str] = &[
     "anyarray",
 ];
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut AggregateRegistry) {
     for (name, greatest) in [("min", false), ("max", true)] {
         for &ty in ORDERED_TYPES {
             let start = move |call: &Arc<Instance>| {
@@ -48,19 +48,19 @@ pub(super) fn declare(table: &mut Table) {
                     false => fold::start(KeyedExtreme { greatest }, call),
                 })
             };
-            let function = table.add_custom(name, &format!("{ty} -> {ty}"), Box::new(start));
+            let function = registry.add_custom(name, &format!("{ty} -> {ty}"), Box::new(start));
             if ty == "numeric" {
                 function.refine = Some(same_scale);
             }
         }
     }
-    table.add("bool_and", "bool -> bool", Bits(|a, b| a & b));
-    table.add("every", "bool -> bool", Bits(|a, b| a & b));
-    table.add("bool_or", "bool -> bool", Bits(|a, b| a | b));
+    registry.add("bool_and", "bool -> bool", Bits(|a, b| a & b));
+    registry.add("every", "bool -> bool", Bits(|a, b| a & b));
+    registry.add("bool_or", "bool -> bool", Bits(|a, b| a | b));
     for signature in ["int2 -> int2", "int4 -> int4", "int8 -> int8"] {
-        table.add("bit_and", signature, Bits(|a, b| a & b));
-        table.add("bit_or", signature, Bits(|a, b| a | b));
-        table.add("bit_xor", signature, Bits(|a, b| a ^ b));
+        registry.add("bit_and", signature, Bits(|a, b| a & b));
+        registry.add("bit_or", signature, Bits(|a, b| a | b));
+        registry.add("bit_xor", signature, Bits(|a, b| a ^ b));
     }
 }
 

@@ -5,15 +5,15 @@ use seine_geometry::{Extent, Geometry, Stored, overlay, same_srid};
 use seine_types::{Result, Type, Value};
 
 use super::fold::{Buffer, Fold, Groups};
-use super::{Instance, Table};
+use super::{AggregateRegistry, Instance};
 use crate::check_length;
 
-pub(super) fn declare(table: &mut Table) {
-    table.add("st_extent", "geometry -> box2d", Enclose);
-    table.add("st_3dextent", "geometry -> box3d", Enclose);
-    table.add("st_collect", "geometry -> geometry", Gather(Geometry::collect));
-    table.add("st_makeline", "geometry -> geometry", Gather(Geometry::line_through));
-    table.add("st_union", "geometry -> geometry", Gather(overlay::union_all));
+pub(super) fn declare(registry: &mut AggregateRegistry) {
+    registry.add("st_extent", "geometry -> box2d", Enclose);
+    registry.add("st_3dextent", "geometry -> box3d", Enclose);
+    registry.add("st_collect", "geometry -> geometry", Gather(Geometry::collect));
+    registry.add("st_makeline", "geometry -> geometry", Gather(Geometry::line_through));
+    registry.add("st_union", "geometry -> geometry", Gather(overlay::union_all));
 }
 
 #[derive(Clone)]

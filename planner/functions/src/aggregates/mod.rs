@@ -53,16 +53,16 @@ pub struct AggregateFunction {
 
 /// Sorted by name.
 static AGGREGATES: LazyLock<Vec<AggregateHandle>> = LazyLock::new(|| {
-    let mut table = Table::default();
-    collect::declare(&mut table);
-    count::declare(&mut table);
-    extreme::declare(&mut table);
-    geometry::declare(&mut table);
-    ordered_set::declare(&mut table);
-    statistics::declare(&mut table);
-    sum::declare(&mut table);
-    table.0.sort_by_key(|function| function.name);
-    Handle::numbered(table.0)
+    let mut registry = AggregateRegistry::default();
+    collect::declare(&mut registry);
+    count::declare(&mut registry);
+    extreme::declare(&mut registry);
+    geometry::declare(&mut registry);
+    ordered_set::declare(&mut registry);
+    statistics::declare(&mut registry);
+    sum::declare(&mut registry);
+    registry.0.sort_by_key(|function| function.name);
+    Handle::numbered(registry.0)
 });
 
 impl AggregateFunction {
@@ -89,9 +89,9 @@ impl fmt::Debug for AggregateFunction {
 }
 
 #[derive(Default)]
-struct Table(Vec<AggregateFunction>);
+struct AggregateRegistry(Vec<AggregateFunction>);
 
-impl Table {
+impl AggregateRegistry {
     fn add(
         &mut self,
         name: &'static str,

@@ -14,12 +14,12 @@ use serde::{Deserialize, Serialize};
 
 use super::collect::Collect;
 use super::fold::{self, Fold, Groups};
-use super::{AggregateKind, Instance, Table, WindowKind, sorted};
+use super::{AggregateKind, AggregateRegistry, Instance, WindowKind, sorted};
 use crate::{key_layout, keys};
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut AggregateRegistry) {
     for signature in ["float8, float8 -> float8", "float8[], float8 -> float8[]"] {
-        table.add("percentile_cont", signature, Continuous).kind = AggregateKind::OrderedSet { direct: 1 };
+        registry.add("percentile_cont", signature, Continuous).kind = AggregateKind::OrderedSet { direct: 1 };
     }
     let sorting = [
         ("percentile_cont", "float8, interval -> interval", 1, Collect(continuous_interval)),
@@ -33,7 +33,7 @@ pub(super) fn declare(table: &mut Table) {
             let collect = collect.clone();
             sorted::start(call, move |call| Ok(fold::start(collect.clone(), call)))
         };
-        table.add_custom(name, signature, Box::new(start)).kind = AggregateKind::OrderedSet { direct };
+        registry.add_custom(name, signature, Box::new(start)).kind = AggregateKind::OrderedSet { direct };
     }
     let ranks = [
         ("rank", "any... -> int8", WindowKind::Rank),
@@ -42,7 +42,7 @@ pub(super) fn declare(table: &mut Table) {
         ("cume_dist", "any... -> float8", WindowKind::CumeDist),
     ];
     for (name, signature, kind) in ranks {
-        table.add(name, signature, Hypothetical(kind)).kind = AggregateKind::Hypothetical;
+        registry.add(name, signature, Hypothetical(kind)).kind = AggregateKind::Hypothetical;
     }
 }
 

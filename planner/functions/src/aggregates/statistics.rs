@@ -12,9 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::fold::{Fold, Groups};
 use super::sum::float_overflow;
-use super::{Instance, Table};
+use super::{AggregateRegistry, Instance};
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut AggregateRegistry) {
     let spreads = [
         ("var_pop", false, false),
         ("var_samp", true, false),
@@ -26,12 +26,12 @@ pub(super) fn declare(table: &mut Table) {
     for (name, sample, root) in spreads {
         let spread = Spread { sample, root };
         for ty in ["int2", "int4", "int8", "numeric"] {
-            table
+            registry
                 .add(name, &format!("{ty} -> numeric"), ExactMoments(ExactStatistic::Spread(spread)))
                 .refine = Some(|_, _| Ok(Type::NUMERIC));
         }
         for signature in ["float4 -> float8", "float8 -> float8"] {
-            table.add(name, signature, FloatMoments::Spread(spread));
+            registry.add(name, signature, FloatMoments::Spread(spread));
         }
     }
     let pairs: [(_, PairStatistic); _] = [
@@ -48,7 +48,7 @@ pub(super) fn declare(table: &mut Table) {
         ("regr_r2", |m| (m.xx != 0.0).then(|| if m.yy == 0.0 { 1.0 } else { m.xy * m.xy / (m.xx * m.yy) })),
     ];
     for (name, statistic) in pairs {
-        table.add(name, "float8, float8 -> float8", FloatMoments::Pair(statistic));
+        registry.add(name, "float8, float8 -> float8", FloatMoments::Pair(statistic));
     }
 }
 

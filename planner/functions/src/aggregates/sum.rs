@@ -16,21 +16,21 @@ use serde::{Deserialize, Serialize};
 
 use super::fold::{self, Fold, Groups, dense, each_value, reduce};
 use super::statistics::{ExactMoments, ExactStatistic};
-use super::{Instance, Table};
+use super::{AggregateRegistry, Instance};
 use crate::ArgumentInfo;
 
-pub(super) fn declare(table: &mut Table) {
-    table.add("sum", "int2 -> int8", WholeSum { average: false });
-    table.add("sum", "int4 -> int8", WholeSum { average: false });
-    table.add("sum", "int8 -> numeric", WholeSum { average: false }).refine = Some(same_scale);
+pub(super) fn declare(registry: &mut AggregateRegistry) {
+    registry.add("sum", "int2 -> int8", WholeSum { average: false });
+    registry.add("sum", "int4 -> int8", WholeSum { average: false });
+    registry.add("sum", "int8 -> numeric", WholeSum { average: false }).refine = Some(same_scale);
     for signature in ["int2 -> numeric", "int4 -> numeric", "int8 -> numeric"] {
-        table.add("avg", signature, WholeSum { average: true });
+        registry.add("avg", signature, WholeSum { average: true });
     }
-    table.add("sum", "float4 -> float4", FloatSum { average: false });
-    table.add("avg", "float4 -> float8", FloatSum { average: true });
+    registry.add("sum", "float4 -> float4", FloatSum { average: false });
+    registry.add("avg", "float4 -> float8", FloatSum { average: true });
     for (name, average) in [("sum", false), ("avg", true)] {
-        table.add(name, "float8 -> float8", FloatSum { average });
-        table.add(name, "interval -> interval", IntervalSum { average });
+        registry.add(name, "float8 -> float8", FloatSum { average });
+        registry.add(name, "interval -> interval", IntervalSum { average });
         let statistic = if average { ExactStatistic::Mean } else { ExactStatistic::Sum };
         let start = move |call: &Arc<Instance>| {
             Ok(match fixed_scale(&call.arguments[0]) {
@@ -38,7 +38,7 @@ pub(super) fn declare(table: &mut Table) {
                 None => fold::start(ExactMoments(statistic), call),
             })
         };
-        table.add_custom(name, "numeric -> numeric", Box::new(start)).refine =
+        registry.add_custom(name, "numeric -> numeric", Box::new(start)).refine =
             Some(if average { |_, _| Ok(Type::NUMERIC) } else { same_scale });
     }
 }

@@ -13,7 +13,7 @@ use seine_types::{
     unmodified,
 };
 
-use super::{is_integer, is_string, keeps_bits, number, number_rank};
+use super::{is_string, keeps_bits, number, number_rank};
 use crate::{Invocation, Operand};
 
 pub(super) fn run(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
@@ -22,27 +22,28 @@ pub(super) fn run(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
     match (from, to) {
         _ if keeps_bits(from, to) => Ok(array.clone()),
         _ if number_rank(from).is_some() && number_rank(to).is_some() => number::run(call),
-        (_, Oid | Reg(_)) if is_integer(from) => call.each_row(|row| match row[0].as_int().unwrap_or(0) {
-            value if *from != Int8 => Ok((value as u32).into()),
-            value => Ok(u32::try_from(value)
-                .map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "OID out of range"))?
-                .into()),
+        (Int2, Oid | Reg(_)) => call.map_infallible(|value: i16| i64::from(value as u32)),
+        (Int4, Oid | Reg(_)) => call.map_infallible(|value: i32| i64::from(value as u32)),
+        (Int8, Oid | Reg(_)) => call.map(|value: i64| {
+            u32::try_from(value)
+                .map(i64::from)
+                .map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "OID out of range"))
         }),
-        (Oid | Reg(_), Int4) => call.map1(|oid: i64| Ok(oid as i32)),
-        (Bool, Int4) => call.map1(|value: bool| Ok(i32::from(value))),
-        (Int4, Bool) => call.map1(|value: i32| Ok(value != 0)),
-        (SingleChar, Int4) => call.map1(|text: &str| Ok(i32::from(single_char_byte(text) as i8))),
-        (Int4, SingleChar) => call.map1(|value: i32| match i8::try_from(value) {
+        (Oid | Reg(_), Int4) => call.map(|oid: i64| Ok(oid as i32)),
+        (Bool, Int4) => call.map(|value: bool| Ok(i32::from(value))),
+        (Int4, Bool) => call.map(|value: i32| Ok(value != 0)),
+        (SingleChar, Int4) => call.map(|text: &str| Ok(i32::from(single_char_byte(text) as i8))),
+        (Int4, SingleChar) => call.map(|value: i32| match i8::try_from(value) {
             Ok(byte) => Ok(single_char_text(byte as u8)),
             Err(_) => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "\"char\" out of range"),
         }),
         (Bool, Text | Varchar(_) | Char(_)) => {
-            call.map1(|value: bool| fit_text(if value { "true" } else { "false" }, to, explicit))
+            call.map(|value: bool| fit_text(if value { "true" } else { "false" }, to, explicit))
         }
         (Char(_), Text | Varchar(_) | Name) => {
-            call.map1(|text: &str| fit_text(text.trim_end_matches(' '), to, explicit))
+            call.map(|text: &str| fit_text(text.trim_end_matches(' '), to, explicit))
         }
-        _ if is_string(from) && is_string(to) => call.map1(|text: &str| fit_text(text, to, explicit)),
+        _ if is_string(from) && is_string(to) => call.map(|text: &str| fit_text(text, to, explicit)),
         _ if is_string(to) => to_string(call, explicit),
         (_, Array(to)) if let Some(from) = from.element() => {
             elements(call, array.as_list(), from, to, explicit)
@@ -142,30 +143,30 @@ fn temporal(call: &Invocation<'_>) -> Result<ArrayRef> {
     let local = |at: i64| if let TimestampTz(_) = from { zone::to_local(session, at) } else { Ok(at) };
     match (from, to) {
         (Date, Timestamp(_)) => {
-            call.tight1(|date: i32| i64::from(date).overflowing_mul(DAY), &time::date_to_timestamp)
+            call.map_flagged(|date: i32| i64::from(date).overflowing_mul(DAY), &time::date_to_timestamp)
         }
         (Date, TimestampTz(_)) => {
-            call.map1(|date: i32| zone::to_instant(session, time::date_to_timestamp(date)?))
+            call.map(|date: i32| zone::to_instant(session, time::date_to_timestamp(date)?))
         }
-        (Timestamp(_) | TimestampTz(_), Date) => call.map1(|at: i64| local(at).map(time::timestamp_to_date)),
+        (Timestamp(_) | TimestampTz(_), Date) => call.map(|at: i64| local(at).map(time::timestamp_to_date)),
         (Timestamp(_) | TimestampTz(_), Time(_)) => call
-            .map1(|at: i64| Ok(time::is_finite(at).then_some(fit_precision(local(at)?.rem_euclid(DAY), to)))),
+            .map(|at: i64| Ok(time::is_finite(at).then_some(fit_precision(local(at)?.rem_euclid(DAY), to)))),
         (Timestamp(_), TimestampTz(_)) => {
-            call.map1(|at: i64| Ok(fit_precision(zone::to_instant(session, at)?, to)))
+            call.map(|at: i64| Ok(fit_precision(zone::to_instant(session, at)?, to)))
         }
         (Timestamp(_) | TimestampTz(_), Timestamp(_)) => {
-            call.map1(|at: i64| Ok(fit_precision(local(at)?, to)))
+            call.map(|at: i64| Ok(fit_precision(local(at)?, to)))
         }
         (TimestampTz(_), TimestampTz(_)) | (Time(_), Time(_)) => {
-            call.map1(|at: i64| Ok(fit_precision(at, to)))
+            call.map(|at: i64| Ok(fit_precision(at, to)))
         }
         (Time(_), Type::Interval(_)) => call
-            .map1(|micros: i64| Ok(IntervalModifier::of(to).apply(Interval { months: 0, days: 0, micros }))),
+            .map(|micros: i64| Ok(IntervalModifier::of(to).apply(Interval { months: 0, days: 0, micros }))),
         (Type::Interval(_), Type::Interval(_)) => {
-            call.map1(|span: Interval| Ok(IntervalModifier::of(to).apply(span)))
+            call.map(|span: Interval| Ok(IntervalModifier::of(to).apply(span)))
         }
         (Type::Interval(_), Time(_)) => {
-            call.map1(|span: Interval| Ok(fit_precision(span.micros.rem_euclid(DAY), to)))
+            call.map(|span: Interval| Ok(fit_precision(span.micros.rem_euclid(DAY), to)))
         }
         _ => bail!(INTERNAL_ERROR, "no cast from {from:?} to {to:?}"),
     }

@@ -8,7 +8,7 @@ use seine_types::scalar::out_of_range;
 use seine_types::{DECIMAL_DIGITS, Decimal, NumericForm, Result, Type, bail, builtin_name};
 
 use crate::Invocation;
-use crate::column::{Argument, Native, Outcome};
+use crate::kernel::{Argument, Native, Output};
 
 /// The greatest power of ten by which any `i64` can be multiplied within 38 digits.
 const MAX_QUICK_SHIFT: u8 = 18;
@@ -25,11 +25,11 @@ pub(super) fn run(call: &Invocation<'_>) -> Result<ArrayRef> {
     }
 }
 
-fn from_integer<'a, T: Native + Argument<'a> + Into<i64>>(call: &Invocation<'a>) -> Result<ArrayRef> {
-    fn resize<'a, T: Native + Argument<'a> + Into<i64>, R: Native + Outcome + TryFrom<i64>>(
-        call: &Invocation<'a>,
+fn from_integer<T: Native + for<'a> Argument<'a> + Into<i64>>(call: &Invocation<'_>) -> Result<ArrayRef> {
+    fn resize<T: Native + for<'a> Argument<'a> + Into<i64>, R: Native + Output + TryFrom<i64>>(
+        call: &Invocation<'_>,
     ) -> Result<ArrayRef> {
-        call.tight1(
+        call.map_flagged(
             |value: T| R::try_from(value.into()).map_or((R::default(), true), |fits| (fits, false)),
             &|value: T| R::try_from(value.into()).map_err(|_| out_of_range(call.result)),
         )
@@ -38,18 +38,18 @@ fn from_integer<'a, T: Native + Argument<'a> + Into<i64>>(call: &Invocation<'a>)
         Type::Int2 => resize::<T, i16>(call),
         Type::Int4 => resize::<T, i32>(call),
         Type::Int8 => resize::<T, i64>(call),
-        Type::Float4 => call.total1(|value: T| value.into() as f32),
-        Type::Float8 => call.total1(|value: T| value.into() as f64),
+        Type::Float4 => call.map_infallible(|value: T| value.into() as f32),
+        Type::Float8 => call.map_infallible(|value: T| value.into() as f64),
         _ => match Rescale::new(0, call.result) {
-            Some(rescale) => call.tight1(|value: T| rescale.quick(value.into().into()), &|value: T| {
-                rescale.careful(value.into().into())
+            Some(rescale) => call.map_flagged(|value: T| rescale.fast(value.into().into()), &|value: T| {
+                rescale.exact(value.into().into())
             }),
-            None => call.map1(|value: T| Ok(Decimal::from(value.into()))),
+            None => call.map(|value: T| Ok(Decimal::from(value.into()))),
         },
     }
 }
 
-fn from_float<'a, F: Native + Argument<'a> + Float>(call: &Invocation<'a>) -> Result<ArrayRef> {
+fn from_float<F: Native + for<'a> Argument<'a> + Float>(call: &Invocation<'_>) -> Result<ArrayRef> {
     fn round<R: TryFrom<i64>>(value: f64, ty: &Type) -> Result<R> {
         let whole = value.round_ties_even();
         let fits = (i64::MIN as f64..-(i64::MIN as f64)).contains(&whole);
@@ -57,16 +57,16 @@ fn from_float<'a, F: Native + Argument<'a> + Float>(call: &Invocation<'a>) -> Re
     }
     let to = call.result;
     match to {
-        Type::Int2 => call.map1(|value: F| round::<i16>(value.wide(), to)),
-        Type::Int4 => call.map1(|value: F| round::<i32>(value.wide(), to)),
-        Type::Int8 => call.map1(|value: F| round::<i64>(value.wide(), to)),
-        Type::Float4 => call.map1(|value: F| match value.wide() as f32 {
+        Type::Int2 => call.map(|value: F| round::<i16>(value.wide(), to)),
+        Type::Int4 => call.map(|value: F| round::<i32>(value.wide(), to)),
+        Type::Int8 => call.map(|value: F| round::<i64>(value.wide(), to)),
+        Type::Float4 => call.map(|value: F| match value.wide() as f32 {
             narrow if narrow.is_infinite() && value.wide().is_finite() => Err(float::overflow()),
             0.0 if value.wide() != 0.0 => Err(float::underflow()),
             narrow => Ok(narrow),
         }),
-        Type::Float8 => call.total1(|value: F| value.wide().canonical()),
-        _ => call.map1(|value: F| Decimal::from_float(value.wide(), F::SURE_DIGITS as u32)),
+        Type::Float8 => call.map_infallible(|value: F| value.wide().canonical()),
+        _ => call.map(|value: F| Decimal::from_float(value.wide(), F::SURE_DIGITS as u32)),
     }
 }
 
@@ -80,25 +80,25 @@ fn from_numeric(call: &Invocation<'_>, form: NumericForm) -> Result<ArrayRef> {
     }
     let to = call.result;
     match (to, form.fixed_scale()) {
-        (Type::Int2, _) => call.map1(|number: Decimal| round::<i16>(&number, to)),
-        (Type::Int4, _) => call.map1(|number: Decimal| round::<i32>(&number, to)),
-        (Type::Int8, _) => call.map1(|number: Decimal| round::<i64>(&number, to)),
-        (Type::Float4, _) => call.map1(|number: Decimal| float::parse::<f32>(number.to_string().as_bytes())),
+        (Type::Int2, _) => call.map(|number: Decimal| round::<i16>(&number, to)),
+        (Type::Int4, _) => call.map(|number: Decimal| round::<i32>(&number, to)),
+        (Type::Int8, _) => call.map(|number: Decimal| round::<i64>(&number, to)),
+        (Type::Float4, _) => call.map(|number: Decimal| float::parse::<f32>(number.to_string().as_bytes())),
         (Type::Float8, Some(scale @ ..=MAX_QUICK_SHIFT)) => {
             let unit = POWERS_OF_TEN[usize::from(scale)] as f64;
-            let quick = |digits: i128| {
+            let fast = |digits: i128| {
                 (digits as i64 as f64 / unit, digits.unsigned_abs() >> f64::MANTISSA_DIGITS != 0)
             };
-            call.tight1(quick, &|digits| Ok(Decimal::new(digits, scale).to_f64()))
+            call.map_flagged(fast, &|digits| Ok(Decimal::new(digits, scale).to_f64()))
         }
-        (Type::Float8, _) => call.map1(|number: Decimal| match number.to_f64() {
+        (Type::Float8, _) => call.map(|number: Decimal| match number.to_f64() {
             value if value.is_normal() || number.is_zero() => Ok(value),
             _ => float::parse(number.to_string().as_bytes()),
         }),
         (_, Some(scale)) if let Some(rescale) = Rescale::new(scale, to) => {
-            call.tight1(|digits| rescale.quick(digits), &|digits| rescale.careful(digits))
+            call.map_flagged(|digits| rescale.fast(digits), &|digits| rescale.exact(digits))
         }
-        _ => call.map1(|number: Decimal| Ok(number)),
+        _ => call.map(|number: Decimal| Ok(number)),
     }
 }
 
@@ -127,12 +127,12 @@ impl<'a> Rescale<'a> {
     }
 
     #[inline]
-    fn quick(&self, digits: i128) -> (i128, bool) {
+    fn fast(&self, digits: i128) -> (i128, bool) {
         let shifted = i128::from(digits as i64) * i128::from(self.factor);
         (shifted, i128::from(digits as i64) != digits || shifted.unsigned_abs() >= self.limit)
     }
 
-    fn careful(&self, digits: i128) -> Result<i128> {
+    fn exact(&self, digits: i128) -> Result<i128> {
         Ok(Decimal::new(digits, self.scale).to_value(self.to)?.as_decimal().unwrap_or_default())
     }
 }

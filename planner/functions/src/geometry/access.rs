@@ -1,123 +1,139 @@
 //! A shape's properties and parts.
 
+use crate::kernel;
 use seine_geometry::{Coord, Extent, Geometry, Kind, Shape, Stored, plane};
 use seine_types::{Result, Value, bail, err};
 
 use super::{Cell, Row, for_both, point_of};
-use crate::Table;
+use crate::FunctionRegistry;
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for (axis, name) in ["st_x", "st_y", "st_z"].into_iter().enumerate() {
-        table.scalar(name, "geometry -> float8", move |call| {
-            call.map1(|shape: &[u8]| {
+        registry.scalar(
+            name,
+            "geometry -> float8",
+            kernel!(|shape: &[u8]| {
                 let shape = Stored::new(shape);
                 Ok(point_of(shape)?.filter(|_| axis < 2 || shape.has_z()).map(|at| [at.x, at.y, at.z][axis]))
-            })
-        });
+            }),
+        );
     }
     for (at, name) in
         ["st_xmin", "st_ymin", "st_zmin", "st_xmax", "st_ymax", "st_zmax"].into_iter().enumerate()
     {
-        table.scalar(name, "box3d -> float8", move |call| {
-            call.map1(
-                |extent: &[u8]| Ok(Extent::from_stored(extent).map(|e| [e.min, e.max][at / 3][at % 3])?),
-            )
-        });
+        registry.scalar(
+            name,
+            "box3d -> float8",
+            kernel!(|extent: &[u8]| Ok(Extent::from_stored(extent).map(|e| [e.min, e.max][at / 3][at % 3])?)),
+        );
     }
-    declare_properties(table);
-    declare_parts(table);
+    declare_properties(registry);
+    declare_parts(registry);
 }
 
-fn declare_properties(table: &mut Table) {
-    for_both(table, "geometrytype", &["shape -> text"], |row| {
+fn declare_properties(registry: &mut FunctionRegistry) {
+    for_both(registry, "geometrytype", &["shape -> text"], |row| {
         Ok(row.stored(0).kind().name().to_uppercase().into())
     });
-    table.cell("st_geometrytype", "geometry -> text", |row| {
+    registry.dynamic("st_geometrytype", "geometry -> text", |row| {
         Ok(format!("ST_{}", row.stored(0).kind().name()).into())
     });
-    table.cell("st_dimension", "geometry -> int4", |row| Ok(row.geometry(0)?.shape.dimension().into()));
+    registry.dynamic("st_dimension", "geometry -> int4", |row| Ok(row.geometry(0)?.shape.dimension().into()));
     for name in ["st_ndims", "st_coorddim"] {
-        table.cell(name, "geometry -> int2", |row| Ok((2 + usize::from(row.stored(0).has_z())).into()));
+        registry.dynamic(name, "geometry -> int2", |row| Ok((2 + usize::from(row.stored(0).has_z())).into()));
     }
-    table.cell("st_zmflag", "geometry -> int2", |row| Ok((2 * usize::from(row.stored(0).has_z())).into()));
-    table.cell("st_isempty", "geometry -> bool", |row| Ok(row.stored(0).is_empty().into()));
-    table.cell("st_iscollection", "geometry -> bool", |row| Ok(row.stored(0).kind().has_parts().into()));
-    table.cell("st_isclosed", "geometry -> bool", |row| {
+    registry
+        .dynamic("st_zmflag", "geometry -> int2", |row| Ok((2 * usize::from(row.stored(0).has_z())).into()));
+    registry.dynamic("st_isempty", "geometry -> bool", |row| Ok(row.stored(0).is_empty().into()));
+    registry
+        .dynamic("st_iscollection", "geometry -> bool", |row| Ok(row.stored(0).kind().has_parts().into()));
+    registry.dynamic("st_isclosed", "geometry -> bool", |row| {
         Ok(plane::is_closed(&row.geometry(0)?.shape, row.stored(0).has_z()).into())
     });
-    table.cell("st_issimple", "geometry -> bool", |row| Ok(plane::is_simple(&row.geometry(0)?.shape).into()));
-    table.cell("st_isring", "geometry -> bool", |row| {
+    registry.dynamic("st_issimple", "geometry -> bool", |row| {
+        Ok(plane::is_simple(&row.geometry(0)?.shape).into())
+    });
+    registry.dynamic("st_isring", "geometry -> bool", |row| {
         let line = Shape::Line(row.line(0)?);
         Ok((plane::is_closed(&line, false) && plane::is_simple(&line)).into())
     });
-    table.cell("st_isvalid", "geometry -> bool", |row| {
+    registry.dynamic("st_isvalid", "geometry -> bool", |row| {
         let fault = plane::invalidity(&row.geometry(0)?.shape);
         Ok(fault
             .inspect(|fault| row.call.context.notice(err!(SUCCESSFUL_COMPLETION, "{fault}")))
             .is_none()
             .into())
     });
-    table.cell("st_isvalidreason", "geometry -> text", |row| {
+    registry.dynamic("st_isvalidreason", "geometry -> text", |row| {
         Ok(plane::invalidity(&row.geometry(0)?.shape).unwrap_or_else(|| "Valid Geometry".into()).into())
     });
-    table.cell("st_npoints", "geometry -> int4", |row| Ok(row.geometry(0)?.shape.coords().len().into()));
-    table.cell("st_nrings", "geometry -> int4", |row| {
+    registry
+        .dynamic("st_npoints", "geometry -> int4", |row| Ok(row.geometry(0)?.shape.coords().len().into()));
+    registry.dynamic("st_nrings", "geometry -> int4", |row| {
         let mut rings = 0_usize;
         row.geometry(0)?.shape.each_path(&mut |kind, _| rings += usize::from(kind == Kind::Polygon));
         Ok(rings.into())
     });
-    table
-        .cell("st_numpoints", "geometry -> int4", |row| Ok(vertices(row)?.map(|points| points.len()).into()));
+    registry.dynamic("st_numpoints", "geometry -> int4", |row| {
+        Ok(vertices(row)?.map(|points| points.len()).into())
+    });
     for name in ["st_numinteriorrings", "st_numinteriorring"] {
-        table.cell(name, "geometry -> int4", |row| {
+        registry.dynamic(name, "geometry -> int4", |row| {
             Ok(rings(row)?.map(|rings| rings.len().saturating_sub(1)).into())
         });
     }
-    table.cell("st_numgeometries", "geometry -> int4", |row| {
+    registry.dynamic("st_numgeometries", "geometry -> int4", |row| {
         let shape = row.geometry(0)?.shape;
         Ok(if shape.is_empty() { 0 } else { shape.parts().len() }.into())
     });
 }
 
-fn declare_parts(table: &mut Table) {
-    table.cell("st_geometryn", "geometry, int4 -> geometry", |row| {
+fn declare_parts(registry: &mut FunctionRegistry) {
+    registry.dynamic("st_geometryn", "geometry, int4 -> geometry", |row| {
         let shape = row.geometry(0)?.shape;
         Ok(row.alike(nth(shape.parts(), row.int(1)).filter(|_| !shape.is_empty())))
     });
-    table.cell("st_pointn", "geometry, int4 -> geometry", |row| {
+    registry.dynamic("st_pointn", "geometry, int4 -> geometry", |row| {
         let points = vertices(row)?.unwrap_or_default();
         let from_end = if row.int(1) < 0 { points.len() as i64 + 1 } else { 0 };
         Ok(vertex(row, nth(&points, from_end + row.int(1))))
     });
-    table.cell("st_startpoint", "geometry -> geometry", |row| {
+    registry.dynamic("st_startpoint", "geometry -> geometry", |row| {
         Ok(vertex(row, row.geometry(0)?.shape.coords().first().copied()))
     });
-    table.cell("st_endpoint", "geometry -> geometry", |row| {
+    registry.dynamic("st_endpoint", "geometry -> geometry", |row| {
         Ok(vertex(row, vertices(row)?.unwrap_or_default().pop()))
     });
-    table.cell("st_exteriorring", "geometry -> geometry", |row| {
+    registry.dynamic("st_exteriorring", "geometry -> geometry", |row| {
         Ok(row.alike(rings(row)?.map(|rings| Shape::Line(nth(&rings, 1).unwrap_or_default()))))
     });
-    table.cell("st_interiorringn", "geometry, int4 -> geometry", |row| {
+    registry.dynamic("st_interiorringn", "geometry, int4 -> geometry", |row| {
         let rings = rings(row)?.unwrap_or_default();
         Ok(row.alike(nth(rings.get(1..).unwrap_or_default(), row.int(1)).map(Shape::Line)))
     });
-    table.cell("st_points", "geometry -> geometry", |row| {
+    registry.dynamic("st_points", "geometry -> geometry", |row| {
         let points = row.geometry(0)?.shape.coords().into_iter().map(|at| Shape::Point(Some(at)));
         Ok(row.alike(Shape::Parts(Kind::MultiPoint, points.collect())))
     });
-    table.cells("st_collectionextract", &["geometry -> geometry", "geometry, int4 -> geometry"], |row| {
-        let kind = match row.optional_int(1).unwrap_or(0) {
-            number @ 0..=3 => Kind::from_number(number as u32),
-            _ => {
-                bail!(INVALID_PARAMETER_VALUE, "only points (1), lines (2) and polygons (3) can be extracted")
-            }
-        };
-        Ok(row.alike(row.geometry(0)?.shape.extract(kind)))
-    });
-    table.cell_set("st_dump", "geometry -> (path int4[], geom geometry)", |row| dump(row, false));
-    table.cell_set("st_dumppoints", "geometry -> (path int4[], geom geometry)", |row| dump(row, true));
-    table.cell_set("st_dumprings", "geometry -> (path int4[], geom geometry)", |row| {
+    registry.dynamic_overloads(
+        "st_collectionextract",
+        &["geometry -> geometry", "geometry, int4 -> geometry"],
+        |row| {
+            let kind = match row.optional_int(1).unwrap_or(0) {
+                number @ 0..=3 => Kind::from_number(number as u32),
+                _ => {
+                    bail!(
+                        INVALID_PARAMETER_VALUE,
+                        "only points (1), lines (2) and polygons (3) can be extracted"
+                    )
+                }
+            };
+            Ok(row.alike(row.geometry(0)?.shape.extract(kind)))
+        },
+    );
+    registry.dynamic_set("st_dump", "geometry -> (path int4[], geom geometry)", |row| dump(row, false));
+    registry.dynamic_set("st_dumppoints", "geometry -> (path int4[], geom geometry)", |row| dump(row, true));
+    registry.dynamic_set("st_dumprings", "geometry -> (path int4[], geom geometry)", |row| {
         let rings =
             rings(row)?.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "the argument must be a Polygon"))?;
         let (polygon, paths) =

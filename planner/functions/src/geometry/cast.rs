@@ -4,7 +4,7 @@ use arrow::array::ArrayRef;
 use seine_geometry::{Extent, Stored};
 use seine_types::{Result, Type, geometry, json};
 
-use super::each_shape;
+use super::map_shapes;
 use crate::Invocation;
 use crate::cast::Context;
 
@@ -25,14 +25,14 @@ pub(crate) fn context(from: &Type, to: &Type) -> Option<Context> {
 
 pub(crate) fn run(call: &Invocation<'_>) -> Result<ArrayRef> {
     use Type::*;
-    let (from, to, read) = (&call.types[0], call.result, call.reader::<&[u8]>(0));
+    let from = &call.types[0];
+    let to = call.result;
     match to {
-        Json => return call.map1(geometry::to_json),
-        Jsonb => return call.map1(|value: &[u8]| json::normalize(&geometry::to_json(value)?)),
+        Json => return call.map(geometry::to_json),
+        Jsonb => return call.map(|value: &[u8]| json::normalize(&geometry::to_json(value)?)),
         _ => {}
     }
-    each_shape(call, &mut |row, out| {
-        let value = read(row)?;
+    map_shapes(call, |value: &[u8], out| {
         let flattened = |extent: Extent| if *to == Box2d { extent.flattened() } else { extent };
         match (from, to) {
             (Bytea, _) => return geometry::parse_binary(value, to, call.context, out),

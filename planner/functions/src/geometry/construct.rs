@@ -4,53 +4,52 @@ use arrow::array::{ArrayRef, AsArray};
 use seine_geometry::{Coord, Extent, Geometry, Shape, Stored, checked_srid, overlay, same_srid};
 use seine_types::{Result, bail};
 
-use super::{Cell, Row, each_shape, for_both};
-use crate::{Invocation, Table};
+use super::{Cell, Row, for_both, map_shapes};
+use crate::{FunctionRegistry, Invocation};
 
 /// Makes one shape of several, or none of none.
 type Combine = fn(Vec<Geometry>) -> seine_geometry::Result<Option<Geometry>>;
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for name in ["st_point", "st_makepoint"] {
-        table.scalar(name, "float8, float8 -> geometry", |call| points(call, false));
+        registry.scalar(name, "float8, float8 -> geometry", |call| points(call, false));
     }
-    table.scalar("st_makepoint", "float8, float8, float8 -> geometry", |call| points(call, true));
-    table
+    registry.scalar("st_makepoint", "float8, float8, float8 -> geometry", |call| points(call, true));
+    registry
         .scalar("st_point", "float8, float8, int4 -> geometry", |call| points(call, false))
         .names(&["x", "y", "srid"]);
-    table
+    registry
         .scalar("st_pointz", "float8, float8, float8, int4 -> geometry", |call| points(call, true))
         .names(&["xcoordinate", "ycoordinate", "zcoordinate", "srid"])
         .defaults([0.into()]);
-    table.scalar("st_setsrid", "geometry, int4 -> geometry", |call| {
-        let (shapes, srids) = (call.reader::<&[u8]>(0), call.reader::<i32>(1));
-        each_shape(call, &mut |row, out| {
-            Stored::new(shapes(row)?).write_with_srid(checked_srid(srids(row)?)?, out);
+    registry.scalar("st_setsrid", "geometry, int4 -> geometry", |call| {
+        map_shapes(call, |(shape, srid): (&[u8], i32), out| {
+            Stored::new(shape).write_with_srid(checked_srid(srid)?, out);
             Ok(())
         })
     });
-    table.cell("st_setsrid", "geography, int4 -> geography", |row| {
+    registry.dynamic("st_setsrid", "geography, int4 -> geography", |row| {
         seine_geometry::sphere::check_srid(row.int(1) as i32)?;
         Ok(row.bytes(0).into())
     });
-    for_both(table, "st_srid", &["shape -> int4"], |row| Ok(i64::from(row.stored(0).srid()).into()));
+    for_both(registry, "st_srid", &["shape -> int4"], |row| Ok(i64::from(row.stored(0).srid()).into()));
 
-    table
-        .cell("st_makeenvelope", "float8, float8, float8, float8, int4 -> geometry", |row| {
+    registry
+        .dynamic("st_makeenvelope", "float8, float8, float8, float8, int4 -> geometry", |row| {
             let (min, max) = ([row.float(0)?, row.float(1)?, 0.0], [row.float(2)?, row.float(3)?, 0.0]);
             let srid = checked_srid(row.int(4) as i32)?;
             Ok(Geometry { srid, has_z: false, shape: Extent { srid, min, max }.rectangle() }.into())
         })
         .defaults([0.into()]);
-    table.cell("st_makebox2d", "geometry, geometry -> box2d", |row| {
+    registry.dynamic("st_makebox2d", "geometry, geometry -> box2d", |row| {
         Ok(box_between(row)?.map(|extent| extent.flattened()).into())
     });
-    table.cell("st_3dmakebox", "geometry, geometry -> box3d", |row| Ok(box_between(row)?.into()));
+    registry.dynamic("st_3dmakebox", "geometry, geometry -> box3d", |row| Ok(box_between(row)?.into()));
 
-    table.scalar("st_makeline", "geometry, geometry -> geometry", |call| {
-        let (first, second) = (call.reader::<&[u8]>(0), call.reader::<&[u8]>(1));
-        each_shape(call, &mut |row, out| {
-            let (start, end) = (Stored::new(first(row)?), Stored::new(second(row)?));
+    registry.scalar("st_makeline", "geometry, geometry -> geometry", |call| {
+        map_shapes(call, |(start, end): (&[u8], &[u8]), out| {
+            let start = Stored::new(start);
+            let end = Stored::new(end);
             if start.write_line_to(end, out) {
                 return Ok(());
             }
@@ -65,7 +64,7 @@ pub(super) fn declare(table: &mut Table) {
             Ok(())
         })
     });
-    table.cell_with_nulls("st_collect", "geometry, geometry -> geometry", |row| {
+    registry.dynamic_with_nulls("st_collect", "geometry, geometry -> geometry", |row| {
         match (row.has(0), row.has(1)) {
             (true, true) => Ok(Geometry::collect(vec![row.geometry(0)?, row.geometry(1)?])?.into()),
             (first, _) => Ok(row.value(usize::from(!first))?.into()),
@@ -77,19 +76,23 @@ pub(super) fn declare(table: &mut Table) {
         ("st_union", overlay::union_all),
     ];
     for (name, combine) in of_arrays {
-        table.scalar(name, "geometry[] -> geometry", move |call| combined(call, combine));
+        registry.scalar(name, "geometry[] -> geometry", move |call| combined(call, combine));
     }
-    table.cells("st_makepolygon", &["geometry -> geometry", "geometry, geometry[] -> geometry"], |row| {
-        let holes = if row.has(1) { row.list(1)? } else { [].into() };
-        let holes = holes.iter().filter_map(|hole| hole.as_bytes()).map(Stored::new);
-        let rings = [row.stored(0)].into_iter().chain(holes).map(Stored::decode);
-        Ok(Geometry::polygon_of(rings.collect::<Result<_, _>>()?)?.into())
-    });
-    table.cell("st_polygon", "geometry, int4 -> geometry", |row| {
+    registry.dynamic_overloads(
+        "st_makepolygon",
+        &["geometry -> geometry", "geometry, geometry[] -> geometry"],
+        |row| {
+            let holes = if row.has(1) { row.list(1)? } else { [].into() };
+            let holes = holes.iter().filter_map(|hole| hole.as_bytes()).map(Stored::new);
+            let rings = [row.stored(0)].into_iter().chain(holes).map(Stored::decode);
+            Ok(Geometry::polygon_of(rings.collect::<Result<_, _>>()?)?.into())
+        },
+    );
+    registry.dynamic("st_polygon", "geometry, int4 -> geometry", |row| {
         let ring = Geometry { srid: checked_srid(row.int(1) as i32)?, ..row.geometry(0)? };
         Ok(Geometry::polygon_of(vec![ring])?.into())
     });
-    table.cells(
+    registry.dynamic_overloads(
         "st_addpoint",
         &["geometry, geometry -> geometry", "geometry, geometry, int4 -> geometry"],
         |row| {
@@ -103,20 +106,21 @@ pub(super) fn declare(table: &mut Table) {
             Ok(row.alike(Shape::Line(line)))
         },
     );
-    table.cell("st_multi", "geometry -> geometry", |row| Ok(row.alike(row.geometry(0)?.shape.into_multi())));
+    registry.dynamic("st_multi", "geometry -> geometry", |row| {
+        Ok(row.alike(row.geometry(0)?.shape.into_multi()))
+    });
 }
 
 /// The coordinates come first, and then perhaps an SRID.
 fn points(call: &Invocation<'_>, has_z: bool) -> Result<ArrayRef> {
-    let (xs, ys, zs) = (call.reader::<f64>(0), call.reader::<f64>(1), has_z.then(|| call.reader::<f64>(2)));
-    let axes = 2 + usize::from(has_z);
-    let srids = (call.arguments.len() > axes).then(|| call.reader::<i32>(axes));
-    each_shape(call, &mut |row, out| {
-        let at = Coord { x: xs(row)?, y: ys(row)?, z: zs.as_ref().map_or(Ok(0.0), |zs| zs(row))? };
-        let srid = checked_srid(srids.as_ref().map_or(Ok(0), |srids| srids(row))?)?;
-        Geometry { srid, has_z, shape: Shape::Point(Some(at)) }.store(out);
+    let store = |at: Coord, srid: Option<i32>, out: &mut Vec<u8>| {
+        Geometry { srid: checked_srid(srid.unwrap_or(0))?, has_z, shape: Shape::Point(Some(at)) }.store(out);
         Ok(())
-    })
+    };
+    if has_z {
+        return map_shapes(call, |(x, y, z, srid), out| store(Coord { x, y, z }, srid, out));
+    }
+    map_shapes(call, |(x, y, srid), out| store(Coord { x, y, z: 0.0 }, srid, out))
 }
 
 fn box_between(row: Row<'_>) -> Result<Option<Extent>> {
@@ -128,9 +132,9 @@ fn box_between(row: Row<'_>) -> Result<Option<Extent>> {
 
 /// Passes over an array's NULLs.
 fn combined(call: &Invocation<'_>, combine: Combine) -> Result<ArrayRef> {
-    let operand = &call.arguments[0];
-    each_shape(call, &mut |row, out| {
-        let elements = operand.array.as_list::<i32>().value(operand.index(row));
+    map_shapes(call, |row: Row<'_>, out| {
+        let (arrays, at) = row.slot(0);
+        let elements = arrays.as_list::<i32>().value(at);
         let parts = elements.as_binary_view().iter().flatten().map(|part| Stored::new(part).decode());
         combine(parts.collect::<Result<_, _>>()?)?.inspect(|whole| whole.store(out));
         Ok(())

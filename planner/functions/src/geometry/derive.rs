@@ -5,39 +5,40 @@ use seine_geometry::{Coord, Extent, Geometry, Prepared, Shape, plane, same_srid,
 use seine_types::{Result, Type};
 
 use super::{Cell, Row, RowKernel, for_both};
-use crate::Table;
+use crate::FunctionRegistry;
 
 const UNARY: &str = "geometry -> geometry";
 const BINARY: &str = "geometry, geometry -> geometry";
 
-pub(super) fn declare(table: &mut Table) {
-    table.cell("st_envelope", UNARY, |row| Ok(Extent::envelope(row.stored(0))?.into()));
-    table.cell("st_boundary", UNARY, |row| Ok(row.alike(plane::boundary(&row.geometry(0)?.shape))));
-    table.cell("st_convexhull", UNARY, |row| Ok(row.alike(plane::convex_hull(&row.geometry(0)?.shape)?)));
-    table.cell("st_centroid", UNARY, |row| {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    registry.dynamic("st_envelope", UNARY, |row| Ok(Extent::envelope(row.stored(0))?.into()));
+    registry.dynamic("st_boundary", UNARY, |row| Ok(row.alike(plane::boundary(&row.geometry(0)?.shape))));
+    registry
+        .dynamic("st_convexhull", UNARY, |row| Ok(row.alike(plane::convex_hull(&row.geometry(0)?.shape)?)));
+    registry.dynamic("st_centroid", UNARY, |row| {
         Ok(row.flat(Shape::Point(plane::centroid(&row.geometry(0)?.shape))))
     });
-    table.cell("st_pointonsurface", UNARY, |row| {
+    registry.dynamic("st_pointonsurface", UNARY, |row| {
         let shape = row.geometry(0)?.shape;
         let point = Shape::Point(plane::point_on_surface(&shape)?);
         Ok(if shape.dimension() < 2 { row.alike(point) } else { row.flat(point) })
     });
-    table.cell("st_closestpoint", BINARY, |row| {
+    registry.dynamic("st_closestpoint", BINARY, |row| {
         Ok(row.flat(shortest_line(row)?.map(|[at, _]| Shape::Point(Some(at)))))
     });
-    table.cell("st_shortestline", BINARY, |row| {
+    registry.dynamic("st_shortestline", BINARY, |row| {
         Ok(row.flat(shortest_line(row)?.map(|ends| Shape::Line(ends.into()))))
     });
-    table.cell("st_lineinterpolatepoint", "geometry, float8 -> geometry", |row| {
+    registry.dynamic("st_lineinterpolatepoint", "geometry, float8 -> geometry", |row| {
         Ok(row.alike(Shape::Point(plane::interpolate(&row.line(0)?, row.float(1)?)?)))
     });
-    table.cell("st_linesubstring", "geometry, float8, float8 -> geometry", |row| {
+    registry.dynamic("st_linesubstring", "geometry, float8, float8 -> geometry", |row| {
         Ok(row.alike(plane::substring(&row.line(0)?, row.float(1)?, row.float(2)?)?))
     });
-    table.cell("st_simplify", "geometry, float8 -> geometry", |row| {
+    registry.dynamic("st_simplify", "geometry, float8 -> geometry", |row| {
         Ok(row.alike(plane::simplify(&row.geometry(0)?.shape, row.float(1)?)))
     });
-    table.cells(
+    registry.dynamic_overloads(
         "st_snaptogrid",
         &["geometry, float8 -> geometry", "geometry, float8, float8 -> geometry"],
         |row| {
@@ -52,38 +53,38 @@ pub(super) fn declare(table: &mut Table) {
         "box2d, float8, float8 -> box2d",
         "box3d, float8 -> box3d",
     ];
-    table.cells("st_expand", &expansions, expand);
-    table.cell("st_project", "geography, float8, float8 -> geography", |row| {
+    registry.dynamic_overloads("st_expand", &expansions, expand);
+    registry.dynamic("st_project", "geography, float8, float8 -> geography", |row| {
         let Some(from) = row.point(0)? else { return Ok(Cell::NULL) };
         Ok(row.flat(Shape::Point(Some(sphere::project(from, row.float(1)?, row.float(2)?)?))))
     });
-    declare_overlays(table);
-    declare_moves(table);
+    declare_overlays(registry);
+    declare_moves(registry);
 }
 
-fn declare_overlays(table: &mut Table) {
+fn declare_overlays(registry: &mut FunctionRegistry) {
     fn apply(row: Row<'_>, operation: Operation) -> Result<Cell<'_>> {
         Ok(operation.apply(&row.geometry(0)?, &row.geometry(1)?)?.into())
     }
-    table.cell("st_intersection", BINARY, |row| apply(row, Operation::Intersection));
-    table.cell("st_union", BINARY, |row| apply(row, Operation::Union));
-    table.cell("st_difference", BINARY, |row| apply(row, Operation::Difference));
-    table.cell("st_symdifference", BINARY, |row| apply(row, Operation::SymmetricDifference));
-    table.cell("st_makevalid", UNARY, |row| Ok(overlay::make_valid(row.geometry(0)?)?.into()));
-    table.cell("st_unaryunion", UNARY, |row| Ok(overlay::union_all(vec![row.geometry(0)?])?.into()));
-    for_both(table, "st_buffer", &["shape, float8 -> shape", "shape, float8, text -> shape"], |row| {
+    registry.dynamic("st_intersection", BINARY, |row| apply(row, Operation::Intersection));
+    registry.dynamic("st_union", BINARY, |row| apply(row, Operation::Union));
+    registry.dynamic("st_difference", BINARY, |row| apply(row, Operation::Difference));
+    registry.dynamic("st_symdifference", BINARY, |row| apply(row, Operation::SymmetricDifference));
+    registry.dynamic("st_makevalid", UNARY, |row| Ok(overlay::make_valid(row.geometry(0)?)?.into()));
+    registry.dynamic("st_unaryunion", UNARY, |row| Ok(overlay::union_all(vec![row.geometry(0)?])?.into()));
+    for_both(registry, "st_buffer", &["shape, float8 -> shape", "shape, float8, text -> shape"], |row| {
         buffer(row, BufferStyle::parse(row.optional_text(2).unwrap_or_default())?)
     });
-    for_both(table, "st_buffer", &["shape, float8, int4 -> shape"], |row| {
+    for_both(registry, "st_buffer", &["shape, float8, int4 -> shape"], |row| {
         buffer(row, BufferStyle::round(row.int(2) as i32)?)
     });
 }
 
-fn declare_moves(table: &mut Table) {
-    table.cell("st_transform", "geometry, int4 -> geometry", |row| {
+fn declare_moves(registry: &mut FunctionRegistry) {
+    registry.dynamic("st_transform", "geometry, int4 -> geometry", |row| {
         Ok(row.geometry(0)?.transformed(row.int(1) as i32)?.into())
     });
-    table.cell("st_force2d", UNARY, |row| Ok(row.flat(row.geometry(0)?.shape)));
+    registry.dynamic("st_force2d", UNARY, |row| Ok(row.flat(row.geometry(0)?.shape)));
     let raise: RowKernel = |row| {
         let (mut geometry, z) = (row.geometry(0)?, row.float(1)?);
         if !geometry.has_z {
@@ -92,20 +93,22 @@ fn declare_moves(table: &mut Table) {
         Ok(Geometry { has_z: true, ..geometry }.into())
     };
     for name in ["st_force3d", "st_force3dz"] {
-        table.cell(name, "geometry, float8 -> geometry", raise).defaults([0.0.into()]);
+        registry.dynamic(name, "geometry, float8 -> geometry", raise).defaults([0.0.into()]);
     }
-    table.cell("st_flipcoordinates", UNARY, |row| moved(row, &mut |at| Coord { x: at.y, y: at.x, z: at.z }));
-    table.cell("st_reverse", UNARY, |row| {
+    registry.dynamic("st_flipcoordinates", UNARY, |row| {
+        moved(row, &mut |at| Coord { x: at.y, y: at.x, z: at.z })
+    });
+    registry.dynamic("st_reverse", UNARY, |row| {
         let mut geometry = row.geometry(0)?;
         geometry.shape.each_path_mut(&mut |path| path.reverse());
         Ok(geometry.into())
     });
-    table.cell("st_forcepolygoncw", UNARY, |row| Ok(oriented(row, true)?.0.into()));
-    table.cell("st_forcerhr", UNARY, |row| Ok(oriented(row, true)?.0.into()));
-    table.cell("st_forcepolygonccw", UNARY, |row| Ok(oriented(row, false)?.0.into()));
-    table.cell("st_ispolygoncw", "geometry -> bool", |row| Ok(oriented(row, true)?.1.into()));
-    table.cell("st_ispolygonccw", "geometry -> bool", |row| Ok(oriented(row, false)?.1.into()));
-    table.cell("st_segmentize", "geometry, float8 -> geometry", |row| {
+    registry.dynamic("st_forcepolygoncw", UNARY, |row| Ok(oriented(row, true)?.0.into()));
+    registry.dynamic("st_forcerhr", UNARY, |row| Ok(oriented(row, true)?.0.into()));
+    registry.dynamic("st_forcepolygonccw", UNARY, |row| Ok(oriented(row, false)?.0.into()));
+    registry.dynamic("st_ispolygoncw", "geometry -> bool", |row| Ok(oriented(row, true)?.1.into()));
+    registry.dynamic("st_ispolygonccw", "geometry -> bool", |row| Ok(oriented(row, false)?.1.into()));
+    registry.dynamic("st_segmentize", "geometry, float8 -> geometry", |row| {
         let mut geometry = row.geometry(0)?;
         plane::segmentize(&mut geometry.shape, row.float(1)?)?;
         Ok(geometry.into())
@@ -115,12 +118,12 @@ fn declare_moves(table: &mut Table) {
         let (x, y, z) = (row.float(1)?, row.float(2)?, row.float(3)?);
         moved(row, &mut |at| Coord { x: at.x + x, y: at.y + y, z: at.z + z })
     };
-    table.cell("st_translate", by_axis, translate).defaults([0.0.into()]);
+    registry.dynamic("st_translate", by_axis, translate).defaults([0.0.into()]);
     let scale: RowKernel = |row| {
         let (x, y, z) = (row.float(1)?, row.float(2)?, row.float(3)?);
         moved(row, &mut |at| Coord { x: at.x * x, y: at.y * y, z: at.z * z })
     };
-    table.cell("st_scale", by_axis, scale).defaults([1.0.into()]);
+    registry.dynamic("st_scale", by_axis, scale).defaults([1.0.into()]);
     let rotate: RowKernel = |row| {
         let ((sin, cos), x, y) = (row.float(1)?.sin_cos(), row.float(2)?, row.float(3)?);
         let (east, north) = (x - cos * x + sin * y, y - sin * x - cos * y);
@@ -130,7 +133,7 @@ fn declare_moves(table: &mut Table) {
             z: at.z,
         })
     };
-    table.cell("st_rotate", by_axis, rotate).defaults([0.0.into(), 0.0.into()]);
+    registry.dynamic("st_rotate", by_axis, rotate).defaults([0.0.into(), 0.0.into()]);
 }
 
 fn moved<'a>(row: Row<'a>, to: &mut dyn FnMut(Coord) -> Coord) -> Result<Cell<'a>> {

@@ -6,12 +6,12 @@ use seine_geometry::{Geometry, Kind, Stored, WGS84, checked_srid, wkb};
 use seine_types::json::write_string;
 use seine_types::{Result, Type, Value, bail, err, geometry};
 
-use super::{Cell, Row, RowKernel, each_shape, for_both};
-use crate::{Invocation, Table, json};
+use super::{Cell, Row, RowKernel, for_both, map_shapes};
+use crate::{FunctionRegistry, Invocation, json};
 
 const GEOJSON_DIGITS: i32 = 9;
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     let from_text: [(&str, RowKernel); 8] = [
         ("st_geomfromtext", |row| from_text(row, None)),
         ("st_geometryfromtext", |row| from_text(row, None)),
@@ -23,25 +23,25 @@ pub(super) fn declare(table: &mut Table) {
         ("st_mpolyfromtext", |row| from_text(row, Some(Kind::MultiPolygon))),
     ];
     for (name, kernel) in from_text {
-        table.cells(name, &["text -> geometry", "text, int4 -> geometry"], kernel);
+        registry.dynamic_overloads(name, &["text -> geometry", "text, int4 -> geometry"], kernel);
     }
     for (name, signature) in [
         ("st_geomfromewkt", "text -> geometry"),
         ("st_geogfromtext", "text -> geography"),
         ("st_geographyfromtext", "text -> geography"),
     ] {
-        table.cell(name, signature, |row| {
+        registry.dynamic(name, signature, |row| {
             let mut shape = Vec::new();
             format::store_text(row.text(0), &mut shape)?;
             geometry::fit(&mut shape, row.call.result, row.call.context)?;
             Ok(shape.into())
         });
     }
-    table.scalar("st_geomfromwkb", "bytea -> geometry", from_binary);
-    table.scalar("st_geomfromwkb", "bytea, int4 -> geometry", from_binary);
-    table.scalar("st_geomfromewkb", "bytea -> geometry", from_binary);
-    table.scalar("st_geogfromwkb", "bytea -> geography", from_binary);
-    table.cells(
+    registry.scalar("st_geomfromwkb", "bytea -> geometry", from_binary);
+    registry.scalar("st_geomfromwkb", "bytea, int4 -> geometry", from_binary);
+    registry.scalar("st_geomfromewkb", "bytea -> geometry", from_binary);
+    registry.scalar("st_geogfromwkb", "bytea -> geography", from_binary);
+    registry.dynamic_overloads(
         "st_geomfromgeojson",
         &["text -> geometry", "json -> geometry", "jsonb -> geometry"],
         |row| {
@@ -50,37 +50,37 @@ pub(super) fn declare(table: &mut Table) {
         },
     );
 
-    for_both(table, "st_astext", &["shape -> text", "shape, int4 -> text"], |row| as_text(row, false));
-    for_both(table, "st_asewkt", &["shape -> text", "shape, int4 -> text"], |row| as_text(row, true));
+    for_both(registry, "st_astext", &["shape -> text", "shape, int4 -> text"], |row| as_text(row, false));
+    for_both(registry, "st_asewkt", &["shape -> text", "shape, int4 -> text"], |row| as_text(row, true));
     let to_bytes = ["shape -> bytea", "shape, text -> bytea"];
-    for_both(table, "st_asbinary", &to_bytes, |row| Ok(as_binary(row, false)?.into()));
-    table.cells("st_asewkb", &["geometry -> bytea", "geometry, text -> bytea"], |row| {
+    for_both(registry, "st_asbinary", &to_bytes, |row| Ok(as_binary(row, false)?.into()));
+    registry.dynamic_overloads("st_asewkb", &["geometry -> bytea", "geometry, text -> bytea"], |row| {
         Ok(as_binary(row, true)?.into())
     });
-    table.cells("st_ashexewkb", &["geometry -> text", "geometry, text -> text"], |row| {
+    registry.dynamic_overloads("st_ashexewkb", &["geometry -> text", "geometry, text -> text"], |row| {
         Ok(hex::encode_upper(as_binary(row, true)?).into())
     });
-    for_both(table, "st_geohash", &["shape -> text", "shape, int4 -> text"], |row| {
+    for_both(registry, "st_geohash", &["shape -> text", "shape, int4 -> text"], |row| {
         let length = row.optional_int(1).filter(|&length| length > 0).map(|length| length as usize);
         Ok(row.stored(0).bounds().map(|bounds| geohash::write(bounds, length)).transpose()?.into())
     });
     let as_geojson: RowKernel =
         |row| Ok(geojson::write(row.stored(0), row.int(1) as i32, row.int(2) as i32)?.into());
-    table
-        .cell("st_asgeojson", "geometry, int4, int4 -> text", as_geojson)
+    registry
+        .dynamic("st_asgeojson", "geometry, int4, int4 -> text", as_geojson)
         .names(&["geom", "maxdecimaldigits", "options"])
         .defaults([GEOJSON_DIGITS.into(), geojson::option::SHORT_CRS_UNLESS_WGS84.into()]);
-    table
-        .cell("st_asgeojson", "geography, int4, int4 -> text", as_geojson)
+    registry
+        .dynamic("st_asgeojson", "geography, int4, int4 -> text", as_geojson)
         .names(&["geog", "maxdecimaldigits", "options"])
         .defaults([GEOJSON_DIGITS.into(), 0.into()]);
-    table.cell("st_asgeojson", "text -> text", |row| {
+    registry.dynamic("st_asgeojson", "text -> text", |row| {
         let mut shape = Vec::new();
         format::store_text(row.text(0), &mut shape)?;
         Ok(geojson::write(Stored::new(&shape), GEOJSON_DIGITS, 0)?.into())
     });
-    table
-        .cell("st_asgeojson", "record, text, int4 -> text", as_feature)
+    registry
+        .dynamic("st_asgeojson", "record, text, int4 -> text", as_feature)
         .names(&["r", "geom_column", "maxdecimaldigits"])
         .defaults(["".into(), GEOJSON_DIGITS.into()]);
 }
@@ -95,17 +95,15 @@ fn from_text(row: Row<'_>, kind: Option<Kind>) -> Result<Cell<'_>> {
 }
 
 fn from_binary(call: &Invocation<'_>) -> Result<ArrayRef> {
-    let (column, read) = (&call.arguments[0].array, call.reader::<&[u8]>(0));
-    let srids = (call.arguments.len() > 1).then(|| call.reader::<i32>(1));
-    if srids.is_none()
+    let column = &call.arguments[0].array;
+    if call.arguments.len() == 1
         && matches!(call.result, Type::Geometry(_))
         && column.as_binary_view().iter().flatten().all(Stored::is_plain_point)
     {
         return Ok(column.clone());
     }
-    each_shape(call, &mut |row, out| {
-        let srid = srids.as_ref().map(|srids| srids(row)).transpose()?;
-        Stored::write_from_wkb(read(row)?, srid.map(checked_srid).transpose()?, out)?;
+    map_shapes(call, |(wkb, srid): (&[u8], Option<i32>), out| {
+        Stored::write_from_wkb(wkb, srid.map(checked_srid).transpose()?, out)?;
         geometry::fit(out, call.result, call.context)
     })
 }

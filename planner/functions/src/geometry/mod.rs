@@ -1,7 +1,7 @@
 //! PostGIS's functions and operators: their signatures, and a line or two each that calls
 //! `seine-geometry`.
 //!
-//! Most are written a row at a time, as `cells`. Those that run over millions of points read the
+//! Most decode each shape, and take a dynamic `Row`. Those that run over millions of points read the
 //! stored bytes in place, and write into one reused buffer.
 
 mod access;
@@ -13,67 +13,61 @@ mod measure;
 mod registry;
 mod relate;
 
-use std::sync::{Arc, LazyLock};
+use crate::kernel::{Argument, RowKernel};
+use std::cell::RefCell;
+use std::sync::LazyLock;
 
-use arrow::array::{ArrayRef, BinaryViewBuilder};
+use arrow::array::ArrayRef;
 use foldhash::HashSet;
 use seine_geometry::{Coord, Geometry, Kind, Shape, Stored};
 use seine_types::{Result, bail};
 
 use crate::aggregates::AggregateFunction;
-use crate::cells::{Cell, Row};
-use crate::{Invocation, Table, check_length};
+use crate::kernel::{Cell, Row};
+use crate::{FunctionRegistry, Invocation};
 
-pub(super) fn declare(table: &mut Table) {
-    access::declare(table);
-    construct::declare(table);
-    derive::declare(table);
-    formats::declare(table);
-    measure::declare(table);
-    table.on_server(registry::declare);
-    relate::declare(table);
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    access::declare(registry);
+    construct::declare(registry);
+    derive::declare(registry);
+    formats::declare(registry);
+    measure::declare(registry);
+    registry.on_server(registry::declare);
+    relate::declare(registry);
 }
 
 /// Whether PostGIS has a function, aggregate or operator of this name.
 pub fn is_postgis_name(name: &str) -> bool {
     static OWN: LazyLock<HashSet<&str>> = LazyLock::new(|| {
-        let mut table = Table::default();
-        declare(&mut table);
-        table.into_functions().iter().map(|function| function.name).collect()
+        let mut registry = FunctionRegistry::default();
+        declare(&mut registry);
+        registry.into_functions().iter().map(|function| function.name).collect()
     });
     let is_cast = matches!(name, "geometry" | "geography" | "box2d" | "box3d");
     is_cast || OWN.contains(name) || name.starts_with("st_") && !AggregateFunction::overloads(name).is_empty()
 }
 
-type RowKernel = for<'a> fn(Row<'a>) -> Result<Cell<'a>>;
-
 /// Declares each signature for geometry and for geography, which it calls `shape`.
-fn for_both(table: &mut Table, name: &'static str, signatures: &[&str], kernel: RowKernel) {
+fn for_both(registry: &mut FunctionRegistry, name: &'static str, signatures: &[&str], kernel: RowKernel) {
     for signature in signatures {
         for ty in ["geometry", "geography"] {
-            table.cell(name, &signature.replace("shape", ty), kernel);
+            registry.dynamic(name, &signature.replace("shape", ty), kernel);
         }
     }
 }
 
-/// Makes a column of shapes. `write` fills an empty buffer for each row without a NULL argument, or
-/// leaves it empty to give NULL.
-fn each_shape(
-    call: &Invocation<'_>,
-    write: &mut dyn FnMut(usize, &mut Vec<u8>) -> Result<()>,
+/// Makes a column of shapes through one reused buffer. `write` fills it, or leaves it empty to give NULL.
+fn map_shapes<'a, A: Argument<'a>>(
+    call: &'a Invocation<'a>,
+    mut write: impl FnMut(A, &mut Vec<u8>) -> Result<()>,
 ) -> Result<ArrayRef> {
-    let (nulls, mut shapes, mut shape) =
-        (call.nulls(), BinaryViewBuilder::with_capacity(call.rows), Vec::new());
-    for row in 0..call.rows {
-        call.context.cancel.check()?;
+    let buffer = RefCell::new(Vec::new());
+    call.map(|arguments| {
+        let mut shape = buffer.borrow_mut();
         shape.clear();
-        if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
-            write(row, &mut shape)?;
-        }
-        check_length(shape.len())?;
-        shapes.append_option((!shape.is_empty()).then_some(&shape));
-    }
-    Ok(Arc::new(shapes.finish()))
+        write(arguments, &mut shape)?;
+        Ok((!shape.is_empty()).then_some(shape))
+    })
 }
 
 impl<'a> Row<'a> {

@@ -8,7 +8,7 @@ use seine_geometry::{Bounds, Metric, Predicate, Prepared, Stored, plane, same_sr
 use seine_types::{Result, Type, geometry};
 
 use super::{Row, RowKernel, number};
-use crate::{Invocation, Table};
+use crate::{FunctionRegistry, Invocation};
 
 const TEST: &str = "geometry, geometry -> bool";
 const DISTANCE: &str = "geometry, geometry -> float8";
@@ -30,13 +30,13 @@ const PREDICATES: [(&str, Predicate); 11] = [
 
 type BoxTest = fn(&Bounds, &Bounds) -> bool;
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for (name, predicate) in PREDICATES {
-        table.scalar(name, TEST, move |call| test(call, predicate));
+        registry.scalar(name, TEST, move |call| test(call, predicate));
     }
-    table.cell("st_orderingequals", TEST, |row| Ok((row.bytes(0) == row.bytes(1)).into()));
-    table.cell("st_relate", "geometry, geometry -> text", |row| Ok(relate(row)?.into()));
-    table.cell("st_relate", "geometry, geometry, text -> bool", |row| {
+    registry.dynamic("st_orderingequals", TEST, |row| Ok((row.bytes(0) == row.bytes(1)).into()));
+    registry.dynamic("st_relate", "geometry, geometry -> text", |row| Ok(relate(row)?.into()));
+    registry.dynamic("st_relate", "geometry, geometry, text -> bool", |row| {
         Ok(plane::matches_pattern(&relate(row)?, row.text(2))?.into())
     });
     let box_tests: [(&str, BoxTest); 4] = [
@@ -46,9 +46,9 @@ pub(super) fn declare(table: &mut Table) {
         ("~=", |a, b| a == b),
     ];
     for (symbol, test) in box_tests {
-        table.scalar(symbol, TEST, move |call| {
+        registry.scalar(symbol, TEST, move |call| {
             let bounds = |shape: &[u8]| Stored::new(shape).bounds().map(|bounds| bounds.rounded_out());
-            call.map2(|a: &[u8], b: &[u8]| match (bounds(a), bounds(b)) {
+            call.map(|(a, b): (&[u8], &[u8])| match (bounds(a), bounds(b)) {
                 (Some(a), Some(b)) => Ok(test(&a, &b)),
                 (a, b) => Ok(symbol == "~=" && a == b),
             })
@@ -61,23 +61,23 @@ pub(super) fn declare(table: &mut Table) {
         ("st_3ddistance", Metric::Space),
         ("<<->>", Metric::Space),
     ] {
-        table.scalar(name, DISTANCE, move |call| distance(call, metric));
+        registry.scalar(name, DISTANCE, move |call| distance(call, metric));
     }
     for (name, metric) in [("st_dwithin", Metric::Plane), ("st_3ddwithin", Metric::Space)] {
-        table.scalar(name, "geometry, geometry, float8 -> bool", move |call| within(call, metric));
+        registry.scalar(name, "geometry, geometry, float8 -> bool", move |call| within(call, metric));
     }
-    declare_on_globe(table);
+    declare_on_globe(registry);
 }
 
-fn declare_on_globe(table: &mut Table) {
-    table.scalar("<->", "geography, geography -> float8", |call| distance(call, Metric::Sphere));
-    table
+fn declare_on_globe(registry: &mut FunctionRegistry) {
+    registry.scalar("<->", "geography, geography -> float8", |call| distance(call, Metric::Sphere));
+    registry
         .scalar("st_distance", "geography, geography, bool -> float8", |call| {
             distance(call, Metric::Spheroid)
         })
         .names(&["geog1", "geog2", "use_spheroid"])
         .defaults([true.into()]);
-    table
+    registry
         .scalar("st_dwithin", "geography, geography, float8, bool -> bool", |call| {
             within(call, Metric::Spheroid)
         })
@@ -90,10 +90,11 @@ fn declare_on_globe(table: &mut Table) {
         ("st_coveredby", |row| Ok(sphere::covers(row.stored(1), row.stored(0))?.into())),
     ];
     for (name, kernel) in tests {
-        table.cell(name, TEST_ON_GLOBE, kernel);
+        registry.dynamic(name, TEST_ON_GLOBE, kernel);
     }
-    table.cell("st_distancesphere", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Sphere)?)));
-    table.cell("st_distancespheroid", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Spheroid)?)));
+    registry.dynamic("st_distancesphere", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Sphere)?)));
+    registry
+        .dynamic("st_distancespheroid", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Spheroid)?)));
 }
 
 fn as_geographies(row: Row<'_>, metric: Metric) -> Result<Option<f64>> {
@@ -135,7 +136,7 @@ fn are_points(a: Stored<'_>, b: Stored<'_>) -> bool {
 
 fn test(call: &Invocation<'_>, predicate: Predicate) -> Result<ArrayRef> {
     let mut memo = Memo::default();
-    call.map2(|a: &[u8], b: &[u8]| {
+    call.map(|(a, b): (&[u8], &[u8])| {
         let (a, b) = (Stored::new(a), Stored::new(b));
         call.context.cancel.check()?;
         let boxes_meet = a.bounds().zip(b.bounds()).is_some_and(|(a, b)| a.intersects(&b));
@@ -151,19 +152,17 @@ fn test(call: &Invocation<'_>, predicate: Predicate) -> Result<ArrayRef> {
 }
 
 /// On the spheroid, a last argument says whether to use it after all, or the sphere.
-fn metrics<'a>(call: &Invocation<'a>, metric: Metric) -> impl Fn(usize) -> Result<Metric> + use<'a> {
-    let flags = (metric == Metric::Spheroid).then(|| call.reader::<bool>(call.arguments.len() - 1));
-    move |row| Ok(if flags.as_ref().map_or(Ok(true), |flags| flags(row))? { metric } else { Metric::Sphere })
+fn chosen(metric: Metric, use_spheroid: Option<bool>) -> Metric {
+    if use_spheroid == Some(false) { Metric::Sphere } else { metric }
 }
 
 fn distance(call: &Invocation<'_>, metric: Metric) -> Result<ArrayRef> {
-    let (first, second, metrics) = (call.reader::<&[u8]>(0), call.reader::<&[u8]>(1), metrics(call, metric));
     let mut memo = Memo::default();
-    call.map_rows(|row| {
+    call.map(|(a, b, use_spheroid): (&[u8], &[u8], Option<bool>)| {
         call.context.cancel.check()?;
-        let (a, b) = (Stored::new(first(row)?), Stored::new(second(row)?));
+        let (a, b) = (Stored::new(a), Stored::new(b));
         if metric != Metric::Plane || are_points(a, b) {
-            return Ok(metrics(row)?.distance(a, b)?);
+            return Ok(chosen(metric, use_spheroid).distance(a, b)?);
         }
         same_srid(a.srid(), b.srid())?;
         let (large, small) = if prefers_second(a, b) { (b, a) } else { (a, b) };
@@ -172,14 +171,13 @@ fn distance(call: &Invocation<'_>, metric: Metric) -> Result<ArrayRef> {
 }
 
 fn within(call: &Invocation<'_>, metric: Metric) -> Result<ArrayRef> {
-    let (first, second, radii) = (call.reader::<&[u8]>(0), call.reader::<&[u8]>(1), call.reader::<f64>(2));
-    let (metrics, mut memo) = (metrics(call, metric), Memo::default());
-    call.map_rows(|row| {
-        let (a, b, radius) = (Stored::new(first(row)?), Stored::new(second(row)?), radii(row)?);
+    let mut memo = Memo::default();
+    call.map(|(a, b, radius, use_spheroid): (&[u8], &[u8], f64, Option<bool>)| {
+        let (a, b) = (Stored::new(a), Stored::new(b));
         call.context.cancel.check()?;
         let boxes_are_near = || a.bounds().zip(b.bounds()).is_some_and(|(a, b)| a.distance(&b) <= radius);
         if metric != Metric::Plane || are_points(a, b) || !boxes_are_near() {
-            return Ok(metrics(row)?.within(a, b, radius)?);
+            return Ok(chosen(metric, use_spheroid).within(a, b, radius)?);
         }
         same_srid(a.srid(), b.srid())?;
         let (large, small) = if prefers_second(a, b) { (b, a) } else { (a, b) };

@@ -3,27 +3,27 @@
 use seine_types::json::{normalize, write_separated, write_string, write_value};
 use seine_types::{EvalContext, Result, Type, Value, bail, err};
 
-use crate::Table;
-use crate::cells::{Cell, Row};
+use crate::FunctionRegistry;
+use crate::kernel::{Cell, Row};
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     let families = [
         ("json", ["to_json", "json_build_array", "json_build_object", "json_object"]),
         ("jsonb", ["to_jsonb", "jsonb_build_array", "jsonb_build_object", "jsonb_object"]),
     ];
     for (ty, [convert, array, object, from_texts]) in families {
-        table.cell(convert, &format!("anyelement -> {ty}"), to_json).stable();
+        registry.dynamic(convert, &format!("anyelement -> {ty}"), to_json).stable();
         for parameters in ["", "any..."] {
-            table.cell_with_nulls(array, &format!("{parameters} -> {ty}"), build_array).stable();
-            table.cell_with_nulls(object, &format!("{parameters} -> {ty}"), build_object).stable();
+            registry.dynamic_with_nulls(array, &format!("{parameters} -> {ty}"), build_array).stable();
+            registry.dynamic_with_nulls(object, &format!("{parameters} -> {ty}"), build_object).stable();
         }
         for parameters in ["text[]", "text[], text[]"] {
-            table.cell(from_texts, &format!("{parameters} -> {ty}"), object_of_texts);
+            registry.dynamic(from_texts, &format!("{parameters} -> {ty}"), object_of_texts);
         }
     }
     for more in ["", ", bool"] {
-        table.cell("array_to_json", &format!("anyarray{more} -> json"), to_json).stable();
-        table.cell("row_to_json", &format!("record{more} -> json"), to_json).stable();
+        registry.dynamic("array_to_json", &format!("anyarray{more} -> json"), to_json).stable();
+        registry.dynamic("row_to_json", &format!("record{more} -> json"), to_json).stable();
     }
 }
 

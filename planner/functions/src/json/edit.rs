@@ -7,46 +7,46 @@ use seine_types::json::{Json, Kind, normalize, write_string};
 use seine_types::{Result, Type, Value, bail, err};
 
 use super::{index_of, is_string, json, twins};
-use crate::Table;
-use crate::cells::{Cell, Row};
+use crate::FunctionRegistry;
+use crate::kernel::{Cell, Row};
 
 const MAX_PADDED_ELEMENTS: usize = 1 << 20;
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for name in ["||", "jsonb_concat"] {
-        table.cell(name, "jsonb, jsonb -> jsonb", concatenate);
+        registry.dynamic(name, "jsonb, jsonb -> jsonb", concatenate);
     }
-    table.cell("-", "jsonb, text -> jsonb", |row| remove_keys(json(row, 0), &[row.value(1)?]));
-    table.cell("-", "jsonb, text[] -> jsonb", |row| remove_keys(json(row, 0), &row.list(1)?));
-    table.cell("-", "jsonb, int4 -> jsonb", |row| {
+    registry.dynamic("-", "jsonb, text -> jsonb", |row| remove_keys(json(row, 0), &[row.value(1)?]));
+    registry.dynamic("-", "jsonb, text[] -> jsonb", |row| remove_keys(json(row, 0), &row.list(1)?));
+    registry.dynamic("-", "jsonb, int4 -> jsonb", |row| {
         let array = super::require(json(row, 0), Kind::Array, "delete by position from")?;
         Ok(normalize(&edit(array, &[row.int(1).to_string().into()], 0, Edit::Remove)?)?.into())
     });
-    table.cell("#-", "jsonb, text[] -> jsonb", |row| edit_document(row, Edit::Remove));
-    table
-        .cell("jsonb_set", "jsonb, text[], jsonb, bool -> jsonb", |row| {
+    registry.dynamic("#-", "jsonb, text[] -> jsonb", |row| edit_document(row, Edit::Remove));
+    registry
+        .dynamic("jsonb_set", "jsonb, text[], jsonb, bool -> jsonb", |row| {
             edit_document(row, Edit::Set { value: row.text(2), creates: row.bool(3) })
         })
         .names(&["jsonb_in", "path", "replacement", "create_if_missing"])
         .defaults([true.into()]);
-    table
-        .cell_with_nulls("jsonb_set_lax", "jsonb, text[], jsonb, bool, text -> jsonb", set_lax)
+    registry
+        .dynamic_with_nulls("jsonb_set_lax", "jsonb, text[], jsonb, bool, text -> jsonb", set_lax)
         .names(&["jsonb_in", "path", "replacement", "create_if_missing", "null_value_treatment"])
         .defaults([true.into(), "use_json_null".into()]);
-    table
-        .cell("jsonb_insert", "jsonb, text[], jsonb, bool -> jsonb", |row| {
+    registry
+        .dynamic("jsonb_insert", "jsonb, text[], jsonb, bool -> jsonb", |row| {
             edit_document(row, Edit::Insert { value: row.text(2), after: row.bool(3) })
         })
         .names(&["jsonb_in", "path", "replacement", "insert_after"])
         .defaults([false.into()]);
-    table.cell_with_nulls("jsonb_assign", "jsonb, jsonb, any... -> jsonb", assign);
+    registry.dynamic_with_nulls("jsonb_assign", "jsonb, jsonb, any... -> jsonb", assign);
     for (ty, name) in twins!("strip_nulls") {
-        table.cell(name, &format!("{ty} -> {ty}"), |row| {
+        registry.dynamic(name, &format!("{ty} -> {ty}"), |row| {
             let stripped = without_nulls(json(row, 0))?;
             Ok(if *row.call.result == Type::Jsonb { normalize(&stripped)? } else { stripped }.into())
         });
     }
-    table.cell("jsonb_pretty", "jsonb -> text", |row| Ok(pretty(json(row, 0), "\n")?.into()));
+    registry.dynamic("jsonb_pretty", "jsonb -> text", |row| Ok(pretty(json(row, 0), "\n")?.into()));
 }
 
 fn quoted(text: &str) -> String {

@@ -5,14 +5,15 @@ mod edit;
 mod path;
 mod records;
 
+use crate::kernel;
 use seine_types::json::{Json, Kind, sort_key};
 use seine_types::{Result, Type, Value, bail};
 
 pub use build::write_key;
 pub(crate) use seine_types::json::write_value;
 
-use crate::Table;
-use crate::cells::{Cell, Row};
+use crate::FunctionRegistry;
+use crate::kernel::{Cell, Row};
 
 /// The name of a function for json, and of its twin for jsonb.
 macro_rules! twins {
@@ -22,93 +23,122 @@ macro_rules! twins {
 }
 use twins;
 
-pub(super) fn declare(table: &mut Table) {
-    build::declare(table);
-    edit::declare(table);
-    path::declare(table);
-    records::declare(table);
-    declare_lookups(table);
-    declare_sets(table);
-    declare_tests(table);
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    build::declare(registry);
+    edit::declare(registry);
+    path::declare(registry);
+    records::declare(registry);
+    declare_lookups(registry);
+    declare_sets(registry);
+    declare_tests(registry);
 }
 
-fn declare_lookups(table: &mut Table) {
+fn declare_lookups(registry: &mut FunctionRegistry) {
     for ty in ["json", "jsonb"] {
-        table.cell("->", &format!("{ty}, text -> {ty}"), |row| as_json(json(row, 0).member(row.text(1))?));
-        table.cell("->>", &format!("{ty}, text -> text"), |row| as_text(json(row, 0).member(row.text(1))?));
-        table.cell("->", &format!("{ty}, int4 -> {ty}"), |row| as_json(element(row)));
-        table.cell("->>", &format!("{ty}, int4 -> text"), |row| as_text(element(row)));
-        table.cell("#>", &format!("{ty}, text[] -> {ty}"), |row| {
+        registry.scalar(
+            "->",
+            &format!("{ty}, text -> {ty}"),
+            kernel!(|document: &str, key: &str| Ok(Json::new(document).member(key)?.map(Json::source))),
+        );
+        registry.scalar(
+            "->>",
+            &format!("{ty}, text -> text"),
+            kernel!(|document: &str, key: &str| Json::new(document)
+                .member(key)?
+                .map_or(Ok(None), Json::text)),
+        );
+        registry.dynamic("->", &format!("{ty}, int4 -> {ty}"), |row| as_json(element(row)));
+        registry.dynamic("->>", &format!("{ty}, int4 -> text"), |row| as_text(element(row)));
+        registry.dynamic("#>", &format!("{ty}, text[] -> {ty}"), |row| {
             as_json(follow(json(row, 0), &row.list(1)?)?)
         });
-        table.cell("#>>", &format!("{ty}, text[] -> text"), |row| {
+        registry.dynamic("#>>", &format!("{ty}, text[] -> text"), |row| {
             as_text(follow(json(row, 0), &row.list(1)?)?)
         });
     }
     for (ty, name) in twins!("extract_path") {
-        table.cell(name, &format!("{ty}, text... -> {ty}"), |row| as_json(follow_arguments(row)?));
+        registry.dynamic(name, &format!("{ty}, text... -> {ty}"), |row| as_json(follow_arguments(row)?));
     }
     for (ty, name) in twins!("extract_path_text") {
-        table.cell(name, &format!("{ty}, text... -> text"), |row| as_text(follow_arguments(row)?));
+        registry.dynamic(name, &format!("{ty}, text... -> text"), |row| as_text(follow_arguments(row)?));
     }
-    table.cell("jsonb_subscript", "jsonb, text -> jsonb", |row| as_json(step(json(row, 0), row.text(1))?));
-    table.cell("jsonb_subscript", "jsonb, int4 -> jsonb", |row| {
+    registry
+        .dynamic("jsonb_subscript", "jsonb, text -> jsonb", |row| as_json(step(json(row, 0), row.text(1))?));
+    registry.dynamic("jsonb_subscript", "jsonb, int4 -> jsonb", |row| {
         as_json(step(json(row, 0), &row.int(1).to_string())?)
     });
     for (ty, name) in twins!("typeof") {
-        table.cell(name, &format!("{ty} -> text"), |row| Ok(json(row, 0).kind().name().into()));
+        registry.scalar(
+            name,
+            &format!("{ty} -> text"),
+            kernel!(|document: &str| Ok(Json::new(document).kind().name())),
+        );
     }
     for (ty, name) in twins!("array_length") {
-        table.cell(name, &format!("{ty} -> int4"), |row| {
-            Ok(require(json(row, 0), Kind::Array, "get array length of")?.elements().count().into())
-        });
+        registry.scalar(
+            name,
+            &format!("{ty} -> int4"),
+            kernel!(|document: &str| {
+                Ok(require(Json::new(document), Kind::Array, "get array length of")?.elements().count()
+                    as i32)
+            }),
+        );
     }
 }
 
-fn declare_sets(table: &mut Table) {
+fn declare_sets(registry: &mut FunctionRegistry) {
     for (ty, name) in twins!("array_elements") {
-        table.cell_set(name, &format!("{ty} -> (value {ty})"), |row| {
+        registry.dynamic_set(name, &format!("{ty} -> (value {ty})"), |row| {
             Ok(vec![elements(row)?.map(|json| json.source().into()).collect()])
         });
     }
     for (ty, name) in twins!("array_elements_text") {
-        table.cell_set(name, &format!("{ty} -> (value text)"), |row| {
+        registry.dynamic_set(name, &format!("{ty} -> (value text)"), |row| {
             Ok(vec![elements(row)?.map(text_value).collect::<Result<_>>()?])
         });
     }
     for (ty, name) in twins!("object_keys") {
-        table.cell_set(name, &format!("{ty} -> text"), |row| members(row, |_| Ok(Value::Null)));
+        registry.dynamic_set(name, &format!("{ty} -> text"), |row| members(row, |_| Ok(Value::Null)));
     }
     for (ty, name) in twins!("each") {
-        table.cell_set(name, &format!("{ty} -> (key text, value {ty})"), |row| {
+        registry.dynamic_set(name, &format!("{ty} -> (key text, value {ty})"), |row| {
             members(row, |json| Ok(json.source().into()))
         });
     }
     for (ty, name) in twins!("each_text") {
-        table.cell_set(name, &format!("{ty} -> (key text, value text)"), |row| members(row, text_value));
+        registry
+            .dynamic_set(name, &format!("{ty} -> (key text, value text)"), |row| members(row, text_value));
     }
 }
 
-fn declare_tests(table: &mut Table) {
+fn declare_tests(registry: &mut FunctionRegistry) {
     for name in ["@>", "jsonb_contains"] {
-        table.cell(name, "jsonb, jsonb -> bool", |row| {
-            Ok(document_contains(json(row, 0), json(row, 1))?.into())
-        });
+        registry.scalar(
+            name,
+            "jsonb, jsonb -> bool",
+            kernel!(|outer: &str, inner: &str| document_contains(Json::new(outer), Json::new(inner))),
+        );
     }
     for name in ["<@", "jsonb_contained"] {
-        table.cell(name, "jsonb, jsonb -> bool", |row| {
-            Ok(document_contains(json(row, 1), json(row, 0))?.into())
-        });
+        registry.scalar(
+            name,
+            "jsonb, jsonb -> bool",
+            kernel!(|inner: &str, outer: &str| document_contains(Json::new(outer), Json::new(inner))),
+        );
     }
     // The names serve drivers that take `?` for a parameter.
     for name in ["?", "jsonb_exists"] {
-        table.cell(name, "jsonb, text -> bool", |row| Ok(has_key(json(row, 0), row.text(1))?.into()));
+        registry.scalar(
+            name,
+            "jsonb, text -> bool",
+            kernel!(|document: &str, key: &str| has_key(Json::new(document), key)),
+        );
     }
     for name in ["?|", "jsonb_exists_any"] {
-        table.cell(name, "jsonb, text[] -> bool", |row| Ok(has_keys(row)?.contains(&true).into()));
+        registry.dynamic(name, "jsonb, text[] -> bool", |row| Ok(has_keys(row)?.contains(&true).into()));
     }
     for name in ["?&", "jsonb_exists_all"] {
-        table.cell(name, "jsonb, text[] -> bool", |row| Ok((!has_keys(row)?.contains(&false)).into()));
+        registry.dynamic(name, "jsonb, text[] -> bool", |row| Ok((!has_keys(row)?.contains(&false)).into()));
     }
 }
 

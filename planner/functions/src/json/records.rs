@@ -4,28 +4,30 @@ use seine_types::json::{Json, Kind};
 use seine_types::{EvalContext, Result, Type, Value, bail, parse_text};
 
 use super::{json, require, twins};
-use crate::Table;
-use crate::cells::Row;
+use crate::FunctionRegistry;
+use crate::kernel::Row;
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for (ty, name) in twins!("to_record") {
-        table
-            .cell(name, &format!("{ty} -> record"), |row| Ok(record(row, json(row, 0), &[])?.into()))
+        registry
+            .dynamic(name, &format!("{ty} -> record"), |row| Ok(record(row, json(row, 0), &[])?.into()))
             .stable();
     }
     for (ty, name) in twins!("to_recordset") {
-        table.cell_set(name, &format!("{ty} -> record"), |row| columns(row, json(row, 0), &[])).stable();
+        registry
+            .dynamic_set(name, &format!("{ty} -> record"), |row| columns(row, json(row, 0), &[]))
+            .stable();
     }
     for (ty, name) in twins!("populate_record") {
-        table
-            .cell_with_nulls(name, &format!("anyelement, {ty} -> anyelement"), |row| match row.has(1) {
+        registry
+            .dynamic_with_nulls(name, &format!("anyelement, {ty} -> anyelement"), |row| match row.has(1) {
                 true => Ok(record(row, json(row, 1), &row.list(0)?)?.into()),
                 false => Ok(row.value(0)?.into()),
             })
             .stable();
     }
     for (ty, name) in twins!("populate_recordset") {
-        table.cell_set_with_nulls(name, &format!("anyelement, {ty} -> anyelement"), |row| {
+        registry.dynamic_set_with_nulls(name, &format!("anyelement, {ty} -> anyelement"), |row| {
             columns(row, Json::new(row.optional_text(1).unwrap_or("[]")), &row.list(0)?)
         });
     }

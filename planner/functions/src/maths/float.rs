@@ -1,6 +1,7 @@
 //! Arithmetic and functions on floats. An infinite or zero result is an error unless an operand
-//! explains it, so the quick loops doubt every result that is not an ordinary number.
+//! explains it, so the fast loops doubt every result that is not an ordinary number.
 
+use crate::kernel;
 use arrow::array::ArrayRef;
 use seine_types::float::{Float, overflow, underflow};
 use seine_types::numeric::{Undefined, division_by_zero};
@@ -8,54 +9,59 @@ use seine_types::scalar::out_of_range;
 use seine_types::{Result, Type};
 
 use super::check_buckets;
-use crate::column::{Argument, Native, Outcome};
-use crate::{Invocation, Table};
+use crate::kernel::{Argument, Native, Output};
+use crate::{FunctionRegistry, Invocation};
 
-pub(super) fn declare(table: &mut Table) {
-    operators::<f32, f32, f32>(table, "float4, float4 -> float4");
-    operators::<f64, f64, f64>(table, "float8, float8 -> float8");
-    operators::<f32, f64, f64>(table, "float4, float8 -> float8");
-    operators::<f64, f32, f64>(table, "float8, float4 -> float8");
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    operators::<f32, f32, f32>(registry, "float4, float4 -> float4");
+    operators::<f64, f64, f64>(registry, "float8, float8 -> float8");
+    operators::<f32, f64, f64>(registry, "float4, float8 -> float8");
+    operators::<f64, f32, f64>(registry, "float8, float4 -> float8");
     for signature in ["float4 -> float4", "float8 -> float8"] {
-        table.scalar("+", signature, |call| Ok(call.arguments[0].array.clone()));
+        registry.scalar("+", signature, |call| Ok(call.arguments[0].array.clone()));
     }
-    table.scalar("-", "float4 -> float4", |call| call.total1(|a: f32| (-a).canonical()));
-    table.scalar("-", "float8 -> float8", |call| call.total1(|a: f64| (-a).canonical()));
+    registry.scalar("-", "float4 -> float4", |call| call.map_infallible(|a: f32| (-a).canonical()));
+    registry.scalar("-", "float8 -> float8", |call| call.map_infallible(|a: f64| (-a).canonical()));
     for name in ["@", "abs"] {
-        table.scalar(name, "float4 -> float4", |call| call.total1(f32::abs));
-        table.scalar(name, "float8 -> float8", |call| call.total1(f64::abs));
+        registry.scalar(name, "float4 -> float4", |call| call.map_infallible(f32::abs));
+        registry.scalar(name, "float8 -> float8", |call| call.map_infallible(f64::abs));
     }
     for name in ["^", "pow", "power"] {
-        table.scalar(name, "float8, float8 -> float8", powers);
+        registry.scalar(name, "float8, float8 -> float8", powers);
     }
     for name in ["|/", "sqrt"] {
-        table.scalar(name, "float8 -> float8", |call| {
-            let careful = |a: f64| if a < 0.0 { Err(Undefined::RootOfNegative.into()) } else { Ok(a.sqrt()) };
-            call.tight1(|a: f64| (a.sqrt(), a < 0.0), &careful)
+        registry.scalar(name, "float8 -> float8", |call| {
+            let exact = |a: f64| if a < 0.0 { Err(Undefined::RootOfNegative.into()) } else { Ok(a.sqrt()) };
+            call.map_flagged(|a: f64| (a.sqrt(), a < 0.0), &exact)
         });
     }
-    table.scalar("round", "float8 -> float8", |call| call.total1(f64::round_ties_even));
-    table.scalar("trunc", "float8 -> float8", |call| call.total1(f64::trunc));
-    table.scalar("floor", "float8 -> float8", |call| call.total1(f64::floor));
+    registry.scalar("round", "float8 -> float8", |call| call.map_infallible(f64::round_ties_even));
+    registry.scalar("trunc", "float8 -> float8", |call| call.map_infallible(f64::trunc));
+    registry.scalar("floor", "float8 -> float8", |call| call.map_infallible(f64::floor));
     for name in ["ceil", "ceiling"] {
-        table.scalar(name, "float8 -> float8", |call| call.total1(f64::ceil));
+        registry.scalar(name, "float8 -> float8", |call| call.map_infallible(f64::ceil));
     }
-    function(table, "sign", |a| Ok((i32::from(a > 0.0) - i32::from(a < 0.0)).into()));
-    function(table, "||/", |a| Ok(cube_root(a)));
-    function(table, "cbrt", |a| Ok(cube_root(a)));
-    function(table, "exp", |a| checked(a.exp(), a.is_infinite(), a.is_infinite()));
-    function(table, "ln", |a| Ok(positive(a)?.ln()));
-    function(table, "log", |a| Ok(positive(a)?.log10()));
-    function(table, "log10", |a| Ok(positive(a)?.log10()));
-    table.scalar("width_bucket", "float8, float8, float8, int4 -> int4", |call| {
-        let (value, low, high, count) = (call.reader(0), call.reader(1), call.reader(2), call.reader(3));
-        call.map_rows(|row| width_bucket(value(row)?, low(row)?, high(row)?, count(row)?))
-    });
+    function(registry, "sign", |a| Ok((i32::from(a > 0.0) - i32::from(a < 0.0)).into()));
+    function(registry, "||/", |a| Ok(cube_root(a)));
+    function(registry, "cbrt", |a| Ok(cube_root(a)));
+    function(registry, "exp", |a| checked(a.exp(), a.is_infinite(), a.is_infinite()));
+    function(registry, "ln", |a| Ok(positive(a)?.ln()));
+    function(registry, "log", |a| Ok(positive(a)?.log10()));
+    function(registry, "log10", |a| Ok(positive(a)?.log10()));
+    registry.scalar(
+        "width_bucket",
+        "float8, float8, float8, int4 -> int4",
+        kernel!(|value, low, high, count| width_bucket(value, low, high, count)),
+    );
 }
 
 /// Declares a function of one float8.
-pub(super) fn function(table: &mut Table, name: &'static str, compute: fn(f64) -> Result<f64>) {
-    table.scalar(name, "float8 -> float8", move |call| call.map1(compute));
+pub(super) fn function(
+    registry: &mut FunctionRegistry,
+    name: &'static str,
+    compute: impl Fn(f64) -> Result<f64> + Send + Sync + 'static,
+) {
+    registry.scalar(name, "float8 -> float8", kernel!(|a: f64| compute(a)));
 }
 
 pub(super) fn checked<F: Float>(result: F, may_be_infinite: bool, may_be_zero: bool) -> Result<F> {
@@ -72,34 +78,36 @@ fn doubted<F: Float>(result: F, may_be_zero: bool) -> (F, bool) {
     (result, !result.wide().is_finite() | (result.wide() == 0.0) & !may_be_zero)
 }
 
-fn operators<A, B, R>(table: &mut Table, signature: &str)
+fn operators<A, B, R>(registry: &mut FunctionRegistry, signature: &str)
 where
     A: Native + for<'a> Argument<'a> + Float + Into<R>,
     B: Native + for<'a> Argument<'a> + Float + Into<R>,
-    R: Native + Outcome + Float,
+    R: Native + Output + Float,
 {
     let any_infinite = |a: A, b: B| a.wide().is_infinite() || b.wide().is_infinite();
     let both = |a: A, b: B| -> (R, R) { (a.into(), b.into()) };
-    table.scalar("+", signature, move |call| {
+    registry.scalar("+", signature, move |call| {
         let sum = |a, b| both(a, b).0 + both(a, b).1;
-        call.tight2(|a, b| doubted(sum(a, b), true), &|a, b| checked(sum(a, b), any_infinite(a, b), true))
+        call.map_flagged(|(a, b)| doubted(sum(a, b), true), &|(a, b)| {
+            checked(sum(a, b), any_infinite(a, b), true)
+        })
     });
-    table.scalar("-", signature, move |call| {
+    registry.scalar("-", signature, move |call| {
         let difference = |a, b| both(a, b).0 - both(a, b).1;
-        call.tight2(|a, b| doubted(difference(a, b), true), &|a, b| {
+        call.map_flagged(|(a, b)| doubted(difference(a, b), true), &|(a, b)| {
             checked(difference(a, b), any_infinite(a, b), true)
         })
     });
-    table.scalar("*", signature, move |call| {
+    registry.scalar("*", signature, move |call| {
         let product = |a, b| both(a, b).0 * both(a, b).1;
         let any_zero = |a: A, b: B| (a.wide() == 0.0) | (b.wide() == 0.0);
-        call.tight2(|a, b| doubted(product(a, b), any_zero(a, b)), &|a, b| {
+        call.map_flagged(|(a, b)| doubted(product(a, b), any_zero(a, b)), &|(a, b)| {
             checked(product(a, b), any_infinite(a, b), any_zero(a, b))
         })
     });
-    table.scalar("/", signature, move |call| {
+    registry.scalar("/", signature, move |call| {
         let quotient = |a, b| both(a, b).0 / both(a, b).1;
-        call.tight2(|a: A, b| doubted(quotient(a, b), a.wide() == 0.0), &|a: A, b: B| {
+        call.map_flagged(|(a, b): (A, _)| doubted(quotient(a, b), a.wide() == 0.0), &|(a, b): (A, B)| {
             if b.wide() == 0.0 && !a.wide().is_nan() {
                 return Err(division_by_zero());
             }
@@ -111,9 +119,9 @@ where
 fn powers(call: &Invocation<'_>) -> Result<ArrayRef> {
     let exponent = &call.arguments[1];
     if exponent.constant && f64::slice(&exponent.array) == [2.0] {
-        return call.tight1(|a: f64| doubted(a * a, a == 0.0), &|a| power(a, 2.0));
+        return call.map_flagged(|a: f64| doubted(a * a, a == 0.0), &|a| power(a, 2.0));
     }
-    call.map2(power)
+    call.map(|(base, exponent)| power(base, exponent))
 }
 
 fn power(base: f64, exponent: f64) -> Result<f64> {

@@ -11,14 +11,14 @@ mod trigonometry;
 
 use seine_types::{Error, err};
 
-use crate::Table;
+use crate::FunctionRegistry;
 
-pub(super) fn declare(table: &mut Table) {
-    integer::declare(table);
-    float::declare(table);
-    numeric::declare(table);
-    random::declare(table);
-    trigonometry::declare(table);
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    integer::declare(registry);
+    float::declare(registry);
+    numeric::declare(registry);
+    random::declare(registry);
+    trigonometry::declare(registry);
 }
 
 fn bad_bucket(problem: &str) -> Error {

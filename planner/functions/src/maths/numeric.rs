@@ -3,6 +3,7 @@
 //! Where the operands' scales fix the result's, a `refine` step gives it a Decimal128, and the kernel
 //! is a loop over integers. Everything else goes through [`Decimal`], whatever the operands' forms.
 
+use crate::kernel;
 use arrow::array::ArrayRef;
 use seine_types::numeric::{AMPLE_WHOLE_DIGITS, POWERS_OF_TEN, Rounding};
 use seine_types::scalar::out_of_range;
@@ -10,83 +11,92 @@ use seine_types::{DECIMAL_DIGITS, Decimal, NumericForm, Result, Type, Value, bai
 
 use super::check_buckets;
 use crate::type_shape::{fixed_shape, loosened};
-use crate::{ArgumentInfo, Invocation, Refine, Table};
+use crate::{ArgumentInfo, FunctionRegistry, Invocation, Refine};
 
 const UNARY: &str = "numeric -> numeric";
 const BINARY: &str = "numeric, numeric -> numeric";
 /// The factorial of any greater number has too many digits.
 const MAX_FACTORIAL: i64 = 32_177;
 
-pub(super) fn declare(table: &mut Table) {
-    table.scalar("+", BINARY, |call| sum(call, 1)).refine(sum_type);
-    table.scalar("-", BINARY, |call| sum(call, -1)).refine(sum_type);
-    table.scalar("*", BINARY, product).refine(product_type);
-    table.scalar("+", UNARY, |call| Ok(call.arguments[0].array.clone())).refine(same_scale);
-    unary(table, &["-"], same_scale, |a| Ok(-a));
-    unary(table, &["@", "abs"], same_scale, |a| Ok(a.abs()));
-    binary(table, &["/"], free, Decimal::divide);
-    binary(table, &["%", "mod"], sum_type, Decimal::remainder);
-    binary(table, &["div"], free, |a, b| a.divide_to(b, 0, Rounding::TowardZero));
-    binary(table, &["^", "pow", "power"], free, Decimal::power);
-    binary(table, &["log"], free, |base, a| a.log(base));
-    binary(table, &["gcd"], sum_type, gcd);
-    binary(table, &["lcm"], free, |a, b| match gcd(a, b)? {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    registry.scalar("+", BINARY, |call| sum(call, 1)).refine(sum_type);
+    registry.scalar("-", BINARY, |call| sum(call, -1)).refine(sum_type);
+    registry.scalar("*", BINARY, product).refine(product_type);
+    registry.scalar("+", UNARY, |call| Ok(call.arguments[0].array.clone())).refine(same_scale);
+    unary(registry, &["-"], same_scale, |a| Ok(-a));
+    unary(registry, &["@", "abs"], same_scale, |a| Ok(a.abs()));
+    binary(registry, &["/"], free, Decimal::divide);
+    binary(registry, &["%", "mod"], sum_type, Decimal::remainder);
+    binary(registry, &["div"], free, |a, b| a.divide_to(b, 0, Rounding::TowardZero));
+    binary(registry, &["^", "pow", "power"], free, Decimal::power);
+    binary(registry, &["log"], free, |base, a| a.log(base));
+    binary(registry, &["gcd"], sum_type, gcd);
+    binary(registry, &["lcm"], free, |a, b| match gcd(a, b)? {
         divisor if divisor.is_zero() => Ok(divisor),
         divisor => Ok((&a.divide_to(&divisor, 0, Rounding::TowardZero)? * b).abs().round(divisor.scale())),
     });
-    unary(table, &["sqrt"], free, Decimal::sqrt);
-    unary(table, &["exp"], free, Decimal::exp);
-    unary(table, &["ln"], free, Decimal::ln);
-    unary(table, &["log", "log10"], free, |a| a.log(&10.into()));
-    unary(table, &["trim_scale"], free, |a| Ok(a.trimmed()));
-    unary(table, &["sign"], rounded_type, |a| {
+    unary(registry, &["sqrt"], free, Decimal::sqrt);
+    unary(registry, &["exp"], free, Decimal::exp);
+    unary(registry, &["ln"], free, Decimal::ln);
+    unary(registry, &["log", "log10"], free, |a| a.log(&10.into()));
+    unary(registry, &["trim_scale"], free, |a| Ok(a.trimmed()));
+    unary(registry, &["sign"], rounded_type, |a| {
         Ok(if a.is_nan() { a.clone() } else { i64::from(a.signum()).into() })
     });
-    unary(table, &["floor"], rounded_type, |a| Ok(a.rescale(0, Rounding::Down)));
-    unary(table, &["ceil", "ceiling"], rounded_type, |a| Ok(a.rescale(0, Rounding::Up)));
-    unary(table, &["round"], rounded_type, |a| Ok(a.round(0)));
-    unary(table, &["trunc"], rounded_type, |a| Ok(a.rescale(0, Rounding::TowardZero)));
+    unary(registry, &["floor"], rounded_type, |a| Ok(a.rescale(0, Rounding::Down)));
+    unary(registry, &["ceil", "ceiling"], rounded_type, |a| Ok(a.rescale(0, Rounding::Up)));
+    unary(registry, &["round"], rounded_type, |a| Ok(a.round(0)));
+    unary(registry, &["trunc"], rounded_type, |a| Ok(a.rescale(0, Rounding::TowardZero)));
     for (name, rounding) in [("round", Rounding::Nearest), ("trunc", Rounding::TowardZero)] {
-        let kernel =
-            move |call: &Invocation<'_>| call.map2(|a: Decimal, scale: i32| Ok(a.rescale(scale, rounding)));
-        table.scalar(name, "numeric, int4 -> numeric", kernel).refine(rounded_type);
+        let kernel = move |call: &Invocation<'_>| {
+            call.map(|(a, scale): (Decimal, i32)| Ok(a.rescale(scale, rounding)))
+        };
+        registry.scalar(name, "numeric, int4 -> numeric", kernel).refine(rounded_type);
     }
-    table
-        .scalar("scale", "numeric -> int4", |call| {
-            call.map1(|a: Decimal| Ok(a.is_finite().then(|| a.scale())))
-        })
+    registry
+        .scalar("scale", "numeric -> int4", kernel!(|a: Decimal| Ok(a.is_finite().then(|| a.scale()))))
         .refine(free);
-    table.scalar("min_scale", "numeric -> int4", |call| {
-        call.map1(|a: Decimal| Ok(a.is_finite().then(|| a.trimmed().scale())))
-    });
-    table.scalar("factorial", "int8 -> numeric", |call| call.map1(factorial));
-    table.scalar("width_bucket", "numeric, numeric, numeric, int4 -> int4", |call| {
-        let (value, low, high, count) = (call.reader(0), call.reader(1), call.reader(2), call.reader(3));
-        call.map_rows(|row| width_bucket(&value(row)?, &low(row)?, &high(row)?, count(row)?))
-    });
+    registry.scalar(
+        "min_scale",
+        "numeric -> int4",
+        kernel!(|a: Decimal| Ok(a.is_finite().then(|| a.trimmed().scale()))),
+    );
+    registry.scalar(
+        "factorial",
+        "int8 -> numeric",
+        kernel!(call, |number: i64| {
+            call.context.cancel.check()?;
+            factorial(number)
+        }),
+    );
+    registry.scalar(
+        "width_bucket",
+        "numeric, numeric, numeric, int4 -> int4",
+        kernel!(|value: Decimal, low: Decimal, high: Decimal, count: i32| width_bucket(
+            &value, &low, &high, count
+        )),
+    );
 }
 
 fn unary(
-    table: &mut Table,
+    registry: &mut FunctionRegistry,
     names: &[&'static str],
     refine: Refine,
     compute: fn(&Decimal) -> Result<Decimal>,
 ) {
     for name in names {
-        table.scalar(name, UNARY, move |call| call.map1(|a: Decimal| compute(&a))).refine(refine);
+        registry.scalar(name, UNARY, kernel!(|a: Decimal| compute(&a))).refine(refine);
     }
 }
 
 fn binary(
-    table: &mut Table,
+    registry: &mut FunctionRegistry,
     names: &[&'static str],
     refine: Refine,
     compute: fn(&Decimal, &Decimal) -> Result<Decimal>,
 ) {
     for name in names {
-        table
-            .scalar(name, BINARY, move |call| call.map2(|a: Decimal, b: Decimal| compute(&a, &b)))
-            .refine(refine);
+        registry.scalar(name, BINARY, kernel!(|a: Decimal, b: Decimal| compute(&a, &b))).refine(refine);
     }
 }
 
@@ -171,24 +181,24 @@ fn short_product(a: i128, b: i128) -> (i128, bool) {
 fn sum(call: &Invocation<'_>, sign: i64) -> Result<ArrayRef> {
     let exact = |a: Decimal, b: Decimal| if sign < 0 { &a - &b } else { &a + &b };
     let Some([a_scale, b_scale, scale]) = fixed_scales(call) else {
-        return call.map2(|a, b| Ok(exact(a, b)));
+        return call.map(|(a, b)| Ok(exact(a, b)));
     };
     let a_factor = POWERS_OF_TEN[usize::from(scale - a_scale)];
     let b_factor = POWERS_OF_TEN[usize::from(scale - b_scale)] * i128::from(sign);
-    let quick = |a, b| {
+    let fast = |(a, b)| {
         let ((a, a_doubt), (b, b_doubt)) = (short_product(a, a_factor), short_product(b, b_factor));
         (a.wrapping_add(b), a_doubt | b_doubt)
     };
-    call.tight2(quick, &|a, b| {
+    call.map_flagged(fast, &|(a, b)| {
         fixed_digits(&exact(Decimal::new(a, a_scale), Decimal::new(b, b_scale)), call.result)
     })
 }
 
 fn product(call: &Invocation<'_>) -> Result<ArrayRef> {
     let Some([a_scale, b_scale, _]) = fixed_scales(call) else {
-        return call.map2(|a: Decimal, b: Decimal| Ok(&a * &b));
+        return call.map(|(a, b): (Decimal, Decimal)| Ok(&a * &b));
     };
-    call.tight2(short_product, &|a, b| {
+    call.map_flagged(|(a, b)| short_product(a, b), &|(a, b)| {
         fixed_digits(&(&Decimal::new(a, a_scale) * &Decimal::new(b, b_scale)), call.result)
     })
 }

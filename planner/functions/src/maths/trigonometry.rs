@@ -3,46 +3,49 @@
 //! Those that work in degrees are exact at 0, 30, 45, 60 and 90: each divides by what the library
 //! gives at the nearest such angle, which cancels the library's error there.
 
+use crate::kernel;
 use std::f64::consts::PI;
 
 use seine_types::{Result, bail};
 
 use super::float::{checked, function};
-use crate::Table;
+use crate::FunctionRegistry;
 
 const RADIANS_PER_DEGREE: f64 = PI / 180.0;
 
-pub(super) fn declare(table: &mut Table) {
-    table.scalar("pi", "-> float8", |call| call.map_rows(|_| Ok(PI)));
-    function(table, "degrees", |a| checked(a / RADIANS_PER_DEGREE, a.is_infinite(), a == 0.0));
-    function(table, "radians", |a| checked(a * RADIANS_PER_DEGREE, a.is_infinite(), a == 0.0));
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    registry.scalar("pi", "-> float8", kernel!(|| Ok(PI)));
+    function(registry, "degrees", |a| checked(a / RADIANS_PER_DEGREE, a.is_infinite(), a == 0.0));
+    function(registry, "radians", |a| checked(a * RADIANS_PER_DEGREE, a.is_infinite(), a == 0.0));
 
-    function(table, "sin", |a| Ok(finite(a)?.sin()));
-    function(table, "cos", |a| Ok(finite(a)?.cos()));
-    function(table, "tan", |a| Ok(finite(a)?.tan()));
-    function(table, "cot", |a| Ok(1.0 / finite(a)?.tan()));
-    function(table, "asin", |a| Ok(within_one(a)?.asin()));
-    function(table, "acos", |a| Ok(within_one(a)?.acos()));
-    function(table, "atan", |a| Ok(a.atan()));
-    table.scalar("atan2", "float8, float8 -> float8", |call| call.map2(|y: f64, x: f64| Ok(y.atan2(x))));
+    function(registry, "sin", |a| Ok(finite(a)?.sin()));
+    function(registry, "cos", |a| Ok(finite(a)?.cos()));
+    function(registry, "tan", |a| Ok(finite(a)?.tan()));
+    function(registry, "cot", |a| Ok(1.0 / finite(a)?.tan()));
+    function(registry, "asin", |a| Ok(within_one(a)?.asin()));
+    function(registry, "acos", |a| Ok(within_one(a)?.acos()));
+    function(registry, "atan", |a| Ok(a.atan()));
+    registry.scalar("atan2", "float8, float8 -> float8", kernel!(|y: f64, x: f64| Ok(y.atan2(x))));
 
-    function(table, "sind", |a| Ok(sine_and_cosine(finite(a)?).0));
-    function(table, "cosd", |a| Ok(sine_and_cosine(finite(a)?).1));
-    function(table, "tand", |a| Ok(tangent(finite(a)?, false)));
-    function(table, "cotd", |a| Ok(tangent(finite(a)?, true)));
-    function(table, "asind", |a| Ok(arcsine(within_one(a)?.abs()).copysign(a)));
-    function(table, "acosd", |a| Ok(if within_one(a)? < 0.0 { 90.0 + arcsine(-a) } else { arccosine(a) }));
-    function(table, "atand", |a| Ok(a.atan() / 1_f64.atan() * 45.0));
-    table.scalar("atan2d", "float8, float8 -> float8", |call| {
-        call.map2(|y: f64, x: f64| Ok(y.atan2(x) / 1_f64.atan() * 45.0))
-    });
+    function(registry, "sind", |a| Ok(sine_and_cosine(finite(a)?).0));
+    function(registry, "cosd", |a| Ok(sine_and_cosine(finite(a)?).1));
+    function(registry, "tand", |a| Ok(tangent(finite(a)?, false)));
+    function(registry, "cotd", |a| Ok(tangent(finite(a)?, true)));
+    function(registry, "asind", |a| Ok(arcsine(within_one(a)?.abs()).copysign(a)));
+    function(registry, "acosd", |a| Ok(if within_one(a)? < 0.0 { 90.0 + arcsine(-a) } else { arccosine(a) }));
+    function(registry, "atand", |a| Ok(a.atan() / 1_f64.atan() * 45.0));
+    registry.scalar(
+        "atan2d",
+        "float8, float8 -> float8",
+        kernel!(|y: f64, x: f64| Ok(y.atan2(x) / 1_f64.atan() * 45.0)),
+    );
 
-    function(table, "sinh", |a| Ok(a.sinh()));
-    function(table, "cosh", |a| Ok(a.cosh()));
-    function(table, "tanh", |a| Ok(a.tanh()));
-    function(table, "asinh", |a| Ok(asinh(a)));
-    function(table, "acosh", |a| Ok(acosh(in_range(a, a < 1.0)?)));
-    function(table, "atanh", |a| Ok(atanh(within_one(a)?)));
+    function(registry, "sinh", |a| Ok(a.sinh()));
+    function(registry, "cosh", |a| Ok(a.cosh()));
+    function(registry, "tanh", |a| Ok(a.tanh()));
+    function(registry, "asinh", |a| Ok(asinh(a)));
+    function(registry, "acosh", |a| Ok(acosh(in_range(a, a < 1.0)?)));
+    function(registry, "atanh", |a| Ok(atanh(within_one(a)?)));
 }
 
 // Rust's own inverse hyperbolic functions are formulas that differ from C's in the last digit.

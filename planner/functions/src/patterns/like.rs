@@ -4,40 +4,46 @@
 //! last must end it. Taking each one between at its earliest place never loses a match, so nothing
 //! backtracks.
 
-use std::sync::Arc;
+use crate::kernel;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::ArrayRef;
 use memchr::memmem::Finder;
 use seine_types::ctype::Ctype;
-use seine_types::{Result, Type, bail, err};
+use seine_types::{Result, Type, bail};
 
-use crate::{Invocation, Operand, Table};
+use crate::{FunctionRegistry, Invocation};
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for (name, negated) in [("~~", false), ("!~~", true)] {
         for signature in super::TESTS.iter().chain(&["bytea, bytea -> bool"]) {
-            table.scalar(name, signature, move |call| like(call, negated, None));
+            registry.scalar(name, signature, move |call| like(call, negated));
         }
     }
-    table.for_each_ctype(|table| {
-        let ctype = table.ctype();
+    registry.for_each_ctype(|registry| {
+        let ctype = registry.ctype();
         for (name, negated) in [("~~*", false), ("!~~*", true)] {
             for signature in super::TESTS {
-                table.scalar(name, signature, move |call| like(call, negated, Some(ctype)));
+                registry.scalar(name, signature, move |call| ilike(call, negated, ctype));
             }
         }
     });
-    table.cell("like_escape", "text, text -> text", |row| {
-        let pattern = with_backslashes(row.text(0).chars(), super::escape_character(row.text(1))?, '\\');
-        Ok(String::from_iter(pattern).into())
-    });
-    table.cell("like_escape", "bytea, bytea -> bytea", |row| {
-        if row.bytes(1).len() > 1 {
-            bail!(INVALID_ESCAPE_SEQUENCE, "invalid escape string");
-        }
-        Ok(with_backslashes(row.bytes(0).iter().copied(), row.bytes(1).first().copied(), b'\\').into())
-    });
+    registry.scalar(
+        "like_escape",
+        "text, text -> text",
+        kernel!(|pattern: &str, escape: &str| {
+            Ok(String::from_iter(with_backslashes(pattern.chars(), super::escape_character(escape)?, '\\')))
+        }),
+    );
+    registry.scalar(
+        "like_escape",
+        "bytea, bytea -> bytea",
+        kernel!(|pattern: &[u8], escape: &[u8]| {
+            if escape.len() > 1 {
+                bail!(INVALID_ESCAPE_SEQUENCE, "invalid escape string");
+            }
+            Ok(with_backslashes(pattern.iter().copied(), escape.first().copied(), b'\\'))
+        }),
+    );
 }
 
 /// Rewrites a pattern so that backslash is its escape character.
@@ -142,6 +148,15 @@ impl Pattern {
         }
     }
 
+    #[inline]
+    fn test(&self, text: &[u8]) -> Result<bool> {
+        let matched = self.matches(text);
+        if matched && self.unfinished {
+            bail!(INVALID_ESCAPE_SEQUENCE, "LIKE pattern must not end with escape character");
+        }
+        Ok(matched)
+    }
+
     fn matches(&self, text: &[u8]) -> bool {
         match self.pieces.as_slice() {
             [first, between @ .., last] => self
@@ -154,50 +169,25 @@ impl Pattern {
     }
 }
 
-fn bytes_of(operand: &Operand) -> BinaryViewArray {
-    match operand.array.as_string_view_opt() {
-        Some(text) => text.clone().to_binary_view(),
-        None => operand.array.as_binary_view().clone(),
+fn like(call: &Invocation<'_>, negated: bool) -> Result<ArrayRef> {
+    let binary = call.types[0] == Type::Bytea;
+    let mut compiled = call.prepare(1, |pattern: &[u8]| Ok(Pattern::new(pattern, binary)));
+    let mut test =
+        |text: &[u8], pattern: &[u8]| -> Result<bool> { Ok(compiled.get(pattern)?.test(text)? != negated) };
+    if binary {
+        return call.map(|(bytes, pattern)| test(bytes, pattern));
     }
+    call.map(|(text, pattern): (&str, &str)| test(text.as_bytes(), pattern.as_bytes()))
 }
 
-/// ILIKE is LIKE on the lower case of both sides, by the rules of `any_case`.
-fn like(call: &Invocation<'_>, negated: bool, any_case: Option<Ctype>) -> Result<ArrayRef> {
-    let (subject, pattern) = (&call.arguments[0], &call.arguments[1]);
-    let (texts, patterns) = (bytes_of(subject), bytes_of(pattern));
-    let text_folding = any_case.zip(subject.array.as_string_view_opt());
-    let pattern_folding = any_case.zip(pattern.array.as_string_view_opt());
-    let compile = |row: usize| match pattern_folding {
-        Some((ctype, patterns)) => Pattern::new(ctype.lower(patterns.value(row)).as_bytes(), false),
-        None => Pattern::new(patterns.value(row), call.types[0] == Type::Bytea),
-    };
+/// ILIKE is LIKE on the lower case of both sides.
+fn ilike(call: &Invocation<'_>, negated: bool, ctype: Ctype) -> Result<ArrayRef> {
+    let mut compiled =
+        call.prepare(1, |pattern: &str| Ok(Pattern::new(ctype.lower(pattern).as_bytes(), false)));
     let mut lowered = String::new();
-    let mut reached_escape = false;
-    let mut test = |pattern: &Pattern, row: usize| {
-        let matched = match text_folding {
-            Some((ctype, texts)) => {
-                lowered.clear();
-                ctype.push_lower(texts.value(row), &mut lowered);
-                pattern.matches(lowered.as_bytes())
-            }
-            None => pattern.matches(texts.value(row)),
-        };
-        reached_escape |= matched && pattern.unfinished;
-        matched != negated
-    };
-    let results = if pattern.constant && patterns.is_valid(0) && !subject.constant {
-        let pattern = compile(0);
-        let bits = BooleanBuffer::collect_bool(call.rows, |row| texts.is_valid(row) && test(&pattern, row));
-        BooleanArray::new(bits, texts.nulls().cloned())
-    } else {
-        let rows = (0..call.rows).map(|row| (subject.index(row), pattern.index(row)));
-        rows.map(|(text, pattern)| {
-            (texts.is_valid(text) && patterns.is_valid(pattern)).then(|| test(&compile(pattern), text))
-        })
-        .collect()
-    };
-    if reached_escape {
-        return Err(err!(INVALID_ESCAPE_SEQUENCE, "LIKE pattern must not end with escape character"));
-    }
-    Ok(Arc::new(results))
+    call.map(|(text, pattern): (&str, &str)| {
+        lowered.clear();
+        ctype.push_lower(text, &mut lowered);
+        Ok(compiled.get(pattern)?.test(lowered.as_bytes())? != negated)
+    })
 }

@@ -15,61 +15,80 @@ use seine_types::{Result, Value, bail, err};
 
 use self::regex::{Match, Regex};
 use self::translate::Flags;
-use crate::Table;
-use crate::cells::{Cell, Row, check_length};
+use crate::FunctionRegistry;
+use crate::kernel::{Cell, Row, check_length};
 use crate::strings::byte_offset;
 
 /// A `char(n)` is tested with its padding.
 const TESTS: &[&str] = &["text, text -> bool", "bpchar, text -> bool", "name, text -> bool"];
 
-pub(super) fn declare(table: &mut Table) {
-    like::declare(table);
-    table.cells("similar_to_escape", &["text -> text", "text, text -> text"], |row| {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    like::declare(registry);
+    registry.dynamic_overloads("similar_to_escape", &["text -> text", "text, text -> text"], |row| {
         Ok(similar::to_regex(row.text(0), row.optional_text(1).unwrap_or("\\"))?.into())
     });
-    table.for_each_ctype(declare_regular_expressions);
+    registry.for_each_ctype(declare_regular_expressions);
 }
 
-fn declare_regular_expressions(table: &mut Table) {
-    table.cells("~", TESTS, |row| Ok(test(row, "")?.into()));
-    table.cells("!~", TESTS, |row| Ok((!test(row, "")?).into()));
-    table.cells("~*", TESTS, |row| Ok(test(row, "i")?.into()));
-    table.cells("!~*", TESTS, |row| Ok((!test(row, "i")?).into()));
-    table.cell("substring", "text, text -> text", |row| substring(row, row.text(1)));
-    table
-        .cell("substring", "text, text, text -> text", |row| {
+fn declare_regular_expressions(registry: &mut FunctionRegistry) {
+    let ctype = registry.ctype();
+    for (name, flags, negated) in [("~", "", false), ("!~", "", true), ("~*", "i", false), ("!~*", "i", true)]
+    {
+        for signature in TESTS {
+            registry.scalar(name, signature, move |call| {
+                let flags = Flags::without_global(flags)?;
+                call.map(|(text, pattern): (&str, &str)| {
+                    // A search with back references can be slow even on a short text.
+                    call.context.cancel.check()?;
+                    Ok(Regex::get(pattern, flags, ctype, text)?.is_match(text)? != negated)
+                })
+            });
+        }
+    }
+    registry.dynamic("substring", "text, text -> text", |row| substring(row, row.text(1)));
+    registry
+        .dynamic("substring", "text, text, text -> text", |row| {
             substring(row, &similar::to_regex(row.text(1), row.text(2))?)
         })
         .under_default_collation();
     for given in with_optional(&["text"]) {
-        table.cell("regexp_like", &format!("{given} -> bool"), |row| Ok(test(row, flags_at(row, 2))?.into()));
-        table.cell("regexp_match", &format!("{given} -> text[]"), |row| {
+        registry.dynamic("regexp_like", &format!("{given} -> bool"), |row| {
+            Ok(test(row, flags_at(row, 2))?.into())
+        });
+        registry.dynamic("regexp_match", &format!("{given} -> text[]"), |row| {
             let found = compiled(row, Flags::without_global(flags_at(row, 2))?)?.find(row.text(0), 0)?;
             Ok(found.map(|found| captured(row.text(0), &found)).into())
         });
-        table.cell_set("regexp_matches", &format!("{given} -> text[]"), matches);
-        table.cell("regexp_split_to_array", &format!("{given} -> text[]"), |row| Ok(split(row)?.into()));
-        table.cell_set("regexp_split_to_table", &format!("{given} -> text"), |row| Ok(vec![split(row)?]));
+        registry.dynamic_set("regexp_matches", &format!("{given} -> text[]"), matches);
+        registry.dynamic(
+            "regexp_split_to_array",
+            &format!("{given} -> text[]"),
+            |row| Ok(split(row)?.into()),
+        );
+        registry
+            .dynamic_set("regexp_split_to_table", &format!("{given} -> text"), |row| Ok(vec![split(row)?]));
     }
     for given in with_optional(&["int4", "text"]) {
-        table.cell("regexp_count", &format!("{given} -> int4"), |row| {
+        registry.dynamic("regexp_count", &format!("{given} -> int4"), |row| {
             let regex = compiled(row, Flags::without_global(flags_at(row, 3))?)?;
             Ok(regex.find_all(row.text(0), start(row, 2)?, usize::MAX)?.len().into())
         });
     }
     for given in with_optional(&["int4", "int4", "int4", "text", "int4"]) {
-        table.cell("regexp_instr", &format!("{given} -> int4"), instr);
+        registry.dynamic("regexp_instr", &format!("{given} -> int4"), instr);
     }
     for given in with_optional(&["int4", "int4", "text", "int4"]) {
-        table.cell("regexp_substr", &format!("{given} -> text"), |row| {
+        registry.dynamic("regexp_substr", &format!("{given} -> text"), |row| {
             Ok(nth_group(row, 4)?.map(|span| &row.text(0)[span]).into())
         });
     }
-    table.cells("regexp_replace", &["text, text, text -> text", "text, text, text, text -> text"], |row| {
-        replace(row, 0, None, flags_at(row, 3))
-    });
+    registry.dynamic_overloads(
+        "regexp_replace",
+        &["text, text, text -> text", "text, text, text, text -> text"],
+        |row| replace(row, 0, None, flags_at(row, 3)),
+    );
     for more in ["int4", "int4, int4", "int4, int4, text"] {
-        table.cell("regexp_replace", &format!("text, text, text, {more} -> text"), |row| {
+        registry.dynamic("regexp_replace", &format!("text, text, text, {more} -> text"), |row| {
             let nth = row.has(4).then(|| at_least(row, 4, 0, "n")).transpose()?;
             replace(row, start(row, 3)?, nth, flags_at(row, 5))
         });

@@ -1,5 +1,7 @@
 //! Functions on bytea, digests, and the encodings between bytes and text.
 
+use crate::kernel;
+use crate::kernel::{Output, write_text};
 use std::fmt::Write;
 
 use base64::Engine;
@@ -9,8 +11,7 @@ use seine_types::{Encoding, Error, Result, bail, err};
 use sha2::{Sha224, Sha256, Sha384, Sha512};
 
 use super::{overlaid, span};
-use crate::Table;
-use crate::cells::{Cell, Row};
+use crate::FunctionRegistry;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -20,78 +21,122 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 /// The bytes that fill a line of 76 base64 characters.
 const BASE64_LINE_BYTES: usize = 57;
 
-pub(super) fn declare(table: &mut Table) {
-    table.cell("length", "bytea -> int4", |row| Ok(row.bytes(0).len().into()));
-    table.cell("||", "bytea, bytea -> bytea", |row| Ok([row.bytes(0), row.bytes(1)].concat().into()));
-    table.cell("position", "bytea, bytea -> int4", |row| {
-        Ok(memchr::memmem::find(row.bytes(0), row.bytes(1)).map_or(0, |at| at + 1).into())
-    });
-    for name in ["substr", "substring"] {
-        table.cells(name, &["bytea, int4 -> bytea", "bytea, int4, int4 -> bytea"], |row| {
-            let (skip, count) = span(row.int(1), row.optional_int(2))?;
-            Ok(cut(cut(row.bytes(0), skip).1, count).0.into())
-        });
-    }
-    table.cells("overlay", &["bytea, bytea, int4 -> bytea", "bytea, bytea, int4, int4 -> bytea"], |row| {
-        let (bytes, placed) = (row.bytes(0), row.bytes(1));
-        let (keep, resume) = overlaid(row, placed.len())?;
-        Ok([cut(bytes, keep).0, placed, cut(bytes, resume).1].concat().into())
-    });
-    let trim = "bytea, bytea -> bytea";
-    table.cell("ltrim", trim, |row| Ok(trim_start(row.bytes(0), row.bytes(1)).into()));
-    table.cell("rtrim", trim, |row| Ok(trim_end(row.bytes(0), row.bytes(1)).into()));
-    table.cell(
-        "btrim",
-        trim,
-        |row| Ok(trim_end(trim_start(row.bytes(0), row.bytes(1)), row.bytes(1)).into()),
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    registry.scalar("length", "bytea -> int4", kernel!(|bytes: &[u8]| Ok(bytes.len() as i32)));
+    registry.scalar(
+        "||",
+        "bytea, bytea -> bytea",
+        kernel!(|left: &[u8], right: &[u8]| Ok([left, right].concat())),
     );
-    declare_bits(table);
+    registry.scalar(
+        "position",
+        "bytea, bytea -> int4",
+        kernel!(|bytes: &[u8], part: &[u8]| {
+            Ok(memchr::memmem::find(bytes, part).map_or(0, |at| at as i32 + 1))
+        }),
+    );
+    for name in ["substr", "substring"] {
+        for signature in ["bytea, int4 -> bytea", "bytea, int4, int4 -> bytea"] {
+            registry.scalar(
+                name,
+                signature,
+                kernel!(|bytes: &[u8], start: i32, length: Option<i32>| {
+                    let (skip, count) = span(start, length)?;
+                    Ok(cut(cut(bytes, skip).1, count).0)
+                }),
+            );
+        }
+    }
+    for signature in ["bytea, bytea, int4 -> bytea", "bytea, bytea, int4, int4 -> bytea"] {
+        registry.scalar(
+            "overlay",
+            signature,
+            kernel!(|bytes: &[u8], placed: &[u8], start: i32, length: Option<i32>| {
+                let (keep, resume) = overlaid(start, length, placed.len())?;
+                Ok([cut(bytes, keep).0, placed, cut(bytes, resume).1].concat())
+            }),
+        );
+    }
+    let trim = "bytea, bytea -> bytea";
+    registry.scalar("ltrim", trim, kernel!(|bytes, set| Ok(trim_start(bytes, set))));
+    registry.scalar("rtrim", trim, kernel!(|bytes, set| Ok(trim_end(bytes, set))));
+    registry.scalar("btrim", trim, kernel!(|bytes, set| Ok(trim_end(trim_start(bytes, set), set))));
+    declare_bits(registry);
 
-    table.cells("md5", &["text -> text", "bytea -> text"], |row| {
-        Ok(hex::encode(Md5::digest(row.bytes(0))).into())
-    });
-    table.cell("sha224", "bytea -> bytea", |row| Ok(Sha224::digest(row.bytes(0)).to_vec().into()));
-    table.cell("sha256", "bytea -> bytea", |row| Ok(Sha256::digest(row.bytes(0)).to_vec().into()));
-    table.cell("sha384", "bytea -> bytea", |row| Ok(Sha384::digest(row.bytes(0)).to_vec().into()));
-    table.cell("sha512", "bytea -> bytea", |row| Ok(Sha512::digest(row.bytes(0)).to_vec().into()));
+    registry.scalar("md5", "text -> text", kernel!(|text: &str| Ok(md5(text.as_bytes()))));
+    registry.scalar("md5", "bytea -> text", kernel!(|bytes: &[u8]| Ok(md5(bytes))));
+    registry.scalar("sha224", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha224::digest(bytes).to_vec())));
+    registry.scalar("sha256", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha256::digest(bytes).to_vec())));
+    registry.scalar("sha384", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha384::digest(bytes).to_vec())));
+    registry.scalar("sha512", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha512::digest(bytes).to_vec())));
 
-    table.cell("encode", "bytea, text -> text", encode);
-    table.cell("decode", "text, text -> bytea", decode);
-    table.cell("convert_from", "bytea, name -> text", |row| {
-        Ok(from_charset(row.bytes(0), row.text(1))?.into())
-    });
-    table.cell("convert_to", "text, name -> bytea", |row| Ok(to_charset(row.text(0), row.text(1))?.into()));
-    table.cell("convert", "bytea, name, name -> bytea", |row| {
-        Ok(to_charset(&from_charset(row.bytes(0), row.text(1))?, row.text(2))?.into())
-    });
-    table.cell("length", "bytea, name -> int4", |row| {
-        Ok(from_charset(row.bytes(0), row.text(1))?.chars().count().into())
-    });
+    registry.scalar("encode", "bytea, text -> text", kernel!(|bytes, format| encode(bytes, format)));
+    registry.scalar("decode", "text, text -> bytea", kernel!(|text, format| decode(text, format)));
+    registry.scalar(
+        "convert_from",
+        "bytea, name -> text",
+        kernel!(|bytes, charset| from_charset(bytes, charset)),
+    );
+    registry.scalar("convert_to", "text, name -> bytea", kernel!(|text, charset| to_charset(text, charset)));
+    registry.scalar(
+        "convert",
+        "bytea, name, name -> bytea",
+        kernel!(|bytes, from, to| to_charset(&from_charset(bytes, from)?, to)),
+    );
+    registry.scalar(
+        "length",
+        "bytea, name -> int4",
+        kernel!(|bytes, charset| Ok(from_charset(bytes, charset)?.chars().count() as i32)),
+    );
 }
 
-fn declare_bits(table: &mut Table) {
-    table.cell("bit_count", "bytea -> int8", |row| {
-        Ok(row.bytes(0).iter().map(|byte| i64::from(byte.count_ones())).sum::<i64>().into())
-    });
-    table.cell("get_byte", "bytea, int4 -> int4", |row| Ok(i64::from(row.bytes(0)[index(row, 1)?]).into()));
-    table.cell("get_bit", "bytea, int8 -> int4", |row| {
-        let bit = index(row, 8)?;
-        Ok(i64::from(row.bytes(0)[bit / 8] >> (bit % 8) & 1).into())
-    });
-    table.cell("set_byte", "bytea, int4, int4 -> bytea", |row| {
-        let mut bytes = row.bytes(0).to_vec();
-        bytes[index(row, 1)?] = row.int(2) as u8;
-        Ok(bytes.into())
-    });
-    table.cell("set_bit", "bytea, int8, int4 -> bytea", |row| {
-        let (mut bytes, bit) = (row.bytes(0).to_vec(), index(row, 8)?);
-        match row.int(2) {
-            0 => bytes[bit / 8] &= !(1 << (bit % 8)),
-            1 => bytes[bit / 8] |= 1 << (bit % 8),
-            _ => bail!(INVALID_PARAMETER_VALUE, "new bit must be 0 or 1"),
-        }
-        Ok(bytes.into())
-    });
+fn declare_bits(registry: &mut FunctionRegistry) {
+    registry.scalar(
+        "bit_count",
+        "bytea -> int8",
+        kernel!(|bytes: &[u8]| Ok(bytes.iter().map(|byte| i64::from(byte.count_ones())).sum::<i64>())),
+    );
+    registry.scalar(
+        "get_byte",
+        "bytea, int4 -> int4",
+        kernel!(|bytes: &[u8], at: i32| Ok(i32::from(bytes[index(at.into(), bytes.len())?]))),
+    );
+    registry.scalar(
+        "get_bit",
+        "bytea, int8 -> int4",
+        kernel!(|bytes: &[u8], at: i64| {
+            let bit = index(at, bytes.len() * 8)?;
+            Ok(i32::from(bytes[bit / 8] >> (bit % 8) & 1))
+        }),
+    );
+    registry.scalar(
+        "set_byte",
+        "bytea, int4, int4 -> bytea",
+        kernel!(|bytes: &[u8], at: i32, value: i32| {
+            let mut changed = bytes.to_vec();
+            changed[index(at.into(), bytes.len())?] = value as u8;
+            Ok(changed)
+        }),
+    );
+    registry.scalar(
+        "set_bit",
+        "bytea, int8, int4 -> bytea",
+        kernel!(|bytes: &[u8], at: i64, value: i32| {
+            let bit = index(at, bytes.len() * 8)?;
+            let mut changed = bytes.to_vec();
+            match value {
+                0 => changed[bit / 8] &= !(1 << (bit % 8)),
+                1 => changed[bit / 8] |= 1 << (bit % 8),
+                _ => bail!(INVALID_PARAMETER_VALUE, "new bit must be 0 or 1"),
+            }
+            Ok(changed)
+        }),
+    );
+}
+
+fn md5(bytes: &[u8]) -> impl Output {
+    let digest = u128::from_be_bytes(Md5::digest(bytes).into());
+    write_text(move |out| _ = write!(out, "{digest:032x}"))
 }
 
 fn cut(bytes: &[u8], at: usize) -> (&[u8], &[u8]) {
@@ -106,9 +151,9 @@ fn trim_end<'a>(bytes: &'a [u8], set: &[u8]) -> &'a [u8] {
     &bytes[..bytes.iter().rposition(|byte| !set.contains(byte)).map_or(0, |last| last + 1)]
 }
 
-/// The second argument, as a checked index of a byte or a bit of the first.
-fn index(row: Row<'_>, per_byte: i64) -> Result<usize> {
-    let (index, count) = (row.int(1), row.bytes(0).len() as i64 * per_byte);
+/// Checks an index among `count` bytes or bits.
+fn index(index: i64, count: usize) -> Result<usize> {
+    let count = count as i64;
     if !(0..count).contains(&index) {
         bail!(ARRAY_SUBSCRIPT_ERROR, "index {index} out of valid range, 0..{}", count - 1);
     }
@@ -119,9 +164,9 @@ fn unknown_encoding(name: &str) -> Error {
     err!(INVALID_PARAMETER_VALUE, "unrecognized encoding: \"{name}\"")
 }
 
-fn encode(row: Row<'_>) -> Result<Cell<'_>> {
-    let (bytes, mut text) = (row.bytes(0), String::new());
-    match row.text(1).to_ascii_lowercase().as_str() {
+fn encode(bytes: &[u8], format: &str) -> Result<String> {
+    let mut text = String::new();
+    match format.to_ascii_lowercase().as_str() {
         "hex" => text = hex::encode(bytes),
         "base64" => {
             for line in bytes.chunks(BASE64_LINE_BYTES) {
@@ -134,20 +179,19 @@ fn encode(row: Row<'_>) -> Result<Cell<'_>> {
             b'\\' => text.push_str("\\\\"),
             _ => text.push(byte as char),
         }),
-        _ => return Err(unknown_encoding(row.text(1))),
+        _ => return Err(unknown_encoding(format)),
     }
-    Ok(text.into())
+    Ok(text)
 }
 
-fn decode(row: Row<'_>) -> Result<Cell<'_>> {
-    let packed = || row.text(0).split_ascii_whitespace().collect::<String>();
-    let bytes = match row.text(1).to_ascii_lowercase().as_str() {
+fn decode(text: &str, format: &str) -> Result<Vec<u8>> {
+    let packed = || text.split_ascii_whitespace().collect::<String>();
+    match format.to_ascii_lowercase().as_str() {
         "hex" => hex::decode(packed()).map_err(|_| err!(INVALID_PARAMETER_VALUE, "invalid hexadecimal data")),
         "base64" => BASE64.decode(packed()).map_err(|_| err!(INVALID_PARAMETER_VALUE, "invalid base64 data")),
-        "escape" => unescape(row.bytes(0)),
-        _ => Err(unknown_encoding(row.text(1))),
-    };
-    Ok(bytes?.into())
+        "escape" => unescape(text.as_bytes()),
+        _ => Err(unknown_encoding(format)),
+    }
 }
 
 fn unescape(mut rest: &[u8]) -> Result<Vec<u8>> {

@@ -1,42 +1,48 @@
 //! Putting values of any type into text: `||`, `concat`, `format`, and quoting for SQL.
 
+use crate::kernel;
+use crate::kernel::write_text;
 use std::borrow::Cow;
 
 use seine_types::{Result, Type, Value, bail, err, quote_identifier};
 
-use crate::Table;
-use crate::cells::{Cell, Row, check_length};
+use crate::FunctionRegistry;
+use crate::kernel::{Cell, Row, check_length};
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for name in ["||", "textcat"] {
-        table.cell(name, "text, text -> text", |row| Ok([row.text(0), row.text(1)].concat().into()));
+        registry.scalar(
+            name,
+            "text, text -> text",
+            kernel!(|left: &str, right: &str| Ok(write_text(move |out| out.extend([left, right])))),
+        );
     }
     for signature in ["anynonarray, text -> text", "text, anynonarray -> text"] {
-        table.cell("||", signature, |row| Ok([cast(row, 0)?, cast(row, 1)?].concat().into())).stable();
+        registry.dynamic("||", signature, |row| Ok([cast(row, 0)?, cast(row, 1)?].concat().into())).stable();
     }
-    table.cell_with_nulls("concat", "any... -> text", |row| join(row, 0, "")).stable();
-    table
-        .cell_with_nulls("concat_ws", "text, any... -> text", |row| {
+    registry.dynamic_with_nulls("concat", "any... -> text", |row| join(row, 0, "")).stable();
+    registry
+        .dynamic_with_nulls("concat_ws", "text, any... -> text", |row| {
             row.optional_text(0).map_or(Ok(Cell::NULL), |separator| join(row, 1, separator))
         })
         .stable();
     for signature in ["text -> text", "text, any... -> text"] {
-        table.cell_with_nulls("format", signature, format).stable();
+        registry.dynamic_with_nulls("format", signature, format).stable();
     }
-    table.cell("quote_ident", "text -> text", |row| Ok(quote_identifier(row.text(0)).into()));
+    registry.scalar("quote_ident", "text -> text", kernel!(|name: &str| Ok(quote_identifier(name))));
     for signature in ["text -> text", "anyelement -> text"] {
-        table.cell("quote_literal", signature, |row| Ok(quote(Some(&cast(row, 0)?)).into())).stable();
-        table
-            .cell_with_nulls("quote_nullable", signature, |row| {
+        registry.dynamic("quote_literal", signature, |row| Ok(quote(Some(&cast(row, 0)?)).into())).stable();
+        registry
+            .dynamic_with_nulls("quote_nullable", signature, |row| {
                 Ok(quote(row.has(0).then(|| cast(row, 0)).transpose()?.as_deref()).into())
             })
             .stable();
     }
-    table
-        .cell("parse_ident", "text, bool -> text[]", parse_ident)
+    registry
+        .dynamic("parse_ident", "text, bool -> text[]", parse_ident)
         .names(&["str", "strict"])
         .defaults([true.into()]);
-    table.cell("unistr", "text -> text", unistr);
+    registry.scalar("unistr", "text -> text", kernel!(|text| unistr(text)));
 }
 
 /// An argument cast to text, which for two types is not what a client sees.
@@ -176,8 +182,8 @@ fn parse_ident(row: Row<'_>) -> Result<Cell<'_>> {
     }
 }
 
-fn unistr(row: Row<'_>) -> Result<Cell<'_>> {
-    let (mut units, mut rest) = (Vec::new(), row.text(0));
+fn unistr(mut rest: &str) -> Result<String> {
+    let mut units = Vec::new();
     while let Some((literal, escape)) = rest.split_once('\\') {
         units.extend(literal.encode_utf16());
         let (skip, length) = match escape.as_bytes().first() {
@@ -202,5 +208,5 @@ fn unistr(row: Row<'_>) -> Result<Cell<'_>> {
         rest = &escape[skip + length..];
     }
     units.extend(rest.encode_utf16());
-    Ok(String::from_utf16(&units).map_err(|_| err!(SYNTAX_ERROR, "invalid Unicode surrogate pair"))?.into())
+    String::from_utf16(&units).map_err(|_| err!(SYNTAX_ERROR, "invalid Unicode surrogate pair"))
 }

@@ -1,7 +1,8 @@
 //! `hashtext`, which people use to draw repeatable samples and to name advisory locks. It is Bob
 //! Jenkins's lookup3 hash, seeded so that it gives PostgreSQL's values on a little-endian machine.
 
-use crate::Table;
+use crate::FunctionRegistry;
+use crate::kernel;
 
 const SEED: u32 = 0x9e37_79b9 + 3_923_095;
 /// The state is three words, and takes in this many bytes at a time.
@@ -9,8 +10,8 @@ const BLOCK_BYTES: usize = 12;
 const MIX_ROTATIONS: [u32; 6] = [4, 6, 8, 16, 19, 4];
 const FINAL_ROTATIONS: [u32; 7] = [14, 11, 25, 16, 4, 14, 24];
 
-pub(super) fn declare(table: &mut Table) {
-    table.cell("hashtext", "text -> int4", |row| Ok(i64::from(lookup3(row.bytes(0)) as i32).into()));
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    registry.scalar("hashtext", "text -> int4", kernel!(|text: &str| Ok(lookup3(text.as_bytes()) as i32)));
 }
 
 fn lookup3(bytes: &[u8]) -> u32 {

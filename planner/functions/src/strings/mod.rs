@@ -5,119 +5,236 @@ mod format;
 mod hash;
 mod unicode;
 
+use crate::kernel;
+use crate::kernel::{Output, write_text};
 use seine_types::{Result, Value, bail, err};
+use std::fmt::Write;
 
-use crate::Table;
-use crate::cells::{Cell, Row, check_length};
+use crate::FunctionRegistry;
+use crate::kernel::{Row, check_length};
 
-pub(super) fn declare(table: &mut Table) {
-    binary::declare(table);
-    format::declare(table);
-    hash::declare(table);
-    unicode::declare(table);
-    declare_measures(table);
-    declare_parts(table);
-    declare_rewrites(table);
-    table.for_each_ctype(declare_case);
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    binary::declare(registry);
+    format::declare(registry);
+    hash::declare(registry);
+    unicode::declare(registry);
+    declare_measures(registry);
+    declare_parts(registry);
+    declare_rewrites(registry);
+    registry.for_each_ctype(declare_case);
 }
 
-fn declare_case(table: &mut Table) {
-    table.cell("lower", "text -> text", |row| Ok(row.ctype.lower(row.text(0)).into()));
-    table.cell("upper", "text -> text", |row| Ok(row.ctype.upper(row.text(0)).into()));
-    table.cell("initcap", "text -> text", |row| Ok(row.ctype.initcap(row.text(0)).into()));
+fn declare_case(registry: &mut FunctionRegistry) {
+    let ctype = registry.ctype();
+    registry.scalar(
+        "lower",
+        "text -> text",
+        kernel!(|text: &str| Ok(write_text(move |out| ctype.push_lower(text, out)))),
+    );
+    registry.scalar(
+        "upper",
+        "text -> text",
+        kernel!(|text: &str| Ok(write_text(move |out| ctype.push_upper(text, out)))),
+    );
+    registry.scalar(
+        "initcap",
+        "text -> text",
+        kernel!(|text: &str| Ok(write_text(move |out| ctype.push_initcap(text, out)))),
+    );
 }
 
-fn declare_measures(table: &mut Table) {
+fn declare_measures(registry: &mut FunctionRegistry) {
     for name in ["length", "char_length", "character_length"] {
-        table.cell(name, "text -> int4", |row| Ok(row.text(0).chars().count().into()));
-        table
-            .cell(name, "bpchar -> int4", |row| Ok(row.text(0).trim_end_matches(' ').chars().count().into()));
+        registry.scalar(name, "text -> int4", kernel!(|text: &str| Ok(text.chars().count() as i32)));
+        registry.scalar(
+            name,
+            "bpchar -> int4",
+            kernel!(|text: &str| Ok(text.trim_end_matches(' ').chars().count() as i32)),
+        );
     }
-    table.cells("octet_length", &["text -> int4", "bpchar -> int4", "bytea -> int4"], |row| {
-        Ok(row.bytes(0).len().into())
-    });
-    table.cells("bit_length", &["text -> int4", "bytea -> int4"], |row| {
-        let bits = i32::try_from(row.bytes(0).len() * 8);
-        Ok(i64::from(bits.map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "integer out of range"))?).into())
-    });
+    for signature in ["text -> int4", "bpchar -> int4"] {
+        registry.scalar("octet_length", signature, kernel!(|text: &str| Ok(text.len() as i32)));
+    }
+    registry.scalar("octet_length", "bytea -> int4", kernel!(|bytes: &[u8]| Ok(bytes.len() as i32)));
+    registry.scalar("bit_length", "text -> int4", kernel!(|text: &str| bit_length(text.len())));
+    registry.scalar("bit_length", "bytea -> int4", kernel!(|bytes: &[u8]| bit_length(bytes.len())));
     for name in ["position", "strpos"] {
-        table.cell(name, "text, text -> int4", |row| {
-            let text = row.text(0);
-            Ok(text.find(row.text(1)).map_or(0, |at| text[..at].chars().count() + 1).into())
-        });
+        registry.scalar(
+            name,
+            "text, text -> int4",
+            kernel!(|text: &str, part: &str| {
+                Ok(text.find(part).map_or(0, |at| text[..at].chars().count() as i32 + 1))
+            }),
+        );
     }
     for name in ["starts_with", "^@"] {
-        table.cell(name, "text, text -> bool", |row| Ok(row.text(0).starts_with(row.text(1)).into()));
+        registry.scalar(
+            name,
+            "text, text -> bool",
+            kernel!(|text: &str, prefix: &str| Ok(text.starts_with(prefix))),
+        );
     }
-    table
-        .cell("ascii", "text -> int4", |row| Ok(row.text(0).chars().next().map_or(0, |c| c as usize).into()));
-    table.cell("chr", "int4 -> text", chr);
+    registry.scalar(
+        "ascii",
+        "text -> int4",
+        kernel!(|text: &str| Ok(text.chars().next().map_or(0, |c| c as i32))),
+    );
+    registry.scalar(
+        "chr",
+        "int4 -> text",
+        kernel!(|code: i32| chr(code).map(|c| write_text(move |out| out.push(c)))),
+    );
 }
 
-fn declare_parts(table: &mut Table) {
+fn declare_parts(registry: &mut FunctionRegistry) {
     for name in ["substr", "substring"] {
-        table.cells(name, &["text, int4 -> text", "text, int4, int4 -> text"], |row| {
-            let (skip, count) = span(row.int(1), row.optional_int(2))?;
-            Ok(head(tail(row.text(0), skip), count).into())
-        });
+        for signature in ["text, int4 -> text", "text, int4, int4 -> text"] {
+            registry.scalar(
+                name,
+                signature,
+                kernel!(|text: &str, start: i32, length: Option<i32>| {
+                    let (skip, count) = span(start, length)?;
+                    Ok(head(tail(text, skip), count))
+                }),
+            );
+        }
     }
-    table.cell("left", "text, int4 -> text", |row| {
-        let (text, count) = (row.text(0), row.int(1));
-        let count = if count < 0 { text.chars().count() as i64 + count } else { count };
-        Ok(head(text, count.max(0) as usize).into())
-    });
-    table.cell("right", "text, int4 -> text", |row| {
-        let (text, count) = (row.text(0), row.int(1));
-        let skip = if count < 0 { -count } else { text.chars().count() as i64 - count };
-        Ok(tail(text, skip.max(0) as usize).into())
-    });
-    let trims = ["text -> text", "text, text -> text"];
-    table.cells("btrim", &trims, |row| Ok(row.text(0).trim_matches(trimmed(row)).into()));
-    table.cells("ltrim", &trims, |row| Ok(row.text(0).trim_start_matches(trimmed(row)).into()));
-    table.cells("rtrim", &trims, |row| Ok(row.text(0).trim_end_matches(trimmed(row)).into()));
-    table.cell("split_part", "text, text, int4 -> text", split_part);
+    registry.scalar(
+        "left",
+        "text, int4 -> text",
+        kernel!(|text: &str, count: i32| {
+            let count = if count < 0 { text.chars().count() as i32 + count } else { count };
+            Ok(head(text, count.max(0) as usize))
+        }),
+    );
+    registry.scalar(
+        "right",
+        "text, int4 -> text",
+        kernel!(|text: &str, count: i32| {
+            let count = i64::from(count);
+            let skip = if count < 0 { -count } else { text.chars().count() as i64 - count };
+            Ok(tail(text, skip.max(0) as usize))
+        }),
+    );
+    for signature in ["text -> text", "text, text -> text"] {
+        registry.scalar(
+            "btrim",
+            signature,
+            kernel!(|text: &str, set: Option<&str>| Ok(text.trim_matches(trimmed(set)))),
+        );
+        registry.scalar(
+            "ltrim",
+            signature,
+            kernel!(|text: &str, set: Option<&str>| Ok(text.trim_start_matches(trimmed(set)))),
+        );
+        registry.scalar(
+            "rtrim",
+            signature,
+            kernel!(|text: &str, set: Option<&str>| Ok(text.trim_end_matches(trimmed(set)))),
+        );
+    }
+    registry.scalar(
+        "split_part",
+        "text, text, int4 -> text",
+        kernel!(|text, separator, field| split_part(text, separator, field)),
+    );
     for parameters in ["text, text", "text, text, text"] {
-        table.cell_with_nulls("string_to_array", &format!("{parameters} -> text[]"), |row| {
+        registry.dynamic_with_nulls("string_to_array", &format!("{parameters} -> text[]"), |row| {
             Ok(split(row).into())
         });
-        table.cell_set_with_nulls("string_to_table", &format!("{parameters} -> text"), |row| {
+        registry.dynamic_set_with_nulls("string_to_table", &format!("{parameters} -> text"), |row| {
             Ok(vec![split(row).unwrap_or_default()])
         });
     }
 }
 
-fn declare_rewrites(table: &mut Table) {
-    table.cell("reverse", "text -> text", |row| Ok(row.text(0).chars().rev().collect::<String>().into()));
-    table.cell("repeat", "text, int4 -> text", |row| {
-        let (text, times) = (row.text(0), row.int(1).max(0) as usize);
-        check_length(text.len() * times)?;
-        Ok(text.repeat(times).into())
-    });
-    table.cell("replace", "text, text, text -> text", |row| {
-        let (text, from, to) = (row.text(0), row.text(1), row.text(2));
-        if from.is_empty() {
-            return Ok(text.into());
+fn declare_rewrites(registry: &mut FunctionRegistry) {
+    registry.scalar(
+        "reverse",
+        "text -> text",
+        kernel!(|text: &str| Ok(write_text(move |out| out.extend(text.chars().rev())))),
+    );
+    registry.scalar(
+        "repeat",
+        "text, int4 -> text",
+        kernel!(|text: &str, times: i32| repeat(text, times.max(0) as usize)),
+    );
+    registry.scalar("replace", "text, text, text -> text", kernel!(|text, from, to| replace(text, from, to)));
+    registry.scalar(
+        "translate",
+        "text, text, text -> text",
+        kernel!(|text: &str, from: &str, to: &str| {
+            let translate =
+                move |c| from.chars().position(|old| old == c).map_or(Some(c), |at| to.chars().nth(at));
+            Ok(write_text(move |out| out.extend(text.chars().filter_map(translate))))
+        }),
+    );
+    for (name, on_left) in [("lpad", true), ("rpad", false)] {
+        for signature in ["text, int4 -> text", "text, int4, text -> text"] {
+            registry.scalar(
+                name,
+                signature,
+                kernel!(|text: &str, length: i32, fill: Option<&str>| {
+                    pad(text, length.max(0) as usize, fill.unwrap_or(" "), on_left)
+                }),
+            );
         }
-        if check_length(text.len() * to.len()).is_err() {
-            check_length(text.matches(from).count() * to.len())?;
+    }
+    for signature in ["text, text, int4 -> text", "text, text, int4, int4 -> text"] {
+        registry.scalar(
+            "overlay",
+            signature,
+            kernel!(|text: &str, placed: &str, start: i32, length: Option<i32>| {
+                let (keep, resume) = overlaid(start, length, placed.chars().count())?;
+                Ok(write_text(move |out| out.extend([head(text, keep), placed, tail(text, resume)])))
+            }),
+        );
+    }
+    registry.scalar(
+        "to_hex",
+        "int4 -> text",
+        kernel!(|number: i32| Ok(write_text(move |out| _ = write!(out, "{number:x}")))),
+    );
+    registry.scalar(
+        "to_hex",
+        "int8 -> text",
+        kernel!(|number: i64| Ok(write_text(move |out| _ = write!(out, "{number:x}")))),
+    );
+}
+
+fn bit_length(bytes: usize) -> Result<i32> {
+    i32::try_from(bytes * 8).map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "integer out of range"))
+}
+
+/// Doubles what it has written until that is long enough.
+fn repeat(text: &str, times: usize) -> Result<impl Output> {
+    let length = text.len() * times;
+    check_length(length)?;
+    Ok(write_text(move |out| {
+        let start = out.len();
+        out.reserve(length);
+        out.push_str(if times > 0 { text } else { "" });
+        while out.len() - start < length {
+            let written = out.len() - start;
+            out.extend_from_within(start..start + written.min(length - written));
         }
-        Ok(text.replace(from, to).into())
-    });
-    table.cell("translate", "text, text, text -> text", |row| {
-        let (from, to) = (row.text(1), row.text(2));
-        let translate = |c| from.chars().position(|old| old == c).map_or(Some(c), |at| to.chars().nth(at));
-        Ok(row.text(0).chars().filter_map(translate).collect::<String>().into())
-    });
-    let pads = ["text, int4 -> text", "text, int4, text -> text"];
-    table.cells("lpad", &pads, |row| padding(row).map(|(text, fill)| (fill + text).into()));
-    table.cells("rpad", &pads, |row| padding(row).map(|(text, fill)| [text, &fill].concat().into()));
-    table.cells("overlay", &["text, text, int4 -> text", "text, text, int4, int4 -> text"], |row| {
-        let (text, placed) = (row.text(0), row.text(1));
-        let (keep, resume) = overlaid(row, placed.chars().count())?;
-        Ok([head(text, keep), placed, tail(text, resume)].concat().into())
-    });
-    table.cell("to_hex", "int4 -> text", |row| Ok(format!("{:x}", row.int(0) as u32).into()));
-    table.cell("to_hex", "int8 -> text", |row| Ok(format!("{:x}", row.int(0)).into()));
+    }))
+}
+
+fn replace(text: &str, from: &str, to: &str) -> Result<impl Output> {
+    if !from.is_empty() && check_length(text.len() * to.len()).is_err() {
+        check_length(text.matches(from).count() * to.len())?;
+    }
+    Ok(write_text(move |out| {
+        let mut done = 0;
+        if !from.is_empty() {
+            for (at, _) in text.match_indices(from) {
+                out.extend([&text[done..at], to]);
+                done = at + from.len();
+            }
+        }
+        out.push_str(&text[done..]);
+    }))
 }
 
 /// The byte at which a character starts, or the end.
@@ -140,56 +257,59 @@ fn tail(text: &str, skipped: usize) -> &str {
 }
 
 /// How much `substring` skips and how much it takes. Positions before the first count towards the length.
-fn span(start: i64, length: Option<i64>) -> Result<(usize, usize)> {
+fn span(start: i32, length: Option<i32>) -> Result<(usize, usize)> {
+    let start = i64::from(start);
     let first = start.max(1);
     let count = match length {
         Some(..0) => bail!(SUBSTRING_ERROR, "negative substring length not allowed"),
-        Some(length) => (start + length - first).max(0) as usize,
+        Some(length) => (start + i64::from(length) - first).max(0) as usize,
         None => usize::MAX,
     };
     Ok((first as usize - 1, count))
 }
 
 /// How much `overlay` keeps of its first argument, and where it takes it up again.
-fn overlaid(row: Row<'_>, placed_length: usize) -> Result<(usize, usize)> {
-    let keep = row.int(2) - 1;
+fn overlaid(start: i32, length: Option<i32>, placed_length: usize) -> Result<(usize, usize)> {
+    let keep = i64::from(start) - 1;
     if keep < 0 {
         bail!(SUBSTRING_ERROR, "negative substring length not allowed");
     }
-    let resume = keep + row.optional_int(3).unwrap_or(placed_length as i64);
+    let resume = keep + length.map_or(placed_length as i64, i64::from);
     if resume >= i32::MAX.into() {
         bail!(NUMERIC_VALUE_OUT_OF_RANGE, "integer out of range");
     }
     Ok((keep as usize, resume.max(0) as usize))
 }
 
-fn trimmed(row: Row<'_>) -> impl Fn(char) -> bool {
-    let characters = row.optional_text(1).unwrap_or(" ");
-    move |c| characters.contains(c)
+fn trimmed(set: Option<&str>) -> impl Fn(char) -> bool {
+    move |c| set.map_or(c == ' ', |set| set.contains(c))
 }
 
-/// The text cut to the wanted length, and what fills it out.
-fn padding(row: Row<'_>) -> Result<(&str, String)> {
-    let length = row.int(1).max(0) as usize;
+/// Cuts the text to `length` characters, or fills it out to them.
+fn pad(text: &str, length: usize, fill: &str, on_left: bool) -> Result<impl Output> {
     check_length(length * char::MAX_LEN_UTF8)?;
-    let text = head(row.text(0), length);
-    let fill = row.optional_text(2).unwrap_or(" ").chars().cycle();
-    Ok((text, fill.take(length - text.chars().count()).collect()))
+    let text = head(text, length);
+    let (before, after) = if on_left { ("", text) } else { (text, "") };
+    Ok(write_text(move |out| {
+        out.push_str(before);
+        out.extend(fill.chars().cycle().take(length - text.chars().count()));
+        out.push_str(after);
+    }))
 }
 
-fn chr(row: Row<'_>) -> Result<Cell<'_>> {
-    match row.int(0) {
+fn chr(code: i32) -> Result<char> {
+    match code {
         ..0 => bail!(INVALID_PARAMETER_VALUE, "character number must be positive"),
         0 => bail!(PROGRAM_LIMIT_EXCEEDED, "null character not permitted"),
         code => match char::from_u32(code as u32) {
-            Some(character) => Ok(character.to_string().into()),
+            Some(character) => Ok(character),
             None => bail!(PROGRAM_LIMIT_EXCEEDED, "requested character not valid for encoding: {code}"),
         },
     }
 }
 
-fn split_part(row: Row<'_>) -> Result<Cell<'_>> {
-    let (text, separator, field) = (row.text(0), row.text(1), row.int(2));
+fn split_part<'a>(text: &'a str, separator: &str, field: i32) -> Result<&'a str> {
+    let field = i64::from(field);
     let part = match field {
         0 => bail!(INVALID_PARAMETER_VALUE, "field position must not be zero"),
         _ if separator.is_empty() => (field.abs() == 1).then_some(text),
@@ -199,7 +319,7 @@ fn split_part(row: Row<'_>) -> Result<Cell<'_>> {
             .ok()
             .and_then(|index| text.split(separator).nth(index)),
     };
-    Ok(part.unwrap_or("").into())
+    Ok(part.unwrap_or(""))
 }
 
 /// A NULL separator splits into characters. Parts that equal the third argument become NULL.

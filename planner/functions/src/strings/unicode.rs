@@ -1,20 +1,25 @@
 //! Unicode's normal forms, which give one spelling to text that can be composed in several ways.
 
+use crate::kernel;
 use seine_types::{Result, bail};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::Table;
-use crate::cells::Row;
+use crate::FunctionRegistry;
 
-pub(super) fn declare(table: &mut Table) {
-    table.cell("normalize", "text, text -> text", |row| Ok(normalized(row)?.into())).defaults(["NFC".into()]);
-    table
-        .cell("is_normalized", "text, text -> bool", |row| Ok((normalized(row)? == row.text(0)).into()))
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    registry
+        .scalar("normalize", "text, text -> text", kernel!(|text, form| normalized(text, form)))
+        .defaults(["NFC".into()]);
+    registry
+        .scalar(
+            "is_normalized",
+            "text, text -> bool",
+            kernel!(|text: &str, form: &str| Ok(normalized(text, form)? == text)),
+        )
         .defaults(["NFC".into()]);
 }
 
-fn normalized(row: Row<'_>) -> Result<String> {
-    let (text, form) = (row.text(0), row.text(1));
+fn normalized(text: &str, form: &str) -> Result<String> {
     Ok(match form.to_ascii_uppercase().as_str() {
         "NFC" => text.nfc().collect(),
         "NFD" => text.nfd().collect(),

@@ -8,78 +8,82 @@ mod time_input;
 mod time_output;
 mod time_pattern;
 
-use std::rc::Rc;
+use crate::kernel::Argument;
 
 use arrow::array::ArrayRef;
 use seine_types::time::{checked_date, is_finite, join, zone};
 use seine_types::{Decimal, Interval, Result, Type};
 
-use crate::time::{for_timestamps, interpreted, zone_of};
-use crate::{Invocation, Table};
+use crate::time::{for_timestamps, zone_of};
+use crate::{FunctionRegistry, Invocation};
 use number::NumberTemplate;
 use time_output::Fields;
 
-pub(super) fn declare(table: &mut Table) {
-    for_timestamps(table, "to_char", "T, text -> text", |call| {
-        let (at, zone) = (call.reader::<i64>(0), zone_of(call));
-        write_times(call, &|row| at(row).map(|at| is_finite(at).then(|| Fields::of_timestamp(at, zone))))
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    for_timestamps(registry, "to_char", "T, text -> text", |call| {
+        let zone = zone_of(call);
+        write_times(call, |at: i64| is_finite(at).then(|| Fields::of_timestamp(at, zone)))
     });
-    table.scalar("to_char", "interval, text -> text", |call| {
-        let interval = call.reader::<Interval>(0);
-        write_times(call, &|row| Ok(Some(Fields::of_interval(interval(row)?))))
+    registry.scalar("to_char", "interval, text -> text", |call| {
+        write_times(call, |interval: Interval| Some(Fields::of_interval(interval)))
     });
-    table.scalar("to_date", "text, text -> date", |call| {
-        let (text, mut template) = (call.reader(0), interpreted(call, 1, time_template));
-        call.map_rows(|row| checked_date(time_input::read(text(row)?, &template(row)?)?.days))
+    registry.scalar("to_date", "text, text -> date", |call| {
+        let mut parsed = call.prepare(1, time_template);
+        call.map(|(text, template): (&str, &str)| {
+            checked_date(time_input::read(text, parsed.get(template)?)?.days)
+        })
     });
     let to_timestamp = |call: &Invocation<'_>| {
-        let (text, mut template) = (call.reader(0), interpreted(call, 1, time_template));
-        call.map_rows(|row| {
-            let moment = time_input::read(text(row)?, &template(row)?)?;
+        let mut parsed = call.prepare(1, time_template);
+        call.map(|(text, template): (&str, &str)| {
+            let moment = time_input::read(text, parsed.get(template)?)?;
             let zone = moment.zone.as_ref().unwrap_or(&call.context.settings.time_zone);
             zone::resolve(Some(zone), join(moment.days, moment.time))
         })
     };
-    table.scalar("to_timestamp", "text, text -> timestamptz", to_timestamp).stable();
+    registry.scalar("to_timestamp", "text, text -> timestamptz", to_timestamp).stable();
     for ty in ["int4", "int8", "float4", "float8", "numeric"] {
-        table.scalar("to_char", &format!("{ty}, text -> text"), write_numbers);
+        registry.scalar("to_char", &format!("{ty}, text -> text"), write_numbers);
     }
-    table.scalar("to_number", "text, text -> numeric", |call| {
-        call.map2(|text, template: &str| {
-            (!template.is_empty()).then(|| NumberTemplate::parse(template)?.read(text)).transpose()
+    registry.scalar("to_number", "text, text -> numeric", |call| {
+        let mut parsed = call.prepare(1, NumberTemplate::parse);
+        call.map(|(text, template): (&str, &str)| {
+            (!template.is_empty()).then(|| parsed.get(template)?.read(text)).transpose()
         })
     });
 }
 
-fn time_template(text: &str) -> Result<Rc<[time_pattern::Item]>> {
-    Ok(time_pattern::parse(text).into())
+fn time_template(text: &str) -> Result<Vec<time_pattern::Item>> {
+    Ok(time_pattern::parse(text))
 }
 
-fn write_times<'a>(
-    call: &Invocation<'a>,
-    fields: &dyn Fn(usize) -> Result<Option<Fields<'a>>>,
+fn write_times<'a, A: Argument<'a>>(
+    call: &'a Invocation<'a>,
+    fields: impl Fn(A) -> Option<Fields<'a>>,
 ) -> Result<ArrayRef> {
-    // Only a template of no characters gives NULL. One such as `""` gives an empty text.
-    let mut template =
-        interpreted(call, 1, |text| (!text.is_empty()).then(|| time_template(text)).transpose());
-    call.map_rows(|row| {
-        let template = template(row)?;
-        fields(row)?.zip(template).map(|(fields, template)| fields.write(&template)).transpose()
+    let mut parsed = call.prepare(1, time_template);
+    call.map(|(value, template): (A, &str)| {
+        // Only a template of no characters gives NULL. One such as `""` gives an empty text.
+        let fields = fields(value).filter(|_| !template.is_empty());
+        fields.map(|fields| fields.write(parsed.get(template)?)).transpose()
     })
 }
 
 fn write_numbers(call: &Invocation<'_>) -> Result<ArrayRef> {
-    let mut template = interpreted(call, 1, |text| NumberTemplate::parse(text).map(Rc::new));
-    let (operand, ty) = (&call.arguments[0], &call.types[0]);
-    call.map_rows(|row| {
-        let (template, value) = (template(row)?, operand.value(row)?);
-        match value.as_float() {
-            Some(float) => {
-                template.write_float(float, if *ty == Type::Float4 { f32::DIGITS } else { f64::DIGITS })
-            }
-            None => template.write(&Decimal::from_value(&value, ty)?),
+    let mut parsed = call.prepare(1, NumberTemplate::parse);
+    match call.types[0] {
+        Type::Int4 => {
+            call.map(|(value, template): (i32, &str)| parsed.get(template)?.write(&i64::from(value).into()))
         }
-    })
+        Type::Int8 => call.map(|(value, template): (i64, &str)| parsed.get(template)?.write(&value.into())),
+        Type::Float4 => call.map(|(value, template): (f32, &str)| {
+            parsed.get(template)?.write_float(value.into(), f32::DIGITS)
+        }),
+        Type::Float8 => {
+            call.map(|(value, template): (f64, &str)| parsed.get(template)?.write_float(value, f64::DIGITS))
+        }
+        _ => call.map(|(value, template): (Decimal, &str)| parsed.get(template)?.write(&value)),
+    }
 }
 
 /// A piece of a template.

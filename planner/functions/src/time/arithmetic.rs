@@ -1,5 +1,6 @@
 //! Sums and differences of dates, times and intervals, moves between zones, and OVERLAPS.
 
+use crate::kernel;
 use arrow::array::ArrayRef;
 use jiff::tz::TimeZone;
 use seine_types::time::interval::{self, negate, shift};
@@ -9,15 +10,15 @@ use seine_types::time::{
 };
 use seine_types::{Interval, Result, Type, Value, bail, err};
 
-use super::{for_timestamps, interpreted, zone_of};
-use crate::{Function, Invocation, Table};
+use super::{for_timestamps, zone_of};
+use crate::{Function, FunctionRegistry, Invocation};
 
-pub(super) fn declare(table: &mut Table) {
-    dates(table);
-    timestamps(table);
-    intervals(table);
-    zones(table);
-    for_timestamps(table, "age", "T, T -> interval", |call| call.map2(|a, b| age(a, b, zone_of(call))));
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    dates(registry);
+    timestamps(registry);
+    intervals(registry);
+    zones(registry);
+    for_timestamps(registry, "age", "T, T -> interval", kernel!(call, |a, b| age(a, b, zone_of(call))));
     for ty in ["timestamp", "timestamptz"] {
         let since_midnight = |call: &Invocation<'_>| {
             let (today, _) = zone::local_day_and_time(
@@ -25,26 +26,26 @@ pub(super) fn declare(table: &mut Table) {
                 call.context.transaction_micros,
             );
             let midnight = zone::resolve(zone_of(call), (today * DAY).into())?;
-            call.map1(|then| age(midnight, then, zone_of(call)))
+            call.map(|then| age(midnight, then, zone_of(call)))
         };
-        table.scalar("age", &format!("{ty} -> interval"), since_midnight).stable();
+        registry.scalar("age", &format!("{ty} -> interval"), since_midnight).stable();
     }
     for ty in ["time", "timestamp", "timestamptz"] {
         for (first, second) in [(ty, ty), (ty, "interval"), ("interval", ty), ("interval", "interval")] {
-            table
+            registry
                 .scalar("overlaps", &format!("{ty}, {first}, {ty}, {second} -> bool"), overlaps)
                 .takes_nulls()
                 .stable();
         }
     }
-    table.scalar("isfinite", "date -> bool", |call| call.map1(|date| Ok(is_finite_date(date))));
-    table.scalar("isfinite", "interval -> bool", |call| call.map1(|_: Interval| Ok(true)));
-    for_timestamps(table, "isfinite", "T -> bool", |call| call.map1(|at| Ok(is_finite(at))));
+    registry.scalar("isfinite", "date -> bool", kernel!(|date| Ok(is_finite_date(date))));
+    registry.scalar("isfinite", "interval -> bool", kernel!(|_: Interval| Ok(true)));
+    for_timestamps(registry, "isfinite", "T -> bool", kernel!(|at| Ok(is_finite(at))));
 }
 
 /// Declares `a + b` and `b + a`.
 fn commutative(
-    table: &mut Table,
+    registry: &mut FunctionRegistry,
     name: &'static str,
     [a, b, result]: [&str; 3],
     kernel: fn(&Invocation<'_>) -> Result<ArrayRef>,
@@ -54,86 +55,103 @@ fn commutative(
         kernel(&Invocation { arguments, types: &[call.types[1].clone(), call.types[0].clone()], ..*call })
     };
     let settle = |function: &mut Function| _ = (result == "timestamptz").then(|| function.stable());
-    settle(table.scalar(name, &format!("{a}, {b} -> {result}"), kernel));
-    settle(table.scalar(name, &format!("{b}, {a} -> {result}"), swapped));
+    settle(registry.scalar(name, &format!("{a}, {b} -> {result}"), kernel));
+    settle(registry.scalar(name, &format!("{b}, {a} -> {result}"), swapped));
 }
 
 fn add_days(call: &Invocation<'_>, sign: i64) -> Result<ArrayRef> {
     let sum = |date: i32, days: i32| i64::from(date) + sign * i64::from(days);
-    call.tight2(
-        |date, days| (sum(date, days) as i32, !is_valid_date(sum(date, days)) | !is_finite_date(date)),
-        &|date, days| {
+    call.map_flagged(
+        |(date, days)| (sum(date, days) as i32, !is_valid_date(sum(date, days)) | !is_finite_date(date)),
+        &|(date, days)| {
             if is_finite_date(date) { checked_date(sum(date, days)) } else { Ok(date) }
         },
     )
 }
 
-fn dates(table: &mut Table) {
-    commutative(table, "+", ["date", "int4", "date"], |call| add_days(call, 1));
-    table.scalar("-", "date, int4 -> date", |call| add_days(call, -1));
-    table.scalar("-", "date, date -> int4", |call| {
+fn dates(registry: &mut FunctionRegistry) {
+    commutative(registry, "+", ["date", "int4", "date"], |call| add_days(call, 1));
+    registry.scalar("-", "date, int4 -> date", |call| add_days(call, -1));
+    registry.scalar("-", "date, date -> int4", |call| {
         let finite = |a, b| is_finite_date(a) & is_finite_date(b);
-        call.tight2(|a: i32, b: i32| (a.wrapping_sub(b), !finite(a, b)), &|a, b| {
+        call.map_flagged(|(a, b): (i32, i32)| (a.wrapping_sub(b), !finite(a, b)), &|(a, b)| {
             finite(a, b)
                 .then(|| a - b)
                 .ok_or_else(|| err!(DATETIME_FIELD_OVERFLOW, "cannot subtract infinite dates"))
         })
     });
-    commutative(table, "+", ["date", "interval", "timestamp"], |call| {
-        call.map2(|date, by| shift(date_to_timestamp(date)?, by, None))
-    });
-    table.scalar("-", "date, interval -> timestamp", |call| {
-        call.map2(|date, by| shift(date_to_timestamp(date)?, negate(by)?, None))
-    });
-    commutative(table, "+", ["date", "time", "timestamp"], |call| {
-        call.map2(|date, micros| {
+    commutative(
+        registry,
+        "+",
+        ["date", "interval", "timestamp"],
+        kernel!(|date, by| shift(date_to_timestamp(date)?, by, None)),
+    );
+    registry.scalar(
+        "-",
+        "date, interval -> timestamp",
+        kernel!(|date, by| shift(date_to_timestamp(date)?, negate(by)?, None)),
+    );
+    commutative(
+        registry,
+        "+",
+        ["date", "time", "timestamp"],
+        kernel!(|date, micros| {
             shift(date_to_timestamp(date)?, Interval { months: 0, days: 0, micros }, None)
-        })
-    });
+        }),
+    );
 }
 
 fn add_to_time(time: i64, micros: i64) -> i64 {
     (time + micros % DAY).rem_euclid(DAY)
 }
 
-fn timestamps(table: &mut Table) {
+fn timestamps(registry: &mut FunctionRegistry) {
     for ty in ["timestamp", "timestamptz"] {
-        commutative(table, "+", [ty, "interval", ty], |call| {
+        commutative(registry, "+", [ty, "interval", ty], |call| {
             let zone = zone_of(call);
-            call.map2(|at, by| shift(at, by, zone))
+            call.map(|(at, by)| shift(at, by, zone))
         });
-        table.scalar("-", &format!("{ty}, {ty} -> interval"), |call| {
-            call.map2(|a: i64, b: i64| {
+        registry.scalar(
+            "-",
+            &format!("{ty}, {ty} -> interval"),
+            kernel!(|a: i64, b: i64| {
                 if !is_finite(a) || !is_finite(b) {
                     bail!(DATETIME_FIELD_OVERFLOW, "cannot subtract infinite timestamps");
                 }
                 let micros = a.checked_sub(b).ok_or_else(interval::out_of_range)?;
                 Ok(Interval { months: 0, days: (micros / DAY) as i32, micros: micros % DAY })
-            })
-        });
+            }),
+        );
     }
-    for_timestamps(table, "-", "T, interval -> T", |call| {
+    for_timestamps(registry, "-", "T, interval -> T", |call| {
         let zone = zone_of(call);
-        call.map2(|at, by| shift(at, negate(by)?, zone))
+        call.map(|(at, by)| shift(at, negate(by)?, zone))
     });
-    commutative(table, "+", ["time", "interval", "time"], |call| {
-        call.map2(|time, by: Interval| Ok(add_to_time(time, by.micros)))
-    });
-    table.scalar("-", "time, interval -> time", |call| {
-        call.map2(|time, by: Interval| Ok(add_to_time(time, -(by.micros % DAY))))
-    });
-    table.scalar("-", "time, time -> interval", |call| {
-        call.map2(|a: i64, b: i64| Ok(Interval { months: 0, days: 0, micros: a - b }))
-    });
+    commutative(
+        registry,
+        "+",
+        ["time", "interval", "time"],
+        kernel!(|time, by: Interval| Ok(add_to_time(time, by.micros))),
+    );
+    registry.scalar(
+        "-",
+        "time, interval -> time",
+        kernel!(|time, by: Interval| Ok(add_to_time(time, -(by.micros % DAY)))),
+    );
+    registry.scalar(
+        "-",
+        "time, time -> interval",
+        kernel!(|a: i64, b: i64| Ok(Interval { months: 0, days: 0, micros: a - b })),
+    );
 }
 
-fn intervals(table: &mut Table) {
-    table.scalar("+", "interval, interval -> interval", |call| call.map2(interval::add));
-    table.scalar("-", "interval, interval -> interval", |call| call.map2(interval::subtract));
-    commutative(table, "*", ["interval", "float8", "interval"], |call| call.map2(interval::multiply));
-    table.scalar("/", "interval, float8 -> interval", |call| call.map2(interval::divide));
+fn intervals(registry: &mut FunctionRegistry) {
+    registry.scalar("+", "interval, interval -> interval", kernel!(|a, b| interval::add(a, b)));
+    registry.scalar("-", "interval, interval -> interval", kernel!(|a, b| interval::subtract(a, b)));
+    commutative(registry, "*", ["interval", "float8", "interval"], kernel!(|a, b| interval::multiply(a, b)));
+    registry.scalar("/", "interval, float8 -> interval", kernel!(|a, b| interval::divide(a, b)));
     let mut unary = |name, compute: fn(Interval) -> Result<Interval>| {
-        table.scalar(name, "interval -> interval", move |call| call.map1(compute));
+        registry.scalar(name, "interval -> interval", move |call| call.map(compute));
     };
     unary("-", negate);
     unary("justify_hours", interval::justify_hours);
@@ -142,24 +160,26 @@ fn intervals(table: &mut Table) {
 }
 
 /// AT TIME ZONE.
-fn zones(table: &mut Table) {
+fn zones(registry: &mut FunctionRegistry) {
     type Convert = fn(&TimeZone, i64) -> Result<i64>;
     let directions: [(_, Convert, i128); 2] =
         [("timestamptz -> timestamp", zone::to_local, 1), ("timestamp -> timestamptz", zone::to_instant, -1)];
     for (signature, convert, sign) in directions {
-        table.scalar("timezone", &format!("text, {signature}"), move |call| {
-            let (mut zone, at) = (interpreted(call, 0, zone::find), call.reader(1));
-            call.map_rows(|row| convert(&zone(row)?, at(row)?))
+        registry.scalar("timezone", &format!("text, {signature}"), move |call| {
+            let mut zone = call.prepare(0, zone::find);
+            call.map(|(name, at): (&str, i64)| convert(zone.get(name)?, at))
         });
-        table.scalar("timezone", &format!("interval, {signature}"), move |call| {
-            call.map2(|east: Interval, at: i64| match east {
+        registry.scalar(
+            "timezone",
+            &format!("interval, {signature}"),
+            kernel!(|east: Interval, at: i64| match east {
                 _ if !is_finite(at) => Ok(at),
                 Interval { months: 0, days: 0, micros } => {
                     checked_timestamp(i128::from(at) + sign * i128::from(micros / SECOND * SECOND))
                 }
                 _ => bail!(INVALID_PARAMETER_VALUE, "an interval time zone must not include months or days"),
-            })
-        });
+            }),
+        );
     }
 }
 
@@ -192,15 +212,15 @@ fn overlaps(call: &Invocation<'_>) -> Result<ArrayRef> {
             (a, b) => a.or(b).map(|only| (only, None)),
         })
     };
-    call.each_row_with_nulls(|row| {
+    call.map_with_nulls(|row: Vec<Value>| {
         let (Some(a), Some(b)) = (period(&row[0], &row[1])?, period(&row[2], &row[3])?) else {
-            return Ok(Value::Null);
+            return Ok(None);
         };
         let (first, second) = if a.0 <= b.0 { (a, b) } else { (b, a) };
         Ok(match (first.1, second.1) {
-            (Some(end), _) if first.0 < second.0 && second.0 < end => true.into(),
-            (Some(_), Some(_)) => (first.0 == second.0).into(),
-            _ => Value::Null,
+            (Some(end), _) if first.0 < second.0 && second.0 < end => Some(true),
+            (Some(_), Some(_)) => Some(first.0 == second.0),
+            _ => None,
         })
     })
 }

@@ -1,5 +1,6 @@
 //! The present time, and dates, times and intervals made from numbers.
 
+use crate::kernel;
 use jiff::tz::TimeZone;
 use seine_types::time::{
     Civil, DAY, HOUR, MINUTE, SECOND, checked_date, checked_timestamp, interval, join, parse, round_micros,
@@ -7,82 +8,87 @@ use seine_types::time::{
 };
 use seine_types::{Interval, Result, Type, Value, bail, err};
 
-use crate::{Effect, Invocation, State, Table};
+use crate::{Effect, FunctionRegistry, Invocation, State};
 
 const DATE_AND_TIME: &str = "int4, int4, int4, int4, int4, float8";
 const NAMES: &[&str] = &["year", "month", "mday", "hour", "min", "sec", "timezone"];
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for name in ["now", "transaction_timestamp"] {
-        table
-            .scalar(name, "-> timestamptz", |call| call.map_rows(|_| Ok(call.context.transaction_micros)))
+        registry
+            .scalar(name, "-> timestamptz", kernel!(call, || Ok(call.context.transaction_micros)))
             .stable();
     }
-    table
-        .scalar("statement_timestamp", "-> timestamptz", |call| {
-            call.map_rows(|_| Ok(call.context.statement_micros))
-        })
+    registry
+        .scalar("statement_timestamp", "-> timestamptz", kernel!(call, || Ok(call.context.statement_micros)))
         .stable();
-    table
-        .scalar("clock_timestamp", "-> timestamptz", |call| {
-            call.map_rows(|_| Ok(jiff::Timestamp::now().as_microsecond()))
-        })
+    registry
+        .scalar("clock_timestamp", "-> timestamptz", kernel!(|| Ok(jiff::Timestamp::now().as_microsecond())))
         .volatile()
         .effect(Effect::Reads(State::Clock));
-    table
+    registry
         .scalar("timeofday", "-> text", |call| {
             let now = || jiff::Timestamp::now().to_zoned(call.context.settings.time_zone.clone());
-            call.map_rows(|_| Ok(now().strftime("%a %b %d %H:%M:%S%.6f %Y %Z").to_string()))
+            call.map(|()| Ok(now().strftime("%a %b %d %H:%M:%S%.6f %Y %Z").to_string()))
         })
         .volatile()
         .effect(Effect::Reads(State::Clock));
-    sql_values(table);
-    table.scalar("to_timestamp", "float8 -> timestamptz", |call| call.map1(from_epoch));
+    sql_values(registry);
+    registry.scalar("to_timestamp", "float8 -> timestamptz", |call| call.map(from_epoch));
 
-    table
-        .scalar("make_date", "int4, int4, int4 -> date", |call| {
-            call.map3(|year: i32, month: i32, day: i32| {
+    registry
+        .scalar(
+            "make_date",
+            "int4, int4, int4 -> date",
+            kernel!(|year: i32, month: i32, day: i32| {
                 checked_date(days(year.into(), month.into(), day.into())?)
-            })
-        })
+            }),
+        )
         .names(&["year", "month", "day"]);
-    table
-        .scalar("make_time", "int4, int4, float8 -> time", |call| {
-            call.map3(|hour: i32, minute: i32, second| time(hour.into(), minute.into(), second))
-        })
+    registry
+        .scalar(
+            "make_time",
+            "int4, int4, float8 -> time",
+            kernel!(|hour: i32, minute: i32, second| time(hour.into(), minute.into(), second)),
+        )
         .names(&NAMES[3..6]);
-    table
+    registry
         .scalar("make_timestamp", &format!("{DATE_AND_TIME} -> timestamp"), |call| {
-            call.each_row(|row| timestamp(row, None))
+            call.map(|fields| timestamp(fields, None))
         })
         .names(&NAMES[..6]);
-    table
+    registry
         .scalar("make_timestamptz", &format!("{DATE_AND_TIME} -> timestamptz"), |call| {
-            call.each_row(|row| timestamp(row, Some(&call.context.settings.time_zone)))
+            call.map(|fields| timestamp(fields, Some(&call.context.settings.time_zone)))
         })
         .names(&NAMES[..6])
         .stable();
-    table
+    registry
         .scalar("make_timestamptz", &format!("{DATE_AND_TIME}, text -> timestamptz"), |call| {
-            call.each_row(|row| timestamp(row, Some(&given_zone(row[6].as_text().unwrap_or_default())?)))
+            let mut zone = call.prepare(6, given_zone);
+            call.map(|(year, month, day, hour, minute, second, name): (_, _, _, _, _, _, &str)| {
+                timestamp((year, month, day, hour, minute, second), Some(zone.get(name)?))
+            })
         })
         .names(NAMES)
         .stable();
-    table
+    registry
         .scalar("make_interval", "int4, int4, int4, int4, int4, int4, float8 -> interval", |call| {
-            call.each_row(|row| Ok(make_interval(row)?.to_bytes()[..].into()))
+            call.map(|(years, months, weeks, days, hours, minutes, seconds)| {
+                make_interval([years, months, weeks, days, hours, minutes], seconds)
+            })
         })
         .names(&["years", "months", "weeks", "days", "hours", "mins", "secs"])
         .defaults([0.into(), 0.into(), 0.into(), 0.into(), 0.into(), 0.into(), 0.0.into()]);
 }
 
 /// CURRENT_DATE and its kin, which SQL writes without brackets unless it gives a precision.
-fn sql_values(table: &mut Table) {
+fn sql_values(registry: &mut FunctionRegistry) {
     let kernel = |call: &Invocation<'_>| {
         let now = call.context.transaction_micros;
         let (day, time) = zone::local_day_and_time(Some(&call.context.settings.time_zone), now);
-        call.each_row(|row| {
-            let digits = row.first().and_then(Value::as_int).unwrap_or(6).clamp(0, 6) as u8;
+        call.map(|digits: Option<i32>| {
+            let digits = digits.unwrap_or(6).clamp(0, 6) as u8;
             Ok(Value::Int(match call.result {
                 Type::Date => day,
                 Type::Time(_) => round_micros(time, digits),
@@ -91,12 +97,12 @@ fn sql_values(table: &mut Table) {
             }))
         })
     };
-    table.scalar("current_date", "-> date", kernel).stable();
+    registry.scalar("current_date", "-> date", kernel).stable();
     for (name, ty) in
         [("current_timestamp", "timestamptz"), ("localtimestamp", "timestamp"), ("localtime", "time")]
     {
-        table.scalar(name, &format!("-> {ty}"), kernel).stable();
-        table.scalar(name, &format!("int4 -> {ty}"), kernel).stable();
+        registry.scalar(name, &format!("-> {ty}"), kernel).stable();
+        registry.scalar(name, &format!("int4 -> {ty}"), kernel).stable();
     }
 }
 
@@ -131,11 +137,12 @@ fn time(hour: i64, minute: i64, second: f64) -> Result<i64> {
     })
 }
 
-fn timestamp(row: &[Value], zone: Option<&TimeZone>) -> Result<Value> {
-    let whole = |position: usize| row[position].as_int().unwrap_or(0);
-    let days = days(whole(0), whole(1), whole(2))?;
-    let time = time(whole(3), whole(4), row[5].as_float().unwrap_or(0.0))?;
-    zone::resolve(zone, join(days, time)).map(Value::from)
+fn timestamp(
+    (year, month, day, hour, minute, second): (i32, i32, i32, i32, i32, f64),
+    zone: Option<&TimeZone>,
+) -> Result<i64> {
+    let days = days(year.into(), month.into(), day.into())?;
+    zone::resolve(zone, join(days, time(hour.into(), minute.into(), second)?))
 }
 
 /// Here, unlike in AT TIME ZONE, a bare offset counts eastward.
@@ -150,11 +157,12 @@ fn given_zone(name: &str) -> Result<TimeZone> {
     }
 }
 
-fn make_interval(row: &[Value]) -> Result<Interval> {
-    let whole = |position: usize| row[position].as_int().unwrap_or(0);
-    let seconds =
-        row[6].as_float().filter(|seconds| seconds.is_finite()).ok_or_else(interval::out_of_range)?;
-    let micros = (i128::from(whole(4) * 60 + whole(5)) * i128::from(MINUTE))
+fn make_interval(whole_fields: [i32; 6], seconds: f64) -> Result<Interval> {
+    let [years, months, weeks, days, hours, minutes] = whole_fields.map(i64::from);
+    if !seconds.is_finite() {
+        return Err(interval::out_of_range());
+    }
+    let micros = (i128::from(hours * 60 + minutes) * i128::from(MINUTE))
         .saturating_add((seconds * SECOND as f64).round_ties_even() as i128);
-    interval::new(whole(0) * 12 + whole(1), whole(2) * 7 + whole(3), micros)
+    interval::new(years * 12 + months, weeks * 7 + days, micros)
 }

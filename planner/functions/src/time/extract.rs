@@ -3,6 +3,7 @@
 //! With a constant unit the scale is known, so the numeric is a Decimal128. Years and epochs
 //! are the exception: those of an infinite date are infinite, which only the free form holds.
 
+use crate::kernel::Output;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::{max, min, take};
 use arrow::datatypes::{Int64Type, UInt32Type};
@@ -13,18 +14,19 @@ use seine_types::time::unit::Unit;
 use seine_types::time::{self, Civil, DAY, HOUR, JULIAN_1970, MINUTE, SECOND, zone};
 use seine_types::{Decimal, DecimalBuilder, Interval, NumericForm, Result, Type, Value};
 
-use super::{interpreted, unit_for, zone_of};
-use crate::{ArgumentInfo, Invocation, Table};
+use super::{unit_for, zone_of};
+use crate::{ArgumentInfo, FunctionRegistry, Invocation};
 
 const MICROS_PER_YEAR: i64 = DAY / 4 * 1461;
 
-pub(super) fn declare(table: &mut Table) {
+pub(super) fn declare(registry: &mut FunctionRegistry) {
     for ty in ["date", "time", "timestamp", "timestamptz", "interval"] {
-        let extract = table.scalar("extract", &format!("text, {ty} -> numeric"), extract).refine(result_type);
+        let extract =
+            registry.scalar("extract", &format!("text, {ty} -> numeric"), extract).refine(result_type);
         if ty == "timestamptz" {
             extract.stable();
         }
-        let date_part = table.scalar("date_part", &format!("text, {ty} -> float8"), date_part);
+        let date_part = registry.scalar("date_part", &format!("text, {ty} -> float8"), date_part);
         if ty == "timestamptz" {
             date_part.stable();
         }
@@ -70,21 +72,20 @@ fn result_type(arguments: &[ArgumentInfo<'_>], free: Type) -> Result<Type> {
 }
 
 fn extract(call: &Invocation<'_>) -> Result<ArrayRef> {
-    let mut field = fields(call);
     if *call.result != Type::NUMERIC {
-        return call.map_rows(|row| match field(row)? {
+        return map_fields(call, |field| match field {
             Field::Finite(digits, _) => Ok(Some(digits)),
             Field::Missing | Field::Infinite(_) => Ok(None),
         });
     }
     if call.arguments[0].constant
         && constant_unit(&call.arguments[0].value(0)?).is_some_and(counts_years)
-        && let Some(years) = few_years(call, &mut field)?
+        && let Some(years) = few_years(call)?
     {
         return Ok(years);
     }
-    call.map_rows(|row| {
-        Ok(match field(row)? {
+    map_fields(call, |field| {
+        Ok(match field {
             Field::Finite(digits, scale) => Some(Decimal::new(digits, scale)),
             Field::Infinite(end) => Some(if end < 0 { Decimal::NegativeInfinity } else { Decimal::Infinity }),
             Field::Missing => None,
@@ -93,12 +94,10 @@ fn extract(call: &Invocation<'_>) -> Result<ArrayRef> {
 }
 
 /// Encodes each year in the batch's range once, if that is less work than encoding every row's.
-fn few_years(
-    call: &Invocation<'_>,
-    field: &mut dyn FnMut(usize) -> Result<Field>,
-) -> Result<Option<ArrayRef>> {
-    let years = Invocation { result: &Type::Int8, ..*call }
-        .map_rows(|row| Ok(if let Field::Finite(year, _) = field(row)? { year as i64 } else { i64::MAX }))?;
+fn few_years(call: &Invocation<'_>) -> Result<Option<ArrayRef>> {
+    let years = map_fields(&Invocation { result: &Type::Int8, ..*call }, |field| {
+        Ok(if let Field::Finite(year, _) = field { year as i64 } else { i64::MAX })
+    })?;
     let years = years.as_primitive::<Int64Type>();
     let is_short = |&(first, last): &(i64, i64)| last < i64::MAX && last.abs_diff(first) < call.rows as u64;
     let Some((first, last)) = min(years).zip(max(years)).filter(is_short) else { return Ok(None) };
@@ -109,9 +108,8 @@ fn few_years(
 }
 
 fn date_part(call: &Invocation<'_>) -> Result<ArrayRef> {
-    let mut field = fields(call);
-    call.map_rows(|row| {
-        Ok(match field(row)? {
+    map_fields(call, |field| {
+        Ok(match field {
             Field::Finite(digits, 0) => Some(digits as i64 as f64),
             Field::Finite(digits, scale) => Some(Decimal::new(digits, scale).to_f64()),
             Field::Infinite(end) => Some(f64::INFINITY.copysign(end as f64)),
@@ -120,8 +118,8 @@ fn date_part(call: &Invocation<'_>) -> Result<ArrayRef> {
     })
 }
 
-/// Gives each row's field.
-fn fields<'a>(call: &Invocation<'a>) -> Box<dyn FnMut(usize) -> Result<Field> + 'a> {
+/// Extracts each row's field, and makes a result of it with `convert`.
+fn map_fields<R: Output>(call: &Invocation<'_>, convert: impl Fn(Field) -> Result<R>) -> Result<ArrayRef> {
     let ty = &call.types[1];
     // `date_part` takes a date for its midnight, where `extract` refuses to.
     let has_clock = *ty != Type::Date || *call.result == Type::Float8;
@@ -132,26 +130,17 @@ fn fields<'a>(call: &Invocation<'a>) -> Box<dyn FnMut(usize) -> Result<Field> + 
         _ if matches!(ty, Type::Interval(_)) => unit <= Unit::Millennium && unit != Unit::Week,
         _ => !matches!(ty, Type::Time(_)),
     };
-    let mut unit = interpreted(call, 0, move |name| unit_for(name, ty, is_supported));
+    let mut unit = call.prepare(0, |name: &str| unit_for(name, ty, is_supported));
+    let zone = zone_of(call);
     match ty {
-        Type::Date => {
-            let date = call.reader::<i32>(1);
-            Box::new(move |row| Ok(of_date(unit(row)?, date(row)?)))
-        }
+        Type::Date => call.map(|(name, date): (&str, i32)| convert(of_date(*unit.get(name)?, date))),
         Type::Interval(_) => {
-            let interval = call.reader::<Interval>(1);
-            Box::new(move |row| Ok(of_interval(unit(row)?, interval(row)?)))
+            call.map(|(name, interval): (&str, Interval)| convert(of_interval(*unit.get(name)?, interval)))
         }
-        Type::Time(_) => {
-            let micros = call.reader::<i64>(1);
-            Box::new(move |row| {
-                Ok(of_interval(unit(row)?, Interval { months: 0, days: 0, micros: micros(row)? }))
-            })
-        }
-        _ => {
-            let (at, zone) = (call.reader::<i64>(1), zone_of(call));
-            Box::new(move |row| Ok(of_timestamp(unit(row)?, at(row)?, zone)))
-        }
+        Type::Time(_) => call.map(|(name, micros): (&str, i64)| {
+            convert(of_interval(*unit.get(name)?, Interval { months: 0, days: 0, micros }))
+        }),
+        _ => call.map(|(name, at): (&str, i64)| convert(of_timestamp(*unit.get(name)?, at, zone))),
     }
 }
 

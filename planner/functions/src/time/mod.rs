@@ -13,43 +13,29 @@ use jiff::tz::TimeZone;
 use seine_types::time::unit::Unit;
 use seine_types::{Error, Result, Type, builtin_name, err};
 
-use crate::{Invocation, Table};
+use crate::{FunctionRegistry, Invocation};
 
-pub(super) fn declare(table: &mut Table) {
-    arithmetic::declare(table);
-    construct::declare(table);
-    extract::declare(table);
-    truncate::declare(table);
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    arithmetic::declare(registry);
+    construct::declare(registry);
+    extract::declare(registry);
+    truncate::declare(registry);
 }
 
 /// Declares a function for timestamp and for timestamptz, which `T` stands for in the signature.
 pub(super) fn for_timestamps(
-    table: &mut Table,
+    registry: &mut FunctionRegistry,
     name: &'static str,
     signature: &str,
     kernel: fn(&Invocation<'_>) -> Result<ArrayRef>,
 ) {
-    table.scalar(name, &signature.replace('T', "timestamp"), kernel);
-    table.scalar(name, &signature.replace('T', "timestamptz"), kernel).stable();
+    registry.scalar(name, &signature.replace('T', "timestamp"), kernel);
+    registry.scalar(name, &signature.replace('T', "timestamptz"), kernel).stable();
 }
 
 /// The session's zone, if the call has a timestamptz argument.
 pub(super) fn zone_of<'a>(call: &Invocation<'a>) -> Option<&'a TimeZone> {
     call.types.iter().any(|ty| matches!(ty, Type::TimestampTz(_))).then_some(&call.context.settings.time_zone)
-}
-
-/// Reads a text argument through `interpret`, which a constant passes only once.
-pub(super) fn interpreted<'a, T: Clone + 'a>(
-    call: &Invocation<'a>,
-    position: usize,
-    interpret: impl Fn(&str) -> Result<T> + 'a,
-) -> impl FnMut(usize) -> Result<T> + 'a {
-    let (text, constant) = (call.reader::<&str>(position), call.arguments[position].constant);
-    let mut known: Option<T> = None;
-    move |row| match &known {
-        Some(value) if constant => Ok(value.clone()),
-        _ => Ok(known.insert(interpret(text(row)?)?).clone()),
-    }
 }
 
 fn unknown_unit(name: &str, ty: &Type) -> Error {

@@ -9,35 +9,38 @@ use seine_types::time::{
 };
 use seine_types::{Interval, Result, Type, bail};
 
-use super::{for_timestamps, interpreted, unit_for, unknown_unit, zone_of};
-use crate::{Invocation, Table};
+use super::{for_timestamps, unit_for, unknown_unit, zone_of};
+use crate::{FunctionRegistry, Invocation};
 
-pub(super) fn declare(table: &mut Table) {
-    for_timestamps(table, "date_trunc", "text, T -> T", |call| {
-        let (mut unit, at, zone) = (units(call), call.reader(1), zone_of(call));
-        call.map_rows(|row| truncate(at(row)?, unit(row)?, zone))
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    for_timestamps(registry, "date_trunc", "text, T -> T", |call| {
+        let mut unit = call.prepare(0, |name: &str| truncation_unit(name, &call.types[1]));
+        let zone = zone_of(call);
+        call.map(|(name, at): (&str, i64)| truncate(at, *unit.get(name)?, zone))
     });
-    table.scalar("date_trunc", "text, timestamptz, text -> timestamptz", |call| {
-        let (mut unit, at, mut zone) = (units(call), call.reader(1), interpreted(call, 2, zone::find));
-        call.map_rows(|row| truncate(at(row)?, unit(row)?, Some(&zone(row)?)))
+    registry.scalar("date_trunc", "text, timestamptz, text -> timestamptz", |call| {
+        let mut unit = call.prepare(0, |name: &str| truncation_unit(name, &call.types[1]));
+        let mut zone = call.prepare(2, zone::find);
+        call.map(|(name, at, zone_name): (&str, i64, &str)| {
+            truncate(at, *unit.get(name)?, Some(zone.get(zone_name)?))
+        })
     });
-    table.scalar("date_trunc", "text, interval -> interval", |call| {
-        let (mut unit, interval) = (units(call), call.reader(1));
-        call.map_rows(|row| Ok(truncate_interval(interval(row)?, unit(row)?)))
+    registry.scalar("date_trunc", "text, interval -> interval", |call| {
+        let mut unit = call.prepare(0, |name: &str| truncation_unit(name, &call.types[1]));
+        call.map(|(name, interval): (&str, Interval)| Ok(truncate_interval(interval, *unit.get(name)?)))
     });
     for ty in ["timestamp", "timestamptz"] {
-        table.scalar("date_bin", &format!("interval, {ty}, {ty} -> {ty}"), bins);
+        registry.scalar("date_bin", &format!("interval, {ty}, {ty} -> {ty}"), bins);
     }
 }
 
-fn units<'a>(call: &Invocation<'a>) -> impl FnMut(usize) -> Result<Unit> + 'a {
-    let ty = &call.types[1];
-    interpreted(call, 0, move |name| match Unit::named(name) {
+fn truncation_unit(name: &str, ty: &Type) -> Result<Unit> {
+    match Unit::named(name) {
         Some(unit) if unit >= Unit::DayOfWeek => Err(unknown_unit(name, ty)),
         _ => unit_for(name, ty, |unit| {
             unit <= Unit::Millennium && (unit != Unit::Week || !matches!(ty, Type::Interval(_)))
         }),
-    })
+    }
 }
 
 /// What is left over from whole units of a clock.
@@ -95,7 +98,7 @@ fn truncate_interval(interval: Interval, unit: Unit) -> Interval {
 }
 
 fn bins(call: &Invocation<'_>) -> Result<ArrayRef> {
-    call.map3(|stride: Interval, at: i64, origin: i64| {
+    call.map(|(stride, at, origin): (Interval, i64, i64)| {
         if !is_finite(at) {
             return Ok(at);
         }

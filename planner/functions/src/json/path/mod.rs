@@ -14,31 +14,31 @@ use seine_types::{Decimal, Error, Result, SqlState, Value, bail, err};
 
 use self::parse::{DEEPEST, Node, Start, Step, Test, parse};
 use super::{json, key_of};
-use crate::cells::{Cell, Row};
-use crate::{Comparison, Function, Table, patterns};
+use crate::kernel::{Cell, Row};
+use crate::{Comparison, Function, FunctionRegistry, patterns};
 
-pub(super) fn declare(table: &mut Table) {
-    table.for_each_ctype(declare_searches);
+pub(super) fn declare(registry: &mut FunctionRegistry) {
+    registry.for_each_ctype(declare_searches);
 }
 
 /// `like_regex` takes its case and classes from the database.
-fn declare_searches(table: &mut Table) {
+fn declare_searches(registry: &mut FunctionRegistry) {
     let signature = |result: &str| format!("jsonb, text, jsonb, bool -> {result}");
     let optional = |function: &mut Function| {
         function.names(&["target", "path", "vars", "silent"]).defaults(["{}".into(), false.into()]);
         function.under_default_collation();
     };
-    table.cell("@?", "jsonb, text -> bool", exists).under_default_collation();
-    table.cell("@@", "jsonb, text -> bool", matches).under_default_collation();
-    optional(table.cell("jsonb_path_exists", &signature("bool"), exists));
-    optional(table.cell("jsonb_path_match", &signature("bool"), matches));
-    optional(table.cell_set("jsonb_path_query", &signature("jsonb"), |row| {
+    registry.dynamic("@?", "jsonb, text -> bool", exists).under_default_collation();
+    registry.dynamic("@@", "jsonb, text -> bool", matches).under_default_collation();
+    optional(registry.dynamic("jsonb_path_exists", &signature("bool"), exists));
+    optional(registry.dynamic("jsonb_path_match", &signature("bool"), matches));
+    optional(registry.dynamic_set("jsonb_path_query", &signature("jsonb"), |row| {
         Ok(vec![query(row)?.0.into_iter().map(Value::from).collect()])
     }));
-    optional(table.cell("jsonb_path_query_first", &signature("jsonb"), |row| {
+    optional(registry.dynamic("jsonb_path_query_first", &signature("jsonb"), |row| {
         Ok(query(row)?.0.into_iter().next().into())
     }));
-    optional(table.cell("jsonb_path_query_array", &signature("jsonb"), |row| {
+    optional(registry.dynamic("jsonb_path_query_array", &signature("jsonb"), |row| {
         Ok(format!("[{}]", query(row)?.0.join(", ")).into())
     }));
 }

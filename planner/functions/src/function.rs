@@ -1,0 +1,155 @@
+//! A function's definition: its signature, its kernel, and what the planner may assume of it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use seine_types::ctype::Ctype;
+use seine_types::{Result, Type, Value};
+
+use crate::kernel::{Invocation, SetRows};
+use crate::signature::Signature;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Volatility {
+    Immutable,
+    /// The same throughout one statement.
+    Stable,
+    Volatile,
+}
+
+/// What calls in one statement may share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// The sequence that the first argument names, or any if there is none.
+    Sequences,
+    Seed,
+    Settings,
+    AdvisoryLocks,
+    Clock,
+}
+
+/// Why the order of a function's calls matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Reads(State),
+    Changes(State),
+    /// Changes the seed, if one has been set.
+    Draws,
+}
+
+type Kernel<T> = Arc<dyn Fn(&Invocation<'_>) -> Result<T> + Send + Sync>;
+
+pub enum Body {
+    /// Gives an array of `Invocation::rows` rows in the result type's layout.
+    Scalar(Kernel<ArrayRef>),
+    /// Is invoked with one row. Gives a column for each field of a record result, else one.
+    Set(Kernel<SetRows>),
+}
+
+/// Gives the exact result type for these coerced arguments, in place of the declared one.
+pub type Refine = fn(&[ArgumentInfo<'_>], Type) -> Result<Type>;
+
+/// What is known of an argument when its call is bound.
+#[derive(Debug)]
+pub struct ArgumentInfo<'a> {
+    pub ty: &'a Type,
+    pub constant: Option<&'a Value>,
+    /// If the argument is a cast, its operand.
+    pub cast_from: Option<Box<ArgumentInfo<'a>>>,
+}
+
+pub struct Function {
+    pub name: &'static str,
+    pub signature: Signature,
+    /// For calls with `name => value`.
+    pub parameter_names: &'static [&'static str],
+    /// Values for the last parameters, where a call leaves them out.
+    pub defaults: Vec<Value>,
+    pub volatility: Volatility,
+    pub effect: Option<Effect>,
+    /// Any NULL argument gives NULL, or no rows. The kernel must see to it; the planner relies on it.
+    pub strict: bool,
+    pub refine: Option<Refine>,
+    /// It reads the session or the catalog, which a worker does not have.
+    pub needs_server: bool,
+    /// Set if it looks at case or classes of characters. It then has a twin for the other [`Ctype`].
+    pub ctype: Option<Ctype>,
+    /// The database's default collation picks the twin, whatever the collation of the arguments.
+    pub ignores_collation: bool,
+    /// Only the binder may call it: SQL cannot name it, and the catalogs do not list it.
+    pub internal: bool,
+    pub body: Body,
+}
+
+impl Function {
+    /// An immutable, strict function.
+    pub(super) fn new(name: &'static str, signature: &str, body: Body) -> Self {
+        Self {
+            name,
+            signature: Signature::parse(signature),
+            parameter_names: &[],
+            defaults: Vec::new(),
+            volatility: Volatility::Immutable,
+            effect: None,
+            strict: true,
+            refine: None,
+            needs_server: false,
+            ctype: None,
+            ignores_collation: false,
+            internal: false,
+            body,
+        }
+    }
+
+    pub fn stable(&mut self) -> &mut Self {
+        self.volatility = Volatility::Stable;
+        self
+    }
+
+    pub fn volatile(&mut self) -> &mut Self {
+        self.volatility = Volatility::Volatile;
+        self
+    }
+
+    pub fn effect(&mut self, effect: Effect) -> &mut Self {
+        self.effect = Some(effect);
+        self
+    }
+
+    pub fn internal(&mut self) -> &mut Self {
+        self.internal = true;
+        self
+    }
+
+    pub fn under_default_collation(&mut self) -> &mut Self {
+        self.ignores_collation = true;
+        self
+    }
+
+    pub fn takes_nulls(&mut self) -> &mut Self {
+        self.strict = false;
+        self
+    }
+
+    pub fn refine(&mut self, refine: Refine) -> &mut Self {
+        self.refine = Some(refine);
+        self
+    }
+
+    pub fn names(&mut self, names: &'static [&'static str]) -> &mut Self {
+        self.parameter_names = names;
+        self
+    }
+
+    pub fn defaults(&mut self, defaults: impl Into<Vec<Value>>) -> &mut Self {
+        self.defaults = defaults.into();
+        self
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
