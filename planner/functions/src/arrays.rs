@@ -21,7 +21,8 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry.scalar("array_subscript", "anyarray, int4 -> anyelement", subscript);
     registry
         .dynamic("array_slice", "anyarray, int4, int4 -> anyarray", |row| {
-            let (elements, lower) = (row.list(0)?, lower_bound(&row.call.types[0]));
+            let elements = row.list(0)?;
+            let lower = lower_bound(&row.call.types[0]);
             let place = |subscript: i64| (subscript - lower).clamp(0, elements.len() as i64) as usize;
             Ok(elements.get(place(row.int(1))..place(row.int(2) + 1)).unwrap_or_default().to_vec().into())
         })
@@ -59,21 +60,25 @@ fn declare_shape(registry: &mut FunctionRegistry) {
 
 fn declare_edits(registry: &mut FunctionRegistry) {
     for name in ["||", "array_append"] {
-        registry.dynamic_with_nulls(name, "anycompatiblearray, anycompatible -> anycompatiblearray", |row| {
-            Ok([&*row.list(0)?, &[row.value(1)?]].concat().into())
-        });
+        registry
+            .dynamic_with_nulls(name, "anycompatiblearray, anycompatible -> anycompatiblearray", |row| {
+                Ok([&*row.list(0)?, &[row.value(1)?]].concat().into())
+            })
+            .infallible();
     }
     for name in ["||", "array_prepend"] {
-        registry.dynamic_with_nulls(name, "anycompatible, anycompatiblearray -> anycompatiblearray", |row| {
-            Ok([&[row.value(0)?], &*row.list(1)?].concat().into())
-        });
+        registry
+            .dynamic_with_nulls(name, "anycompatible, anycompatiblearray -> anycompatiblearray", |row| {
+                Ok([&[row.value(0)?], &*row.list(1)?].concat().into())
+            })
+            .infallible();
     }
     for name in ["||", "array_cat"] {
-        registry.dynamic_with_nulls(
-            name,
-            "anycompatiblearray, anycompatiblearray -> anycompatiblearray",
-            |row| Ok((row.has(0) || row.has(1)).then_some([row.list(0)?, row.list(1)?].concat()).into()),
-        );
+        registry
+            .dynamic_with_nulls(name, "anycompatiblearray, anycompatiblearray -> anycompatiblearray", |row| {
+                Ok((row.has(0) || row.has(1)).then_some([row.list(0)?, row.list(1)?].concat()).into())
+            })
+            .infallible();
     }
     registry.dynamic_with_nulls(
         "array_remove",
@@ -88,7 +93,8 @@ fn declare_edits(registry: &mut FunctionRegistry) {
         "array_replace",
         "anycompatiblearray, anycompatible, anycompatible -> anycompatiblearray",
         |row| {
-            let (elements, new) = (row.list(0)?, row.value(2)?);
+            let elements = row.list(0)?;
+            let new = row.value(2)?;
             let replaced =
                 elements.iter().zip(equal_to_second(row)?).map(|(old, equal)| if equal { &new } else { old });
             Ok(row.has(0).then(|| replaced.cloned().collect::<Vec<_>>()).into())
@@ -152,7 +158,8 @@ fn element_type<'a>(row: Row<'a>, argument: usize) -> &'a Type {
 /// The first and last subscripts in the dimension that the second argument names, if there is one.
 /// An empty array has no dimensions, but an empty vector has.
 fn bounds(row: Row<'_>) -> Option<(i64, i64)> {
-    let (length, lower) = (row.list_length(0) as i64, lower_bound(&row.call.types[0]));
+    let length = row.list_length(0) as i64;
+    let lower = lower_bound(&row.call.types[0]);
     ((length > 0 || lower == 0) && row.optional_int(1).unwrap_or(1) == 1)
         .then_some((lower, lower + length - 1))
 }
@@ -205,7 +212,8 @@ fn keys_of(row: Row<'_>, ty: &Type, values: Arc<[Value]>) -> Result<Arc<[Value]>
 /// For each element of the first argument, whether it is not distinct from the second.
 fn equal_to_second(row: Row<'_>) -> Result<impl Iterator<Item = bool>> {
     let ty = element_type(row, 0);
-    let (elements, wanted) = (keys_of(row, ty, row.list(0)?)?, keys_of(row, ty, Arc::new([row.value(1)?]))?);
+    let elements = keys_of(row, ty, row.list(0)?)?;
+    let wanted = keys_of(row, ty, Arc::new([row.value(1)?]))?;
     Ok((0..elements.len()).map(move |position| elements[position] == wanted[0]))
 }
 
@@ -218,7 +226,8 @@ fn positions(row: Row<'_>) -> Result<impl Iterator<Item = i64>> {
 /// For each element of one argument, whether another has it. NULL is never found.
 fn found_in(row: Row<'_>, sought: usize, searched: usize) -> Result<impl Iterator<Item = bool>> {
     let ty = element_type(row, 0);
-    let (sought, searched) = (keys_of(row, ty, row.list(sought)?)?, keys_of(row, ty, row.list(searched)?)?);
+    let sought = keys_of(row, ty, row.list(sought)?)?;
+    let searched = keys_of(row, ty, row.list(searched)?)?;
     let searched: HashSet<_> = searched.iter().filter(|key| !key.is_null()).cloned().collect();
     Ok((0..sought.len()).map(move |position| searched.contains(&sought[position])))
 }
@@ -254,15 +263,18 @@ fn assign_slice(row: Row<'_>) -> Result<Cell<'_>> {
     let (Some(low), Some(high)) = (row.optional_int(1), row.optional_int(2)) else {
         bail!(NULL_VALUE_NOT_ALLOWED, "array subscript in assignment must not be null");
     };
-    let (mut elements, new) = (row.list(0)?.to_vec(), row.list(3)?);
+    let mut elements = row.list(0)?.to_vec();
+    let new = row.list(3)?;
     if !row.has(3) {
         return Ok(row.has(0).then_some(elements).into());
     }
-    let (from_start, to_end) = (low == i64::from(i32::MIN), high == i64::from(i32::MAX));
+    let from_start = low == i64::from(i32::MIN);
+    let to_end = high == i64::from(i32::MAX);
     if elements.is_empty() && (from_start || to_end) {
         bail!(ARRAY_SUBSCRIPT_ERROR, "array slice subscript must provide both boundaries");
     }
-    let (low, high) = (if from_start { 1 } else { low }, if to_end { elements.len() as i64 } else { high });
+    let low = if from_start { 1 } else { low };
+    let high = if to_end { elements.len() as i64 } else { high };
     if high < low {
         bail!(ARRAY_SUBSCRIPT_ERROR, "upper bound cannot be less than lower bound");
     }

@@ -7,36 +7,10 @@ use arrow::array::ArrayRef;
 use seine_types::ctype::Ctype;
 use seine_types::{Result, Type, Value};
 
+use crate::handle::Handle;
 use crate::kernel::{Invocation, SetRows};
+use crate::properties::{Cost, Effect, Fallibility, FunctionTag, Monotonicity, RowEstimate, Volatility};
 use crate::signature::Signature;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Volatility {
-    Immutable,
-    /// The same throughout one statement.
-    Stable,
-    Volatile,
-}
-
-/// What calls in one statement may share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    /// The sequence that the first argument names, or any if there is none.
-    Sequences,
-    Seed,
-    Settings,
-    AdvisoryLocks,
-    Clock,
-}
-
-/// Why the order of a function's calls matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Reads(State),
-    Changes(State),
-    /// Changes the seed, if one has been set.
-    Draws,
-}
 
 type Kernel<T> = Arc<dyn Fn(&Invocation<'_>) -> Result<T> + Send + Sync>;
 
@@ -59,6 +33,8 @@ pub struct ArgumentInfo<'a> {
     pub cast_from: Option<Box<ArgumentInfo<'a>>>,
 }
 
+pub type FunctionHandle = Handle<Function>;
+
 pub struct Function {
     pub name: &'static str,
     pub signature: Signature,
@@ -70,6 +46,13 @@ pub struct Function {
     pub effect: Option<Effect>,
     /// Any NULL argument gives NULL, or no rows. The kernel must see to it; the planner relies on it.
     pub strict: bool,
+    pub fallibility: Fallibility,
+    /// It reveals nothing of its arguments but by its result, so it may see rows that the user may not.
+    pub leakproof: bool,
+    pub monotonicity: &'static [Monotonicity],
+    pub cost: Cost,
+    pub row_estimate: Option<RowEstimate>,
+    pub tag: Option<FunctionTag>,
     pub refine: Option<Refine>,
     /// It reads the session or the catalog, which a worker does not have.
     pub needs_server: bool,
@@ -93,6 +76,12 @@ impl Function {
             volatility: Volatility::Immutable,
             effect: None,
             strict: true,
+            fallibility: Fallibility::Possible,
+            leakproof: false,
+            monotonicity: &[],
+            cost: Cost::default(),
+            row_estimate: None,
+            tag: None,
             refine: None,
             needs_server: false,
             ctype: None,
@@ -114,6 +103,36 @@ impl Function {
 
     pub fn effect(&mut self, effect: Effect) -> &mut Self {
         self.effect = Some(effect);
+        self
+    }
+
+    pub fn fallibility(&mut self, fallibility: Fallibility) -> &mut Self {
+        self.fallibility = fallibility;
+        self
+    }
+
+    pub fn infallible(&mut self) -> &mut Self {
+        self.fallibility(Fallibility::Never)
+    }
+
+    /// An error would be a leak, so a leakproof function is infallible too.
+    pub fn leakproof(&mut self) -> &mut Self {
+        self.leakproof = true;
+        self.infallible()
+    }
+
+    pub fn monotone(&mut self, monotonicity: &'static [Monotonicity]) -> &mut Self {
+        self.monotonicity = monotonicity;
+        self
+    }
+
+    pub fn row_estimate(&mut self, estimate: RowEstimate) -> &mut Self {
+        self.row_estimate = Some(estimate);
+        self
+    }
+
+    pub fn tag(&mut self, tag: impl Into<Option<FunctionTag>>) -> &mut Self {
+        self.tag = tag.into();
         self
     }
 

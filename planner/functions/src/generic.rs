@@ -1,13 +1,13 @@
 //! Functions that take values of any type, or of any enum.
 
-use crate::kernel::Row;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, make_comparator};
 use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp::{gt, lt};
 use arrow::compute::kernels::zip::zip;
 use seine_types::{Label, Result, Type, Value, bail, enum_labels, err};
 
-use crate::{FunctionRegistry, Invocation, keys};
+use crate::kernel::Row;
+use crate::{FunctionRegistry, FunctionTag, Invocation, keys};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry
@@ -20,7 +20,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     let type_of = |call: &Invocation<'_>| {
         call.map_with_nulls(|()| Ok(Value::from(seine_types::oid(&call.types[0], call.context))))
     };
-    registry.scalar("pg_typeof", "any -> regtype", type_of).takes_nulls().stable();
+    registry.scalar("pg_typeof", "any -> regtype", type_of).tag(FunctionTag::TypeOf).takes_nulls().stable();
     registry
         .scalar("enum_first", "anyenum -> anyenum", |call| end_label(call, <[_]>::first))
         .takes_nulls()
@@ -38,8 +38,8 @@ fn extreme(call: &Invocation<'_>, greatest: bool) -> Result<ArrayRef> {
     let mut best = call.arguments[0].expand(call.rows)?;
     for argument in &call.arguments[1..] {
         let rival = argument.expand(call.rows)?;
-        let (best_keys, rival_keys) =
-            (keys(call.result, &best, call.context)?, keys(call.result, &rival, call.context)?);
+        let best_keys = keys(call.result, &best, call.context)?;
+        let rival_keys = keys(call.result, &rival, call.context)?;
         let beats = if greatest { gt(&rival_keys, &best_keys) } else { lt(&rival_keys, &best_keys) }?;
         let mut wins =
             beats.nulls().map_or_else(|| beats.values().clone(), |known| beats.values() & known.inner());
@@ -59,7 +59,8 @@ fn count(call: &Invocation<'_>, nulls: bool) -> Result<ArrayRef> {
 
 /// The number of thresholds, which are sorted, that a value has reached.
 fn bucket(call: &Invocation<'_>) -> Result<ArrayRef> {
-    let (values, thresholds) = (&call.arguments[0], &call.arguments[1]);
+    let values = &call.arguments[0];
+    let thresholds = &call.arguments[1];
     let lists = thresholds.array.as_list::<i32>();
     let key = |array| keys(&call.types[0], array, call.context);
     let compare = make_comparator(&key(&values.array)?, &key(lists.values())?, SortOptions::default())?;
@@ -96,8 +97,8 @@ fn label_range(call: &Invocation<'_>) -> Result<ArrayRef> {
     let all: Vec<Value> = labels(call)?.iter().map(|label| label.oid.into()).collect();
     call.map_with_nulls(|row: Vec<Value>| {
         let place = |bound: &Value| all.iter().position(|label| label == bound).filter(|_| row.len() == 2);
-        let (start, end) =
-            (place(&row[0]).unwrap_or(0), row.get(1).and_then(place).map_or(all.len(), |last| last + 1));
+        let start = place(&row[0]).unwrap_or(0);
+        let end = row.get(1).and_then(place).map_or(all.len(), |last| last + 1);
         Ok(Value::from(all.get(start..end).unwrap_or_default().to_vec()))
     })
 }

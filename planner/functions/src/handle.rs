@@ -6,13 +6,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::Function;
-use crate::aggregates::{AggregateFunction, WindowOnlyFunction};
-
-pub type FunctionHandle = Handle<Function>;
-pub type AggregateHandle = Handle<AggregateFunction>;
-pub type WindowOnlyHandle = Handle<WindowOnlyFunction>;
-
 /// A definition's position among those of its kind in the catalog. It means the same to every process
 /// that runs the same version, and no other is given a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -85,7 +85,8 @@ fn part_keys(ty: &Type, parts: &ArrayRef, context: &EvalContext) -> Result<Rows>
 
 fn array_keys(lists: &ListArray, element: &Type, context: &EvalContext) -> Result<ArrayRef> {
     let offsets = lists.value_offsets();
-    let (first, end) = (offsets[0] as usize, offsets[lists.len()] as usize);
+    let first = offsets[0] as usize;
+    let end = offsets[lists.len()] as usize;
     let elements = part_keys(element, &lists.values().slice(first, end - first), context)?;
     byte_keys(lists, &|row, key| {
         (offsets[row]..offsets[row + 1]).for_each(|at| key.extend(elements.row(at as usize - first).data()));

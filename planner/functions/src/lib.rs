@@ -1,7 +1,11 @@
 //! The built-in functions, operators, casts and aggregates, and the catalog that lists them.
 //!
 //! An operator is a function whose name is its symbol. Each family of functions has a file with a
-//! `declare` function, which gives PostgreSQL's signatures and a kernel for each.
+//! `declare` function, which gives PostgreSQL's signatures and, for each, a kernel (see `kernel`) and
+//! what the planner may assume of it (see `properties`).
+
+#[macro_use]
+mod kernel;
 
 pub mod aggregates;
 mod arrays;
@@ -14,10 +18,10 @@ mod generic;
 pub mod geometry;
 mod handle;
 pub mod json;
-mod kernel;
 mod key;
 mod maths;
 mod patterns;
+mod properties;
 mod registry;
 mod series;
 mod signature;
@@ -26,14 +30,15 @@ mod template;
 mod time;
 mod type_shape;
 
+pub use aggregates::{AggregateHandle, WindowOnlyHandle};
 pub use arrays::field;
 pub use catalog::FunctionCatalog;
-
 pub use comparison::Comparison;
-pub use function::{ArgumentInfo, Body, Effect, Function, Refine, State, Volatility};
-pub use handle::{AggregateHandle, CatalogId, FunctionHandle, Handle, WindowOnlyHandle};
+pub use function::{ArgumentInfo, Body, Function, FunctionHandle, Refine};
+pub use handle::{CatalogId, Handle};
 pub use kernel::{Invocation, Operand, SetRows, check_length};
 pub use key::{has_keys, is_own_key, key_layout, keys};
+pub use properties::{Cost, Effect, Fallibility, FunctionTag, Monotonicity, RowEstimate, State, Volatility};
 pub use registry::FunctionRegistry;
 pub use signature::{Parameter, Signature, exact_type};
 pub use type_shape::{fixed_shape, loosened};
@@ -41,13 +46,13 @@ pub use type_shape::{fixed_shape, loosened};
 /// Every family is listed here, once.
 fn declare(registry: &mut FunctionRegistry) {
     arrays::declare(registry);
-    json::declare(registry);
+    registry.with_cost(Cost::High, json::declare);
     patterns::declare(registry);
     strings::declare(registry);
     maths::declare(registry);
     time::declare(registry);
-    template::declare(registry);
+    registry.with_cost(Cost::High, template::declare);
     series::declare(registry);
     generic::declare(registry);
-    geometry::declare(registry);
+    registry.with_cost(Cost::High, geometry::declare);
 }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use seine_types::Result;
 use seine_types::ctype::Ctype;
+use seine_types::{Result, Type};
 
 use crate::function::{Body, Function};
 use crate::kernel::{Invocation, RowKernel, SetKernel, SetRows, dynamic_rows, dynamic_set};
+use crate::properties::{Cost, Fallibility};
+use crate::signature::Parameter;
 
 /// Collects declarations for a [`crate::FunctionCatalog`].
 #[derive(Default)]
@@ -17,6 +19,7 @@ pub struct FunctionRegistry {
     for_server: bool,
     /// What is being declared looks at case or classes in this way.
     ctype: Option<Ctype>,
+    cost: Cost,
 }
 
 impl FunctionRegistry {
@@ -29,6 +32,13 @@ impl FunctionRegistry {
         self.for_server = true;
         declare(self);
         self.for_server = false;
+    }
+
+    /// Declares a family of functions of one cost.
+    pub(super) fn with_cost(&mut self, cost: Cost, declare: fn(&mut Self)) {
+        let outer = std::mem::replace(&mut self.cost, cost);
+        declare(self);
+        self.cost = outer;
     }
 
     /// Declares functions whose results depend on the collation of their arguments.
@@ -110,11 +120,17 @@ impl FunctionRegistry {
 
     fn add(&mut self, name: &'static str, signature: &str, body: Body) -> &mut Function {
         let position = self.functions.len();
-        self.functions.push(Function {
+        let mut function = Function {
             needs_server: self.for_server,
             ctype: self.ctype,
+            cost: self.cost,
             ..Function::new(name, signature, body)
-        });
+        };
+        // A built-in predicate counts as such a test unless it says otherwise, so that scans can use it to skip rows.
+        if function.signature.result == Parameter::Exact(Type::Bool) {
+            function.fallibility = Fallibility::UnlessTestingConstants;
+        }
+        self.functions.push(function);
         &mut self.functions[position]
     }
 }

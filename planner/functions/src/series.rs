@@ -15,12 +15,23 @@ const CHUNK_ROWS: usize = 8192;
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     for count in [2, 3] {
         let signature = |ty: &str| format!("{} -> {ty}", vec![ty; count].join(", "));
-        registry.set("generate_series", &signature("int4"), integers);
-        registry.set("generate_series", &signature("int8"), integers);
-        registry.set("generate_series", &signature("numeric"), numerics);
+        registry.set("generate_series", &signature("int4"), integers).row_estimate(estimate_rows);
+        registry.set("generate_series", &signature("int8"), integers).row_estimate(estimate_rows);
+        registry.set("generate_series", &signature("numeric"), numerics).row_estimate(estimate_rows);
     }
-    registry.set("generate_series", "timestamp, timestamp, interval -> timestamp", timestamps);
-    registry.set("generate_series", "timestamptz, timestamptz, interval -> timestamptz", timestamps).stable();
+    registry
+        .set("generate_series", "timestamp, timestamp, interval -> timestamp", timestamps)
+        .row_estimate(estimate_rows);
+    registry
+        .set("generate_series", "timestamptz, timestamptz, interval -> timestamptz", timestamps)
+        .row_estimate(estimate_rows)
+        .stable();
+}
+
+/// Known only between two constant integers.
+fn estimate_rows(arguments: &[Option<&Value>]) -> Option<f64> {
+    let [Some(first), Some(last)] = arguments else { return None };
+    Some(last.as_int()? as f64 - first.as_int()? as f64 + 1.0)
 }
 
 /// None if one is NULL.
@@ -75,8 +86,11 @@ fn numerics(call: &Invocation<'_>) -> Result<SetRows> {
             number => Ok(number),
         },
     };
-    let (start, end, step) = (read(0, "start value")?, read(1, "stop value")?, read(2, "step size")?);
-    let (past, ty) = (past_end(step.signum().cmp(&0))?, call.result.clone());
+    let start = read(0, "start value")?;
+    let end = read(1, "stop value")?;
+    let step = read(2, "step size")?;
+    let past = past_end(step.signum().cmp(&0))?;
+    let ty = call.result.clone();
     let series = iter::successors(Some(start), move |number| Some(number + &step));
     Ok(chunks(
         series.take_while(move |number| number.cmp(&end) != past).map(move |n| n.to_value(&ty)),
@@ -90,7 +104,8 @@ fn timestamps(call: &Invocation<'_>) -> Result<SetRows> {
     else {
         return Ok(Box::new(iter::empty()));
     };
-    let (step, zone) = (Interval::from_bytes(&step)?, zone_of(call).cloned());
+    let step = Interval::from_bytes(&step)?;
+    let zone = zone_of(call).cloned();
     let past = past_end(step.span_micros().cmp(&0))?;
     let series =
         iter::successors(Some(Ok(start)), move |at| Some(shift(*at.as_ref().ok()?, step, zone.as_ref())));

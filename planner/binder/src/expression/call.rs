@@ -1,6 +1,8 @@
 //! Calls of functions and operators, and the choice between a function, an aggregate and a window.
 
-use seine_functions::{Body, Effect, FunctionCatalog, FunctionHandle, Parameter, Signature, State, geometry};
+use seine_functions::{
+    Body, Effect, FunctionCatalog, FunctionHandle, FunctionTag, Parameter, Signature, State, geometry,
+};
 use seine_parser::syntax::{self, Name, QualifiedName};
 use seine_plan::{Expr, ExprKind, SetCall, cast};
 use seine_types::{Error, RegKind, Result, Type, Value, bail, err};
@@ -48,8 +50,9 @@ impl Binder<'_> {
         if !self.context.functions.window_functions(function).is_empty() {
             bail!(WRONG_OBJECT_TYPE, "window function {name} requires an OVER clause");
         }
-        if let ("pg_typeof", [Expr { kind: ExprKind::Const(_), ty: Type::Unknown }]) =
-            (function, &arguments[..])
+        if let [Expr { kind: ExprKind::Const(_), ty: Type::Unknown }] = &arguments[..]
+            && let [only] = self.context.functions.overloads(function)
+            && only.tag == Some(FunctionTag::TypeOf)
         {
             let oid = seine_types::oid(&Type::Unknown, self.context);
             return Ok(Expr::constant(oid, Type::Reg(RegKind::Type)));

@@ -1,6 +1,6 @@
 //! Calls of window functions, their windows and their frames.
 
-use seine_functions::aggregates::{AggregateKind, WindowFunction, WindowOnlyFunction};
+use seine_functions::aggregates::{AggregateKind, WindowFunction, WindowKind};
 use seine_parser::syntax::{self, Name, Over};
 use seine_plan::cast::{self, Context};
 use seine_plan::{
@@ -225,7 +225,7 @@ impl Binder<'_> {
 /// Adds a column that numbers the rows in the order in which they come.
 pub(crate) fn numbered(plan: Plan, number: Var) -> Plan {
     let call = WindowCall {
-        function: WindowFunction::Only(WindowOnlyFunction::overloads("row_number")[0].clone()),
+        function: WindowFunction::builtin(WindowKind::RowNumber),
         arguments: Vec::new(),
         filter: None,
         frame: frame_up_to(FrameBound::CurrentRow),

@@ -4,7 +4,8 @@
 //! result. The groups are not collapsed: every aggregate becomes a window function partitioned by the
 //! grouping keys, and HAVING filters single rows. HAVING may then also use the select list's aliases.
 
-use seine_functions::aggregates::WindowFunction;
+use seine_functions::FunctionCatalog;
+use seine_functions::aggregates::{AggregateTag, WindowFunction};
 use seine_parser::syntax::{self, ExprKind, Select};
 use seine_plan::{AggregateCall, Expr, FrameBound, Plan, Window, WindowCall};
 use seine_types::{Result, bail};
@@ -19,7 +20,7 @@ impl Binder<'_> {
     /// Returns `x` if HAVING has this form, and then makes the select list's aliases visible in the level.
     pub(crate) fn extreme_of_group(&mut self, select: &Select, grouping: &Grouping) -> Option<Expr> {
         let mut pairs = Vec::new();
-        extreme_pairs(select.having.as_ref()?, &mut pairs);
+        extreme_pairs(select.having.as_ref()?, &self.context.functions, &mut pairs);
         if pairs.is_empty() || grouping.sets.len() > 1 {
             return None;
         }
@@ -85,13 +86,18 @@ impl Binder<'_> {
 }
 
 /// Finds `(x, y)` for each conjunct `x = min(y)` or `x = max(y)`, either way round.
-fn extreme_pairs<'e>(having: &'e syntax::Expr, pairs: &mut Vec<(&'e syntax::Expr, &'e syntax::Expr)>) {
+fn extreme_pairs<'e>(
+    having: &'e syntax::Expr,
+    functions: &FunctionCatalog,
+    pairs: &mut Vec<(&'e syntax::Expr, &'e syntax::Expr)>,
+) {
     match &having.kind {
-        ExprKind::And(terms) => terms.iter().for_each(|term| extreme_pairs(term, pairs)),
+        ExprKind::And(terms) => terms.iter().for_each(|term| extreme_pairs(term, functions, pairs)),
         ExprKind::Operator { name, left: Some(left), right } if name == "=" => {
             for (value, other) in [(left, right), (right, left)] {
                 if let ExprKind::Call(call) = &other.kind
-                    && matches!(call.name.name.text.as_str(), "min" | "max")
+                    && let Some(function) = functions.aggregates(&call.name.name.text).first()
+                    && matches!(function.tag, Some(AggregateTag::Min | AggregateTag::Max))
                     && let ([argument], None) = (&call.arguments[..], &call.over)
                 {
                     pairs.push((value, argument));

@@ -1,10 +1,9 @@
 //! Advisory locks: locks on numbers, whose meaning is up to applications. Migration tools and
 //! schedulers take turns with them. These are their SQL functions; storage keeps them with its other locks.
 
-use seine_functions::kernel;
 use std::time::Duration;
 
-use seine_functions::{Effect, FunctionRegistry, State};
+use seine_functions::{Effect, FunctionRegistry, State, kernel};
 use seine_tables::transaction::{AdvisoryKey, LockWait};
 use seine_types::{Result, SqlState, Value, err};
 

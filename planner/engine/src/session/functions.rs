@@ -1,10 +1,9 @@
 //! The functions that read or change a session.
 
-use seine_functions::kernel;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use seine_functions::{Effect, FunctionRegistry, State};
+use seine_functions::{Effect, FunctionRegistry, State, kernel};
 use seine_tables::catalog::oids;
 use seine_types::{Oid, Result, Value, bail, err};
 

@@ -1,10 +1,9 @@
 //! The functions that draw from sequences. A session remembers what it last drew from each.
 
-use seine_functions::kernel;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
-use seine_functions::{Effect, FunctionRegistry, Invocation, State};
+use seine_functions::{Effect, FunctionRegistry, FunctionTag, Invocation, State, kernel};
 use seine_tables::catalog::{Privileges, Relation, SequencePosition};
 use seine_types::{Oid, Result, Value, bail, err};
 
@@ -13,11 +12,13 @@ use crate::context::StatementContext;
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry
         .scalar("nextval", "regclass -> int8", nextval)
+        .tag(FunctionTag::NextValue)
         .volatile()
         .effect(Effect::Changes(State::Sequences));
     // An identity column's default, which needs no privilege on the sequence.
     registry
         .scalar("next_identity", "regclass -> int8", |call| next_values(call, |_| Ok(())))
+        .tag(FunctionTag::NextValue)
         .internal()
         .volatile()
         .effect(Effect::Changes(State::Sequences));
@@ -27,10 +28,12 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
             "regclass -> int8",
             kernel!(call, |oid: i64| currval(oid, StatementContext::of(call.context))),
         )
+        .tag(FunctionTag::CurrentValue)
         .volatile()
         .effect(Effect::Reads(State::Sequences));
     registry
         .scalar("lastval", "-> int8", kernel!(call, || lastval(StatementContext::of(call.context))))
+        .tag(FunctionTag::LastValue)
         .volatile()
         .effect(Effect::Reads(State::Sequences));
     registry

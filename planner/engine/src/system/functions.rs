@@ -1,12 +1,11 @@
 //! The functions that tell about catalog objects. Each gives NULL for an oid that names nothing.
 
-use seine_functions::kernel;
 use std::iter;
 
 use arrow::array::ArrayRef;
 use foldhash::HashMap;
 use seine_binder::postgis;
-use seine_functions::{FunctionRegistry, Invocation, SetRows};
+use seine_functions::{FunctionRegistry, Invocation, SetRows, kernel};
 use seine_tables::catalog::{Object, Relation};
 use seine_tables::segment::ColumnId;
 use seine_types::keywords::{Keyword, KeywordCategory};

@@ -1,9 +1,8 @@
 //! How much disk relations take.
 
-use seine_functions::kernel;
 use std::sync::Arc;
 
-use seine_functions::FunctionRegistry;
+use seine_functions::{FunctionRegistry, kernel};
 use seine_tables::catalog::{Part, Privileges, Relation, oids};
 use seine_types::scalar::out_of_range;
 use seine_types::{Decimal, Oid, Result, Type, Value, err};

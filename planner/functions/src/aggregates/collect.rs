@@ -8,20 +8,27 @@ use seine_types::{Result, Type, Value, bail, err};
 use serde::{Deserialize, Serialize};
 
 use super::fold::{Buffer, Fold, Groups, byte_views};
-use super::{AggregateRegistry, Instance};
+use super::{AggregateRegistry, AggregateTag, Instance};
 use crate::{check_length, json};
 
 pub(super) fn declare(registry: &mut AggregateRegistry) {
-    registry.add("string_agg", "text, text -> text", Join);
-    registry.add("string_agg", "bytea, bytea -> bytea", Join);
+    registry.add("string_agg", "text, text -> text", Join).keeps_rows();
+    registry.add("string_agg", "bytea, bytea -> bytea", Join).keeps_rows();
     let array = Collect(|_, values| Ok(values.into()));
-    registry.add("array_agg", "anynonarray -> anyarray", array.clone());
-    registry.add("array_agg", "anyarray -> anyarray", array).refine =
+    registry
+        .add("array_agg", "anynonarray -> anyarray", array.clone())
+        .keeps_rows()
+        .tag(AggregateTag::ArrayAgg);
+    registry
+        .add("array_agg", "anyarray -> anyarray", array)
+        .keeps_rows()
+        .tag(AggregateTag::ArrayAgg)
+        .refine =
         Some(|_, _| bail!(FEATURE_NOT_SUPPORTED, "arrays of more than one dimension are not supported"));
-    registry.add("json_agg", "anyelement -> json", Collect(json_array));
-    registry.add("jsonb_agg", "anyelement -> jsonb", Collect(json_array));
-    registry.add("json_object_agg", "any, any -> json", Collect(json_object));
-    registry.add("jsonb_object_agg", "any, any -> jsonb", Collect(json_object));
+    registry.add("json_agg", "anyelement -> json", Collect(json_array)).keeps_rows();
+    registry.add("jsonb_agg", "anyelement -> jsonb", Collect(json_array)).keeps_rows();
+    registry.add("json_object_agg", "any, any -> json", Collect(json_object)).keeps_rows();
+    registry.add("jsonb_object_agg", "any, any -> jsonb", Collect(json_object)).keeps_rows();
 }
 
 /// Keeps every argument of every row, one after another. The function is given at least one row.

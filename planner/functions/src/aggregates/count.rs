@@ -9,19 +9,19 @@ use seine_types::{Result, Value, bail};
 use serde::{Deserialize, Serialize};
 
 use super::fold::{Fold, Groups, byte_views, each_value};
-use super::{AggregateRegistry, Instance};
+use super::{AggregateRegistry, AggregateTag, Instance};
 
 pub(super) fn declare(registry: &mut AggregateRegistry) {
-    registry.add("count", "-> int8", Count);
-    registry.add("count", "any -> int8", Count);
-    registry.add("regr_count", "float8, float8 -> int8", Count);
+    registry.add("count", "-> int8", CountRows).ignores_order().tag(AggregateTag::Count);
+    registry.add("count", "any -> int8", CountRows).ignores_order().tag(AggregateTag::Count);
+    registry.add("regr_count", "float8, float8 -> int8", CountRows);
 }
 
 /// Counts the rows in which no argument is NULL.
 #[derive(Clone)]
-struct Count;
+struct CountRows;
 
-impl Fold for Count {
+impl Fold for CountRows {
     type State = i64;
 
     fn update(

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fold::{self, Fold, Groups, byte_views, dense, each_value, reduce};
 use super::sum::same_scale;
-use super::{AggregateFunction, AggregateRegistry, Instance};
+use super::{AggregateFunction, AggregateRegistry, AggregateTag, Instance};
 use crate::{AggregateHandle, CatalogId, Handle};
 
 const ORDERED_TYPES: &[&str] = &[
@@ -36,7 +36,8 @@ const ORDERED_TYPES: &[&str] = &[
 ];
 
 pub(super) fn declare(registry: &mut AggregateRegistry) {
-    for (name, greatest) in [("min", false), ("max", true)] {
+    for (name, tag) in [("min", AggregateTag::Min), ("max", AggregateTag::Max)] {
+        let greatest = tag == AggregateTag::Max;
         for &ty in ORDERED_TYPES {
             let start = move |call: &Arc<Instance>| {
                 let ty = &call.arguments[0];
@@ -48,7 +49,8 @@ pub(super) fn declare(registry: &mut AggregateRegistry) {
                     false => fold::start(KeyedExtreme { greatest }, call),
                 })
             };
-            let function = registry.add_custom(name, &format!("{ty} -> {ty}"), Box::new(start));
+            let function =
+                registry.add_custom(name, &format!("{ty} -> {ty}"), Box::new(start)).ignores_order().tag(tag);
             if ty == "numeric" {
                 function.refine = Some(same_scale);
             }
@@ -285,14 +287,14 @@ pub static MEMBER: LazyLock<AggregateHandle> = LazyLock::new(|| {
     let member = AggregateFunction::new(
         "member",
         "anyelement -> anyelement",
-        Box::new(|call| Ok(fold::start(Member, call))),
+        Box::new(|call| Ok(fold::start(FirstMember, call))),
     );
     Handle::new(CatalogId(AggregateFunction::all().len()), member)
 });
 
-struct Member;
+struct FirstMember;
 
-impl Fold for Member {
+impl Fold for FirstMember {
     type State = Option<Value>;
 
     fn update(

@@ -25,9 +25,9 @@ use seine_types::{EvalContext, Result, Type};
 pub use extreme::MEMBER;
 pub use fold::{Accumulator, Groups};
 pub use phase::Phase;
-pub use window::{WindowFunction, WindowKind, WindowOnlyFunction};
+pub use window::{WindowFunction, WindowKind, WindowOnlyFunction, WindowOnlyHandle};
 
-use crate::{AggregateHandle, Handle, Refine, Signature};
+use crate::{Handle, Refine, Signature};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AggregateKind {
@@ -40,7 +40,21 @@ pub enum AggregateKind {
     Hypothetical,
 }
 
-type Start = Box<dyn Fn(&Arc<Instance>) -> Result<Box<dyn Accumulator>> + Send + Sync>;
+/// Marks a built-in aggregate that some rewrite recognises. A column's statistics can answer `Count`, `Min`
+/// and `Max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AggregateTag {
+    Count,
+    Sum,
+    Average,
+    Min,
+    Max,
+    ArrayAgg,
+}
+
+pub type AggregateHandle = Handle<AggregateFunction>;
+
+type StartAccumulator = Box<dyn Fn(&Arc<Instance>) -> Result<Box<dyn Accumulator>> + Send + Sync>;
 
 pub struct AggregateFunction {
     pub name: &'static str,
@@ -48,7 +62,12 @@ pub struct AggregateFunction {
     pub signature: Signature,
     pub refine: Option<Refine>,
     pub kind: AggregateKind,
-    start: Start,
+    /// The order of its rows does not bear on the result, but for rounding and for the choice among equal values.
+    pub ignores_order: bool,
+    /// Its state holds every row, so partial aggregation saves nothing.
+    pub keeps_rows: bool,
+    pub tag: Option<AggregateTag>,
+    start: StartAccumulator,
 }
 
 /// Sorted by name.
@@ -66,8 +85,37 @@ static AGGREGATES: LazyLock<Vec<AggregateHandle>> = LazyLock::new(|| {
 });
 
 impl AggregateFunction {
-    fn new(name: &'static str, signature: &str, start: Start) -> Self {
-        Self { name, signature: Signature::parse(signature), refine: None, kind: AggregateKind::Plain, start }
+    fn new(name: &'static str, signature: &str, start: StartAccumulator) -> Self {
+        Self {
+            name,
+            signature: Signature::parse(signature),
+            refine: None,
+            kind: AggregateKind::Plain,
+            ignores_order: false,
+            keeps_rows: false,
+            tag: None,
+            start,
+        }
+    }
+
+    fn ignores_order(&mut self) -> &mut Self {
+        self.ignores_order = true;
+        self
+    }
+
+    fn keeps_rows(&mut self) -> &mut Self {
+        self.keeps_rows = true;
+        self
+    }
+
+    fn tag(&mut self, tag: AggregateTag) -> &mut Self {
+        self.tag = Some(tag);
+        self
+    }
+
+    /// The overloads of a built-in function, in the order of their declaration.
+    pub fn tagged(tag: AggregateTag) -> impl Iterator<Item = &'static AggregateHandle> {
+        AGGREGATES.iter().filter(move |function| function.tag == Some(tag))
     }
 
     /// The built-in functions of this name.
@@ -101,7 +149,12 @@ impl AggregateRegistry {
         self.add_custom(name, signature, Box::new(move |call| Ok(fold::start(fold.clone(), call))))
     }
 
-    fn add_custom(&mut self, name: &'static str, signature: &str, start: Start) -> &mut AggregateFunction {
+    fn add_custom(
+        &mut self,
+        name: &'static str,
+        signature: &str,
+        start: StartAccumulator,
+    ) -> &mut AggregateFunction {
         let position = self.0.len();
         self.0.push(AggregateFunction::new(name, signature, start));
         &mut self.0[position]
@@ -125,9 +178,9 @@ impl Instance {
     /// An accumulator with no groups yet.
     pub fn start(self: &Arc<Self>) -> Result<Box<dyn Accumulator>> {
         let sorts = self.function.kind == AggregateKind::Plain && (self.distinct || !self.order.is_empty());
-        match self.function.name {
+        match self.function.tag {
             _ if self.phase != Phase::Whole => phase::start(self),
-            "count" if self.distinct => Ok(fold::start(count::CountDistinct, self)),
+            Some(AggregateTag::Count) if self.distinct => Ok(fold::start(count::CountDistinct, self)),
             _ if sorts => sorted::start(self, |call| (call.function.start)(call)),
             _ => (self.function.start)(self),
         }

@@ -16,21 +16,32 @@ use serde::{Deserialize, Serialize};
 
 use super::fold::{self, Fold, Groups, dense, each_value, reduce};
 use super::statistics::{ExactMoments, ExactStatistic};
-use super::{AggregateRegistry, Instance};
+use super::{AggregateRegistry, AggregateTag, Instance};
 use crate::ArgumentInfo;
 
 pub(super) fn declare(registry: &mut AggregateRegistry) {
-    registry.add("sum", "int2 -> int8", WholeSum { average: false });
-    registry.add("sum", "int4 -> int8", WholeSum { average: false });
-    registry.add("sum", "int8 -> numeric", WholeSum { average: false }).refine = Some(same_scale);
+    registry.add("sum", "int2 -> int8", WholeSum { average: false }).ignores_order().tag(AggregateTag::Sum);
+    registry.add("sum", "int4 -> int8", WholeSum { average: false }).ignores_order().tag(AggregateTag::Sum);
+    registry
+        .add("sum", "int8 -> numeric", WholeSum { average: false })
+        .ignores_order()
+        .tag(AggregateTag::Sum)
+        .refine = Some(same_scale);
     for signature in ["int2 -> numeric", "int4 -> numeric", "int8 -> numeric"] {
-        registry.add("avg", signature, WholeSum { average: true });
+        registry.add("avg", signature, WholeSum { average: true }).ignores_order().tag(AggregateTag::Average);
     }
-    registry.add("sum", "float4 -> float4", FloatSum { average: false });
-    registry.add("avg", "float4 -> float8", FloatSum { average: true });
-    for (name, average) in [("sum", false), ("avg", true)] {
-        registry.add(name, "float8 -> float8", FloatSum { average });
-        registry.add(name, "interval -> interval", IntervalSum { average });
+    registry
+        .add("sum", "float4 -> float4", FloatSum { average: false })
+        .ignores_order()
+        .tag(AggregateTag::Sum);
+    registry
+        .add("avg", "float4 -> float8", FloatSum { average: true })
+        .ignores_order()
+        .tag(AggregateTag::Average);
+    for (name, tag) in [("sum", AggregateTag::Sum), ("avg", AggregateTag::Average)] {
+        let average = tag == AggregateTag::Average;
+        registry.add(name, "float8 -> float8", FloatSum { average }).ignores_order().tag(tag);
+        registry.add(name, "interval -> interval", IntervalSum { average }).ignores_order().tag(tag);
         let statistic = if average { ExactStatistic::Mean } else { ExactStatistic::Sum };
         let start = move |call: &Arc<Instance>| {
             Ok(match fixed_scale(&call.arguments[0]) {
@@ -38,7 +49,7 @@ pub(super) fn declare(registry: &mut AggregateRegistry) {
                 None => fold::start(ExactMoments(statistic), call),
             })
         };
-        registry.add_custom(name, "numeric -> numeric", Box::new(start)).refine =
+        registry.add_custom(name, "numeric -> numeric", Box::new(start)).ignores_order().tag(tag).refine =
             Some(if average { |_, _| Ok(Type::NUMERIC) } else { same_scale });
     }
 }

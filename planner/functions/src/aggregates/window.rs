@@ -1,11 +1,14 @@
-//! The functions that can be called with OVER. `exec::window` computes them.
+//! The functions that can be called with OVER.  The executor computes them.
 
 use std::fmt;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AggregateHandle, Handle, Signature, WindowOnlyHandle};
+use super::{AggregateHandle, AggregateTag};
+use crate::{Handle, Signature};
+
+pub type WindowOnlyHandle = Handle<WindowOnlyFunction>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum WindowFunction {
@@ -15,6 +18,26 @@ pub enum WindowFunction {
 }
 
 impl WindowFunction {
+    /// The first overload of a built-in function.
+    pub fn builtin(kind: WindowKind) -> Self {
+        let found = FUNCTIONS.iter().find(|function| function.kind == kind);
+        Self::Only(found.expect("every kind of window function is declared").clone())
+    }
+
+    pub fn kind(&self) -> Option<WindowKind> {
+        match self {
+            Self::Aggregate(_) => None,
+            Self::Only(function) => Some(function.kind),
+        }
+    }
+
+    pub fn aggregate_tag(&self) -> Option<AggregateTag> {
+        match self {
+            Self::Aggregate(function) => function.tag,
+            Self::Only(_) => None,
+        }
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Aggregate(function) => function.name,

@@ -18,7 +18,9 @@ use crate::{Invocation, Operand};
 
 pub(super) fn run(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
     use Type::*;
-    let (from, to, array) = (&call.types[0], call.result, &call.arguments[0].array);
+    let from = &call.types[0];
+    let to = call.result;
+    let array = &call.arguments[0].array;
     match (from, to) {
         _ if keeps_bits(from, to) => Ok(array.clone()),
         _ if number_rank(from).is_some() && number_rank(to).is_some() => number::run(call),
@@ -49,7 +51,7 @@ pub(super) fn run(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
             elements(call, array.as_list(), from, to, explicit)
         }
         (Record(from), Record(to)) => fields(call, array.as_struct(), from, to, explicit),
-        (Geometry(_) | Geography(_) | Box2d | Box3d | Bytea, _) => crate::geometry::cast::run(call),
+        (Geometry(_) | Geography(_) | Box2d | Box3d | Bytea, _) => super::geometry::run(call),
         (Jsonb, Bool) => from_text(call, &|jsonb| json::scalar_text(jsonb, "boolean", "boolean")),
         (Jsonb, _) => {
             let read = Invocation { result: &Type::NUMERIC, ..*call };
@@ -70,7 +72,8 @@ pub(super) fn run(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
 
 /// Casts some other column than the call's own.
 fn step(call: &Invocation<'_>, array: ArrayRef, from: &Type, to: &Type, explicit: bool) -> Result<ArrayRef> {
-    let (rows, types) = (array.len(), slice::from_ref(from));
+    let rows = array.len();
+    let types = slice::from_ref(from);
     run(
         &Invocation { arguments: &[Operand::column(array)], types, result: to, rows, context: call.context },
         explicit,
@@ -133,13 +136,16 @@ fn fields(
         let nulls = NullBuffer::union(records.nulls(), column.nulls());
         step(call, make_array(column.to_data().into_builder().nulls(nulls).build()?), from, to, explicit)
     });
-    let (columns, nulls) = (columns.collect::<Result<_>>()?, records.nulls().cloned());
+    let columns = columns.collect::<Result<_>>()?;
+    let nulls = records.nulls().cloned();
     Ok(Arc::new(StructArray::try_new_with_length(Type::struct_fields(to), columns, nulls, records.len())?))
 }
 
 fn temporal(call: &Invocation<'_>) -> Result<ArrayRef> {
     use Type::{Date, Time, Timestamp, TimestampTz};
-    let (from, to, session) = (&call.types[0], call.result, &call.context.settings.time_zone);
+    let from = &call.types[0];
+    let to = call.result;
+    let session = &call.context.settings.time_zone;
     let local = |at: i64| if let TimestampTz(_) = from { zone::to_local(session, at) } else { Ok(at) };
     match (from, to) {
         (Date, Timestamp(_)) => {

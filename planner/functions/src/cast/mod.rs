@@ -3,6 +3,7 @@
 //! A cast between types with the same bits is a `Relabel`, which costs nothing and hides no column
 //! from its index. Any other is a call of one function, whose kernel goes by the two types.
 
+mod geometry;
 mod kernel;
 mod number;
 
@@ -57,7 +58,7 @@ pub fn context(from: &Type, to: &Type) -> Option<Context> {
         }
         (_, Array(to)) if let Some(from) = from.element() => context(from, to)?,
         _ if unmodified(from) == unmodified(to) => Implicit,
-        _ if let Some(context) = super::geometry::cast::context(from, to) => context,
+        _ if let Some(context) = geometry::context(from, to) => context,
         (Int2 | Int4 | Int8 | Oid, Oid | Reg(_)) | (Reg(_), Oid) => Implicit,
         (Reg(RegKind::Proc), Reg(RegKind::Procedure)) | (Reg(RegKind::Procedure), Reg(RegKind::Proc)) => {
             Implicit

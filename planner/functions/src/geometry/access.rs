@@ -1,6 +1,5 @@
 //! A shape's properties and parts.
 
-use crate::kernel;
 use seine_geometry::{Coord, Extent, Geometry, Kind, Shape, Stored, plane};
 use seine_types::{Result, Value, bail, err};
 
@@ -136,8 +135,8 @@ fn declare_parts(registry: &mut FunctionRegistry) {
     registry.dynamic_set("st_dumprings", "geometry -> (path int4[], geom geometry)", |row| {
         let rings =
             rings(row)?.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "the argument must be a Polygon"))?;
-        let (polygon, paths) =
-            (row.geometry(0)?, (0..rings.len() as i32).map(|at| vec![Value::from(at)].into()));
+        let polygon = row.geometry(0)?;
+        let paths = (0..rings.len() as i32).map(|at| vec![Value::from(at)].into());
         let filled =
             rings.into_iter().map(|ring| polygon.with(Shape::Polygon(vec![ring])).to_stored().into());
         Ok(vec![paths.collect(), filled.collect()])
@@ -166,7 +165,8 @@ fn rings(row: Row<'_>) -> Result<Option<Vec<Vec<Coord>>>> {
 /// Each leaf or each vertex, after the positions that lead to it.
 fn dump(row: Row<'_>, to_vertices: bool) -> Result<Vec<Vec<Value>>> {
     let Geometry { srid, has_z, shape } = row.geometry(0)?;
-    let (mut paths, mut shapes) = (Vec::new(), Vec::new());
+    let mut paths = Vec::new();
+    let mut shapes = Vec::new();
     let mut pending = if shape.is_empty() { Vec::new() } else { vec![(Vec::<Value>::new(), shape)] };
     while let Some((path, shape)) = pending.pop() {
         let parts = match shape {

@@ -36,7 +36,8 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
 
     registry
         .dynamic("st_makeenvelope", "float8, float8, float8, float8, int4 -> geometry", |row| {
-            let (min, max) = ([row.float(0)?, row.float(1)?, 0.0], [row.float(2)?, row.float(3)?, 0.0]);
+            let min = [row.float(0)?, row.float(1)?, 0.0];
+            let max = [row.float(2)?, row.float(3)?, 0.0];
             let srid = checked_srid(row.int(4) as i32)?;
             Ok(Geometry { srid, has_z: false, shape: Extent { srid, min, max }.rectangle() }.into())
         })

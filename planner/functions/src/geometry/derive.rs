@@ -86,7 +86,8 @@ fn declare_moves(registry: &mut FunctionRegistry) {
     });
     registry.dynamic("st_force2d", UNARY, |row| Ok(row.flat(row.geometry(0)?.shape)));
     let raise: RowKernel = |row| {
-        let (mut geometry, z) = (row.geometry(0)?, row.float(1)?);
+        let mut geometry = row.geometry(0)?;
+        let z = row.float(1)?;
         if !geometry.has_z {
             geometry.shape.move_coords(&mut |at| Coord { z, ..at });
         }
@@ -115,18 +116,23 @@ fn declare_moves(registry: &mut FunctionRegistry) {
     });
     let by_axis = "geometry, float8, float8, float8 -> geometry";
     let translate: RowKernel = |row| {
-        let (x, y, z) = (row.float(1)?, row.float(2)?, row.float(3)?);
+        let x = row.float(1)?;
+        let y = row.float(2)?;
+        let z = row.float(3)?;
         moved(row, &mut |at| Coord { x: at.x + x, y: at.y + y, z: at.z + z })
     };
     registry.dynamic("st_translate", by_axis, translate).defaults([0.0.into()]);
     let scale: RowKernel = |row| {
-        let (x, y, z) = (row.float(1)?, row.float(2)?, row.float(3)?);
+        let x = row.float(1)?;
+        let y = row.float(2)?;
+        let z = row.float(3)?;
         moved(row, &mut |at| Coord { x: at.x * x, y: at.y * y, z: at.z * z })
     };
     registry.dynamic("st_scale", by_axis, scale).defaults([1.0.into()]);
     let rotate: RowKernel = |row| {
         let ((sin, cos), x, y) = (row.float(1)?.sin_cos(), row.float(2)?, row.float(3)?);
-        let (east, north) = (x - cos * x + sin * y, y - sin * x - cos * y);
+        let east = x - cos * x + sin * y;
+        let north = y - sin * x - cos * y;
         moved(row, &mut |at| Coord {
             x: cos * at.x - sin * at.y + east,
             y: sin * at.x + cos * at.y + north,
@@ -168,7 +174,8 @@ fn expand(row: Row<'_>) -> Result<Cell<'_>> {
 }
 
 fn buffer(row: Row<'_>, style: BufferStyle) -> Result<Cell<'_>> {
-    let (geometry, distance) = (row.geometry(0)?, row.float(1)?);
+    let geometry = row.geometry(0)?;
+    let distance = row.float(1)?;
     Ok(row.flat(match row.call.result {
         Type::Geography(_) => sphere::buffer(geometry, distance, style)?,
         _ => overlay::buffer(&geometry.shape, distance, style)?,

@@ -126,7 +126,8 @@ fn as_binary(row: Row<'_>, extended: bool) -> Result<Vec<u8>> {
 
 /// A row as a feature: one column is its geometry, and the others are its properties.
 fn as_feature(row: Row<'_>) -> Result<Cell<'_>> {
-    let (values, wanted) = (row.list(0)?, row.text(1));
+    let values = row.list(0)?;
+    let wanted = row.text(1);
     let fields: &[_] = if let Type::Record(fields) = &row.call.types[0] { fields } else { &[] };
     let is_wanted = |(name, ty): &(String, Type)| {
         matches!(ty, Type::Geometry(_) | Type::Geography(_)) && (wanted.is_empty() || name == wanted)

@@ -1,6 +1,5 @@
 //! Lengths, areas and directions.
 
-use crate::kernel;
 use seine_geometry::{Kind, Metric, Stored, plane, same_srid, sphere};
 use seine_types::{Result, Type};
 

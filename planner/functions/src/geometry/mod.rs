@@ -5,15 +5,14 @@
 //! stored bytes in place, and write into one reused buffer.
 
 mod access;
-pub(super) mod cast;
+
 mod construct;
 mod derive;
 mod formats;
 mod measure;
-mod registry;
+mod metadata;
 mod relate;
 
-use crate::kernel::{Argument, RowKernel};
 use std::cell::RefCell;
 use std::sync::LazyLock;
 
@@ -23,7 +22,7 @@ use seine_geometry::{Coord, Geometry, Kind, Shape, Stored};
 use seine_types::{Result, bail};
 
 use crate::aggregates::AggregateFunction;
-use crate::kernel::{Cell, Row};
+use crate::kernel::{Argument, Cell, Row, RowKernel};
 use crate::{FunctionRegistry, Invocation};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
@@ -32,7 +31,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     derive::declare(registry);
     formats::declare(registry);
     measure::declare(registry);
-    registry.on_server(registry::declare);
+    registry.on_server(metadata::declare);
     relate::declare(registry);
 }
 
@@ -57,7 +56,7 @@ fn for_both(registry: &mut FunctionRegistry, name: &'static str, signatures: &[&
 }
 
 /// Makes a column of shapes through one reused buffer. `write` fills it, or leaves it empty to give NULL.
-fn map_shapes<'a, A: Argument<'a>>(
+pub(crate) fn map_shapes<'a, A: Argument<'a>>(
     call: &'a Invocation<'a>,
     mut write: impl FnMut(A, &mut Vec<u8>) -> Result<()>,
 ) -> Result<ArrayRef> {

@@ -8,7 +8,7 @@ use seine_geometry::{Bounds, Metric, Predicate, Prepared, Stored, plane, same_sr
 use seine_types::{Result, Type, geometry};
 
 use super::{Row, RowKernel, number};
-use crate::{FunctionRegistry, Invocation};
+use crate::{FunctionRegistry, FunctionTag, Invocation};
 
 const TEST: &str = "geometry, geometry -> bool";
 const DISTANCE: &str = "geometry, geometry -> float8";
@@ -32,27 +32,29 @@ type BoxTest = fn(&Bounds, &Bounds) -> bool;
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     for (name, predicate) in PREDICATES {
-        registry.scalar(name, TEST, move |call| test(call, predicate));
+        registry.scalar(name, TEST, move |call| test(call, predicate)).tag(FunctionTag::Relates(predicate));
     }
     registry.dynamic("st_orderingequals", TEST, |row| Ok((row.bytes(0) == row.bytes(1)).into()));
     registry.dynamic("st_relate", "geometry, geometry -> text", |row| Ok(relate(row)?.into()));
     registry.dynamic("st_relate", "geometry, geometry, text -> bool", |row| {
         Ok(plane::matches_pattern(&relate(row)?, row.text(2))?.into())
     });
-    let box_tests: [(&str, BoxTest); 4] = [
-        ("&&", Bounds::intersects),
-        ("~", Bounds::contains),
-        ("@", |a, b| b.contains(a)),
-        ("~=", |a, b| a == b),
+    let box_tests: [(_, _, BoxTest); 4] = [
+        ("&&", Some(FunctionTag::BoxesOverlap), Bounds::intersects),
+        ("~", None, Bounds::contains),
+        ("@", None, |a, b| b.contains(a)),
+        ("~=", None, |a, b| a == b),
     ];
-    for (symbol, test) in box_tests {
-        registry.scalar(symbol, TEST, move |call| {
-            let bounds = |shape: &[u8]| Stored::new(shape).bounds().map(|bounds| bounds.rounded_out());
-            call.map(|(a, b): (&[u8], &[u8])| match (bounds(a), bounds(b)) {
-                (Some(a), Some(b)) => Ok(test(&a, &b)),
-                (a, b) => Ok(symbol == "~=" && a == b),
+    for (symbol, tag, test) in box_tests {
+        registry
+            .scalar(symbol, TEST, move |call| {
+                let bounds = |shape: &[u8]| Stored::new(shape).bounds().map(|bounds| bounds.rounded_out());
+                call.map(|(a, b): (&[u8], &[u8])| match (bounds(a), bounds(b)) {
+                    (Some(a), Some(b)) => Ok(test(&a, &b)),
+                    (a, b) => Ok(symbol == "~=" && a == b),
+                })
             })
-        });
+            .tag(tag);
     }
 
     for (name, metric) in [
@@ -61,36 +63,52 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
         ("st_3ddistance", Metric::Space),
         ("<<->>", Metric::Space),
     ] {
-        registry.scalar(name, DISTANCE, move |call| distance(call, metric));
+        registry
+            .scalar(name, DISTANCE, move |call| distance(call, metric))
+            .tag(FunctionTag::Distance(metric));
     }
     for (name, metric) in [("st_dwithin", Metric::Plane), ("st_3ddwithin", Metric::Space)] {
-        registry.scalar(name, "geometry, geometry, float8 -> bool", move |call| within(call, metric));
+        registry
+            .scalar(name, "geometry, geometry, float8 -> bool", move |call| within(call, metric))
+            .tag(FunctionTag::WithinDistance(metric));
     }
     declare_on_globe(registry);
 }
 
 fn declare_on_globe(registry: &mut FunctionRegistry) {
-    registry.scalar("<->", "geography, geography -> float8", |call| distance(call, Metric::Sphere));
+    registry
+        .scalar("<->", "geography, geography -> float8", |call| distance(call, Metric::Sphere))
+        .tag(FunctionTag::Distance(Metric::Sphere));
     registry
         .scalar("st_distance", "geography, geography, bool -> float8", |call| {
             distance(call, Metric::Spheroid)
         })
+        .tag(FunctionTag::Distance(Metric::Spheroid))
         .names(&["geog1", "geog2", "use_spheroid"])
         .defaults([true.into()]);
     registry
         .scalar("st_dwithin", "geography, geography, float8, bool -> bool", |call| {
             within(call, Metric::Spheroid)
         })
+        .tag(FunctionTag::WithinDistance(Metric::Spheroid))
         .names(&["geog1", "geog2", "tolerance", "use_spheroid"])
         .defaults([true.into()]);
-    let tests: [(&str, RowKernel); 4] = [
-        ("&&", |row| Ok(sphere::boxes_overlap(row.stored(0), row.stored(1))?.into())),
-        ("st_intersects", |row| Ok(sphere::intersects(row.stored(0), row.stored(1))?.into())),
-        ("st_covers", |row| Ok(sphere::covers(row.stored(0), row.stored(1))?.into())),
-        ("st_coveredby", |row| Ok(sphere::covers(row.stored(1), row.stored(0))?.into())),
+    let tests: [(_, _, RowKernel); 4] = [
+        ("&&", FunctionTag::BoxesOverlap, |row| {
+            Ok(sphere::boxes_overlap(row.stored(0), row.stored(1))?.into())
+        }),
+        ("st_intersects", FunctionTag::Relates(Predicate::Intersects), |row| {
+            Ok(sphere::intersects(row.stored(0), row.stored(1))?.into())
+        }),
+        ("st_covers", FunctionTag::Relates(Predicate::Covers), |row| {
+            Ok(sphere::covers(row.stored(0), row.stored(1))?.into())
+        }),
+        ("st_coveredby", FunctionTag::Relates(Predicate::CoveredBy), |row| {
+            Ok(sphere::covers(row.stored(1), row.stored(0))?.into())
+        }),
     ];
-    for (name, kernel) in tests {
-        registry.dynamic(name, TEST_ON_GLOBE, kernel);
+    for (name, tag, kernel) in tests {
+        registry.dynamic(name, TEST_ON_GLOBE, kernel).tag(tag);
     }
     registry.dynamic("st_distancesphere", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Sphere)?)));
     registry
@@ -137,7 +155,8 @@ fn are_points(a: Stored<'_>, b: Stored<'_>) -> bool {
 fn test(call: &Invocation<'_>, predicate: Predicate) -> Result<ArrayRef> {
     let mut memo = Memo::default();
     call.map(|(a, b): (&[u8], &[u8])| {
-        let (a, b) = (Stored::new(a), Stored::new(b));
+        let a = Stored::new(a);
+        let b = Stored::new(b);
         call.context.cancel.check()?;
         let boxes_meet = a.bounds().zip(b.bounds()).is_some_and(|(a, b)| a.intersects(&b));
         Ok(match predicate.flipped() {
@@ -160,7 +179,8 @@ fn distance(call: &Invocation<'_>, metric: Metric) -> Result<ArrayRef> {
     let mut memo = Memo::default();
     call.map(|(a, b, use_spheroid): (&[u8], &[u8], Option<bool>)| {
         call.context.cancel.check()?;
-        let (a, b) = (Stored::new(a), Stored::new(b));
+        let a = Stored::new(a);
+        let b = Stored::new(b);
         if metric != Metric::Plane || are_points(a, b) {
             return Ok(chosen(metric, use_spheroid).distance(a, b)?);
         }
@@ -173,7 +193,8 @@ fn distance(call: &Invocation<'_>, metric: Metric) -> Result<ArrayRef> {
 fn within(call: &Invocation<'_>, metric: Metric) -> Result<ArrayRef> {
     let mut memo = Memo::default();
     call.map(|(a, b, radius, use_spheroid): (&[u8], &[u8], f64, Option<bool>)| {
-        let (a, b) = (Stored::new(a), Stored::new(b));
+        let a = Stored::new(a);
+        let b = Stored::new(b);
         call.context.cancel.check()?;
         let boxes_are_near = || a.bounds().zip(b.bounds()).is_some_and(|(a, b)| a.distance(&b) <= radius);
         if metric != Metric::Plane || are_points(a, b) || !boxes_are_near() {

@@ -46,7 +46,8 @@ fn finish(row: Row<'_>, json: String) -> Result<Cell<'_>> {
 }
 
 fn to_json(row: Row<'_>) -> Result<Cell<'_>> {
-    let (mut out, separator) = (String::new(), if row.has(1) && row.bool(1) { ",\n " } else { "," });
+    let mut out = String::new();
+    let separator = if row.has(1) && row.bool(1) { ",\n " } else { "," };
     write_separated(&row.value(0)?, &row.call.types[0], separator, row.call.context, &mut out)?;
     finish(row, out)
 }

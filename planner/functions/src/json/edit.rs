@@ -14,7 +14,7 @@ const MAX_PADDED_ELEMENTS: usize = 1 << 20;
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     for name in ["||", "jsonb_concat"] {
-        registry.dynamic(name, "jsonb, jsonb -> jsonb", concatenate);
+        registry.dynamic(name, "jsonb, jsonb -> jsonb", concatenate).infallible();
     }
     registry.dynamic("-", "jsonb, text -> jsonb", |row| remove_keys(json(row, 0), &[row.value(1)?]));
     registry.dynamic("-", "jsonb, text[] -> jsonb", |row| remove_keys(json(row, 0), &row.list(1)?));
@@ -124,7 +124,8 @@ fn edit_document<'a>(row: Row<'a>, change: Edit<'_>) -> Result<Cell<'a>> {
 /// A path that leads nowhere before its last step changes nothing.
 fn edit(json: Json<'_>, path: &[Value], depth: usize, change: Edit<'_>) -> Result<String> {
     let Some(step) = path.get(depth) else { return Ok(json.source().into()) };
-    let (position, is_last) = (depth + 1, depth + 1 == path.len());
+    let position = depth + 1;
+    let is_last = depth + 1 == path.len();
     let step = step
         .as_text()
         .ok_or_else(|| err!(NULL_VALUE_NOT_ALLOWED, "path element at position {position} is null"))?;

@@ -5,7 +5,6 @@ mod edit;
 mod path;
 mod records;
 
-use crate::kernel;
 use seine_types::json::{Json, Kind, sort_key};
 use seine_types::{Result, Type, Value, bail};
 
@@ -171,7 +170,8 @@ fn require<'a>(json: Json<'a>, wanted: Kind, action: &str) -> Result<Json<'a>> {
 
 /// A jsonb scalar acts as an array of itself, as it does in PostgreSQL.
 fn element(row: Row<'_>) -> Option<Json<'_>> {
-    let (document, index) = (json(row, 0), row.int(1));
+    let document = json(row, 0);
+    let index = row.int(1);
     let is_wrapped = document.kind().is_scalar() && row.call.types[0] == Type::Jsonb;
     if is_wrapped { matches!(index, 0 | -1).then_some(document) } else { document.element(index) }
 }

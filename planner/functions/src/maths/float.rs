@@ -1,16 +1,15 @@
 //! Arithmetic and functions on floats. An infinite or zero result is an error unless an operand
 //! explains it, so the fast loops doubt every result that is not an ordinary number.
 
-use crate::kernel;
 use arrow::array::ArrayRef;
 use seine_types::float::{Float, overflow, underflow};
 use seine_types::numeric::{Undefined, division_by_zero};
 use seine_types::scalar::out_of_range;
 use seine_types::{Result, Type};
 
-use super::check_buckets;
+use super::{INCREASING, check_buckets};
 use crate::kernel::{Argument, Native, Output};
-use crate::{FunctionRegistry, Invocation};
+use crate::{FunctionRegistry, FunctionTag, Invocation};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     operators::<f32, f32, f32>(registry, "float4, float4 -> float4");
@@ -23,23 +22,32 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry.scalar("-", "float4 -> float4", |call| call.map_infallible(|a: f32| (-a).canonical()));
     registry.scalar("-", "float8 -> float8", |call| call.map_infallible(|a: f64| (-a).canonical()));
     for name in ["@", "abs"] {
-        registry.scalar(name, "float4 -> float4", |call| call.map_infallible(f32::abs));
-        registry.scalar(name, "float8 -> float8", |call| call.map_infallible(f64::abs));
+        registry
+            .scalar(name, "float4 -> float4", |call| call.map_infallible(f32::abs))
+            .tag(FunctionTag::Absolute);
+        registry
+            .scalar(name, "float8 -> float8", |call| call.map_infallible(f64::abs))
+            .tag(FunctionTag::Absolute);
     }
     for name in ["^", "pow", "power"] {
-        registry.scalar(name, "float8, float8 -> float8", powers);
+        registry.scalar(name, "float8, float8 -> float8", powers).tag(FunctionTag::Power);
     }
     for name in ["|/", "sqrt"] {
-        registry.scalar(name, "float8 -> float8", |call| {
-            let exact = |a: f64| if a < 0.0 { Err(Undefined::RootOfNegative.into()) } else { Ok(a.sqrt()) };
-            call.map_flagged(|a: f64| (a.sqrt(), a < 0.0), &exact)
-        });
+        registry
+            .scalar(name, "float8 -> float8", |call| {
+                let exact =
+                    |a: f64| if a < 0.0 { Err(Undefined::RootOfNegative.into()) } else { Ok(a.sqrt()) };
+                call.map_flagged(|a: f64| (a.sqrt(), a < 0.0), &exact)
+            })
+            .tag(FunctionTag::SquareRoot);
     }
-    registry.scalar("round", "float8 -> float8", |call| call.map_infallible(f64::round_ties_even));
-    registry.scalar("trunc", "float8 -> float8", |call| call.map_infallible(f64::trunc));
-    registry.scalar("floor", "float8 -> float8", |call| call.map_infallible(f64::floor));
+    registry
+        .scalar("round", "float8 -> float8", |call| call.map_infallible(f64::round_ties_even))
+        .monotone(INCREASING);
+    registry.scalar("trunc", "float8 -> float8", |call| call.map_infallible(f64::trunc)).monotone(INCREASING);
+    registry.scalar("floor", "float8 -> float8", |call| call.map_infallible(f64::floor)).monotone(INCREASING);
     for name in ["ceil", "ceiling"] {
-        registry.scalar(name, "float8 -> float8", |call| call.map_infallible(f64::ceil));
+        registry.scalar(name, "float8 -> float8", |call| call.map_infallible(f64::ceil)).monotone(INCREASING);
     }
     function(registry, "sign", |a| Ok((i32::from(a > 0.0) - i32::from(a < 0.0)).into()));
     function(registry, "||/", |a| Ok(cube_root(a)));
@@ -86,25 +94,31 @@ where
 {
     let any_infinite = |a: A, b: B| a.wide().is_infinite() || b.wide().is_infinite();
     let both = |a: A, b: B| -> (R, R) { (a.into(), b.into()) };
-    registry.scalar("+", signature, move |call| {
-        let sum = |a, b| both(a, b).0 + both(a, b).1;
-        call.map_flagged(|(a, b)| doubted(sum(a, b), true), &|(a, b)| {
-            checked(sum(a, b), any_infinite(a, b), true)
+    registry
+        .scalar("+", signature, move |call| {
+            let sum = |a, b| both(a, b).0 + both(a, b).1;
+            call.map_flagged(|(a, b)| doubted(sum(a, b), true), &|(a, b)| {
+                checked(sum(a, b), any_infinite(a, b), true)
+            })
         })
-    });
-    registry.scalar("-", signature, move |call| {
-        let difference = |a, b| both(a, b).0 - both(a, b).1;
-        call.map_flagged(|(a, b)| doubted(difference(a, b), true), &|(a, b)| {
-            checked(difference(a, b), any_infinite(a, b), true)
+        .tag(FunctionTag::Add);
+    registry
+        .scalar("-", signature, move |call| {
+            let difference = |a, b| both(a, b).0 - both(a, b).1;
+            call.map_flagged(|(a, b)| doubted(difference(a, b), true), &|(a, b)| {
+                checked(difference(a, b), any_infinite(a, b), true)
+            })
         })
-    });
-    registry.scalar("*", signature, move |call| {
-        let product = |a, b| both(a, b).0 * both(a, b).1;
-        let any_zero = |a: A, b: B| (a.wide() == 0.0) | (b.wide() == 0.0);
-        call.map_flagged(|(a, b)| doubted(product(a, b), any_zero(a, b)), &|(a, b)| {
-            checked(product(a, b), any_infinite(a, b), any_zero(a, b))
+        .tag(FunctionTag::Subtract);
+    registry
+        .scalar("*", signature, move |call| {
+            let product = |a, b| both(a, b).0 * both(a, b).1;
+            let any_zero = |a: A, b: B| (a.wide() == 0.0) | (b.wide() == 0.0);
+            call.map_flagged(|(a, b)| doubted(product(a, b), any_zero(a, b)), &|(a, b)| {
+                checked(product(a, b), any_infinite(a, b), any_zero(a, b))
+            })
         })
-    });
+        .tag(FunctionTag::Multiply);
     registry.scalar("/", signature, move |call| {
         let quotient = |a, b| both(a, b).0 / both(a, b).1;
         call.map_flagged(|(a, b): (A, _)| doubted(quotient(a, b), a.wide() == 0.0), &|(a, b): (A, B)| {

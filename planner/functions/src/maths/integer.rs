@@ -1,35 +1,45 @@
 //! Integer arithmetic and bit operators. Overflow is an error, but for shifts.
 
-use crate::kernel;
 use num_integer::{gcd, lcm};
 use seine_types::numeric::division_by_zero;
 use seine_types::scalar::out_of_range;
 use seine_types::{Result, Type};
 
-use crate::FunctionRegistry;
+use super::DECREASING;
+use crate::{FunctionRegistry, FunctionTag, Monotonicity};
 
 macro_rules! integer_functions {
     ($registry:ident, $rust:ty, $name:literal, $ty:expr) => {{
-        let (unary, binary) = (concat!($name, " -> ", $name), concat!($name, ", ", $name, " -> ", $name));
+        let unary = concat!($name, " -> ", $name);
+        let binary = concat!($name, ", ", $name, " -> ", $name);
         fn fits(result: Option<$rust>) -> Result<$rust> {
             result.ok_or_else(|| out_of_range(&$ty))
         }
         // A sum overflows if its sign differs from both operands'. Unlike a flag, that test vectorises.
-        $registry.scalar("+", binary, |call| {
-            let fast = |(a, b): ($rust, $rust)| {
-                (a.wrapping_add(b), (a ^ a.wrapping_add(b)) & (b ^ a.wrapping_add(b)) < 0)
-            };
-            call.map_flagged(fast, &|(a, b)| fits(a.checked_add(b)))
-        });
-        $registry.scalar("-", binary, |call| {
-            let fast = |(a, b): ($rust, $rust)| (a.wrapping_sub(b), (a ^ b) & (a ^ a.wrapping_sub(b)) < 0);
-            call.map_flagged(fast, &|(a, b)| fits(a.checked_sub(b)))
-        });
-        $registry.scalar("*", binary, |call| {
-            call.map_flagged(|(a, b): ($rust, $rust)| a.overflowing_mul(b), &|(a, b): ($rust, $rust)| {
-                fits(a.checked_mul(b))
+        $registry
+            .scalar("+", binary, |call| {
+                let fast = |(a, b): ($rust, $rust)| {
+                    (a.wrapping_add(b), (a ^ a.wrapping_add(b)) & (b ^ a.wrapping_add(b)) < 0)
+                };
+                call.map_flagged(fast, &|(a, b)| fits(a.checked_add(b)))
             })
-        });
+            .tag(FunctionTag::Add)
+            .monotone(&[Monotonicity::Increasing { argument: 0 }, Monotonicity::Increasing { argument: 1 }]);
+        $registry
+            .scalar("-", binary, |call| {
+                let fast =
+                    |(a, b): ($rust, $rust)| (a.wrapping_sub(b), (a ^ b) & (a ^ a.wrapping_sub(b)) < 0);
+                call.map_flagged(fast, &|(a, b)| fits(a.checked_sub(b)))
+            })
+            .tag(FunctionTag::Subtract)
+            .monotone(&[Monotonicity::Increasing { argument: 0 }, Monotonicity::Decreasing { argument: 1 }]);
+        $registry
+            .scalar("*", binary, |call| {
+                call.map_flagged(|(a, b): ($rust, $rust)| a.overflowing_mul(b), &|(a, b): ($rust, $rust)| {
+                    fits(a.checked_mul(b))
+                })
+            })
+            .tag(FunctionTag::Multiply);
         $registry.scalar("/", binary, |call| {
             let fast =
                 |(a, b): ($rust, $rust)| a.checked_div(b).map_or((0, true), |quotient| (quotient, false));
@@ -48,13 +58,15 @@ macro_rules! integer_functions {
             });
         }
         $registry.scalar("+", unary, |call| Ok(call.arguments[0].array.clone()));
-        $registry.scalar("-", unary, |call| {
-            call.map_flagged(<$rust>::overflowing_neg, &|a| fits(a.checked_neg()))
-        });
+        $registry
+            .scalar("-", unary, |call| call.map_flagged(<$rust>::overflowing_neg, &|a| fits(a.checked_neg())))
+            .monotone(DECREASING);
         for name in ["@", "abs"] {
-            $registry.scalar(name, unary, |call| {
-                call.map_flagged(<$rust>::overflowing_abs, &|a| fits(a.checked_abs()))
-            });
+            $registry
+                .scalar(name, unary, |call| {
+                    call.map_flagged(<$rust>::overflowing_abs, &|a| fits(a.checked_abs()))
+                })
+                .tag(FunctionTag::Absolute);
         }
         $registry.scalar("~", unary, |call| call.map_infallible(|a: $rust| !a));
         $registry.scalar("&", binary, |call| call.map_infallible(|(a, b): ($rust, $rust)| a & b));

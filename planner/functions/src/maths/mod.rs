@@ -11,15 +11,18 @@ mod trigonometry;
 
 use seine_types::{Error, err};
 
-use crate::FunctionRegistry;
+use crate::{Cost, FunctionRegistry, Monotonicity};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
-    integer::declare(registry);
-    float::declare(registry);
+    registry.with_cost(Cost::Low, integer::declare);
+    registry.with_cost(Cost::Low, float::declare);
     numeric::declare(registry);
     random::declare(registry);
     trigonometry::declare(registry);
 }
+
+const INCREASING: &[Monotonicity] = &[Monotonicity::Increasing { argument: 0 }];
+const DECREASING: &[Monotonicity] = &[Monotonicity::Decreasing { argument: 0 }];
 
 fn bad_bucket(problem: &str) -> Error {
     err!(INVALID_ARGUMENT_FOR_WIDTH_BUCKET_FUNCTION, "{problem}")

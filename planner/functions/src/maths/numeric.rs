@@ -3,7 +3,6 @@
 //! Where the operands' scales fix the result's, a `refine` step gives it a Decimal128, and the kernel
 //! is a loop over integers. Everything else goes through [`Decimal`], whatever the operands' forms.
 
-use crate::kernel;
 use arrow::array::ArrayRef;
 use seine_types::numeric::{AMPLE_WHOLE_DIGITS, POWERS_OF_TEN, Rounding};
 use seine_types::scalar::out_of_range;
@@ -11,7 +10,7 @@ use seine_types::{DECIMAL_DIGITS, Decimal, NumericForm, Result, Type, Value, bai
 
 use super::check_buckets;
 use crate::type_shape::{fixed_shape, loosened};
-use crate::{ArgumentInfo, FunctionRegistry, Invocation, Refine};
+use crate::{ArgumentInfo, FunctionRegistry, FunctionTag, Invocation, Refine};
 
 const UNARY: &str = "numeric -> numeric";
 const BINARY: &str = "numeric, numeric -> numeric";
@@ -19,23 +18,33 @@ const BINARY: &str = "numeric, numeric -> numeric";
 const MAX_FACTORIAL: i64 = 32_177;
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
-    registry.scalar("+", BINARY, |call| sum(call, 1)).refine(sum_type);
-    registry.scalar("-", BINARY, |call| sum(call, -1)).refine(sum_type);
-    registry.scalar("*", BINARY, product).refine(product_type);
+    registry.scalar("+", BINARY, |call| sum(call, 1)).tag(FunctionTag::Add).refine(sum_type);
+    registry.scalar("-", BINARY, |call| sum(call, -1)).tag(FunctionTag::Subtract).refine(sum_type);
+    registry.scalar("*", BINARY, product).tag(FunctionTag::Multiply).refine(product_type);
     registry.scalar("+", UNARY, |call| Ok(call.arguments[0].array.clone())).refine(same_scale);
     unary(registry, &["-"], same_scale, |a| Ok(-a));
-    unary(registry, &["@", "abs"], same_scale, |a| Ok(a.abs()));
+    for name in ["@", "abs"] {
+        registry
+            .scalar(name, UNARY, kernel!(|a: Decimal| Ok(a.abs())))
+            .refine(same_scale)
+            .tag(FunctionTag::Absolute);
+    }
     binary(registry, &["/"], free, Decimal::divide);
     binary(registry, &["%", "mod"], sum_type, Decimal::remainder);
     binary(registry, &["div"], free, |a, b| a.divide_to(b, 0, Rounding::TowardZero));
-    binary(registry, &["^", "pow", "power"], free, Decimal::power);
+    for name in ["^", "pow", "power"] {
+        registry
+            .scalar(name, BINARY, kernel!(|base: Decimal, exponent: Decimal| base.power(&exponent)))
+            .refine(free)
+            .tag(FunctionTag::Power);
+    }
     binary(registry, &["log"], free, |base, a| a.log(base));
     binary(registry, &["gcd"], sum_type, gcd);
     binary(registry, &["lcm"], free, |a, b| match gcd(a, b)? {
         divisor if divisor.is_zero() => Ok(divisor),
         divisor => Ok((&a.divide_to(&divisor, 0, Rounding::TowardZero)? * b).abs().round(divisor.scale())),
     });
-    unary(registry, &["sqrt"], free, Decimal::sqrt);
+    registry.scalar("sqrt", UNARY, kernel!(|a: Decimal| a.sqrt())).refine(free).tag(FunctionTag::SquareRoot);
     unary(registry, &["exp"], free, Decimal::exp);
     unary(registry, &["ln"], free, Decimal::ln);
     unary(registry, &["log", "log10"], free, |a| a.log(&10.into()));
@@ -174,7 +183,8 @@ fn fixed_digits(number: &Decimal, ty: &Type) -> Result<i128> {
 /// Multiplies as 64-bit numbers, which cannot pass 38 digits; in doubt if either is longer.
 #[inline]
 fn short_product(a: i128, b: i128) -> (i128, bool) {
-    let (short_a, short_b) = (i128::from(a as i64), i128::from(b as i64));
+    let short_a = i128::from(a as i64);
+    let short_b = i128::from(b as i64);
     (short_a * short_b, (short_a != a) | (short_b != b))
 }
 
@@ -208,7 +218,8 @@ fn gcd(a: &Decimal, b: &Decimal) -> Result<Decimal> {
         return Ok(Decimal::NaN);
     }
     let scale = a.scale().max(b.scale());
-    let (mut a, mut b) = (a.abs(), b.abs());
+    let mut a = a.abs();
+    let mut b = b.abs();
     while !b.is_zero() {
         (b, a) = (a.remainder(&b)?, b);
     }

@@ -1,6 +1,5 @@
 //! Random numbers and uuids.
 
-use crate::kernel;
 use rand::Rng;
 use seine_types::{SeededRandom, bail};
 

@@ -3,7 +3,6 @@
 //! Those that work in degrees are exact at 0, 30, 45, 60 and 90: each divides by what the library
 //! gives at the nearest such angle, which cancels the library's error there.
 
-use crate::kernel;
 use std::f64::consts::PI;
 
 use seine_types::{Result, bail};

@@ -4,19 +4,17 @@
 //! last must end it. Taking each one between at its earliest place never loses a match, so nothing
 //! backtracks.
 
-use crate::kernel;
-
 use arrow::array::ArrayRef;
 use memchr::memmem::Finder;
 use seine_types::ctype::Ctype;
 use seine_types::{Result, Type, bail};
 
-use crate::{FunctionRegistry, Invocation};
+use crate::{FunctionRegistry, FunctionTag, Invocation};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
-    for (name, negated) in [("~~", false), ("!~~", true)] {
+    for (name, negated, tag) in [("~~", false, Some(FunctionTag::Like)), ("!~~", true, None)] {
         for signature in super::TESTS.iter().chain(&["bytea, bytea -> bool"]) {
-            registry.scalar(name, signature, move |call| like(call, negated));
+            registry.scalar(name, signature, move |call| like(call, negated)).tag(tag);
         }
     }
     registry.for_each_ctype(|registry| {
@@ -66,24 +64,28 @@ fn with_backslashes<T: Copy + Eq>(
 }
 
 /// Literal runs, with one `_` between each and the next.
-struct Piece {
+struct FixedPiece {
     runs: Vec<Vec<u8>>,
     first_run: Finder<'static>,
 }
 
-struct Pattern {
-    pieces: Vec<Piece>,
+struct LikePattern {
+    pieces: Vec<FixedPiece>,
     /// Whether `_` is one byte, not one character.
     binary: bool,
     /// The pattern ends in a lone escape, which is an error for any text that gets that far.
     unfinished: bool,
 }
 
-impl Pattern {
+impl LikePattern {
     fn new(pattern: &[u8], binary: bool) -> Self {
-        let (mut pieces, mut runs, mut run, mut unfinished) = (Vec::new(), Vec::new(), Vec::new(), false);
-        let mut end_piece =
-            |runs: Vec<Vec<u8>>| pieces.push(Piece { first_run: Finder::new(&runs[0]).into_owned(), runs });
+        let mut pieces = Vec::new();
+        let mut runs = Vec::new();
+        let mut run = Vec::new();
+        let mut unfinished = false;
+        let mut end_piece = |runs: Vec<Vec<u8>>| {
+            pieces.push(FixedPiece { first_run: Finder::new(&runs[0]).into_owned(), runs })
+        };
         let mut bytes = pattern.iter();
         while let Some(&byte) = bytes.next() {
             match byte {
@@ -110,7 +112,7 @@ impl Pattern {
         self.binary || byte & 0xC0 != 0x80
     }
 
-    fn strip_prefix<'a>(&self, piece: &Piece, mut text: &'a [u8]) -> Option<&'a [u8]> {
+    fn strip_prefix<'a>(&self, piece: &FixedPiece, mut text: &'a [u8]) -> Option<&'a [u8]> {
         for (position, run) in piece.runs.iter().enumerate() {
             if position > 0 {
                 let rest = text.get(1..)?;
@@ -123,7 +125,7 @@ impl Pattern {
         Some(text)
     }
 
-    fn strip_suffix<'a>(&self, piece: &Piece, mut text: &'a [u8]) -> Option<&'a [u8]> {
+    fn strip_suffix<'a>(&self, piece: &FixedPiece, mut text: &'a [u8]) -> Option<&'a [u8]> {
         for (position, run) in piece.runs.iter().rev().enumerate() {
             if position > 0 {
                 text = &text[..text.iter().rposition(|&byte| self.starts_character(byte))?];
@@ -136,7 +138,7 @@ impl Pattern {
     }
 
     /// What follows the earliest match of a piece.
-    fn skip_past<'a>(&self, piece: &Piece, mut text: &'a [u8]) -> Option<&'a [u8]> {
+    fn skip_past<'a>(&self, piece: &FixedPiece, mut text: &'a [u8]) -> Option<&'a [u8]> {
         loop {
             text = &text[piece.first_run.find(text)?..];
             if text.first().is_none_or(|&byte| self.starts_character(byte))
@@ -171,7 +173,7 @@ impl Pattern {
 
 fn like(call: &Invocation<'_>, negated: bool) -> Result<ArrayRef> {
     let binary = call.types[0] == Type::Bytea;
-    let mut compiled = call.prepare(1, |pattern: &[u8]| Ok(Pattern::new(pattern, binary)));
+    let mut compiled = call.prepare(1, |pattern: &[u8]| Ok(LikePattern::new(pattern, binary)));
     let mut test =
         |text: &[u8], pattern: &[u8]| -> Result<bool> { Ok(compiled.get(pattern)?.test(text)? != negated) };
     if binary {
@@ -183,7 +185,7 @@ fn like(call: &Invocation<'_>, negated: bool) -> Result<ArrayRef> {
 /// ILIKE is LIKE on the lower case of both sides.
 fn ilike(call: &Invocation<'_>, negated: bool, ctype: Ctype) -> Result<ArrayRef> {
     let mut compiled =
-        call.prepare(1, |pattern: &str| Ok(Pattern::new(ctype.lower(pattern).as_bytes(), false)));
+        call.prepare(1, |pattern: &str| Ok(LikePattern::new(ctype.lower(pattern).as_bytes(), false)));
     let mut lowered = String::new();
     call.map(|(text, pattern): (&str, &str)| {
         lowered.clear();

@@ -15,9 +15,9 @@ use seine_types::{Result, Value, bail, err};
 
 use self::regex::{Match, Regex};
 use self::translate::Flags;
-use crate::FunctionRegistry;
 use crate::kernel::{Cell, Row, check_length};
 use crate::strings::byte_offset;
+use crate::{Cost, FunctionRegistry};
 
 /// A `char(n)` is tested with its padding.
 const TESTS: &[&str] = &["text, text -> bool", "bpchar, text -> bool", "name, text -> bool"];
@@ -27,7 +27,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry.dynamic_overloads("similar_to_escape", &["text -> text", "text, text -> text"], |row| {
         Ok(similar::to_regex(row.text(0), row.optional_text(1).unwrap_or("\\"))?.into())
     });
-    registry.for_each_ctype(declare_regular_expressions);
+    registry.with_cost(Cost::High, |registry| registry.for_each_ctype(declare_regular_expressions));
 }
 
 fn declare_regular_expressions(registry: &mut FunctionRegistry) {
@@ -124,7 +124,8 @@ fn at_least(row: Row<'_>, argument: usize, least: i64, name: &str) -> Result<usi
 
 /// The byte at which a search starts; past the end if the position is.
 fn start(row: Row<'_>, argument: usize) -> Result<usize> {
-    let (text, skipped) = (row.text(0), at_least(row, argument, 1, "start")? - 1);
+    let text = row.text(0);
+    let skipped = at_least(row, argument, 1, "start")? - 1;
     Ok(if skipped > text.chars().count() { text.len() + 1 } else { byte_offset(text, skipped) })
 }
 
@@ -163,8 +164,10 @@ fn matches(row: Row<'_>) -> Result<Vec<Vec<Value>>> {
 }
 
 fn split(row: Row<'_>) -> Result<Vec<Value>> {
-    let (text, regex) = (row.text(0), compiled(row, Flags::without_global(flags_at(row, 2))?)?);
-    let (mut parts, mut done) = (Vec::new(), 0);
+    let text = row.text(0);
+    let regex = compiled(row, Flags::without_global(flags_at(row, 2))?)?;
+    let mut parts = Vec::new();
+    let mut done = 0;
     for Match { whole, .. } in regex.find_all(text, 0, usize::MAX)? {
         // An empty match at either end, or straight after another match, splits nothing.
         if whole.start < text.len() && whole.end > done {
@@ -178,8 +181,9 @@ fn split(row: Row<'_>) -> Result<Vec<Value>> {
 
 /// For a call with a start and an occurrence after the pattern, and a group number after the flags.
 fn nth_group(row: Row<'_>, flags: usize) -> Result<Option<std::ops::Range<usize>>> {
-    let (from, nth, group) =
-        (start(row, 2)?, at_least(row, 3, 1, "n")?, at_least(row, flags + 1, 0, "subexpr")?);
+    let from = start(row, 2)?;
+    let nth = at_least(row, 3, 1, "n")?;
+    let group = at_least(row, flags + 1, 0, "subexpr")?;
     let regex = compiled(row, Flags::without_global(flags_at(row, flags))?)?;
     let found = regex.find_all(row.text(0), from, nth)?.into_iter().nth(nth - 1);
     Ok(found.and_then(|found| found.group(if group == 1 && found.groups.is_empty() { 0 } else { group })))
@@ -196,10 +200,12 @@ fn instr(row: Row<'_>) -> Result<Cell<'_>> {
 
 /// Replaces the `nth` match, or all for 0. Without it the flags choose between the first and all.
 fn replace<'a>(row: Row<'a>, from: usize, nth: Option<usize>, flags: &str) -> Result<Cell<'a>> {
-    let (text, flags) = (row.text(0), Flags::parse(flags)?);
+    let text = row.text(0);
+    let flags = Flags::parse(flags)?;
     let nth = nth.unwrap_or(usize::from(!flags.global));
     let found = compiled(row, flags)?.find_all(text, from, if nth == 0 { usize::MAX } else { nth })?;
-    let (mut out, mut done) = (String::new(), 0);
+    let mut out = String::new();
+    let mut done = 0;
     for found in found.iter().skip(nth.saturating_sub(1)) {
         out.push_str(&text[done..found.whole.start]);
         done = found.whole.end;

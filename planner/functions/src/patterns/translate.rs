@@ -231,7 +231,8 @@ impl Translator<'_> {
         if depth > MAX_NESTING {
             return Err(invalid("regular expression is too complex"));
         }
-        let (mut branches, mut nodes) = (Vec::new(), Vec::new());
+        let mut branches = Vec::new();
+        let mut nodes = Vec::new();
         loop {
             self.skip_comments();
             if self.rest.is_empty() || self.rest.starts_with(')') {
@@ -271,7 +272,8 @@ impl Translator<'_> {
     }
 
     fn quantifier(&mut self, atom_start: usize) -> Result<Option<Count>> {
-        let (mut exact, mut once) = (false, false);
+        let mut exact = false;
+        let mut once = false;
         let (least, most);
         if self.at_bound() {
             self.next();

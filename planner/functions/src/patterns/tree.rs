@@ -180,7 +180,7 @@ impl Node {
 }
 
 pub(super) type Places = BTreeSet<usize>;
-type Groups = Vec<Option<Range<usize>>>;
+type GroupSpans = Vec<Option<Range<usize>>>;
 
 #[derive(Clone)]
 struct Walk<'a> {
@@ -241,7 +241,8 @@ impl Walk<'_> {
 
     fn repeated(&self, node: &Node, count: Count, from: Places) -> Places {
         let mut reached = (0..count.least).fold(from, |places, _| self.reach(node, places));
-        let (mut newest, mut rounds) = (reached.clone(), count.least);
+        let mut newest = reached.clone();
+        let mut rounds = count.least;
         while !newest.is_empty() && count.most != Some(rounds) {
             newest = self.reach(node, newest);
             newest.retain(|&at| reached.insert(at));
@@ -264,7 +265,7 @@ fn in_order(places: Places, preference: Option<Preference>) -> Vec<usize> {
 }
 
 /// Leaves the groups as they were if the attempt fails.
-fn attempt(groups: &mut Groups, share: impl FnOnce(&mut Groups) -> bool) -> bool {
+fn attempt(groups: &mut GroupSpans, share: impl FnOnce(&mut GroupSpans) -> bool) -> bool {
     let before = groups.clone();
     share(groups) || {
         *groups = before;
@@ -273,7 +274,7 @@ fn attempt(groups: &mut Groups, share: impl FnOnce(&mut Groups) -> bool) -> bool
 }
 
 /// Gives the groups in a node their parts of a span that it reaches over. Only a back reference can fail.
-fn share(node: &Node, text: &str, span: Range<usize>, groups: &mut Groups) -> bool {
+fn share(node: &Node, text: &str, span: Range<usize>, groups: &mut GroupSpans) -> bool {
     match &node.kind {
         _ if !node.captures => true,
         Kind::Group(number, inner) => {
@@ -281,7 +282,8 @@ fn share(node: &Node, text: &str, span: Range<usize>, groups: &mut Groups) -> bo
             share(inner, text, span, groups)
         }
         Kind::BackReference { number, any_case, .. } => groups[*number].clone().is_some_and(|earlier| {
-            let (earlier, own) = (&text[earlier], &text[span]);
+            let earlier = &text[earlier];
+            let own = &text[span];
             earlier == own || any_case.is_some_and(|ctype| ctype.lower(earlier) == ctype.lower(own))
         }),
         Kind::Alternatives(branches) => branches.iter().any(|branch| {
@@ -295,7 +297,7 @@ fn share(node: &Node, text: &str, span: Range<usize>, groups: &mut Groups) -> bo
     }
 }
 
-fn share_sequence(nodes: &[Node], text: &str, span: Range<usize>, groups: &mut Groups) -> bool {
+fn share_sequence(nodes: &[Node], text: &str, span: Range<usize>, groups: &mut GroupSpans) -> bool {
     if let [only] = nodes {
         return share(only, text, span, groups);
     }
@@ -321,7 +323,13 @@ fn share_sequence(nodes: &[Node], text: &str, span: Range<usize>, groups: &mut G
 }
 
 /// The groups keep what they took in the last round.
-fn share_repeat(node: &Node, mut count: Count, text: &str, span: Range<usize>, groups: &mut Groups) -> bool {
+fn share_repeat(
+    node: &Node,
+    mut count: Count,
+    text: &str,
+    span: Range<usize>,
+    groups: &mut GroupSpans,
+) -> bool {
     let [forward, backward] = walks(text, &span);
     if count.most == Some(0) {
         return true;
@@ -336,7 +344,8 @@ fn share_repeat(node: &Node, mut count: Count, text: &str, span: Range<usize>, g
         let middle = in_order(middles, count.preference.or(node.preference)).into_iter().next();
         return middle.is_some_and(|middle| share(node, text, middle..span.end, groups));
     }
-    let (outside, mut at) = (groups.clone(), span.start);
+    let outside = groups.clone();
+    let mut at = span.start;
     if span.is_empty() {
         let is_lazy = node.preference == Some(Preference::Shortest);
         let takes_round = (count.least > 0 || !is_lazy) && !forward.reach(node, [at].into()).is_empty();
@@ -346,7 +355,8 @@ fn share_repeat(node: &Node, mut count: Count, text: &str, span: Range<usize>, g
     let mut viable = Places::new();
     // Rounds do not depend on each other, but one with a back reference can fail, and then an earlier
     // one must give way. So these are the rounds so far, each with the ends that it has yet to try.
-    let (mut rounds, mut tried) = (Vec::new(), BTreeSet::new());
+    let mut rounds = Vec::new();
+    let mut tried = BTreeSet::new();
     while at < span.end || count.least > 0 {
         if tried.insert((at, count.least, count.most)) {
             if at == span.start || count.least > 0 || count.most.is_some() {

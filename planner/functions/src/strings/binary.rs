@@ -1,7 +1,5 @@
 //! Functions on bytea, digests, and the encodings between bytes and text.
 
-use crate::kernel;
-use crate::kernel::{Output, write_text};
 use std::fmt::Write;
 
 use base64::Engine;
@@ -12,6 +10,7 @@ use sha2::{Sha224, Sha256, Sha384, Sha512};
 
 use super::{overlaid, span};
 use crate::FunctionRegistry;
+use crate::kernel::{Output, write_text};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -22,12 +21,14 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 const BASE64_LINE_BYTES: usize = 57;
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
-    registry.scalar("length", "bytea -> int4", kernel!(|bytes: &[u8]| Ok(bytes.len() as i32)));
-    registry.scalar(
-        "||",
-        "bytea, bytea -> bytea",
-        kernel!(|left: &[u8], right: &[u8]| Ok([left, right].concat())),
-    );
+    registry.scalar("length", "bytea -> int4", kernel!(|bytes: &[u8]| Ok(bytes.len() as i32))).leakproof();
+    registry
+        .scalar(
+            "||",
+            "bytea, bytea -> bytea",
+            kernel!(|left: &[u8], right: &[u8]| Ok([left, right].concat())),
+        )
+        .infallible();
     registry.scalar(
         "position",
         "bytea, bytea -> int4",
@@ -60,11 +61,13 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     let trim = "bytea, bytea -> bytea";
     registry.scalar("ltrim", trim, kernel!(|bytes, set| Ok(trim_start(bytes, set))));
     registry.scalar("rtrim", trim, kernel!(|bytes, set| Ok(trim_end(bytes, set))));
-    registry.scalar("btrim", trim, kernel!(|bytes, set| Ok(trim_end(trim_start(bytes, set), set))));
+    registry
+        .scalar("btrim", trim, kernel!(|bytes, set| Ok(trim_end(trim_start(bytes, set), set))))
+        .leakproof();
     declare_bits(registry);
 
-    registry.scalar("md5", "text -> text", kernel!(|text: &str| Ok(md5(text.as_bytes()))));
-    registry.scalar("md5", "bytea -> text", kernel!(|bytes: &[u8]| Ok(md5(bytes))));
+    registry.scalar("md5", "text -> text", kernel!(|text: &str| Ok(md5(text.as_bytes())))).leakproof();
+    registry.scalar("md5", "bytea -> text", kernel!(|bytes: &[u8]| Ok(md5(bytes)))).leakproof();
     registry.scalar("sha224", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha224::digest(bytes).to_vec())));
     registry.scalar("sha256", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha256::digest(bytes).to_vec())));
     registry.scalar("sha384", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha384::digest(bytes).to_vec())));

@@ -1,24 +1,27 @@
 //! Putting values of any type into text: `||`, `concat`, `format`, and quoting for SQL.
 
-use crate::kernel;
-use crate::kernel::write_text;
 use std::borrow::Cow;
 
 use seine_types::{Result, Type, Value, bail, err, quote_identifier};
 
 use crate::FunctionRegistry;
-use crate::kernel::{Cell, Row, check_length};
+use crate::kernel::{Cell, Row, check_length, write_text};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     for name in ["||", "textcat"] {
-        registry.scalar(
-            name,
-            "text, text -> text",
-            kernel!(|left: &str, right: &str| Ok(write_text(move |out| out.extend([left, right])))),
-        );
+        registry
+            .scalar(
+                name,
+                "text, text -> text",
+                kernel!(|left: &str, right: &str| Ok(write_text(move |out| out.extend([left, right])))),
+            )
+            .infallible();
     }
     for signature in ["anynonarray, text -> text", "text, anynonarray -> text"] {
-        registry.dynamic("||", signature, |row| Ok([cast(row, 0)?, cast(row, 1)?].concat().into())).stable();
+        registry
+            .dynamic("||", signature, |row| Ok([cast(row, 0)?, cast(row, 1)?].concat().into()))
+            .infallible()
+            .stable();
     }
     registry.dynamic_with_nulls("concat", "any... -> text", |row| join(row, 0, "")).stable();
     registry
@@ -145,7 +148,8 @@ impl Specifiers<'_> {
 
 fn format(row: Row<'_>) -> Result<Cell<'_>> {
     let Some(rest) = row.optional_text(0) else { return Ok(Cell::NULL) };
-    let (mut specifiers, mut out) = (Specifiers { row, rest, next_argument: 1 }, String::new());
+    let mut specifiers = Specifiers { row, rest, next_argument: 1 };
+    let mut out = String::new();
     while let Some((literal, rest)) = specifiers.rest.split_once('%') {
         out.push_str(literal);
         specifiers.rest = rest;
@@ -170,7 +174,8 @@ fn identifier(text: &str) -> Option<(String, &str)> {
 
 fn parse_ident(row: Row<'_>) -> Result<Cell<'_>> {
     let invalid = || err!(INVALID_PARAMETER_VALUE, "string is not a valid identifier: \"{}\"", row.text(0));
-    let (mut parts, mut rest) = (Vec::<Value>::new(), row.text(0));
+    let mut parts = Vec::<Value>::new();
+    let mut rest = row.text(0);
     loop {
         let (part, after) = identifier(rest.trim_ascii_start()).ok_or_else(invalid)?;
         parts.push(part.into());

@@ -2,7 +2,6 @@
 //! Jenkins's lookup3 hash, seeded so that it gives PostgreSQL's values on a little-endian machine.
 
 use crate::FunctionRegistry;
-use crate::kernel;
 
 const SEED: u32 = 0x9e37_79b9 + 3_923_095;
 /// The state is three words, and takes in this many bytes at a time.
@@ -31,7 +30,8 @@ fn lookup3(bytes: &[u8]) -> u32 {
     block[8..].rotate_right(1);
     absorb(&mut state, &block);
     for (round, rotation) in FINAL_ROTATIONS.into_iter().enumerate() {
-        let (this, last) = ((round + 2) % 3, state[(round + 1) % 3]);
+        let this = (round + 2) % 3;
+        let last = state[(round + 1) % 3];
         state[this] = (state[this] ^ last).wrapping_sub(last.rotate_left(rotation));
     }
     state[2]

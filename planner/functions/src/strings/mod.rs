@@ -5,13 +5,12 @@ mod format;
 mod hash;
 mod unicode;
 
-use crate::kernel;
-use crate::kernel::{Output, write_text};
-use seine_types::{Result, Value, bail, err};
 use std::fmt::Write;
 
-use crate::FunctionRegistry;
-use crate::kernel::{Row, check_length};
+use seine_types::{Result, Value, bail, err};
+
+use crate::kernel::{Output, Row, check_length, write_text};
+use crate::{FunctionRegistry, FunctionTag};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     binary::declare(registry);
@@ -26,16 +25,20 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
 
 fn declare_case(registry: &mut FunctionRegistry) {
     let ctype = registry.ctype();
-    registry.scalar(
-        "lower",
-        "text -> text",
-        kernel!(|text: &str| Ok(write_text(move |out| ctype.push_lower(text, out)))),
-    );
-    registry.scalar(
-        "upper",
-        "text -> text",
-        kernel!(|text: &str| Ok(write_text(move |out| ctype.push_upper(text, out)))),
-    );
+    registry
+        .scalar(
+            "lower",
+            "text -> text",
+            kernel!(|text: &str| Ok(write_text(move |out| ctype.push_lower(text, out)))),
+        )
+        .leakproof();
+    registry
+        .scalar(
+            "upper",
+            "text -> text",
+            kernel!(|text: &str| Ok(write_text(move |out| ctype.push_upper(text, out)))),
+        )
+        .leakproof();
     registry.scalar(
         "initcap",
         "text -> text",
@@ -45,12 +48,16 @@ fn declare_case(registry: &mut FunctionRegistry) {
 
 fn declare_measures(registry: &mut FunctionRegistry) {
     for name in ["length", "char_length", "character_length"] {
-        registry.scalar(name, "text -> int4", kernel!(|text: &str| Ok(text.chars().count() as i32)));
-        registry.scalar(
-            name,
-            "bpchar -> int4",
-            kernel!(|text: &str| Ok(text.trim_end_matches(' ').chars().count() as i32)),
-        );
+        registry
+            .scalar(name, "text -> int4", kernel!(|text: &str| Ok(text.chars().count() as i32)))
+            .leakproof();
+        registry
+            .scalar(
+                name,
+                "bpchar -> int4",
+                kernel!(|text: &str| Ok(text.trim_end_matches(' ').chars().count() as i32)),
+            )
+            .leakproof();
     }
     for signature in ["text -> int4", "bpchar -> int4"] {
         registry.scalar("octet_length", signature, kernel!(|text: &str| Ok(text.len() as i32)));
@@ -68,11 +75,13 @@ fn declare_measures(registry: &mut FunctionRegistry) {
         );
     }
     for name in ["starts_with", "^@"] {
-        registry.scalar(
-            name,
-            "text, text -> bool",
-            kernel!(|text: &str, prefix: &str| Ok(text.starts_with(prefix))),
-        );
+        registry
+            .scalar(
+                name,
+                "text, text -> bool",
+                kernel!(|text: &str, prefix: &str| Ok(text.starts_with(prefix))),
+            )
+            .tag(FunctionTag::StartsWith);
     }
     registry.scalar(
         "ascii",
@@ -99,29 +108,35 @@ fn declare_parts(registry: &mut FunctionRegistry) {
             );
         }
     }
-    registry.scalar(
-        "left",
-        "text, int4 -> text",
-        kernel!(|text: &str, count: i32| {
-            let count = if count < 0 { text.chars().count() as i32 + count } else { count };
-            Ok(head(text, count.max(0) as usize))
-        }),
-    );
-    registry.scalar(
-        "right",
-        "text, int4 -> text",
-        kernel!(|text: &str, count: i32| {
-            let count = i64::from(count);
-            let skip = if count < 0 { -count } else { text.chars().count() as i64 - count };
-            Ok(tail(text, skip.max(0) as usize))
-        }),
-    );
+    registry
+        .scalar(
+            "left",
+            "text, int4 -> text",
+            kernel!(|text: &str, count: i32| {
+                let count = if count < 0 { text.chars().count() as i32 + count } else { count };
+                Ok(head(text, count.max(0) as usize))
+            }),
+        )
+        .leakproof();
+    registry
+        .scalar(
+            "right",
+            "text, int4 -> text",
+            kernel!(|text: &str, count: i32| {
+                let count = i64::from(count);
+                let skip = if count < 0 { -count } else { text.chars().count() as i64 - count };
+                Ok(tail(text, skip.max(0) as usize))
+            }),
+        )
+        .leakproof();
     for signature in ["text -> text", "text, text -> text"] {
-        registry.scalar(
-            "btrim",
-            signature,
-            kernel!(|text: &str, set: Option<&str>| Ok(text.trim_matches(trimmed(set)))),
-        );
+        registry
+            .scalar(
+                "btrim",
+                signature,
+                kernel!(|text: &str, set: Option<&str>| Ok(text.trim_matches(trimmed(set)))),
+            )
+            .leakproof();
         registry.scalar(
             "ltrim",
             signature,
@@ -324,7 +339,8 @@ fn split_part<'a>(text: &'a str, separator: &str, field: i32) -> Result<&'a str>
 
 /// A NULL separator splits into characters. Parts that equal the third argument become NULL.
 fn split(row: Row<'_>) -> Option<Vec<Value>> {
-    let (text, null) = (row.optional_text(0)?, row.optional_text(2));
+    let text = row.optional_text(0)?;
+    let null = row.optional_text(2);
     let value = |part: &str| if Some(part) == null { Value::Null } else { part.into() };
     Some(match row.optional_text(1) {
         _ if text.is_empty() => Vec::new(),

@@ -1,6 +1,5 @@
 //! Unicode's normal forms, which give one spelling to text that can be composed in several ways.
 
-use crate::kernel;
 use seine_types::{Result, bail};
 use unicode_normalization::UnicodeNormalization;
 

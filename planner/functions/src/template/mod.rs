@@ -8,12 +8,11 @@ mod time_input;
 mod time_output;
 mod time_pattern;
 
-use crate::kernel::Argument;
-
 use arrow::array::ArrayRef;
 use seine_types::time::{checked_date, is_finite, join, zone};
 use seine_types::{Decimal, Interval, Result, Type};
 
+use crate::kernel::Argument;
 use crate::time::{for_timestamps, zone_of};
 use crate::{FunctionRegistry, Invocation};
 use number::NumberTemplate;

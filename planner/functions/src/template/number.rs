@@ -173,7 +173,9 @@ impl NumberTemplate {
         use Symbol::*;
         let padding = if self.has(Unpadded) { "" } else { " " };
         let places = self.places(digits, decimals, negative);
-        let (mut places, mut text, mut begun) = (places.iter(), String::new(), false);
+        let mut places = places.iter();
+        let mut text = String::new();
+        let mut begun = false;
         let is_roman = self.is_roman();
         for piece in &self.pieces {
             match *piece {
@@ -213,9 +215,11 @@ impl NumberTemplate {
     /// The text of each place and of the point, with the signs that cling to them.
     fn places(&self, digits: &str, decimals: usize, negative: bool) -> Vec<String> {
         use Symbol::*;
-        let (unpadded, width) = (self.has(Unpadded), self.whole + self.shift);
+        let unpadded = self.has(Unpadded);
+        let width = self.whole + self.shift;
         let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-        let (mut whole, mut fraction) = (whole.to_owned(), fraction.to_owned());
+        let mut whole = whole.to_owned();
+        let mut fraction = fraction.to_owned();
         if whole.len() > width {
             (whole, fraction) = ("#".repeat(width), "#".repeat(decimals));
         }
@@ -257,7 +261,8 @@ impl NumberTemplate {
         }
         let mut input = text.chars().peekable();
         let is_data = |c: &char| c.is_ascii_digit() || ".,+-".contains(*c);
-        let (mut digits, mut negative) = (String::new(), false);
+        let mut digits = String::new();
+        let mut negative = false;
         for piece in &self.pieces {
             match piece {
                 Piece::Pattern(Nine | Zero | Point) => {

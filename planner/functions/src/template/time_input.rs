@@ -60,7 +60,8 @@ pub(super) fn read(text: &str, template: &[Item]) -> Result<Moment> {
     let mut input = Input { rest: text, skipped: None };
     let mut found = Found::default();
     // `spare` counts spaces skipped that the template has not yet accounted for.
-    let (mut exact, mut spare) = (false, 0);
+    let mut exact = false;
+    let mut spare = 0;
     for (position, item) in template.iter().enumerate() {
         if input.rest.is_empty() {
             break;
@@ -300,8 +301,8 @@ impl Found {
     fn time(&self) -> Result<Option<i64>> {
         let or = |own: i64, of_day: i64| if own != 0 { own } else { of_day };
         let mut hour = or(self.hour, self.second_of_day / 3600);
-        let (minute, second) =
-            (or(self.minute, self.second_of_day / 60 % 60), or(self.second, self.second_of_day % 60));
+        let minute = or(self.minute, self.second_of_day / 60 % 60);
+        let second = or(self.second, self.second_of_day % 60);
         if self.twelve_hours {
             if !(1..=12).contains(&hour) {
                 return Err(err!(

@@ -1,6 +1,5 @@
 //! Sums and differences of dates, times and intervals, moves between zones, and OVERLAPS.
 
-use crate::kernel;
 use arrow::array::ArrayRef;
 use jiff::tz::TimeZone;
 use seine_types::time::interval::{self, negate, shift};
@@ -190,7 +189,8 @@ fn age(a: i64, b: i64, zone: Option<&TimeZone>) -> Result<Interval> {
     }
     let [(early_day, early_time), (late_day, late_time)] =
         [a.min(b), a.max(b)].map(|at| zone::local_day_and_time(zone, at));
-    let (early, late) = (Civil::of(early_day), Civil::of(late_day));
+    let early = Civil::of(early_day);
+    let late = Civil::of(late_day);
     let days = late.day - early.day - i64::from(late_time < early_time);
     let months = (late.year - early.year) * 12 + late.month - early.month - i64::from(days < 0);
     let days = if days < 0 { days + early.days_in_month() } else { days };

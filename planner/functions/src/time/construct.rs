@@ -1,6 +1,5 @@
 //! The present time, and dates, times and intervals made from numbers.
 
-use crate::kernel;
 use jiff::tz::TimeZone;
 use seine_types::time::{
     Civil, DAY, HOUR, MINUTE, SECOND, checked_date, checked_timestamp, interval, join, parse, round_micros,

@@ -3,7 +3,6 @@
 //! With a constant unit the scale is known, so the numeric is a Decimal128. Years and epochs
 //! are the exception: those of an infinite date are infinite, which only the free form holds.
 
-use crate::kernel::Output;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::{max, min, take};
 use arrow::datatypes::{Int64Type, UInt32Type};
@@ -15,25 +14,30 @@ use seine_types::time::{self, Civil, DAY, HOUR, JULIAN_1970, MINUTE, SECOND, zon
 use seine_types::{Decimal, DecimalBuilder, Interval, NumericForm, Result, Type, Value};
 
 use super::{unit_for, zone_of};
-use crate::{ArgumentInfo, FunctionRegistry, Invocation};
+use crate::kernel::Output;
+use crate::{ArgumentInfo, Fallibility, FunctionRegistry, Invocation};
 
 const MICROS_PER_YEAR: i64 = DAY / 4 * 1461;
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     for ty in ["date", "time", "timestamp", "timestamptz", "interval"] {
-        let extract =
-            registry.scalar("extract", &format!("text, {ty} -> numeric"), extract).refine(result_type);
+        let extract = registry
+            .scalar("extract", &format!("text, {ty} -> numeric"), extract)
+            .fallibility(Fallibility::UnlessTextIsConstant)
+            .refine(result_type);
         if ty == "timestamptz" {
             extract.stable();
         }
-        let date_part = registry.scalar("date_part", &format!("text, {ty} -> float8"), date_part);
+        let date_part = registry
+            .scalar("date_part", &format!("text, {ty} -> float8"), date_part)
+            .fallibility(Fallibility::UnlessTextIsConstant);
         if ty == "timestamptz" {
             date_part.stable();
         }
     }
 }
 
-enum Field {
+enum Extracted {
     /// Digits and their scale.
     Finite(i128, u8),
     /// `i64::MIN` or `i64::MAX`.
@@ -42,8 +46,8 @@ enum Field {
     Missing,
 }
 
-fn whole(value: i64) -> Field {
-    Field::Finite(value.into(), 0)
+fn whole(value: i64) -> Extracted {
+    Extracted::Finite(value.into(), 0)
 }
 
 fn counts_years(unit: Unit) -> bool {
@@ -74,8 +78,8 @@ fn result_type(arguments: &[ArgumentInfo<'_>], free: Type) -> Result<Type> {
 fn extract(call: &Invocation<'_>) -> Result<ArrayRef> {
     if *call.result != Type::NUMERIC {
         return map_fields(call, |field| match field {
-            Field::Finite(digits, _) => Ok(Some(digits)),
-            Field::Missing | Field::Infinite(_) => Ok(None),
+            Extracted::Finite(digits, _) => Ok(Some(digits)),
+            Extracted::Missing | Extracted::Infinite(_) => Ok(None),
         });
     }
     if call.arguments[0].constant
@@ -86,9 +90,11 @@ fn extract(call: &Invocation<'_>) -> Result<ArrayRef> {
     }
     map_fields(call, |field| {
         Ok(match field {
-            Field::Finite(digits, scale) => Some(Decimal::new(digits, scale)),
-            Field::Infinite(end) => Some(if end < 0 { Decimal::NegativeInfinity } else { Decimal::Infinity }),
-            Field::Missing => None,
+            Extracted::Finite(digits, scale) => Some(Decimal::new(digits, scale)),
+            Extracted::Infinite(end) => {
+                Some(if end < 0 { Decimal::NegativeInfinity } else { Decimal::Infinity })
+            }
+            Extracted::Missing => None,
         })
     })
 }
@@ -96,7 +102,7 @@ fn extract(call: &Invocation<'_>) -> Result<ArrayRef> {
 /// Encodes each year in the batch's range once, if that is less work than encoding every row's.
 fn few_years(call: &Invocation<'_>) -> Result<Option<ArrayRef>> {
     let years = map_fields(&Invocation { result: &Type::Int8, ..*call }, |field| {
-        Ok(if let Field::Finite(year, _) = field { year as i64 } else { i64::MAX })
+        Ok(if let Extracted::Finite(year, _) = field { year as i64 } else { i64::MAX })
     })?;
     let years = years.as_primitive::<Int64Type>();
     let is_short = |&(first, last): &(i64, i64)| last < i64::MAX && last.abs_diff(first) < call.rows as u64;
@@ -110,16 +116,19 @@ fn few_years(call: &Invocation<'_>) -> Result<Option<ArrayRef>> {
 fn date_part(call: &Invocation<'_>) -> Result<ArrayRef> {
     map_fields(call, |field| {
         Ok(match field {
-            Field::Finite(digits, 0) => Some(digits as i64 as f64),
-            Field::Finite(digits, scale) => Some(Decimal::new(digits, scale).to_f64()),
-            Field::Infinite(end) => Some(f64::INFINITY.copysign(end as f64)),
-            Field::Missing => None,
+            Extracted::Finite(digits, 0) => Some(digits as i64 as f64),
+            Extracted::Finite(digits, scale) => Some(Decimal::new(digits, scale).to_f64()),
+            Extracted::Infinite(end) => Some(f64::INFINITY.copysign(end as f64)),
+            Extracted::Missing => None,
         })
     })
 }
 
 /// Extracts each row's field, and makes a result of it with `convert`.
-fn map_fields<R: Output>(call: &Invocation<'_>, convert: impl Fn(Field) -> Result<R>) -> Result<ArrayRef> {
+fn map_fields<R: Output>(
+    call: &Invocation<'_>,
+    convert: impl Fn(Extracted) -> Result<R>,
+) -> Result<ArrayRef> {
     let ty = &call.types[1];
     // `date_part` takes a date for its midnight, where `extract` refuses to.
     let has_clock = *ty != Type::Date || *call.result == Type::Float8;
@@ -144,12 +153,12 @@ fn map_fields<R: Output>(call: &Invocation<'_>, convert: impl Fn(Field) -> Resul
     }
 }
 
-fn of_infinity(unit: Unit, end: i64) -> Field {
-    if grows_with_time(unit) { Field::Infinite(end) } else { Field::Missing }
+fn of_infinity(unit: Unit, end: i64) -> Extracted {
+    if grows_with_time(unit) { Extracted::Infinite(end) } else { Extracted::Missing }
 }
 
 #[inline]
-fn of_date(unit: Unit, date: i32) -> Field {
+fn of_date(unit: Unit, date: i32) -> Extracted {
     let days = i64::from(date);
     let civil = || Civil::of(days);
     // The first century began with year 1, and there is no century 0.
@@ -177,24 +186,24 @@ fn of_date(unit: Unit, date: i32) -> Field {
 }
 
 #[inline]
-fn of_clock(unit: Unit, micros: i64) -> Field {
+fn of_clock(unit: Unit, micros: i64) -> Extracted {
     let in_minute = i128::from(micros % MINUTE);
     match unit {
-        Unit::Microsecond => Field::Finite(in_minute, 0),
-        Unit::Millisecond => Field::Finite(in_minute, 3),
-        Unit::Second => Field::Finite(in_minute, 6),
+        Unit::Microsecond => Extracted::Finite(in_minute, 0),
+        Unit::Millisecond => Extracted::Finite(in_minute, 3),
+        Unit::Second => Extracted::Finite(in_minute, 6),
         Unit::Minute => whole(micros / MINUTE % 60),
         _ => whole(micros / HOUR),
     }
 }
 
 #[inline]
-fn of_timestamp(unit: Unit, at: i64, zone: Option<&TimeZone>) -> Field {
+fn of_timestamp(unit: Unit, at: i64, zone: Option<&TimeZone>) -> Extracted {
     let local = || zone::local_day_and_time(zone, at);
     let offset = || zone.map_or(0, |zone| zone::offset_at(zone, at));
     match unit {
         _ if !time::is_finite(at) => of_infinity(unit, at),
-        Unit::Epoch => Field::Finite(at.into(), 6),
+        Unit::Epoch => Extracted::Finite(at.into(), 6),
         Unit::Timezone => whole(offset()),
         Unit::TimezoneHour => whole(offset() / 3600),
         Unit::TimezoneMinute => whole(offset() / 60 % 60),
@@ -208,15 +217,16 @@ fn of_timestamp(unit: Unit, at: i64, zone: Option<&TimeZone>) -> Field {
             };
             let one = POWERS_OF_TEN[usize::from(scale)];
             let fraction = (i128::from(micros) * one + i128::from(DAY / 2)) / i128::from(DAY);
-            Field::Finite(i128::from(days + JULIAN_1970) * one + fraction, scale)
+            Extracted::Finite(i128::from(days + JULIAN_1970) * one + fraction, scale)
         }
         _ if unit <= Unit::Hour => of_clock(unit, local().1),
         _ => of_date(unit, local().0 as i32),
     }
 }
 
-fn of_interval(unit: Unit, interval: Interval) -> Field {
-    let (years, months) = (i64::from(interval.months / 12), interval.months % 12);
+fn of_interval(unit: Unit, interval: Interval) -> Extracted {
+    let years = i64::from(interval.months / 12);
+    let months = interval.months % 12;
     whole(match unit {
         Unit::Day => interval.days.into(),
         Unit::Month => months.into(),
@@ -227,7 +237,7 @@ fn of_interval(unit: Unit, interval: Interval) -> Field {
         Unit::Millennium => years / 1000,
         Unit::Epoch => {
             let within_year = Interval { months, ..interval }.span_micros();
-            return Field::Finite(i128::from(years) * i128::from(MICROS_PER_YEAR) + within_year, 6);
+            return Extracted::Finite(i128::from(years) * i128::from(MICROS_PER_YEAR) + within_year, 6);
         }
         _ => return of_clock(unit, interval.micros),
     })

@@ -9,26 +9,38 @@ use seine_types::time::{
 };
 use seine_types::{Interval, Result, Type, bail};
 
-use super::{for_timestamps, unit_for, unknown_unit, zone_of};
-use crate::{FunctionRegistry, Invocation};
+use super::{unit_for, unknown_unit, zone_of};
+use crate::{Fallibility, FunctionRegistry, Invocation, Monotonicity};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
-    for_timestamps(registry, "date_trunc", "text, T -> T", |call| {
+    let in_session_zone = |call: &Invocation<'_>| {
         let mut unit = call.prepare(0, |name: &str| truncation_unit(name, &call.types[1]));
         let zone = zone_of(call);
         call.map(|(name, at): (&str, i64)| truncate(at, *unit.get(name)?, zone))
-    });
-    registry.scalar("date_trunc", "text, timestamptz, text -> timestamptz", |call| {
-        let mut unit = call.prepare(0, |name: &str| truncation_unit(name, &call.types[1]));
-        let mut zone = call.prepare(2, zone::find);
-        call.map(|(name, at, zone_name): (&str, i64, &str)| {
-            truncate(at, *unit.get(name)?, Some(zone.get(zone_name)?))
+    };
+    registry
+        .scalar("date_trunc", "text, timestamp -> timestamp", in_session_zone)
+        .fallibility(Fallibility::UnlessTextIsConstant)
+        .monotone(&[Monotonicity::Increasing { argument: 1 }]);
+    registry
+        .scalar("date_trunc", "text, timestamptz -> timestamptz", in_session_zone)
+        .fallibility(Fallibility::UnlessTextIsConstant)
+        .stable();
+    registry
+        .scalar("date_trunc", "text, timestamptz, text -> timestamptz", |call| {
+            let mut unit = call.prepare(0, |name: &str| truncation_unit(name, &call.types[1]));
+            let mut zone = call.prepare(2, zone::find);
+            call.map(|(name, at, zone_name): (&str, i64, &str)| {
+                truncate(at, *unit.get(name)?, Some(zone.get(zone_name)?))
+            })
         })
-    });
-    registry.scalar("date_trunc", "text, interval -> interval", |call| {
-        let mut unit = call.prepare(0, |name: &str| truncation_unit(name, &call.types[1]));
-        call.map(|(name, interval): (&str, Interval)| Ok(truncate_interval(interval, *unit.get(name)?)))
-    });
+        .fallibility(Fallibility::UnlessTextIsConstant);
+    registry
+        .scalar("date_trunc", "text, interval -> interval", |call| {
+            let mut unit = call.prepare(0, |name: &str| truncation_unit(name, &call.types[1]));
+            call.map(|(name, interval): (&str, Interval)| Ok(truncate_interval(interval, *unit.get(name)?)))
+        })
+        .fallibility(Fallibility::UnlessTextIsConstant);
     for ty in ["timestamp", "timestamptz"] {
         registry.scalar("date_bin", &format!("interval, {ty}, {ty} -> {ty}"), bins);
     }

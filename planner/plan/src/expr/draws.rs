@@ -2,6 +2,7 @@
 //!
 //! What is left no longer observes the sequence, so `nextval` can draw for a whole batch at once.
 
+use seine_functions::FunctionTag;
 use seine_tables::catalog::Privileges;
 use seine_types::Oid;
 
@@ -17,7 +18,7 @@ pub struct Draw {
 impl Draw {
     /// If `call` draws from a constant sequence, with `value` as its result.
     pub fn of(call: &Expr, value: Expr) -> Option<Self> {
-        Some(Self { sequence: constant_sequence(call, &["nextval", "next_identity"])?, value })
+        Some(Self { sequence: constant_sequence(call, FunctionTag::NextValue)?, value })
     }
 }
 
@@ -27,8 +28,8 @@ impl Expr {
     pub fn reuse_draws(&mut self, draws: &[Draw], context: &QueryContext) {
         let observed = match &self.kind {
             ExprKind::Subquery(_) | ExprKind::Subplan(_) => return,
-            ExprKind::Call(call) if call.function.name == "lastval" => draws.last(),
-            _ => constant_sequence(self, &["currval"])
+            ExprKind::Call(call) if call.function.tag == Some(FunctionTag::LastValue) => draws.last(),
+            _ => constant_sequence(self, FunctionTag::CurrentValue)
                 .and_then(|sequence| draws.iter().rfind(|draw| draw.sequence == sequence)),
         };
         // Without the privilege the call stays, and raises its error.
@@ -46,9 +47,9 @@ impl Expr {
     }
 }
 
-/// The sequence that a call of one of these functions names.
-fn constant_sequence(expr: &Expr, functions: &[&str]) -> Option<Oid> {
+/// The sequence that a call of the tagged function names.
+fn constant_sequence(expr: &Expr, tag: FunctionTag) -> Option<Oid> {
     let ExprKind::Call(call) = &expr.kind else { return None };
-    let named = call.arguments.first().filter(|_| functions.contains(&call.function.name))?;
+    let named = call.arguments.first().filter(|_| call.function.tag == Some(tag))?;
     Some(Oid(named.unlabelled().as_const()?.as_int()? as u32))
 }

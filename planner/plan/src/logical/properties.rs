@@ -1,14 +1,10 @@
 //! Facts about expressions and plans that decide whether a rewrite is safe. Each errs on the safe side.
 
+use seine_functions::Fallibility;
 use seine_types::Type;
 
 use crate::cast::{self, Context};
 use crate::{Aggregate, Call, Comparison, Expr, ExprKind, JoinKind, Plan, Var, VarId, VarSet};
-
-/// Common functions that have a result for any arguments.
-const TOTAL_FUNCTIONS: [&str; 7] = ["lower", "upper", "left", "right", "btrim", "md5", "||"];
-/// Those that have a result for any time, if their unit and their zone are constants.
-const TIME_FIELD_FUNCTIONS: [&str; 3] = ["date_trunc", "date_part", "extract"];
 
 impl JoinKind {
     /// What EXPLAIN puts before "Join".
@@ -40,7 +36,7 @@ impl Expr {
     pub fn may_fail(&self) -> bool {
         self.contains(&|expr| match &expr.kind {
             ExprKind::Call(call) if cast::is_cast(expr) => !is_total_cast(&call.arguments[0].ty, &expr.ty),
-            ExprKind::Call(call) => !is_total(call, &expr.ty),
+            ExprKind::Call(call) => !is_total(call),
             kind => matches!(kind, ExprKind::Rethrow { .. }),
         })
     }
@@ -105,15 +101,13 @@ fn is_total_cast(from: &Type, to: &Type) -> bool {
 }
 
 /// Whether a call gives a result for every row, if it gives one for any.
-fn is_total(call: &Call, result: &Type) -> bool {
+fn is_total(call: &Call) -> bool {
     let mut texts = call.arguments.iter().filter(|argument| argument.ty == Type::Text);
-    match call.function.name {
-        // With the name of an encoding, it decodes its bytes.
-        "length" => call.arguments.len() == 1,
-        name if TIME_FIELD_FUNCTIONS.contains(&name) => texts.all(|text| text.as_const().is_some()),
-        // A strict path fails for a document that lacks what it names.
-        "jsonb_path_exists" | "jsonb_path_match" => false,
-        name => TOTAL_FUNCTIONS.contains(&name) || *result == Type::Bool && tests_against_constants(call),
+    match call.function.fallibility {
+        Fallibility::Never => true,
+        Fallibility::UnlessTextIsConstant => texts.all(|text| text.as_const().is_some()),
+        Fallibility::UnlessTestingConstants => tests_against_constants(call),
+        Fallibility::Possible => false,
     }
 }
 

@@ -12,10 +12,10 @@ use seine_types::json::{Json, Kind};
 use seine_types::numeric::Rounding;
 use seine_types::{Decimal, Error, Result, SqlState, Value, bail, err};
 
-use self::parse::{DEEPEST, Node, Start, Step, Test, parse};
+use self::parse::{DEEPEST, PathNode, Start, Step, Test, parse};
 use super::{json, key_of};
 use crate::kernel::{Cell, Row};
-use crate::{Comparison, Function, FunctionRegistry, patterns};
+use crate::{Comparison, Fallibility, Function, FunctionRegistry, patterns};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry.for_each_ctype(declare_searches);
@@ -30,8 +30,13 @@ fn declare_searches(registry: &mut FunctionRegistry) {
     };
     registry.dynamic("@?", "jsonb, text -> bool", exists).under_default_collation();
     registry.dynamic("@@", "jsonb, text -> bool", matches).under_default_collation();
-    optional(registry.dynamic("jsonb_path_exists", &signature("bool"), exists));
-    optional(registry.dynamic("jsonb_path_match", &signature("bool"), matches));
+    // A strict path fails for a document that lacks what it names.
+    optional(
+        registry.dynamic("jsonb_path_exists", &signature("bool"), exists).fallibility(Fallibility::Possible),
+    );
+    optional(
+        registry.dynamic("jsonb_path_match", &signature("bool"), matches).fallibility(Fallibility::Possible),
+    );
     optional(registry.dynamic_set("jsonb_path_query", &signature("jsonb"), |row| {
         Ok(vec![query(row)?.0.into_iter().map(Value::from).collect()])
     }));
@@ -54,7 +59,8 @@ fn query(row: Row<'_>) -> Result<(Vec<String>, bool)> {
 }
 
 fn search(row: Row<'_>, goal: Goal) -> Result<(Vec<String>, bool)> {
-    let (path, variables) = (parse(row.text(1))?, Json::new(row.optional_text(2).unwrap_or("{}")));
+    let path = parse(row.text(1))?;
+    let variables = Json::new(row.optional_text(2).unwrap_or("{}"));
     if variables.kind() != Kind::Object {
         bail!(INVALID_PARAMETER_VALUE, "\"vars\" argument is not an object");
     }
@@ -126,13 +132,13 @@ fn push_in_order(
 }
 
 impl Search<'_> {
-    fn items(&self, node: &Node, current: Json<'_>, found: &mut Vec<String>) -> Result<()> {
+    fn items(&self, node: &PathNode, current: Json<'_>, found: &mut Vec<String>) -> Result<()> {
         self.find(Goal::Items, node, current, found)
     }
 
     /// Searches depth first, so that the items before an error are those that PostgreSQL finds.
-    fn find(&self, goal: Goal, node: &Node, current: Json<'_>, found: &mut Vec<String>) -> Result<()> {
-        let Node::Items(start, steps) = node else {
+    fn find(&self, goal: Goal, node: &PathNode, current: Json<'_>, found: &mut Vec<String>) -> Result<()> {
+        let PathNode::Items(start, steps) = node else {
             found.push(self.test(node, current)?.map_or("null".into(), |truth| truth.to_string()));
             return Ok(());
         };
@@ -214,13 +220,13 @@ impl Search<'_> {
     }
 
     /// A node's items, with `None` for each that is not a number.
-    fn numbers(&self, node: &Node, current: Json<'_>) -> Result<Vec<Option<Decimal>>> {
+    fn numbers(&self, node: &PathNode, current: Json<'_>) -> Result<Vec<Option<Decimal>>> {
         let mut found = Vec::new();
         self.items(node, current, &mut found)?;
         found.iter().flat_map(|text| self.unwrapped(Json::new(text), true)).map(number).collect()
     }
 
-    fn compute(&self, first: &Node, rest: &[(char, Node)], current: Json<'_>) -> Result<Decimal> {
+    fn compute(&self, first: &PathNode, rest: &[(char, PathNode)], current: Json<'_>) -> Result<Decimal> {
         let single = |node| match self.numbers(node, current)?.as_slice() {
             [Some(only)] => Ok(only.clone()),
             _ => {
@@ -249,7 +255,7 @@ impl Search<'_> {
         }
     }
 
-    fn subscript(&self, node: &Node, current: Json<'_>) -> Result<i64> {
+    fn subscript(&self, node: &PathNode, current: Json<'_>) -> Result<i64> {
         let mut found = Vec::new();
         self.items(node, current, &mut found)?;
         let only = if let [only] = &found[..] { number(Json::new(only))? } else { None };
@@ -322,7 +328,7 @@ impl Search<'_> {
     }
 
     /// The items of a test's operand, or nothing after a mismatch.
-    fn operand(&self, goal: Goal, node: &Node, current: Json<'_>) -> Result<Option<Vec<String>>> {
+    fn operand(&self, goal: Goal, node: &PathNode, current: Json<'_>) -> Result<Option<Vec<String>>> {
         let mut found = Vec::new();
         match (Self { silent: true, ..*self }).find(goal, node, current, &mut found) {
             Err(error) if is_mismatch(&error) => Ok(None),
@@ -331,8 +337,8 @@ impl Search<'_> {
     }
 
     /// In three-valued logic.
-    fn test(&self, node: &Node, current: Json<'_>) -> Result<Option<bool>> {
-        let Node::Test(test) = node else { return Ok(None) };
+    fn test(&self, node: &PathNode, current: Json<'_>) -> Result<Option<bool>> {
+        let PathNode::Test(test) = node else { return Ok(None) };
         match &**test {
             Test::Not(inner) => Ok(self.test(inner, current)?.map(|truth| !truth)),
             Test::IsUnknown(inner) => Ok(Some(self.test(inner, current)?.is_none())),
@@ -355,7 +361,7 @@ impl Search<'_> {
                 Ok(string(whole)?.zip(string(start)?).map(|(whole, start)| whole.starts_with(&start)))
             }),
             Test::LikeRegex { subject, pattern, flags } => {
-                let once = Node::Items(Start::Literal("null".into()), Vec::new());
+                let once = PathNode::Items(Start::Literal("null".into()), Vec::new());
                 self.any_pair([subject, &once], current, &|subject, _| {
                     string(subject)?
                         .map(|text| patterns::is_match(&text, pattern, flags, self.row.ctype))
@@ -368,7 +374,7 @@ impl Search<'_> {
     /// A pair that cannot be compared makes the result unknown, unless in lax mode another pair holds.
     fn any_pair(
         &self,
-        [left, right]: [&Node; 2],
+        [left, right]: [&PathNode; 2],
         current: Json<'_>,
         holds: &PairTest<'_>,
     ) -> Result<Option<bool>> {
@@ -380,7 +386,8 @@ impl Search<'_> {
         let [left, right] = [&left, &right].map(|side| {
             side.iter().flat_map(|text| self.unwrapped(Json::new(text), true)).collect::<Vec<_>>()
         });
-        let (mut held, mut unknown) = (false, false);
+        let mut held = false;
+        let mut unknown = false;
         for &a in &left {
             self.row.call.context.cancel.check()?;
             for &b in &right {

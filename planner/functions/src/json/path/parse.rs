@@ -14,10 +14,10 @@ pub(super) const DEEPEST: u32 = u32::MAX;
 
 pub(super) struct Path {
     pub(super) strict: bool,
-    pub(super) body: Node,
+    pub(super) body: PathNode,
 }
 
-pub(super) enum Node {
+pub(super) enum PathNode {
     Items(Start, Vec<Step>),
     Test(Box<Test>),
 }
@@ -33,10 +33,10 @@ pub(super) enum Start {
     /// A sign before each of a node's items.
     Signed {
         negative: bool,
-        operand: Box<Node>,
+        operand: Box<PathNode>,
     },
     /// Operators of one precedence, each with its right operand, applied from the left.
-    Arithmetic(Box<Node>, Vec<(char, Node)>),
+    Arithmetic(Box<PathNode>, Vec<(char, PathNode)>),
 }
 
 pub(super) enum Step {
@@ -45,9 +45,9 @@ pub(super) enum Step {
     /// What the item holds at these depths. It is itself at depth 0.
     Descendants(RangeInclusive<u32>),
     /// Subscripts, each perhaps with the end of a range.
-    Elements(Vec<(Node, Option<Node>)>),
+    Elements(Vec<(PathNode, Option<PathNode>)>),
     AllElements,
-    Filter(Node),
+    Filter(PathNode),
     Type,
     Size,
     /// A method that gives a number for a number.
@@ -56,17 +56,17 @@ pub(super) enum Step {
 }
 
 pub(super) enum Test {
-    Compare(Comparison, Node, Node),
-    StartsWith(Node, Node),
-    LikeRegex { subject: Node, pattern: String, flags: String },
-    Exists(Node),
-    IsUnknown(Node),
-    Not(Node),
-    All(Vec<Node>),
-    Any(Vec<Node>),
+    Compare(Comparison, PathNode, PathNode),
+    StartsWith(PathNode, PathNode),
+    LikeRegex { subject: PathNode, pattern: String, flags: String },
+    Exists(PathNode),
+    IsUnknown(PathNode),
+    Not(PathNode),
+    All(Vec<PathNode>),
+    Any(Vec<PathNode>),
 }
 
-impl From<Test> for Node {
+impl From<Test> for PathNode {
     fn from(test: Test) -> Self {
         Self::Test(Box::new(test))
     }
@@ -150,16 +150,16 @@ impl<'a> Parser<'a> {
         Ok(Json::new(&self.string()?).text()?.unwrap_or_default().into_owned())
     }
 
-    fn condition(&self, node: Node) -> Result<Node> {
-        if let Node::Test(_) = node { Ok(node) } else { Err(self.unexpected()) }
+    fn condition(&self, node: PathNode) -> Result<PathNode> {
+        if let PathNode::Test(_) = node { Ok(node) } else { Err(self.unexpected()) }
     }
 
     fn joined(
         &mut self,
         mark: &str,
-        term: fn(&mut Self) -> Result<Node>,
-        join: fn(Vec<Node>) -> Test,
-    ) -> Result<Node> {
+        term: fn(&mut Self) -> Result<PathNode>,
+        join: fn(Vec<PathNode>) -> Test,
+    ) -> Result<PathNode> {
         let mut terms = vec![term(self)?];
         while self.eat(mark) {
             terms.push(term(self)?);
@@ -170,7 +170,7 @@ impl<'a> Parser<'a> {
         Ok(join(terms.into_iter().map(|term| self.condition(term)).collect::<Result<_>>()?).into())
     }
 
-    fn disjunction(&mut self) -> Result<Node> {
+    fn disjunction(&mut self) -> Result<PathNode> {
         self.joined("||", |this| this.joined("&&", Self::predicate, Test::All), Test::Any)
     }
 
@@ -184,13 +184,13 @@ impl<'a> Parser<'a> {
         inner
     }
 
-    fn parenthesized(&mut self) -> Result<Node> {
+    fn parenthesized(&mut self) -> Result<PathNode> {
         self.expect("(")?;
         let inner = self.nested(Self::disjunction)?;
         self.expect(")").map(|()| inner)
     }
 
-    fn predicate(&mut self) -> Result<Node> {
+    fn predicate(&mut self) -> Result<PathNode> {
         let negated = self.eat("!");
         let left =
             if self.eat_word("exists") { Test::Exists(self.parenthesized()?).into() } else { self.sum()? };
@@ -223,7 +223,7 @@ impl<'a> Parser<'a> {
         Ok(test.into())
     }
 
-    fn sum(&mut self) -> Result<Node> {
+    fn sum(&mut self) -> Result<PathNode> {
         self.arithmetic("+-", |this| this.arithmetic("*/%", Self::signed))
     }
 
@@ -234,12 +234,13 @@ impl<'a> Parser<'a> {
         Some(operator)
     }
 
-    fn value(&self, node: Node) -> Result<Node> {
-        if let Node::Items(..) = node { Ok(node) } else { Err(self.unexpected()) }
+    fn value(&self, node: PathNode) -> Result<PathNode> {
+        if let PathNode::Items(..) = node { Ok(node) } else { Err(self.unexpected()) }
     }
 
-    fn arithmetic(&mut self, operators: &str, term: fn(&mut Self) -> Result<Node>) -> Result<Node> {
-        let (first, mut rest) = (term(self)?, Vec::new());
+    fn arithmetic(&mut self, operators: &str, term: fn(&mut Self) -> Result<PathNode>) -> Result<PathNode> {
+        let first = term(self)?;
+        let mut rest = Vec::new();
         while let Some(operator) = self.operator(operators) {
             let right = term(self)?;
             rest.push((operator, self.value(right)?));
@@ -247,22 +248,22 @@ impl<'a> Parser<'a> {
         if rest.is_empty() {
             return Ok(first);
         }
-        Ok(Node::Items(Start::Arithmetic(Box::new(self.value(first)?), rest), Vec::new()))
+        Ok(PathNode::Items(Start::Arithmetic(Box::new(self.value(first)?), rest), Vec::new()))
     }
 
-    fn signed(&mut self) -> Result<Node> {
+    fn signed(&mut self) -> Result<PathNode> {
         let signs = std::iter::from_fn(|| self.operator("+-"));
         let negative = signs.map(|sign| sign == '-').reduce(|a, b| a != b);
         let operand = self.operand()?;
         let Some(negative) = negative else { return Ok(operand) };
-        Ok(Node::Items(Start::Signed { negative, operand: Box::new(self.value(operand)?) }, Vec::new()))
+        Ok(PathNode::Items(Start::Signed { negative, operand: Box::new(self.value(operand)?) }, Vec::new()))
     }
 
-    fn operand(&mut self) -> Result<Node> {
+    fn operand(&mut self) -> Result<PathNode> {
         self.rest = self.rest.trim_ascii_start();
         let (start, mut steps) = match self.rest.bytes().next() {
             Some(b'(') => match self.parenthesized()? {
-                Node::Items(start, steps) => (start, steps),
+                PathNode::Items(start, steps) => (start, steps),
                 test => return Ok(test),
             },
             _ => (self.start()?, Vec::new()),
@@ -270,7 +271,7 @@ impl<'a> Parser<'a> {
         while let Some(step) = self.step()? {
             steps.push(step);
         }
-        Ok(Node::Items(start, steps))
+        Ok(PathNode::Items(start, steps))
     }
 
     fn start(&mut self) -> Result<Start> {
@@ -336,7 +337,7 @@ impl<'a> Parser<'a> {
         self.expect(")").map(|()| Some(step))
     }
 
-    fn ranges(&mut self) -> Result<Vec<(Node, Option<Node>)>> {
+    fn ranges(&mut self) -> Result<Vec<(PathNode, Option<PathNode>)>> {
         let was_in_subscript = std::mem::replace(&mut self.in_subscript, true);
         let index = |this: &mut Self| this.sum().and_then(|node| this.value(node));
         let mut ranges = Vec::new();

@@ -57,7 +57,8 @@ fn modifier(row: Row<'_>) -> Option<Modifier> {
 
 /// Without a schema, the table is looked for on the search path, unless its name has one.
 fn find_srid(row: Row<'_>) -> Result<Cell<'_>> {
-    let (context, column) = (row.call.context, row.text(2));
+    let context = row.call.context;
+    let column = row.text(2);
     let (schema, registry) = match (row.text(0), row.text(1)) {
         ("", registry) => registry.split_once('.').unwrap_or(("", registry)),
         given => given,

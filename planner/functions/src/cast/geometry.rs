@@ -4,12 +4,12 @@ use arrow::array::ArrayRef;
 use seine_geometry::{Extent, Stored};
 use seine_types::{Result, Type, geometry, json};
 
-use super::map_shapes;
+use super::Context;
 use crate::Invocation;
-use crate::cast::Context;
+use crate::geometry::map_shapes;
 
 /// The casts that differ from those which every type has.
-pub(crate) fn context(from: &Type, to: &Type) -> Option<Context> {
+pub(super) fn context(from: &Type, to: &Type) -> Option<Context> {
     use Type::*;
     Some(match (from, to) {
         (Geometry(_) | Box2d | Box3d, Geometry(_) | Box2d | Box3d)
@@ -23,7 +23,7 @@ pub(crate) fn context(from: &Type, to: &Type) -> Option<Context> {
     })
 }
 
-pub(crate) fn run(call: &Invocation<'_>) -> Result<ArrayRef> {
+pub(super) fn run(call: &Invocation<'_>) -> Result<ArrayRef> {
     use Type::*;
     let from = &call.types[0];
     let to = call.result;
