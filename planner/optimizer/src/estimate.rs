@@ -211,13 +211,9 @@ fn number(value: &Value) -> Option<f64> {
 
 fn set_rows(call: &Expr) -> f64 {
     match &call.kind {
-        ExprKind::Call(call) if call.function.name == "generate_series" => {
-            let bounds: Option<Vec<_>> =
-                call.arguments.iter().map(|bound| bound.as_const()?.as_int()).collect();
-            match bounds.as_deref() {
-                Some(&[first, last]) => last as f64 - first as f64 + 1.0,
-                _ => UNKNOWN_ROWS,
-            }
+        ExprKind::Call(call) if let Some(estimate) = call.function.row_estimate => {
+            let constants: Vec<_> = call.arguments.iter().map(Expr::as_const).collect();
+            estimate(&constants).unwrap_or(UNKNOWN_ROWS)
         }
         _ => UNKNOWN_ROWS.sqrt(),
     }

@@ -9,6 +9,7 @@
 //!
 //! Every other shape runs in the general apply operator. [`super::speculate`] tells what becomes of errors.
 
+use seine_functions::aggregates::AggregateTag;
 use seine_plan::{
     Aggregate, AggregateCall, Comparison, Expr, ExprKind, JoinKind, Plan, Subquery, SubqueryKind, VarSet,
     Vars,
@@ -73,8 +74,11 @@ impl Optimizer<'_> {
                 aggregate.keys.push((key, inner_key.clone()));
             }
             // An outer row without a group gets NULL from the join, but the count of no rows is 0.
-            let counts: Vec<_> =
-                aggregate.calls.iter().filter(|(_, call)| call.function.name == "count").collect();
+            let counts: Vec<_> = aggregate
+                .calls
+                .iter()
+                .filter(|(_, call)| call.function.tag == Some(AggregateTag::Count))
+                .collect();
             value.substitute(&|id| {
                 let (count, _) = counts.iter().find(|(var, _)| var.id == id)?;
                 let zero = Expr::constant(0, count.ty.clone());
@@ -156,7 +160,7 @@ fn keyed_aggregate(plan: &Plan, outer: &VarSet) -> Option<KeyedAggregate> {
     let input = inline_projections(Plan::clone(input), &mut calls);
     let is_plain = |call: &AggregateCall| {
         let is_own = |expr: &Expr| !expr.has_subquery() && expr.free_vars().is_disjoint(outer);
-        matches!(call.function.name, "count" | "sum" | "avg" | "min" | "max")
+        call.function.ignores_order
             && call.order.is_empty()
             && call.arguments.iter().chain(&call.filter).all(is_own)
     };

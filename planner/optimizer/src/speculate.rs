@@ -4,7 +4,7 @@
 //! and a row's error travels as a column until the join has matched it with an outer row, which rethrows it.
 //! A subquery in which nothing may fail is left as it is.
 
-use seine_functions::aggregates::AggregateFunction;
+use seine_functions::aggregates::{AggregateFunction, AggregateTag};
 use seine_functions::{AggregateHandle, Parameter};
 use seine_plan::{Aggregate, AggregateCall, Comparison, Expr, ExprKind, Phase, Plan, Var, Vars};
 use seine_types::{Result, Type, err};
@@ -91,7 +91,7 @@ pub(super) fn catch_groups(
     }
 
     let takes_text = |min: &&AggregateHandle| min.signature.parameters == [Parameter::Exact(Type::Text)];
-    let function = AggregateFunction::overloads("min").iter().find(takes_text).cloned();
+    let function = AggregateFunction::tagged(AggregateTag::Min).find(takes_text).cloned();
     let any_error = AggregateCall {
         function: function.ok_or_else(|| err!(INTERNAL_ERROR, "min(text) is missing"))?,
         arguments: vec![row_error.expr()],

@@ -6,6 +6,7 @@
 //! | Many, and large | makes partial states | they are shuffled by key and merged |
 //! | Many and small, or with DISTINCT or ORDER BY | | the rows are shuffled by key |
 
+use seine_functions::aggregates::AggregateTag;
 use seine_plan::{Aggregate, AggregateCall, Expr, GroupingSets, Phase, Plan, Var};
 use seine_types::{Result, Type};
 
@@ -105,7 +106,10 @@ fn only_distinct_argument(node: &Aggregate) -> Option<&Expr> {
     let [argument] = &node.calls.first()?.1.arguments[..] else { return None };
     let suits = |call: &AggregateCall| {
         call.distinct
-            && matches!(call.function.name, "count" | "sum" | "avg")
+            && matches!(
+                call.function.tag,
+                Some(AggregateTag::Count | AggregateTag::Sum | AggregateTag::Average)
+            )
             && call.order.is_empty()
             && call.filter.is_none()
             && call.arguments == std::slice::from_ref(argument)

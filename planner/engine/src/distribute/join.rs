@@ -6,12 +6,12 @@
 //! A spatial join spreads only its probes, and every task sees every candidate. So there is no border
 //! at which a neighbour could be missed.
 
-use seine_functions::aggregates::{WindowFunction, WindowOnlyFunction};
+use seine_functions::aggregates::{WindowFunction, WindowKind};
 use seine_plan::{
     Comparison, Expr, Frame, FrameBound, FrameExclusion, FrameUnit, JoinKind, Plan, SortKey, Spatial, Window,
     WindowCall,
 };
-use seine_types::{Result, Type, err};
+use seine_types::{Result, Type};
 
 use super::cut::{Cutter, Piece};
 use super::{portable, walk};
@@ -100,9 +100,7 @@ impl Cutter<'_> {
     /// that are out of that stripe's reach before it builds anything on them. Probes that tie on the
     /// axis are in one stripe, so every task agrees on where each belongs.
     fn striped(&mut self, probes: Plan, axis: &Expr) -> Result<Plan> {
-        let function = WindowOnlyFunction::overloads("cume_dist").first().cloned();
-        let function =
-            WindowFunction::Only(function.ok_or_else(|| err!(INTERNAL_ERROR, "cume_dist is missing"))?);
+        let function = WindowFunction::builtin(WindowKind::CumeDist);
         let (start, end) = (FrameBound::Unbounded, FrameBound::CurrentRow);
         let frame = Frame { unit: FrameUnit::Range, start, end, exclude: FrameExclusion::NoOthers };
         let (columns, place) = (probes.columns(), self.vars.fresh("cume_dist", Type::Float8));

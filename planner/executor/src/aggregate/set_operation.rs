@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, UInt32Array};
 use arrow::datatypes::Int64Type;
-use seine_functions::aggregates::{AggregateFunction, MEMBER};
+use seine_functions::aggregates::{AggregateFunction, AggregateTag, MEMBER};
 use seine_plan::{Expr, SetKind, Var};
 use seine_types::vector::{Batch, Vector};
 use seine_types::{Result, Type, err};
@@ -69,7 +69,7 @@ fn count_sides(
         calls.push(BoundAggregate { instance, inputs: vec![position], filter: Some(is_left) });
     }
     let count =
-        AggregateFunction::overloads("count").iter().find(|count| count.signature.parameters.is_empty());
+        AggregateFunction::tagged(AggregateTag::Count).find(|count| count.signature.parameters.is_empty());
     let count = count.ok_or_else(|| err!(INTERNAL_ERROR, "count(*) is not declared"))?;
     for side in [is_left, is_left + 1] {
         shown.push(keys.len() + calls.len());

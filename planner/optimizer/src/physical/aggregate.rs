@@ -1,5 +1,6 @@
 //! Plans aggregates and windows.
 
+use seine_functions::aggregates::AggregateTag;
 use seine_functions::is_own_key;
 use seine_plan::physical::{Aggregation, Operator, PhysicalPlan, WindowAggregation};
 use seine_plan::{Aggregate, AggregateCall, Expr, Phase, Plan, Scan, Var, Window};
@@ -111,9 +112,15 @@ impl Planner<'_> {
             return Ok(None);
         };
         let context = self.context();
-        let argument = match (function.name, &arguments[..]) {
-            ("count", []) => return Ok(Some((context.snapshot.rows(scan.relation)? as i64).into())),
-            ("count" | "min" | "max", [argument]) if context.settings.use_indexes => argument,
+        let argument = match (function.tag, &arguments[..]) {
+            (Some(AggregateTag::Count), []) => {
+                return Ok(Some((context.snapshot.rows(scan.relation)? as i64).into()));
+            }
+            (Some(AggregateTag::Count | AggregateTag::Min | AggregateTag::Max), [argument])
+                if context.settings.use_indexes =>
+            {
+                argument
+            }
             _ => return Ok(None),
         };
         let Some(position) = argument.as_var().and_then(|id| scan.stored_position(id)) else {
@@ -130,10 +137,10 @@ impl Planner<'_> {
                     _ => is_own_key(&argument.ty),
                 }
         };
-        Ok(match (function.name, statistics.range) {
-            ("count", _) => Some(((statistics.rows - statistics.nulls) as i64).into()),
-            ("min", Some((least, _))) if is_value(&least) => Some(least),
-            ("max", Some((_, greatest))) if is_value(&greatest) => Some(greatest),
+        Ok(match (function.tag, statistics.range) {
+            (Some(AggregateTag::Count), _) => Some(((statistics.rows - statistics.nulls) as i64).into()),
+            (Some(AggregateTag::Min), Some((least, _))) if is_value(&least) => Some(least),
+            (Some(AggregateTag::Max), Some((_, greatest))) if is_value(&greatest) => Some(greatest),
             _ => None,
         })
     }
@@ -143,7 +150,10 @@ impl Planner<'_> {
 fn shared_distinct_argument(aggregation: &Aggregation) -> Option<&Expr> {
     let [argument] = &aggregation.calls.first()?.arguments[..] else { return None };
     let suits = |call: &AggregateCall| {
-        let ignores_order = matches!(call.function.name, "count" | "sum" | "avg") && call.order.is_empty();
+        let ignores_order = matches!(
+            call.function.tag,
+            Some(AggregateTag::Count | AggregateTag::Sum | AggregateTag::Average)
+        ) && call.order.is_empty();
         call.distinct
             && ignores_order
             && call.filter.is_none()

@@ -1,5 +1,6 @@
 //! Finds the terms of a scan's filter that storage can answer from bounds and indexes.
 
+use seine_functions::FunctionTag;
 use seine_plan::cast::is_cast;
 use seine_plan::physical::{ColumnTest, ScanCondition};
 use seine_plan::{Comparison, Expr, ExprKind, Quantifier, QueryContext, Scan, ScanColumn, SideEffects};
@@ -85,13 +86,13 @@ impl ConditionFinder<'_> {
 
     fn prefix_test(&self, term: &Expr) -> Option<ColumnTest> {
         let ExprKind::Call(call) = &term.kind else { return None };
-        let (name @ ("~~" | "starts_with" | "^@"), [text, pattern]) =
-            (call.function.name, &call.arguments[..])
+        let (Some(tag @ (FunctionTag::Like | FunctionTag::StartsWith)), [text, pattern]) =
+            (call.function.tag, &call.arguments[..])
         else {
             return None;
         };
         let column = self.keyed_column(text).filter(|_| matches!(text.ty, Type::Text | Type::Varchar(_)))?;
-        let test = ColumnTest::Prefix { column, pattern: pattern.clone(), is_like: name == "~~" };
+        let test = ColumnTest::Prefix { column, pattern: pattern.clone(), is_like: tag == FunctionTag::Like };
         let has_no_prefix =
             pattern.as_const().is_some() && test.to_predicate(&|expr| expr.as_const().cloned()).is_none();
         (self.is_row_independent(pattern) && !has_no_prefix).then_some(test)

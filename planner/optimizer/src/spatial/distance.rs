@@ -1,5 +1,6 @@
 //! Reads a distance out of an expression, however it is spelled.
 
+use seine_functions::FunctionTag;
 use seine_geometry::Metric;
 use seine_plan::cast::is_cast;
 use seine_plan::{Comparison, Expr, ExprKind, Relation, VarSet};
@@ -60,7 +61,7 @@ impl Distance {
             return Some(distance);
         }
         let root = match call(expr) {
-            Some(("sqrt" | "|/", [sum])) => Some(sum),
+            Some((FunctionTag::SquareRoot, [sum])) => Some(sum),
             _ => base_of_power(expr, 0.5),
         };
         let mut distance =
@@ -70,7 +71,7 @@ impl Distance {
     }
 
     fn add_terms(&mut self, sum: &Expr) -> Option<()> {
-        if let Some(("+", [left, right])) = call(sum) {
+        if let Some((FunctionTag::Add, [left, right])) = call(sum) {
             self.add_terms(left)?;
             return self.add_terms(right);
         }
@@ -122,11 +123,11 @@ impl Distance {
 /// The two numbers in `(a - b) ^ 2`, `power(a - b, 2)` or `(a - b) * (a - b)`.
 pub(super) fn squared_difference(expr: &Expr) -> Option<(&Expr, &Expr)> {
     let mut difference = squared(expr)?;
-    if let Some(("abs" | "@", [inner])) = call(difference) {
+    if let Some((FunctionTag::Absolute, [inner])) = call(difference) {
         difference = inner;
     }
     match call(difference)? {
-        ("-", [a, b]) if is_number(&a.ty) && is_number(&b.ty) => Some((a, b)),
+        (FunctionTag::Subtract, [a, b]) if is_number(&a.ty) && is_number(&b.ty) => Some((a, b)),
         _ => None,
     }
 }
@@ -134,13 +135,13 @@ pub(super) fn squared_difference(expr: &Expr) -> Option<(&Expr, &Expr)> {
 /// The `a` in `a ^ 2`, `power(a, 2)` or `a * a`.
 pub(super) fn squared(expr: &Expr) -> Option<&Expr> {
     match call(expr)? {
-        ("*", [a, b]) if uncast(a) == uncast(b) => Some(a),
+        (FunctionTag::Multiply, [a, b]) if uncast(a) == uncast(b) => Some(a),
         _ => base_of_power(expr, 2.0),
     }
 }
 
 fn base_of_power(expr: &Expr, exponent: f64) -> Option<&Expr> {
-    let ("^" | "power" | "pow", [base, given]) = call(expr)? else { return None };
+    let (FunctionTag::Power, [base, given]) = call(expr)? else { return None };
     let given = match given.as_const()? {
         Value::Null => return None,
         Value::Float(given) => *given,
@@ -149,9 +150,9 @@ fn base_of_power(expr: &Expr, exponent: f64) -> Option<&Expr> {
     (given == exponent).then_some(base)
 }
 
-fn call(expr: &Expr) -> Option<(&'static str, &[Expr])> {
+fn call(expr: &Expr) -> Option<(FunctionTag, &[Expr])> {
     match &uncast(expr).kind {
-        ExprKind::Call(call) => Some((call.function.name, &call.arguments)),
+        ExprKind::Call(call) => Some((call.function.tag?, &call.arguments)),
         _ => None,
     }
 }

@@ -4,6 +4,7 @@
 //! that wins in its group also wins among its own probe's pairs, and so does every pair ahead of it.
 //! The join may therefore give only each probe's winners, and the ranking above it stays as written.
 
+use seine_functions::aggregates::{AggregateTag, WindowKind};
 use seine_plan::{
     Aggregate, AggregateCall, Comparison, Expr, ExprKind, Frame, FrameBound, FrameExclusion, FrameUnit,
     JoinKind, Plan, Ranking, SortKey, Var, Window, WindowCall,
@@ -106,7 +107,9 @@ impl Recognizer<'_> {
 pub(super) fn order_of_minimum(calls: &[(Var, AggregateCall)]) -> Option<Vec<SortKey>> {
     let (_, call) = calls.first().filter(|(_, first)| calls.iter().all(|(_, call)| call == first))?;
     match &call.arguments[..] {
-        [value] if call.function.name == "min" && call.filter.is_none() => Some(ascending(value)),
+        [value] if call.function.tag == Some(AggregateTag::Min) && call.filter.is_none() => {
+            Some(ascending(value))
+        }
         _ => None,
     }
 }
@@ -171,7 +174,7 @@ fn tested_call<'a>(term: &'a Expr, window: &'a Window) -> Option<(&'a WindowCall
 /// `d = min(d) OVER (PARTITION BY ...)`, which is also how the binder gives the HAVING form.
 fn at_minimum(term: &Expr, window: &Window) -> Option<Winners> {
     let (call, comparison, distance) = tested_call(term, window)?;
-    let is_minimum = call.function.name() == "min"
+    let is_minimum = call.function.aggregate_tag() == Some(AggregateTag::Min)
         && call.filter.is_none()
         && matches!(&call.arguments[..], [argument] if argument.unlabelled() == distance.unlabelled())
         && window.order.is_empty()
@@ -205,15 +208,16 @@ fn within_rank(term: &Expr, window: &Window) -> Option<Winners> {
         Comparison::Less => limit.checked_sub(1)?,
         _ => return None,
     };
-    let ties = match call.function.name() {
-        "row_number" => false,
-        "rank" => true,
-        "dense_rank" if count == 1 => true,
+    let ties = match call.function.kind()? {
+        WindowKind::RowNumber => false,
+        WindowKind::Rank => true,
+        WindowKind::DenseRank if count == 1 => true,
         _ => return None,
     };
     // These three look only at the rows ahead, which are all kept.
-    let looks_ahead =
-        |call: &WindowCall| matches!(call.function.name(), "row_number" | "rank" | "dense_rank");
+    let looks_ahead = |call: &WindowCall| {
+        matches!(call.function.kind(), Some(WindowKind::RowNumber | WindowKind::Rank | WindowKind::DenseRank))
+    };
     (count > 0 && window.calls.iter().all(|(_, call)| looks_ahead(call))).then(|| Winners {
         groups: window.partition.clone(),
         order: window.order.clone(),

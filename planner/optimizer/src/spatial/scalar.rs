@@ -1,6 +1,6 @@
 //! Subqueries in expressions. Each becomes a lateral join below its node, if that join is spatial.
 
-use seine_functions::aggregates::AggregateFunction;
+use seine_functions::aggregates::{AggregateFunction, AggregateTag};
 use seine_plan::{
     Aggregate, AggregateCall, Expr, ExprKind, JoinKind, Phase, Plan, Ranking, SortKey, Subquery, SubqueryKind,
 };
@@ -106,7 +106,10 @@ impl Recognizer<'_> {
             (SubqueryKind::Array, [column]) if column.ty.element().is_none() => {
                 let all = self.vars.fresh("array", ty.clone());
                 let call = AggregateCall {
-                    function: AggregateFunction::overloads("array_agg")[0].clone(),
+                    function: AggregateFunction::tagged(AggregateTag::ArrayAgg)
+                        .next()
+                        .expect("array_agg is built in")
+                        .clone(),
                     arguments: vec![column.expr()],
                     distinct: false,
                     order: Vec::new(),

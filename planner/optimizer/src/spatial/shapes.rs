@@ -1,5 +1,6 @@
 //! Reads PostGIS's distances and tests of two shapes.
 
+use seine_functions::FunctionTag;
 use seine_geometry::{Metric, Predicate};
 use seine_plan::{Expr, ExprKind, Relation, VarSet};
 use seine_types::{Type, Value};
@@ -9,28 +10,15 @@ use super::distance::{Distance, Limited};
 /// In square metres. Far more than the globe's trigonometry loses, or PostGIS rounds to zero.
 const GLOBE_RESOLUTION: f64 = 1e-4;
 
-/// The tests that are false of two shapes whose boxes lie apart, or of which one is empty.
-const PREDICATES: [(&str, Predicate); 9] = [
-    ("st_intersects", Predicate::Intersects),
-    ("st_contains", Predicate::Contains),
-    ("st_containsproperly", Predicate::ContainsProperly),
-    ("st_within", Predicate::Within),
-    ("st_covers", Predicate::Covers),
-    ("st_coveredby", Predicate::CoveredBy),
-    ("st_touches", Predicate::Touches),
-    ("st_crosses", Predicate::Crosses),
-    ("st_overlaps", Predicate::Overlaps),
-];
-
-/// The name, the two shapes and any other arguments of a call that measures or tests two shapes.
-pub(super) fn operands(expr: &Expr) -> Option<(&'static str, &Expr, &Expr, &[Expr])> {
+/// The tag, the two shapes and any other arguments of a call that measures or tests two shapes.
+pub(super) fn operands(expr: &Expr) -> Option<(Option<FunctionTag>, &Expr, &Expr, &[Expr])> {
     let ExprKind::Call(call) = &expr.unlabelled().kind else { return None };
     let [a, b, rest @ ..] = &call.arguments[..] else { return None };
     let are_shapes = matches!(
         (&a.ty, &b.ty),
         (Type::Geometry(_), Type::Geometry(_)) | (Type::Geography(_), Type::Geography(_))
     );
-    (are_shapes && matches!(expr.ty, Type::Bool | Type::Float8)).then_some((call.function.name, a, b, rest))
+    (are_shapes && matches!(expr.ty, Type::Bool | Type::Float8)).then_some((call.function.tag, a, b, rest))
 }
 
 fn measured(metric: Metric, a: &Expr, b: &Expr) -> Option<Distance> {
@@ -56,31 +44,29 @@ fn on_globe(uses_spheroid: &[Expr]) -> Option<Metric> {
 }
 
 pub(super) fn distance(expr: &Expr) -> Option<Distance> {
-    let (name, a, b, rest) = operands(expr)?;
-    let metric = match (name, matches!(a.ty, Type::Geography(_))) {
-        ("st_distance" | "<->", false) => Metric::Plane,
-        ("st_3ddistance" | "<<->>", false) => Metric::Space,
-        ("<->", true) => Metric::Sphere,
-        ("st_distance", true) => on_globe(rest)?,
+    let (tag, a, b, rest) = operands(expr)?;
+    let metric = match tag? {
+        FunctionTag::Distance(Metric::Spheroid) => on_globe(rest)?,
+        FunctionTag::Distance(metric) => metric,
         _ => return None,
     };
     measured(metric, a, b)
 }
 
 pub(super) fn limited(term: &Expr, probes: &VarSet, candidates: &VarSet) -> Option<Limited> {
-    let (name, a, b, rest) = operands(term)?;
+    let (tag, a, b, rest) = operands(term)?;
     let touching = Expr::constant(0.0, Type::Float8);
     let is_on_globe = matches!(a.ty, Type::Geography(_));
     let surface = if is_on_globe { Metric::Sphere } else { Metric::Plane };
-    let (metric, limit, mut relation) = match (name, is_on_globe, rest) {
-        ("st_dwithin", false, [radius]) => (Metric::Plane, radius, Relation::WithinRadius),
-        ("st_3ddwithin", false, [radius]) => (Metric::Space, radius, Relation::WithinRadius),
-        ("st_dwithin", true, [radius, rest @ ..]) => (on_globe(rest)?, radius, Relation::WithinRadius),
-        ("&&", _, []) => (surface, &touching, Relation::BoxesOverlap),
-        (_, _, []) => {
-            let (_, predicate) = PREDICATES.iter().find(|(known, _)| *known == name)?;
-            (surface, &touching, Relation::Holds(*predicate))
+    let (metric, limit, mut relation) = match (tag?, rest) {
+        (FunctionTag::WithinDistance(Metric::Spheroid), [radius, rest @ ..]) => {
+            (on_globe(rest)?, radius, Relation::WithinRadius)
         }
+        (FunctionTag::WithinDistance(metric), [radius]) => (metric, radius, Relation::WithinRadius),
+        (FunctionTag::BoxesOverlap, []) => (surface, &touching, Relation::BoxesOverlap),
+        // The other tests are false of two shapes whose boxes lie apart, or of which one is empty.
+        (FunctionTag::Relates(Predicate::Disjoint | Predicate::Equals), _) => return None,
+        (FunctionTag::Relates(predicate), []) => (surface, &touching, Relation::Holds(predicate)),
         _ => return None,
     };
     let distance = measured(metric, a, b)?.oriented(probes, candidates)?;

@@ -4,7 +4,7 @@
 //! The probes are numbered, left-joined, and grouped by their numbers. Each aggregate skips the row
 //! of NULLs that a probe without a match is given, so it has its value for no rows there.
 
-use seine_functions::aggregates::{AggregateKind, WindowFunction, WindowOnlyFunction};
+use seine_functions::aggregates::{AggregateKind, WindowFunction, WindowKind};
 use seine_functions::has_keys;
 use seine_plan::{
     Aggregate, Expr, Frame, FrameBound, FrameExclusion, FrameUnit, JoinKind, Plan, Ranking, Var, Window,
@@ -15,9 +15,6 @@ use seine_types::{Result, Type};
 use super::correlated::{Parts, own_columns};
 use super::ranked::order_of_minimum;
 use super::{Found, Recognizer, conjuncts, is_repeatable, leading_distance, limited_distance, restate};
-
-/// The usual aggregates that give the same for any order of their rows, but for a float's rounding.
-const ORDERLESS: [&str; 5] = ["count", "sum", "avg", "min", "max"];
 
 impl Recognizer<'_> {
     /// The lateral join of `probes` and a subquery that gives one row of aggregates, if it is spatial.
@@ -97,10 +94,7 @@ impl Recognizer<'_> {
                 .chain(&mut call.filter)
                 .for_each(|expr| restate(expr, &parts.outputs));
             // An aggregate of sorted rows sees them in their order, which the join does not keep.
-            if call.function.kind == AggregateKind::Plain
-                && !call.distinct
-                && !ORDERLESS.contains(&call.function.name)
-            {
+            if call.function.kind == AggregateKind::Plain && !call.distinct && !call.function.ignores_order {
                 call.order.extend_from_slice(&parts.order);
             }
             call.filter = Some(Expr::all([matched.expr()].into_iter().chain(call.filter.take()).collect()));
@@ -112,7 +106,7 @@ impl Recognizer<'_> {
 
 pub(super) fn numbered(input: Plan, number: Var) -> Plan {
     let call = WindowCall {
-        function: WindowFunction::Only(WindowOnlyFunction::overloads("row_number")[0].clone()),
+        function: WindowFunction::builtin(WindowKind::RowNumber),
         arguments: Vec::new(),
         filter: None,
         frame: Frame {
