@@ -107,9 +107,9 @@ fn plans_show_how_rows_move_and_what_the_planner_added() {
     assert_eq!(
         outline("SELECT id, weekday FROM events JOIN days USING (day) ORDER BY id"),
         [
-            "Gather Merge x1 added, kept in place",
-            "Sort x2, gathered in order",
-            "Hash Join x2, kept in place",
+            "Sort x1, kept in place",
+            "Gather x1 added, kept in place",
+            "Hash Join x2, gathered",
             "Broadcast x2 added, kept in place",
             "Scan on days x1, broadcast",
             "Scan on events x2, kept in place",
@@ -139,11 +139,7 @@ fn analyze_measures_each_operator_in_text_as_in_json() {
     assert!(plan.total("Cache Hits") + plan.total("Cache Misses") >= 98);
 
     let text = client.run(&format!("EXPLAIN ANALYZE {grouped}")).join("\n");
-    let shown = [
-        "->  Redistribute [added]  (partitions=2 nodes=local",
-        "output=hashed on events.day)",
-        "rows=400000)",
-    ];
+    let shown = ["->  Partial HashAggregate  (partitions=2 nodes=local output=gathered)", "rows=400000)"];
     for part in shown.into_iter().chain(["Usage: cpu=", " skew=", "Block Cache: hits=", "Execution Time: "]) {
         assert!(text.contains(part), "no {part:?} in\n{text}");
     }
@@ -200,14 +196,10 @@ fn the_advised_memory_limit_ends_the_spill() {
 }
 
 #[test]
-fn the_advised_setting_evens_out_a_skewed_key() {
+fn a_frequent_key_is_summed_up_before_rows_are_partitioned() {
     let (_server, mut client) = with_events("1GB");
     let query = "SELECT max(n), count(*) FROM (SELECT count(*) AS n FROM events GROUP BY account) t";
-    let fullest_partition = |plan: &Explained| {
-        let exchange = plan.operator("Redistribute");
-        exchange["Actual Rows"].as_f64().unwrap() * exchange["Skew"].as_f64().unwrap() / 2.0
-    };
-    let before = Explained::analyze(&mut client, query);
-    let after = before.follow(&mut client, query);
-    assert!(fullest_partition(&before) > 340_000.0 && fullest_partition(&after) < 40_000.0);
+    let plan = Explained::analyze(&mut client, query);
+    assert!(plan.operator("Redistribute")["Actual Rows"].as_u64().unwrap() < 70_000);
+    assert_eq!(plan.remedies(), [""; 0]);
 }

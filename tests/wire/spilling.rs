@@ -125,13 +125,11 @@ fn a_merge_join_and_a_streamed_aggregate_are_within_the_limit() {
         let plan = client.run(&format!("EXPLAIN {sql}")).join("\n");
         assert!(plan.contains(step), "{plan}");
     };
-    // The join holds the rows of one key, and key 0 has nearly all.
+    // Key 0 has nearly all the rows, so the join must spill them.
     let join =
         "SELECT count(*), count(i), sum(i), sum(j), max(s) FROM b LEFT JOIN a ON a.k = b.k AND i % 7 <> j";
     plan_has(&mut pair.tight, join, "Merge Left Join");
-    assert_eq!(pair.tight.fail(join).state, "53200");
-    pair.agree(&format!("BEGIN; SET LOCAL seine.skewed_keys = on; {join}"));
-    pair.agree("COMMIT");
+    pair.agree(join);
     pair.assert_clean();
 
     let groups = "SELECT k, count(*), max(s) FROM a GROUP BY k ORDER BY k";

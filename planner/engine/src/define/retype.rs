@@ -187,7 +187,9 @@ impl Editor {
         }
         let (plan, vars) = converted(bound, loader.columns().iter().map(|(_, ty)| ty), before)?;
         if loader.needs_order() {
-            for batch in execute::start(plan, vars, before)? {
+            // Only a single thread reads the rows in their stored order.
+            let serial = Arc::new(before.with(|state| Arc::make_mut(&mut state.settings).threads = 1));
+            for batch in execute::start(plan, vars, &serial)? {
                 loader.push(&batch?)?;
             }
         } else {
