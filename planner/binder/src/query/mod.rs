@@ -1,5 +1,6 @@
 //! Whole queries: VALUES, set operations, and the way to SELECT.
 
+mod aggregation;
 pub(crate) mod column_names;
 pub(crate) mod cte;
 pub(crate) mod expand;

@@ -144,7 +144,8 @@ impl<'a> Chunks<'a> {
 
     /// The ranges of the buffer that are neither quoted nor escaped.
     fn unquoted_ranges(&self) -> impl Iterator<Item = (usize, usize)> {
-        let (data, Options { format, quote, escape, .. }) = (&self.buffer[..], self.options);
+        let data = &self.buffer[..];
+        let Options { format, quote, escape, .. } = self.options;
         let opener = if *format == Format::Csv { *quote } else { b'\\' };
         let mut next = Some(0);
         std::iter::from_fn(move || {

@@ -171,7 +171,8 @@ impl<'a> Records<'a> {
 
     /// Reads from an opening quote to past its closing one.
     fn quoted(&mut self, span: &mut Span) -> Result<()> {
-        let (data, Options { quote, escape, .. }) = (self.data, self.options);
+        let data = self.data;
+        let Options { quote, escape, .. } = self.options;
         let mut from = self.at + 1;
         let closing = closing_quote(data, from, *quote, *escape);
         let end = closing.unwrap_or(data.len());
