@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use seine_engine::session::{CopyIn, CopyOut};
-use seine_files::io::{self, ByteSink, Input, Output};
+use seine_files::io::{self, ByteSink, InputFile, OutputFile};
 use seine_files::object_store::S3;
-use seine_files::{BatchSink, BatchSource, FileOption, FileOptionValue, Options, PushError};
+use seine_files::{BatchSink, BatchSource, FileOption, FileOptionValue, FormatOptions, PushError};
 use seine_parser::syntax::{NamedOption, OptionValue};
 use seine_types::{Error, EvalContext, Result, Type};
 
@@ -71,8 +71,12 @@ fn file_options(options: &[NamedOption]) -> Vec<FileOption> {
     options.iter().map(convert).collect()
 }
 
-fn load_options(copy: &CopyIn) -> Result<Options> {
-    Options::for_reading(&file_options(&copy.options), copy.columns(), copy.context.settings.client_encoding)
+fn load_options(copy: &CopyIn) -> Result<FormatOptions> {
+    FormatOptions::for_reading(
+        &file_options(&copy.options),
+        copy.columns(),
+        copy.context.settings.client_encoding,
+    )
 }
 
 pub(crate) fn check_options(copy: &CopyIn) -> Result<()> {
@@ -84,14 +88,14 @@ pub fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -> Resul
     let mut options = load_options(copy)?;
     let columns = copy.columns().to_vec();
     let scratch_folder = copy.context.engine.scratch_folder();
-    let load_file = |copy: &mut CopyIn, options: &Options, mut input: Input| {
+    let load_file = |copy: &mut CopyIn, options: &FormatOptions, mut input: InputFile| {
         copy.progress.total_bytes.store(input.length.unwrap_or(0), Ordering::Relaxed);
         input.position = copy.progress.bytes.clone();
         seine_files::load_file(&mut TableSink(copy), &columns, options, input, &scratch_folder)
     };
     if let Some(pattern) = &copy.file {
         if let Some(file) = copy.opened.take() {
-            let input = Input::of(file, pattern)?;
+            let input = InputFile::of(file, pattern)?;
             options.csv_has_end_marker = false;
             return load_file(copy, &options, input);
         }
@@ -99,7 +103,7 @@ pub fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -> Resul
         let several = paths != [Path::new(pattern)];
         return paths.iter().try_for_each(|path| {
             protected::check_read(&path.to_string_lossy(), copy.is_by_superuser())?;
-            let loaded = Input::fetch(path, s3, &scratch_folder, &copy.context.cancel)
+            let loaded = InputFile::fetch(path, s3, &scratch_folder, &copy.context.cancel)
                 .and_then(|input| load_file(copy, &options, input));
             loaded.map_err(|error| if several { in_file(error, path) } else { error })
         });
@@ -112,7 +116,7 @@ pub fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -> Resul
         Ok(bytes)
     };
     if options.needs_file() {
-        load_file(copy, &options, Input::spool(&scratch_folder, &mut source)?)
+        load_file(copy, &options, InputFile::spool(&scratch_folder, &mut source)?)
     } else {
         seine_files::load_stream(&TableSink(copy), &options, &mut source)
     }
@@ -126,18 +130,18 @@ fn in_file(error: Error, path: &Path) -> Error {
 /// Writes every row of a COPY TO, and counts them.
 pub fn write(mut copy: CopyOut, s3: &Arc<S3>, channel: &mut dyn Channel) -> Result<u64> {
     let encoding = copy.context.settings.client_encoding;
-    let options = Options::for_writing(&file_options(&copy.options), &copy.columns, encoding)?;
+    let options = FormatOptions::for_writing(&file_options(&copy.options), &copy.columns, encoding)?;
     let Some(path) = copy.file.take() else {
         channel.begin_sending(options.needs_raw_bytes(), copy.columns.len())?;
         return export(copy, &options, &mut |bytes, ends| channel.send(bytes, ends));
     };
     protected::check_write(&path)?;
-    let mut output = Output::create(&path, s3, &copy.context.cancel)?;
+    let mut output = OutputFile::create(&path, s3, &copy.context.cancel)?;
     let rows = export(copy, &options, &mut |bytes, _| output.write(bytes))?;
     output.finish().map(|()| rows)
 }
 
-fn export(copy: CopyOut, options: &Options, sink: ByteSink<'_>) -> Result<u64> {
+fn export(copy: CopyOut, options: &FormatOptions, sink: ByteSink<'_>) -> Result<u64> {
     let source = BatchSource {
         context: &copy.context,
         columns: &copy.columns,

@@ -35,7 +35,7 @@ use seine_plan::{CallOrder, Plan, QueryContext, Var, VarSet, Vars};
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, Type, Value, bail, err};
 
-pub use materialized::{BatchQuery, HeldRows};
+pub use materialized::{BatchQuery, MaterializedRows};
 pub use query::column_names::UNNAMED;
 pub use type_names::{relation_of, resolve_collation, resolve_type, row_type_of, visible_enum};
 
@@ -52,7 +52,7 @@ const MAX_PLAN_PARTS: usize = 1000;
 
 /// A statement that is ready to run.
 #[derive(Debug)]
-pub struct Bound {
+pub struct BoundStatement {
     /// Gives exactly `columns`, in order.
     pub plan: Plan,
     pub vars: Vars,
@@ -92,29 +92,33 @@ pub struct TableLock {
 /// Binds a query to explain it. To run one, use the engine's `write::ready`.
 ///
 /// Parameters that are `Type::Unknown`, or past the end of `parameters`, are inferred.
-pub fn query(query: &syntax::Query, parameters: &[Type], context: &QueryContext) -> Result<Bound> {
+pub fn query(query: &syntax::Query, parameters: &[Type], context: &QueryContext) -> Result<BoundStatement> {
     let mut binder = Binder::new(context, Some(parameters));
     let output = binder.top_query(query)?;
     binder.finish(output)
 }
 
 /// The parameter types and result columns of a prepared statement.
-pub struct Signature {
+pub struct StatementDescription {
     pub parameters: Vec<Type>,
     pub columns: Vec<OutputColumn>,
 }
 
-impl Signature {
-    fn of(Bound { parameters, columns, .. }: Bound) -> Self {
+impl StatementDescription {
+    fn of(BoundStatement { parameters, columns, .. }: BoundStatement) -> Self {
         Self { parameters, columns }
     }
 }
 
 /// Binds a query to prepare it. Privileges are checked each time that it runs, and not before.
-pub fn signature(query: &syntax::Query, parameters: &[Type], context: &QueryContext) -> Result<Signature> {
+pub fn signature(
+    query: &syntax::Query,
+    parameters: &[Type],
+    context: &QueryContext,
+) -> Result<StatementDescription> {
     let mut binder = Binder::unchecked(context, Some(parameters));
     let output = binder.top_query(query)?;
-    binder.finish(output).map(Signature::of)
+    binder.finish(output).map(StatementDescription::of)
 }
 
 /// Computes an expression that names no column, such as an argument of EXECUTE, as a value of `ty`.
@@ -211,7 +215,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn finish(self, output: BoundQuery) -> Result<Bound> {
+    fn finish(self, output: BoundQuery) -> Result<BoundStatement> {
         let parameters = self.parameters.unwrap_or_default();
         if let Some(index) = parameters.iter().position(|ty| *ty == Type::Unknown) {
             bail!(INDETERMINATE_DATATYPE, "could not determine data type of parameter ${}", index + 1);
@@ -228,7 +232,7 @@ impl<'a> Binder<'a> {
             origin,
             collation,
         });
-        Ok(Bound {
+        Ok(BoundStatement {
             columns: columns.collect(),
             plan: output.plan,
             vars: self.vars,

@@ -15,7 +15,7 @@ pub trait BatchQuery: Debug + Send + Sync {
 }
 
 #[derive(Debug)]
-pub struct HeldRows {
+pub struct MaterializedRows {
     name: String,
     budget: Budget,
     rows: Mutex<Arc<Spool>>,
@@ -24,7 +24,7 @@ pub struct HeldRows {
     effects: OnceLock<SideEffects>,
 }
 
-impl HeldRows {
+impl MaterializedRows {
     pub(crate) fn new(name: &str, context: &QueryContext) -> Arc<Self> {
         let budget = context.memory.budget(1);
         Arc::new(Self {
@@ -47,7 +47,7 @@ impl HeldRows {
     }
 
     /// Records the side effects of the write that gives these rows, which a later step must not observe.
-    pub fn made_with(&self, effects: SideEffects) {
+    pub fn set_side_effects(&self, effects: SideEffects) {
         self.effects.get_or_init(|| effects);
     }
 
@@ -68,7 +68,7 @@ impl HeldRows {
     }
 }
 
-impl RowSource for HeldRows {
+impl RowSource for MaterializedRows {
     fn name(&self) -> &str {
         &self.name
     }

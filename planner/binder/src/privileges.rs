@@ -31,7 +31,12 @@ pub(super) struct ScannedRelation {
     pub(super) user: Option<Oid>,
 }
 
-pub fn holds_on_table(user: Oid, relation: &Relation, wanted: Privileges, context: &QueryContext) -> bool {
+pub fn has_table_privilege(
+    user: Oid,
+    relation: &Relation,
+    wanted: Privileges,
+    context: &QueryContext,
+) -> bool {
     context
         .snapshot
         .object(relation.oid)
@@ -39,7 +44,7 @@ pub fn holds_on_table(user: Oid, relation: &Relation, wanted: Privileges, contex
 }
 
 /// A privilege on the whole relation counts.
-pub fn holds_on_column(
+pub fn has_column_privilege(
     user: Oid,
     relation: &Relation,
     position: usize,
@@ -58,12 +63,12 @@ pub(super) fn has_privilege(
     positions: &[usize],
     context: &QueryContext,
 ) -> bool {
-    let on_column = |position| holds_on_column(user, relation, position, wanted, context);
+    let on_column = |position| has_column_privilege(user, relation, position, wanted, context);
     let on_columns = || match positions {
         [] => (0..relation.columns.len()).any(on_column),
         _ => positions.iter().copied().all(on_column),
     };
-    holds_on_table(user, relation, wanted, context) || on_columns()
+    has_table_privilege(user, relation, wanted, context) || on_columns()
 }
 
 /// Fails unless the role [`has_privilege`] the privilege.
@@ -107,11 +112,11 @@ impl Binder<'_> {
         vars: impl IntoIterator<Item = &'v Var>,
     ) {
         let context = self.context;
-        let lacks_table = |&user: &Oid| !holds_on_table(user, relation, Privileges::SELECT, context);
+        let lacks_table = |&user: &Oid| !has_table_privilege(user, relation, Privileges::SELECT, context);
         let Some(user) = self.privileges.user.filter(lacks_table) else { return };
         for (position, var) in vars.into_iter().enumerate() {
             if position >= relation.columns.len()
-                || !holds_on_column(user, relation, position, Privileges::SELECT, context)
+                || !has_column_privilege(user, relation, position, Privileges::SELECT, context)
             {
                 self.privileges.unreadable.insert(var.id, relation.oid);
             }

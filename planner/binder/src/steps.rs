@@ -6,15 +6,15 @@ use seine_plan::Plan;
 use seine_tables::catalog::Relation;
 use seine_types::Oid;
 
-use crate::HeldRows;
+use crate::MaterializedRows;
 
 /// A part of a statement that runs before the statement's own plan.
 #[derive(Debug)]
 pub enum Step {
     /// Materializes a CTE that several parts of the statement read.
-    Hold {
+    Materialize {
         plan: Box<Plan>,
-        rows: Arc<HeldRows>,
+        rows: Arc<MaterializedRows>,
     },
     Write(Box<Write>),
 }
@@ -22,25 +22,25 @@ pub enum Step {
 #[derive(Debug)]
 pub struct Write {
     pub table: Arc<Relation>,
-    pub action: Action,
+    pub action: WriteAction,
     pub source: Plan,
     /// Receives, for each row written, its table's oid, its values, and the columns of other tables that
     /// RETURNING uses.
-    pub returned: Option<Arc<HeldRows>>,
+    pub returned: Option<Arc<MaterializedRows>>,
     pub immediate: Option<ImmediateReturning>,
 }
 
 /// A RETURNING with side effects, which is computed as rows are written. `returned` holds its results.
 #[derive(Debug)]
 pub struct ImmediateReturning {
-    pub written: Arc<HeldRows>,
+    pub written: Arc<MaterializedRows>,
     pub plan: Plan,
 }
 
 /// For all but `Insert`, the source gives [`ROW_ID`], [`TABLE_OID`] and [`KEPT`], then from
 /// [`FIRST_VALUE`] the row's values and the columns that are carried for RETURNING.
 #[derive(Debug)]
-pub enum Action {
+pub enum WriteAction {
     /// The source gives the values of the columns at these positions.
     Insert { columns: Vec<usize>, conflict: Option<Conflict> },
     /// `assigned` are the positions of the columns that may change.
@@ -53,7 +53,7 @@ pub enum Action {
     Merge { assigned: Vec<usize> },
 }
 
-impl Action {
+impl WriteAction {
     /// The positions of the columns that the statement gives values for.
     pub fn assigned(&self) -> Vec<usize> {
         match self {
@@ -88,7 +88,7 @@ pub struct Conflict {
 pub struct Upsert {
     /// Receives, for each conflict, the existing row's id and values, the proposed row's values, and the
     /// proposed row's ordinal in the statement.
-    pub clashes: Arc<HeldRows>,
+    pub conflicts: Arc<MaterializedRows>,
     /// Has the columns of an UPDATE's source, followed by the ordinal.
     pub source: Plan,
     pub assigned: Vec<usize>,
@@ -97,7 +97,7 @@ pub struct Upsert {
 impl Step {
     pub(crate) fn plans_mut(&mut self) -> Vec<&mut Plan> {
         match self {
-            Self::Hold { plan, .. } => vec![plan],
+            Self::Materialize { plan, .. } => vec![plan],
             Self::Write(write) => write.plans_mut(),
         }
     }
@@ -106,7 +106,8 @@ impl Step {
 impl Write {
     pub(crate) fn plans_mut(&mut self) -> Vec<&mut Plan> {
         let mut plans = vec![&mut self.source];
-        if let Action::Insert { conflict: Some(Conflict { update: Some(update), .. }), .. } = &mut self.action
+        if let WriteAction::Insert { conflict: Some(Conflict { update: Some(update), .. }), .. } =
+            &mut self.action
         {
             plans.push(&mut update.source);
         }

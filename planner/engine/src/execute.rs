@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
-use seine_binder::{BatchQuery, HeldRows};
+use seine_binder::{BatchQuery, MaterializedRows};
 use seine_executor::{Execution, Rows, Site};
 use seine_optimizer::{Estimates, optimize, optimize_in_shape, plan_physical};
 use seine_plan::{Plan, Vars};
@@ -86,7 +86,7 @@ impl StatementContext {
 /// A query that a write runs on each batch of its rows, before it goes on to the next. Its uncorrelated subqueries
 /// run only once.
 pub(crate) struct RepeatedQuery {
-    input: Mutex<Arc<HeldRows>>,
+    input: Mutex<Arc<MaterializedRows>>,
     execution: Execution,
 }
 
@@ -94,7 +94,7 @@ impl RepeatedQuery {
     /// `plan` is made of filters and projections over `input`.
     pub(crate) fn new(
         plan: Plan,
-        input: Arc<HeldRows>,
+        input: Arc<MaterializedRows>,
         mut vars: Vars,
         context: &Arc<StatementContext>,
     ) -> Result<Self> {

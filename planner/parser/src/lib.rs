@@ -15,10 +15,10 @@ pub mod syntax;
 use seine_types::Result;
 
 use grammar::Parser;
-use syntax::{Expr, QualifiedName, Query, Sourced, Statement, TypeName};
+use syntax::{Expr, QualifiedName, Query, Statement, TypeName, WithSource};
 
 /// The statements of a text, without the empty ones.
-pub fn statements(text: &str) -> Result<Vec<Sourced<Statement>>> {
+pub fn statements(text: &str) -> Result<Vec<WithSource<Statement>>> {
     parse_all(text, |parser| {
         let mut statements = Vec::new();
         loop {

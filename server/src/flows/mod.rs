@@ -19,7 +19,7 @@ use rustix::fs::{Mode, OFlags};
 use seine_engine::StatementContext;
 use seine_engine::flows::{Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
 use seine_engine::session::{Client, CopyIn, CopyOut, Field};
-use seine_files::io::{Input, Pattern};
+use seine_files::io::{InputFile, Pattern};
 use seine_files::object_store::{self, ObjectMeta, S3};
 use seine_tables::catalog::{FileStamp, Packing};
 use seine_types::{Cancel, Error, Result, SqlState, bail, err};
@@ -127,7 +127,7 @@ impl Host for Files {
             rest.by_ref().take(PIECE_BYTES).read_to_end(&mut piece).map_err(|cause| input.failure(&cause))?;
             Ok((!piece.is_empty()).then(|| piece.into()))
         };
-        Ok(Input::spool(request.scratch, &mut pieces)?.file)
+        Ok(InputFile::spool(request.scratch, &mut pieces)?.file)
     }
 
     fn check_options(&self, copy: &CopyIn) -> Result<()> {
@@ -148,7 +148,7 @@ impl Files {
         };
         let mut pieces = object.pieces(&head, cancel);
         let mut summed = || Ok(pieces()?.inspect(|piece| scan.update(piece)));
-        match Input::spool(scratch, &mut summed) {
+        match InputFile::spool(scratch, &mut summed) {
             // It was replaced or removed meanwhile.
             Err(error)
                 if [SqlState::SERIALIZATION_FAILURE, SqlState::UNDEFINED_FILE].contains(&error.state()) =>
@@ -165,8 +165,8 @@ fn open(path: &str) -> io::Result<File> {
     Ok(rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
-fn input_of(file: &File, path: &str) -> Result<Input> {
-    Input::of(
+fn input_of(file: &File, path: &str) -> Result<InputFile> {
+    InputFile::of(
         file.try_clone().map_err(|cause| Error::io(format_args!("read file \"{path}\""), &cause))?,
         path,
     )

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use clap::Args;
 use futures::{SinkExt, StreamExt};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use seine_files::io::Input;
+use seine_files::io::InputFile;
 use seine_files::{FileOption, FileOptionValue};
 use seine_types::{Error, Result, bail, err, quote_identifier};
 use tokio_postgres::{AsyncMessage, Client, Config, NoTls};
@@ -117,7 +117,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 async fn load(arguments: &Arguments) -> Result<()> {
     let started = Instant::now();
     let table = table_name(&arguments.table)?;
-    let input = Input::open(&arguments.file)?.rereadable(&std::env::temp_dir())?;
+    let input = InputFile::open(&arguments.file)?.rereadable(&std::env::temp_dir())?;
     let style = ProgressStyle::with_template(BAR).map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?;
     let bar = ProgressBar::new(input.length.unwrap_or(0)).with_finish(ProgressFinish::AndClear);
     bar.set_style(style.progress_chars("=> "));
@@ -183,7 +183,7 @@ async fn connect(url: &str, bar: ProgressBar) -> Result<Client> {
 }
 
 /// The CREATE TABLE for the file.
-fn define(arguments: &Arguments, table: &str, input: &Input, bar: &ProgressBar) -> Result<String> {
+fn define(arguments: &Arguments, table: &str, input: &InputFile, bar: &ProgressBar) -> Result<String> {
     if !arguments.columns.is_empty() {
         bail!(UNDEFINED_TABLE, "--columns needs an existing table, and {table} does not exist");
     }
@@ -194,7 +194,7 @@ fn define(arguments: &Arguments, table: &str, input: &Input, bar: &ProgressBar) 
         value: FileOptionValue::Text(text.into()),
     };
     let options: Vec<_> = arguments.given_options().map(option).collect();
-    let proposal = seine_files::propose(input, &options, table)?;
+    let proposal = seine_files::infer_schema(input, &options, table)?;
     proposal.notes.iter().for_each(|note| bar.suspend(|| eprintln!("note: {note}")));
     let columns: Vec<_> =
         proposal.columns.iter().map(|(name, ty)| format!("{} {ty}", quote_identifier(name))).collect();
@@ -212,7 +212,7 @@ fn copy_statement(arguments: &Arguments, table: &str) -> String {
 }
 
 /// Sends the file's bytes as they are, compressed or not, and gives the number of rows loaded.
-async fn send(client: &Client, statement: &str, input: &Input, bar: &ProgressBar) -> Result<u64> {
+async fn send(client: &Client, statement: &str, input: &InputFile, bar: &ProgressBar) -> Result<u64> {
     let mut sink = pin!(client.copy_in::<_, Bytes>(statement).await.map_err(from_client)?);
     (&input.file).rewind().map_err(|cause| input.failure(&cause))?;
     bar.set_message("sending");

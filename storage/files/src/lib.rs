@@ -28,10 +28,10 @@ use std::path::Path;
 use seine_types::{Encoding, Result, Type};
 
 pub use batches::{BatchSink, BatchSource, PushError};
-pub use detection::Proposal;
-pub use options::{FileOption, FileOptionValue, Options};
+pub use detection::InferredSchema;
+pub use options::{FileOption, FileOptionValue, FormatOptions};
 
-use io::{ByteSink, ByteSource, Input};
+use io::{ByteSink, ByteSource, InputFile};
 use options::Format;
 
 /// Reads every row of a file into `sink`. `columns` are those that the file may fill. A pipe is first copied
@@ -39,8 +39,8 @@ use options::Format;
 pub fn load_file(
     sink: &mut dyn BatchSink,
     columns: &[(String, Type)],
-    options: &Options,
-    input: Input,
+    options: &FormatOptions,
+    input: InputFile,
     scratch_folder: &Path,
 ) -> Result<()> {
     if !options.needs_file() {
@@ -56,20 +56,22 @@ pub fn load_file(
 }
 
 /// Reads every row of a stream into `sink`, in a format that does not [need a file](Options::needs_file).
-pub fn load_stream(sink: &dyn BatchSink, options: &Options, source: ByteSource<'_>) -> Result<()> {
+pub fn load_stream(sink: &dyn BatchSink, options: &FormatOptions, source: ByteSource<'_>) -> Result<()> {
     postgres::load(sink, options, source)
 }
 
 /// The columns of a table into which the whole input could be loaded with these options.
-pub fn propose(input: &Input, options: &[FileOption], table: &str) -> Result<Proposal> {
-    match &Options::for_reading(options, &[], Encoding::Utf8)?.auto_options {
-        Some(auto_options) if !parquet::recognizes(input)? => detection::propose(input, auto_options, table),
-        _ => Ok(Proposal { columns: parquet::columns(input)?, notes: Vec::new() }),
+pub fn infer_schema(input: &InputFile, options: &[FileOption], table: &str) -> Result<InferredSchema> {
+    match &FormatOptions::for_reading(options, &[], Encoding::Utf8)?.auto_options {
+        Some(auto_options) if !parquet::recognizes(input)? => {
+            detection::infer_schema(input, auto_options, table)
+        }
+        _ => Ok(InferredSchema { columns: parquet::columns(input)?, notes: Vec::new() }),
     }
 }
 
 /// Writes every row of `source`, and returns their number.
-pub fn export(source: BatchSource<'_>, options: &Options, sink: ByteSink<'_>) -> Result<u64> {
+pub fn export(source: BatchSource<'_>, options: &FormatOptions, sink: ByteSink<'_>) -> Result<u64> {
     match options.format {
         Format::Parquet => parquet::export(source, sink),
         _ => postgres::export(source, options, sink),

@@ -5,14 +5,14 @@ use seine_plan::{Expr, Plan, Var};
 use seine_tables::catalog::{self, ColumnDefault, ConstraintKind, Privileges, Relation};
 use seine_types::{Oid, Result, Type, bail, err};
 
-use super::{Action, BoundAction, Conflict, Target, Upsert, is_always_generated, position_of};
+use super::{BoundAction, Conflict, Target, Upsert, WriteAction, is_always_generated, position_of};
 use crate::expression::coerce::{UnknownLiterals, start_of};
 use crate::expression::equivalence::equivalent;
 use crate::query::expand::expand;
 use crate::query::item_position;
 use crate::scope::Clause;
 use crate::stored::IndexRules;
-use crate::{Binder, BoundQuery, HeldRows};
+use crate::{Binder, BoundQuery, MaterializedRows};
 
 /// The positions of the columns that a list names.
 pub fn listed_columns(table: &Relation, names: &[Name]) -> Result<Vec<usize>> {
@@ -125,7 +125,7 @@ impl Binder<'_> {
             let row = self.target_row(target)?;
             returning = self.returning(target, row, None)?;
         }
-        Ok(BoundAction { action: Action::Insert { columns, conflict }, source, returning })
+        Ok(BoundAction { action: WriteAction::Insert { columns, conflict }, source, returning })
     }
 
     /// Puts the target in scope without a scan, and gives its oid and then its columns.
@@ -226,14 +226,15 @@ impl Binder<'_> {
             let place = binder.vars.fresh("place", Type::Int8);
             let stored_columns =
                 [vec![row_id.clone()], stored.clone(), proposed, vec![place.clone()]].concat();
-            let clashes = HeldRows::new("conflicts", self.context);
+            let conflicts = MaterializedRows::new("conflicts", self.context);
 
             let new = binder.assignments(target, &stored, assignments)?;
             let oid = (table_oid.clone(), Expr::constant(target.table.oid, Type::Oid));
-            let rows = clashes.scan(stored_columns).extend(vec![oid]).filter(binder.filter(filter.as_ref())?);
+            let rows =
+                conflicts.scan(stored_columns).extend(vec![oid]).filter(binder.filter(filter.as_ref())?);
             let assigned = new.positions();
             let source = binder.changed_rows(rows, [row_id, table_oid], &stored, Some(new), &[place]);
-            Ok(Conflict { arbiters, update: Some(Box::new(Upsert { clashes, source, assigned })) })
+            Ok(Conflict { arbiters, update: Some(Box::new(Upsert { conflicts, source, assigned })) })
         })
     }
 

@@ -18,7 +18,7 @@ use seine_tables::transaction::LockMode;
 use seine_types::{Result, Type, bail, err};
 
 pub use crate::steps::{
-    Action, Conflict, FIRST_VALUE, ImmediateReturning, KEPT, ROW_ID, Step, TABLE_OID, Upsert, Write,
+    Conflict, FIRST_VALUE, ImmediateReturning, KEPT, ROW_ID, Step, TABLE_OID, Upsert, Write, WriteAction,
 };
 pub use insert::listed_columns;
 pub use target::writable_columns;
@@ -26,16 +26,20 @@ pub use target::writable_columns;
 use self::target::Target;
 use crate::expression::coerce::{UnknownLiterals, start_of};
 use crate::scope::Clause;
-use crate::{Binder, Bound, BoundQuery, HeldRows, Signature, TableLock};
+use crate::{Binder, BoundQuery, BoundStatement, MaterializedRows, StatementDescription, TableLock};
 
 /// Binds a change. The change itself is the last step, and the plan is that of RETURNING.
-pub fn bind(change: &Change, parameters: &[Type], context: &QueryContext) -> Result<Bound> {
+pub fn bind(change: &Change, parameters: &[Type], context: &QueryContext) -> Result<BoundStatement> {
     Binder::new(context, Some(parameters)).top_change(change)
 }
 
 /// As [`super::signature`], for a change.
-pub fn signature(change: &Change, parameters: &[Type], context: &QueryContext) -> Result<Signature> {
-    Binder::unchecked(context, Some(parameters)).top_change(change).map(Signature::of)
+pub fn signature(
+    change: &Change,
+    parameters: &[Type],
+    context: &QueryContext,
+) -> Result<StatementDescription> {
+    Binder::unchecked(context, Some(parameters)).top_change(change).map(StatementDescription::of)
 }
 
 /// The command's name, as in its tag.
@@ -65,7 +69,7 @@ pub fn lock(table: &Relation, only_appends: bool, context: &QueryContext) -> Res
 
 /// A bound INSERT, UPDATE, DELETE or MERGE, without its target.
 struct BoundAction {
-    action: Action,
+    action: WriteAction,
     /// Produces the rows to write.
     source: Plan,
     returning: Option<Returning>,
@@ -73,14 +77,14 @@ struct BoundAction {
 
 /// A bound RETURNING.
 struct Returning {
-    rows: Arc<HeldRows>,
+    rows: Arc<MaterializedRows>,
     /// The columns of other tables that it names.
     carried: Vec<Var>,
     output: BoundQuery,
 }
 
 impl Binder<'_> {
-    fn top_change(mut self, change: &Change) -> Result<Bound> {
+    fn top_change(mut self, change: &Change) -> Result<BoundStatement> {
         if let Some(with) = &change.with {
             self.declare_ctes(with, true)?;
         }
@@ -131,7 +135,7 @@ impl Binder<'_> {
         if let Some(BoundQuery { plan, .. }) =
             output.as_mut().filter(|output| output.plan.contains(&Expr::declares_effect))
         {
-            let results = HeldRows::new(&target.table.name, self.context);
+            let results = MaterializedRows::new(&target.table.name, self.context);
             let scan = results.scan(plan.columns());
             let plan = std::mem::replace(plan, scan);
             immediate = returned.replace(results).map(|written| ImmediateReturning { written, plan });
@@ -161,7 +165,7 @@ impl Binder<'_> {
         let others = source.map(Plan::columns).unwrap_or_default().into_iter().chain(markers);
         let carried: Vec<_> = others.filter(|var| used.contains(&var.id) && !row.contains(var)).collect();
         let stored_columns = [row, carried.clone()].concat();
-        let rows = HeldRows::new(&target.table.name, self.context);
+        let rows = MaterializedRows::new(&target.table.name, self.context);
         let output = self.plan_output(
             rows.scan(stored_columns),
             columns.into(),

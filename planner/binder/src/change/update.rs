@@ -6,7 +6,7 @@ use seine_tables::catalog::Privileges;
 use seine_types::{Result, Type, bail, err};
 
 use super::insert::Destination;
-use super::{Action, BoundAction, Target, is_always_generated};
+use super::{BoundAction, Target, WriteAction, is_always_generated};
 use crate::Binder;
 use crate::expression::composite::field_at;
 use crate::expression::window::numbered;
@@ -69,7 +69,8 @@ impl Binder<'_> {
         self.level.ranges.iter_mut().for_each(|range| range.row_id = None);
         let returning =
             self.returning(target, [vec![table_oid.clone()], columns.clone()].concat(), Some(&joined))?;
-        let action = new.as_ref().map_or(Action::Delete, |new| Action::Update { assigned: new.positions() });
+        let action =
+            new.as_ref().map_or(WriteAction::Delete, |new| WriteAction::Update { assigned: new.positions() });
         let values = if new.is_some() || returning.is_some() { &columns[..] } else { &[] };
         let carried = returning.as_ref().map_or(&[][..], |returning| &returning.carried);
         let rows = self.add_match_markers(joined).filter(filter);
@@ -77,7 +78,7 @@ impl Binder<'_> {
         Ok(BoundAction { action, source, returning })
     }
 
-    /// Gives `rows` the columns that [`Action`] describes.
+    /// Gives `rows` the columns that [`WriteAction`] describes.
     pub(super) fn changed_rows(
         &mut self,
         mut rows: Plan,
@@ -273,7 +274,7 @@ impl Binder<'_> {
         let exprs =
             head.into_iter().chain(values).map(|expr| (self.vars.fresh("new", expr.ty.clone()), expr));
         let source = acted_on.project(exprs.collect());
-        Ok(BoundAction { action: Action::Merge { assigned }, source, returning: None })
+        Ok(BoundAction { action: WriteAction::Merge { assigned }, source, returning: None })
     }
 
     /// The values that a clause writes; `None` if it writes no row. Adds the columns that it names to `assigned`.

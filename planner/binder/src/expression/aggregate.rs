@@ -24,7 +24,7 @@ const MAX_GROUPING_ARGUMENTS: usize = 31;
 type CountsBeforeCall = Vec<(UseCounts, usize)>;
 
 impl Binder<'_> {
-    pub(crate) fn aggregate_call(&mut self, call: &syntax::Call, position: usize) -> Result<Expr> {
+    pub(crate) fn aggregate_call(&mut self, call: &syntax::FunctionCall, position: usize) -> Result<Expr> {
         let before = self.uses();
         let mut arguments = self.call_arguments(call)?;
         if fits_function(&call.name.name.text, &arguments, &self.context.functions) {
@@ -77,7 +77,7 @@ impl Binder<'_> {
         Ok(var.expr())
     }
 
-    pub(crate) fn aggregate_filter(&mut self, call: &syntax::Call) -> Result<Option<Expr>> {
+    pub(crate) fn aggregate_filter(&mut self, call: &syntax::FunctionCall) -> Result<Option<Expr>> {
         // Over a window, the filter is computed after grouping and may hold aggregates.
         let clause = Clause {
             aggregates: call.over.is_some() && self.level.clause.aggregates,
@@ -90,7 +90,7 @@ impl Binder<'_> {
     /// Picks the overload, casts the arguments for it, and gives the type of its result.
     pub(crate) fn choose_aggregate(
         &mut self,
-        call: &syntax::Call,
+        call: &syntax::FunctionCall,
         arguments: &mut [Expr],
     ) -> Result<(AggregateHandle, Type)> {
         let name = &call.name;

@@ -16,7 +16,7 @@ use crate::{Binder, postgis};
 const MAX_ARGUMENTS: usize = 100;
 
 impl Binder<'_> {
-    pub(crate) fn call(&mut self, call: &syntax::Call, position: usize) -> Result<Expr> {
+    pub(crate) fn call(&mut self, call: &syntax::FunctionCall, position: usize) -> Result<Expr> {
         if let Some(over) = &call.over {
             return self.window_call(call, over);
         }
@@ -28,13 +28,13 @@ impl Binder<'_> {
     }
 
     /// A call that is neither an aggregate's nor a window's. It may return a set.
-    pub(crate) fn function_call(&mut self, call: &syntax::Call) -> Result<Expr> {
+    pub(crate) fn function_call(&mut self, call: &syntax::FunctionCall) -> Result<Expr> {
         let arguments = self.call_arguments(call)?;
         self.function_of(call, arguments)
     }
 
-    pub(crate) fn function_of(&mut self, call: &syntax::Call, arguments: Vec<Expr>) -> Result<Expr> {
-        let syntax::Call {
+    pub(crate) fn function_of(&mut self, call: &syntax::FunctionCall, arguments: Vec<Expr>) -> Result<Expr> {
+        let syntax::FunctionCall {
             name,
             arguments: written,
             argument_names,
@@ -88,7 +88,7 @@ impl Binder<'_> {
     }
 
     /// Binds the arguments, spreading a VARIADIC array, and checks what else is common to all calls.
-    pub(crate) fn call_arguments(&mut self, call: &syntax::Call) -> Result<Vec<Expr>> {
+    pub(crate) fn call_arguments(&mut self, call: &syntax::FunctionCall) -> Result<Vec<Expr>> {
         let mut arguments = self.exprs(&call.arguments)?;
         if arguments.len() > MAX_ARGUMENTS {
             bail!(TOO_MANY_ARGUMENTS, "cannot pass more than {MAX_ARGUMENTS} arguments to a function");
@@ -249,7 +249,7 @@ impl Binder<'_> {
     }
 }
 
-pub(crate) fn is_aggregate(call: &syntax::Call, functions: &FunctionCatalog) -> bool {
+pub(crate) fn is_aggregate(call: &syntax::FunctionCall, functions: &FunctionCatalog) -> bool {
     let name = &call.name.name.text;
     !functions.aggregates(name).is_empty()
         && (call.within_group || functions.window_functions(name).is_empty())

@@ -34,7 +34,7 @@ impl Binder<'_> {
         Ok(())
     }
 
-    pub(crate) fn window_call(&mut self, call: &syntax::Call, over: &Over) -> Result<Expr> {
+    pub(crate) fn window_call(&mut self, call: &syntax::FunctionCall, over: &Over) -> Result<Expr> {
         let before = self.level.uses;
         let mut arguments = self.call_arguments(call)?;
         let filter = self.aggregate_filter(call)?;
@@ -74,7 +74,7 @@ impl Binder<'_> {
 
     fn choose_window_function(
         &mut self,
-        call: &syntax::Call,
+        call: &syntax::FunctionCall,
         arguments: &mut [Expr],
     ) -> Result<(WindowFunction, Type)> {
         let name = &call.name;

@@ -11,7 +11,7 @@ use super::search_cycle;
 use crate::expression::coerce::UnknownLiterals;
 use crate::scope::{Column, RangeEntry};
 use crate::steps::{Step, Write};
-use crate::{Binder, BoundQuery, HeldRows};
+use crate::{Binder, BoundQuery, MaterializedRows};
 
 pub(crate) struct Cte {
     name: String,
@@ -77,9 +77,9 @@ impl Binder<'_> {
                     // It stays in its only reader, so that its side effects happen as that reader pulls rows.
                     **reader = Plan::With { id, definition: Box::new(plan), body: Box::new(reader.take()) };
                 } else {
-                    let rows = HeldRows::new(&name, self.context);
+                    let rows = MaterializedRows::new(&name, self.context);
                     each_scan(id, &mut readers, &mut |scan| *scan = rows.scan(scan.columns()));
-                    steps.push(Step::Hold { plan: Box::new(plan), rows });
+                    steps.push(Step::Materialize { plan: Box::new(plan), rows });
                 }
             }
             steps.extend(write.map(|write| Step::Write(Box::new(write))));

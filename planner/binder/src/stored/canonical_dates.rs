@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use seine_parser::syntax::Sourced;
+use seine_parser::syntax::WithSource;
 use seine_plan::QueryContext;
 use seine_types::settings::Settings;
 use seine_types::{Category, EvalContext, Result, Type};
@@ -21,9 +21,9 @@ pub(crate) struct TypedLiteral {
     pub(crate) ty: Type,
 }
 
-/// The text with its dates and times respelled; `None` if none needs it.
+/// The text with its dates and times in canonical form; `None` if they all are already.
 pub(crate) fn with_canonical_dates<T>(
-    sql: &Sourced<T>,
+    sql: &WithSource<T>,
     context: &QueryContext,
     bind: impl FnOnce(&mut Binder<'_>) -> Result<()>,
 ) -> Result<Option<String>> {

@@ -7,7 +7,7 @@ use seine_plan::QueryContext;
 use seine_tables::catalog::{Relation, StoredSql};
 use seine_types::{Oid, Result, Type, quote_identifier};
 
-use super::Purpose;
+use super::ExprPurpose;
 use crate::expression::coerce::UnknownLiterals;
 use crate::scope::references::{NameContext, ObjectReference, References};
 use crate::{Binder, postgis};
@@ -52,7 +52,7 @@ pub fn print_expression(sql: &StoredSql, context: &QueryContext) -> Result<Strin
         sql.names.iter().find(|name| name.end == 0).and_then(|name| context.snapshot.relation(name.oid));
     if let Some(table) = own_table {
         let references = references_of(sql, context, |binder| {
-            binder.table_expression(&expr, Purpose::IndexKey { table }, None).map(drop)
+            binder.table_expression(&expr, ExprPurpose::IndexKey { table }, None).map(drop)
         })?;
         edits.extend(postgis_edits(&references, context));
         for (stored, var) in references.objects.iter().flat_map(|reference| &reference.columns) {
@@ -68,7 +68,7 @@ pub fn print_expression(sql: &StoredSql, context: &QueryContext) -> Result<Strin
         }
     } else if postgis::qualifier(context).is_some() {
         // Only a default names no table, and any value can be assigned to text.
-        let purpose = Purpose::Default { column: "", ty: &Type::Text };
+        let purpose = ExprPurpose::Default { column: "", ty: &Type::Text };
         let references =
             references_of(sql, context, |binder| binder.table_expression(&expr, purpose, None).map(drop))?;
         edits.extend(postgis_edits(&references, context));

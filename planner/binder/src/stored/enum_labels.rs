@@ -7,13 +7,13 @@ use seine_plan::QueryContext;
 use seine_tables::catalog::{ColumnDefault, ConstraintKind, KeySource, Relation, RelationKind, StoredSql};
 use seine_types::{Oid, Result, Type, err};
 
-use super::Purpose;
+use super::ExprPurpose;
 use super::canonical_dates::TypedLiteral;
 use crate::Binder;
 use crate::expression::coerce::UnknownLiterals;
 use crate::scope::references::{NameContext, ProbedLiterals, References};
 
-pub struct Relabelling<'a> {
+pub struct EnumLabelRename<'a> {
     pub enumeration: Oid,
     /// The label's old name.
     pub label: &'a str,
@@ -22,7 +22,7 @@ pub struct Relabelling<'a> {
     pub after: &'a QueryContext,
 }
 
-impl Relabelling<'_> {
+impl EnumLabelRename<'_> {
     /// The relation's record with the new label in all of its SQL.
     pub fn apply(&self, old: &Relation) -> Result<Relation> {
         let mut new = old.clone();
@@ -31,16 +31,16 @@ impl Relabelling<'_> {
             let ty = &column.ty;
             let column = column.name.as_str();
             match fill {
-                ColumnDefault::Default(sql) => texts.push((sql, Some(Purpose::Default { column, ty }))),
+                ColumnDefault::Default(sql) => texts.push((sql, Some(ExprPurpose::Default { column, ty }))),
                 ColumnDefault::Generated(sql) => {
-                    texts.push((sql, Some(Purpose::Generated { table: old, column, ty })))
+                    texts.push((sql, Some(ExprPurpose::Generated { table: old, column, ty })))
                 }
                 ColumnDefault::Null | ColumnDefault::Identity { .. } => {}
             }
         }
         for constraint in &mut new.constraints {
             if let ConstraintKind::Check(sql) = &mut constraint.kind {
-                texts.push((sql, Some(Purpose::Check { table: old })));
+                texts.push((sql, Some(ExprPurpose::Check { table: old })));
             }
         }
         match &mut new.kind {
@@ -50,11 +50,11 @@ impl Relabelling<'_> {
             RelationKind::Index(index) => {
                 let table = self.before.snapshot.require(index.table)?;
                 texts.extend(
-                    index.predicate.iter_mut().map(|sql| (sql, Some(Purpose::IndexPredicate { table }))),
+                    index.predicate.iter_mut().map(|sql| (sql, Some(ExprPurpose::IndexPredicate { table }))),
                 );
                 for key in &mut index.keys {
                     if let KeySource::Expression(sql) = &mut key.source {
-                        texts.push((sql, Some(Purpose::IndexKey { table })));
+                        texts.push((sql, Some(ExprPurpose::IndexKey { table })));
                     }
                 }
             }
@@ -82,7 +82,7 @@ impl Relabelling<'_> {
     }
 
     /// Without a purpose, the text is a query. Returns `None` if the label's occurrences cannot be located.
-    fn rename_label(&self, sql: &mut StoredSql, purpose: Option<Purpose<'_>>) -> Option<()> {
+    fn rename_label(&self, sql: &mut StoredSql, purpose: Option<ExprPurpose<'_>>) -> Option<()> {
         let mut binder = Binder::unchecked(self.before, Some(&[]));
         let references = References {
             probes: Some(ProbedLiterals::new()),

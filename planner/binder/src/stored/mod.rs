@@ -9,24 +9,24 @@ mod enum_labels;
 use std::sync::Arc;
 
 use seine_functions::Volatility;
-use seine_parser::syntax::{self, Literal, Sourced, Span};
+use seine_parser::syntax::{self, Literal, Span, WithSource};
 use seine_plan::evaluate::Evaluator;
 use seine_plan::{Expr, ExprKind, QueryContext, Var};
 use seine_tables::catalog::{self, ColumnDefault, ConstraintKind, Index, KeySource, Relation, StoredSql};
 use seine_types::{RegKind, Result, SqlState, Type, Value, bail, err};
 
 pub use deparse::{print_expression, print_query};
-pub use enum_labels::Relabelling;
+pub use enum_labels::EnumLabelRename;
 
 use crate::expression::coerce::{UnknownLiterals, start_of};
 use crate::scope::Clause;
 use crate::scope::references::References;
-use crate::{Binder, Bound, OutputColumn};
+use crate::{Binder, BoundStatement, OutputColumn};
 use canonical_dates::with_canonical_dates;
 
 /// What a stored expression is for. `table` need not be in the snapshot yet.
 #[derive(Clone, Copy, Debug)]
-pub enum Purpose<'a> {
+pub enum ExprPurpose<'a> {
     Default { column: &'a str, ty: &'a Type },
     Generated { table: &'a Relation, column: &'a str, ty: &'a Type },
     Check { table: &'a Relation },
@@ -34,7 +34,7 @@ pub enum Purpose<'a> {
     IndexPredicate { table: &'a Relation },
 }
 
-impl<'a> Purpose<'a> {
+impl<'a> ExprPurpose<'a> {
     fn table(self) -> Option<&'a Relation> {
         match self {
             Self::Default { .. } => None,
@@ -58,7 +58,7 @@ impl<'a> Purpose<'a> {
 
 /// Checks the query of a view or materialized view, and notes what it names.
 pub fn record_query(
-    query: &Sourced<syntax::Query>,
+    query: &WithSource<syntax::Query>,
     context: &QueryContext,
 ) -> Result<(StoredSql, Vec<OutputColumn>)> {
     let mut binder = Binder::unchecked(context, None);
@@ -67,7 +67,7 @@ pub fn record_query(
     if let Some(text) = with_canonical_dates(query, context, |binder| {
         binder.query(&query.node, UnknownLiterals::AsText).map(drop)
     })? {
-        return record_query(&Sourced { node: seine_parser::query(&text)?, text, start: 0 }, context)
+        return record_query(&WithSource { node: seine_parser::query(&text)?, text, start: 0 }, context)
             .map_err(|error| error.without_position());
     }
     let stored = binder.names.references.take().unwrap_or_default().into_stored();
@@ -76,8 +76,8 @@ pub fn record_query(
 
 /// Checks an expression against the rules of its purpose, and notes what it names.
 pub fn record_expression(
-    expr: &Sourced<syntax::Expr>,
-    purpose: Purpose<'_>,
+    expr: &WithSource<syntax::Expr>,
+    purpose: ExprPurpose<'_>,
     context: &QueryContext,
 ) -> Result<StoredSql> {
     let mut binder = Binder::new(context, None);
@@ -92,7 +92,7 @@ pub fn record_expression(
     let text = match (respelled, &expr.node.kind, purpose) {
         (Some(text), ..) => text,
         // Add a cast to the column's current type, as clients that read defaults expect.
-        (_, syntax::ExprKind::Literal(Literal::String(_)), Purpose::Default { ty, .. })
+        (_, syntax::ExprKind::Literal(Literal::String(_)), ExprPurpose::Default { ty, .. })
             if may_name(ty, context) =>
         {
             let name = match ty {
@@ -123,7 +123,7 @@ pub fn record_expression(
             references.text
         }
     };
-    let plainer = Sourced { node: seine_parser::expression(&text)?, text, start: 0 };
+    let plainer = WithSource { node: seine_parser::expression(&text)?, text, start: 0 };
     record_expression(&plainer, purpose, context).map_err(|error| error.without_position())
 }
 
@@ -134,12 +134,12 @@ fn may_name(ty: &Type, context: &QueryContext) -> bool {
     schema.is_some_and(|schema| context.require_usage(schema).is_ok())
 }
 
-fn check_purpose(expr: &Expr, vars: &[Var], purpose: Purpose<'_>) -> Result<()> {
+fn check_purpose(expr: &Expr, vars: &[Var], purpose: ExprPurpose<'_>) -> Result<()> {
     let varies = |expr: &Expr| matches!(&expr.kind, ExprKind::Call(call) if call.function.volatility != Volatility::Immutable);
-    if !matches!(purpose, Purpose::Default { .. } | Purpose::Check { .. }) && expr.contains(&varies) {
+    if !matches!(purpose, ExprPurpose::Default { .. } | ExprPurpose::Check { .. }) && expr.contains(&varies) {
         bail!(INVALID_OBJECT_DEFINITION, "functions in {} must be immutable", purpose.clause().name);
     }
-    if let Purpose::Generated { table, column: own, .. } = purpose {
+    if let ExprPurpose::Generated { table, column: own, .. } = purpose {
         let used = expr.free_vars();
         let is_generated = |column: &catalog::Column| {
             column.name == own || matches!(column.fill, ColumnDefault::Generated(_))
@@ -158,7 +158,7 @@ fn check_purpose(expr: &Expr, vars: &[Var], purpose: Purpose<'_>) -> Result<()> 
 }
 
 /// Binds a materialized view's query, to fill it.
-pub fn query(sql: &StoredSql, context: &QueryContext) -> Result<Bound> {
+pub fn query(sql: &StoredSql, context: &QueryContext) -> Result<BoundStatement> {
     let mut binder = Binder::new(context, None);
     let output = binder.in_stored_sql(sql, |binder| {
         binder.query(&seine_parser::query(&sql.text)?, UnknownLiterals::AsText)
@@ -169,7 +169,7 @@ pub fn query(sql: &StoredSql, context: &QueryContext) -> Result<Bound> {
 /// The one value that a default gives every row of a new column; `None` if it is volatile.
 pub fn default_value(sql: &StoredSql, ty: &Type, context: &QueryContext) -> Result<Option<Value>> {
     let default =
-        Binder::new(context, None).stored_expression(sql, Purpose::Default { column: "", ty }, &[])?;
+        Binder::new(context, None).stored_expression(sql, ExprPurpose::Default { column: "", ty }, &[])?;
     if default.is_volatile() {
         Ok(None)
     } else {
@@ -199,7 +199,7 @@ pub fn row_rules(table: &Relation, context: &QueryContext) -> Result<RowRules> {
     let mut generated = Vec::new();
     for (position, column) in table.columns.iter().enumerate() {
         if let ColumnDefault::Generated(sql) = &column.fill {
-            let purpose = Purpose::Generated { table, column: &column.name, ty: &column.ty };
+            let purpose = ExprPurpose::Generated { table, column: &column.name, ty: &column.ty };
             generated.push((position, binder.stored_expression(sql, purpose, &columns)?));
         }
     }
@@ -208,7 +208,7 @@ pub fn row_rules(table: &Relation, context: &QueryContext) -> Result<RowRules> {
         if let ConstraintKind::Check(sql) = &constraint.kind {
             checks.push((
                 constraint.name.clone(),
-                binder.stored_expression(sql, Purpose::Check { table }, &columns)?,
+                binder.stored_expression(sql, ExprPurpose::Check { table }, &columns)?,
             ));
         }
     }
@@ -271,9 +271,11 @@ impl Binder<'_> {
     pub(crate) fn default(&mut self, column: &catalog::Column) -> Result<Expr> {
         match &column.fill {
             ColumnDefault::Null | ColumnDefault::Generated(_) => Ok(Expr::null(column.ty.clone())),
-            ColumnDefault::Default(sql) => {
-                self.stored_expression(sql, Purpose::Default { column: &column.name, ty: &column.ty }, &[])
-            }
+            ColumnDefault::Default(sql) => self.stored_expression(
+                sql,
+                ExprPurpose::Default { column: &column.name, ty: &column.ty },
+                &[],
+            ),
             ColumnDefault::Identity { sequence, always: _ } => {
                 let next = self
                     .builtin("next_identity", vec![Expr::constant(*sequence, Type::Reg(RegKind::Class))])?;
@@ -293,15 +295,22 @@ impl Binder<'_> {
                 .position_of_id(*id)
                 .map(|position| columns[position].expr())
                 .ok_or_else(|| err!(INTERNAL_ERROR, "an index names a column that is gone")),
-            KeySource::Expression(sql) => self.stored_expression(sql, Purpose::IndexKey { table }, columns),
+            KeySource::Expression(sql) => {
+                self.stored_expression(sql, ExprPurpose::IndexKey { table }, columns)
+            }
         });
         let keys = keys.collect::<Result<_>>()?;
-        let bind = |sql| self.stored_expression(sql, Purpose::IndexPredicate { table }, columns);
+        let bind = |sql| self.stored_expression(sql, ExprPurpose::IndexPredicate { table }, columns);
         Ok(IndexRules { keys, predicate: index.predicate.as_ref().map(bind).transpose()? })
     }
 
     /// `columns` stand for those of the purpose's table.
-    fn stored_expression(&mut self, sql: &StoredSql, purpose: Purpose<'_>, columns: &[Var]) -> Result<Expr> {
+    fn stored_expression(
+        &mut self,
+        sql: &StoredSql,
+        purpose: ExprPurpose<'_>,
+        columns: &[Var],
+    ) -> Result<Expr> {
         self.in_stored_sql(sql, |binder| {
             Ok(binder.table_expression(&seine_parser::expression(&sql.text)?, purpose, Some(columns))?.1)
         })
@@ -311,7 +320,7 @@ impl Binder<'_> {
     pub(crate) fn table_expression(
         &mut self,
         expr: &syntax::Expr,
-        purpose: Purpose<'_>,
+        purpose: ExprPurpose<'_>,
         columns: Option<&[Var]>,
     ) -> Result<(Vec<Var>, Expr)> {
         self.in_level(purpose.clause(), |binder| {
@@ -325,12 +334,12 @@ impl Binder<'_> {
                 binder.add_range(range)?;
             }
             let bound = match purpose {
-                Purpose::Check { .. } => binder.condition("CHECK", expr)?,
-                Purpose::IndexPredicate { .. } => binder.condition("WHERE", expr)?,
-                Purpose::IndexKey { .. } => binder.typed_expr(expr)?,
-                Purpose::Default { column, ty } | Purpose::Generated { column, ty, .. } => {
+                ExprPurpose::Check { .. } => binder.condition("CHECK", expr)?,
+                ExprPurpose::IndexPredicate { .. } => binder.condition("WHERE", expr)?,
+                ExprPurpose::IndexKey { .. } => binder.typed_expr(expr)?,
+                ExprPurpose::Default { column, ty } | ExprPurpose::Generated { column, ty, .. } => {
                     let bound = binder.expr(expr).map_err(|error| match (error.state(), purpose) {
-                        (SqlState::UNDEFINED_COLUMN, Purpose::Default { .. }) => {
+                        (SqlState::UNDEFINED_COLUMN, ExprPurpose::Default { .. }) => {
                             let position = error.fields().position.unwrap_or(expr.position);
                             err!(FEATURE_NOT_SUPPORTED, "cannot use column reference in DEFAULT expression").at(position)
                         }

@@ -1,10 +1,10 @@
 //! Columns: their types, and where their values come from.
 
-use seine_binder::stored::{self, Purpose};
+use seine_binder::stored::{self, ExprPurpose};
 use seine_binder::{resolve_collation, resolve_type};
 use seine_parser::syntax::{
     AlterAction, ColumnAction, ColumnDefinition, ColumnFill, Expr, Identity, Name, QualifiedName,
-    SequenceOptions, Sourced, TypeName,
+    SequenceOptions, TypeName, WithSource,
 };
 use seine_tables::catalog::{Column, ColumnDefault, ConstraintKind, ObjectAddress, Relation, RelationKind};
 use seine_tables::segment::ColumnId;
@@ -138,7 +138,7 @@ impl Editor {
         let fill = match &definition.fill {
             Some(ColumnFill::Default(expr)) => self.default_fill(expr, &table.columns[position])?,
             Some(ColumnFill::Generated(expr)) => {
-                let purpose = Purpose::Generated { table: &table, column: name, ty };
+                let purpose = ExprPurpose::Generated { table: &table, column: name, ty };
                 ColumnDefault::Generated(stored::record_expression(expr, purpose, &self.context)?)
             }
             Some(ColumnFill::Identity(identity)) => self.identity_fill(&table, position, identity)?,
@@ -151,8 +151,8 @@ impl Editor {
         self.edit(oid, |table| table.columns[position].fill = fill)
     }
 
-    fn default_fill(&self, expr: &Sourced<Expr>, column: &Column) -> Result<ColumnDefault> {
-        let purpose = Purpose::Default { column: &column.name, ty: &column.ty };
+    fn default_fill(&self, expr: &WithSource<Expr>, column: &Column) -> Result<ColumnDefault> {
+        let purpose = ExprPurpose::Default { column: &column.name, ty: &column.ty };
         let sql = stored::record_expression(expr, purpose, &self.context)?;
         Ok(if sql.text.eq_ignore_ascii_case("null") {
             ColumnDefault::Null
@@ -162,12 +162,12 @@ impl Editor {
     }
 
     /// The default of a serial column, as its user would have written it.
-    fn next_value_call(&self, sequence: Oid) -> Result<Sourced<Expr>> {
+    fn next_value_call(&self, sequence: Oid) -> Result<WithSource<Expr>> {
         let sequence = self.snapshot().require(sequence)?;
         let schema = self.schema_of(sequence)?;
         let name = format!("{}.{}", quote_identifier(&schema.name), quote_identifier(&sequence.name));
         let text = format!("nextval('{}'::regclass)", name.replace('\'', "''"));
-        Ok(Sourced { node: seine_parser::expression(&text)?, text, start: 0 })
+        Ok(WithSource { node: seine_parser::expression(&text)?, text, start: 0 })
     }
 
     fn identity_fill(

@@ -1,7 +1,7 @@
 //! Adding, checking and renaming constraints. Writes keep them (see `write`).
 
 use seine_binder::privileges;
-use seine_binder::stored::{self, Purpose};
+use seine_binder::stored::{self, ExprPurpose};
 use seine_parser::syntax::{self, Name, ReferenceAction};
 use seine_tables::catalog::{
     Constraint, ConstraintKind, ForeignKey, Index, KeyAction, Namespace, Privileges, Relation, RelationKind,
@@ -112,7 +112,8 @@ impl Editor {
                 return Err(err!(FEATURE_NOT_SUPPORTED, "only a foreign key can be deferrable").at(*position));
             }
             syntax::ConstraintKind::Check(expr) => {
-                let sql = stored::record_expression(expr, Purpose::Check { table: &table }, &self.context)?;
+                let sql =
+                    stored::record_expression(expr, ExprPurpose::Check { table: &table }, &self.context)?;
                 let mut used: Vec<_> =
                     sql.columns_of(oid).filter_map(|id| table.column(id)).map(|c| &*c.name).collect();
                 used.dedup();

@@ -1,6 +1,6 @@
 //! Enum types. A stored value is its label's oid, so adding or renaming a label rewrites no row.
 
-use seine_binder::stored::Relabelling;
+use seine_binder::stored::EnumLabelRename;
 use seine_parser::syntax::{EnumAction, ObjectKind, QualifiedName};
 use seine_tables::catalog::{Access, Enum, Namespace, Object, oids};
 use seine_tables::transaction::LockMode;
@@ -75,7 +75,7 @@ impl Editor {
         let before = self.context.with(|state| state.user = oids::FIRST_ROLE);
         self.put(renamed)?;
         let after = self.context.clone();
-        let relabelling = Relabelling { enumeration, label, before: &before, after: &after };
+        let relabelling = EnumLabelRename { enumeration, label, before: &before, after: &after };
         let uses_enum = |oid| {
             let mut types = before.snapshot.relation(oid).into_iter().flat_map(|relation| relation.shape());
             oid == enumeration || types.any(|(_, ty)| *ty.element().unwrap_or(ty) == Type::Enum(enumeration))

@@ -3,7 +3,7 @@
 //! An index relation only says which columns are indexed. Segments hold one index for each such
 //! column, however many index relations name it.
 
-use seine_binder::stored::{self, Purpose};
+use seine_binder::stored::{self, ExprPurpose};
 use seine_parser::syntax::{self, CreateIndex, ExprKind, Name, NamedOption};
 use seine_tables::catalog::{
     ConstraintKind, Index, IndexKey, IndexMethod, KeySource, Namespace, Relation, RelationKind, StoredSql,
@@ -104,8 +104,9 @@ impl Editor {
         }
         self.require_create_in(&*self.schema_of(&table)?)?;
         check_options(options)?;
-        let record =
-            |expr| stored::record_expression(expr, Purpose::IndexPredicate { table: &table }, &self.context);
+        let record = |expr| {
+            stored::record_expression(expr, ExprPurpose::IndexPredicate { table: &table }, &self.context)
+        };
         let index = Index {
             table: table.oid,
             method: match method.as_ref().map_or("btree", |method| &method.text) {
@@ -165,7 +166,7 @@ impl Editor {
             ExprKind::Column(names) if names.len() == 1 => KeySource::Column(column_id(table, &names[0])?),
             _ => KeySource::Expression(stored::record_expression(
                 expr,
-                Purpose::IndexKey { table },
+                ExprPurpose::IndexKey { table },
                 &self.context,
             )?),
         };

@@ -31,7 +31,7 @@ mod view;
 
 use std::sync::Arc;
 
-use seine_parser::syntax::{Definition, FlowAction, GrantObjects};
+use seine_parser::syntax::{DdlStatement, FlowAction, GrantObjects};
 use seine_types::{Oid, Result};
 
 pub(crate) use dealer::{Dealer, Shares};
@@ -42,59 +42,59 @@ use crate::context::StatementContext;
 use editor::Editor;
 
 /// Runs a statement in the environment's transaction, and gives its command tag.
-pub(crate) fn run(statement: &Definition, context: &Arc<StatementContext>) -> Result<String> {
+pub(crate) fn run(statement: &DdlStatement, context: &Arc<StatementContext>) -> Result<String> {
     let mut editor = Editor::new(context.clone());
     let (outcome, tag) = match statement {
-        Definition::CreateTable(create) => (editor.create_table(create), "CREATE TABLE"),
-        Definition::CreateTableAs(create) => {
+        DdlStatement::CreateTable(create) => (editor.create_table(create), "CREATE TABLE"),
+        DdlStatement::CreateTableAs(create) => {
             return Ok(filled(editor.create_table_as(create)?, "CREATE TABLE AS"));
         }
-        Definition::CreateView(create) => (editor.create_view(create), "CREATE VIEW"),
-        Definition::CreateMaterializedView(create) => {
+        DdlStatement::CreateView(create) => (editor.create_view(create), "CREATE VIEW"),
+        DdlStatement::CreateMaterializedView(create) => {
             return Ok(filled(editor.create_materialized_view(create)?, "CREATE MATERIALIZED VIEW"));
         }
-        Definition::RefreshMaterializedView { name, with_data } => {
+        DdlStatement::RefreshMaterializedView { name, with_data } => {
             (editor.refresh_materialized_view(name, *with_data), "REFRESH MATERIALIZED VIEW")
         }
-        Definition::CreateIndex(create) => (editor.create_index(create), "CREATE INDEX"),
-        Definition::CreateSequence { name, temporary, if_not_exists, options } => {
+        DdlStatement::CreateIndex(create) => (editor.create_index(create), "CREATE INDEX"),
+        DdlStatement::CreateSequence { name, temporary, if_not_exists, options } => {
             (editor.create_sequence(name, *temporary, *if_not_exists, options), "CREATE SEQUENCE")
         }
-        Definition::AlterSequence { name, if_exists, options } => {
+        DdlStatement::AlterSequence { name, if_exists, options } => {
             (editor.alter_sequence(name, *if_exists, options), "ALTER SEQUENCE")
         }
-        Definition::CreateSchema { name, owner, if_not_exists } => {
+        DdlStatement::CreateSchema { name, owner, if_not_exists } => {
             (editor.create_schema(name.as_ref(), owner.as_ref(), *if_not_exists), "CREATE SCHEMA")
         }
-        Definition::CreateDatabase { name, options } => {
+        DdlStatement::CreateDatabase { name, options } => {
             (editor.create_database(name, options), "CREATE DATABASE")
         }
-        Definition::CreateEnum { name, labels } => (editor.create_enum(name, labels), "CREATE TYPE"),
-        Definition::AlterEnum { name, action } => (editor.alter_enum(name, action), "ALTER TYPE"),
-        Definition::CreateExtension { name, schema, if_not_exists } => {
+        DdlStatement::CreateEnum { name, labels } => (editor.create_enum(name, labels), "CREATE TYPE"),
+        DdlStatement::AlterEnum { name, action } => (editor.alter_enum(name, action), "ALTER TYPE"),
+        DdlStatement::CreateExtension { name, schema, if_not_exists } => {
             (editor.create_extension(name, schema.as_ref(), *if_not_exists), "CREATE EXTENSION")
         }
-        Definition::CreateCluster(create) => {
+        DdlStatement::CreateCluster(create) => {
             return Ok(filled(editor.create_cluster(create)?, "CREATE CLUSTER"));
         }
-        Definition::AlterCluster { name, action } => (editor.alter_cluster(name, action), "ALTER CLUSTER"),
-        Definition::UndoCluster { name, if_exists, cascade } => {
+        DdlStatement::AlterCluster { name, action } => (editor.alter_cluster(name, action), "ALTER CLUSTER"),
+        DdlStatement::UndoCluster { name, if_exists, cascade } => {
             (editor.undo_cluster(name, *if_exists, *cascade), "UNDO CLUSTER")
         }
-        Definition::CreateSource(create) => (editor.create_source(create), "CREATE SOURCE"),
-        Definition::RetrySource { name, if_exists, path } => {
+        DdlStatement::CreateSource(create) => (editor.create_source(create), "CREATE SOURCE"),
+        DdlStatement::RetrySource { name, if_exists, path } => {
             (editor.retry_source(name, *if_exists, path.as_deref()), "ALTER SOURCE")
         }
-        Definition::CreateFlow(create) => (editor.create_flow(create), "CREATE FLOW"),
-        Definition::ControlFlow { name, if_exists, action } => (
+        DdlStatement::CreateFlow(create) => (editor.create_flow(create), "CREATE FLOW"),
+        DdlStatement::ControlFlow { name, if_exists, action } => (
             editor.control_flow(name, *if_exists, *action),
             if *action == FlowAction::Trigger { "TRIGGER FLOW" } else { "ALTER FLOW" },
         ),
-        Definition::Alter { kind, name, if_exists, actions } => {
+        DdlStatement::Alter { kind, name, if_exists, actions } => {
             editor.alter(*kind, name, *if_exists, actions)?;
             return Ok(format!("ALTER {}", kind.keywords()));
         }
-        Definition::Drop { kind, names, if_exists, cascade, with_members, force } => {
+        DdlStatement::Drop { kind, names, if_exists, cascade, with_members, force } => {
             let options = drop::Options {
                 if_exists: *if_exists,
                 cascade: *cascade,
@@ -104,17 +104,17 @@ pub(crate) fn run(statement: &Definition, context: &Arc<StatementContext>) -> Re
             editor.drop(*kind, names, options)?;
             return Ok(format!("DROP {}", kind.keywords()));
         }
-        Definition::Truncate { tables, restart_identity, cascade } => {
+        DdlStatement::Truncate { tables, restart_identity, cascade } => {
             (editor.truncate(tables, *restart_identity, *cascade), "TRUNCATE TABLE")
         }
-        Definition::Comment { target, text } => (editor.comment(target, text.as_deref()), "COMMENT"),
-        Definition::CreateRole { name, options } => (editor.create_role(name, options), "CREATE ROLE"),
-        Definition::AlterRole { name, options } => (editor.alter_role(name, options), "ALTER ROLE"),
-        Definition::AlterSetting { role, database, name, values } => (
+        DdlStatement::Comment { target, text } => (editor.comment(target, text.as_deref()), "COMMENT"),
+        DdlStatement::CreateRole { name, options } => (editor.create_role(name, options), "CREATE ROLE"),
+        DdlStatement::AlterRole { name, options } => (editor.alter_role(name, options), "ALTER ROLE"),
+        DdlStatement::AlterSetting { role, database, name, values } => (
             editor.alter_setting(role.as_ref(), database.as_ref(), name.as_deref(), values),
             if role.is_some() { "ALTER ROLE" } else { "ALTER DATABASE" },
         ),
-        Definition::Grant(grant) => (
+        DdlStatement::Grant(grant) => (
             editor.grant(grant),
             match grant.objects {
                 GrantObjects::Future { .. } => "ALTER DEFAULT PRIVILEGES",
@@ -122,12 +122,12 @@ pub(crate) fn run(statement: &Definition, context: &Arc<StatementContext>) -> Re
                 _ => "GRANT",
             },
         ),
-        Definition::GrantRole { revoke, roles, members, admin_option } => (
+        DdlStatement::GrantRole { revoke, roles, members, admin_option } => (
             editor.grant_roles(*revoke, roles, members, *admin_option),
             if *revoke { "REVOKE ROLE" } else { "GRANT ROLE" },
         ),
-        Definition::ReassignOwned { from, to } => (editor.reassign_owned(from, to), "REASSIGN OWNED"),
-        Definition::DropOwned { roles, cascade } => (editor.drop_owned(roles, *cascade), "DROP OWNED"),
+        DdlStatement::ReassignOwned { from, to } => (editor.reassign_owned(from, to), "REASSIGN OWNED"),
+        DdlStatement::DropOwned { roles, cascade } => (editor.drop_owned(roles, *cascade), "DROP OWNED"),
     };
     outcome.map(|()| tag.to_owned())
 }

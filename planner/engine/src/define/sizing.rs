@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use seine_binder::Bound;
+use seine_binder::BoundStatement;
 use seine_optimizer::{Estimator, optimize};
 use seine_parser::syntax::{Name, NamedOption};
 use seine_plan::Plan;
@@ -138,7 +138,7 @@ impl Editor {
     pub(super) fn load_cluster(
         &mut self,
         oid: Oid,
-        bound: Bound,
+        bound: BoundStatement,
         source: &StatementContext,
         sizing: &Sizing,
         earlier: Option<(u64, u64)>,

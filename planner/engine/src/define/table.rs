@@ -1,6 +1,6 @@
 //! CREATE TABLE in its forms, and TRUNCATE.
 
-use seine_binder::{Bound, OutputColumn};
+use seine_binder::{BoundStatement, OutputColumn};
 use seine_parser::syntax::{
     self, CreateTable, CreateTableAs, LikeOptions, Name, NamedOption, NewTable, QualifiedName, TableElement,
 };
@@ -39,11 +39,11 @@ pub(super) fn push_query_columns(
 
 /// A query's plan, giving values of these types.
 pub(super) fn converted<'a>(
-    bound: Bound,
+    bound: BoundStatement,
     types: impl Iterator<Item = &'a Type>,
     context: &StatementContext,
 ) -> Result<(Plan, Vars)> {
-    let Bound { plan, mut vars, columns, .. } = bound;
+    let BoundStatement { plan, mut vars, columns, .. } = bound;
     let mut outputs = Vec::new();
     for (column, ty) in columns.iter().zip(types) {
         outputs
@@ -213,7 +213,7 @@ impl Editor {
     pub(super) fn fill(
         &mut self,
         oid: Oid,
-        bound: Bound,
+        bound: BoundStatement,
         source: &std::sync::Arc<StatementContext>,
     ) -> Result<u64> {
         let (plan, vars) = converted(bound, self.snapshot().require(oid)?.shape().map(|(_, ty)| ty), source)?;

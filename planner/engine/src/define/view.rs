@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use seine_binder::{OutputColumn, stored};
 use seine_parser::syntax::{
-    CreateTableAs, CreateView, Name, NewTable, ObjectKind, QualifiedName, Query, Sourced,
+    CreateTableAs, CreateView, Name, NewTable, ObjectKind, QualifiedName, Query, WithSource,
 };
 use seine_tables::catalog::{Namespace, Object, Relation, RelationKind, StoredSql};
 use seine_tables::transaction::LockMode;
@@ -17,7 +17,7 @@ use crate::write::Rule;
 
 impl Editor {
     /// Records a query, and locks what it names so that its columns stay as they are.
-    fn record(&mut self, query: &Sourced<Query>) -> Result<(StoredSql, Vec<OutputColumn>)> {
+    fn record(&mut self, query: &WithSource<Query>) -> Result<(StoredSql, Vec<OutputColumn>)> {
         loop {
             let seen = self.snapshot().clone();
             let (sql, columns) = stored::record_query(query, &self.context)?;

@@ -24,6 +24,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use dashmap::{DashMap, Entry};
+use seine_binder::rule::RuleValue;
 use seine_parser::syntax::{QualifiedName, Statement};
 use seine_tables::catalog::{FileSource, Namespace, Object, Privileges, Snapshot, oids};
 use seine_types::{Cancel, Error, Oid, Result, STACK_BYTES, Type, Value, bail, err};
@@ -173,12 +174,14 @@ pub(crate) fn runs_alone(statement: &Statement) -> bool {
 }
 
 /// The names that a rule may use, with their types and values.
-pub(crate) fn rule_values(
-    last_triggered: Option<i64>,
-    source: Option<&Standing>,
-) -> Vec<(String, Type, Value)> {
-    let time = |name: String, micros: Option<i64>| (name, Type::TimestampTz(None), Value::from(micros));
-    let number = |name: String, number: u64| (name, Type::Int8, Value::from(number as i64));
+pub(crate) fn rule_values(last_triggered: Option<i64>, source: Option<&Standing>) -> Vec<RuleValue> {
+    let time = |name: String, micros: Option<i64>| RuleValue {
+        name,
+        ty: Type::TimestampTz(None),
+        value: Value::from(micros),
+    };
+    let number =
+        |name: String, number: u64| RuleValue { name, ty: Type::Int8, value: Value::from(number as i64) };
     let mut values = vec![time("last_triggered".into(), last_triggered)];
     let Some(source) = source else { return values };
     values.push(time("last_processed".into(), source.last_processed_micros));

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use seine_parser::secret;
-use seine_parser::syntax::{Definition, Statement};
+use seine_parser::syntax::{DdlStatement, Statement};
 use seine_types::Error;
 
 /// A longer text is cut short.
@@ -20,13 +20,13 @@ pub(crate) fn shown_text<'a>(statement: &Statement, text: &'a str) -> Cow<'a, st
 fn redacted(statement: &Statement, text: &str) -> Option<String> {
     match statement {
         Statement::Define(definition) => match &**definition {
-            Definition::CreateRole { .. } => Some("CREATE ROLE ...".into()),
-            Definition::AlterRole { .. } => Some("ALTER ROLE ...".into()),
+            DdlStatement::CreateRole { .. } => Some("CREATE ROLE ...".into()),
+            DdlStatement::AlterRole { .. } => Some("ALTER ROLE ...".into()),
             // The body may be spelled with escapes, and may not parse.
-            Definition::CreateFlow(flow) if secret::role_statement(&flow.statements).is_some() => {
+            DdlStatement::CreateFlow(flow) if secret::role_statement(&flow.statements).is_some() => {
                 Some(cut(text, text.find(['\'', '$'])?))
             }
-            Definition::AlterSetting { name: Some(name), .. } if is_secret_setting(name) => {
+            DdlStatement::AlterSetting { name: Some(name), .. } if is_secret_setting(name) => {
                 Some(format!("ALTER ... SET {name} ..."))
             }
             _ => None,

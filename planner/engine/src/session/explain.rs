@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use seine_parser::syntax::{ChangeAction, CopyDirection, Definition, NamedOption, Query, Statement};
+use seine_parser::syntax::{ChangeAction, CopyDirection, DdlStatement, NamedOption, Query, Statement};
 use seine_types::{Result, Type, bail, err};
 
 use super::rows::Rows;
@@ -18,9 +18,9 @@ pub(super) fn fields(options: &Options, context: &StatementContext) -> Vec<Field
 }
 
 /// The query that fills a new table.
-pub(super) fn filling_query(definition: &Definition) -> Option<&Query> {
+pub(super) fn filling_query(definition: &DdlStatement) -> Option<&Query> {
     match definition {
-        Definition::CreateTableAs(table) | Definition::CreateMaterializedView(table) => {
+        DdlStatement::CreateTableAs(table) | DdlStatement::CreateMaterializedView(table) => {
             Some(&table.query.node)
         }
         _ => None,
@@ -37,7 +37,7 @@ pub(super) fn heading(statement: &Statement) -> Option<String> {
             ChangeAction::Merge { .. } => ("Merge on", &change.table),
         },
         Statement::Define(definition) => match &**definition {
-            Definition::CreateTableAs(new) | Definition::CreateMaterializedView(new) => {
+            DdlStatement::CreateTableAs(new) | DdlStatement::CreateMaterializedView(new) => {
                 ("Insert on", &new.table.name)
             }
             _ => return None,

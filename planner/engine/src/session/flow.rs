@@ -3,10 +3,11 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use seine_binder::rule::RuleValue;
 use seine_parser::syntax::{TransactionControl, TransactionModes};
 use seine_tables::catalog::Flow;
 use seine_tables::transaction::Transaction;
-use seine_types::{Result, Type, Value, err};
+use seine_types::{Result, Value, err};
 
 use super::login::Entrance;
 use super::{Client, Engine, Login, Session};
@@ -32,7 +33,7 @@ impl Session {
     }
 
     /// NULL counts as false.
-    pub(crate) fn test_rule(&mut self, rule: &str, values: Vec<(String, Type, Value)>) -> Result<bool> {
+    pub(crate) fn test_rule(&mut self, rule: &str, values: Vec<RuleValue>) -> Result<bool> {
         self.start_clock();
         // A test each second would crowd every other statement out of the history.
         self.mark_as_watcher();

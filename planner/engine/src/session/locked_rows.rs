@@ -7,14 +7,14 @@ use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
-use seine_binder::Bound;
+use seine_binder::BoundStatement;
 use seine_plan::{Plan, ScanColumn, Var, VarSet, Vars};
 use seine_tables::segment::RowId;
 use seine_tables::transaction::Transaction;
 use seine_types::{Result, Type};
 
 /// Makes the query give the ids of its locked rows after its own columns. Tells whether it has any.
-pub(super) fn add_row_ids(bound: &mut Bound) -> bool {
+pub(super) fn add_row_ids(bound: &mut BoundStatement) -> bool {
     if bound.effects.locked_scans.is_empty() {
         return false;
     }

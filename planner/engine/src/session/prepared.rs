@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use seine_binder::resolve_type;
-use seine_parser::syntax::{CopyDirection, Expr, Name, Sourced, Statement, TypeName};
+use seine_parser::syntax::{CopyDirection, Expr, Name, Statement, TypeName, WithSource};
 use seine_types::{Error, Oid, Result, Type, bail, err};
 
 use super::run::Call;
@@ -57,7 +57,7 @@ impl Session {
         &mut self,
         name: &Name,
         types: &[TypeName],
-        statement: &Sourced<Statement>,
+        statement: &WithSource<Statement>,
         call: Call<'_>,
     ) -> Result<()> {
         let context = self.context(call)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
-use seine_binder::{Bound, OutputColumn};
+use seine_binder::{BoundStatement, OutputColumn};
 use seine_plan::SideEffects;
 use seine_types::{Result, Type, bail};
 
@@ -52,14 +52,14 @@ impl Field {
 }
 
 impl Rows {
-    pub(super) fn start(bound: Bound, tag: Tag, context: Arc<StatementContext>) -> Result<Self> {
+    pub(super) fn start(bound: BoundStatement, tag: Tag, context: Arc<StatementContext>) -> Result<Self> {
         let fields = Field::all(&bound.columns, &context);
         let batches = Box::new(execute::start(bound.plan, bound.vars, &context)?);
         Ok(Self { fields, context, batches, tag, leftover: None, has_row_ids: false })
     }
 
     /// Starts a query whose client may not read it to its end. A row that is not read changes nothing.
-    pub(super) fn on_demand(mut bound: Bound, context: Arc<StatementContext>) -> Result<Self> {
+    pub(super) fn on_demand(mut bound: BoundStatement, context: Arc<StatementContext>) -> Result<Self> {
         let changes_state = SideEffects::of_plan(&bound.plan, &context).changes_state();
         let context = if changes_state { context.row_by_row() } else { context };
         let has_row_ids = locked_rows::add_row_ids(&mut bound);

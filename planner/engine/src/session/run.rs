@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seine_parser::syntax::{Definition, Discard, LockMode, Name, ObjectKind, QualifiedName, Statement};
+use seine_parser::syntax::{DdlStatement, Discard, LockMode, Name, ObjectKind, QualifiedName, Statement};
 use seine_plan::{Found, no_relation};
 use seine_tables::catalog::{Privileges, RelationKind};
 use seine_tables::transaction::{self, LockWait, MergeMode};
@@ -141,10 +141,10 @@ impl Session {
         Ok(Outcome::Done(tag.into()))
     }
 
-    pub(super) fn define(&mut self, definition: &Definition, call: Call<'_>) -> Result<String> {
+    pub(super) fn define(&mut self, definition: &DdlStatement, call: Call<'_>) -> Result<String> {
         match definition {
-            Definition::CreateDatabase { .. } => self.forbid_block("CREATE DATABASE")?,
-            Definition::Drop { kind: ObjectKind::Database, .. } => self.forbid_block("DROP DATABASE")?,
+            DdlStatement::CreateDatabase { .. } => self.forbid_block("CREATE DATABASE")?,
+            DdlStatement::Drop { kind: ObjectKind::Database, .. } => self.forbid_block("DROP DATABASE")?,
             _ => {}
         }
         let context = self.context(call)?;

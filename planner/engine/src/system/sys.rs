@@ -1,6 +1,6 @@
 //! The views of how tables are stored: Seine's own, and `pg_stats`.
 
-use seine_binder::privileges::holds_on_column;
+use seine_binder::privileges::has_column_privilege;
 use seine_tables::catalog::{self, Privileges, Relation};
 use seine_tables::segment::{ColumnId, SegmentColumn, Statistics};
 use seine_types::{Result, quote_identifier};
@@ -168,7 +168,7 @@ fn readable<'a>(table: &'a Relation, context: &StatementContext) -> Vec<(usize, 
         false => access::held(context.user, table.schema, context).contains(Privileges::USAGE),
     };
     let may_read = |position| {
-        may_use_schema && holds_on_column(context.user, table, position, Privileges::SELECT, context)
+        may_use_schema && has_column_privilege(context.user, table, position, Privileges::SELECT, context)
     };
     table.columns.iter().enumerate().filter(|&(position, _)| may_read(position)).collect()
 }

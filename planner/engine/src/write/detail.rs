@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use seine_binder::privileges::{holds_on_column, holds_on_table};
+use seine_binder::privileges::{has_column_privilege, has_table_privilege};
 use seine_tables::catalog::{Privileges, Relation};
 use seine_types::{Result, Type, Value};
 
@@ -27,11 +27,11 @@ impl Disclosure {
     }
 
     pub(super) fn may_read_table(&self, context: &StatementContext) -> bool {
-        holds_on_table(context.user, &self.relation, Privileges::SELECT, context)
+        has_table_privilege(context.user, &self.relation, Privileges::SELECT, context)
     }
 
     pub(super) fn may_read_column(&self, position: usize, context: &StatementContext) -> bool {
-        holds_on_column(context.user, &self.relation, position, Privileges::SELECT, context)
+        has_column_privilege(context.user, &self.relation, position, Privileges::SELECT, context)
     }
 
     /// `(1, x)` for a user who may read the table, or else `(a) = (1)`. `None` if no column may be shown.

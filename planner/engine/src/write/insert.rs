@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
-use seine_binder::change::{Action, Conflict};
-use seine_binder::{BatchQuery, HeldRows};
+use seine_binder::change::{Conflict, WriteAction};
+use seine_binder::{BatchQuery, MaterializedRows};
 use seine_executor::Rows;
 use seine_optimizer::fold;
 use seine_plan::Plan;
@@ -36,7 +36,7 @@ impl Run<'_> {
         columns: Vec<usize>,
         mut source: Plan,
         conflict: Option<Conflict>,
-        returned: Option<Arc<HeldRows>>,
+        returned: Option<Arc<MaterializedRows>>,
     ) -> Result<u64> {
         if let Some(conflict) = conflict {
             return self.insert_on_conflict(table, &columns, source, conflict, returned.as_deref());
@@ -82,7 +82,7 @@ impl Run<'_> {
         columns: &[usize],
         mut source: Plan,
         conflict: Conflict,
-        returned: Option<&HeldRows>,
+        returned: Option<&MaterializedRows>,
     ) -> Result<u64> {
         let Conflict { arbiters, update } = conflict;
         let defaults = Defaults::new(table, columns, self.context)?;
@@ -96,12 +96,12 @@ impl Run<'_> {
             None => Box::new(execute::start(source, self.vars.clone(), self.context)?),
         };
         let assigned = update.as_ref().map(|update| update.assigned.clone()).unwrap_or_default();
-        let action = Action::Upsert { assigned };
+        let action = WriteAction::Upsert { assigned };
         let mut at_once = None;
         if let Some(update) = update.as_ref().filter(|_| self.context.calls.row_by_row) {
             let query = RepeatedQuery::new(
                 update.source.clone(),
-                update.clashes.clone(),
+                update.conflicts.clone(),
                 self.vars.clone(),
                 self.context,
             )?;
@@ -136,7 +136,7 @@ impl Run<'_> {
                     let pairs = batch_of(pairs, rows.len())?;
                     match &at_once {
                         Some((query, modification)) => modification.take(&query.run(pairs)?)?,
-                        None => update.clashes.push(pairs)?,
+                        None => update.conflicts.push(pairs)?,
                     }
                 }
             }
@@ -146,7 +146,7 @@ impl Run<'_> {
         if let Some((_, modification)) = at_once {
             written += modification.finish()?;
         }
-        if let Some(update) = update.filter(|update| !update.clashes.is_empty()) {
+        if let Some(update) = update.filter(|update| !update.conflicts.is_empty()) {
             written += self.modify(table, &action, update.source, returned)?;
             returned.map(|returned| restore_order(returned, self.context)).transpose()?;
         }
@@ -216,7 +216,7 @@ pub(super) fn take_rows(batch: &RecordBatch, rows: &[u32]) -> Result<RecordBatch
 }
 
 /// Sorts returned rows by their last column, which is their place among the proposed ones.
-fn restore_order(returned: &HeldRows, context: &Arc<StatementContext>) -> Result<()> {
+fn restore_order(returned: &MaterializedRows, context: &Arc<StatementContext>) -> Result<()> {
     let rows = returned.take();
     let Some(first) = rows.batches().next().transpose()? else { return Ok(()) };
     Rows::sorted(rows, first.num_columns() - 1, context.site()).try_for_each(|batch| returned.push(batch?))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use parking_lot::Mutex;
-use seine_binder::{HeldRows, change, stored};
+use seine_binder::{MaterializedRows, change, stored};
 use seine_parser::syntax;
 use seine_plan::evaluate::{Evaluator, Projection};
 use seine_plan::{Expr, SideEffects};
@@ -105,7 +105,7 @@ pub(crate) struct Loader {
     filter_effects: SideEffects,
     disclosure: Disclosure,
     opened: Mutex<Opened>,
-    pub(super) returned: Option<Arc<HeldRows>>,
+    pub(super) returned: Option<Arc<MaterializedRows>>,
 }
 
 impl Loader {

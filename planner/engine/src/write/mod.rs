@@ -22,8 +22,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
-use seine_binder::change::{self, Action, Step, Write};
-use seine_binder::{Bound, TableLock};
+use seine_binder::change::{self, Step, Write, WriteAction};
+use seine_binder::{BoundStatement, TableLock};
 use seine_parser::syntax::{self, ChangeAction};
 use seine_plan::{Expr, Vars};
 use seine_tables::catalog::Part;
@@ -43,7 +43,7 @@ pub(crate) fn ready(
     query: &syntax::Query,
     parameters: &[Type],
     context: &Arc<StatementContext>,
-) -> Result<(Bound, Arc<StatementContext>)> {
+) -> Result<(BoundStatement, Arc<StatementContext>)> {
     let (mut bound, context) =
         bind_under_locks("a SELECT that locks or changes rows", Vec::new(), context, &|context| {
             seine_binder::query(query, parameters, context)
@@ -60,7 +60,7 @@ pub(crate) fn describe(
     change: &syntax::Change,
     parameters: &[Type],
     context: &StatementContext,
-) -> Result<Bound> {
+) -> Result<BoundStatement> {
     let mut bound = change::bind(change, parameters, context)?;
     if let Some(Step::Write(write)) = bound.effects.steps.pop() {
         bound.plan = write.source;
@@ -73,7 +73,7 @@ pub(crate) struct Written {
     /// Such as `INSERT 0 3`.
     pub(crate) tag: String,
     /// RETURNING, as a query over the rows written, and the `StatementContext` to run it in.
-    pub(crate) returning: Option<(Bound, Arc<StatementContext>)>,
+    pub(crate) returning: Option<(BoundStatement, Arc<StatementContext>)>,
 }
 
 /// Takes a change's locks and makes it.
@@ -120,8 +120,8 @@ fn bind_under_locks(
     command: &str,
     mut wanted: Vec<TableLock>,
     context: &Arc<StatementContext>,
-    bind: &dyn Fn(&StatementContext) -> Result<Bound>,
-) -> Result<(Bound, Arc<StatementContext>)> {
+    bind: &dyn Fn(&StatementContext) -> Result<BoundStatement>,
+) -> Result<(BoundStatement, Arc<StatementContext>)> {
     let (mut context, mut held) = (context.clone(), Vec::new());
     loop {
         if !wanted.is_empty() {
@@ -183,13 +183,13 @@ struct Run<'a> {
 }
 
 /// Gives the number of rows that the last step wrote.
-fn run_steps(bound: &mut Bound, context: &Arc<StatementContext>) -> Result<u64> {
+fn run_steps(bound: &mut BoundStatement, context: &Arc<StatementContext>) -> Result<u64> {
     let changed = Mutex::default();
     let mut written = 0;
     let mut steps = std::mem::take(&mut bound.effects.steps).into_iter();
     while let Some(step) = steps.next() {
         match step {
-            Step::Hold { plan, rows } => {
+            Step::Materialize { plan, rows } => {
                 execute::start(*plan, bound.vars.clone(), context)?
                     .try_for_each(|batch| rows.push(batch?))?;
             }
@@ -200,7 +200,7 @@ fn run_steps(bound: &mut Bound, context: &Arc<StatementContext>) -> Result<u64> 
                 let run = Run { context, vars: &bound.vars, changed: &changed, disclosure };
                 let Write { table, action, source, returned, immediate: _ } = *write;
                 written = match action {
-                    Action::Insert { columns, conflict } => {
+                    WriteAction::Insert { columns, conflict } => {
                         run.insert(&table, columns, source, conflict, returned)?
                     }
                     action => run.modify(&table, &action, source, returned.as_deref())?,

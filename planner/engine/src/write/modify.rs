@@ -10,8 +10,8 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
-use seine_binder::HeldRows;
-use seine_binder::change::{Action, FIRST_VALUE, KEPT, ROW_ID, TABLE_OID};
+use seine_binder::MaterializedRows;
+use seine_binder::change::{FIRST_VALUE, KEPT, ROW_ID, TABLE_OID, WriteAction};
 use seine_plan::Plan;
 use seine_tables::catalog::{ColumnDefault, Relation};
 use seine_tables::segment::RowId;
@@ -37,8 +37,8 @@ struct Versions {
 pub(super) struct Modification<'a> {
     run: &'a Run<'a>,
     relation: &'a Arc<Relation>,
-    action: &'a Action,
-    returned: Option<&'a HeldRows>,
+    action: &'a WriteAction,
+    returned: Option<&'a MaterializedRows>,
     deleted: Mutex<RoaringTreemap>,
     tables: Mutex<BTreeMap<Oid, Arc<Versions>>>,
     /// Rows that MERGE inserts into a cluster, which has yet to choose their member.
@@ -50,9 +50,9 @@ impl Run<'_> {
     pub(super) fn modify(
         &self,
         relation: &Arc<Relation>,
-        action: &Action,
+        action: &WriteAction,
         source: Plan,
-        returned: Option<&HeldRows>,
+        returned: Option<&MaterializedRows>,
     ) -> Result<u64> {
         let modification = self.modification(relation, action, returned);
         execute::feed(source, self.vars.clone(), self.context, &|batch| modification.take(&batch))?;
@@ -62,8 +62,8 @@ impl Run<'_> {
     pub(super) fn modification<'a>(
         &'a self,
         relation: &'a Arc<Relation>,
-        action: &'a Action,
-        returned: Option<&'a HeldRows>,
+        action: &'a WriteAction,
+        returned: Option<&'a MaterializedRows>,
     ) -> Modification<'a> {
         Modification {
             run: self,
@@ -84,7 +84,7 @@ impl Modification<'_> {
             (batch.column(TABLE_OID).as_primitive::<Int64Type>(), batch.column(KEPT).as_boolean());
         let rows = self.claim_rows(batch.column(ROW_ID).as_primitive())?;
         self.count.fetch_add(rows.len() as u64, Ordering::Relaxed);
-        if let (Action::Delete, Some(returned)) = (self.action, self.returned) {
+        if let (WriteAction::Delete, Some(returned)) = (self.action, self.returned) {
             let gone = take_rows(batch, &rows)?;
             let columns = [&gone.columns()[TABLE_OID..=TABLE_OID], &gone.columns()[FIRST_VALUE..]].concat();
             returned.push(batch_of(columns, rows.len())?)?;
@@ -126,8 +126,8 @@ impl Modification<'_> {
                     deleted.insert(id);
                     rows.push(row);
                 }
-                (_, Action::Merge { .. }) => return Err(affected_twice("MERGE")),
-                (_, Action::Upsert { .. }) => return Err(affected_twice("ON CONFLICT DO UPDATE")),
+                (_, WriteAction::Merge { .. }) => return Err(affected_twice("MERGE")),
+                (_, WriteAction::Upsert { .. }) => return Err(affected_twice("ON CONFLICT DO UPDATE")),
                 _ => {}
             }
         }
@@ -142,7 +142,7 @@ impl Modification<'_> {
         let context = self.run.context;
         let relation = context.snapshot.require(table)?;
         let may_change = |position: &usize| match self.action {
-            Action::Update { assigned } | Action::Upsert { assigned } => {
+            WriteAction::Update { assigned } | WriteAction::Upsert { assigned } => {
                 assigned.contains(position)
                     || matches!(relation.columns[*position].fill, ColumnDefault::Generated(_))
             }

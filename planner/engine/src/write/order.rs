@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use seine_binder::change::{Action, Write};
+use seine_binder::change::{Write, WriteAction};
 use seine_binder::stored;
 use seine_functions::State;
 use seine_plan::{Draw, Expr, Plan, SideEffects, Var, Vars, cast};
@@ -27,13 +27,14 @@ pub(super) fn order_calls(
     let Write { table, action, source, returned, immediate } = write;
     let mut parts = vec![SideEffects::of_plan(source, context)];
     let mut row_by_row = false;
-    let has_conflict = matches!(action, Action::Insert { conflict: Some(_), .. });
+    let has_conflict = matches!(action, WriteAction::Insert { conflict: Some(_), .. });
     // The loader of a plain INSERT keeps its defaults and checks in order by itself.
-    if !matches!(action, Action::Delete) && (has_conflict || immediate.is_some() || !parts[0].is_empty()) {
+    if !matches!(action, WriteAction::Delete) && (has_conflict || immediate.is_some() || !parts[0].is_empty())
+    {
         parts.push(check_effects(table, context)?);
     }
     if let (Some(mut immediate), Some(returned)) = (immediate.take(), &returned) {
-        if let Action::Insert { columns, conflict } = action
+        if let WriteAction::Insert { columns, conflict } = action
             && conflict.as_ref().is_none_or(|conflict| conflict.update.is_none())
             && !parts.iter().any(|part| part.changes(State::Sequences))
         {
@@ -51,10 +52,9 @@ pub(super) fn order_calls(
             context,
         )?));
         // The results of RETURNING lack the places by which an upsert's batches are put back in order.
-        row_by_row =
-            matches!(action, Action::Insert { conflict: Some(conflict), .. } if conflict.update.is_some());
+        row_by_row = matches!(action, WriteAction::Insert { conflict: Some(conflict), .. } if conflict.update.is_some());
     }
-    if let Action::Insert { columns, conflict } = action {
+    if let WriteAction::Insert { columns, conflict } = action {
         let update = conflict.iter().flat_map(|conflict| &conflict.update);
         parts.extend(update.map(|update| SideEffects::of_plan(&update.source, context)));
         if is_observed || parts.iter().any(|part| !part.is_empty()) {
@@ -76,7 +76,7 @@ pub(super) fn order_calls(
     if let Some(returned) = returned {
         let mut all = SideEffects::default();
         parts.iter().for_each(|part| all.extend(part));
-        returned.made_with(all);
+        returned.set_side_effects(all);
     }
     Ok(if row_by_row { context.row_by_row() } else { context.clone() })
 }

@@ -5,7 +5,7 @@ use seine_types::Result;
 use super::Parser;
 use super::create::UNSUPPORTED_OBJECTS;
 use crate::syntax::{
-    AlterAction, ClusterAction, ColumnAction, CommentTarget, Definition, EnumAction, ObjectKind,
+    AlterAction, ClusterAction, ColumnAction, CommentTarget, DdlStatement, EnumAction, ObjectKind,
     QualifiedName, SequenceOptions,
 };
 
@@ -77,7 +77,7 @@ impl Parser<'_> {
         }
     }
 
-    pub(super) fn alter(&mut self) -> Result<Definition> {
+    pub(super) fn alter(&mut self) -> Result<DdlStatement> {
         self.expect("alter")?;
         if self.consume("default privileges") {
             return self.default_privileges();
@@ -96,9 +96,13 @@ impl Parser<'_> {
         match kind {
             _ if general => {}
             ObjectKind::Sequence if !self.at_statement_end() => {
-                return Ok(Definition::AlterSequence { name, if_exists, options: self.sequence_options()? });
+                return Ok(DdlStatement::AlterSequence {
+                    name,
+                    if_exists,
+                    options: self.sequence_options()?,
+                });
             }
-            ObjectKind::Type => return Ok(Definition::AlterEnum { name, action: self.enum_action()? }),
+            ObjectKind::Type => return Ok(DdlStatement::AlterEnum { name, action: self.enum_action()? }),
             ObjectKind::Database if matches!(self.peek_syntax(0), "set" | "reset") => {
                 return self.alter_setting(None, Some(name.name));
             }
@@ -107,18 +111,18 @@ impl Parser<'_> {
             ObjectKind::Flow => return self.control_flow(name, if_exists),
             ObjectKind::Source if self.consume("retry") => {
                 let path = self.next_is_string().then(|| self.take_text());
-                return Ok(Definition::RetrySource { name, if_exists, path });
+                return Ok(DdlStatement::RetrySource { name, if_exists, path });
             }
             ObjectKind::Cluster => {
                 if let Some(action) = self.cluster_action()? {
-                    return Ok(Definition::AlterCluster { name, action });
+                    return Ok(DdlStatement::AlterCluster { name, action });
                 }
             }
             _ => {}
         }
         let alone = self.next_is("rename") || self.next_is("set schema");
         let actions = if alone { vec![self.renaming()?] } else { self.list(Self::alter_action)? };
-        Ok(Definition::Alter { kind, name, if_exists, actions })
+        Ok(DdlStatement::Alter { kind, name, if_exists, actions })
     }
 
     fn enum_action(&mut self) -> Result<EnumAction> {
@@ -254,10 +258,13 @@ impl Parser<'_> {
         }
     }
 
-    pub(super) fn drop_objects(&mut self) -> Result<Definition> {
+    pub(super) fn drop_objects(&mut self) -> Result<DdlStatement> {
         self.expect("drop")?;
         if self.consume("owned by") {
-            return Ok(Definition::DropOwned { roles: self.list(Self::role_name)?, cascade: self.cascade() });
+            return Ok(DdlStatement::DropOwned {
+                roles: self.list(Self::role_name)?,
+                cascade: self.cascade(),
+            });
         }
         let kind = self.object_kind("DROP ")?;
         if kind == ObjectKind::Index {
@@ -270,25 +277,25 @@ impl Parser<'_> {
         }
         let with_members = kind == ObjectKind::Cluster && self.consume("with members");
         let force = kind == ObjectKind::Database && self.consume_any(&["with ( force )", "( force )"]);
-        Ok(Definition::Drop { kind, names, if_exists, cascade: self.cascade(), with_members, force })
+        Ok(DdlStatement::Drop { kind, names, if_exists, cascade: self.cascade(), with_members, force })
     }
 
-    pub(super) fn undo_cluster(&mut self) -> Result<Definition> {
+    pub(super) fn undo_cluster(&mut self) -> Result<DdlStatement> {
         self.expect("undo cluster")?;
         let if_exists = self.consume("if exists");
-        Ok(Definition::UndoCluster { name: self.qualified_name()?, if_exists, cascade: self.cascade() })
+        Ok(DdlStatement::UndoCluster { name: self.qualified_name()?, if_exists, cascade: self.cascade() })
     }
 
-    pub(super) fn truncate(&mut self) -> Result<Definition> {
+    pub(super) fn truncate(&mut self) -> Result<DdlStatement> {
         self.expect("truncate")?;
         self.consume("table");
         let tables = self.list(Self::relation)?;
         let restart_identity =
             self.consume_choice(&[("restart identity", true), ("continue identity", false)]).unwrap_or(false);
-        Ok(Definition::Truncate { tables, restart_identity, cascade: self.cascade() })
+        Ok(DdlStatement::Truncate { tables, restart_identity, cascade: self.cascade() })
     }
 
-    pub(super) fn comment(&mut self) -> Result<Definition> {
+    pub(super) fn comment(&mut self) -> Result<DdlStatement> {
         self.expect("comment on")?;
         let target = if self.consume("column") {
             let (table, column) = self.column_of_table()?;
@@ -303,6 +310,6 @@ impl Parser<'_> {
         };
         self.expect("is")?;
         let text = if self.consume("null") { None } else { Some(self.string()?) };
-        Ok(Definition::Comment { target, text })
+        Ok(DdlStatement::Comment { target, text })
     }
 }

@@ -5,7 +5,7 @@ use seine_types::{Error, Result, err};
 use super::Parser;
 use super::expr::{builtin_call, string_literal};
 use crate::syntax::{
-    Call, Expr, ExprKind, Frame, FrameBound, FrameExclusion, FrameUnit, Literal, OrderItem, Over,
+    Expr, ExprKind, Frame, FrameBound, FrameExclusion, FrameUnit, FunctionCall, Literal, OrderItem, Over,
     QualifiedName, SpecialValue, TypeName, Window,
 };
 
@@ -38,8 +38,8 @@ enum BoundOrder {
 
 impl Parser<'_> {
     /// A call, from its opening parenthesis on.
-    pub(super) fn call(&mut self, name: QualifiedName) -> Result<Call> {
-        let mut call = Call::plain(name, Vec::new());
+    pub(super) fn call(&mut self, name: QualifiedName) -> Result<FunctionCall> {
+        let mut call = FunctionCall::plain(name, Vec::new());
         self.expect("(")?;
         call.star = self.consume("*");
         if !call.star && !self.next_is(")") {
@@ -74,7 +74,7 @@ impl Parser<'_> {
         Ok(call)
     }
 
-    fn arguments(&mut self, call: &mut Call) -> Result<()> {
+    fn arguments(&mut self, call: &mut FunctionCall) -> Result<()> {
         loop {
             call.variadic = self.consume("variadic");
             if self.next_is_function_name() && matches!(self.peek_syntax(1), "=>" | ":=") {

@@ -4,8 +4,8 @@ use seine_types::{Error, Result, err, quote_identifier};
 
 use super::Parser;
 use crate::syntax::{
-    ClusterSource, CreateCluster, CreateIndex, CreateView, Cte, CteBody, Definition, Expr, ExprKind,
-    IndexKey, Name, NamedOption, OptionValue, Query, SequenceOptions, Sourced,
+    ClusterSource, CreateCluster, CreateIndex, CreateView, Cte, CteBody, DdlStatement, Expr, ExprKind,
+    IndexKey, Name, NamedOption, OptionValue, Query, SequenceOptions, WithSource,
 };
 
 /// The kinds of object that PostgreSQL has and Seine lacks.
@@ -53,16 +53,16 @@ pub(super) fn set_once<T>(slot: &mut Option<T>, value: T, position: usize) -> Re
 }
 
 /// A recursive view is stored as a plain one, over a recursive CTE of the same name.
-fn recursive_query(view: &Name, columns: &[Name], body: &str) -> Result<Sourced<Query>> {
+fn recursive_query(view: &Name, columns: &[Name], body: &str) -> Result<WithSource<Query>> {
     let columns: Vec<_> = columns.iter().map(|column| quote_identifier(&column.text)).collect();
     let view = quote_identifier(&view.text);
     let columns = columns.join(", ");
     let text = format!("WITH RECURSIVE {view} ({columns}) AS ({body}) SELECT {columns} FROM {view}");
-    Ok(Sourced { node: crate::query(&text)?, text, start: 0 })
+    Ok(WithSource { node: crate::query(&text)?, text, start: 0 })
 }
 
 impl Parser<'_> {
-    pub(super) fn create(&mut self) -> Result<Definition> {
+    pub(super) fn create(&mut self) -> Result<DdlStatement> {
         self.expect("create")?;
         let or_replace = self.consume("or replace");
         self.reject_unsupported("CREATE ", UNSUPPORTED_OBJECTS)?;
@@ -76,7 +76,7 @@ impl Parser<'_> {
         if let Some(recursive) = self.consume_choice(&[("view", false), ("recursive view", true)]) {
             return self.create_view(or_replace, temporary, recursive);
         }
-        let rule: fn(&mut Self, bool) -> Result<Definition> = match self.peek_syntax(0) {
+        let rule: fn(&mut Self, bool) -> Result<DdlStatement> = match self.peek_syntax(0) {
             _ if or_replace => return Err(self.unexpected()),
             "table" => Self::create_table,
             "sequence" => Self::create_sequence,
@@ -122,7 +122,7 @@ impl Parser<'_> {
         }
     }
 
-    fn create_view(&mut self, or_replace: bool, temporary: bool, recursive: bool) -> Result<Definition> {
+    fn create_view(&mut self, or_replace: bool, temporary: bool, recursive: bool) -> Result<DdlStatement> {
         let name = self.qualified_name()?;
         let columns = if recursive {
             self.parenthesized_list(Self::name)
@@ -146,20 +146,23 @@ impl Parser<'_> {
         if recursive {
             query = recursive_query(&name.name, &columns, &query.text)?;
         }
-        Ok(Definition::CreateView(CreateView { name, or_replace, temporary, columns, options, query }))
+        Ok(DdlStatement::CreateView(CreateView { name, or_replace, temporary, columns, options, query }))
     }
 
-    pub(super) fn refresh(&mut self) -> Result<Definition> {
+    pub(super) fn refresh(&mut self) -> Result<DdlStatement> {
         self.expect("refresh materialized view")?;
         self.consume("concurrently");
-        Ok(Definition::RefreshMaterializedView { name: self.qualified_name()?, with_data: self.with_data() })
+        Ok(DdlStatement::RefreshMaterializedView {
+            name: self.qualified_name()?,
+            with_data: self.with_data(),
+        })
     }
 
     pub(super) fn with_data(&mut self) -> bool {
         self.consume_choice(&[("with data", true), ("with no data", false)]).unwrap_or(true)
     }
 
-    fn create_cluster(&mut self, or_replace: bool) -> Result<Definition> {
+    fn create_cluster(&mut self, or_replace: bool) -> Result<DdlStatement> {
         let if_not_exists = !or_replace && self.consume("if not exists");
         let name = self.qualified_name()?;
         let elements = if self.next_is("(") { Some(self.table_elements()?) } else { None };
@@ -174,10 +177,10 @@ impl Parser<'_> {
             options.extend(self.storage_options()?);
             ClusterSource::Members(members)
         };
-        Ok(Definition::CreateCluster(CreateCluster { name, or_replace, if_not_exists, options, source }))
+        Ok(DdlStatement::CreateCluster(CreateCluster { name, or_replace, if_not_exists, options, source }))
     }
 
-    fn create_index(&mut self, unique: bool) -> Result<Definition> {
+    fn create_index(&mut self, unique: bool) -> Result<DdlStatement> {
         self.consume("concurrently");
         let if_not_exists = self.consume("if not exists");
         let name = if if_not_exists || !self.next_is("on") { Some(self.name()?) } else { None };
@@ -191,7 +194,7 @@ impl Parser<'_> {
         let options = self.storage_options()?;
         self.tablespace()?;
         let predicate = self.optional("where", |parser| parser.sourced(Self::expr))?;
-        Ok(Definition::CreateIndex(CreateIndex {
+        Ok(DdlStatement::CreateIndex(CreateIndex {
             name,
             if_not_exists,
             unique,
@@ -229,10 +232,10 @@ impl Parser<'_> {
         Ok(IndexKey { expr, descending: self.descending(), nulls_first: self.nulls_first() })
     }
 
-    fn create_sequence(&mut self, temporary: bool) -> Result<Definition> {
+    fn create_sequence(&mut self, temporary: bool) -> Result<DdlStatement> {
         let if_not_exists = self.consume("if not exists");
         let name = self.qualified_name()?;
-        Ok(Definition::CreateSequence { name, temporary, if_not_exists, options: self.sequence_options()? })
+        Ok(DdlStatement::CreateSequence { name, temporary, if_not_exists, options: self.sequence_options()? })
     }
 
     pub(super) fn sequence_options(&mut self) -> Result<SequenceOptions> {
@@ -271,15 +274,15 @@ impl Parser<'_> {
         Ok(true)
     }
 
-    fn create_schema(&mut self) -> Result<Definition> {
+    fn create_schema(&mut self) -> Result<DdlStatement> {
         let if_not_exists = self.consume("if not exists");
         let name = if self.next_is("authorization") { None } else { Some(self.name()?) };
         let owner = self.optional("authorization", Self::role_name)?;
         self.reject_unsupported("CREATE SCHEMA ... ", &["create", "grant"])?;
-        Ok(Definition::CreateSchema { name, owner, if_not_exists })
+        Ok(DdlStatement::CreateSchema { name, owner, if_not_exists })
     }
 
-    fn create_database(&mut self) -> Result<Definition> {
+    fn create_database(&mut self) -> Result<DdlStatement> {
         let name = self.name()?;
         self.consume("with");
         let mut options = Vec::new();
@@ -295,20 +298,20 @@ impl Parser<'_> {
                 options.push(NamedOption { name, value: OptionValue::Text(self.option_text()?) });
             }
         }
-        Ok(Definition::CreateDatabase { name, options })
+        Ok(DdlStatement::CreateDatabase { name, options })
     }
 
-    fn create_enum(&mut self) -> Result<Definition> {
+    fn create_enum(&mut self) -> Result<DdlStatement> {
         let name = self.qualified_name()?;
         if !self.consume("as enum") {
             return Err(self.unsupported("a type other than an enum"));
         }
         let labels = if self.consume("( )") { Vec::new() } else { self.parenthesized_list(Self::string)? };
-        Ok(Definition::CreateEnum { name, labels })
+        Ok(DdlStatement::CreateEnum { name, labels })
     }
 
     /// An extension is built in or missing, so its version chooses nothing.
-    fn create_extension(&mut self) -> Result<Definition> {
+    fn create_extension(&mut self) -> Result<DdlStatement> {
         let if_not_exists = self.consume("if not exists");
         let name = self.name()?;
         self.consume("with");
@@ -320,6 +323,6 @@ impl Parser<'_> {
                 self.name_or_string()?;
             }
         }
-        Ok(Definition::CreateExtension { name, schema, if_not_exists })
+        Ok(DdlStatement::CreateExtension { name, schema, if_not_exists })
     }
 }

@@ -4,7 +4,7 @@ use seine_types::{Result, err};
 
 use super::Parser;
 use crate::lexer::Kind;
-use crate::syntax::{Call, Expr, ExprKind, IsTest, Literal, QualifiedName};
+use crate::syntax::{Expr, ExprKind, FunctionCall, IsTest, Literal, QualifiedName};
 
 /// From the loosest to the tightest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +37,7 @@ enum Operators {
 }
 
 pub(super) fn builtin_call(name: &str, arguments: Vec<Expr>, position: usize) -> Expr {
-    let call = Call::plain(QualifiedName::builtin(name, position), arguments);
+    let call = FunctionCall::plain(QualifiedName::builtin(name, position), arguments);
     Expr { kind: ExprKind::Call(Box::new(call)), position }
 }
 

@@ -23,7 +23,7 @@ use seine_types::keywords::KeywordCategory;
 use seine_types::{Error, Result, err};
 
 use crate::lexer::{self, Kind, Token};
-use crate::syntax::{Name, NewTable, QualifiedName, Sourced, Span};
+use crate::syntax::{Name, NewTable, QualifiedName, Span, WithSource};
 
 /// The greatest height of a syntax tree. Later stages recurse over it.
 const MAX_NESTING: usize = 1000;
@@ -190,14 +190,14 @@ impl<'a> Parser<'a> {
     }
 
     /// Runs a rule, and keeps the text that it consumed with its node.
-    pub(crate) fn sourced<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<Sourced<T>> {
+    pub(crate) fn sourced<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<WithSource<T>> {
         let start = self.position();
         let node = rule(self)?;
         Ok(self.with_source(node, start))
     }
 
-    fn with_source<T>(&self, node: T, start: usize) -> Sourced<T> {
-        Sourced { node, text: self.text[start..self.span_from(start).end].to_owned(), start }
+    fn with_source<T>(&self, node: T, start: usize) -> WithSource<T> {
+        WithSource { node, text: self.text[start..self.span_from(start).end].to_owned(), start }
     }
 
     /// If the phrase comes next, consumes it and runs the rule.

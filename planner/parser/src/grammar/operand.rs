@@ -6,7 +6,7 @@ use seine_types::{Result, err};
 use super::Parser;
 use super::expr::{number_literal, string_literal};
 use crate::lexer::Kind;
-use crate::syntax::{Call, Expr, ExprKind, Literal, Subscript, TypeName};
+use crate::syntax::{Expr, ExprKind, FunctionCall, Literal, Subscript, TypeName};
 
 /// The protocol counts parameters in 16 bits.
 const MAX_PARAMETERS: usize = 65_535;
@@ -192,12 +192,13 @@ impl Parser<'_> {
 }
 
 /// In `timestamptz(3) '...'`, what began like a call turns out to be a type.
-fn type_with_modifiers(call: Call) -> Option<TypeName> {
+fn type_with_modifiers(call: FunctionCall) -> Option<TypeName> {
     let modifier = |argument: &Expr| match argument.kind {
         ExprKind::Literal(Literal::Integer(value)) => i32::try_from(value).ok(),
         _ => None,
     };
     let modifiers: Vec<_> = call.arguments.iter().map(modifier).collect::<Option<_>>()?;
-    let plain = !modifiers.is_empty() && call == Call::plain(call.name.clone(), call.arguments.clone());
+    let plain =
+        !modifiers.is_empty() && call == FunctionCall::plain(call.name.clone(), call.arguments.clone());
     plain.then(|| TypeName { modifiers, ..call.name.into() })
 }

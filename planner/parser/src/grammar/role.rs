@@ -4,7 +4,7 @@ use seine_types::{Result, err};
 
 use super::Parser;
 use super::create::set_once;
-use crate::syntax::{Definition, Grant, GrantObjects, Name, ObjectKind, Privilege, RoleName, RoleOptions};
+use crate::syntax::{DdlStatement, Grant, GrantObjects, Name, ObjectKind, Privilege, RoleName, RoleOptions};
 
 const UNSUPPORTED_GRANT_TARGETS: &[&str] = &[
     "all functions",
@@ -33,7 +33,7 @@ impl Parser<'_> {
         Ok(if name.text == "public" { RoleName::Public } else { RoleName::Named(name) })
     }
 
-    pub(super) fn create_role(&mut self, user: bool) -> Result<Definition> {
+    pub(super) fn create_role(&mut self, user: bool) -> Result<DdlStatement> {
         let name = self.unreserved_name()?;
         if matches!(name.text.as_str(), "public" | "none") {
             return Err(err!(RESERVED_NAME, "role name \"{name}\" is reserved").at(name.span.start));
@@ -42,15 +42,15 @@ impl Parser<'_> {
         if user {
             options.login.get_or_insert(true);
         }
-        Ok(Definition::CreateRole { name, options })
+        Ok(DdlStatement::CreateRole { name, options })
     }
 
-    pub(super) fn alter_role(&mut self) -> Result<Definition> {
+    pub(super) fn alter_role(&mut self) -> Result<DdlStatement> {
         let role = if self.consume("all") { None } else { Some(self.role_name()?) };
         let database = self.optional("in database", Self::name)?;
         match role {
             Some(name) if database.is_none() && !matches!(self.peek_syntax(0), "set" | "reset") => {
-                Ok(Definition::AlterRole { name, options: self.role_options()? })
+                Ok(DdlStatement::AlterRole { name, options: self.role_options()? })
             }
             role => self.alter_setting(role, database),
         }
@@ -60,9 +60,9 @@ impl Parser<'_> {
         &mut self,
         role: Option<RoleName>,
         database: Option<Name>,
-    ) -> Result<Definition> {
+    ) -> Result<DdlStatement> {
         if self.consume("reset") {
-            return Ok(Definition::AlterSetting {
+            return Ok(DdlStatement::AlterSetting {
                 role,
                 database,
                 name: self.setting_or_all()?,
@@ -71,7 +71,7 @@ impl Parser<'_> {
         }
         self.expect("set")?;
         let (name, values) = self.setting()?;
-        Ok(Definition::AlterSetting { role, database, name: Some(name), values })
+        Ok(DdlStatement::AlterSetting { role, database, name: Some(name), values })
     }
 
     fn role_options(&mut self) -> Result<RoleOptions> {
@@ -118,18 +118,18 @@ impl Parser<'_> {
         Ok(())
     }
 
-    pub(super) fn reassign_owned(&mut self) -> Result<Definition> {
+    pub(super) fn reassign_owned(&mut self) -> Result<DdlStatement> {
         self.expect("reassign owned by")?;
         let from = self.list(Self::role_name)?;
         self.expect("to")?;
-        Ok(Definition::ReassignOwned { from, to: self.role_name()? })
+        Ok(DdlStatement::ReassignOwned { from, to: self.role_name()? })
     }
 
-    pub(super) fn grant(&mut self) -> Result<Definition> {
+    pub(super) fn grant(&mut self) -> Result<DdlStatement> {
         self.grant_on(None)
     }
 
-    pub(super) fn default_privileges(&mut self) -> Result<Definition> {
+    pub(super) fn default_privileges(&mut self) -> Result<DdlStatement> {
         let mut owners = Vec::new();
         let mut schemas = Vec::new();
         loop {
@@ -144,7 +144,7 @@ impl Parser<'_> {
     }
 
     /// With `future` objects, the statement names only their kind.
-    fn grant_on(&mut self, future: Option<GrantObjects>) -> Result<Definition> {
+    fn grant_on(&mut self, future: Option<GrantObjects>) -> Result<DdlStatement> {
         let revoke = self.expect_choice(&[("grant", false), ("revoke", true)])?;
         let only_admin_option = revoke && self.consume("admin option for");
         let only_grant_option = revoke && self.consume("grant option for");
@@ -155,7 +155,7 @@ impl Parser<'_> {
             let admin_option = only_admin_option || (!revoke && self.consume("with admin option"));
             self.optional("granted by", Self::role_name)?;
             self.cascade();
-            return Ok(Definition::GrantRole { revoke, roles, members, admin_option });
+            return Ok(DdlStatement::GrantRole { revoke, roles, members, admin_option });
         }
         self.expect("on")?;
         let (kind, objects) = match future {
@@ -166,7 +166,7 @@ impl Parser<'_> {
         let grant_option = only_grant_option || (!revoke && self.consume("with grant option"));
         let granted_by = self.optional("granted by", Self::role_name)?;
         let cascade = revoke && self.cascade();
-        Ok(Definition::Grant(Grant {
+        Ok(DdlStatement::Grant(Grant {
             revoke,
             privileges,
             kind,

@@ -3,7 +3,7 @@
 use seine_types::Result;
 
 use super::Parser;
-use crate::syntax::{CreateTableAs, Definition, Name, NamedOption, OptionValue, Statement};
+use crate::syntax::{CreateTableAs, DdlStatement, Name, NamedOption, OptionValue, Statement};
 
 const UNSUPPORTED_STATEMENTS: &[&str] = &[
     "call",
@@ -19,7 +19,7 @@ const UNSUPPORTED_STATEMENTS: &[&str] = &[
 
 impl Parser<'_> {
     pub(crate) fn statement(&mut self) -> Result<Statement> {
-        let rule: fn(&mut Self) -> Result<Definition> = match self.peek_syntax(0) {
+        let rule: fn(&mut Self) -> Result<DdlStatement> = match self.peek_syntax(0) {
             "select" | "with" | "(" | "values" | "table" | "insert" | "update" | "delete" | "merge" => {
                 return self.query_statement();
             }
@@ -51,7 +51,7 @@ impl Parser<'_> {
             (Statement::Query(query), Some(table)) => {
                 let query = self.with_source(*query, start);
                 let create = CreateTableAs { table, columns: Vec::new(), query, with_data: true };
-                Statement::Define(Box::new(Definition::CreateTableAs(create)))
+                Statement::Define(Box::new(DdlStatement::CreateTableAs(create)))
             }
             (statement, _) => statement,
         })

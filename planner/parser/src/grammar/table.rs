@@ -4,7 +4,7 @@ use seine_types::{Result, err};
 
 use super::Parser;
 use crate::syntax::{
-    ColumnDefinition, ColumnFill, Constraint, ConstraintKind, CreateTable, CreateTableAs, Definition,
+    ColumnDefinition, ColumnFill, Constraint, ConstraintKind, CreateTable, CreateTableAs, DdlStatement,
     ForeignKey, Identity, LikeOptions, Name, NewTable, OnCommit, ReferenceAction, SequenceOptions,
     TableElement,
 };
@@ -18,23 +18,23 @@ const REFERENCE_ACTIONS: &[(&str, ReferenceAction)] = &[
 ];
 
 impl Parser<'_> {
-    pub(super) fn create_table(&mut self, temporary: bool) -> Result<Definition> {
+    pub(super) fn create_table(&mut self, temporary: bool) -> Result<DdlStatement> {
         let mut table = self.new_table(temporary)?;
         self.reject_unsupported("CREATE TABLE ... ", &["of", "partition of"])?;
         let only_names = !self.next_is("( )") && matches!(self.peek_syntax(2), "," | ")");
         if !self.next_is("(") || only_names {
-            return self.table_from_query(table).map(Definition::CreateTableAs);
+            return self.table_from_query(table).map(DdlStatement::CreateTableAs);
         }
         let elements = self.table_elements()?;
         self.reject_unsupported("CREATE TABLE ... ", &["inherits", "partition by"])?;
         self.table_clauses(&mut table)?;
-        Ok(Definition::CreateTable(CreateTable { table, elements }))
+        Ok(DdlStatement::CreateTable(CreateTable { table, elements }))
     }
 
-    pub(super) fn create_materialized_view(&mut self) -> Result<Definition> {
+    pub(super) fn create_materialized_view(&mut self) -> Result<DdlStatement> {
         self.expect("view")?;
         let table = self.new_table(false)?;
-        self.table_from_query(table).map(Definition::CreateMaterializedView)
+        self.table_from_query(table).map(DdlStatement::CreateMaterializedView)
     }
 
     fn new_table(&mut self, temporary: bool) -> Result<NewTable> {

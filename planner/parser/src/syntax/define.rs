@@ -4,12 +4,12 @@
 //! the default tablespace) leave no trace. Those that Seine lacks are refused by the parser.
 
 use super::{
-    CreateFlow, CreateSource, Expr, FlowAction, Name, NamedOption, QualifiedName, Query, SetValue, Sourced,
-    TypeName,
+    CreateFlow, CreateSource, Expr, FlowAction, Name, NamedOption, QualifiedName, Query, SetValue, TypeName,
+    WithSource,
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Definition {
+pub enum DdlStatement {
     CreateTable(CreateTable),
     /// Also SELECT INTO.
     CreateTableAs(CreateTableAs),
@@ -206,7 +206,7 @@ pub struct CreateTableAs {
     pub table: NewTable,
     pub columns: Vec<Name>,
     /// For SELECT INTO the text is the whole statement's.
-    pub query: Sourced<Query>,
+    pub query: WithSource<Query>,
     pub with_data: bool,
 }
 
@@ -217,7 +217,7 @@ pub struct CreateView {
     pub temporary: bool,
     pub columns: Vec<Name>,
     pub options: Vec<NamedOption>,
-    pub query: Sourced<Query>,
+    pub query: WithSource<Query>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -253,8 +253,8 @@ pub struct ColumnDefinition {
 /// Where a column's value comes from when a statement gives none.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ColumnFill {
-    Default(Sourced<Expr>),
-    Generated(Sourced<Expr>),
+    Default(WithSource<Expr>),
+    Generated(WithSource<Expr>),
     Identity(Box<Identity>),
 }
 
@@ -276,7 +276,7 @@ pub struct Constraint {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ConstraintKind {
-    Check(Sourced<Expr>),
+    Check(WithSource<Expr>),
     PrimaryKey(Vec<Name>),
     Unique {
         columns: Vec<Name>,
@@ -321,13 +321,13 @@ pub struct CreateIndex {
     pub keys: Vec<IndexKey>,
     pub include: Vec<Name>,
     pub options: Vec<NamedOption>,
-    pub predicate: Option<Sourced<Expr>>,
+    pub predicate: Option<WithSource<Expr>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct IndexKey {
     /// A plain column is an `ExprKind::Column` of one name.
-    pub expr: Sourced<Expr>,
+    pub expr: WithSource<Expr>,
     pub descending: bool,
     pub nulls_first: Option<bool>,
 }
@@ -433,10 +433,10 @@ pub enum ColumnAction {
     SetType {
         ty: TypeName,
         collation: Option<QualifiedName>,
-        using: Option<Sourced<Expr>>,
+        using: Option<WithSource<Expr>>,
     },
     /// None for DROP DEFAULT.
-    SetDefault(Option<Sourced<Expr>>),
+    SetDefault(Option<WithSource<Expr>>),
     SetNotNull(bool),
     AddIdentity(Identity),
     /// SET GENERATED, SET of a sequence option, and RESTART.

@@ -102,7 +102,7 @@ pub enum ExprKind {
     },
     Cast(Box<Expr>, Box<TypeName>),
     Collate(Box<Expr>, Box<QualifiedName>),
-    Call(Box<Call>),
+    Call(Box<FunctionCall>),
     Coalesce(Vec<Expr>),
     Greatest(Vec<Expr>),
     Least(Vec<Expr>),
@@ -177,7 +177,7 @@ pub enum Subscript {
 
 /// A call of a function of any kind.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Call {
+pub struct FunctionCall {
     pub name: QualifiedName,
     pub arguments: Vec<Expr>,
     /// The names of the last arguments, in `f(1, days => 2)`.
@@ -194,7 +194,7 @@ pub struct Call {
     pub over: Option<Over>,
 }
 
-impl Call {
+impl FunctionCall {
     pub fn plain(name: QualifiedName, arguments: Vec<Expr>) -> Self {
         Self {
             name,

@@ -1,6 +1,6 @@
 //! Statements about sources and flows.
 
-use super::{Expr, NamedOption, QualifiedName, Sourced};
+use super::{Expr, NamedOption, QualifiedName, WithSource};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CreateSource {
@@ -16,7 +16,7 @@ pub struct CreateFlow {
     pub or_replace: bool,
     pub if_not_exists: bool,
     pub source: Option<QualifiedName>,
-    pub rule: Option<Sourced<Expr>>,
+    pub rule: Option<WithSource<Expr>>,
     /// The string after AS, not yet parsed.
     pub statements: String,
 }

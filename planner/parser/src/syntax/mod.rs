@@ -89,7 +89,7 @@ impl fmt::Display for QualifiedName {
 
 /// A node with the text that it was parsed from, for SQL that the catalog stores.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sourced<T> {
+pub struct WithSource<T> {
     pub node: T,
     pub text: String,
     /// The offset of `text` in the statement. Positions in `node` are offsets in the whole statement too.

@@ -2,13 +2,13 @@
 
 use seine_types::{Result, err};
 
-use super::{Change, Definition, Expr, Name, QualifiedName, Query, Sourced, TypeName};
+use super::{Change, DdlStatement, Expr, Name, QualifiedName, Query, TypeName, WithSource};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {
     Query(Box<Query>),
     Change(Box<Change>),
-    Define(Box<Definition>),
+    Define(Box<DdlStatement>),
     Copy(Box<CopyStatement>),
     /// The old `EXPLAIN ANALYZE VERBOSE` is parsed as options too.
     Explain {
@@ -32,7 +32,7 @@ pub enum Statement {
     Prepare {
         name: Name,
         types: Vec<TypeName>,
-        statement: Box<Sourced<Statement>>,
+        statement: Box<WithSource<Statement>>,
     },
     Execute {
         name: Name,

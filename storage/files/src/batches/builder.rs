@@ -11,7 +11,7 @@ use seine_types::{ColumnInput, Error, Result, Value, err};
 
 use super::ordered::in_order;
 use super::{BatchSink, PushError};
-use crate::options::Options;
+use crate::options::FormatOptions;
 
 /// An error's context shows this much of the data, as in PostgreSQL.
 const MAX_SHOWN_BYTES: usize = 100;
@@ -83,7 +83,7 @@ pub(crate) struct ParsedChunk {
 
 impl<'a> BatchBuilder<'a> {
     /// `rows` is an estimate, for the initial capacity.
-    pub(crate) fn new(sink: &'a dyn BatchSink, options: &Options, rows: usize) -> Self {
+    pub(crate) fn new(sink: &'a dyn BatchSink, options: &FormatOptions, rows: usize) -> Self {
         let inputs =
             sink.columns().iter().map(|(_, ty)| ColumnInput::new(ty, rows, sink.context())).collect();
         let summary = ChunkSummary { rows: Vec::with_capacity(rows), ..ChunkSummary::default() };
@@ -146,7 +146,7 @@ impl<'a> BatchBuilder<'a> {
 /// Parses chunks in parallel and pushes their rows. `lines` is the number of lines before the first chunk.
 pub(crate) fn load<Chunk: Send>(
     sink: &dyn BatchSink,
-    options: &Options,
+    options: &FormatOptions,
     mut lines: u64,
     next: &mut dyn FnMut() -> Result<Option<Chunk>>,
     parse: &(dyn Fn(Chunk) -> Result<ParsedChunk> + Sync),

@@ -8,7 +8,7 @@ use memchr::memrchr2;
 use seine_types::{Result, err};
 
 use crate::batches::builder::for_display;
-use crate::io::Input;
+use crate::io::InputFile;
 
 /// The detector is slow, so it is shown only this much of the lines that are not ASCII.
 const SAMPLE_BYTES: usize = 32 << 10;
@@ -20,7 +20,7 @@ const RARE_IN_WESTERN: [char; 8] = ['ì', 'ò', 'ù', 'õ', 'û', '³', '¹', '�
 const CENTRAL_WORD: &[u8] = b"\n\x9Ae\n";
 
 /// Returns the encoding and, if it was guessed, a decoded line for the user to check.
-pub(super) fn find(input: &Input) -> Result<(&'static Encoding, Option<String>)> {
+pub(super) fn find(input: &InputFile) -> Result<(&'static Encoding, Option<String>)> {
     let sample = sample(input)?;
     if let Some((stated, _)) = Encoding::for_bom(&sample) {
         return Ok((stated, None));
@@ -40,7 +40,7 @@ fn guess(sample: &[u8]) -> &'static Encoding {
 }
 
 /// The first lines that are not ASCII.
-fn sample(input: &Input) -> Result<Vec<u8>> {
+fn sample(input: &InputFile) -> Result<Vec<u8>> {
     let mut reader = input.reader()?;
     let mut block = Vec::new();
     let mut sample = Vec::new();

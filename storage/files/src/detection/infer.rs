@@ -7,21 +7,25 @@ use seine_types::{Cancel, Result};
 
 use super::DetectedFile;
 use super::values::Kind;
-use crate::io::Input;
+use crate::io::InputFile;
 use crate::options::{AutoOptions, DecimalMark};
 
 /// Spreadsheets count days from 1900, which takes five digits from 1927 on.
 const SERIAL_DATE_DIGITS: usize = 5;
 
 /// The columns of a table that would hold a file.
-pub struct Proposal {
+pub struct InferredSchema {
     /// Each name with its type, as SQL spells it.
     pub columns: Vec<(String, String)>,
     /// Where a type may not be the one that the user expects.
     pub notes: Vec<String>,
 }
 
-pub(crate) fn propose(input: &Input, auto_options: &AutoOptions, table: &str) -> Result<Proposal> {
+pub(crate) fn infer_schema(
+    input: &InputFile,
+    auto_options: &AutoOptions,
+    table: &str,
+) -> Result<InferredSchema> {
     let threads = rayon::current_num_threads();
     let (file, profile) =
         DetectedFile::examine(input, auto_options, None, table, threads, &Cancel::default())?;
@@ -44,7 +48,7 @@ pub(crate) fn propose(input: &Input, auto_options: &AutoOptions, table: &str) ->
         }
     }
     let proving: Vec<_> = proving.into_values().collect();
-    let mut proposal = Proposal { columns: Vec::new(), notes: Vec::new() };
+    let mut schema = InferredSchema { columns: Vec::new(), notes: Vec::new() };
     for position in file.present(&profile) {
         let evidence = &profile.columns[position];
         let name = &names[position];
@@ -56,15 +60,13 @@ pub(crate) fn propose(input: &Input, auto_options: &AutoOptions, table: &str) ->
             && is_number(position)
             && evidence.digits(mark).whole == SERIAL_DATE_DIGITS
         {
-            proposal
-                .notes
-                .push(format!("column \"{name}\" holds numbers, which may be a spreadsheet's dates"));
+            schema.notes.push(format!("column \"{name}\" holds numbers, which may be a spreadsheet's dates"));
         }
         let ty = if is_version(position) { "text".to_owned() } else { evidence.type_name(mark) };
-        proposal.columns.push((name.clone(), ty));
-        proposal
+        schema.columns.push((name.clone(), ty));
+        schema
             .notes
             .extend(evidence.kind().1.map(|cause| format!("column \"{name}\" is text because of {cause}")));
     }
-    Ok(proposal)
+    Ok(schema)
 }

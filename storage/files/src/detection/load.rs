@@ -8,8 +8,8 @@ use super::{DetectedFile, FileProfile};
 use crate::batches::BatchSink;
 use crate::batches::builder::{self, BatchBuilder, RowError};
 use crate::batches::matching::{self, ColumnMapping, is_text};
-use crate::io::Input;
-use crate::options::{AutoOptions, DateOrder, DecimalMark, NO_DELIMITER, NO_QUOTE, Options};
+use crate::io::InputFile;
+use crate::options::{AutoOptions, DateOrder, DecimalMark, FormatOptions, NO_DELIMITER, NO_QUOTE};
 
 /// How a column's cells are read.
 #[derive(Clone, Copy, PartialEq)]
@@ -87,9 +87,9 @@ fn refuse_unknown_date(text: &str) -> Result<()> {
 pub(crate) fn load(
     sink: &mut dyn BatchSink,
     table: &[(String, Type)],
-    options: &Options,
+    options: &FormatOptions,
     auto_options: &AutoOptions,
-    input: &Input,
+    input: &InputFile,
 ) -> Result<()> {
     let (file, profile) = DetectedFile::examine(
         input,

@@ -25,11 +25,11 @@ mod values;
 use encoding_rs::Encoding;
 use seine_types::{Cancel, Result, Type, err};
 
-pub use infer::Proposal;
-pub(super) use infer::propose;
+pub use infer::InferredSchema;
+pub(super) use infer::infer_schema;
 pub(super) use load::load;
 
-use crate::io::{Input, file_type};
+use crate::io::{InputFile, file_type};
 use crate::options::{AutoOptions, DateOrder, DecimalMark, NO_DELIMITER};
 use column_profile::{DATE_ORDERS, DECIMAL_MARKS};
 use layout::Layout;
@@ -48,7 +48,7 @@ impl AutoOptions {
 
 /// A file whose encoding and layout are known.
 struct DetectedFile<'a> {
-    input: &'a Input,
+    input: &'a InputFile,
     auto_options: &'a AutoOptions,
     encoding: &'static Encoding,
     /// An example, if the encoding is a guess.
@@ -60,7 +60,7 @@ struct DetectedFile<'a> {
 impl<'a> DetectedFile<'a> {
     /// Reads the whole file. `table` has the columns to fill, if the table of that `name` exists.
     fn examine(
-        input: &'a Input,
+        input: &'a InputFile,
         auto_options: &'a AutoOptions,
         table: Option<&[(String, Type)]>,
         name: &str,

@@ -11,7 +11,7 @@ use memchr::{memchr, memchr2, memchr3, memrchr2};
 use seine_types::{Error, Result, bail, err};
 
 use crate::batches::CHUNK_BYTES;
-use crate::io::Input;
+use crate::io::InputFile;
 use crate::options::is_utf16;
 use crate::postgres::MAX_RECORD_BYTES;
 
@@ -86,7 +86,7 @@ pub(super) struct TextChunk {
 
 /// Decodes the input to UTF-8, and splits it into chunks.
 pub(super) struct TextChunks<'a> {
-    input: &'a Input,
+    input: &'a InputFile,
     reader: Box<dyn Read + 'a>,
     decoder: encoding_rs::Decoder,
     text: String,
@@ -96,7 +96,7 @@ pub(super) struct TextChunks<'a> {
 }
 
 impl<'a> TextChunks<'a> {
-    pub(super) fn new(input: &'a Input, encoding: &'static Encoding) -> Result<Self> {
+    pub(super) fn new(input: &'a InputFile, encoding: &'static Encoding) -> Result<Self> {
         let decoder = encoding.new_decoder_with_bom_removal();
         Ok(Self { input, reader: input.reader()?, decoder, text: String::new(), lines: 0, ended: false })
     }

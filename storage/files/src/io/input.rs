@@ -16,7 +16,7 @@ use crate::object_store::{self, S3};
 const BLOCK_BYTES: usize = 256 << 10;
 
 /// An open file. One reader may use it at a time.
-pub struct Input {
+pub struct InputFile {
     pub file: File,
     name: String,
     /// Unknown for a pipe, which can be read only once.
@@ -26,7 +26,7 @@ pub struct Input {
     pub(crate) partition_values: Vec<PartitionValue>,
 }
 
-impl Input {
+impl InputFile {
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let file = File::open(path);
@@ -127,7 +127,7 @@ impl Input {
     }
 }
 
-struct Counted<'a>(&'a Input);
+struct Counted<'a>(&'a InputFile);
 
 impl Read for Counted<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

@@ -9,8 +9,8 @@ mod pattern;
 use bytes::Bytes;
 use seine_types::Result;
 
-pub use input::Input;
-pub use output::Output;
+pub use input::InputFile;
+pub use output::OutputFile;
 pub(crate) use partitions::PartitionValue;
 pub use pattern::{Pattern, expand};
 

@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 use crate::object_store::{self, S3, Upload};
 
 /// A file being written, compressed if its name ends in `.gz` or `.zst`.
-pub struct Output<'a> {
+pub struct OutputFile<'a> {
     path: &'a str,
     writer: Writer,
 }
@@ -74,7 +74,7 @@ fn unwritten(path: &str, cause: io::Error) -> Error {
     cause.downcast().unwrap_or_else(|cause| Error::io(format_args!("write to file \"{path}\""), &cause))
 }
 
-impl<'a> Output<'a> {
+impl<'a> OutputFile<'a> {
     pub fn create(path: &'a str, s3: &Arc<S3>, cancel: &Cancel) -> Result<Self> {
         let failed = |cause| Error::io(format_args!("open file \"{path}\" for writing"), &cause);
         let sink = if object_store::is_url(path) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use glob::MatchOptions;
 use seine_types::{Cancel, Error, Result, bail, err};
 
-use crate::object_store::{self, Object, ObjectMeta, S3};
+use crate::object_store::{self, ObjectMeta, S3, S3Object};
 
 pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// As in a shell, so that the hidden files in which uploads are staged are left alone.
@@ -63,7 +63,7 @@ impl Pattern {
     }
 
     /// The matching objects and their URLs. `prefix` is the fixed folder.
-    pub fn objects(&self, prefix: &Object, cancel: &Cancel) -> Result<Vec<(String, ObjectMeta)>> {
+    pub fn objects(&self, prefix: &S3Object, cancel: &Cancel) -> Result<Vec<(String, ObjectMeta)>> {
         let objects = prefix.list(self.has_subfolders(), cancel)?.into_iter();
         let named = objects.map(|object| (prefix.url_of(&object.key), object));
         Ok(named.filter(|(url, _)| self.matches(url)).collect())

@@ -16,7 +16,7 @@ use seine_types::{Cancel, Error, Result, err};
 use super::owner::Ownership;
 use super::segments::as_io;
 use super::store_file::StoreFile;
-use super::{Object, S3, StoredSegments};
+use super::{S3, S3Object, StoredSegments};
 
 const UPLOADS_FOLDER: &str = "uploads";
 /// The subfolders that lie in the object store.
@@ -38,7 +38,7 @@ fn failed(action: &str) -> impl Fn(io::Error) -> Error {
 }
 
 /// Checks that the store answers, so that an outage or wrong keys are reported as such.
-fn require_answer(prefix: &Object) -> Result<()> {
+fn require_answer(prefix: &S3Object) -> Result<()> {
     prefix.list(false, &Cancel::default()).map(drop).map_err(as_io).map_err(failed("reach the object store"))
 }
 

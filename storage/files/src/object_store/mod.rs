@@ -30,7 +30,7 @@ use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
 pub use folder::DataFolder;
-pub use object::{Object, ObjectMeta};
+pub use object::{ObjectMeta, S3Object};
 pub use segments::StoredSegments;
 pub use settings::{S3Settings, is_region};
 pub use upload::Upload;

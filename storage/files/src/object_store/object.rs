@@ -22,7 +22,7 @@ const FOLDER_MARKERS: [&str; 2] = ["/", "_$folder$"];
 
 /// An object, or the prefix of some. The key is taken as it is: `a//b` and `a/b` are two objects.
 #[derive(Clone)]
-pub struct Object {
+pub struct S3Object {
     pub(super) s3: Arc<S3>,
     pub(super) client: Arc<Client>,
     pub(super) bucket: Arc<str>,
@@ -80,7 +80,7 @@ impl ObjectRange {
 
 impl S3 {
     /// What `s3://bucket/key` names. It sends nothing.
-    pub fn object(self: &Arc<Self>, url: &str) -> Result<Object> {
+    pub fn object(self: &Arc<Self>, url: &str) -> Result<S3Object> {
         let rest = url.strip_prefix(SCHEME).unwrap_or_default();
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
         let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
@@ -94,11 +94,11 @@ impl S3 {
                 "invalid URL \"{url}\": a key cannot have \".\" or \"..\" as a part"
             ));
         }
-        Ok(Object { s3: self.clone(), client: self.client()?, bucket: bucket.into(), key: key.to_owned() })
+        Ok(S3Object { s3: self.clone(), client: self.client()?, bucket: bucket.into(), key: key.to_owned() })
     }
 
     /// The prefix of a data folder's segments, or of a backup. A second slash after the bucket is ignored.
-    pub(super) fn prefix(self: &Arc<Self>, url: &str) -> Result<Object> {
+    pub(super) fn prefix(self: &Arc<Self>, url: &str) -> Result<S3Object> {
         let mut prefix = self.object(url)?;
         prefix.key = prefix.key.trim_start_matches('/').to_owned();
         Ok(prefix)
@@ -112,7 +112,7 @@ impl ObjectMeta {
     }
 }
 
-impl Object {
+impl S3Object {
     /// The object at a relative path under this prefix.
     pub fn join(&self, path: &str) -> Self {
         let slash = if self.key.is_empty() || self.key.ends_with('/') { "" } else { "/" };
@@ -243,13 +243,13 @@ impl Object {
     }
 }
 
-impl fmt::Display for Object {
+impl fmt::Display for S3Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.url_of(&self.key))
     }
 }
 
-impl fmt::Debug for Object {
+impl fmt::Debug for S3Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }

@@ -33,7 +33,7 @@ use tokio::time::{sleep, timeout};
 
 use super::request::{Condition, Request, found};
 use super::store_file::{copy_error, is_folder_of};
-use super::{Object, RUNTIME, wait_for};
+use super::{RUNTIME, S3Object, wait_for};
 
 /// The name of the object, and of the file.
 const OWNER: &str = "owner";
@@ -86,7 +86,7 @@ struct Claim {
 }
 
 pub(super) struct Ownership {
-    prefix: Object,
+    prefix: S3Object,
     lease: Duration,
     /// Locked for the whole of a renewal.
     claim: tokio::sync::Mutex<Claim>,
@@ -101,7 +101,7 @@ pub(super) struct Ownership {
 
 impl Ownership {
     /// Makes a locked data folder the owner of `prefix`, or refuses it as a copy.
-    pub(super) fn acquire(prefix: &Object, folder: &Path) -> Result<Arc<Self>> {
+    pub(super) fn acquire(prefix: &S3Object, folder: &Path) -> Result<Arc<Self>> {
         let failed = |cause| Error::io(format_args!("open file \"{OWNER}\""), &cause);
         let folder = folder.canonicalize().map_err(failed)?;
         let (file, earlier) = open_token_file(&folder).map_err(failed)?;

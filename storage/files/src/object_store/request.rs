@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::Object;
+use super::S3Object;
 use super::http::{Response, exchange};
 use super::settings::is_region;
 
@@ -53,7 +53,7 @@ pub(super) enum Condition {
 }
 
 pub(super) struct Request {
-    object: Object,
+    object: S3Object,
     /// Completes "could not ...".
     action: &'static str,
     method: Method,
@@ -95,7 +95,7 @@ pub(super) fn redact(mut text: String, secrets: &[&str]) -> String {
 }
 
 impl Request {
-    pub(super) fn new(object: &Object, action: &'static str, method: Method) -> Self {
+    pub(super) fn new(object: &S3Object, action: &'static str, method: Method) -> Self {
         Self {
             object: object.clone(),
             action,
@@ -194,7 +194,7 @@ impl Request {
     }
 
     fn signed(&self, attempt: &Attempt<'_>) -> Result<HttpRequest> {
-        let Object { s3, bucket, key, .. } = &self.object;
+        let S3Object { s3, bucket, key, .. } = &self.object;
         let mut url = format!("{}/{bucket}", s3.settings.endpoint_url(&attempt.region));
         if !self.is_for_bucket {
             // With no key the request would act on the bucket, and an HTTP client resolves "." and "..".
@@ -248,7 +248,7 @@ impl Request {
 
     /// Classifies an error, and notes what it tells about the store for the next attempt.
     fn failure(&self, response: &Response, body: &ResponseBody, attempt: &Attempt<'_>) -> Failure {
-        let Object { client, bucket, .. } = &self.object;
+        let S3Object { client, bucket, .. } = &self.object;
         let status = response.status;
         let code = body.code.as_deref();
         let AwsCredential { key_id, secret_key, token } = attempt.credential;

@@ -23,7 +23,7 @@ use seine_types::{Cancel, Error, Result, SqlState};
 
 use super::owner::Ownership;
 use super::request::Failure;
-use super::{Object, Pending, S3, Upload};
+use super::{Pending, S3, S3Object, Upload};
 
 /// Opening an object reads this much of it, which has a segment's header.
 const HEAD_BYTES: u64 = 64;
@@ -35,7 +35,7 @@ const MAX_READ_AHEADS: usize = 32;
 
 #[derive(Debug)]
 pub struct StoredSegments {
-    prefix: Object,
+    prefix: S3Object,
     access: Access,
     opened: AtomicU64,
     /// The latest, oldest first.
@@ -94,11 +94,11 @@ impl StoredSegments {
         Ok(Self::new(s3.prefix(url)?, Access::Backup))
     }
 
-    pub(super) fn owned(prefix: Object, ownership: Arc<Ownership>) -> Arc<Self> {
+    pub(super) fn owned(prefix: S3Object, ownership: Arc<Ownership>) -> Arc<Self> {
         Self::new(prefix, Access::Owner { ownership, unwritten: Names::default() })
     }
 
-    fn new(prefix: Object, access: Access) -> Arc<Self> {
+    fn new(prefix: S3Object, access: Access) -> Arc<Self> {
         Arc::new(Self { prefix, access, opened: AtomicU64::new(0), read_ahead: Arc::default() })
     }
 
@@ -224,7 +224,7 @@ impl FileSystem for StoredSegments {
 
 #[derive(Debug)]
 struct Reader {
-    object: Object,
+    object: S3Object,
     head: Bytes,
     size: u64,
     /// Tells its windows from those of other readers.

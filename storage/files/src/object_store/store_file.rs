@@ -7,7 +7,7 @@ use std::{fs, io};
 use seine_tables::fs::FileSystem;
 use seine_types::{Error, Result, bail, err};
 
-use super::{Object, is_url};
+use super::{S3Object, is_url};
 
 const NAME: &str = "store";
 const DRAFT_NAME: &str = "store.draft";
@@ -67,7 +67,7 @@ impl StoreFile {
 }
 
 /// Whether there is a data folder at `path` that keeps its segments under `prefix`.
-pub(super) fn is_folder_of(path: &Path, prefix: &Object) -> bool {
+pub(super) fn is_folder_of(path: &Path, prefix: &S3Object) -> bool {
     let Ok(Some(file)) = StoreFile::read(path) else { return false };
     prefix.s3.prefix(&file.location).is_ok_and(|named| named.to_string() == prefix.to_string())
 }

@@ -16,7 +16,7 @@ use seine_types::{Cancel, Error, Result, SqlState, err};
 use serde::{Deserialize, Serialize};
 
 use super::request::{Condition, Request, found};
-use super::{Object, Pending, S3, wait_for};
+use super::{Pending, S3, S3Object, wait_for};
 
 /// Every part but the last has exactly this size, as some stores demand.
 const PART_BYTES: usize = 8 << 20;
@@ -25,7 +25,7 @@ const MARK_HEADER: &str = "x-amz-meta-upload";
 
 /// Dropping it unfinished leaves nothing in the store.
 pub struct Upload {
-    object: Object,
+    object: S3Object,
     cancel: Cancel,
     condition: Option<Condition>,
     mark: String,
@@ -61,7 +61,7 @@ struct Part {
 
 impl Upload {
     /// Replaces any object of that name.
-    pub fn new(object: Object, cancel: &Cancel) -> Self {
+    pub fn new(object: S3Object, cancel: &Cancel) -> Self {
         Self {
             object,
             cancel: cancel.clone(),
@@ -197,7 +197,7 @@ fn forget(record_file: Option<PathBuf>) {
     _ = record_file.map(fs::remove_file);
 }
 
-fn abort(object: &Object, id: &str, record_file: Option<PathBuf>) {
+fn abort(object: &S3Object, id: &str, record_file: Option<PathBuf>) {
     let request = Arc::new(Request::new(object, "abort the upload of", Method::DELETE).query("uploadId", id));
     let attempt = move || {
         let request = request.clone();

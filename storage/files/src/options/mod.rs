@@ -34,7 +34,7 @@ pub(crate) enum Header {
 }
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct FormatOptions {
     pub(crate) format: Format,
     pub(crate) delimiter: u8,
     pub(crate) null: String,
@@ -221,7 +221,7 @@ fn any_encoding_named(name: &str) -> Result<&'static encoding_rs::Encoding> {
     found.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "encoding \"{name}\" not recognized"))
 }
 
-impl Options {
+impl FormatOptions {
     /// Whether the reader seeks in its input or reads it twice, which a stream does not allow.
     pub fn needs_file(&self) -> bool {
         matches!(self.format, Format::Auto | Format::Parquet)

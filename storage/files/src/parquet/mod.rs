@@ -14,7 +14,7 @@ use seine_types::{DECIMAL_DIGITS, Error, NumericForm, Result, Type, err};
 pub(super) use read::{columns, load};
 pub(super) use write::export;
 
-use crate::io::Input;
+use crate::io::InputFile;
 
 const MAGIC: &[u8] = b"PAR1\x15";
 
@@ -22,7 +22,7 @@ fn unreadable(cause: impl std::fmt::Display) -> Error {
     err!(BAD_COPY_FILE_FORMAT, "could not read the Parquet data: {cause}")
 }
 
-pub(super) fn recognizes(input: &Input) -> Result<bool> {
+pub(super) fn recognizes(input: &InputFile) -> Result<bool> {
     Ok(input.blocks()?()?.is_some_and(|block| block.starts_with(MAGIC)))
 }
 

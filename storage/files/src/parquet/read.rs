@@ -14,13 +14,13 @@ use super::schema::ParquetFile;
 use super::{geoparquet, unreadable};
 use crate::batches::builder::{self, BatchBuilder, RowError};
 use crate::batches::{BatchSink, matching};
-use crate::io::Input;
-use crate::options::Options;
+use crate::io::InputFile;
+use crate::options::FormatOptions;
 
 const BATCH_ROWS: usize = 8192;
 
 /// The name and type of each column of a table that would hold the file.
-pub(crate) fn columns(input: &Input) -> Result<Vec<(String, String)>> {
+pub(crate) fn columns(input: &InputFile) -> Result<Vec<(String, String)>> {
     let file = ParquetFile::open(input)?;
     let names = matching::column_names(&file.headings);
     let column = |at: usize| {
@@ -150,8 +150,8 @@ fn lacks_unit(from: &Type, to: &Type) -> bool {
 pub(crate) fn load(
     sink: &mut dyn BatchSink,
     table: &[(String, Type)],
-    options: &Options,
-    input: &Input,
+    options: &FormatOptions,
+    input: &InputFile,
 ) -> Result<()> {
     let file = ParquetFile::open(input)?;
     let mapping =

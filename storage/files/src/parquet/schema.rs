@@ -16,7 +16,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type as ParquetTyp
 use seine_types::{NumericForm, Result, Type, err};
 
 use super::unreadable;
-use crate::io::Input;
+use crate::io::InputFile;
 
 /// The size of an INT96 timestamp and of an INTERVAL.
 const WIDE_BYTES: i32 = 12;
@@ -53,7 +53,7 @@ pub(super) struct ParquetFile {
 }
 
 impl ParquetFile {
-    pub(super) fn open(input: &Input) -> Result<Self> {
+    pub(super) fn open(input: &InputFile) -> Result<Self> {
         let original = ParquetMetaDataReader::new().parse_and_finish(&input.file).map_err(unreadable)?;
         let file = original.file_metadata().clone();
         let metadata = readable(original).map_err(unreadable)?;

@@ -9,7 +9,7 @@ use seine_types::{Result, bail};
 use super::binary;
 use crate::batches::CHUNK_BYTES;
 use crate::io::ByteSource;
-use crate::options::{Format, Options};
+use crate::options::{Format, FormatOptions};
 
 /// The longest record, as in PostgreSQL.
 pub(crate) const MAX_RECORD_BYTES: usize = 1 << 30;
@@ -45,7 +45,7 @@ pub(super) struct Chunk {
 
 pub(super) struct Chunks<'a> {
     source: ByteSource<'a>,
-    options: &'a Options,
+    options: &'a FormatOptions,
     /// Always starts at a record boundary.
     buffer: Vec<u8>,
     /// Received and not yet buffered, so that one huge message is cut up too.
@@ -56,7 +56,7 @@ pub(super) struct Chunks<'a> {
 }
 
 impl<'a> Chunks<'a> {
-    pub(super) fn new(source: ByteSource<'a>, options: &'a Options) -> Self {
+    pub(super) fn new(source: ByteSource<'a>, options: &'a FormatOptions) -> Self {
         Self {
             source,
             options,
@@ -145,7 +145,7 @@ impl<'a> Chunks<'a> {
     /// The ranges of the buffer that are neither quoted nor escaped.
     fn unquoted_ranges(&self) -> impl Iterator<Item = (usize, usize)> {
         let data = &self.buffer[..];
-        let Options { format, quote, escape, .. } = self.options;
+        let FormatOptions { format, quote, escape, .. } = self.options;
         let opener = if *format == Format::Csv { *quote } else { b'\\' };
         let mut next = Some(0);
         std::iter::from_fn(move || {

@@ -2,20 +2,25 @@
 
 use seine_types::{Error, SqlState};
 
-use crate::options::{Format, Header, Options};
+use crate::options::{Format, FormatOptions, Header};
 
 const SEPARATORS: [(u8, &str); 4] = [(b',', "','"), (b';', "';'"), (b'\t', "E'\\t'"), (b'|', "'|'")];
 const OR_AUTO: &str = "or let FORMAT auto work it out";
 
 /// `record` is the one at fault, and `column` the name of the column that is, if one is.
-pub(super) fn explain(error: Error, record: &[u8], column: Option<&str>, options: &Options) -> Error {
+pub(super) fn explain(error: Error, record: &[u8], column: Option<&str>, options: &FormatOptions) -> Error {
     match likely_cause(&error, record, column, options) {
         Some(hint) if error.fields().hint.is_none() => error.hint(hint),
         _ => error,
     }
 }
 
-fn likely_cause(error: &Error, record: &[u8], column: Option<&str>, options: &Options) -> Option<String> {
+fn likely_cause(
+    error: &Error,
+    record: &[u8],
+    column: Option<&str>,
+    options: &FormatOptions,
+) -> Option<String> {
     if record.starts_with(b"\xFF\xFE") || record.starts_with(b"\xFE\xFF") || record.starts_with(b"\0") {
         return Some("The data looks like UTF-16, which FORMAT auto reads.".into());
     }

@@ -10,12 +10,12 @@ use super::{binary, error_hints};
 use crate::batches::BatchSink;
 use crate::batches::builder::{self, BatchBuilder, ParsedChunk, RowError, for_display};
 use crate::io::ByteSource;
-use crate::options::{Format, Header, Options};
+use crate::options::{Format, FormatOptions, Header};
 
 /// A guess that sizes the column builders.
 const BYTES_PER_FIELD: usize = 12;
 
-pub(crate) fn load(sink: &dyn BatchSink, options: &Options, source: ByteSource<'_>) -> Result<()> {
+pub(crate) fn load(sink: &dyn BatchSink, options: &FormatOptions, source: ByteSource<'_>) -> Result<()> {
     let parser = Parser { sink, options };
     let mut chunks = Chunks::new(source, options);
     builder::load(sink, options, 0, &mut || chunks.next(), &|chunk| parser.parse(chunk))?;
@@ -24,7 +24,7 @@ pub(crate) fn load(sink: &dyn BatchSink, options: &Options, source: ByteSource<'
 
 struct Parser<'a> {
     sink: &'a dyn BatchSink,
-    options: &'a Options,
+    options: &'a FormatOptions,
 }
 
 impl Parser<'_> {

@@ -10,7 +10,7 @@ use seine_types::{Error, Result, bail, err, escaped_byte};
 
 use super::chunks::{LineEnd, closing_quote};
 use super::structural::StructuralScanner;
-use crate::options::{Format, Options};
+use crate::options::{Format, FormatOptions};
 
 const END_MARKER: &[u8] = b"\\.";
 
@@ -30,7 +30,7 @@ pub(super) struct Field<'a> {
 
 pub(super) struct Records<'a> {
     data: &'a [u8],
-    options: &'a Options,
+    options: &'a FormatOptions,
     line_end: LineEnd,
     /// The byte that starts quoted text (CSV) or an escape (text format).
     opener: u8,
@@ -46,7 +46,7 @@ pub(super) struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn new(data: &'a [u8], options: &'a Options, line_end: LineEnd) -> Self {
+    pub(super) fn new(data: &'a [u8], options: &'a FormatOptions, line_end: LineEnd) -> Self {
         let opener = if options.format == Format::Csv { options.quote } else { b'\\' };
         Self {
             data,
@@ -172,7 +172,7 @@ impl<'a> Records<'a> {
     /// Reads from an opening quote to past its closing one.
     fn quoted(&mut self, span: &mut Span) -> Result<()> {
         let data = self.data;
-        let Options { quote, escape, .. } = self.options;
+        let FormatOptions { quote, escape, .. } = self.options;
         let mut from = self.at + 1;
         let closing = closing_quote(data, from, *quote, *escape);
         let end = closing.unwrap_or(data.len());

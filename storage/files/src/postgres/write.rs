@@ -10,10 +10,10 @@ use super::binary;
 use crate::batches::BatchSource;
 use crate::batches::ordered::in_order;
 use crate::io::ByteSink;
-use crate::options::{Format, Header, Options};
+use crate::options::{Format, FormatOptions, Header};
 
 /// Gives the number of rows.
-pub(crate) fn export(source: BatchSource<'_>, options: &Options, sink: ByteSink<'_>) -> Result<u64> {
+pub(crate) fn export(source: BatchSource<'_>, options: &FormatOptions, sink: ByteSink<'_>) -> Result<u64> {
     let BatchSource { context, columns, mut batches, rows_written, .. } = source;
     let formatter = Formatter::new(options, columns, context);
     // The binary header shares a message with the first row, as readers of PostgreSQL's stream expect.
@@ -41,7 +41,7 @@ pub(crate) fn export(source: BatchSource<'_>, options: &Options, sink: ByteSink<
 }
 
 struct Formatter<'a> {
-    options: &'a Options,
+    options: &'a FormatOptions,
     columns: &'a [(String, Type)],
     context: &'a EvalContext,
     /// The bytes that make a value need escapes or quotes.
@@ -49,7 +49,7 @@ struct Formatter<'a> {
 }
 
 impl<'a> Formatter<'a> {
-    fn new(options: &'a Options, columns: &'a [(String, Type)], context: &'a EvalContext) -> Self {
+    fn new(options: &'a FormatOptions, columns: &'a [(String, Type)], context: &'a EvalContext) -> Self {
         let others: &[u8] =
             if options.format == Format::Csv { &[options.quote] } else { b"\\\x08\x0C\t\x0B" };
         let mut special = [false; 256];
@@ -127,7 +127,7 @@ impl<'a> Formatter<'a> {
 
     /// Escapes or quotes the value that begins at `start`, if it could be misread.
     fn quote_or_escape(&self, out: &mut Vec<u8>, start: usize, always_quote: bool) {
-        let Options { format, null, quote, escape, .. } = self.options;
+        let FormatOptions { format, null, quote, escape, .. } = self.options;
         let value = &out[start..];
         let has_special = value.iter().fold(false, |found, &byte| found | self.special[usize::from(byte)]);
         if *format == Format::Csv {
