@@ -24,7 +24,7 @@ use crate::distribute::Jobs;
 pub(crate) enum RecordedPlan {
     Running(RunningPlan),
     /// A running plan holds its snapshot and files, so only its report is kept once the statement has ended.
-    Ended(OperatorReport),
+    Ended(Box<OperatorReport>),
 }
 
 pub(crate) struct RunningPlan {
@@ -40,7 +40,7 @@ impl RecordedPlan {
     pub(crate) fn report(&self) -> OperatorReport {
         match self {
             Self::Running(plan) => plan.report(),
-            Self::Ended(report) => report.clone(),
+            Self::Ended(report) => OperatorReport::clone(report),
         }
     }
 
@@ -48,7 +48,7 @@ impl RecordedPlan {
     pub(crate) fn end(&mut self) -> usize {
         let mut report = self.report();
         let bytes = report.shorten();
-        *self = Self::Ended(report);
+        *self = Self::Ended(Box::new(report));
         bytes
     }
 }

@@ -128,7 +128,7 @@ pub(super) fn each_row(
     take: impl Fn(&RecordBatch) -> Result<(), Refusal>,
 ) -> Result<(), Refusal> {
     (0..batch.num_rows()).try_for_each(|row| {
-        take(&batch.slice(row, 1).into()).map_err(|refusal| Refusal { row: Some(row), ..refusal })
+        take(&batch.slice(row, 1)).map_err(|refusal| Refusal { row: Some(row), ..refusal })
     })
 }
 
