@@ -15,15 +15,11 @@
 
 mod estimate;
 mod flatten;
-mod fold;
-mod narrow;
+mod join_order;
 mod physical;
-mod prune;
-mod push;
-mod reorder;
+mod rewrite;
 mod spatial;
 mod speculate;
-mod stream;
 
 use std::sync::Arc;
 
@@ -31,8 +27,9 @@ use seine_plan::{Expr, ExprKind, Plan, QueryContext, SubqueryKind, Var, Vars};
 use seine_types::Result;
 
 pub use estimate::Estimator;
-pub use fold::fold;
 pub use physical::{Estimates, plan_physical, rows_to_scan};
+pub use rewrite::constant_folding::fold;
+use rewrite::{column_pruning, cte_streaming, filter_pushdown};
 
 /// The result gives the same columns in the same order.
 pub fn optimize(mut plan: Plan, vars: &mut Vars, context: &Arc<QueryContext>) -> Result<Plan> {
@@ -58,12 +55,12 @@ impl Optimizer<'_> {
     fn rewrite(&mut self, mut plan: Plan, columns: &[Var]) -> Result<Plan> {
         if self.context.settings.rewrites {
             self.flatten(&mut plan)?;
-            plan = push::push(plan, Vec::new());
+            plan = filter_pushdown::push(plan, Vec::new());
             self.reorder(&mut plan)?;
             crate::spatial::recognize(&mut plan, self.vars, &mut self.estimator, self.context)?;
         }
-        plan = prune::exactly(plan, columns);
-        stream::stream_ctes(&mut plan, self.context);
+        plan = column_pruning::exactly(plan, columns);
+        cte_streaming::stream_ctes(&mut plan, self.context);
         self.rewrite_subqueries(&mut plan)?;
         Ok(plan)
     }

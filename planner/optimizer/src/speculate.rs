@@ -9,7 +9,7 @@ use seine_functions::{AggregateHandle, Parameter};
 use seine_plan::{Aggregate, AggregateCall, Comparison, Expr, ExprKind, Phase, Plan, Var, Vars};
 use seine_types::{Result, Type, err};
 
-use super::push::{restated, size};
+use super::rewrite::filter_pushdown::{restated, size};
 
 /// Inlining stops where expressions could grow past this size.
 const MAX_INLINED_NODES: usize = 10_000;

@@ -10,7 +10,7 @@ use seine_plan::evaluate::Evaluator;
 use seine_plan::{Comparison, Expr, ExprKind, Plan, Quantifier, QueryContext, SubqueryKind};
 use seine_types::{Result, Value};
 
-use super::narrow::narrow;
+use super::cast_unwrapping::unwrap_cast;
 
 /// Looking for terms that every arm of an OR shares takes time in the square of their number.
 const MAX_FACTORED_TERMS: usize = 64;
@@ -70,7 +70,7 @@ impl Folder<'_> {
             ExprKind::Subquery(subquery) => {
                 if subquery.kind == SubqueryKind::Exists {
                     // Its select list is never computed, so `EXISTS (SELECT 1 / 0)` must not fail.
-                    subquery.plan = super::prune::exactly(subquery.plan.take(), &[]);
+                    subquery.plan = super::column_pruning::exactly(subquery.plan.take(), &[]);
                 }
                 self.plan(&mut subquery.plan)?;
                 expr.children_mut().into_iter().try_for_each(|child| self.expr(child))?;
@@ -79,7 +79,7 @@ impl Folder<'_> {
                 expr.children_mut().into_iter().try_for_each(|child| self.expr(child))?;
                 self.compute(expr)?;
                 simplify(expr);
-                narrow(expr, self.compute);
+                unwrap_cast(expr, self.compute);
             }
         }
         Ok(())

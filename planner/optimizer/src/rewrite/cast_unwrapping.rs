@@ -12,7 +12,7 @@ use seine_types::{NumericForm, Result, Type, Value};
 
 type Compute<'a> = &'a dyn Fn(&Expr) -> Result<Value>;
 
-pub(super) fn narrow(expr: &mut Expr, compute: Compute<'_>) {
+pub(super) fn unwrap_cast(expr: &mut Expr, compute: Compute<'_>) {
     let narrowed = match &expr.kind {
         ExprKind::Compare(comparison, left, right) => compared(*comparison, left, right, compute)
             .or_else(|| compared(comparison.mirrored(), right, left, compute)),

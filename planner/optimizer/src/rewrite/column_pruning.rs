@@ -3,7 +3,7 @@
 use seine_plan::{Expr, Plan, Var, VarSet};
 
 /// The plan with exactly these of its columns, in this order.
-pub(super) fn exactly(plan: Plan, columns: &[Var]) -> Plan {
+pub(crate) fn exactly(plan: Plan, columns: &[Var]) -> Plan {
     let plan = prune(plan, &columns.iter().map(|column| column.id).collect());
     if plan.columns() == columns { plan } else { plan.select(columns) }
 }

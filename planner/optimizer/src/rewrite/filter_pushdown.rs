@@ -11,7 +11,7 @@ use seine_plan::{Comparison, Expr, ExprKind, JoinKind, Plan, Var, VarId, VarSet}
 const MAX_ADDED_NODES: usize = 1_000;
 
 /// Gives `plan` filtered by `terms`, none of which is volatile, with the same columns in the same order.
-pub(super) fn push(mut plan: Plan, terms: Vec<Expr>) -> Plan {
+pub(crate) fn push(mut plan: Plan, terms: Vec<Expr>) -> Plan {
     let (below, above) = match &mut plan {
         Plan::Filter { input, predicate } => {
             let (fixed, mut moving): (Vec<_>, Vec<_>) =
@@ -107,7 +107,7 @@ fn through(terms: Vec<Expr>, sources: &[(Var, Expr)], fixed: &VarSet) -> (Vec<Ex
 }
 
 /// The terms with each of these variables replaced by its expression.
-pub(super) fn restated(terms: &[Expr], sources: &[(Var, Expr)]) -> Vec<Expr> {
+pub(crate) fn restated(terms: &[Expr], sources: &[(Var, Expr)]) -> Vec<Expr> {
     let mut terms = terms.to_vec();
     if !terms.is_empty() {
         let sources: HashMap<VarId, &(Var, Expr)> =
@@ -122,7 +122,7 @@ pub(super) fn restated(terms: &[Expr], sources: &[(Var, Expr)]) -> Vec<Expr> {
     terms
 }
 
-pub(super) fn size(expr: &Expr) -> usize {
+pub(crate) fn size(expr: &Expr) -> usize {
     1 + expr.children().into_iter().map(size).sum::<usize>()
 }
 

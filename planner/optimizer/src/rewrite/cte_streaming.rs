@@ -5,7 +5,7 @@
 use seine_plan::{CteId, Plan, QueryContext, SideEffects};
 
 /// Puts each such CTE in the place of its scan, if that is read exactly once.
-pub(super) fn stream_ctes(plan: &mut Plan, context: &QueryContext) {
+pub(crate) fn stream_ctes(plan: &mut Plan, context: &QueryContext) {
     plan.inputs_mut().into_iter().for_each(|input| stream_ctes(input, context));
     let Plan::With { id, definition, body } = plan else { return };
     if SideEffects::of_plan(definition, context).is_empty() {
