@@ -144,7 +144,7 @@ fn endless_statements() -> Vec<String> {
         format!("SELECT count(*) FROM {ENDLESS} a JOIN {ENDLESS} b ON a = b"),
         format!("SELECT count(*) FROM {some} a, {some} b, {some} c"),
         "SELECT count(*) FROM t a, t b, t c WHERE a.i + b.i < c.i".into(),
-        "SELECT count(*) FROM t a WHERE EXISTS (SELECT FROM t b WHERE a.i / 999999 = b.i / 999999)".into(),
+        "SELECT count(*) FROM t a WHERE EXISTS (SELECT FROM t b WHERE a.i / 999999 = b.i / 999999 AND a.i # b.i < 0)".into(),
         "SELECT sum((SELECT count(*) FROM t b, t c WHERE b.i + c.i < a.i)) FROM t a".into(),
         "WITH RECURSIVE r (n) AS (SELECT 1::int8 UNION ALL SELECT n + 1 FROM r) SELECT max(n) FROM r".into(),
         "SELECT max(md5(repeat('x', 100000 + i))) FROM t, generate_series(1, 100)".into(),
