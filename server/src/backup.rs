@@ -9,7 +9,7 @@ use dashmap::DashSet;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
-use seine_engine::session::BackupTargets;
+use seine_engine::BackupTargets;
 use seine_files::object_store::{self, S3, StoredSegments};
 use seine_tables::fs::LocalFileSystem;
 use seine_tables::{Backup, BackupOptions, Medium, Store};

@@ -71,21 +71,17 @@ fn file_options(options: &[NamedOption]) -> Vec<FileOption> {
     options.iter().map(convert).collect()
 }
 
-fn load_options(copy: &CopyIn) -> Result<FormatOptions> {
-    FormatOptions::for_reading(
-        &file_options(&copy.options),
-        copy.columns(),
-        copy.context.settings.client_encoding,
-    )
-}
-
-pub(crate) fn check_options(copy: &CopyIn) -> Result<()> {
-    load_options(copy).map(drop)
+pub(crate) fn load_options(
+    options: &[NamedOption],
+    columns: &[(String, Type)],
+    context: &EvalContext,
+) -> Result<FormatOptions> {
+    FormatOptions::for_reading(&file_options(options), columns, context.settings.client_encoding)
 }
 
 /// Reads every row of a COPY FROM into its table.
 pub fn read(copy: &mut CopyIn, s3: &Arc<S3>, channel: &mut dyn Channel) -> Result<()> {
-    let mut options = load_options(copy)?;
+    let mut options = load_options(&copy.options, copy.columns(), &copy.context)?;
     let columns = copy.columns().to_vec();
     let scratch_folder = copy.context.engine.scratch_folder();
     let load_file = |copy: &mut CopyIn, options: &FormatOptions, mut input: InputFile| {

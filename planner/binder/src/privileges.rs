@@ -3,33 +3,11 @@
 //! Every statement is bound when it runs, so a REVOKE takes effect from the next statement on. Inside a view,
 //! the privileges of the view's owner apply. A cluster has its own grants, and needs none on its members.
 
-use foldhash::HashMap;
 use seine_plan::{QueryContext, Var, VarId};
 use seine_tables::catalog::{Privileges, Relation};
 use seine_types::{Oid, Result};
 
-use crate::Binder;
-
-/// Whose privileges a binder checks.
-pub(super) struct PrivilegeContext {
-    /// `None` while SQL is bound only to be described, stored or printed. It is checked when it runs.
-    pub(super) user: Option<Oid>,
-    /// The columns in scope that may not be named, each with its relation.
-    unreadable: HashMap<VarId, Oid>,
-}
-
-impl PrivilegeContext {
-    pub(super) fn new(user: Oid) -> Self {
-        Self { user: Some(user), unreadable: HashMap::default() }
-    }
-}
-
-/// A table or a view in FROM, and the role that reads it.
-#[derive(Clone, Copy)]
-pub(super) struct ScannedRelation {
-    pub(super) relation: Oid,
-    pub(super) user: Option<Oid>,
-}
+use crate::scope::Binder;
 
 pub fn has_table_privilege(
     user: Oid,

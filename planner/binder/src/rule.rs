@@ -4,8 +4,8 @@ use seine_parser::syntax;
 use seine_plan::{Expr, Plan, QueryContext};
 use seine_types::{Result, Type, Value, bail};
 
-use crate::scope::{Clause, Column, RangeEntry};
-use crate::{Binder, BoundQuery, BoundStatement};
+use crate::scope::{Binder, BoundQuery, Clause, Column, RangeEntry};
+use crate::statement::BoundStatement;
 
 /// Qualifies a rule's values, for a subquery that has columns of the same names.
 const QUALIFIER: &str = "flow";

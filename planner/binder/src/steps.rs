@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use seine_plan::Plan;
+use seine_plan::{CallOrder, Plan, VarSet};
 use seine_tables::catalog::Relation;
+use seine_tables::transaction::LockMode;
 use seine_types::Oid;
 
-use crate::MaterializedRows;
+use crate::materialized::MaterializedRows;
 
 /// A part of a statement that runs before the statement's own plan.
 #[derive(Debug)]
@@ -114,4 +115,22 @@ impl Write {
         plans.extend(self.immediate.as_mut().map(|immediate| &mut immediate.plan));
         plans
     }
+}
+
+/// What the engine must do before a statement's plan can run.
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub locks: Vec<TableLock>,
+    /// The variables of the scans whose rows the outermost SELECT locks.
+    pub locked_scans: VarSet,
+    /// Run in order. The plan and later steps read the rows that a step materializes.
+    pub steps: Vec<Step>,
+    pub calls: CallOrder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TableLock {
+    pub table: Oid,
+    pub mode: LockMode,
+    pub nowait: bool,
 }

@@ -148,3 +148,13 @@ pub(crate) mod schema_bytes {
         Ok(StreamReader::try_new(&bytes[..], None).map_err(de::Error::custom)?.schema())
     }
 }
+
+/// A fragment without its inputs, as it is sent to a worker.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Description {
+    pub(crate) body: Vec<u8>,
+    #[serde(with = "schema_bytes")]
+    pub(crate) schema: SchemaRef,
+    pub(crate) tasks: usize,
+    pub(crate) routes: Vec<Route>,
+}

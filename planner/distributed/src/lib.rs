@@ -12,15 +12,18 @@
 //! This crate knows no SQL. A fragment is bytes that only the [`Runner`] on a worker understands.
 //! Its public items serve Seine's server and are not an interface for other programs.
 
+mod attempt;
 mod client;
 mod job;
 mod network;
 mod scheduler;
 mod stage;
+mod work;
 mod worker;
 
 pub use client::{Client, JobError, Output};
 pub use job::{Failure, Fragment, Input, Job, NodeRecord, Report, Route, TaskRecord, TaskState};
 pub use network::Trust;
 pub use scheduler::Scheduler;
-pub use worker::{InputFailed, Runner, Task, Work, Worker, WorkerOptions};
+pub use work::{InputFailed, Runner, Task, Work};
+pub use worker::{Worker, WorkerOptions};

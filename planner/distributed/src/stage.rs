@@ -14,7 +14,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use arrow::datatypes::SchemaRef;
 use ballista_core::extension::SessionConfigExt;
 use ballista_core::serde::BallistaPhysicalExtensionCodec;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -31,10 +30,9 @@ use datafusion::physical_plan::{
 };
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use serde::{Deserialize, Serialize};
 
-use crate::job::{Fragment, Input, Route, schema_bytes};
-use crate::worker::Attempt;
+use crate::attempt::Attempt;
+use crate::job::{Description, Fragment, Input, Route};
 
 /// What a task may hold of its shuffled output before it spills.
 const SHUFFLE_BUFFER_BYTES: usize = 64 << 20;
@@ -47,15 +45,6 @@ pub(crate) fn session_config() -> SessionConfig {
         .set_usize("ballista.shuffle.sort_based.memory_limit_per_task_bytes", SHUFFLE_BUFFER_BYTES)
         .set_usize("ballista.client.io_retries_times", 1)
         .set_usize("ballista.client.io_retry_wait_time_ms", 100)
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Description {
-    pub(crate) body: Vec<u8>,
-    #[serde(with = "schema_bytes")]
-    pub(crate) schema: SchemaRef,
-    pub(crate) tasks: usize,
-    routes: Vec<Route>,
 }
 
 pub(crate) struct FragmentExec {

@@ -13,6 +13,7 @@
 //!
 //! `SET seine.rewrites = off` skips 2 to 5, and is their oracle in tests.
 
+pub mod distribute;
 mod estimate;
 mod flatten;
 mod join_order;

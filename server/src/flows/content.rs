@@ -2,7 +2,7 @@
 //! before. A match shows that the file has only grown.
 
 use ring::digest::{Context, SHA256};
-use seine_engine::flows::{Ending, Fetch, Prefix};
+use seine_engine::sources::{Ending, Fetch, Prefix};
 use seine_tables::catalog::{Digest, Packing};
 
 /// The first bytes of COPY's binary format and of Parquet.

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use seine_engine::flows::{Lister, News, Sighting, Writer};
+use seine_engine::sources::{Lister, News, Sighting, Writer};
 use seine_files::io::Pattern;
 use seine_tables::catalog::FileStamp;
 use seine_types::{Cancel, Error, Result};

@@ -17,12 +17,13 @@ use bytes::Bytes;
 use ring::digest::{SHA256, digest};
 use rustix::fs::{Mode, OFlags};
 use seine_engine::StatementContext;
-use seine_engine::flows::{Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
 use seine_engine::session::{Client, CopyIn, CopyOut, Field};
+use seine_engine::sources::{Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
 use seine_files::io::{InputFile, Pattern};
 use seine_files::object_store::{self, ObjectMeta, S3};
+use seine_parser::syntax::NamedOption;
 use seine_tables::catalog::{FileStamp, Packing};
-use seine_types::{Cancel, Error, Result, SqlState, bail, err};
+use seine_types::{Cancel, Error, EvalContext, Result, SqlState, Type, bail, err};
 
 use crate::copy::{self, Channel};
 use crate::protected;
@@ -130,16 +131,22 @@ impl Host for Files {
         Ok(InputFile::spool(request.scratch, &mut pieces)?.file)
     }
 
-    fn check_options(&self, copy: &CopyIn) -> Result<()> {
-        copy::check_options(copy)
-    }
-
-    fn client(&self) -> Box<dyn Client> {
-        Box::new(FlowClient(self.s3.clone()))
+    fn check_options(
+        &self,
+        options: &[NamedOption],
+        columns: &[(String, Type)],
+        context: &EvalContext,
+    ) -> Result<()> {
+        copy::load_options(options, columns, context).map(drop)
     }
 }
 
 impl Files {
+    /// The client for one run of a flow.
+    pub(crate) fn client(&self) -> Box<dyn Client> {
+        Box::new(FlowClient(self.s3.clone()))
+    }
+
     fn download(&self, request: &Fetch<'_>, scan: &mut Scan<'_>) -> Result<Option<File>> {
         let Fetch { path, stamp, scratch, cancel, .. } = *request;
         let object = self.s3.object(path)?;

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use seine_engine::flows::Writer;
+use seine_engine::sources::Writer;
 
 use super::events::Change;
 

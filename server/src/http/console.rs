@@ -11,7 +11,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Form, Json, Router};
-use seine_engine::session::Engine;
+use seine_engine::Engine;
 use seine_types::{Result, SqlState, err};
 use serde_json::{Value, json};
 

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rand::distr::{Alphanumeric, SampleString};
-use seine_engine::session::{Engine, Login, Session};
+use seine_engine::Engine;
+use seine_engine::session::{Login, Session};
 use seine_types::{Result, bail, err};
 use tracing::Span;
 

@@ -18,7 +18,7 @@ use axum::{Extension, Router, middleware};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use seine_engine::session::Engine;
+use seine_engine::Engine;
 use seine_types::{Error, Result, STACK_BYTES};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::{Builder, Runtime};

@@ -5,12 +5,13 @@ mod signals;
 use std::path::PathBuf;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
-use seine_engine::session::EngineOptions;
+use seine_engine::EngineOptions;
 use seine_types::STACK_BYTES;
+
+pub(crate) use signals::Signals;
 
 use crate::config::Config;
 use crate::protocol::Verifier;
-pub(crate) use signals::Signals;
 
 pub(crate) fn start_bulk_pool(threads: usize) {
     // If this process has used the pool already, it stays as it is.

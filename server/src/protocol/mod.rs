@@ -20,7 +20,7 @@ mod tls;
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use seine_engine::session::{Backend, Engine};
+use seine_engine::{Backend, Engine};
 use seine_files::object_store::S3;
 use seine_types::Encoding;
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use seine_engine::session::Backend;
+use seine_engine::Backend;
 use seine_types::Result;
 
 use crate::keepalive::Keepalive;

@@ -10,8 +10,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rand::distr::{Alphanumeric, SampleString};
-use seine_engine::flows;
-use seine_engine::session::Engine;
+use seine_engine::Engine;
+use seine_engine::flows::FlowSupervisor;
 use seine_files::object_store::{DataFolder, S3};
 use seine_tables::{Backup, Store, StoreOptions};
 use seine_types::{Error, Result, STACK_BYTES, bail};
@@ -42,6 +42,7 @@ pub(crate) struct Server {
     folder: Arc<DataFolder>,
     store: Arc<Store>,
     engine: Arc<Engine>,
+    flows: Arc<FlowSupervisor>,
     clients: Arc<Clients>,
     acceptor: JoinHandle<()>,
 }
@@ -65,7 +66,7 @@ impl Server {
         let (folder, store) = DataFolder::open(&config.data, config.segment_store.as_deref(), &s3, &options)?;
         let scratch_dirs = scratch_dirs(config)?;
         crate::protected::protect(&config.data, &scratch_dirs, folder.location());
-        let engine = Engine::new(store.clone(), engine_options(config, scratch_dirs, tls.is_some()))?;
+        let engine = seine_engine::start(store.clone(), engine_options(config, scratch_dirs, tls.is_some()))?;
         engine.backup_targets.get_or_init(|| Box::new(backup::Targets::new(s3.clone())));
         crate::workers::connect(&engine, config, folder.location())?;
         seine_engine::session::upgrade_extensions(&engine);
@@ -73,7 +74,9 @@ impl Server {
 
         let http =
             config.http.as_ref().map(|listen| Http::start(listen, &engine, tls.as_ref())).transpose()?;
-        flows::start(&engine, Arc::new(Files { s3: s3.clone() }))?;
+        let files = Files { s3: s3.clone() };
+        let flows =
+            FlowSupervisor::start(&engine, Arc::new(files.clone()), Box::new(move || files.client()))?;
 
         let threads = config.threads;
         let memory = config.memory_limit_bytes >> 20;
@@ -87,7 +90,7 @@ impl Server {
             let clients = clients.clone();
             move || accept(&listener, &context, &clients)
         })?;
-        Ok(Self { address, http, new_login, folder, store, engine, clients, acceptor })
+        Ok(Self { address, http, new_login, folder, store, engine, flows, clients, acceptor })
     }
 
     /// Serves until SIGINT or SIGTERM. Calls `announce` once a signal would stop it in good order.
@@ -102,7 +105,7 @@ impl Server {
     /// Ends every session, rolling back what is not committed, and closes the data folder.
     pub(crate) fn stop(self) -> Result<()> {
         self.clients.close();
-        flows::stop(&self.engine);
+        self.flows.stop();
         self.engine.end_sessions();
         if let Some(http) = self.http {
             http.stop();

@@ -7,9 +7,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fs, thread};
 
-use mimalloc as _;
-use seine_engine::session::Engine;
+use seine_engine::Engine;
 use seine_types::Result;
+
+use mimalloc as _;
 
 const BUSY_INTERVAL: Duration = Duration::from_millis(20);
 const IDLE_INTERVAL: Duration = Duration::from_millis(250);

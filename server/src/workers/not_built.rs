@@ -1,6 +1,6 @@
 //! What distributed mode answers in a build without the `distributed` feature.
 
-use seine_engine::session::Engine;
+use seine_engine::Engine;
 use seine_types::{Error, Result, err};
 
 use super::{SchedulerArguments, WorkerArguments};

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use seine_distributed as network;
-use seine_engine::distribute::{Fragment, Job, Node, Outcome, Report, Task, Workers, decode_error};
-use seine_engine::session::Engine;
+use seine_engine::Engine;
+use seine_engine::remote::{Fragment, Job, Node, Outcome, Report, Task, Workers};
+use seine_engine::worker::decode_error;
 use seine_types::{Cancel, Error, Result, err};
 
 use super::runner::Origin;
 use super::secret::trust;
 use crate::config::Config;
+
+use seine_distributed as network;
 
 struct Remote {
     client: network::Client,

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use seine_distributed::{Failure, InputFailed, Runner, Task, Work};
-use seine_engine::distribute::{Assignment, encode_error, run_task};
-use seine_engine::session::{Engine, EngineOptions};
+use seine_engine::worker::{Assignment, encode_error, run_task};
+use seine_engine::{Engine, EngineOptions};
 use seine_files::object_store::{S3, StoredSegments};
 use seine_tables::fs::{FILE_MODE, FileSystem, LocalFileSystem};
 use seine_tables::{Store, StoreOptions};
@@ -100,7 +100,8 @@ impl Engines {
         };
         let store = Store::detached(files, &StoreOptions { cache_bytes: config.cache_bytes })?;
         let options = process::engine_options(config, config.scratch_dirs.clone(), false);
-        let engine = Engine::new(store, EngineOptions { max_connections: config.threads, ..options })?;
+        let engine =
+            seine_engine::start(store, EngineOptions { max_connections: config.threads, ..options })?;
         *latest = Some((origin, engine.clone()));
         Ok(engine)
     }

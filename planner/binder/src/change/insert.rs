@@ -8,11 +8,11 @@ use seine_types::{Oid, Result, Type, bail, err};
 use super::{BoundAction, Conflict, Target, Upsert, WriteAction, is_always_generated, position_of};
 use crate::expression::coerce::{UnknownLiterals, start_of};
 use crate::expression::equivalence::equivalent;
+use crate::materialized::MaterializedRows;
 use crate::query::expand::expand;
 use crate::query::item_position;
-use crate::scope::Clause;
+use crate::scope::{Binder, BoundQuery, Clause};
 use crate::stored::IndexRules;
-use crate::{Binder, BoundQuery, MaterializedRows};
 
 /// The positions of the columns that a list names.
 pub fn listed_columns(table: &Relation, names: &[Name]) -> Result<Vec<usize>> {

@@ -25,8 +25,10 @@ pub use target::writable_columns;
 
 use self::target::Target;
 use crate::expression::coerce::{UnknownLiterals, start_of};
-use crate::scope::Clause;
-use crate::{Binder, BoundQuery, BoundStatement, MaterializedRows, StatementDescription, TableLock};
+use crate::materialized::MaterializedRows;
+use crate::scope::{Binder, BoundQuery, Clause};
+use crate::statement::{BoundStatement, StatementDescription};
+use crate::steps::TableLock;
 
 /// Binds a change. The change itself is the last step, and the plan is that of RETURNING.
 pub fn bind(change: &Change, parameters: &[Type], context: &QueryContext) -> Result<BoundStatement> {

@@ -9,8 +9,8 @@ use seine_tables::catalog::{Privileges, RelationKind};
 use seine_types::{Oid, Result};
 
 use super::Target;
-use crate::Binder;
 use crate::privileges::{has_privilege, require};
+use crate::scope::Binder;
 
 impl Binder<'_> {
     /// Requires a privilege on these columns of the relation that the statement names, and on those

@@ -13,8 +13,7 @@ use seine_plan::{Expr, Found, QueryContext};
 use seine_tables::catalog::{Relation, RelationKind};
 use seine_types::{Error, Result, bail, err};
 
-use crate::Binder;
-use crate::scope::{Clause, RangeEntry};
+use crate::scope::{Binder, Clause, RangeEntry};
 
 pub(super) struct Target<'t> {
     /// What the statement names.

@@ -7,10 +7,9 @@ use seine_types::{Result, Type, bail, err};
 
 use super::insert::Destination;
 use super::{BoundAction, Target, WriteAction, is_always_generated};
-use crate::Binder;
 use crate::expression::composite::field_at;
 use crate::expression::window::numbered;
-use crate::scope::{ALL_RANGES, Clause};
+use crate::scope::{ALL_RANGES, Binder, Clause};
 
 /// A bound SET list.
 pub(super) struct Assignments {

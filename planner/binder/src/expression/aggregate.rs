@@ -12,9 +12,8 @@ use seine_types::{Result, Type, bail, err};
 use super::call::{choose, fits_function};
 use super::equivalence::equivalent;
 use super::overload::Unresolved;
-use crate::Binder;
 use crate::scope::pending::GroupingCall;
-use crate::scope::{Clause, UseCounts};
+use crate::scope::{Binder, Clause, UseCounts};
 
 /// `grouping()` gives a bit for each argument, in an int4.
 const MAX_GROUPING_ARGUMENTS: usize = 31;

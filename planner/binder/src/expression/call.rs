@@ -9,8 +9,8 @@ use seine_types::{Error, RegKind, Result, Type, Value, bail, err};
 
 use super::coerce::at_literal;
 use super::overload::{self, Arguments, Overload, Unresolved};
-use crate::scope::record;
-use crate::{Binder, postgis};
+use crate::postgis;
+use crate::scope::{Binder, record};
 
 /// PostgreSQL's limit, which only forms such as GREATEST may pass.
 const MAX_ARGUMENTS: usize = 100;

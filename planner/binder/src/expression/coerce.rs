@@ -11,7 +11,7 @@ use seine_plan::{Expr, ExprKind};
 use seine_types::{Category, Error, Result, Type, bail, err};
 
 use super::overload::same_type;
-use crate::Binder;
+use crate::scope::Binder;
 
 /// What to do with the literals of a select list that still have the type `Unknown`.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use seine_types::{Category, Result, Type, bail};
 
 use super::coerce::{array_of, at_literal};
 use super::{LetBindings, negated_if};
-use crate::Binder;
+use crate::scope::Binder;
 
 /// An operand of a comparison. Row constructors are compared field by field, in three-valued logic. Any other
 /// record is compared as a single value.

@@ -6,9 +6,8 @@ use seine_types::{Error, Result, Type, Value, bail, err};
 
 use super::LetBindings;
 use super::coerce::array_of;
-use crate::Binder;
 use crate::scope::whole_row::KnownField;
-use crate::scope::{Column, record};
+use crate::scope::{Binder, Column, record};
 
 impl Binder<'_> {
     pub(crate) fn array(&mut self, items: &[syntax::Expr]) -> Result<Expr> {

@@ -15,9 +15,8 @@ use seine_parser::syntax::{self, IsTest, Literal, SpecialValue, TypeName};
 use seine_plan::{Comparison, Expr, ExprKind, Var, cast};
 use seine_types::{Error, NumericForm, Result, Type, Value, bail};
 
-use crate::Binder;
-use crate::scope::Column;
 use crate::scope::collation::{self, Derivation};
+use crate::scope::{Binder, Column};
 use coerce::{at_literal, is_zero_based};
 
 /// A bigger operand is computed once rather than copied, or nesting would multiply its size.

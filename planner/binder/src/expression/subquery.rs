@@ -7,8 +7,7 @@ use seine_types::{Result, Type, bail};
 use super::coerce::{UnknownLiterals, array_of};
 use super::compare::Operand;
 use super::{LetBindings, negated_if};
-use crate::scope::record;
-use crate::{Binder, BoundQuery};
+use crate::scope::{Binder, BoundQuery, record};
 
 impl Binder<'_> {
     fn subquery(&mut self, query: &Query) -> Result<BoundQuery> {

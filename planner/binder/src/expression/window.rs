@@ -9,9 +9,8 @@ use seine_plan::{
 use seine_types::{Result, Type, bail, err};
 
 use super::call::choose;
-use crate::Binder;
-use crate::scope::Clause;
 use crate::scope::pending::PendingWindow;
+use crate::scope::{Binder, Clause};
 
 /// A bound window specification.
 struct BoundWindow {
@@ -54,7 +53,7 @@ impl Binder<'_> {
         };
         let BoundWindow { partition, order, frame } = self.window(&window)?;
         self.level.uses.windows += 1;
-        crate::check_plan_parts(self.level.windows.len() + 1, "windows")?;
+        crate::scope::check_plan_parts(self.level.windows.len() + 1, "windows")?;
 
         let windows = &mut self.level.windows;
         let found = windows.iter().position(|other| other.partition == partition && other.order == order);

@@ -9,8 +9,8 @@ use seine_types::{Result, Type, bail, err};
 
 use super::expand::expand;
 use super::group::{Grouping, is_constant};
-use crate::Binder;
 use crate::expression::equivalence::equivalent;
+use crate::scope::Binder;
 use crate::scope::pending::GroupingCall;
 
 impl Binder<'_> {

@@ -9,35 +9,10 @@ use seine_types::{Result, bail, err};
 
 use super::search_cycle;
 use crate::expression::coerce::UnknownLiterals;
-use crate::scope::{Column, RangeEntry};
-use crate::steps::{Step, Write};
-use crate::{Binder, BoundQuery, MaterializedRows};
-
-pub(crate) struct Cte {
-    name: String,
-    pub(crate) state: CteState,
-}
-
-pub(crate) enum CteState {
-    /// It comes later in a WITH RECURSIVE. `wanted` is set when a forward reference to it is met.
-    Unbound {
-        wanted: bool,
-    },
-    /// It is being bound, in a part that may not refer to it, for this reason.
-    Unreferenceable(&'static str),
-    /// Its recursive term is being bound.
-    InRecursiveTerm(CteId, Vec<Column>),
-    Bound(Box<BoundCte>),
-}
-
-pub(crate) struct BoundCte {
-    /// Greater than that of any CTE that it reads.
-    id: CteId,
-    /// `None` for a change without RETURNING.
-    output: Option<BoundQuery>,
-    write: Option<Write>,
-    materialized: bool,
-}
+use crate::materialized::MaterializedRows;
+use crate::scope::cte::{BoundCte, Cte, CteState};
+use crate::scope::{Binder, BoundQuery, Column, RangeEntry};
+use crate::steps::Step;
 
 impl Binder<'_> {
     pub(crate) fn with_ctes(
@@ -106,7 +81,7 @@ impl Binder<'_> {
 
     pub(crate) fn declare_ctes(&mut self, with: &With, top_level: bool) -> Result<()> {
         let With { recursive, ctes } = with;
-        crate::check_plan_parts(self.ctes.len() + ctes.len(), "WITH queries")?;
+        crate::scope::check_plan_parts(self.ctes.len() + ctes.len(), "WITH queries")?;
         for (i, syntax::Cte { name, body, .. }) in ctes.iter().enumerate() {
             if ctes[..i].iter().any(|earlier| earlier.name.text == name.text) {
                 let error = err!(DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once");

@@ -11,10 +11,9 @@ use seine_plan::{AggregateCall, Expr, FrameBound, Plan, Window, WindowCall};
 use seine_types::{Result, bail};
 
 use super::group::Grouping;
-use crate::Binder;
 use crate::expression::equivalence::equivalent;
 use crate::expression::window::frame_up_to;
-use crate::scope::Clause;
+use crate::scope::{Binder, Clause};
 
 impl Binder<'_> {
     /// Returns `x` if HAVING has this form, and then makes the select list's aliases visible in the level.

@@ -10,8 +10,7 @@ use crate::expression::call::{
 };
 use crate::expression::coerce::UnknownLiterals;
 use crate::scope::collation::Derivation;
-use crate::scope::{ALL_RANGES, Clause, Column, RangeEntry};
-use crate::{Binder, BoundQuery};
+use crate::scope::{ALL_RANGES, Binder, BoundQuery, Clause, Column, RangeEntry};
 
 /// A call in FROM.
 struct BoundFunction<'a> {

@@ -6,10 +6,9 @@ use seine_plan::{Expr, ExprKind, VarId};
 use seine_types::{Result, Type, bail};
 
 use super::order::TargetList;
-use crate::Binder;
 use crate::expression::coerce::start_of;
 use crate::expression::equivalence::equivalent;
-use crate::scope::{Clause, QueryLevel};
+use crate::scope::{Binder, Clause, QueryLevel};
 
 /// PostgreSQL's limits.
 const MAX_GROUPING_SETS: usize = 4096;

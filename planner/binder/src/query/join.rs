@@ -5,9 +5,8 @@ use seine_plan::coerce::common_type;
 use seine_plan::{Expr, ExprKind, Plan, Var, VarSet};
 use seine_types::{Result, Type, bail};
 
-use crate::Binder;
 use crate::scope::collation::Derivation;
-use crate::scope::{Clause, Column, RangeEntry};
+use crate::scope::{Binder, Clause, Column, RangeEntry};
 
 impl Binder<'_> {
     pub(crate) fn join(&mut self, join: &Join) -> Result<Plan> {

@@ -21,8 +21,7 @@ use seine_types::{Result, Type, bail, err};
 
 use crate::expression::coerce::{UnknownLiterals, start_of, type_null_fields};
 use crate::scope::collation::{self, Derivation};
-use crate::scope::{Clause, Column, RangeEntry};
-use crate::{Binder, BoundQuery};
+use crate::scope::{Binder, BoundQuery, Clause, Column, RangeEntry};
 
 impl Binder<'_> {
     pub(crate) fn query(&mut self, query: &Query, unknowns: UnknownLiterals) -> Result<BoundQuery> {
@@ -242,5 +241,20 @@ pub(crate) fn item_position(query: &Query, column: usize) -> usize {
     match &query.body {
         QueryBody::Select(select) => select.items.get(column).map_or(query.position, |item| item.span.start),
         _ => query.position,
+    }
+}
+
+impl Binder<'_> {
+    /// A query that is a whole statement, and so may have data-modifying CTEs.
+    pub(crate) fn top_query(&mut self, query: &syntax::Query) -> Result<BoundQuery> {
+        match &query.with {
+            Some(with) if with.ctes.iter().any(|cte| matches!(cte.body, syntax::CteBody::Change(_))) => {
+                self.declare_ctes(with, true)?;
+                let mut output = self.query_under_ctes(query, UnknownLiterals::AsText)?;
+                self.ctes_to_steps(vec![&mut output.plan]);
+                Ok(output)
+            }
+            _ => self.query(query, UnknownLiterals::AsText),
+        }
     }
 }

@@ -7,8 +7,7 @@ use seine_types::{Result, Type, Value, bail, err};
 use super::expand::expand;
 use crate::expression::coerce::{UnknownLiterals, start_of};
 use crate::expression::equivalence::equivalent;
-use crate::scope::{Clause, Column};
-use crate::{Binder, BoundQuery};
+use crate::scope::{Binder, BoundQuery, Clause, Column};
 
 /// The select list's `output_count` columns, followed by the extra ones that ORDER BY and DISTINCT ON need
 /// (PostgreSQL's "resjunk" columns).

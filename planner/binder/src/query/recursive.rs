@@ -4,12 +4,12 @@ use seine_parser::syntax::{self, Query, SetOperator};
 use seine_plan::{CteId, Expr, JoinKind, Plan, SetKind};
 use seine_types::{Result, Type, bail, err};
 
-use super::cte::{CteState, count_scans, rename};
+use super::cte::{count_scans, rename};
 use super::{item_position, search_cycle};
 use crate::expression::coerce::UnknownLiterals;
 use crate::expression::overload::same_type;
-use crate::scope::{Column, collation};
-use crate::{Binder, BoundQuery};
+use crate::scope::cte::CteState;
+use crate::scope::{Binder, BoundQuery, Column, collation};
 
 impl Binder<'_> {
     /// It is a plain UNION if its last input turns out not to read the CTE at `place`.

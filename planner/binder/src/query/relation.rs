@@ -10,11 +10,9 @@ use seine_plan::{
 use seine_tables::catalog::{ConstraintKind, Privileges, Relation, RelationKind, StoredSql};
 use seine_types::{Result, Type, Value, bail, err};
 
-use crate::Binder;
 use crate::expression::coerce::UnknownLiterals;
-use crate::privileges::ScannedRelation;
 use crate::scope::collation::Derivation;
-use crate::scope::{Clause, Column, RangeEntry};
+use crate::scope::{Binder, Clause, Column, RangeEntry, ScannedRelation};
 
 /// Views are bound by recursion, which must not use up the stack.
 const MAX_VIEW_DEPTH: usize = 200;

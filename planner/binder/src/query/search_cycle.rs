@@ -9,8 +9,7 @@ use seine_types::{Result, Type, bail, err};
 
 use crate::expression::composite::field_at;
 use crate::scope::collation::Derivation;
-use crate::scope::{Column, record};
-use crate::{Binder, BoundQuery};
+use crate::scope::{Binder, BoundQuery, Column, record};
 
 /// The names of the added columns, in order.
 pub(crate) fn added_columns(cte: &Cte) -> Vec<&Name> {

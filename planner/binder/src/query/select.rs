@@ -14,9 +14,9 @@ use seine_types::{Result, bail, err};
 use super::column_names::output_name;
 use super::order::TargetList;
 use crate::expression::coerce::UnknownLiterals;
-use crate::privileges::{self, ScannedRelation};
-use crate::scope::{Clause, Column};
-use crate::{Binder, BoundQuery, TableLock};
+use crate::privileges;
+use crate::scope::{Binder, BoundQuery, Clause, Column, ScannedRelation};
+use crate::steps::TableLock;
 
 /// The protocol's and PostgreSQL's limit on a row's width.
 const MAX_OUTPUT_COLUMNS: usize = 1664;

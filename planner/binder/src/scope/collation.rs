@@ -13,8 +13,8 @@ use seine_tables::catalog;
 use seine_types::collation::{self, Collation};
 use seine_types::{Error, Result, Type, Value, bail, err, quote_identifier};
 
-use super::Column;
-use crate::{Binder, BoundQuery, OutputColumn, relation_of, resolve_collation};
+use super::{Binder, BoundQuery, Column};
+use crate::type_names::{relation_of, resolve_collation};
 
 /// An expression's collation, and its strength.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -80,7 +80,7 @@ impl Derivation {
         fields.iter().find(|(field, _)| field == name).map_or(Self::None, |(_, own)| own.clone().implicit())
     }
 
-    fn collation(&self) -> Option<Collation> {
+    pub(crate) fn collation(&self) -> Option<Collation> {
         match self {
             Self::Implicit(collation) | Self::Explicit(collation) => Some(*collation),
             Self::None | Self::Conflict(..) | Self::Fields(_) => None,
@@ -105,7 +105,7 @@ fn mismatch(strength: &str, left: Collation, right: Collation) -> Error {
     err!(COLLATION_MISMATCH, "collation mismatch between {strength} collations \"{left}\" and \"{right}\"")
 }
 
-fn indeterminate(message: &str) -> Error {
+pub(crate) fn indeterminate(message: &str) -> Error {
     err!(INDETERMINATE_COLLATION, "{message}").hint("Choose one with a COLLATE clause.")
 }
 
@@ -116,16 +116,6 @@ impl Column {
 
     pub(crate) fn derivation(&self) -> Derivation {
         self.collation.clone().for_type(&self.expr.ty)
-    }
-}
-
-impl OutputColumn {
-    /// What a column of a table or a view records, if it is made from this one.
-    pub fn recorded_collation(&self) -> Result<Option<Collation>> {
-        if let Derivation::Conflict(..) = self.collation {
-            return Err(indeterminate(&format!("no collation was derived for column \"{}\"", self.name)));
-        }
-        Ok(self.collation.collation().and_then(|derived| collation::recorded(derived, &self.var.ty)))
     }
 }
 

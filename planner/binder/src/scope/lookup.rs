@@ -5,8 +5,7 @@ use seine_plan::{Expr, ExprKind, Var};
 use seine_types::{Error, Result, Type, bail, err};
 
 use super::collation::Derivation;
-use super::{Column, ColumnMatch, RangeEntry, RangeIndex, record};
-use crate::Binder;
+use super::{Binder, Column, ColumnMatch, RangeEntry, RangeIndex, record};
 
 impl Binder<'_> {
     /// `a`, `t.a`, `schema.t.a`, or `t` for a whole row.

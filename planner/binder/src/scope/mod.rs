@@ -4,7 +4,9 @@
 //! range table. A name is looked up in the visible entries of the innermost level, then in those of each
 //! enclosing level.
 
+mod binder;
 pub(crate) mod collation;
+pub(crate) mod cte;
 mod lookup;
 pub(crate) mod pending;
 pub(crate) mod references;
@@ -16,7 +18,8 @@ use seine_parser::syntax::{self, Alias, Name};
 use seine_plan::{AggregateCall, Expr, ExprKind, SetCall, Var, VarId};
 use seine_types::{Error, Oid, Result, Type, bail, err};
 
-use crate::Binder;
+pub(crate) use binder::{Binder, BoundQuery, ScannedRelation, check_plan_parts};
+
 use collation::Derivation;
 use pending::{GroupingCall, PendingWindow};
 
@@ -303,7 +306,7 @@ impl Binder<'_> {
             bail!(DUPLICATE_ALIAS, "table name \"{name}\" specified more than once");
         }
         self.level.ranges.push(range);
-        crate::check_plan_parts(self.levels().map(|level| level.ranges.len()).sum(), "items in FROM")
+        check_plan_parts(self.levels().map(|level| level.ranges.len()).sum(), "items in FROM")
     }
 }
 

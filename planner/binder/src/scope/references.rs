@@ -12,8 +12,9 @@ use seine_plan::{Expr, Found, VarId, cast, no_relation};
 use seine_tables::catalog::{Relation, StoredColumn, StoredName, StoredSql};
 use seine_types::{Oid, RegKind, Result, Type, Value};
 
-use super::{Clause, Column, QueryLevel, RangeEntry};
-use crate::{Binder, postgis, resolve_type};
+use super::{Binder, Clause, Column, QueryLevel, RangeEntry};
+use crate::postgis;
+use crate::type_names::resolve_type;
 
 const REGCLASS: Type = Type::Reg(RegKind::Class);
 

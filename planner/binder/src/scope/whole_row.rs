@@ -7,8 +7,7 @@
 use seine_parser::syntax;
 use seine_types::{Oid, RecordFields, Result};
 
-use super::{Column, RangeIndex};
-use crate::Binder;
+use super::{Binder, Column, RangeIndex};
 
 /// A field of a record, as the text that is being bound knows it.
 pub(crate) struct KnownField {

@@ -11,7 +11,7 @@ use seine_plan::QueryContext;
 use seine_types::settings::Settings;
 use seine_types::{Category, EvalContext, Result, Type};
 
-use crate::Binder;
+use crate::scope::Binder;
 use crate::scope::references::{ProbedLiterals, References};
 
 /// A quoted literal, and the type that was inferred for it.

@@ -9,8 +9,9 @@ use seine_types::{Oid, Result, Type, quote_identifier};
 
 use super::ExprPurpose;
 use crate::expression::coerce::UnknownLiterals;
+use crate::postgis;
+use crate::scope::Binder;
 use crate::scope::references::{NameContext, ObjectReference, References};
-use crate::{Binder, postgis};
 
 type Edit = (Span, String);
 

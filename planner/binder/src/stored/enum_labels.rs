@@ -9,8 +9,8 @@ use seine_types::{Oid, Result, Type, err};
 
 use super::ExprPurpose;
 use super::canonical_dates::TypedLiteral;
-use crate::Binder;
 use crate::expression::coerce::UnknownLiterals;
+use crate::scope::Binder;
 use crate::scope::references::{NameContext, ProbedLiterals, References};
 
 pub struct EnumLabelRename<'a> {

@@ -19,9 +19,9 @@ pub use deparse::{print_expression, print_query};
 pub use enum_labels::EnumLabelRename;
 
 use crate::expression::coerce::{UnknownLiterals, start_of};
-use crate::scope::Clause;
 use crate::scope::references::References;
-use crate::{Binder, BoundStatement, OutputColumn};
+use crate::scope::{Binder, Clause};
+use crate::statement::{BoundStatement, OutputColumn};
 use canonical_dates::with_canonical_dates;
 
 /// What a stored expression is for. `table` need not be in the snapshot yet.

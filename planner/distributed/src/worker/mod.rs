@@ -3,7 +3,6 @@
 //! When its link breaks, the scheduler has others redo its work. So it stops every task, removes its
 //! files and joins again as a newcomer.
 
-mod attempt;
 mod folder;
 mod task;
 
@@ -14,12 +13,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use ballista_core::serde::protobuf::TaskDefinition;
 use ballista_executor::flight_service::BallistaFlightService;
 use futures::StreamExt;
-use futures::stream::BoxStream;
 use prost::Message;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
@@ -28,46 +25,15 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 
-pub(crate) use attempt::Attempt;
-
-use crate::job::Failure;
+use crate::attempt::Attempt;
 use crate::network::{self, FromWorker, Link, Purpose, Registration, ToWorker, Trust, greet};
+use crate::work::Runner;
 use folder::Folder;
 use task::Executor;
 
 const REJOIN_PAUSE: Duration = Duration::from_millis(500);
 /// How long a worker that was asked to stop stays for the jobs that need it. Docker waits 10 s.
 const LEAVING_TIMEOUT: Duration = Duration::from_secs(8);
-
-/// Understands fragments.
-pub trait Runner: Send + Sync {
-    /// Makes ready for one task. It must not block.
-    fn prepare(&self) -> Arc<dyn Work>;
-}
-
-pub trait Work: Send + Sync {
-    /// Runs the task to its end, on a thread of its own.
-    fn run(&self, task: Task<'_>) -> Result<(), Failure>;
-    /// Makes `run` fail soon. It may come before `run` does.
-    fn stop(&self);
-}
-
-pub struct Task<'a> {
-    pub body: &'a [u8],
-    /// Which of the fragment's tasks it is, from 0.
-    pub index: usize,
-    pub count: usize,
-    /// No other run of any of the fragment's tasks has this number. Numbers stay small.
-    pub serial: u64,
-    /// Reads this task's part of an input, any number of times, on any runtime.
-    pub input: Arc<dyn Fn(usize) -> BoxStream<'static, Result<RecordBatch, InputFailed>> + Send + Sync>,
-    /// Takes the task's rows, and blocks. False if they are no longer wanted.
-    pub output: &'a dyn Fn(RecordBatch) -> bool,
-}
-
-/// The task must fail. The worker has kept the reason, and gives that in place of the task's own.
-#[derive(Clone, Copy, Debug)]
-pub struct InputFailed;
 
 #[derive(Clone, Debug)]
 pub struct WorkerOptions {

@@ -27,7 +27,7 @@ use datafusion_proto::physical_plan::AsExecutionPlan;
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
 
-use super::Attempt;
+use crate::attempt::Attempt;
 use crate::job::Failure;
 use crate::network::{ShuffleClients, Trust};
 use crate::stage::{Codec, FragmentExec, session_config};

@@ -1,19 +1,37 @@
 //! Answers what the lower crates ask about the catalog and the session.
 
-use seine_types::EvalContext;
+use std::fmt::Debug;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use seine_binder::{postgis, row_type_of, visible_enum};
+use seine_functions::FunctionCatalog;
 use seine_plan::{QueryHost, SystemRelation};
 use seine_types::collation::Locale;
 use seine_types::settings::Severity;
 use seine_types::{
-    Error, EvalHost, Label, Oid, RegKind, Result, SeededRandom, Type, quote_identifier, row_type,
+    Error, EvalContext, EvalHost, Label, Oid, RegKind, Result, SeededRandom, Type, quote_identifier, row_type,
 };
 
 use super::{StatementContext, StatementState};
-use crate::system;
+
+/// The system relations and functions. They describe the whole server, so they are built on this module, and a
+/// statement reaches them through this trait.
+pub(crate) trait SystemCatalog: Debug + Send + Sync {
+    /// Every built-in function.
+    fn functions(&self) -> Arc<FunctionCatalog>;
+    fn lookup(&self, schema: Oid, name: &str) -> Option<&'static SystemRelation>;
+    fn require_readable(
+        &self,
+        user: Oid,
+        relation: &SystemRelation,
+        context: &StatementContext,
+    ) -> Result<()>;
+    /// Parses a value of a `reg*` type, such as `regclass`.
+    fn object_oid(&self, kind: RegKind, text: &str, context: &StatementContext) -> Result<Oid>;
+    /// Prints a value of a `reg*` type.
+    fn object_name(&self, kind: RegKind, oid: Oid, context: &StatementContext) -> Option<String>;
+}
 
 pub(super) struct Host {
     pub(super) state: StatementState,
@@ -86,11 +104,11 @@ impl EvalHost for Host {
     }
 
     fn object_oid(&self, kind: RegKind, text: &str) -> Result<Oid> {
-        system::object_oid(kind, text, self.context())
+        self.state.engine.system_catalog.object_oid(kind, text, self.context())
     }
 
     fn object_name(&self, kind: RegKind, oid: Oid) -> Option<String> {
-        system::object_name(kind, oid, self.context())
+        self.state.engine.system_catalog.object_name(kind, oid, self.context())
     }
 
     fn lc_ctype(&self) -> Locale {
@@ -108,11 +126,11 @@ impl EvalHost for Host {
 
 impl QueryHost for Host {
     fn system_relation(&self, schema: Oid, name: &str) -> Option<&'static SystemRelation> {
-        system::lookup(schema, name)
+        self.state.engine.system_catalog.lookup(schema, name)
     }
 
     fn require_readable(&self, user: Oid, relation: &SystemRelation) -> Result<()> {
-        system::require_readable(user, relation, self.context())
+        self.state.engine.system_catalog.require_readable(user, relation, self.context())
     }
 
     fn with_latest_settings(&self) -> Arc<EvalContext> {

@@ -1,4 +1,5 @@
-//! What the engine sees of one statement.
+//! The state that statements run in, from the longest lived to the shortest: the [`Engine`] that all sessions
+//! share, a session's [`Backend`], and a [`StatementContext`].
 //!
 //! A statement has three contexts. Each extends the next through `Deref`, so that a lower crate is handed
 //! only what it may use:
@@ -10,13 +11,19 @@
 //! All three are built from one [`StatementState`]. To change any of it, use [`StatementContext::with`],
 //! which keeps the layers in agreement.
 
+mod alarms;
+mod backend;
+mod engine;
+mod flow;
 mod host;
+mod metrics;
+mod resources;
+pub(crate) mod variables;
 
 use std::any::Any;
 use std::ops::Deref;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use seine_functions::FunctionCatalog;
 use seine_plan::{CallOrder, QueryContext};
 use seine_tables::catalog::Snapshot;
 use seine_tables::transaction::Transaction;
@@ -24,14 +31,15 @@ use seine_types::memory::Account;
 use seine_types::settings::Settings;
 use seine_types::{Cancel, EvalContext, Oid, Result, Type, Value};
 
+pub use backend::{Backend, CopyProgress, Status};
+pub(crate) use backend::{CursorFacts, PreparedInfo};
+pub use engine::{BackupTargets, Engine, EngineOptions};
+pub(crate) use engine::{cancelled, terminated};
+pub(crate) use flow::{FlowState, retry_micros};
+pub(crate) use host::SystemCatalog;
+
 use self::host::Host;
 use crate::history::Query;
-use crate::session::{self, Backend, Engine};
-use crate::system;
-
-/// The built-in functions, and those that read the session or the system catalogs.
-pub(crate) static FUNCTIONS: LazyLock<Arc<FunctionCatalog>> =
-    LazyLock::new(|| Arc::new(FunctionCatalog::new(&[session::declare, system::declare])));
 
 /// Cheap to clone: all of it is shared.
 #[derive(Clone, Debug)]
@@ -86,7 +94,7 @@ impl StatementState {
             parameters: self.parameters,
             parameter_types: self.parameter_types,
             calls: self.calls,
-            functions: FUNCTIONS.clone(),
+            functions: self.engine.system_catalog.functions(),
             query_host: host,
         });
         StatementContext { query_context, engine: self.engine, backend: self.backend, query: self.query }

@@ -17,9 +17,10 @@ use super::Editor;
 use super::column::push_column;
 use super::editor::{Site, require_kind};
 use super::options::{ColumnOptions, count_option};
-use super::sizing::Sizing;
+use super::sizing::read_sizing;
 use super::table::push_query_columns;
 use crate::write;
+use crate::write::cluster::PreviousLoad;
 
 pub(super) fn members(cluster: &Relation) -> &[Oid] {
     cluster.as_cluster().map_or(&[], |cluster| &cluster.members)
@@ -43,7 +44,7 @@ impl Editor {
             None => self.site(schema, &name.name.text, *if_not_exists)?,
         };
         let Some(site) = site else { return Ok(None) };
-        let (sizing, options) = Sizing::read(options)?;
+        let (sizing, options) = read_sizing(options)?;
         let record = Cluster {
             members: Vec::new(),
             rows_per_member: sizing.rows_per_member(),
@@ -113,7 +114,14 @@ impl Editor {
                     false,
                 )?;
                 self.apply_cluster_options(oid, &named)?;
-                self.load_cluster(oid, bound, &source, &sizing, rate.map(|rate| (rows, rate))).map(Some)
+                self.load_cluster(
+                    oid,
+                    bound,
+                    &source,
+                    &sizing,
+                    rate.map(|rows_per_stream_second| PreviousLoad { rows, rows_per_stream_second }),
+                )
+                .map(Some)
             }
         }
     }

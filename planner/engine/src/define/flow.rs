@@ -13,7 +13,7 @@ use seine_tables::transaction::LockMode;
 use seine_types::{Interval, Oid, Result, Type, bail, err};
 
 use super::Editor;
-use crate::flows::{self, Standing};
+use crate::sources::{self, Standing};
 
 const SECOND_MICROS: i64 = 1_000_000;
 const DEFAULT_SETTLE_MICROS: i64 = 2 * SECOND_MICROS;
@@ -37,7 +37,7 @@ impl Editor {
 
     pub(super) fn create_source(&mut self, create: &CreateSource) -> Result<()> {
         let CreateSource { name, if_not_exists, pattern, options } = create;
-        flows::require_reader(self.context.user, self.snapshot())?;
+        sources::require_reader(self.context.user, self.snapshot())?;
         let (schema, taken) = self.place(Namespace::Sources, name)?;
         if taken.is_some() {
             return self.forgive(*if_not_exists, Namespace::Sources(schema).duplicate(&name.name.text));
@@ -57,7 +57,7 @@ impl Editor {
         };
         self.put_source(source, options)?;
         let is_superuser = self.snapshot().is_superuser(self.context.user);
-        if let Some(warning) = self.context.engine.flows.host()?.check_pattern(pattern, is_superuser)? {
+        if let Some(warning) = self.context.engine.sources.host()?.check_pattern(pattern, is_superuser)? {
             self.context.warn(warning);
         }
         Ok(())
@@ -150,10 +150,14 @@ impl Editor {
             }
             None => None,
         };
-        let source = source.as_ref().map(|name| flows::usable_source(name, &self.context)).transpose()?;
+        let source = source.as_ref().map(|name| sources::usable_source(name, &self.context)).transpose()?;
         if let Some(rule) = rule {
             let standing = source.as_ref().map(|_| Standing::default());
-            seine_binder::rule::bind(&rule.node, flows::rule_values(None, standing.as_ref()), &self.context)?;
+            seine_binder::rule::bind(
+                &rule.node,
+                sources::rule_values(None, standing.as_ref()),
+                &self.context,
+            )?;
         }
         check_statements(statements)
             .map_err(|error| error.without_position().context(format!("statements of flow \"{name}\"")))?;
@@ -216,11 +220,16 @@ fn check_statements(text: &str) -> Result<()> {
             {
                 bail!(INVALID_OBJECT_DEFINITION, "a flow has no STDIN or STDOUT to COPY with")
             }
-            alone if statements.len() > 1 && flows::runs_alone(alone) => {
+            alone if statements.len() > 1 && runs_alone(alone) => {
                 bail!(INVALID_OBJECT_DEFINITION, "{} must be the only statement of its flow", statement.text)
             }
             _ => {}
         }
     }
     Ok(())
+}
+
+/// Whether a statement cannot be part of a longer transaction.
+pub(crate) fn runs_alone(statement: &Statement) -> bool {
+    matches!(statement, Statement::Vacuum { vacuum: true, .. } | Statement::Backup { .. })
 }

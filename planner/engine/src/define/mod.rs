@@ -9,7 +9,6 @@ mod cluster;
 mod column;
 mod comment;
 mod constraint;
-mod dealer;
 mod drop;
 mod editor;
 mod enumeration;
@@ -25,7 +24,6 @@ mod role;
 mod schema;
 mod sequence;
 mod sizing;
-mod streams;
 mod table;
 mod view;
 
@@ -34,8 +32,8 @@ use std::sync::Arc;
 use seine_parser::syntax::{DdlStatement, FlowAction, GrantObjects};
 use seine_types::{Oid, Result};
 
-pub(crate) use dealer::{Dealer, Shares};
 pub(crate) use extension::{has_old_extension, upgrade_extension};
+pub(crate) use flow::runs_alone;
 pub(crate) use reference_systems::{IS_BUILT_IN, copy_over_built_in_systems};
 
 use crate::context::StatementContext;

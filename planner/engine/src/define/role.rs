@@ -12,7 +12,7 @@ use seine_types::{Oid, Result, Type, bail, err};
 
 use super::Editor;
 use super::drop::listing;
-use crate::session;
+use crate::context::variables;
 
 pub(super) fn require_unreserved(name: &str) -> Result<()> {
     if name.starts_with("pg_") || ["public", "none"].contains(&name) {
@@ -259,7 +259,7 @@ impl Editor {
         name: Option<&str>,
         values: &[SetValue],
     ) -> Result<()> {
-        let value = name.map(|name| session::setting_text(name, values)).transpose()?.flatten();
+        let value = name.map(|name| variables::joined(name, values)).transpose()?.flatten();
         if let (Some(name), Some(value)) = (name, &value) {
             if ["role", "session_authorization"].contains(&name) {
                 bail!(FEATURE_NOT_SUPPORTED, "\"{name}\" cannot be stored for a role or a database");

@@ -7,6 +7,7 @@ use std::time::Duration;
 use arrow::datatypes::{DataType, SchemaRef};
 use parking_lot::Mutex;
 use seine_executor::{Batches, RemoteRows};
+use seine_functions::FunctionCatalog;
 use seine_plan::physical::{NodeId, Operator, PhysicalPlan, RemoteExchange};
 use seine_plan::{Phase, Route};
 use seine_tables::catalog::SnapshotExtract;
@@ -15,37 +16,38 @@ use seine_types::vector::{Batch, schema};
 use seine_types::{Oid, Result, Type, Value, err};
 use serde::{Deserialize, Serialize};
 
-use super::load::Output;
-use super::{Fragment, Job, Outcome, Task, unavailable};
-use crate::context::{FUNCTIONS, StatementContext};
+use super::unavailable;
+use crate::context::StatementContext;
+use crate::remote::{Fragment, Job, Outcome, Task};
 
 /// How long a statement that must run on workers waits for one, once the last has gone.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Body {
-    pub(super) exchange: RemoteExchange,
-    pub(super) fragment: Arc<PhysicalPlan>,
+pub(crate) struct Body {
+    pub(crate) exchange: RemoteExchange,
+    pub(crate) fragment: Arc<PhysicalPlan>,
     /// How many of the fragment's columns are sent on. The others are the keys that rows are shuffled by.
-    pub(super) width: usize,
+    pub(crate) width: usize,
     /// The exchanges in the fragment, in the order of the task's inputs.
-    pub(super) inputs: Vec<NodeId>,
+    pub(crate) inputs: Vec<NodeId>,
     /// Has the small inserts and the deleted rows. The server keeps the files, by keeping its snapshot.
-    pub(super) snapshot: SnapshotExtract,
+    pub(crate) snapshot: SnapshotExtract,
     /// Those that differ from their defaults.
-    pub(super) settings: Vec<(String, String)>,
-    pub(super) parameters: Vec<Value>,
-    pub(super) parameter_types: Vec<Type>,
-    pub(super) database: Oid,
-    pub(super) statement_micros: i64,
-    pub(super) transaction_micros: i64,
-    /// Set if the task writes its rows to segments, and gives only their records.
-    pub(super) output: Option<Output>,
+    pub(crate) settings: Vec<(String, String)>,
+    pub(crate) parameters: Vec<Value>,
+    pub(crate) parameter_types: Vec<Type>,
+    pub(crate) database: Oid,
+    pub(crate) statement_micros: i64,
+    pub(crate) transaction_micros: i64,
+    /// For a load: the encoded instructions for writing the rows to segments. The task then returns only the
+    /// segments' records.
+    pub(crate) output: Option<Vec<u8>>,
 }
 
 impl Body {
     /// The exchange's columns, and then a hash if rows are shuffled by it or would otherwise have no column.
-    pub(super) fn schema(&self) -> SchemaRef {
+    pub(crate) fn schema(&self) -> SchemaRef {
         if self.output.is_some() {
             return schema([Type::Bytea.layout()]);
         }
@@ -85,7 +87,7 @@ impl RemoteRows for Jobs {
     }
 }
 
-fn fragment(plan: &PhysicalPlan, output: Option<Output>, context: &StatementContext) -> Result<Fragment> {
+fn fragment(plan: &PhysicalPlan, output: Option<Vec<u8>>, context: &StatementContext) -> Result<Fragment> {
     let (Operator::Exchange(exchange), [root]) = (&plan.operator, &plan.inputs[..]) else {
         return Err(err!(INTERNAL_ERROR, "a job does not start at an exchange"));
     };
@@ -143,9 +145,9 @@ fn depends_on_order(operator: &Operator) -> bool {
 }
 
 /// Gives [`Outcome::Unavailable`] only if the server may do the work instead.
-pub(super) fn run(
+pub(crate) fn run(
     exchange: &PhysicalPlan,
-    output: Option<Output>,
+    output: Option<Vec<u8>>,
     context: &StatementContext,
 ) -> Result<Outcome> {
     let job = Job {
@@ -165,12 +167,15 @@ pub(super) fn run(
     Ok(outcome)
 }
 
-pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(|cause| err!(INTERNAL_ERROR, "could not encode a task: {cause}"))
 }
 
-pub(super) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    FUNCTIONS.while_decoding(|| postcard::from_bytes(bytes)).map_err(|cause| {
+pub(crate) fn decode<T: serde::de::DeserializeOwned>(
+    bytes: &[u8],
+    functions: &Arc<FunctionCatalog>,
+) -> Result<T> {
+    functions.while_decoding(|| postcard::from_bytes(bytes)).map_err(|cause| {
         err!(INTERNAL_ERROR, "could not decode a task: {cause}")
             .hint("Run the same build of Seine on every node.")
     })

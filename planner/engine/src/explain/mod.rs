@@ -14,7 +14,6 @@ mod expression;
 mod json;
 mod operators;
 mod print;
-mod report;
 mod tree;
 
 use std::collections::BTreeSet;
@@ -24,10 +23,10 @@ use seine_parser::syntax::NamedOption;
 use seine_types::{Result, bail};
 
 pub(crate) use advice::advise;
-pub(crate) use report::{Actual, OperatorReport};
-pub(crate) use tree::{RecordedPlan, RunningPlan};
+pub(crate) use tree::RunningPlan;
 
 use crate::context::StatementContext;
+use crate::history::report::{self, OperatorReport};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {

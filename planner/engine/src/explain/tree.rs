@@ -19,13 +19,7 @@ use super::operators::describe;
 use super::report::{Actual, OperatorReport};
 use crate::context::StatementContext;
 use crate::distribute::Jobs;
-
-/// A plan in a statement's record.
-pub(crate) enum RecordedPlan {
-    Running(RunningPlan),
-    /// A running plan holds its snapshot and files, so only its report is kept once the statement has ended.
-    Ended(Box<OperatorReport>),
-}
+use crate::history::LivePlan;
 
 pub(crate) struct RunningPlan {
     query: PhysicalQuery,
@@ -34,23 +28,6 @@ pub(crate) struct RunningPlan {
     is_gathered: bool,
     /// `None` if it is only shown.
     run: Option<(Arc<Profile>, Arc<Jobs>)>,
-}
-
-impl RecordedPlan {
-    pub(crate) fn report(&self) -> OperatorReport {
-        match self {
-            Self::Running(plan) => plan.report(),
-            Self::Ended(report) => OperatorReport::clone(report),
-        }
-    }
-
-    /// Takes the last readings, and tells about how many bytes it then holds.
-    pub(crate) fn end(&mut self) -> usize {
-        let mut report = self.report();
-        let bytes = report.shorten();
-        *self = Self::Ended(Box::new(report));
-        bytes
-    }
 }
 
 impl RunningPlan {
@@ -62,7 +39,9 @@ impl RunningPlan {
     ) -> Self {
         Self { query, context: context.clone(), is_gathered, run }
     }
+}
 
+impl LivePlan for RunningPlan {
     fn report(&self) -> OperatorReport {
         let printer = Printer { vars: &self.query.vars, context: &self.context };
         let root = Reporter { plan: self, printer, is_on_worker: false }.operator(&self.query.root);

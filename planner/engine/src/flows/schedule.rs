@@ -11,14 +11,13 @@ use seine_tables::catalog::{Flow, FlowRun, JournalEntry, Privileges};
 use seine_tables::transaction::{Isolation, Transaction};
 use seine_types::{Error, Oid, Result, err};
 
-use super::{Standing, error_text, rule_values};
-use crate::session::{Backend, Engine, Session};
+use super::ClientFactory;
+use crate::context::{Engine, FlowState, retry_micros};
+use crate::session::Session;
+use crate::sources::{Standing, error_text, rule_values};
 
 /// How many runs of a flow are remembered.
 const MAX_RUNS: u64 = 1000;
-/// The wait after a first failure, which doubles with each further one.
-const FIRST_BACK_OFF_MICROS: i64 = 1_000_000;
-const MAX_BACK_OFF_MICROS: i64 = 300_000_000;
 /// The pause after a run, and between tests of a rule while nothing changes.
 const PAUSE: Duration = Duration::from_secs(1);
 /// A costly rule is tested less often: after this many times its cost, while nothing changes and once something has.
@@ -28,22 +27,8 @@ const MAX_IDLE_PAUSE: Duration = Duration::from_secs(30);
 /// A rule that has run this long gives up its turn among the heavy statements to any that wait for one.
 const MAX_CONTESTED_TEST: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Default)]
-pub(crate) struct Schedule(Mutex<Live>);
-
-#[derive(Debug, Default)]
-struct Live {
-    /// The session of the latest test or run.
-    backend: Option<Arc<Backend>>,
-    /// The flow whose rule that session is testing, and since when.
-    testing: Option<(Arc<Flow>, Instant)>,
-    ended: Option<Error>,
-    /// An unfinished run with a lower number is over.
-    running_from: Option<u64>,
-    checked_micros: Option<i64>,
-    /// Why the flow could be neither tested nor recorded, when it was last tried.
-    problem: Option<String>,
-}
+/// Runs one flow.
+pub(super) struct Schedule(pub(super) Arc<Mutex<FlowState>>);
 
 /// When the rule is next tested.
 #[derive(Default)]
@@ -66,12 +51,6 @@ impl Pace {
         self.ran.is_none_or(|at| at.elapsed() >= PAUSE)
             && self.tested.is_none_or(|at| at.elapsed() >= pause.max(cost * BUSY_COST_FACTOR))
     }
-}
-
-/// When the rule may start the flow again, if this, its last run, failed.
-pub(crate) fn retry_micros(run: &FlowRun) -> Option<i64> {
-    let doublings = run.failures.checked_sub(1)?.min(MAX_BACK_OFF_MICROS.ilog2());
-    Some(run.finished_micros? + (FIRST_BACK_OFF_MICROS << doublings).min(MAX_BACK_OFF_MICROS))
 }
 
 /// False once a flow has been held, replaced, triggered, dropped or changed in any other way.
@@ -118,44 +97,37 @@ impl Schedule {
         }
     }
 
-    /// Whether a run that the catalog has as unfinished is under way. Read the catalog first.
-    pub(crate) fn is_running(&self, number: u64) -> bool {
-        self.0.lock().running_from.is_some_and(|from| number >= from)
-    }
-
-    pub(crate) fn checked_micros(&self) -> Option<i64> {
-        self.0.lock().checked_micros
-    }
-
-    pub(crate) fn problem(&self) -> Option<String> {
-        self.0.lock().problem.clone()
-    }
-
     /// The flow's thread, which ends with the flow.
-    pub(super) fn serve(&self, oid: Oid, engine: &Arc<Engine>) {
+    pub(super) fn serve(&self, oid: Oid, engine: &Arc<Engine>, new_client: &ClientFactory) {
         let mut pace = Pace::default();
         loop {
             let Some(flow) = engine.store.snapshot().flow(oid).cloned() else { return };
-            if let Err(error) = self.step(&flow, &mut pace, engine) {
+            if let Err(error) = self.step(&flow, &mut pace, engine, new_client) {
                 pace.ran = Some(Instant::now());
                 let (mut live, text) = (self.0.lock(), error_text(&error));
                 if live.ended.is_none() && live.problem.replace(text.clone()) != Some(text) {
                     tracing::warn!(flow = flow.name, "{error}");
                 }
             }
-            if !engine.flows.pause() {
+            if !engine.sources.pause() {
                 return;
             }
         }
     }
 
-    fn step(&self, flow: &Arc<Flow>, pace: &mut Pace, engine: &Arc<Engine>) -> Result<()> {
+    fn step(
+        &self,
+        flow: &Arc<Flow>,
+        pace: &mut Pace,
+        engine: &Arc<Engine>,
+        new_client: &ClientFactory,
+    ) -> Result<()> {
         let snapshot = engine.store.snapshot();
         let number = snapshot.journal(flow.oid).next_number();
         let last = snapshot.journal(flow.oid).last_run().map(|(_, run)| run.clone()).unwrap_or_default();
         let source = flow.source.and_then(|source| snapshot.file_source(source));
         let changes =
-            source.map(|source| engine.flows.watch(source)).transpose()?.map_or(0, |watch| watch.changes());
+            source.map(|source| engine.sources.watch(source)).transpose()?.map_or(0, |watch| watch.changes());
         let inputs = (snapshot.commits(), changes, engine.clock.set_micros());
         // A snapshot keeps files, and a run may be long.
         drop(snapshot);
@@ -166,7 +138,7 @@ impl Schedule {
         let is_backing_off = retry_micros(&last).is_some_and(|at| now < at);
         let run = FlowRun { by_hand, started_micros: now, finished_micros: None, error: None, ..last };
         if by_hand {
-            if self.problem().is_some() && !pace.is_due(inputs) {
+            if self.0.lock().problem.is_some() && !pace.is_due(inputs) {
                 return Ok(());
             }
         } else {
@@ -201,7 +173,7 @@ impl Schedule {
                 Err(error) => return self.fail(flow, number, run, error.context("the flow's rule"), engine),
             }
         }
-        let outcome = self.run(flow, number, run, engine);
+        let outcome = self.run(flow, number, run, engine, new_client);
         pace.ran = Some(Instant::now());
         if outcome.is_err() {
             self.0.lock().running_from = Some(number + 1);
@@ -217,7 +189,14 @@ impl Schedule {
     }
 
     /// Fails only if the run could not be recorded.
-    fn run(&self, flow: &Flow, number: u64, run: FlowRun, engine: &Arc<Engine>) -> Result<()> {
+    fn run(
+        &self,
+        flow: &Flow,
+        number: u64,
+        run: FlowRun,
+        engine: &Arc<Engine>,
+        new_client: &ClientFactory,
+    ) -> Result<()> {
         {
             let mut live = self.0.lock();
             live.running_from = Some(live.running_from.unwrap_or(number).min(number));
@@ -242,7 +221,7 @@ impl Schedule {
                 || engine.store.snapshot().flow(flow.oid).is_none();
             if exists { record(transaction, flow.oid, number, run) } else { Ok(()) }
         };
-        let mut client = engine.flows.host()?.client();
+        let mut client = new_client();
         let session = self.session(flow, engine);
         let outcome = session.and_then(|mut session| session.run_flow(flow, &mut *client, &succeed));
         outcome.or_else(|error| self.fail(flow, number, run.clone(), error, engine))
@@ -269,8 +248,8 @@ fn standing(flow: &Flow, engine: &Engine) -> Result<Option<(Standing, Duration)>
     let source = engine.store.snapshot().file_source(oid).cloned();
     let source = source.ok_or_else(|| err!(UNDEFINED_OBJECT, "the flow's source has been dropped"))?;
     engine.store.snapshot().require_privilege(flow.access.owner, oid, Privileges::USAGE)?;
-    let watch = engine.flows.watch(&source)?;
-    watch.look(&source, false, engine, &engine.flows.stopping)?;
+    let watch = engine.sources.watch(&source)?;
+    watch.look(&source, false, &engine.sources, &engine.sources.stopping)?;
     let started = Instant::now();
     let standing = watch.standing(&source, engine.clock.now_micros(), || Ok(engine.store.snapshot()))?;
     Ok(Some((standing, started.elapsed())))

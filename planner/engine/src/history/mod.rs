@@ -4,25 +4,23 @@
 //! to a ring of recent ones. A slow or failed one that falls out of that ring gets a second life in
 //! another, so that a flood of quick queries does not wash away the ones that someone will look for.
 
-mod metrics;
 mod query;
 mod redact;
-mod resources;
-mod running;
+pub(crate) mod report;
+pub(crate) mod totals;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub(crate) use query::Query;
+pub(crate) use query::{LivePlan, Query, Standing};
 pub(crate) use redact::{shown_text, unparsed, without_passwords};
-pub(crate) use resources::Resources;
-pub(crate) use running::Running;
 
-use metrics::Totals;
+use totals::Totals;
 
 /// A ring also drops its oldest statements when their texts and plans take more than this.
 const MAX_RING_BYTES: usize = 32 << 20;
@@ -45,10 +43,10 @@ impl Default for HistoryOptions {
 
 #[derive(Debug)]
 pub(crate) struct History {
-    options: HistoryOptions,
+    pub(crate) options: HistoryOptions,
     last_id: AtomicU64,
     queries: Mutex<Queries>,
-    totals: Totals,
+    pub(crate) totals: Totals,
 }
 
 #[derive(Debug, Default)]
@@ -100,7 +98,17 @@ impl History {
         all
     }
 
-    fn keep(&self, entry: Ended) {
+    pub(crate) fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed) + 1
+    }
+
+    pub(crate) fn add_running(&self, query: Arc<Query>) {
+        self.queries.lock().running.insert(query.id, query);
+    }
+
+    /// Moves a statement from the running ones to the ring of recent ones. `bytes` is the size of its record.
+    pub(crate) fn add_ended(&self, query: Arc<Query>, bytes: usize, elapsed: Duration, has_failed: bool) {
+        let entry = Ended { query, bytes, is_notable: elapsed >= NOTABLE_TIME || has_failed };
         let mut queries = self.queries.lock();
         queries.running.remove(&entry.query.id);
         queries.recent.push(entry);

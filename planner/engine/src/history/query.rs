@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use seine_types::meter::{Flow, Meter, Scope, Usage};
-use seine_types::{Oid, SqlState};
+use seine_types::{Error, Oid, SqlState};
 
-use crate::explain::{Actual, OperatorReport, RecordedPlan, RunningPlan};
+use super::redact;
+use super::report::{Actual, OperatorReport};
 
 /// A statement that runs more plans than this, as one that fills a cluster may, shows the first.
 const MAX_PLANS: usize = 32;
@@ -36,22 +37,50 @@ pub(crate) struct Query {
     meter: Arc<Meter>,
     is_traced: bool,
     is_analyzed: AtomicBool,
-    pub(super) state: Mutex<State>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+struct State {
     /// The time that it has run for, up to `resumed`. A portal's pauses do not count.
-    pub(super) ran: Duration,
-    pub(super) resumed: Option<Instant>,
-    pub(super) ended: bool,
-    pub(super) error: Option<(SqlState, String)>,
+    ran: Duration,
+    resumed: Option<Instant>,
+    ended: bool,
+    error: Option<(SqlState, String)>,
     heading: Option<String>,
     /// How long it had run when its first plan was ready.
     planning: Option<Duration>,
-    pub(super) plans: Vec<RecordedPlan>,
+    plans: Vec<RecordedPlan>,
     /// How many of the samples, a second apart, found it in each wait.
     waits: BTreeMap<Wait, u32>,
+}
+
+/// A plan that is running, or could run, and that can report its figures so far.
+pub(crate) trait LivePlan: Send + Sync {
+    fn report(&self) -> OperatorReport;
+}
+
+enum RecordedPlan {
+    Live(Box<dyn LivePlan>),
+    /// A live plan pins its snapshot and files, so only its report is kept once the statement has ended.
+    Ended(Box<OperatorReport>),
+}
+
+impl RecordedPlan {
+    fn report(&self) -> OperatorReport {
+        match self {
+            Self::Live(plan) => plan.report(),
+            Self::Ended(report) => OperatorReport::clone(report),
+        }
+    }
+
+    /// Replaces the plan with its final report, and returns the report's approximate size in bytes.
+    fn end(&mut self) -> usize {
+        let mut report = self.report();
+        let bytes = report.shorten();
+        *self = Self::Ended(Box::new(report));
+        bytes
+    }
 }
 
 /// Where a statement stands.
@@ -64,11 +93,11 @@ pub(crate) struct Standing {
 }
 
 impl State {
-    pub(super) fn elapsed(&self) -> Duration {
+    pub(crate) fn elapsed(&self) -> Duration {
         self.ran + self.resumed.map_or(Duration::ZERO, |resumed| resumed.elapsed())
     }
 
-    pub(super) fn name(&self) -> &'static str {
+    pub(crate) fn name(&self) -> &'static str {
         match (&self.error, self.ended, self.resumed) {
             (Some((SqlState::QUERY_CANCELED, _)), ..) => "cancelled",
             (Some(_), ..) => "failed",
@@ -80,7 +109,7 @@ impl State {
 }
 
 impl Query {
-    pub(super) fn new(id: u64, text: Arc<str>, is_traced: bool) -> Self {
+    pub(crate) fn new(id: u64, text: Arc<str>, is_traced: bool) -> Self {
         let usage = Arc::new(Usage::default());
         Self {
             id,
@@ -113,6 +142,28 @@ impl Query {
         self.meter.enter()
     }
 
+    /// Starts or restarts the statement's clock.
+    pub(crate) fn resume(&self, since: Instant) {
+        self.state.lock().resumed = Some(since);
+    }
+
+    /// Stops the statement's clock, and records its error if it failed.
+    pub(crate) fn pause(&self, error: Option<&Error>) {
+        let mut state = self.state.lock();
+        state.ran = state.elapsed();
+        state.resumed = None;
+        if let Some(error) = error {
+            state.error = Some((error.state(), redact::shortened(&error.to_string()).into_owned()));
+        }
+    }
+
+    /// Marks the statement as ended, and returns the approximate size of its record in bytes.
+    pub(crate) fn end(&self) -> usize {
+        let mut state = self.state.lock();
+        state.ended = true;
+        self.text.len() + state.plans.iter_mut().map(RecordedPlan::end).sum::<usize>()
+    }
+
     /// Whether its plans are to be profiled and kept.
     pub(crate) fn records_plans(&self) -> bool {
         self.is_traced || self.is_analyzed.load(Relaxed)
@@ -134,11 +185,11 @@ impl Query {
         }
     }
 
-    pub(crate) fn add_plan(&self, plan: RunningPlan) {
+    pub(crate) fn add_plan(&self, plan: impl LivePlan + 'static) {
         let mut state = self.state.lock();
         if !state.ended && state.plans.len() < MAX_PLANS {
             state.planning = state.planning.or_else(|| Some(state.elapsed()));
-            state.plans.push(RecordedPlan::Running(plan));
+            state.plans.push(RecordedPlan::Live(Box::new(plan)));
         }
     }
 
@@ -157,7 +208,7 @@ impl Query {
     }
 
     /// A sample stands for the whole interval before it, so it counts only if the statement is that old.
-    pub(super) fn sample_wait(&self, wait: Wait, interval: Duration) {
+    pub(crate) fn sample_wait(&self, wait: Wait, interval: Duration) {
         let mut state = self.state.lock();
         if !state.ended && state.elapsed() >= interval {
             *state.waits.entry(wait).or_default() += 1;

@@ -1,27 +1,14 @@
 //! The BACKUP statement.
 
-use std::fmt::Debug;
 use std::num::NonZeroUsize;
 
 use seine_parser::syntax::NamedOption;
-use seine_tables::{BackupOptions, Store};
-use seine_types::{Cancel, Error, Result, bail, err};
+use seine_tables::BackupOptions;
+use seine_types::{Result, bail, err};
 
 use super::Session;
 use super::login::Entrance;
 use super::run::require_superuser;
-
-/// What BACKUP asks of the server, which knows folders and object stores.
-pub trait BackupTargets: Debug + Send + Sync {
-    /// Adds a generation to the backup at a path or a URL, and gives [its warnings](Store::back_up).
-    fn back_up(
-        &self,
-        store: &Store,
-        target: &str,
-        options: BackupOptions,
-        cancel: &Cancel,
-    ) -> Result<Vec<Error>>;
-}
 
 impl Session {
     pub(super) fn back_up(&mut self, target: &str, options: &[NamedOption]) -> Result<()> {

@@ -1,15 +1,15 @@
 //! What a session asks of the connection that it serves.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use seine_parser::syntax::NamedOption;
 use seine_types::{Error, Oid, Result, Type, err};
 
-use crate::context::StatementContext;
-use crate::flows::RowTracker;
+use crate::context::{CopyProgress, StatementContext};
+use crate::sources::RowTracker;
 use crate::write::{Loader, Refusal};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,19 +41,6 @@ pub trait Client {
     fn copy_in(&mut self, copy: &mut CopyIn) -> Result<()>;
     /// Writes all the rows of a COPY TO, and counts them.
     fn copy_out(&mut self, copy: CopyOut) -> Result<u64>;
-}
-
-/// How far a running COPY has come, for `pg_stat_progress_copy`.
-#[derive(Debug, Default)]
-pub struct CopyProgress {
-    /// Zero for a query.
-    pub(crate) table: Oid,
-    pub(crate) is_load: bool,
-    pub(crate) uses_file: bool,
-    pub rows: AtomicU64,
-    pub bytes: Arc<AtomicU64>,
-    /// The size of the file being read, if it is known.
-    pub total_bytes: AtomicU64,
 }
 
 /// A COPY FROM whose table is locked and ready for rows.

@@ -10,8 +10,8 @@ use seine_tables::catalog::{Privileges, Relation, RelationKind, oids};
 use seine_types::{Oid, Result, bail, err};
 
 use super::run::{Call, Outcome};
-use super::{Client, CopyIn, CopyOut, CopyProgress, Session};
-use crate::context::StatementContext;
+use super::{Client, CopyIn, CopyOut, Session};
+use crate::context::{CopyProgress, StatementContext};
 use crate::write::{Loader, copied_columns};
 
 impl Session {

@@ -10,8 +10,9 @@ use seine_tables::transaction::Transaction;
 use seine_types::{Result, Value, err};
 
 use super::login::Entrance;
-use super::{Client, Engine, Login, Session};
-use crate::{execute, flows};
+use super::{Client, Login, Session};
+use crate::context::Engine;
+use crate::execute;
 
 impl Session {
     /// It shows in `pg_stat_activity`, and can be cancelled from there.
@@ -58,7 +59,7 @@ impl Session {
         self.start_clock();
         if !seine_parser::statements(&flow.statements)?
             .iter()
-            .all(|statement| flows::runs_alone(&statement.node))
+            .all(|statement| crate::define::runs_alone(&statement.node))
         {
             self.control(&TransactionControl::Begin { modes: TransactionModes::default(), start: false })?;
         }

@@ -10,8 +10,10 @@ use seine_tables::catalog::{Object, Privileges, StoredSetting, oids};
 use seine_tables::transaction::SessionLocks;
 use seine_types::{Cancel, Oid, Result, bail, err};
 
-use super::variables::{self, Variables};
-use super::{Backend, Engine, Session, now_micros};
+use super::Session;
+use crate::clock::now_micros;
+use crate::context::variables::{self, Variables};
+use crate::context::{Backend, Engine};
 
 #[derive(Clone, Debug)]
 pub struct Login {
@@ -96,6 +98,7 @@ impl Session {
             entrance,
             block: None,
             running: None,
+            prepared: BTreeMap::new(),
             portals: BTreeMap::new(),
             wants_first_rows: false,
             source: "".into(),

@@ -9,18 +9,13 @@
 //! until the end of the simple query or until Sync. A prepared statement keeps its syntax tree and
 //! is bound afresh each time, so no plan can go stale.
 
-mod advisory;
-mod alarms;
-mod backend;
 mod backup;
 mod client;
-mod clock;
 mod copy;
 mod cursor;
-mod engine;
 mod explain;
 mod flow;
-mod functions;
+mod lock;
 mod locked_rows;
 mod login;
 mod portal;
@@ -28,12 +23,13 @@ mod prepared;
 mod record;
 mod rows;
 mod run;
-mod sequences;
+mod running;
+mod show;
 mod source;
 mod task;
 mod transaction;
 mod upgrade;
-mod variables;
+mod vacuum;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -43,21 +39,17 @@ use std::time::{Duration, Instant};
 use seine_types::memory::Account;
 use seine_types::{Cancel, Error, Result, SqlState, contain_panic};
 
-pub use backend::{Backend, Status};
-pub use backup::BackupTargets;
-pub use client::{Client, CopyIn, CopyOut, CopyProgress, Field, Format};
-pub use engine::{Engine, EngineOptions};
-pub(crate) use functions::declare;
+pub use client::{Client, CopyIn, CopyOut, Field, Format};
 pub use login::Login;
 pub use portal::Progress;
 pub use prepared::{Prepared, RESULT_TYPE_CHANGED};
 pub use upgrade::upgrade_extensions;
-pub(crate) use variables::joined as setting_text;
 
-use crate::context::{StatementContext, StatementState};
-use crate::history::Running;
+use crate::clock::now_micros;
+use crate::context::{Backend, Engine, StatementContext, StatementState, Status};
 use portal::Portal;
 use run::{Call, Outcome};
+use running::Running;
 use transaction::Block;
 
 /// After any method fails, the caller must call [`Session::fail`].
@@ -68,6 +60,8 @@ pub struct Session {
     block: Option<Block>,
     /// The record of the statement that is at work.
     running: Option<Rc<Running>>,
+    /// The statements of the protocol's Parse and of PREPARE, which share one namespace.
+    prepared: BTreeMap<String, Arc<Prepared>>,
     /// The protocol's portals and SQL's cursors, which share their names.
     portals: BTreeMap<String, Portal>,
     /// The client has asked for only the first rows of the portal that is starting.
@@ -232,9 +226,4 @@ impl Drop for Session {
         self.backend.locks.unlock_all();
         self.engine.dismiss(self.backend.id);
     }
-}
-
-/// The clock, as a timestamptz.
-pub(crate) fn now_micros() -> i64 {
-    jiff::Timestamp::now().as_microsecond()
 }

@@ -10,12 +10,12 @@ use bytes::Bytes;
 use seine_parser::syntax::{DeclareCursor, FetchDirection, Name, Statement};
 use seine_types::{Error, Result, Value, bail, err};
 
-use super::backend::CursorFacts;
 use super::cursor::{self, Cursor, Scroll};
 use super::rows::Rows;
 use super::run::{Call, Outcome};
+use super::running::Running;
 use super::{Client, Field, Format, Prepared, Session};
-use crate::history::Running;
+use crate::context::CursorFacts;
 use crate::write;
 
 const MAX_PORTALS: usize = 10_000;

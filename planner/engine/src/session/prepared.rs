@@ -7,7 +7,9 @@ use seine_parser::syntax::{CopyDirection, Expr, Name, Statement, TypeName, WithS
 use seine_types::{Error, Oid, Result, Type, bail, err};
 
 use super::run::Call;
-use super::{Field, Session, explain, now_micros, variables};
+use super::{Field, Session, explain};
+use crate::clock::now_micros;
+use crate::context::PreparedInfo;
 use crate::explain::Options;
 
 /// Drivers know this message, and prepare the statement again when they get it.
@@ -24,8 +26,6 @@ pub struct Prepared {
     pub parameter_oids: Vec<Oid>,
     /// The result's columns, as the client was or will be told.
     fields: Option<Vec<Field>>,
-    pub(crate) from_sql: bool,
-    pub(crate) prepared_micros: i64,
 }
 
 impl Session {
@@ -82,8 +82,9 @@ impl Session {
             bail!(INDETERMINATE_DATATYPE, "could not determine data type of parameter ${}", position + 1);
         }
         let context = self.passive_context()?;
-        let parameter_oids = parameter_types.iter().map(|ty| seine_types::oid(ty, &context)).collect();
-        let mut all = self.backend.prepared.lock();
+        let parameter_oids: Vec<_> =
+            parameter_types.iter().map(|ty| seine_types::oid(ty, &context)).collect();
+        let all = &mut self.prepared;
         if all.contains_key(name) {
             bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
         }
@@ -93,9 +94,16 @@ impl Session {
                 "a session can hold at most {MAX_PREPARED_STATEMENTS} prepared statements"
             );
         }
-        let prepared_micros = now_micros();
-        let prepared =
-            Prepared { text, statement, parameter_types, parameter_oids, fields, from_sql, prepared_micros };
+        if !name.is_empty() {
+            let info = PreparedInfo {
+                text: text.clone(),
+                parameter_oids: parameter_oids.clone(),
+                from_sql,
+                prepared_micros: now_micros(),
+            };
+            self.backend.prepared.lock().insert(name.into(), info);
+        }
+        let prepared = Prepared { text, statement, parameter_types, parameter_oids, fields };
         all.insert(name.into(), Arc::new(prepared));
         Ok(())
     }
@@ -134,14 +142,14 @@ impl Session {
                 (self.infer(Call { statement, ..call })?.0, Some(fields))
             }
             Statement::Show(name) => {
-                (given(), Some(variables::shown_fields(name.as_deref(), &self.passive_context()?)))
+                (given(), Some(super::show::shown_fields(name.as_deref(), &self.passive_context()?)))
             }
             _ => (given(), None),
         })
     }
 
     pub fn statement(&self, name: &str) -> Result<Arc<Prepared>> {
-        self.backend.prepared.lock().get(name).cloned().ok_or_else(|| match name {
+        self.prepared.get(name).cloned().ok_or_else(|| match name {
             "" => err!(INVALID_SQL_STATEMENT_NAME, "unnamed prepared statement does not exist"),
             _ => err!(INVALID_SQL_STATEMENT_NAME, "prepared statement \"{name}\" does not exist"),
         })
@@ -159,12 +167,14 @@ impl Session {
     }
 
     pub fn close_statement(&mut self, name: &str) {
+        self.prepared.remove(name);
         self.backend.prepared.lock().remove(name);
     }
 
     pub(super) fn deallocate(&mut self, name: Option<&Name>) -> Result<&'static str> {
         let Some(name) = name else {
-            self.backend.prepared.lock().retain(|name, _| name.is_empty());
+            self.prepared.retain(|name, _| name.is_empty());
+            self.backend.prepared.lock().clear();
             return Ok("DEALLOCATE ALL");
         };
         self.statement(&name.text)?;

@@ -8,7 +8,8 @@ use seine_parser::syntax::Statement;
 use seine_types::{Error, Result};
 
 use super::Session;
-use crate::history::{self, Query, Running};
+use super::running::Running;
+use crate::history::{self, Query};
 
 impl Session {
     /// The id of the running or the last statement.
@@ -41,8 +42,8 @@ impl Session {
     pub(super) fn record_refusal(&self, text: &str, error: &Error) {
         let (text, error) = history::unparsed(text, error);
         let running = self.announce_text(&text);
-        running.resume(self.started);
-        running.pause(Some(&error));
+        running.query.resume(self.started);
+        running.query.pause(Some(&error));
     }
 
     /// Does some or all of a statement's work, which began at `since`.
@@ -54,13 +55,13 @@ impl Session {
     ) -> Result<T> {
         // The span has the highest level, so that errors are labelled too.
         let _span = tracing::error_span!("statement", query_id = running.query.id).entered();
-        running.resume(since);
+        running.query.resume(since);
         self.running = Some(running.clone());
         let scope = running.query.work();
         let outcome = work(self);
         drop(scope);
         self.running = None;
-        running.pause(outcome.as_ref().err());
+        running.query.pause(outcome.as_ref().err());
         outcome
     }
 

@@ -1,18 +1,13 @@
 //! Hands each kind of statement to the code that runs it.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
+use seine_parser::syntax::{DdlStatement, Discard, ObjectKind, Statement};
+use seine_types::{Result, Type, Value, bail};
 
-use seine_parser::syntax::{DdlStatement, Discard, LockMode, Name, ObjectKind, QualifiedName, Statement};
-use seine_plan::{Found, no_relation};
-use seine_tables::catalog::{Privileges, RelationKind};
-use seine_tables::transaction::{self, LockWait, MergeMode};
-use seine_types::{Oid, Result, Type, Value, bail, err};
-
+use super::lock::lock_tables;
 use super::rows::{Rows, Tag};
-use super::{Client, Session, explain, variables};
-use crate::context::StatementContext;
+use super::vacuum::vacuum_or_analyze;
+use super::{Client, Session, explain};
+use crate::context::{StatementContext, variables};
 use crate::{define, write};
 
 /// A statement with its parameters.
@@ -103,14 +98,14 @@ impl Session {
             Statement::Close(name) => self.close_cursor(name.as_ref())?,
             Statement::Lock { tables, mode, nowait } => {
                 self.require_block("LOCK TABLE")?;
-                lock(tables, *mode, *nowait, &self.passive_context()?)?;
+                lock_tables(tables, *mode, *nowait, &self.passive_context()?)?;
                 "LOCK TABLE"
             }
             Statement::Vacuum { vacuum, options: _, tables } => {
                 if *vacuum {
                     self.forbid_block("VACUUM")?;
                 }
-                maintain(*vacuum, tables, &self.context(call)?)?;
+                vacuum_or_analyze(*vacuum, tables, &self.context(call)?)?;
                 if *vacuum { "VACUUM" } else { "ANALYZE" }
             }
             // A segment's indexes never change once written, so there is nothing to rebuild.
@@ -185,109 +180,6 @@ impl Session {
 pub(super) fn require_superuser(command: &str, context: &StatementContext) -> Result<()> {
     if !context.is_superuser() {
         bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to do {command}");
-    }
-    Ok(())
-}
-
-/// Readers take no lock, so even the strongest mode keeps out only writers.
-fn lock(tables: &[QualifiedName], mode: LockMode, nowait: bool, context: &StatementContext) -> Result<()> {
-    let needed = match mode {
-        LockMode::AccessShare => Privileges::SELECT,
-        LockMode::RowExclusive => {
-            Privileges::INSERT | Privileges::UPDATE | Privileges::DELETE | Privileges::TRUNCATE
-        }
-        _ => Privileges::UPDATE | Privileges::DELETE | Privileges::TRUNCATE,
-    };
-    let mode = match mode {
-        LockMode::AccessShare | LockMode::RowShare | LockMode::ShareUpdateExclusive => {
-            transaction::LockMode::Reference
-        }
-        LockMode::RowExclusive => transaction::LockMode::Append,
-        LockMode::Share => transaction::LockMode::Share,
-        LockMode::ShareRowExclusive | LockMode::Exclusive | LockMode::AccessExclusive => {
-            transaction::LockMode::Exclusive
-        }
-    };
-    let wait =
-        if nowait { LockWait { timeout: Some(Duration::ZERO), ..context.wait() } } else { context.wait() };
-    for name in tables {
-        let find = || {
-            context.with_snapshot(context.transaction.latest()?).find(name)?.ok_or_else(|| no_relation(name))
-        };
-        let mut locked = None;
-        // The name may come to mean another table during the wait.
-        while let Found::Stored(relation) = find()?
-            && locked != Some(relation.oid)
-        {
-            if relation.as_index().is_some() || relation.as_sequence().is_some() {
-                bail!(WRONG_OBJECT_TYPE, "cannot lock relation \"{}\"", relation.name);
-            }
-            context.require_any(&relation, needed)?;
-            context.transaction.lock(relation.oid, mode, &wait)?;
-            locked = Some(relation.oid);
-        }
-        locked
-            .into_iter()
-            .try_for_each(|relation| lock_under_view(relation, needed, mode, &wait, context))?;
-    }
-    Ok(())
-}
-
-/// Locks all that a locked view reads, at any depth, with the privileges of each view's owner.
-fn lock_under_view(
-    view: Oid,
-    needed: Privileges,
-    mode: transaction::LockMode,
-    wait: &LockWait,
-    context: &StatementContext,
-) -> Result<()> {
-    let mut pending = vec![view];
-    let mut seen = BTreeSet::new();
-    while let Some(oid) = pending.pop() {
-        let snapshot = context.transaction.latest()?;
-        let Some(view) = snapshot.relation(oid) else { continue };
-        let RelationKind::View(query) = &view.kind else { continue };
-        let owner = context.with_snapshot(snapshot.clone()).with(|state| state.user = view.access.owner);
-        for relation in query.names.iter().filter_map(|name| snapshot.relation(name.oid)) {
-            if matches!(
-                relation.kind,
-                RelationKind::Table(_) | RelationKind::Cluster(_) | RelationKind::View(_)
-            ) {
-                owner.require_any(relation, needed)?;
-                context.transaction.lock(relation.oid, mode, wait)?;
-                pending.extend(seen.insert(relation.oid).then_some(relation.oid));
-            }
-        }
-    }
-    Ok(())
-}
-
-/// VACUUM and ANALYZE. Statistics are written with each segment, so ANALYZE only checks the names.
-fn maintain(
-    vacuum: bool,
-    tables: &[(QualifiedName, Vec<Name>)],
-    context: &Arc<StatementContext>,
-) -> Result<()> {
-    let mut chosen = Vec::new();
-    if tables.is_empty() {
-        let is_here = |schema: Oid| {
-            context.snapshot.schema(schema).is_some_and(|schema| schema.database == context.database)
-        };
-        chosen.extend(context.snapshot.relations().filter(|table| !table.temporary && is_here(table.schema)));
-    }
-    for (name, columns) in tables {
-        let Found::Stored(table) = context.find(name)?.ok_or_else(|| no_relation(name))? else { continue };
-        if let Some(column) = columns.iter().find(|column| table.position_of(&column.text).is_none()) {
-            bail!(UNDEFINED_COLUMN, "column \"{column}\" of relation \"{}\" does not exist", table.name);
-        }
-        chosen.extend(context.snapshot.tables_of(table.oid)?);
-    }
-    for table in chosen.into_iter().filter(|table| vacuum && table.holds_rows()) {
-        if context.snapshot.has_privileges_of(context.user, context.snapshot.current_owner(table)) {
-            context.engine.store.merge(table.oid, MergeMode::Thorough, &context.wait())?;
-        } else if !tables.is_empty() {
-            context.warn(err!(WARNING, "skipping \"{}\": only its owner can vacuum it", table.name));
-        }
     }
     Ok(())
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use seine_tables::catalog::oids;
 use seine_types::{Cancel, Result};
 
-use super::{Engine, Login, Session, contain_panic};
-use crate::context::StatementState;
+use super::{Login, Session, contain_panic};
+use crate::context::{Engine, StatementState};
 
 impl Session {
     pub(crate) fn for_task(

@@ -7,8 +7,9 @@ use seine_tables::transaction::{Savepoint, Transaction};
 use seine_types::settings::Severity;
 use seine_types::{Error, Result, bail, err};
 
-use super::variables::{self, Variables};
-use super::{Session, Status};
+use super::Session;
+use crate::context::Status;
+use crate::context::variables::{self, Variables};
 
 const MAX_SAVEPOINTS: usize = 1 << 20;
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use seine_types::Result;
 
 use super::login::Entrance;
-use super::{Engine, Login, Session};
+use super::{Login, Session};
+use crate::context::Engine;
 use crate::define;
 
 /// A database that cannot be upgraded stays usable as it is, and the next start tries again.

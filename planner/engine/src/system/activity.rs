@@ -12,9 +12,8 @@ use seine_types::{Interval, Result, Value};
 use super::functions::set_of;
 use super::rows::{Rows, row};
 use super::{Registry, relations, role_name, schema_name, stored};
-use crate::context::StatementContext;
+use crate::context::{StatementContext, Status};
 use crate::history::without_passwords;
-use crate::session::Status;
 
 const TIME_ZONE_COLUMNS: &str = "name text, abbrev text, utc_offset interval, is_dst bool";
 
@@ -61,8 +60,7 @@ pub(super) fn add(registry: &mut Registry) {
         generic_plans int8=null, custom_plans int8=null",
         |context| {
             let prepared = context.backend.prepared.lock();
-            let named = prepared.iter().filter(|(name, _)| !name.is_empty());
-            let rows = named.map(|(name, p)| {
+            let rows = prepared.iter().map(|(name, p)| {
                 row![
                     name,
                     &*without_passwords(&p.text),

@@ -9,9 +9,9 @@ use seine_types::{Interval, Result, Value};
 
 use super::rows::{Rows, row};
 use super::{Registry, in_database, role_name, schema_name};
-use crate::context::StatementContext;
-use crate::flows::{self, Waiting, Watch};
+use crate::context::{StatementContext, retry_micros};
 use crate::history::without_passwords;
+use crate::sources::{Waiting, Watch};
 
 pub(super) fn add(registry: &mut Registry) {
     registry.add(
@@ -54,9 +54,10 @@ fn sources(context: &StatementContext) -> Result<Vec<(&Arc<FileSource>, Arc<Watc
             && context.snapshot.require_privilege(context.user, source.oid, Privileges::USAGE).is_ok()
     });
     let watched = usable.map(|source| {
-        let watch = context.engine.flows.watch(source)?;
+        let watch = context.engine.sources.watch(source)?;
         // A source that cannot be listed says why in its row.
-        if !watch.has_looked() && watch.look(source, false, &context.engine, &context.cancel).is_err() {
+        if !watch.has_looked() && watch.look(source, false, &context.engine.sources, &context.cancel).is_err()
+        {
             context.cancel.check()?;
         }
         Ok((source, watch))
@@ -157,7 +158,9 @@ fn run_state(flow: &Flow, number: u64, run: &FlowRun, context: &StatementContext
     match (run.finished_micros, &run.error) {
         (Some(_), None) => "succeeded",
         (Some(_), Some(_)) => "failed",
-        _ if context.engine.flows.schedule(flow.oid).is_some_and(|live| live.is_running(number)) => "running",
+        _ if context.engine.flows.get(&flow.oid).is_some_and(|state| state.lock().is_running(number)) => {
+            "running"
+        }
         _ => "interrupted",
     }
 }
@@ -165,9 +168,12 @@ fn run_state(flow: &Flow, number: u64, run: &FlowRun, context: &StatementContext
 fn flow_rows(context: &StatementContext) -> Result<Rows> {
     let latest = context.transaction.latest()?;
     let rows = each_flow(&latest, context).map(|(flow, shown)| {
-        let (schedule, last) = (context.engine.flows.schedule(flow.oid), latest.journal(flow.oid).last_run());
+        let (schedule, last) = (
+            context.engine.flows.get(&flow.oid).map(|state| state.clone()),
+            latest.journal(flow.oid).last_run(),
+        );
         let run = last.map(|(_, run)| run.clone()).unwrap_or_default();
-        let retry = flows::retry_micros(&run).filter(|&at| at > context.engine.clock.now_micros());
+        let retry = retry_micros(&run).filter(|&at| at > context.engine.clock.now_micros());
         let state = match last {
             Some((number, run)) if run_state(flow, number, run, context) == "running" => "running",
             _ if flow.held => "held",
@@ -182,13 +188,13 @@ fn flow_rows(context: &StatementContext) -> Result<Rows> {
             state,
             flow.rule.as_ref().filter(|_| shown),
             shown.then(|| without_passwords(&flow.statements).into_owned()),
-            schedule.as_ref().and_then(|schedule| schedule.checked_micros()),
+            schedule.as_ref().and_then(|schedule| schedule.lock().checked_micros),
             run.last_success.map(|(started, _)| started),
             run.last_success.map(|(_, finished)| finished),
             run.failures,
             retry,
             schedule
-                .and_then(|schedule| schedule.problem())
+                .and_then(|schedule| schedule.lock().problem.clone())
                 .or(run.error)
                 .filter(|_| shown)
                 .map(|error| shown_error(flow, error, context)),

@@ -29,15 +29,12 @@ mod workers;
 use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
+use seine_functions::FunctionCatalog;
 use seine_plan::SystemRelation;
 use seine_tables::catalog::{self, oids};
-use seine_types::Oid;
+use seine_types::{Oid, RegKind, Result};
 
-pub(crate) use access::require_readable;
-pub(crate) use functions::declare;
-pub(crate) use names::{object_name, object_oid};
-
-use crate::context::StatementContext;
+use crate::context::{StatementContext, SystemCatalog};
 
 /// The oids of the catalogs that other catalogs' rows refer to.
 mod class {
@@ -56,6 +53,41 @@ mod class {
 
 /// The `sys` schema shows as a built-in extension, which is what keeps it out of `pg_dump`'s scripts.
 const OWN_EXTENSION: Oid = Oid(13_999);
+
+/// The built-in functions, and those that read the session or the system catalogs.
+pub(crate) static FUNCTIONS: LazyLock<Arc<FunctionCatalog>> = LazyLock::new(|| {
+    Arc::new(FunctionCatalog::new(&[crate::session_functions::declare, functions::declare]))
+});
+
+#[derive(Debug)]
+pub(crate) struct BuiltInCatalog;
+
+impl SystemCatalog for BuiltInCatalog {
+    fn functions(&self) -> Arc<FunctionCatalog> {
+        FUNCTIONS.clone()
+    }
+
+    fn lookup(&self, schema: Oid, name: &str) -> Option<&'static SystemRelation> {
+        lookup(schema, name)
+    }
+
+    fn require_readable(
+        &self,
+        user: Oid,
+        relation: &SystemRelation,
+        context: &StatementContext,
+    ) -> Result<()> {
+        access::require_readable(user, relation, context)
+    }
+
+    fn object_oid(&self, kind: RegKind, text: &str, context: &StatementContext) -> Result<Oid> {
+        names::object_oid(kind, text, context)
+    }
+
+    fn object_name(&self, kind: RegKind, oid: Oid, context: &StatementContext) -> Option<String> {
+        names::object_name(kind, oid, context)
+    }
+}
 
 #[derive(Default)]
 struct Registry {

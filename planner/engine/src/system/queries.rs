@@ -11,8 +11,9 @@ use seine_types::{Oid, Result, SqlState};
 use super::Registry;
 use super::rows::{Rows, row};
 use crate::context::StatementContext;
-use crate::explain::{OperatorReport, advise};
+use crate::explain::advise;
 use crate::history::Query;
+use crate::history::report::OperatorReport;
 
 pub(super) fn add(registry: &mut Registry) {
     registry.add(

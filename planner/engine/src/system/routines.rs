@@ -8,10 +8,10 @@ use seine_functions::aggregates::{AggregateFunction, WindowOnlyFunction};
 use seine_functions::{Body, Parameter, Signature, Volatility};
 use seine_types::{BUILTINS, Oid, Result, Type};
 
-use super::Registry;
 use super::rows::{Rows, row};
 use super::type_rows::{PSEUDO_TYPES, io_functions};
-use crate::context::{FUNCTIONS, StatementContext};
+use super::{FUNCTIONS, Registry};
+use crate::context::StatementContext;
 
 const FIRST_ROUTINE: u32 = 7000;
 /// What `pg_type.typsubscript` names for an array.

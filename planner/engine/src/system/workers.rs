@@ -7,9 +7,9 @@ use seine_types::Result;
 
 use super::Registry;
 use super::rows::row;
+use crate::clock::now_micros;
 use crate::context::StatementContext;
-use crate::distribute::Report;
-use crate::session::now_micros;
+use crate::remote::Report;
 
 pub(super) fn add(registry: &mut Registry) {
     registry.add(

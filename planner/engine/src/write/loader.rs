@@ -265,7 +265,7 @@ impl Loader {
                 let limit = self.relation.as_cluster().and_then(|cluster| cluster.rows_per_member);
                 let limit = limit.ok_or_else(|| no_member_size(&self.relation))?;
                 opened.finish_idle()?;
-                let added = || crate::define::add_member(self.relation.oid, &self.context);
+                let added = || (self.context.engine.add_cluster_member)(self.relation.oid, &self.context);
                 let member = opened.spare.pop().map_or_else(added, Ok)?;
                 let context = Arc::new(self.context.with_snapshot(self.context.transaction.snapshot()));
                 let added = Destination::open(context.snapshot.require(member)?, &self.disclosure, &context)?;

@@ -9,8 +9,10 @@
 //! its own rows.
 
 mod claimed;
+pub(crate) mod cluster;
 mod detail;
 mod insert;
+mod load_memory;
 mod loader;
 mod modify;
 mod order;

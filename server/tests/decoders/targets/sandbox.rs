@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use seine::copy::{self, Channel};
-use seine_engine::session::{Client, CopyIn, CopyOut, Engine, EngineOptions, Field, Login, Session};
-use seine_engine::{HistoryOptions, StatementContext};
+use seine_engine::session::{Client, CopyIn, CopyOut, Field, Login, Session};
+use seine_engine::{EngineOptions, HistoryOptions, StatementContext};
 use seine_files::object_store::{S3, S3Settings};
 use seine_tables::{Store, StoreOptions};
 use seine_types::{Result, Type};
@@ -45,7 +45,7 @@ impl Sandbox {
             clock_file: None,
             verifier_of: str::to_owned,
         };
-        let engine = Engine::new(store.clone(), options)?;
+        let engine = seine_engine::start(store.clone(), options)?;
         let user = engine.first_role()?.name.clone();
         let address = ([127, 0, 0, 1], 0).into();
         let login =

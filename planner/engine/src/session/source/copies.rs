@@ -11,7 +11,7 @@ use seine_tables::catalog::{FileEntry, FileOutcome, LoadRisk, Packing, RowSummar
 use seine_types::{Result, err};
 
 use super::new_rows::{LOAD_WHOLE, NewRows, Verdict};
-use crate::flows::{Ending, Fetch, RowTracker};
+use crate::sources::{Ending, Fetch, RowTracker};
 
 /// How many loaded files with the same first row are looked at, newest first.
 const MAX_CANDIDATES: usize = 100;

@@ -14,7 +14,7 @@ use seine_types::{Error, Result, SqlState, err};
 
 use super::{Client, CopyIn};
 use crate::context::StatementContext;
-use crate::flows::{self, Fetch, Host, Writer};
+use crate::sources::{self, Fetch, Host, Writer};
 use new_rows::{NewRows, Verdict};
 
 /// Readies a load of the statement's table. The first call locks it.
@@ -29,22 +29,24 @@ pub(super) fn load(
 ) -> Result<u64> {
     context.require_writable("COPY FROM SOURCE")?;
     let (engine, transaction) = (&context.engine, &context.transaction);
-    let host = engine.flows.host()?;
+    let host = engine.sources.host()?;
     // Loads of one source take turns, and each sees what the last one recorded.
     let mut locked = None;
     let source = loop {
-        let source = flows::usable_source(name, &context.with_snapshot(transaction.latest()?))?;
+        let source = sources::usable_source(name, &context.with_snapshot(transaction.latest()?))?;
         if locked.replace(source.oid) == Some(source.oid) {
             break source;
         }
         transaction.lock(source.oid, LockMode::Modify, &context.wait())?;
     };
     // A rollback to a file's savepoint must not free the table's lock, nor a bad option fail every file.
-    host.check_options(&open()?)?;
+    let copy = open()?;
+    host.check_options(&copy.options, copy.columns(), &copy.context)?;
+    drop(copy);
 
-    let watch = engine.flows.watch(&source)?;
+    let watch = engine.sources.watch(&source)?;
     let journal = transaction.latest()?.journal(source.oid).clone();
-    watch.look(&source, true, engine, &context.cancel)?;
+    watch.look(&source, true, &engine.sources, &context.cancel)?;
     // After the listing, which goes by what is committed and so forgets what this transaction has approved.
     watch.requeue(&journal)?;
     let claim = watch.claim(&source, &journal, engine.clock.now_micros());
@@ -57,7 +59,7 @@ pub(super) fn load(
     for (path, &(stamp, writer)) in &claim.files {
         context.cancel.check()?;
         let Some((number, entry)) = load.file(path, stamp, writer)? else {
-            watch.recheck(path.clone(), engine)?;
+            watch.recheck(path.clone(), &engine.sources)?;
             continue;
         };
         let is_new = load.journal.entry(number).is_none_or(|old| rows_of(old).is_none());
@@ -121,9 +123,9 @@ impl Load<'_> {
         };
         let outcome = match host.fetch(&request) {
             Ok(None) => return Ok(None),
-            Ok(Some(fetched)) if flows::is_duplicate(journal, path, stamp, &fetched) => {
+            Ok(Some(fetched)) if sources::is_duplicate(journal, path, stamp, &fetched) => {
                 let now = engine.clock.now_micros();
-                return Ok(Some(flows::judge_known(journal, path, stamp, fetched.digest, now)));
+                return Ok(Some(sources::judge_known(journal, path, stamp, fetched.digest, now)));
             }
             Ok(Some(fetched)) => {
                 let client = &mut *self.client;
@@ -162,7 +164,7 @@ impl Load<'_> {
             warning = warning.context(context);
         }
         self.context.warn(warning);
-        flows::error_text(error)
+        sources::error_text(error)
     }
 }
 

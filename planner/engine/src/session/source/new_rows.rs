@@ -23,8 +23,8 @@ use super::Open;
 use super::copies::{OMITS_COLUMNS, shares_rows};
 use super::rewritten::Rewrite;
 use crate::context::StatementContext;
-use crate::flows::{Ending, Fetch, Fetched, ForeignRows, Host, Mismatch, Prefix, RowTracker, Writer};
 use crate::session::{Client, CopyIn, contain_panic};
+use crate::sources::{Ending, Fetch, Fetched, ForeignRows, Host, Mismatch, Prefix, RowTracker, Writer};
 
 pub(super) enum Verdict {
     /// It is loaded, or a duplicate.

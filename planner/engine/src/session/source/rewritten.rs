@@ -16,8 +16,8 @@ use seine_types::{Error, Oid, Result, err};
 
 use super::new_rows::{LOAD_WHOLE, cannot_compare};
 use crate::context::StatementContext;
-use crate::flows::{self, ForeignRows, MAX_KEPT_HASHES, RowTracker};
 use crate::session::CopyIn;
+use crate::sources::{self, ForeignRows, MAX_KEPT_HASHES, RowTracker};
 
 /// How many of a path's earlier loads are looked at, newest first.
 const MAX_EARLIER_LOADS: usize = 100;
@@ -62,7 +62,7 @@ impl<'a> Rewrite<'a> {
     pub(super) fn sampled_rows(&self) -> ForeignRows {
         ForeignRows {
             types: self.last.map(|rows| rows.types),
-            hashes: self.earlier.iter().flat_map(|rows| flows::sampled_hashes(rows)).collect(),
+            hashes: self.earlier.iter().flat_map(|rows| sources::sampled_hashes(rows)).collect(),
         }
     }
 
@@ -73,7 +73,7 @@ impl<'a> Rewrite<'a> {
         context: &StatementContext,
     ) -> Result<Option<(LoadRisk, Error)>> {
         let may_overlap = |theirs: &RowSummary| {
-            !flows::is_fully_sampled(theirs) && !flows::are_disjoint(&read.summary.ranges, &theirs.ranges)
+            !sources::is_fully_sampled(theirs) && !sources::are_disjoint(&read.summary.ranges, &theirs.ranges)
         };
         let needs_proof = self.last.is_none_or(may_overlap);
         let is_worth_a_scan = needs_proof || self.earlier.iter().any(|rows| may_overlap(rows));
@@ -119,11 +119,11 @@ impl<'a> Rewrite<'a> {
             cancel: context.cancel.clone(),
         };
         let new_rows: HashSet<u64> = read.new_hashes.iter().copied().collect();
-        let sampled: HashSet<u64> = self.last.into_iter().flat_map(flows::sampled_hashes).collect();
+        let sampled: HashSet<u64> = self.last.into_iter().flat_map(sources::sampled_hashes).collect();
         let mut scan = Scan::default();
         for batch in Subset::new(context.transaction.store().segments(), request)?.reader() {
             let batch = batch?;
-            let hashes = flows::hash_rows(batch.columns(), batch.num_rows())?;
+            let hashes = sources::hash_rows(batch.columns(), batch.num_rows())?;
             scan.rows += hashes.len() as u64;
             scan.witnesses.extend(hashes.iter().filter(|hash| sampled.contains(*hash)));
             scan.has_repeat = hashes.iter().any(|hash| new_rows.contains(hash));
@@ -138,7 +138,7 @@ impl<'a> Rewrite<'a> {
     fn has_old_rows(&self, scan: &Scan) -> bool {
         match self.last {
             Some(_) if self.has_filter => !scan.witnesses.is_empty(),
-            Some(last) => flows::sampled_hashes(last).all(|hash| scan.witnesses.contains(&hash)),
+            Some(last) => sources::sampled_hashes(last).all(|hash| scan.witnesses.contains(&hash)),
             None => scan.rows >= self.journal.entries().filter_map(|(_, entry)| super::rows_of(entry)).sum(),
         }
     }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
@@ -12,8 +13,8 @@ use seine_types::memory::Account;
 use seine_types::settings::{Settings, Severity};
 use seine_types::{Cancel, Error, Oid, Result};
 
+use super::Engine;
 use super::variables::Variables;
-use super::{CopyProgress, Engine, Prepared};
 use crate::history::Query;
 
 /// A statement's notices past this many are dropped.
@@ -37,15 +38,24 @@ pub struct Backend {
     pub(crate) drawn: Mutex<Drawn>,
     /// The generator behind `random()`, once `setseed` has fixed its sequence.
     pub(crate) seeded: Mutex<Option<seine_types::SeededRandom>>,
-    /// The protocol's statements and PREPARE's, which share their names.
-    pub(crate) prepared: Mutex<BTreeMap<String, Arc<Prepared>>>,
+    /// The named prepared statements.
+    pub(crate) prepared: Mutex<BTreeMap<String, PreparedInfo>>,
     /// The advisory locks that outlast its transactions.
-    pub(super) locks: SessionLocks,
+    pub(crate) locks: SessionLocks,
     /// The named portals. Those that have been closed are gone.
     pub(crate) cursors: Mutex<Vec<Weak<CursorFacts>>>,
-    pub(super) notices: Mutex<Vec<(Severity, Error)>>,
+    pub(crate) notices: Mutex<Vec<(Severity, Error)>>,
     /// Raised once, to end the session.
-    pub(super) ending: Cancel,
+    pub(crate) ending: Cancel,
+}
+
+/// A row of `pg_prepared_statements`.
+#[derive(Debug)]
+pub(crate) struct PreparedInfo {
+    pub(crate) text: Arc<str>,
+    pub(crate) parameter_oids: Vec<Oid>,
+    pub(crate) from_sql: bool,
+    pub(crate) prepared_micros: i64,
 }
 
 /// A row of `pg_cursors`.
@@ -111,7 +121,7 @@ impl Backend {
         outcome
     }
 
-    pub(super) fn show_running(&self, cancel: &Cancel, memory: &Arc<Account>) {
+    pub(crate) fn show_running(&self, cancel: &Cancel, memory: &Arc<Account>) {
         let mut activity = self.activity.lock();
         (activity.running, activity.memory) = (Some(cancel.clone()), Some(memory.clone()));
     }
@@ -163,4 +173,17 @@ impl Backend {
     pub fn take_notices(&self) -> Vec<(Severity, Error)> {
         std::mem::take(&mut self.notices.lock())
     }
+}
+
+/// How far a running COPY has come, for `pg_stat_progress_copy`.
+#[derive(Debug, Default)]
+pub struct CopyProgress {
+    /// Zero for a query.
+    pub(crate) table: Oid,
+    pub(crate) is_load: bool,
+    pub(crate) uses_file: bool,
+    pub rows: AtomicU64,
+    pub bytes: Arc<AtomicU64>,
+    /// The size of the file being read, if it is known.
+    pub total_bytes: AtomicU64,
 }

@@ -1,4 +1,4 @@
-//! SET, RESET and SHOW.
+//! SET and RESET.
 //!
 //! A session has two sets of values: those in force, and those that a commit keeps. SET changes both
 //! and SET LOCAL only the first. A transaction and each savepoint remember both, for a rollback.
@@ -9,14 +9,12 @@ use seine_parser::syntax::SetValue;
 use seine_tables::catalog::Snapshot;
 use seine_tables::transaction::Isolation;
 use seine_types::settings::{Definition, Settings};
-use seine_types::{Oid, Result, Type, bail, err, quote_identifier};
+use seine_types::{Oid, Result, bail, err, quote_identifier};
 
-use super::rows::Rows;
-use super::{Field, Session};
-use crate::context::StatementContext;
+use super::StatementContext;
 
 /// The settings that last for one transaction, each with the one that gives its first value.
-pub(super) const MODES: [(&str, &str); 3] = [
+pub(crate) const MODES: [(&str, &str); 3] = [
     ("transaction_isolation", "default_transaction_isolation"),
     ("transaction_read_only", "default_transaction_read_only"),
     ("transaction_deferrable", "default_transaction_deferrable"),
@@ -30,17 +28,17 @@ pub(crate) struct Variables {
     /// What RESET goes back to.
     pub(crate) initial: Arc<Settings>,
     /// The transaction has read something, so it can no longer become writable.
-    pub(super) modes_fixed: bool,
+    pub(crate) modes_fixed: bool,
 }
 
 impl Variables {
-    pub(super) fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: Settings) -> Self {
         let initial = Arc::new(settings);
         Self { current: initial.clone(), kept: initial.clone(), initial, modes_fixed: false }
     }
 
     /// READ ONLY lasts only as long as the savepoint under which it was set.
-    pub(super) fn release_savepoint(&mut self, before: &Self) -> Result<()> {
+    pub(crate) fn release_savepoint(&mut self, before: &Self) -> Result<()> {
         if self.current.read_only == before.current.read_only {
             return Ok(());
         }
@@ -49,14 +47,14 @@ impl Variables {
     }
 
     /// Forgets what was set only for the transaction that has ended.
-    pub(super) fn end_transaction(&mut self) {
+    pub(crate) fn end_transaction(&mut self) {
         self.current = self.kept.clone();
         self.modes_fixed = false;
     }
 }
 
 /// Changes one setting; no value resets it.
-pub(super) fn set(context: &StatementContext, name: &str, value: Option<&str>, local: bool) -> Result<()> {
+pub(crate) fn set(context: &StatementContext, name: &str, value: Option<&str>, local: bool) -> Result<()> {
     let name = name.to_lowercase();
     let mut variables = context.backend.variables.lock();
     let initial = variables.initial.clone();
@@ -85,7 +83,7 @@ pub(super) fn set(context: &StatementContext, name: &str, value: Option<&str>, l
 }
 
 /// RESET ALL, which leaves the user and the transaction's modes alone.
-pub(super) fn reset_all(context: &StatementContext) -> Result<()> {
+pub(crate) fn reset_all(context: &StatementContext) -> Result<()> {
     let variables = &mut *context.backend.variables.lock();
     for settings in [&mut variables.current, &mut variables.kept] {
         let mut reset = settings.reset_all(&variables.initial);
@@ -100,7 +98,7 @@ pub(super) fn reset_all(context: &StatementContext) -> Result<()> {
     take_default_modes(Arc::make_mut(&mut variables.kept))
 }
 
-pub(super) fn take_default_modes(settings: &mut Settings) -> Result<()> {
+pub(crate) fn take_default_modes(settings: &mut Settings) -> Result<()> {
     for (mode, default) in MODES {
         let value = settings.get(default)?.to_owned();
         settings.assign(mode, &value)?;
@@ -108,7 +106,7 @@ pub(super) fn take_default_modes(settings: &mut Settings) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn isolation(settings: &Settings) -> Result<Isolation> {
+pub(crate) fn isolation(settings: &Settings) -> Result<Isolation> {
     Ok(match settings.get("transaction_isolation")? {
         "serializable" => Isolation::Serializable,
         "repeatable read" => Isolation::RepeatableRead,
@@ -117,7 +115,7 @@ pub(super) fn isolation(settings: &Settings) -> Result<Isolation> {
 }
 
 /// Sets a value on behalf of the role `login`, looking up and checking the two that name roles.
-pub(super) fn assign(
+pub(crate) fn assign(
     settings: &mut Settings,
     name: &str,
     value: &str,
@@ -169,30 +167,5 @@ fn hours_east(interval: &str) -> Result<String> {
     match (hours.parse::<f64>(), minutes.trim_end_matches(":00").parse::<u8>()) {
         (Ok(hours), Ok(minutes)) => Ok((hours + (f64::from(minutes) / 60.0).copysign(hours)).to_string()),
         _ => bail!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"TimeZone\": \"{interval}\""),
-    }
-}
-
-/// The columns of SHOW; no name is SHOW ALL.
-pub(super) fn shown_fields(name: Option<&str>, context: &StatementContext) -> Vec<Field> {
-    let names = match name {
-        Some(name) => vec![Definition::find(name).map_or(name, |definition| definition.name)],
-        None => vec!["name", "setting", "description"],
-    };
-    names.into_iter().map(|name| Field::new(name, Type::Text, context)).collect()
-}
-
-impl Session {
-    pub(super) fn show(&mut self, name: Option<&str>) -> Result<Rows> {
-        let context = Arc::new(self.passive_context()?);
-        let mut rows = match name {
-            Some(name) => vec![vec![context.settings.get(name)?]],
-            None => context
-                .settings
-                .all()
-                .map(|(setting, value)| vec![setting.name, value, setting.description])
-                .collect(),
-        };
-        rows.sort_by_key(|row| row[0].to_lowercase());
-        Rows::of_text(shown_fields(name, &context), &rows, "SHOW", &context)
     }
 }

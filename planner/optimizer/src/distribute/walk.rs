@@ -44,7 +44,7 @@ pub(super) fn picks_among_ties(node: &Plan) -> bool {
 }
 
 /// The relations that it scans, whole or in shares.
-pub(super) fn relations(plan: &Plan) -> BTreeSet<Oid> {
+pub fn scanned_relations(plan: &Plan) -> BTreeSet<Oid> {
     let mut relations = BTreeSet::new();
     each_node(plan, &mut |node| {
         if let Plan::Scan(scan) = node {

@@ -15,9 +15,11 @@ use seine_tables::catalog::TaskShare;
 use seine_types::vector::{Batch, record_batch};
 use seine_types::{Cancel, Error, ErrorFields, Result, SqlState, err};
 
-use super::ship::{Body, decode, encode};
-use crate::context::StatementState;
-use crate::session::{Engine, Session};
+use crate::context::{Engine, StatementState};
+use crate::distribute::ship::{Body, decode, encode};
+use crate::session::Session;
+use crate::system::FUNCTIONS;
+use crate::write::cluster::Output;
 
 /// Reads a task's part of one of its inputs, any number of times.
 pub type Reader = Arc<dyn Fn(usize) -> BoxStream<'static, Result<RecordBatch>> + Send + Sync>;
@@ -42,7 +44,7 @@ pub fn run_task(engine: &Arc<Engine>, task: Assignment<'_>) -> Result<()> {
 }
 
 fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
-    let body: Body = decode(task.body)?;
+    let body: Body = decode(task.body, &FUNCTIONS)?;
     let schema = body.schema();
     let settings = Arc::make_mut(&mut state.settings);
     body.settings.iter().try_for_each(|(name, text)| settings.assign(name, text))?;
@@ -74,6 +76,7 @@ fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
     let stripe = body.exchange.stripe_values(task.index, task.count).collect();
     let rows = Execution::new(body.fragment.clone(), site, stripe).rows();
     if let Some(output) = body.output {
+        let output: Output = decode(&output, &FUNCTIONS)?;
         return output.write(rows, &context, task.serial, rows_before, &|written| {
             let written: ArrayRef = Arc::new(BinaryViewArray::from_iter_values([encode(written)?]));
             (task.output)(record_batch(&schema, vec![written], 1)?)
@@ -136,7 +139,7 @@ pub fn encode_error(error: &Error) -> Vec<u8> {
 }
 
 pub fn decode_error(bytes: &[u8]) -> Error {
-    let (code, message, notes): ErrorParts = match decode(bytes) {
+    let (code, message, notes): ErrorParts = match decode(bytes, &FUNCTIONS) {
         Ok(parts) => parts,
         Err(error) => return error,
     };

@@ -10,11 +10,10 @@ use arrow::datatypes::{
 };
 use foldhash::HashSet;
 use seine_tables::catalog::{Relation, RowSummary};
-use seine_types::{Result, Type, Value, err};
+use seine_types::{EvalContext, Result, Type, Value, err};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::ranges;
-use crate::context::StatementContext;
 
 const SAMPLE_ROWS: usize = 32;
 /// Bounds the memory for looking up a rewritten file's rows in the table, to about 70 MB.
@@ -92,7 +91,7 @@ impl RowTracker {
         batch: &RecordBatch,
         table: &Relation,
         columns: &[(String, Type)],
-        context: &StatementContext,
+        context: &EvalContext,
     ) -> Result<usize> {
         let rows_before = self.summary.count;
         if rows_before == 0 {

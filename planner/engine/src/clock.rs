@@ -6,8 +6,6 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use seine_types::{Error, Result, err};
 
-use super::now_micros;
-
 /// The system's clock, or else a file that holds a time such as `2030-01-01T12:00:00Z`.
 #[derive(Debug)]
 pub(crate) struct Clock(Option<(PathBuf, AtomicI64)>);
@@ -22,7 +20,7 @@ fn read(file: &Path) -> Result<i64> {
 }
 
 impl Clock {
-    pub(super) fn new(file: Option<&Path>) -> Result<Self> {
+    pub(crate) fn new(file: Option<&Path>) -> Result<Self> {
         file.map(|file| Ok((file.to_owned(), AtomicI64::new(read(file)?)))).transpose().map(Self)
     }
 
@@ -37,4 +35,9 @@ impl Clock {
         let time = read(file).inspect(|&time| last.store(time, Ordering::Relaxed));
         Some(time.unwrap_or_else(|_| last.load(Ordering::Relaxed)))
     }
+}
+
+/// The clock, as a timestamptz.
+pub(crate) fn now_micros() -> i64 {
+    jiff::Timestamp::now().as_microsecond()
 }

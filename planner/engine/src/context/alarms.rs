@@ -14,7 +14,7 @@ use super::Backend;
 type Key = (Instant, u32);
 
 #[derive(Debug)]
-pub(super) struct Alarms(Arc<Shared>);
+pub(crate) struct Alarms(Arc<Shared>);
 
 #[derive(Debug, Default)]
 struct Shared {
@@ -30,10 +30,10 @@ struct State {
 
 /// Dropping it turns the alarm off.
 #[derive(Debug)]
-pub(super) struct Alarm(Arc<Shared>, Key);
+pub(crate) struct Alarm(Arc<Shared>, Key);
 
 impl Alarms {
-    pub(super) fn start() -> Result<Self> {
+    pub(crate) fn start() -> Result<Self> {
         let shared = Arc::<Shared>::default();
         let ringer = shared.clone();
         let spawned = thread::Builder::new().name("timeouts".into()).spawn(move || ringer.ring());
@@ -41,7 +41,7 @@ impl Alarms {
         Ok(Self(shared))
     }
 
-    pub(super) fn set(&self, backend: &Arc<Backend>, after: Duration) -> Alarm {
+    pub(crate) fn set(&self, backend: &Arc<Backend>, after: Duration) -> Alarm {
         let key = (Instant::now() + after, backend.id);
         self.0.state.lock().pending.insert(key, backend.clone());
         self.0.changed.notify_one();

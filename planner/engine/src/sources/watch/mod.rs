@@ -19,8 +19,7 @@ use seine_types::{Cancel, Error, Oid, Result, err};
 
 pub(crate) use duplicates::{is_duplicate, judge_known};
 
-use super::{Host, Lister, News, Writer, require_reader};
-use crate::session::Engine;
+use super::{Host, Lister, News, Sources, Writer, require_reader};
 
 /// Listing a file costs a few microseconds, so this much pause for each keeps a watcher far under 1% of a core.
 const PAUSE_PER_FILE: Duration = Duration::from_millis(1);
@@ -185,7 +184,7 @@ impl Watch {
         Ok(Arc::new(Self { oid: source.oid, host: host.clone(), listing, state, changes }))
     }
 
-    pub(super) fn changes(&self) -> u64 {
+    pub(crate) fn changes(&self) -> u64 {
         self.changes.load(Ordering::Relaxed)
     }
 
@@ -203,20 +202,20 @@ impl Watch {
     }
 
     /// The watcher's thread, which ends with the source.
-    pub(super) fn serve(&self, engine: &Engine) {
+    pub(crate) fn serve(&self, sources: &Sources) {
         let (mut loaded, mut reported) = ((0, 0), None);
         let mut requeued = Vec::new();
         loop {
-            let Some(source) = engine.store.snapshot().file_source(self.oid).cloned() else { return };
-            let cancel = &engine.flows.stopping;
+            let Some(source) = sources.store.snapshot().file_source(self.oid).cloned() else { return };
+            let cancel = &sources.stopping;
             let outcome =
-                self.look(&source, false, engine, cancel).and_then(|()| self.judge(&source, engine));
+                self.look(&source, false, sources, cancel).and_then(|()| self.judge(&source, sources));
             let problem = outcome.err().filter(|_| cancel.check().is_ok()).map(|error| error.to_string());
             if let Some(problem) = problem.as_ref().filter(|_| problem != reported) {
                 tracing::warn!(source = source.name, "{problem}");
             }
             reported = problem;
-            let journal = engine.store.snapshot().journal(self.oid).clone();
+            let journal = sources.store.snapshot().journal(self.oid).clone();
             let now_loaded = (journal.processed.count, journal.duplicates);
             if std::mem::replace(&mut loaded, now_loaded) != now_loaded {
                 self.state.lock().retain(|path, seen| !is_loaded(&journal, path, seen.stamp));
@@ -226,7 +225,7 @@ impl Watch {
             if approved != requeued && self.requeue(&journal).is_ok() {
                 requeued = approved;
             }
-            if !engine.flows.pause() {
+            if !sources.pause() {
                 return;
             }
         }
@@ -257,12 +256,12 @@ impl Watch {
         &self,
         source: &FileSource,
         urgent: bool,
-        engine: &Engine,
+        sources: &Sources,
         cancel: &Cancel,
     ) -> Result<()> {
         let mut listing = self.listing.lock();
-        self.catch_up(&mut listing, source, urgent, engine, cancel)?;
-        self.probe(&mut listing, source, urgent, engine.clock.now_micros(), cancel)
+        self.catch_up(&mut listing, source, urgent, sources, cancel)?;
+        self.probe(&mut listing, source, urgent, sources.clock.now_micros(), cancel)
     }
 
     /// Takes in the news, and lists the folder if that is due. If `urgent`, it is due unless there are
@@ -272,10 +271,10 @@ impl Watch {
         listing: &mut Listing,
         source: &FileSource,
         urgent: bool,
-        engine: &Engine,
+        sources: &Sources,
         cancel: &Cancel,
     ) -> Result<()> {
-        if let Err(error) = require_reader(source.access.owner, &engine.store.snapshot()) {
+        if let Err(error) = require_reader(source.access.owner, &sources.store.snapshot()) {
             listing.last = None;
             self.state.lock().error = Some(error.clone());
             return Err(error);
@@ -290,13 +289,13 @@ impl Watch {
             News::Paths(paths) if !due && !failed => {
                 return paths
                     .into_iter()
-                    .try_for_each(|path| self.recheck(path, engine))
+                    .try_for_each(|path| self.recheck(path, sources))
                     .inspect_err(|_| listing.last = None);
             }
             News::Silent | News::Paths(_) if !due && !urgent => return self.error().map_or(Ok(()), Err),
             _ => listing.last = None,
         }
-        let outcome = self.list(listing, engine, cancel);
+        let outcome = self.list(listing, sources, cancel);
         cancel.check()?;
         listing.last = Some((Instant::now(), *outcome.as_ref().unwrap_or(&0)));
         self.state.lock().error = outcome.as_ref().err().cloned();
@@ -305,8 +304,8 @@ impl Watch {
     }
 
     /// Gives the number of files.
-    fn list(&self, listing: &mut Listing, engine: &Engine, cancel: &Cancel) -> Result<u32> {
-        let journal = engine.store.snapshot().journal(self.oid).clone();
+    fn list(&self, listing: &mut Listing, sources: &Sources, cancel: &Cancel) -> Result<u32> {
+        let journal = sources.store.snapshot().journal(self.oid).clone();
         let (mut found, mut count) = (BTreeMap::new(), 0_u32);
         let mut visit = |file: super::Sighting| {
             count = count.saturating_add(1);
@@ -317,7 +316,7 @@ impl Watch {
         listing.lister.list(&mut visit, cancel)?;
         // A file's own times may come from another machine's clock, so they count only for want of our own.
         let trusts_ages = !std::mem::replace(&mut listing.has_succeeded, true);
-        let (now, mut state) = (engine.clock.now_micros(), self.state.lock());
+        let (now, mut state) = (sources.clock.now_micros(), self.state.lock());
         let mut changed = state.retain(|path, _| found.contains_key(path));
         for (path, (stamp, age)) in found {
             changed |=
@@ -328,11 +327,11 @@ impl Watch {
     }
 
     /// Looks at one path again.
-    pub(crate) fn recheck(&self, path: Arc<str>, engine: &Engine) -> Result<()> {
+    pub(crate) fn recheck(&self, path: Arc<str>, sources: &Sources) -> Result<()> {
         let stamp = self.host.stamp(&path)?;
         let stamp =
-            stamp.filter(|&stamp| !is_loaded(engine.store.snapshot().journal(self.oid), &path, stamp));
-        let changed = self.state.lock().note(path, stamp, engine.clock.now_micros());
+            stamp.filter(|&stamp| !is_loaded(sources.store.snapshot().journal(self.oid), &path, stamp));
+        let changed = self.state.lock().note(path, stamp, sources.clock.now_micros());
         self.note_change(changed);
         Ok(())
     }

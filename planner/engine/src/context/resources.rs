@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use seine_types::meter::process_cpu;
 use seine_types::{Error, Result};
 
-use crate::session::{Engine, now_micros};
+use super::Engine;
+use crate::clock::now_micros;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const MAX_SAMPLES: usize = 3600;

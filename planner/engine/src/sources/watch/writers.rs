@@ -9,7 +9,7 @@ use seine_tables::catalog::FileSource;
 use seine_types::{Cancel, Result};
 
 use super::{Listing, Watch};
-use crate::flows::Writer;
+use crate::sources::Writer;
 
 /// How often the watcher probes a file that was open.
 const REPROBE_PAUSE: Duration = Duration::from_secs(1);

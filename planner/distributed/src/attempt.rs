@@ -17,16 +17,15 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{InputFailed, Task, Work};
-use crate::job::Failure;
-use crate::stage::Description;
+use crate::job::{Description, Failure};
+use crate::work::{InputFailed, Task, Work};
 
 /// How many batches may wait between a fragment and a reader or the writer.
 const QUEUED_BATCHES: usize = 2;
 
 pub(crate) struct Attempt {
     work: Arc<dyn Work>,
-    pub(super) serial: u64,
+    pub(crate) serial: u64,
     index: AtomicUsize,
     stack_bytes: usize,
     stopped: watch::Sender<bool>,
@@ -37,22 +36,22 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn new(work: Arc<dyn Work>, serial: u64, stack_bytes: usize) -> Self {
+    pub(crate) fn new(work: Arc<dyn Work>, serial: u64, stack_bytes: usize) -> Self {
         let (index, input_error, ended) = Default::default();
         Self { work, serial, index, stack_bytes, stopped: watch::Sender::new(false), input_error, ended }
     }
 
-    pub(super) fn set_index(&self, index: usize) {
+    pub(crate) fn set_index(&self, index: usize) {
         self.index.store(index, Ordering::Release);
     }
 
-    pub(super) fn stop(&self) {
+    pub(crate) fn stop(&self) {
         self.work.stop();
         self.stopped.send_replace(true);
     }
 
     /// Waits until nothing of the run is left. Gives why an input failed, and why the fragment did.
-    pub(super) async fn finish(&self) -> (Option<DataFusionError>, Option<Failure>) {
+    pub(crate) async fn finish(&self) -> (Option<DataFusionError>, Option<Failure>) {
         self.stop();
         let ended = self.ended.lock().take();
         let failure = match ended {

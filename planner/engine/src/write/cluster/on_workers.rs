@@ -14,7 +14,8 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use parking_lot::Mutex;
 use seine_executor::Rows;
-use seine_optimizer::{Estimates, optimize, plan_physical};
+use seine_optimizer::distribute::{MAX_TASKS, WorkerCapacity, load_fragment};
+use seine_optimizer::{Estimates, Estimator, optimize, plan_physical};
 use seine_plan::{Aggregate, Plan, Vars};
 use seine_tables::SegmentIdLease;
 use seine_tables::catalog::SnapshotExtract;
@@ -23,10 +24,10 @@ use seine_tables::transaction::Isolation;
 use seine_types::{Oid, Result, Type, Value, bail};
 use serde::{Deserialize, Serialize};
 
-use super::cut::Cutter;
-use super::{Offer, Outcome, ship, walk};
+use super::dealer::{Dealer, Shares};
 use crate::context::StatementContext;
-use crate::define::{Dealer, Shares};
+use crate::distribute::ship;
+use crate::remote::Outcome;
 
 /// How many runs of tasks a load has ids for, for each of its tasks.
 const RUNS_PER_TASK: u64 = 16;
@@ -46,7 +47,7 @@ pub(crate) struct Sink<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Output {
+pub(crate) struct Output {
     member: Oid,
     definition: SnapshotExtract,
     shares: Shares,
@@ -64,47 +65,41 @@ pub(crate) struct Written {
     pub(crate) left_over: Vec<Vec<Value>>,
 }
 
-/// How many streams the workers could give a load.
-pub(crate) fn streams(offer: Offer) -> u64 {
-    offer.slots as u64
-}
-
 /// Has the workers write the plan's rows. `None` if it is for the server to write them.
 pub(crate) fn load(
     plan: Plan,
     mut vars: Vars,
     context: &Arc<StatementContext>,
-    offer: Offer,
+    capacity: WorkerCapacity,
     Sink { member, mut shares, key, streams }: Sink<'_>,
 ) -> Result<Option<(Vec<Written>, SegmentIdLease)>> {
     let plan = optimize(plan, &mut vars, &context.query_context)?;
-    let (columns, members) = (plan.columns(), shares.members());
+    let columns = plan.columns();
+    let members = shares.members();
     let keys: Vec<_> =
         key.iter().map(|(position, _)| (columns[*position].clone(), columns[*position].expr())).collect();
-    let mut cutter = Cutter::new(context, &mut vars, offer, streams as usize);
+    let mut tasks = (streams as usize).min(MAX_TASKS);
     if !keys.is_empty() {
         let groups =
             Aggregate { input: Box::new(plan.clone()), keys: keys.clone(), sets: None, calls: Vec::new() };
-        if cutter.estimator.rows(&Plan::Aggregate(groups))?
-            < MIN_KEYS_PER_MEMBER * members.max(streams) as f64
-        {
+        let distinct_keys = Estimator::new(&context.query_context).rows(&Plan::Aggregate(groups))?;
+        if distinct_keys < MIN_KEYS_PER_MEMBER * members.max(streams) as f64 {
             return Ok(None);
         }
         if !matches!(shares, Shares::Filled { .. }) {
             // Each task has the same number of members to itself.
-            cutter.tasks = (1..=cutter.tasks).rfind(|&tasks| members % tasks as u64 == 0).unwrap_or(1);
-            shares = Shares::Dealt { members: members / cutter.tasks as u64 };
+            tasks = (1..=tasks).rfind(|&tasks| members % tasks as u64 == 0).unwrap_or(1);
+            shares = Shares::Dealt { members: members / tasks as u64 };
         }
     }
-    let mut piece = cutter.place(plan)?;
-    // Even shares need each task to know the number of its first row, which only a plain scan tells.
-    if !piece.is_spread || (matches!(shares, Shares::Even { .. }) && walk::has_exchange(&piece.plan)) {
+    let keys: Vec<_> = keys.into_iter().map(|(_, key)| key).collect();
+    // For an even split, each task must know the number of its first row, which only a plain scan can tell it.
+    let allows_exchanges = !matches!(shares, Shares::Even { .. });
+    let Some(exchange) =
+        load_fragment(plan, &mut vars, &context.query_context, capacity, tasks, &keys, allows_exchanges)?
+    else {
         return Ok(None);
-    }
-    if !keys.is_empty() {
-        piece = cutter.shuffled(piece, &Vec::from_iter(keys.into_iter().map(|(_, key)| key)));
-    }
-    let exchange = cutter.exchange(piece, &[]);
+    };
 
     let ids_per_run = IDS_PER_RUN + 2 * members;
     let loan = context.engine.store.lend_segment_ids(ids_per_run * RUNS_PER_TASK * exchange.tasks as u64)?;
@@ -112,13 +107,13 @@ pub(crate) fn load(
     let output = Output { member, definition, shares, key: key.to_vec(), ids: loan.ids.clone(), ids_per_run };
     let query =
         plan_physical(&Plan::Exchange(Box::new(exchange)), vars, &context.query_context, Estimates::Needed)?;
-    let Outcome::Done { batches, .. } = ship::run(&query.root, Some(output), context)? else {
+    let Outcome::Done { batches, .. } = ship::run(&query.root, Some(ship::encode(&output)?), context)? else {
         return Ok(None);
     };
     let mut written = Vec::new();
     for batch in batches {
         for bytes in batch?.column(0).as_binary_view().iter().flatten() {
-            written.push(ship::decode(bytes)?);
+            written.push(ship::decode(bytes, &context.functions)?);
         }
     }
     Ok(Some((written, loan)))
@@ -126,7 +121,7 @@ pub(crate) fn load(
 
 impl Output {
     /// `first_row` is how many rows the earlier tasks have, if the fragment is a plain scan.
-    pub(super) fn write(
+    pub(crate) fn write(
         self,
         rows: Rows,
         context: &Arc<StatementContext>,

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use seine_types::Error;
 use tracing::Level;
 
-use super::{Ended, NOTABLE_TIME, Query, redact};
-use crate::explain::RecordedPlan;
-use crate::session::{Backend, Engine, now_micros};
+use crate::clock::now_micros;
+use crate::context::{Backend, Engine};
+use crate::history::{Query, Standing};
 
 /// The statement ends when this is dropped. A cursor or a suspended portal holds on to it.
 pub(crate) struct Running {
@@ -24,27 +23,15 @@ impl Running {
         let history = &engine.history;
         let is_kept = !is_watcher && backend.settings().history && history.options.size > 0;
         let is_traced = is_kept || tracing::enabled!(target: "seine::scan", Level::TRACE);
-        let id = if is_watcher { 0 } else { history.last_id.fetch_add(1, Relaxed) + 1 };
+        let id = if is_watcher { 0 } else { history.next_id() };
         let mut query = Query::new(id, text, is_traced);
         (query.session, query.database, query.login) = (backend.id, backend.database, backend.login);
         query.started_micros = now_micros();
         let query = Arc::new(query);
         if is_kept {
-            history.queries.lock().running.insert(query.id, query.clone());
+            history.add_running(query.clone());
         }
         Self { query, engine: engine.clone(), is_kept, is_watcher }
-    }
-
-    pub(crate) fn resume(&self, since: Instant) {
-        self.query.state.lock().resumed = Some(since);
-    }
-
-    pub(crate) fn pause(&self, error: Option<&Error>) {
-        let mut state = self.query.state.lock();
-        (state.ran, state.resumed) = (state.elapsed(), None);
-        if let Some(error) = error {
-            state.error = Some((error.state(), redact::shortened(&error.to_string()).into_owned()));
-        }
     }
 
     fn log(&self, state: &str, elapsed: Duration, error: Option<&str>) {
@@ -102,21 +89,17 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let mut state = self.query.state.lock();
-        state.ended = true;
-        let bytes = self.query.text.len() + state.plans.iter_mut().map(RecordedPlan::end).sum::<usize>();
-        let (name, elapsed, error) = (state.name(), state.elapsed(), state.error.clone());
-        drop(state);
+        let bytes = self.query.end();
         if self.is_watcher {
             return;
         }
 
+        let Standing { state: name, elapsed, error, waited: _ } = self.query.standing();
         let history = &self.engine.history;
         history.totals.count(&self.query, name, elapsed);
         self.log(name, elapsed, error.as_ref().map(|(_, message)| message.as_str()));
         if self.is_kept {
-            let is_notable = elapsed >= NOTABLE_TIME || error.is_some();
-            history.keep(Ended { query: self.query.clone(), bytes, is_notable });
+            history.add_ended(self.query.clone(), bytes, elapsed, error.is_some());
         }
     }
 }

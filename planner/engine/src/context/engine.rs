@@ -1,24 +1,27 @@
 //! What all sessions share: the store, the compute threads, the memory pool and each other.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use dashmap::DashMap;
 use parking_lot::Mutex;
 use seine_executor::ComputePool;
-use seine_tables::Store;
 use seine_tables::catalog::{Role, oids};
 use seine_tables::transaction::{Isolation, LockMode, LockWait};
+use seine_tables::{BackupOptions, Store};
 use seine_types::memory::Pool;
 use seine_types::settings::Settings;
-use seine_types::{Error, Oid, Result, bail, err};
+use seine_types::{Cancel, Error, Oid, Result, bail, err};
 
 use super::alarms::Alarms;
-use super::clock::Clock;
-use super::{Backend, BackupTargets, now_micros};
-use crate::distribute::Workers;
-use crate::flows::Flows;
-use crate::history::{History, HistoryOptions, Resources};
+use super::resources::Resources;
+use super::{Backend, FlowState, StatementContext, SystemCatalog};
+use crate::clock::{Clock, now_micros};
+use crate::history::{History, HistoryOptions};
+use crate::remote::Workers;
+use crate::sources::Sources;
 
 #[derive(Clone, Debug)]
 pub struct EngineOptions {
@@ -36,6 +39,10 @@ pub struct EngineOptions {
     pub verifier_of: fn(&str) -> String,
 }
 
+/// Adds an empty last member to a cluster, and returns it. A write needs this when the last member is full, but it
+/// is DDL, which is built on writes.
+pub(crate) type AddClusterMember = fn(Oid, &StatementContext) -> Result<Oid>;
+
 #[derive(Debug)]
 pub struct Engine {
     pub(crate) store: Arc<Store>,
@@ -46,13 +53,17 @@ pub struct Engine {
     pub(crate) started_micros: i64,
     pub(crate) history: History,
     pub(crate) resources: Resources,
-    pub(crate) clock: Clock,
-    pub(crate) flows: Flows,
+    pub(crate) clock: Arc<Clock>,
+    pub(crate) sources: Sources,
+    /// The state of each flow's thread, by the flow's oid.
+    pub(crate) flows: DashMap<Oid, Arc<Mutex<FlowState>>>,
+    pub(crate) system_catalog: Box<dyn SystemCatalog>,
+    pub(crate) add_cluster_member: AddClusterMember,
     /// The way to the workers, if the server has a scheduler.
     pub remote: OnceLock<Arc<dyn Workers>>,
     pub backup_targets: OnceLock<Box<dyn BackupTargets>>,
-    pub(super) defaults: Settings,
-    pub(super) alarms: Alarms,
+    pub(crate) defaults: Settings,
+    pub(crate) alarms: Alarms,
     sessions: Mutex<Sessions>,
 }
 
@@ -66,12 +77,20 @@ struct Sessions {
 }
 
 impl Engine {
-    pub fn new(store: Arc<Store>, options: EngineOptions) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        store: Arc<Store>,
+        options: EngineOptions,
+        system_catalog: Box<dyn SystemCatalog>,
+        add_cluster_member: AddClusterMember,
+    ) -> Result<Arc<Self>> {
         let mut defaults = Settings::default();
         defaults.assign("seine.threads", &options.threads.to_string())?;
         defaults.assign("max_connections", &options.max_connections.to_string())?;
         defaults.assign("ssl", &options.offers_tls.to_string())?;
+        let clock = Arc::new(Clock::new(options.clock_file.as_deref())?);
+        let scratch_folder = options.scratch_dirs.first().cloned().unwrap_or_else(std::env::temp_dir);
         let engine = Arc::new(Self {
+            sources: Sources::new(store.clone(), clock.clone(), scratch_folder),
             history: History::new(options.history),
             resources: Resources::default(),
             store,
@@ -81,8 +100,10 @@ impl Engine {
                 options.threads,
                 options.scratch_dirs.clone(),
             ),
-            clock: Clock::new(options.clock_file.as_deref())?,
-            flows: Flows::default(),
+            clock,
+            flows: DashMap::new(),
+            system_catalog,
+            add_cluster_member,
             options,
             started_micros: now_micros(),
             remote: OnceLock::new(),
@@ -98,7 +119,7 @@ impl Engine {
 
     /// Where a statement may keep a temporary file.
     pub fn scratch_folder(&self) -> PathBuf {
-        self.options.scratch_dirs.first().cloned().unwrap_or_else(std::env::temp_dir)
+        self.sources.scratch_folder.clone()
     }
 
     /// The stored SCRAM verifier of a role, unless its password has lapsed.
@@ -145,7 +166,7 @@ impl Engine {
     }
 
     /// Gives a new session its id, if there is room for it. There always is for one that is not `limited`.
-    pub(super) fn admit(
+    pub(crate) fn admit(
         &self,
         role: &Role,
         limited: bool,
@@ -180,17 +201,29 @@ impl Engine {
         Ok(backend)
     }
 
-    pub(super) fn dismiss(&self, id: u32) {
+    pub(crate) fn dismiss(&self, id: u32) {
         let mut sessions = self.sessions.lock();
         sessions.open.remove(&id);
         sessions.limited.remove(&id);
     }
 }
 
-pub(super) fn cancelled() -> Error {
+pub(crate) fn cancelled() -> Error {
     err!(QUERY_CANCELED, "canceling statement due to user request")
 }
 
-pub(super) fn terminated() -> Error {
+pub(crate) fn terminated() -> Error {
     err!(ADMIN_SHUTDOWN, "terminating connection due to administrator command")
+}
+
+/// What BACKUP asks of the server, which knows folders and object stores.
+pub trait BackupTargets: Debug + Send + Sync {
+    /// Adds a generation to the backup at a path or a URL, and gives [its warnings](Store::back_up).
+    fn back_up(
+        &self,
+        store: &Store,
+        target: &str,
+        options: BackupOptions,
+        cancel: &Cancel,
+    ) -> Result<Vec<Error>>;
 }

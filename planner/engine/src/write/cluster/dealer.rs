@@ -13,7 +13,7 @@ use seine_tables::transaction::Appender;
 use seine_types::{Result, Type, bail, err};
 use serde::{Deserialize, Serialize};
 
-use super::sizing::MAX_MEMBERS;
+use super::MAX_MEMBERS;
 use crate::context::StatementContext;
 
 /// The most keys whose members are remembered. The hash of any further key picks its member.

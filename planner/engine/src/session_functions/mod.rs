@@ -1,5 +1,8 @@
 //! The functions that read or change a session.
 
+mod advisory;
+mod sequences;
+
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -7,9 +10,7 @@ use seine_functions::{Effect, FunctionRegistry, State, kernel};
 use seine_tables::catalog::oids;
 use seine_types::{Oid, Result, Value, bail, err};
 
-use super::engine::{cancelled, terminated};
-use super::{Backend, advisory, sequences, variables};
-use crate::context::StatementContext;
+use crate::context::{Backend, StatementContext, cancelled, terminated, variables};
 
 /// How long a sleep goes without looking for a cancel.
 const SLEEP_SLICE: Duration = Duration::from_millis(10);

@@ -1,4 +1,4 @@
-//! What sources and flows ask of the server, which knows folders, object stores and COPY's formats.
+//! What sources ask of the server, which knows folders, object stores and COPY's formats.
 
 use std::fmt::Debug;
 use std::fs::File;
@@ -7,10 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use seine_parser::syntax::NamedOption;
 use seine_tables::catalog::{Digest, FileEntry, FileStamp, Journal, Packing};
-use seine_types::{Cancel, Error, Result};
-
-use crate::session::{Client, CopyIn};
+use seine_types::{Cancel, Error, EvalContext, Result, Type};
 
 pub trait Host: Debug + Send + Sync {
     /// Refuses a pattern that can never be listed. Gives a warning for one that cannot be now.
@@ -23,9 +22,12 @@ pub trait Host: Debug + Send + Sync {
     /// A scratch file with the bytes of a prefix.
     fn cut(&self, request: &Fetch<'_>, fetched: &Fetched, prefix: &Prefix) -> Result<File>;
     /// Fails on options that no file could be loaded with.
-    fn check_options(&self, copy: &CopyIn) -> Result<()>;
-    /// Takes the results of a flow's statements.
-    fn client(&self) -> Box<dyn Client>;
+    fn check_options(
+        &self,
+        options: &[NamedOption],
+        columns: &[(String, Type)],
+        context: &EvalContext,
+    ) -> Result<()>;
 }
 
 /// Finds the files that match one pattern.

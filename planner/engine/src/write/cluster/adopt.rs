@@ -3,13 +3,12 @@
 use parking_lot::Mutex;
 use seine_tables::SegmentIdLease;
 use seine_tables::segment::Segment;
-use seine_types::vector::record_batch;
-use seine_types::vector::schema;
+use seine_types::vector::{record_batch, schema};
 use seine_types::{Oid, Result, Value};
 
 use super::dealer::{Dealer, Shares};
+use super::on_workers::Written;
 use crate::context::StatementContext;
-use crate::distribute::Written;
 
 /// `tables` are the members that the dealer has made.
 pub(super) fn adopt(

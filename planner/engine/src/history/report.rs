@@ -8,7 +8,7 @@ use seine_tables::catalog::Relation;
 use seine_types::meter::{Flow, Usage};
 
 /// What EXPLAIN calls the machine that the client is connected to.
-pub(super) const LOCAL: &str = "local";
+pub(crate) const LOCAL: &str = "local";
 /// A note in the history is cut to this.
 const MAX_NOTE_BYTES: usize = 1000;
 
@@ -30,16 +30,16 @@ pub(crate) struct OperatorReport {
     pub(crate) scan: Option<ScanFigures>,
     pub(crate) inputs: Vec<OperatorReport>,
     /// The columns by which an index could have narrowed a scan.
-    pub(super) tested: Option<RelationColumns>,
+    pub(crate) tested: Option<RelationColumns>,
     /// The stored order that would make a sort needless.
-    pub(super) wanted_order: Option<RelationColumns>,
+    pub(crate) wanted_order: Option<RelationColumns>,
 }
 
 /// Some columns of a table or cluster, by position.
 #[derive(Clone, Debug)]
-pub(super) struct RelationColumns {
-    pub(super) relation: Arc<Relation>,
-    pub(super) positions: Vec<usize>,
+pub(crate) struct RelationColumns {
+    pub(crate) relation: Arc<Relation>,
+    pub(crate) positions: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -66,7 +66,7 @@ impl Actual {
 }
 
 impl OperatorReport {
-    pub(super) fn new(title: impl Into<String>, partitions: usize) -> Self {
+    pub(crate) fn new(title: impl Into<String>, partitions: usize) -> Self {
         Self {
             title: title.into(),
             partitions,
@@ -92,7 +92,7 @@ impl OperatorReport {
     }
 
     /// Cuts its long notes, and tells about how many bytes the tree then holds.
-    pub(super) fn shorten(&mut self) -> usize {
+    pub(crate) fn shorten(&mut self) -> usize {
         let mut bytes = size_of::<Self>() + self.title.len() + self.machines.len() + self.output.len();
         for (_, text) in &mut self.notes {
             if text.len() > MAX_NOTE_BYTES {

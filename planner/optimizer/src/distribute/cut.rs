@@ -9,15 +9,15 @@
 
 use std::sync::Arc;
 
-use seine_optimizer::Estimator;
-use seine_plan::{Exchange, Expr, ExprKind, Plan, Route, ScanColumn, SubqueryKind, Var, Vars};
+use seine_plan::{Exchange, Expr, ExprKind, Plan, QueryContext, Route, ScanColumn, SubqueryKind, Var, Vars};
 use seine_tables::catalog::TaskShare;
 use seine_types::Result;
 
-use super::{Offer, portable, walk};
-use crate::context::StatementContext;
+use super::{WorkerCapacity, portable, walk};
+use crate::estimate::Estimator;
 
-const MAX_TASKS: usize = 1024;
+/// The most tasks that one fragment has.
+pub const MAX_TASKS: usize = 1024;
 /// A slot gets more than one task if each still has this many rows. That evens out slow workers,
 /// gives work to those that join, and makes a retry cheaper.
 const ROWS_PER_TASK: u64 = 4_000_000;
@@ -35,7 +35,7 @@ pub(super) struct Piece {
 }
 
 pub(super) struct Cutter<'a> {
-    pub(super) context: &'a Arc<StatementContext>,
+    pub(super) context: &'a Arc<QueryContext>,
     pub(super) vars: &'a mut Vars,
     pub(super) estimator: Estimator,
     /// How many tasks each spread fragment has.
@@ -45,31 +45,54 @@ pub(super) struct Cutter<'a> {
 }
 
 /// The same rows, made on the workers as far as that can be.
-pub(crate) fn cut(
+pub fn cut_into_fragments(
     plan: Plan,
     vars: &mut Vars,
-    context: &Arc<StatementContext>,
-    offer: Offer,
+    context: &Arc<QueryContext>,
+    capacity: WorkerCapacity,
 ) -> Result<Plan> {
     // Each task of a spatial join reads the candidates, so more tasks than slots would only repeat that.
     let per_slot = match walk::any_node(&plan, |node| matches!(node, Plan::Spatial(_))) {
         true => 1,
-        false => (offer.table_rows / offer.slots as u64 / ROWS_PER_TASK).clamp(1, MAX_TASKS_PER_SLOT),
+        false => (capacity.table_rows / capacity.slots as u64 / ROWS_PER_TASK).clamp(1, MAX_TASKS_PER_SLOT),
     };
-    let mut cutter = Cutter::new(context, vars, offer, offer.slots * per_slot as usize);
+    let mut cutter = Cutter::new(context, vars, capacity, capacity.slots * per_slot as usize);
     let piece = cutter.place(plan)?;
     Ok(cutter.gathered(piece).plan)
 }
 
+/// Plans a load: one fragment of `tasks` tasks that makes all of the plan's rows, hash-partitioned by `keys` if
+/// there are any. Returns `None` if the workers cannot make them, or if that needs an exchange and
+/// `allows_exchanges` is false.
+pub fn load_fragment(
+    plan: Plan,
+    vars: &mut Vars,
+    context: &Arc<QueryContext>,
+    capacity: WorkerCapacity,
+    tasks: usize,
+    keys: &[Expr],
+    allows_exchanges: bool,
+) -> Result<Option<Exchange>> {
+    let mut cutter = Cutter::new(context, vars, capacity, tasks);
+    let mut piece = cutter.place(plan)?;
+    if !piece.is_spread || (!allows_exchanges && walk::has_exchange(&piece.plan)) {
+        return Ok(None);
+    }
+    if !keys.is_empty() {
+        piece = cutter.shuffled(piece, keys);
+    }
+    Ok(Some(cutter.exchange(piece, &[])))
+}
+
 impl<'a> Cutter<'a> {
     pub(super) fn new(
-        context: &'a Arc<StatementContext>,
+        context: &'a Arc<QueryContext>,
         vars: &'a mut Vars,
-        offer: Offer,
+        capacity: WorkerCapacity,
         tasks: usize,
     ) -> Self {
-        let (estimator, tasks) = (Estimator::new(&context.query_context), tasks.min(MAX_TASKS));
-        Self { context, vars, estimator, tasks, min_rows: offer.min_rows, stripe: None }
+        let (estimator, tasks) = (Estimator::new(context), tasks.min(MAX_TASKS));
+        Self { context, vars, estimator, tasks, min_rows: capacity.min_rows, stripe: None }
     }
 
     /// For a plan that has no outer references.
@@ -171,7 +194,7 @@ impl<'a> Cutter<'a> {
 
     /// The rows of the tables that it scans, before any filter.
     pub(super) fn table_rows(&self, plan: &Plan) -> Result<u64> {
-        walk::relations(plan).into_iter().map(|relation| self.context.snapshot.rows(relation)).sum()
+        walk::scanned_relations(plan).into_iter().map(|relation| self.context.snapshot.rows(relation)).sum()
     }
 
     /// `keys` are added to the fragment's columns, and choose each row's task.

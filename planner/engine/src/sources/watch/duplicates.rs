@@ -8,8 +8,7 @@ use seine_tables::transaction::{Isolation, LockMode, LockWait};
 use seine_types::{Result, SqlState};
 
 use super::{Seen, Watch, is_loaded};
-use crate::flows::{Fetch, Fetched};
-use crate::session::Engine;
+use crate::sources::{Fetch, Fetched, Sources};
 
 /// Whether a file is to be left out because its very bytes have been loaded.
 pub(crate) fn is_duplicate(journal: &Journal, path: &Arc<str>, stamp: FileStamp, fetched: &Fetched) -> bool {
@@ -44,8 +43,8 @@ pub(crate) fn judge_known(
 
 impl Watch {
     /// Finds the settled files whose content has been loaded before, so that no flow starts for their sake.
-    pub(super) fn judge(&self, source: &FileSource, engine: &Engine) -> Result<()> {
-        let (now, journal) = (engine.clock.now_micros(), engine.store.snapshot().journal(self.oid).clone());
+    pub(super) fn judge(&self, source: &FileSource, sources: &Sources) -> Result<()> {
+        let (now, journal) = (sources.clock.now_micros(), sources.store.snapshot().journal(self.oid).clone());
         let settled: Vec<_> = {
             let state = self.state.lock();
             let files =
@@ -54,17 +53,17 @@ impl Watch {
         };
         let mut known = Vec::new();
         for (path, Seen { stamp, known: mut digest, .. }) in settled {
-            engine.flows.stopping.check()?;
+            sources.stopping.check()?;
             if digest.is_none() && journal.has_size(stamp.bytes) && !journal.knows(&path, stamp) {
                 // A file that cannot be read is left for a load to report.
                 let fetched = self.host.fetch(&Fetch {
                     path: &path,
                     stamp,
-                    is_superuser: engine.store.snapshot().is_superuser(source.access.owner),
+                    is_superuser: sources.store.snapshot().is_superuser(source.access.owner),
                     sizes: &|_, _| Vec::new(),
                     unpacks: false,
-                    scratch: &engine.scratch_folder(),
-                    cancel: &engine.flows.stopping,
+                    scratch: &sources.scratch_folder,
+                    cancel: &sources.stopping,
                 });
                 let duplicate =
                     fetched.ok().flatten().filter(|file| is_duplicate(&journal, &path, stamp, file));
@@ -79,12 +78,12 @@ impl Watch {
                 None => _ = state.unjudged.remove(&path),
             }
         }
-        if known.is_empty() { Ok(()) } else { self.record_known(known, engine) }
+        if known.is_empty() { Ok(()) } else { self.record_known(known, sources) }
     }
 
     /// If a load holds the source, this is left for the next tick.
-    fn record_known(&self, files: Vec<(Arc<str>, FileStamp, Digest)>, engine: &Engine) -> Result<()> {
-        let transaction = engine.store.begin(Isolation::ReadCommitted);
+    fn record_known(&self, files: Vec<(Arc<str>, FileStamp, Digest)>, sources: &Sources) -> Result<()> {
+        let transaction = sources.store.begin(Isolation::ReadCommitted);
         match transaction.lock(
             self.oid,
             LockMode::Modify,
@@ -94,7 +93,7 @@ impl Watch {
             outcome => outcome?,
         }
         let (now, mut journal) =
-            (engine.clock.now_micros(), transaction.refresh()?.journal(self.oid).clone());
+            (sources.clock.now_micros(), transaction.refresh()?.journal(self.oid).clone());
         for (path, stamp, digest) in files {
             if !journal.knows(&path, stamp) && journal.approval(&path, stamp).is_none() {
                 let (number, entry) = judge_known(&journal, &path, stamp, digest, now);
