@@ -29,9 +29,9 @@ pub(crate) struct Attempt {
     index: AtomicUsize,
     stack_bytes: usize,
     stopped: watch::Sender<bool>,
-    /// Ballista must see this very error, to know whose files to make again.
+    /// Ballista must get this exact error, to know whose shuffle files to recompute.
     input_error: Mutex<Option<DataFusionError>>,
-    /// Answers when the thread ends, if one was started.
+    /// Resolves when the thread ends, if one was started.
     ended: Mutex<Option<oneshot::Receiver<Option<Failure>>>>,
 }
 
@@ -50,7 +50,7 @@ impl Attempt {
         self.stopped.send_replace(true);
     }
 
-    /// Waits until nothing of the run is left. Gives why an input failed, and why the fragment did.
+    /// Stops the run and waits for its thread. Returns the error of an input and the failure of the fragment, if any.
     pub(crate) async fn finish(&self) -> (Option<DataFusionError>, Option<Failure>) {
         self.stop();
         let ended = self.ended.lock().take();
@@ -89,7 +89,7 @@ impl Attempt {
                 Ok(Err(failure)) => (exec_datafusion_err!("a task failed"), Some(failure)),
                 Err(_) => (exec_datafusion_err!("a task failed unexpectedly"), None),
             };
-            // A writer that has gone failed first, and its reason is the one to give.
+            // If the writer is gone, it failed first, and its error is the one to report.
             let is_first = sender.blocking_send(Err(error)).is_ok();
             _ = end.send(failure.filter(|_| is_first));
         })?;
@@ -119,7 +119,7 @@ impl Attempt {
                 _ = stopped.wait_for(|&stopped| stopped) => false,
             }
         });
-        // Only a reader that says so has reached the end: one that panicked must not look like it.
+        // Only a reader that returns true has reached the end. One that panicked must not look as if it had.
         let end = futures::stream::once(reading).filter_map(|is_whole| {
             std::future::ready((!is_whole.unwrap_or(false)).then_some(Err(InputFailed)))
         });

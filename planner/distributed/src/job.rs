@@ -14,7 +14,7 @@ pub struct Job {
     pub query_id: u64,
     /// Its rows are the job's result, in the order of its tasks.
     pub root: Fragment,
-    /// How long it waits for a worker, once none is left.
+    /// How long the job waits for a worker to join, once none is left.
     pub patience: Duration,
     /// Its tasks write files, so it is not over until they have stopped.
     pub writes: bool,
@@ -67,9 +67,9 @@ pub enum Route {
 /// Why a task failed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
-    /// Reaches the server as it is.
+    /// The encoded error, which is passed to the server unchanged.
     pub error: Vec<u8>,
-    /// The fault may lie with this worker or this moment, so the task is worth running again.
+    /// The failure may be specific to this worker or this moment, so the task is worth retrying.
     pub is_passing: bool,
 }
 

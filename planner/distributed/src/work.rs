@@ -7,9 +7,9 @@ use futures::stream::BoxStream;
 
 use crate::job::Failure;
 
-/// Understands fragments.
+/// Runs fragments, whose bodies are opaque to this crate.
 pub trait Runner: Send + Sync {
-    /// Makes ready for one task. It must not block.
+    /// Prepares to run one task. It must not block.
     fn prepare(&self) -> Arc<dyn Work>;
 }
 
@@ -27,12 +27,13 @@ pub struct Task<'a> {
     pub count: usize,
     /// No other run of any of the fragment's tasks has this number. Numbers stay small.
     pub serial: u64,
-    /// Reads this task's part of an input, any number of times, on any runtime.
+    /// Reads this task's partition of an input. It may be called any number of times, on any runtime.
     pub input: Arc<dyn Fn(usize) -> BoxStream<'static, Result<RecordBatch, InputFailed>> + Send + Sync>,
-    /// Takes the task's rows, and blocks. False if they are no longer wanted.
+    /// Sends a batch of the task's rows, blocking if the queue is full. Returns false if they are no longer wanted.
     pub output: &'a dyn Fn(RecordBatch) -> bool,
 }
 
-/// The task must fail. The worker has kept the reason, and gives that in place of the task's own.
+/// An input could not be read, so the task must fail. The worker has kept the cause, and reports it in place of the
+/// task's own error.
 #[derive(Clone, Copy, Debug)]
 pub struct InputFailed;

@@ -1,4 +1,4 @@
-//! The time that statements, sources and flows go by. A test can set it.
+//! The clock that statements, sources and flows read. A test can set it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ impl Clock {
         self.set_micros().unwrap_or_else(now_micros)
     }
 
-    /// The time, if a file sets it. While the file is being rewritten, the last time stands.
+    /// The time in the clock's file, if it has one. While the file is being rewritten, this is the last time read.
     pub(crate) fn set_micros(&self) -> Option<i64> {
         let (file, last) = self.0.as_ref()?;
         let time = read(file).inspect(|&time| last.store(time, Ordering::Relaxed));
@@ -37,7 +37,7 @@ impl Clock {
     }
 }
 
-/// The clock, as a timestamptz.
+/// The system's time, as a timestamptz.
 pub(crate) fn now_micros() -> i64 {
     jiff::Timestamp::now().as_microsecond()
 }

@@ -15,16 +15,16 @@ use crate::context::StatementContext;
 use crate::distribute::{self, Jobs};
 use crate::explain::RunningPlan;
 
-/// Who takes a plan's rows.
+/// How a plan's rows are consumed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Consumer {
     /// One thread, such as the client's.
     Serial,
-    /// Each of the plan's threads hands over its own, as for a write.
+    /// Each of the plan's threads consumes the rows that it produces, as a write does.
     Parallel,
 }
 
-/// Batches have the plan's columns, by position.
+/// Optimizes a plan and starts it. The batches have the plan's columns, in order.
 pub(crate) fn start(plan: Plan, vars: Vars, context: &Arc<StatementContext>) -> Result<Rows> {
     Ok(prepare(plan, vars, context, Consumer::Serial)?.rows())
 }
@@ -77,7 +77,7 @@ fn prepare(
 }
 
 impl StatementContext {
-    /// Where its plans run, if they need no workers.
+    /// The executor's resources for a plan that runs only on this server.
     pub(crate) fn site(&self) -> Site {
         Site { context: self.query_context.clone(), pool: self.engine.compute.clone(), remote: None }
     }

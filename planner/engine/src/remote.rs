@@ -8,13 +8,13 @@ use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
 use seine_types::{Cancel, Result};
 
-/// The server's way to its workers.
+/// The server's connection to its workers.
 pub trait Workers: Debug + Send + Sync {
-    /// How many tasks they can run at once, as last heard. It costs nothing.
+    /// How many tasks the workers can run at once, as last reported. This does not block.
     fn slots(&self) -> usize;
     /// Asks the scheduler, and blocks.
     fn report(&self, cancel: &Cancel) -> Result<Report>;
-    /// An error is a task's, or the cancel's. Dropping the future stops the job.
+    /// Runs a job. It fails if a task does or if it is cancelled. Dropping the future stops the job.
     fn run(&self, job: Job, cancel: Cancel) -> BoxFuture<'static, Result<Outcome>>;
 }
 
@@ -22,7 +22,7 @@ pub trait Workers: Debug + Send + Sync {
 pub struct Job {
     pub query_id: u64,
     pub root: Fragment,
-    /// How long it waits for a worker, once none is left.
+    /// How long the job waits for a worker to join, once none is left.
     pub patience: Duration,
     /// Its tasks write segments.
     pub writes: bool,
@@ -42,7 +42,7 @@ pub struct Fragment {
 }
 
 pub enum Outcome {
-    /// The rows of each task of the root in turn, and the runs that made them.
+    /// The rows of the root fragment, task by task, and the task runs that produced them.
     Done { batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>, tasks: Vec<Task> },
     /// The workers could not do the job, for this reason, and have left nothing of it.
     Unavailable(String),

@@ -29,7 +29,7 @@ pub struct Assignment<'a> {
     /// Which of the fragment's tasks it is, from 0.
     pub index: usize,
     pub count: usize,
-    /// Small, and different for each run of each of the fragment's tasks.
+    /// A small number that differs for every run of any of the fragment's tasks.
     pub serial: u64,
     pub input: Reader,
     pub output: &'a dyn Fn(RecordBatch) -> Result<()>,
@@ -51,9 +51,11 @@ fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
     // A slot is one core.
     settings.threads = 1;
     state.snapshot = body.snapshot.open()?;
-    (state.parameters, state.parameter_types, state.database) =
-        (body.parameters, body.parameter_types, body.database);
-    (state.statement_micros, state.transaction_micros) = (body.statement_micros, body.transaction_micros);
+    state.parameters = body.parameters;
+    state.parameter_types = body.parameter_types;
+    state.database = body.database;
+    state.statement_micros = body.statement_micros;
+    state.transaction_micros = body.transaction_micros;
 
     let mut scans = BTreeMap::<_, u64>::new();
     body.fragment.visit_fragment(&mut |node| {
@@ -120,7 +122,8 @@ impl RemoteRows for TaskInputs {
     }
 }
 
-/// A view array is written with every buffer that it points into, however little of them it uses.
+/// Compacts a view array before it is sent. Arrow would otherwise write every buffer that it points into, however
+/// little of each it uses.
 fn compacted(array: &ArrayRef) -> ArrayRef {
     match array.data_type() {
         DataType::Utf8View => Arc::new(array.as_string_view().gc()),
@@ -131,7 +134,7 @@ fn compacted(array: &ArrayRef) -> ArrayRef {
 
 type ErrorParts = (String, String, [Option<String>; 3]);
 
-/// For the way back to the server. A position is left out, as no running plan has one.
+/// Encodes a task's error for the server. Its position is left out, since errors in a running plan have none.
 pub fn encode_error(error: &Error) -> Vec<u8> {
     let ErrorFields { state, message, detail, hint, context, .. } = error.fields().clone();
     let parts: ErrorParts = (state.code().to_owned(), message, [detail, hint, context]);

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::ctype::Ctype;
 use crate::{Error, EvalContext, Oid, Result, Type, err};
 
-/// Every collation sorts by code point, so none affects segments or indexes. They differ in which
-/// characters are letters and have case. The catalog stores variants by position, so new ones go last.
+/// Every collation sorts by code point, so none affects segments or indexes. They differ only in which characters are
+/// letters and have case. The catalog stores variants by position, so new ones go last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Collation {
     Default,
@@ -16,7 +16,8 @@ pub enum Collation {
     CUtf8,
 }
 
-/// Both sort by code point. As LC_CTYPE, they differ in which characters are letters and have case.
+/// A database's locale. Both sort by code point. As LC_CTYPE, they differ in which characters are letters and have
+/// case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Locale {
     #[default]
@@ -86,7 +87,7 @@ pub fn of_type(ty: &Type) -> Option<Collation> {
     }
 }
 
-/// What a column of this type records of its collation.
+/// The collation to store for a column: `None` if it is the type's default.
 pub fn recorded(collation: Collation, ty: &Type) -> Option<Collation> {
     Some(collation).filter(|_| Some(collation) != of_type(ty))
 }

@@ -32,7 +32,7 @@ pub trait EvalHost: Any + Send + Sync {
     fn enum_array_oid(&self, ty: Oid) -> Option<Oid>;
     /// An enum's name, quoted, and with its schema if the search path does not find it.
     fn enum_name(&self, ty: Oid) -> Option<String>;
-    /// Likewise, the name of the type of a relation's rows.
+    /// The name of a relation's row type, qualified like an enum's.
     fn row_type_name(&self, relation: Oid) -> Option<String>;
     /// The enum, row type, or array of either that has this oid.
     fn user_type(&self, oid: Oid) -> Option<Type>;

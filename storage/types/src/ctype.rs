@@ -17,7 +17,7 @@ pub enum Ctype {
     Unicode,
 }
 
-/// No later character has a case mapping.
+/// The last character that has a case mapping.
 pub const LAST_CASED: char = '\u{1E943}';
 
 // Sets of characters, as members of a bracket expression in `regex-syntax`.

@@ -1,4 +1,4 @@
-//! PostgreSQL's types, and how their values are held.
+//! PostgreSQL's types, and the Arrow layouts of their values.
 //!
 //! A [`Type`] carries the meaning; Arrow carries only the bits. Many types share one layout, so a
 //! kernel written for a layout serves them all:
@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::RecordFields;
 
-/// Names a catalog object, for good.
+/// The permanent id of a catalog object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Oid(pub u32);
 

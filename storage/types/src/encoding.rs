@@ -9,7 +9,7 @@ use crate::{Error, Result, Type, bail, err};
 /// The discriminants are PostgreSQL's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
-    /// Asks for no conversion, so its text must be UTF-8.
+    /// No conversion is done, so the text must be UTF-8.
     SqlAscii = 0,
     Utf8 = 6,
     Latin1 = 8,
@@ -48,7 +48,7 @@ impl Encoding {
         format!("Available values: {}.", Self::ALL.map(Self::name).join(", "))
     }
 
-    /// Whether its text differs from the server's.
+    /// Whether text must be converted between this encoding and the server's.
     #[inline]
     pub fn needs_conversion(self) -> bool {
         !matches!(self, Self::Utf8 | Self::SqlAscii)
@@ -92,7 +92,7 @@ impl Encoding {
         }
     }
 
-    /// For names and messages, which must get through even if a character does not.
+    /// Encodes a name or a message, which must reach the client even if some characters have to become `?`.
     pub fn encode_lossy(self, text: &str) -> Cow<'_, [u8]> {
         self.encode(text).unwrap_or_else(|_| {
             let one = |c: char| self.encode(c.encode_utf8(&mut [0; 4])).map_or(b'?', |bytes| bytes[0]);

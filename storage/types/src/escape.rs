@@ -1,6 +1,6 @@
 //! The backslash escapes that `E'...'` strings and COPY's text format share.
 
-/// The byte that the text after a backslash stands for, and how much of that text it takes.
+/// Decodes the escape that follows a backslash. Returns its byte, and the number of input bytes that it used.
 pub fn escaped_byte(escape: &[u8]) -> (u8, usize) {
     let number = |digits: &[u8], radix: u32, most: usize| {
         let digits = digits.iter().take(most).map_while(|&digit| char::from(digit).to_digit(radix));

@@ -17,7 +17,7 @@ pub trait Float:
 {
     const NAME: &'static str;
     const CANONICAL_NAN: Self;
-    /// The decimal digits that always survive a trip through the type.
+    /// The number of decimal digits that always survive a round trip through the type.
     const SURE_DIGITS: i32;
     /// Ten to the power of `SURE_DIGITS`.
     const PLAIN_LIMIT: f64;
@@ -122,8 +122,8 @@ fn is_sparse<F: Float>(value: F) -> bool {
     above.wide() - below.wide() > 2.0
 }
 
-/// The roundest number that is nearer to `own` than to either neighbour. Ryū would also take one
-/// exactly halfway, which PostgreSQL does not.
+/// The number with the most trailing zeros that is nearer to `own` than to either neighbour. Ryū would also accept
+/// one exactly halfway, which PostgreSQL does not.
 fn shortest_between(below: u128, own: u128, above: u128) -> u128 {
     let is_nearest = |candidate: &u128| below + own < candidate * 2 && candidate * 2 < own + above;
     let mut rounded = (0..=own.ilog10()).rev().map(|zeros| 10_u128.pow(zeros)).flat_map(|unit| {

@@ -1,6 +1,6 @@
 //! PostGIS's types as clients see them. Their bytes are `seine-geometry`'s.
 //!
-//! They are built in, and work without CREATE EXTENSION. That only tells tools, `pg_dump` above all,
+//! The types are built in, and work without CREATE EXTENSION. That statement only tells tools, above all `pg_dump`,
 //! in which schema to look for them.
 
 use seine_geometry::{Extent, Modifier, Stored, WGS84, checked_srid, format, sphere};
@@ -16,7 +16,7 @@ pub fn is_postgis(ty: &Type) -> bool {
     matches!(ty, Type::Geometry(_) | Type::Geography(_) | Type::Box2d | Type::Box3d)
 }
 
-/// The type with what the parser made of `(PointZ, 4326)`: a packed kind, and perhaps an SRID.
+/// Applies the modifiers that the parser made of, say, `(PointZ, 4326)`: a packed kind, and perhaps an SRID.
 pub(super) fn modified(ty: &Type, modifiers: &[i32]) -> Result<Type> {
     let (kind, srid) = match *modifiers {
         [kind] => (kind, 0),
@@ -31,7 +31,7 @@ pub(super) fn modified(ty: &Type, modifiers: &[i32]) -> Result<Type> {
     Ok(Type::Geography(packed(WGS84)))
 }
 
-/// Makes the shape in `value` one of this type, as an assignment does.
+/// Coerces the shape in `value` to this type, as an assignment does.
 pub fn fit(value: &mut Vec<u8>, ty: &Type, context: &EvalContext) -> Result<()> {
     if let Type::Geography(_) = ty
         && sphere::store(Stored::new(&std::mem::take(value)), value)?

@@ -93,7 +93,8 @@ impl<'a> ColumnInput<'a> {
 
     #[inline(always)]
     fn push(&mut self, field: Field<'_>) -> Result<()> {
-        let (ty, context) = (&self.ty, self.context);
+        let ty = &self.ty;
+        let context = self.context;
         match &mut self.builder {
             Builder::Bool(values) => values.append_value(field.boolean()?),
             Builder::Int16(values) => values.append_value(field.int16()?),
@@ -265,7 +266,8 @@ impl<'a> Field<'a> {
             (Self::Text(text), Type::Bytea) => scalar::parse_bytea(text, out)?,
             (Self::Text(text), Type::Uuid) => out.extend(scalar::parse_uuid(text)?),
             (Self::Text(text), _) => {
-                let (style, modifier) = (context.settings.interval_style, IntervalModifier::of(ty));
+                let style = context.settings.interval_style;
+                let modifier = IntervalModifier::of(ty);
                 out.extend(
                     modifier
                         .apply(time::interval_input::parse(utf8(text)?, modifier.fields, style)?)

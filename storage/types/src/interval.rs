@@ -14,7 +14,9 @@ const MICROS_PER_DAY: i128 = 86_400_000_000;
 impl Interval {
     /// The stored form, which is also PostgreSQL's binary form: microseconds, days, months; big-endian.
     pub fn to_bytes(self) -> [u8; 16] {
-        let (micros, days, months) = (self.micros as u64, self.days as u32, self.months as u32);
+        let micros = self.micros as u64;
+        let days = self.days as u32;
+        let months = self.months as u32;
         (u128::from(micros) << 64 | u128::from(days) << 32 | u128::from(months)).to_be_bytes()
     }
 

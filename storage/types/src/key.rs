@@ -1,8 +1,8 @@
-//! Keys: values in a form whose plain order and equality are PostgreSQL's.
+//! Normalised keys: values in a form whose physical order and equality are PostgreSQL's.
 //!
-//! Most values are their own keys. A float's key has no negative zero, a `char(n)`'s no padding,
-//! an unconstrained numeric's no display scale, and an interval's is its length. Bounds and indexes
-//! hold keys, and so do filters on them.
+//! Most values are their own keys. A float's key has no negative zero, a `char(n)`'s has no padding, an unconstrained
+//! numeric's has no display scale, and an interval's key is its length. Zone maps and indexes hold keys, and so do
+//! the predicates that search them.
 
 use std::mem::discriminant;
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use arrow::datatypes::{Float32Type, Float64Type};
 
 use crate::{DECIMAL_DIGITS, Interval, NumericForm, Result, Type, Value};
 
-/// Parts a numeric's bytes into its key and, if it shows trailing zeros, its display scale. The scale
-/// is two bytes and then a zero, in which no key ends.
+/// Splits a numeric's bytes into its key and, if it shows trailing zeros, its display scale. The scale is stored as
+/// two bytes and a zero byte, and no key ends in a zero byte.
 #[inline]
 pub fn split_numeric(bytes: &[u8]) -> (&[u8], Option<u16>) {
     match bytes {

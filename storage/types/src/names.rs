@@ -98,7 +98,7 @@ pub static BUILTINS: &[Builtin] = builtins! {
 const RECORD_OID: u32 = 2249;
 const RECORD_ARRAY_OID: u32 = 2287;
 
-/// A modifier counts the length word that comes before a value in PostgreSQL's own storage.
+/// PostgreSQL's type modifiers include the size of the length word that precedes a value in its storage.
 const MODIFIER_OFFSET: i32 = 4;
 const MAX_TEXT_MODIFIER: i32 = 10_485_760;
 const MAX_NUMERIC_PRECISION: i32 = 1000;
@@ -161,8 +161,8 @@ pub fn modifier(ty: &Type) -> i32 {
 
 /// The inverse of [`modifier`].
 pub fn with_modifier(ty: Type, modifier: i32) -> Type {
-    let (size, digits) =
-        (u32::try_from(modifier.saturating_sub(MODIFIER_OFFSET)).ok(), u8::try_from(modifier).ok());
+    let size = u32::try_from(modifier.saturating_sub(MODIFIER_OFFSET)).ok();
+    let digits = u8::try_from(modifier).ok();
     match (ty, size) {
         (Type::Array(element), _) => Type::array_of(with_modifier((*element).clone(), modifier)),
         (Type::Numeric(_), Some(size)) => {
@@ -256,7 +256,7 @@ pub fn category(ty: &Type) -> Category {
     }
 }
 
-/// Whether this is the type that its category leans to, where several would do.
+/// Whether this is its category's preferred type, which wins when several overloads would do.
 pub fn is_preferred(ty: &Type) -> bool {
     // PostGIS prefers geometry to geography by having an overload for text beside each pair.
     matches!(

@@ -80,7 +80,8 @@ fn next_item(text: &str, delimiter: char) -> Option<(Option<String>, &str)> {
         }
     }
     let mut characters = text.chars();
-    let (mut kept, mut escaped) = (0, false);
+    let mut kept = 0;
+    let mut escaped = false;
     while !characters.as_str().starts_with(delimiter)
         && let Some(character) = characters.next()
     {
@@ -115,7 +116,9 @@ pub(super) fn parse_binary_array(
         *bytes = rest;
         Ok(i32::from_be_bytes(*word))
     }
-    let (dimensions, _has_nulls, given) = (word(&mut bytes)?, word(&mut bytes)?, word(&mut bytes)? as u32);
+    let dimensions = word(&mut bytes)?;
+    let _has_nulls = word(&mut bytes)?;
+    let given = word(&mut bytes)? as u32;
     let expected = oid(element, context).0;
     if given != expected {
         bail!(DATATYPE_MISMATCH, "binary data has array element type {given} instead of expected {expected}");

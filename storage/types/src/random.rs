@@ -18,7 +18,8 @@ impl SeededRandom {
     }
 
     pub fn draw(&mut self) -> f64 {
-        let (first, mixed) = (self.0[0], self.0[0] ^ self.0[1]);
+        let first = self.0[0];
+        let mixed = self.0[0] ^ self.0[1];
         self.0 = [first.rotate_left(24) ^ mixed ^ mixed << 16, mixed.rotate_left(37)];
         let bits = first.wrapping_mul(5).rotate_left(7).wrapping_mul(9);
         (bits >> (u64::BITS - FRACTION_BITS)) as f64 / (1u64 << FRACTION_BITS) as f64

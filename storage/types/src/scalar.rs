@@ -18,7 +18,7 @@ pub fn out_of_range(ty: &Type) -> Error {
     err!(NUMERIC_VALUE_OUT_OF_RANGE, "{} out of range", builtin_name(ty))
 }
 
-/// C's idea of a space, which has the vertical tab that Rust's lacks.
+/// C's `isspace`. Unlike Rust's `is_ascii_whitespace`, it includes the vertical tab.
 #[inline]
 pub fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t'..=b'\r')
@@ -47,7 +47,8 @@ pub fn utf8(bytes: &[u8]) -> Result<&str> {
     bail!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": {bad:#04x}")
 }
 
-/// Whether every byte is from 1 to 127. Short values are most of a load, and this has no set-up.
+/// Whether every byte is from 1 to 127, tested eight at a time (SWAR). It has no set-up cost, which suits the short
+/// values that make up most of a load.
 #[inline]
 fn is_plain_ascii(bytes: &[u8]) -> bool {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
@@ -72,7 +73,7 @@ pub fn parse_bool(text: &[u8]) -> Result<bool> {
     }
 }
 
-/// The value of from 1 to 18 digits and nothing else.
+/// Parses a text that consists of 1 to 18 digits and nothing else.
 #[inline]
 pub fn plain_digits(digits: &[u8]) -> Option<i64> {
     if !(1..=18).contains(&digits.len()) {
@@ -121,7 +122,7 @@ pub fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
-/// Makes text fit a string type. More than trailing spaces is cut only if `explicit`.
+/// Pads or truncates text to fit a string type. Only an `explicit` cast may truncate more than trailing spaces.
 #[inline]
 pub fn fit_text<'a>(text: &'a str, ty: &Type, explicit: bool) -> Result<Cow<'a, str>> {
     let (length, padded) = match *ty {
@@ -229,7 +230,8 @@ pub fn parse_uuid(text: &[u8]) -> Result<[u8; 16]> {
                 rest = rest.strip_prefix(b"-").unwrap_or(rest);
             }
             let ([high, low], after) = rest.split_first_chunk()?;
-            (*byte, rest) = (hex_value(*high)? << 4 | hex_value(*low)?, after);
+            *byte = hex_value(*high)? << 4 | hex_value(*low)?;
+            rest = after;
         }
         rest.is_empty().then_some(bytes)
     };

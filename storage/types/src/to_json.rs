@@ -67,8 +67,8 @@ pub fn write_separated(
 /// JSON ignores DateStyle, puts a `T` before the time, and always gives an offset's minutes.
 fn iso_8601(moment: i64, ty: &Type, context: &EvalContext) -> String {
     static ISO: LazyLock<Settings> = LazyLock::new(Settings::default);
-    let (mut bytes, zone) =
-        (Vec::new(), matches!(ty, Type::TimestampTz(_)).then_some(&context.settings.time_zone));
+    let mut bytes = Vec::new();
+    let zone = matches!(ty, Type::TimestampTz(_)).then_some(&context.settings.time_zone);
     match ty {
         Type::Date => format::date(moment as i32, &ISO, &mut bytes),
         _ => format::timestamp(moment, zone, &ISO, &mut bytes),

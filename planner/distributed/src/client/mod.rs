@@ -26,7 +26,7 @@ use crate::job::{Job, MAX_SUBMISSIONS, Report, TaskRecord};
 use crate::network::{self, FromServer, Link, Purpose, ShuffleClients, ToServer, Trust, greet, read_message};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
-/// How long a job goes without looking for a cancel.
+/// How often a job checks for a cancel.
 const CANCEL_SLICE: Duration = Duration::from_millis(10);
 
 pub struct Client {
@@ -51,7 +51,7 @@ pub struct Output {
 
 #[derive(Debug)]
 pub enum JobError {
-    /// What a task's [`Failure`](crate::Failure) held.
+    /// The encoded error from a task's [`Failure`](crate::Failure).
     Task(Vec<u8>),
     /// The workers could not do it, for this reason. The job itself may be sound.
     Unavailable(String),
@@ -68,7 +68,7 @@ impl Client {
         Ok(Self { shared, handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 
-    /// As last heard; 0 while the scheduler is out of reach.
+    /// The number of slots, as last reported. It is 0 while the scheduler is unreachable.
     pub fn slots(&self) -> usize {
         self.shared.slots.load(Ordering::Relaxed)
     }

@@ -23,7 +23,7 @@ const PARALLEL_FETCHES: usize = 8;
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
 type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
 
-/// Gives the rows of each task in turn. `result` is Ballista's account of where they are.
+/// Returns the rows of each task in turn. `result` is Ballista's account of where they are.
 pub(super) async fn fetch(
     result: &[u8],
     tasks: usize,

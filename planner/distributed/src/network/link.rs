@@ -1,7 +1,7 @@
 //! A connection to the scheduler: typed messages both ways, and a heartbeat.
 //!
-//! A frame is a length and a message in postcard's encoding; an empty one is a heartbeat. What a link
-//! stands for, a worker or a job, ends with it, so a node that dies or falls silent needs no other notice.
+//! A frame is a length and a message in postcard's encoding. An empty frame is a heartbeat. A worker's membership, or
+//! a job, lasts exactly as long as its link, so a node that dies or falls silent needs no other notice.
 
 use std::io;
 use std::time::Duration;
@@ -20,18 +20,18 @@ pub(crate) type Stream = tokio_rustls::TlsStream<TcpStream>;
 
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 const HEARTBEATS_PER_TIMEOUT: u32 = 8;
-/// For reaching the scheduler and being greeted.
+/// The time allowed for connecting to the scheduler and for the greeting.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Link<Out, In> {
-    /// What waits in it is bounded by the slots and jobs that the messages are about.
+    /// The channel is unbounded, but the numbers of slots and jobs bound the messages that can be waiting.
     outbox: mpsc::UnboundedSender<Out>,
     inbox: mpsc::Receiver<io::Result<In>>,
     reader: JoinHandle<()>,
 }
 
 impl<Out: Serialize + Send + Sync + 'static, In: DeserializeOwned + Send + 'static> Link<Out, In> {
-    /// It breaks once the other end has been silent for `silence`.
+    /// The link fails once the other end has been silent for `silence`.
     pub(crate) fn new(stream: Stream, silence: Duration) -> Self {
         let (mut reading, mut writing) = tokio::io::split(stream);
         let (outbox, mut unsent) = mpsc::unbounded_channel::<Out>();
@@ -61,7 +61,7 @@ impl<Out: Serialize + Send + Sync + 'static, In: DeserializeOwned + Send + 'stat
         Self { outbox, inbox, reader }
     }
 
-    /// A failure shows in [`Link::receive`].
+    /// Queues a message. A failure to send it is reported by [`Link::receive`].
     pub(crate) fn send(&self, message: Out) {
         _ = self.outbox.send(message);
     }
@@ -73,13 +73,13 @@ impl<Out: Serialize + Send + Sync + 'static, In: DeserializeOwned + Send + 'stat
 }
 
 impl<Out, In> Drop for Link<Out, In> {
-    /// What was sent is still written.
+    /// Messages that were already queued are still written.
     fn drop(&mut self) {
         self.reader.abort();
     }
 }
 
-/// Connects to the scheduler. Gives the stream, and how long the scheduler lets a node be silent.
+/// Connects to the scheduler. Returns the stream, and how long the scheduler lets a node be silent.
 /// A refusal is `PermissionDenied`.
 pub(crate) async fn greet(trust: &Trust, address: &str, purpose: &Purpose) -> io::Result<(Stream, Duration)> {
     let mut stream = timeout(GREETING_TIMEOUT, trust.connect(address)).await??;

@@ -1,4 +1,4 @@
-//! The one door into a node. Nothing is read from a peer before it has proved the secret.
+//! Accepts connections. Nothing is read from a peer before the TLS handshake has proved that it has the secret.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ const MAX_HANDSHAKES: usize = 1000;
 /// The pause after a failed accept, which is most likely for want of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// Gives the connections of the peers that have the secret. It must be called inside a runtime.
+/// Returns the connections of the peers that have the secret. It must be called inside a runtime.
 pub(crate) fn admitted(
     listener: TcpListener,
     trust: Trust,

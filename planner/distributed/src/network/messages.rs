@@ -1,4 +1,4 @@
-//! What is said to the scheduler, and by it. A caller gives its version, then its purpose.
+//! The messages to and from the scheduler. A caller first sends its version, then its purpose.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::{Failure, Job, TaskRecord};
 
-/// Plans mean the same only to processes of the same version.
+/// Encoded plans are compatible only between processes of the same version.
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub(crate) enum Purpose {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Registration {
     pub(crate) name: String,
-    /// Where it listens. If that is on every address, others use the one that it calls from.
+    /// The worker's shuffle address. If its IP is unspecified, the address that it connects from is used instead.
     pub(crate) listens: SocketAddr,
     pub(crate) slots: usize,
 }
@@ -41,7 +41,7 @@ pub(crate) enum Welcome {
 pub(crate) enum FromWorker {
     /// A task has ended, which frees its slot. `status` is Ballista's `TaskStatus`.
     Ended { run: u64, status: Vec<u8>, failure: Option<Failure> },
-    /// It wants no more tasks.
+    /// The worker is shutting down, and wants no more tasks.
     Leaving,
 }
 
@@ -60,7 +60,7 @@ pub(crate) enum ToWorker {
     Forget {
         job: String,
     },
-    /// It is leaving, and no job needs it any more.
+    /// The worker is shutting down, and no job needs it any more.
     Dismissed,
 }
 
@@ -79,9 +79,9 @@ pub(crate) enum ToServer {
         result: Vec<u8>,
         tasks: Vec<TaskRecord>,
     },
-    /// A task failed, as it would again.
+    /// A task failed, and retrying it would not help.
     Failed(Failure),
-    /// The job fell apart for a reason that has nothing to do with its plan.
+    /// The job failed for a reason unrelated to its plan, so it may be submitted again.
     Broke(String),
     NoWorkers,
     Ended,

@@ -13,7 +13,7 @@ use tonic::transport::Endpoint;
 
 use super::Trust;
 
-/// Past this many workers, which takes much coming and going, all the connections are closed.
+/// If connections to this many workers accumulate, all of them are closed and opened again as needed.
 const MAX_PEERS: usize = 1024;
 
 /// Keeps one connection to each worker. HTTP/2 lets any number of fetches share it.
@@ -75,7 +75,7 @@ impl BallistaClientPool for ShuffleClients {
         _: &GrpcClientConfig,
         _: Option<Arc<BallistaConfigGrpcEndpoint>>,
     ) -> Result<PooledClient> {
-        // A broken connection makes itself anew when it is next used.
+        // A broken connection reconnects when it is next used.
         Ok(PooledClient::new(self.to(host, port).await?, Box::new(drop)))
     }
 

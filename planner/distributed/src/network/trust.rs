@@ -21,7 +21,7 @@ use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::Stream;
 
-/// Anybody who can connect sees the certificate, and can test guesses against it at leisure.
+/// Anybody who can connect sees the certificate and can guess the secret offline, so the secret must be long.
 const MIN_SECRET_BYTES: usize = 16;
 const STRETCH_ROUNDS: NonZeroU32 = NonZeroU32::new(20_000).expect("it is not zero");
 const SALT: &[u8] = b"seine node key";

@@ -12,7 +12,7 @@ const MAX_REMEMBERED_RUNS: usize = 10_000;
 #[derive(Default)]
 pub(super) struct Ledger {
     nodes: BTreeMap<u64, NodeRecord>,
-    /// The jobs whose servers are still there, by Ballista's ids.
+    /// The jobs whose servers are still connected, by Ballista's ids.
     jobs: HashMap<String, OpenJob>,
     runs: BTreeMap<u64, TaskRecord>,
     /// How many tasks are running, for each job that has any. It outlives the job's entry in `jobs`.
@@ -68,7 +68,7 @@ impl Ledger {
         self.nodes.values().filter(|node| !node.is_leaving).map(|node| node.slots).sum()
     }
 
-    /// Gives the job's number.
+    /// Returns the job's number.
     pub(super) fn open(&mut self, job: &str, query_id: u64, submission: u64) -> u64 {
         let number = job.parse().unwrap_or_default();
         let open = OpenJob { number, query_id, submission, started: HashMap::new(), failure: None };
@@ -88,7 +88,7 @@ impl Ledger {
         self.running.contains_key(&job)
     }
 
-    /// A lasting failure is never replaced by a later one, which it may have caused.
+    /// Records a task's failure. A permanent one is never replaced by a later one, which it may have caused.
     pub(super) fn note_failure(&mut self, job: &str, failure: Failure) {
         if let Some(job) = self.jobs.get_mut(job)
             && job.failure.as_ref().is_none_or(|earlier| earlier.is_passing)
@@ -115,7 +115,7 @@ impl Ledger {
         })
     }
 
-    /// Gives the run's id and its serial, unless the job has ended.
+    /// Returns the run's id and its serial, unless the job has ended.
     pub(super) fn start(&mut self, job: &str, stage: u32, node: u64) -> Option<(u64, u64)> {
         let run = self.new_id();
         let waiting = self.waiting(job, stage)?;
@@ -139,7 +139,9 @@ impl Ledger {
 
     pub(super) fn end(&mut self, run: u64, node: u64, state: TaskState, rows: Option<u64>) {
         let (Some(run), Some(node)) = (self.runs.get_mut(&run), self.nodes.get_mut(&node)) else { return };
-        (run.state, run.ended_micros, run.rows) = (state, Some(now_micros()), rows);
+        run.state = state;
+        run.ended_micros = Some(now_micros());
+        run.rows = rows;
         node.busy_slots -= 1;
         node.tasks_done += u64::from(state == TaskState::Done);
         if let Some(others) =

@@ -1,7 +1,7 @@
 //! The scheduler: Ballista's, in pull mode, behind our listener.
 //!
-//! A worker keeps one link open, and is polled for on its behalf whenever there may be work, so a stage
-//! starts without waiting for a polling interval. A server opens a link for each job.
+//! A worker keeps one link open, and the scheduler polls Ballista on its behalf whenever there may be work, so a
+//! stage starts without waiting for a polling interval. A server opens a link for each job.
 
 mod jobs;
 mod ledger;
@@ -30,14 +30,14 @@ use crate::network::{self, Link, Purpose, Stream, Trust, VERSION, Welcome, read_
 use crate::stage::{Codec, session_config};
 use ledger::Ledger;
 
-/// How often a link looks for what Ballista changes without telling.
+/// How often a link checks for changes that Ballista does not signal.
 const TICK: Duration = Duration::from_millis(250);
-/// Links tell when workers are gone, so Ballista's own timers for that are set beyond reach.
+/// A closed link shows that a worker is gone, so Ballista's own timeouts for that are disabled with this value.
 const NEVER_SECONDS: u64 = 365 * 24 * 3600;
 /// How long Ballista remembers a job that has ended.
 const FINISHED_JOB_SECONDS: u64 = 5;
 
-/// It serves until it is dropped.
+/// A running scheduler, which serves until it is dropped.
 pub struct Scheduler {
     pub address: SocketAddr,
     _runtime: Runtime,
@@ -47,7 +47,7 @@ struct Shared {
     ballista: SchedulerServer<LogicalPlanNode, PhysicalPlanNode>,
     session: Arc<SessionContext>,
     ledger: Mutex<Ledger>,
-    /// Held from a job's submission until the ledger has it, and while a worker is given tasks.
+    /// Locked from a job's submission until the ledger has recorded it, and while tasks are assigned to a worker.
     binding: tokio::sync::Mutex<()>,
     /// Signalled when there may be work to hand out, or the ledger has changed.
     changed: watch::Sender<()>,
@@ -87,7 +87,7 @@ impl Shared {
             finished_job_data_clean_up_interval_seconds: 0,
             finished_job_state_clean_up_interval_seconds: FINISHED_JOB_SECONDS,
             override_physical_codec: Some(Arc::new(Codec::default())),
-            // Even in pull mode it would call workers, without proof, to cancel their tasks.
+            // Even in pull mode, Ballista would connect to workers, without authentication, to cancel their tasks.
             override_create_grpc_client_endpoint: Some(Arc::new(|_| Err("workers take no calls".into()))),
             on_work_available: Some(Arc::new(move |_| signal.send_replace(()))),
             job_id_generator: Some(Arc::new(JobNumbers::default())),

@@ -35,7 +35,7 @@ struct Run {
     job: JobId,
     stage: usize,
     task: usize,
-    /// Ballista no longer counts on it, and is told nothing more of it.
+    /// Ballista no longer expects a result from this run, and is sent no further status for it.
     is_stopped: bool,
 }
 
@@ -95,7 +95,7 @@ impl Member<'_> {
         }
     }
 
-    /// Gives what Ballista must be told.
+    /// Handles a worker's message, and returns the task status to pass on to Ballista, if any.
     fn hear(&mut self, message: FromWorker) -> io::Result<Option<TaskStatus>> {
         let mut ledger = self.shared.ledger.lock();
         self.shared.signal();
@@ -149,7 +149,7 @@ impl Member<'_> {
             let number = task.task_id as usize;
             self.runs.insert(run, Run { job, stage, task: number, is_stopped: false });
             self.jobs.insert(task.job_id);
-            // This poll may have opened a stage, of which the other workers are told nothing.
+            // This poll may have made a new stage runnable, and Ballista does not tell the other workers.
             self.shared.signal();
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! A worker: it calls the scheduler, runs the tasks that it is given, and serves their output.
 //!
-//! When its link breaks, the scheduler has others redo its work. So it stops every task, removes its
-//! files and joins again as a newcomer.
+//! When its link breaks, the scheduler gives its work to others. So it stops every task, removes its files and joins
+//! again as a new worker.
 
 mod folder;
 mod task;
@@ -53,7 +53,7 @@ pub struct Worker {
     runner: Arc<dyn Runner>,
     leaving: watch::Sender<bool>,
     network: Runtime,
-    /// Hashing and compressing a task's output can hold a thread for long, so they have their own.
+    /// A separate runtime for hashing and compressing the tasks' output, which can occupy a thread for a long time.
     shuffling: Runtime,
     folder: Folder,
 }
@@ -95,7 +95,7 @@ impl Worker {
         })
     }
 
-    /// Gives the means to make [`Worker::run`] return, once running jobs can do without this worker.
+    /// Returns a function that makes [`Worker::run`] return, once running jobs no longer need this worker.
     pub fn leaver(&self) -> Box<dyn FnOnce() + Send> {
         let leaving = self.leaving.clone();
         Box::new(move || _ = leaving.send_replace(true))
@@ -129,7 +129,8 @@ impl Worker {
             match greet(&self.trust, scheduler, &purpose).await {
                 Ok((stream, silence)) => {
                     tracing::info!("joined the scheduler at {scheduler}");
-                    (has_joined, has_warned) = (true, false);
+                    has_joined = true;
+                    has_warned = false;
                     let executor = Executor::new(self.trust.clone(), silence, self.folder.jobs());
                     match self.work(Link::new(stream, silence), Arc::new(executor)).await {
                         Ok(()) => break,

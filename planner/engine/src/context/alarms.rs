@@ -28,7 +28,7 @@ struct State {
     closed: bool,
 }
 
-/// Dropping it turns the alarm off.
+/// One statement's timeout. Dropping it cancels the timeout.
 #[derive(Debug)]
 pub(crate) struct Alarm(Arc<Shared>, Key);
 

@@ -1,5 +1,5 @@
-//! The part of a session that other threads reach: a statement's workers, a cancel request, and
-//! other sessions that read `pg_stat_activity`.
+//! The part of a session that other threads can access: the threads of its statement, a cancel request, and sessions
+//! that read `pg_stat_activity`.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -17,14 +17,14 @@ use super::Engine;
 use super::variables::Variables;
 use crate::history::Query;
 
-/// A statement's notices past this many are dropped.
+/// Further notices of a statement are dropped once this many are waiting.
 const MAX_PENDING_NOTICES: usize = 10_000;
 
 #[derive(Debug)]
 pub struct Backend {
     /// Unique among open sessions. Clients take it for a process id.
     pub id: u32,
-    /// A cancel request must quote this.
+    /// The key that a cancel request must present.
     pub secret: u32,
     pub(crate) database: Oid,
     /// The role that logged in.
@@ -40,9 +40,9 @@ pub struct Backend {
     pub(crate) seeded: Mutex<Option<seine_types::SeededRandom>>,
     /// The named prepared statements.
     pub(crate) prepared: Mutex<BTreeMap<String, PreparedInfo>>,
-    /// The advisory locks that outlast its transactions.
+    /// The session-level advisory locks.
     pub(crate) locks: SessionLocks,
-    /// The named portals. Those that have been closed are gone.
+    /// The named portals. The entry of a closed portal no longer upgrades.
     pub(crate) cursors: Mutex<Vec<Weak<CursorFacts>>>,
     pub(crate) notices: Mutex<Vec<(Severity, Error)>>,
     /// Raised once, to end the session.
@@ -80,14 +80,14 @@ pub(crate) struct Activity {
     /// The running or the last statement.
     pub(crate) query: Option<Arc<Query>>,
     pub(crate) query_micros: Option<i64>,
-    /// When it last began a statement or came to rest.
+    /// When the session last began a statement or became idle.
     pub(crate) changed_micros: Option<i64>,
     pub(crate) transaction_micros: Option<i64>,
-    /// It only watches the server, so it stays out of the history and the totals.
+    /// The session only monitors the server, so its statements stay out of the history and the totals.
     pub(crate) is_watcher: bool,
 }
 
-/// Where a session stands between statements.
+/// A session's transaction status between statements, as ReadyForQuery reports it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Status {
     #[default]
@@ -96,7 +96,7 @@ pub enum Status {
     Failed,
 }
 
-/// The last values that a session drew from sequences.
+/// The last values that a session got from sequences, for `currval` and `lastval`.
 #[derive(Debug, Default)]
 pub(crate) struct Drawn {
     pub(crate) values: HashMap<Oid, i64>,
@@ -123,7 +123,8 @@ impl Backend {
 
     pub(crate) fn show_running(&self, cancel: &Cancel, memory: &Arc<Account>) {
         let mut activity = self.activity.lock();
-        (activity.running, activity.memory) = (Some(cancel.clone()), Some(memory.clone()));
+        activity.running = Some(cancel.clone());
+        activity.memory = Some(memory.clone());
     }
 
     /// Stops the running statement, if there is one.
@@ -154,7 +155,7 @@ impl Backend {
         self.activity.lock().running.is_some()
     }
 
-    /// What its running statement waits for: the kind of wait, and its name.
+    /// The wait event of the running statement: its type and its name, as in `pg_stat_activity`.
     pub(crate) fn wait_event(&self, engine: &Engine) -> Option<(&'static str, &'static str)> {
         let memory = self.activity.lock().memory.as_ref().and_then(|memory| memory.waits_for());
         let lock = || engine.store.lock_awaited_by(self.id).map(|lock| ("Lock", lock));
@@ -169,7 +170,7 @@ impl Backend {
         }
     }
 
-    /// The notices that the client has yet to get.
+    /// Takes the notices that have not been sent to the client.
     pub fn take_notices(&self) -> Vec<(Severity, Error)> {
         std::mem::take(&mut self.notices.lock())
     }

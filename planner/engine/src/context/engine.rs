@@ -59,7 +59,7 @@ pub struct Engine {
     pub(crate) flows: DashMap<Oid, Arc<Mutex<FlowState>>>,
     pub(crate) system_catalog: Box<dyn SystemCatalog>,
     pub(crate) add_cluster_member: AddClusterMember,
-    /// The way to the workers, if the server has a scheduler.
+    /// The connection to the workers, if the server has a scheduler.
     pub remote: OnceLock<Arc<dyn Workers>>,
     pub backup_targets: OnceLock<Box<dyn BackupTargets>>,
     pub(crate) defaults: Settings,
@@ -143,7 +143,7 @@ impl Engine {
         transaction.commit()
     }
 
-    /// Serves a cancel request. A wrong key is ignored, so that it tells nothing.
+    /// Handles a cancel request. A wrong key is silently ignored, so that keys cannot be probed.
     pub fn cancel(&self, id: u32, secret: u32) {
         if let Some(backend) = self.backend(id).filter(|backend| backend.secret == secret) {
             backend.interrupt(cancelled());
@@ -165,7 +165,7 @@ impl Engine {
         self.sessions.lock().open.values().cloned().collect()
     }
 
-    /// Gives a new session its id, if there is room for it. There always is for one that is not `limited`.
+    /// Registers a new session under a free id. Only a `limited` session is subject to the connection limits.
     pub(crate) fn admit(
         &self,
         role: &Role,
@@ -216,9 +216,9 @@ pub(crate) fn terminated() -> Error {
     err!(ADMIN_SHUTDOWN, "terminating connection due to administrator command")
 }
 
-/// What BACKUP asks of the server, which knows folders and object stores.
+/// The destinations of BACKUP. The server implements this, since it has the code for folders and object stores.
 pub trait BackupTargets: Debug + Send + Sync {
-    /// Adds a generation to the backup at a path or a URL, and gives [its warnings](Store::back_up).
+    /// Adds a generation to the backup at a path or a URL, and returns [its warnings](Store::back_up).
     fn back_up(
         &self,
         store: &Store,

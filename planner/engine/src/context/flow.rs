@@ -20,7 +20,7 @@ pub(crate) struct FlowState {
     /// The flow whose rule that session is testing, and since when.
     pub(crate) testing: Option<(Arc<Flow>, Instant)>,
     pub(crate) ended: Option<Error>,
-    /// An unfinished run with a lower number is over.
+    /// The lowest run number that may still be running. An unfinished run with a lower number was interrupted.
     pub(crate) running_from: Option<u64>,
     pub(crate) checked_micros: Option<i64>,
     /// Why the flow could be neither tested nor recorded, when it was last tried.
@@ -34,7 +34,7 @@ impl FlowState {
     }
 }
 
-/// When the rule may start the flow again, if this, its last run, failed.
+/// When a flow whose last run failed may run again, by exponential backoff.
 pub(crate) fn retry_micros(run: &FlowRun) -> Option<i64> {
     let doublings = run.failures.checked_sub(1)?.min(MAX_BACK_OFF_MICROS.ilog2());
     Some(run.finished_micros? + (FIRST_BACK_OFF_MICROS << doublings).min(MAX_BACK_OFF_MICROS))

@@ -35,8 +35,8 @@ pub(crate) trait SystemCatalog: Debug + Send + Sync {
 
 pub(super) struct Host {
     pub(super) state: StatementState,
-    /// An equal of the context that holds this host, made on first use. That context itself would form
-    /// a reference cycle.
+    /// A copy of the context that owns this host, built on first use. Pointing at the original would be a reference
+    /// cycle.
     context: OnceLock<Arc<StatementContext>>,
 }
 

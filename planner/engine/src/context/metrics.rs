@@ -36,7 +36,9 @@ impl Engine {
     }
 
     pub fn metrics(&self) -> String {
-        let (totals, now, mut page) = (&self.history.totals, Sample::take(self), Page::default());
+        let totals = &self.history.totals;
+        let now = Sample::take(self);
+        let mut page = Page::default();
         page.family("seine_queries_total", "counter", "Statements that have ended.");
         for (outcome, count) in OUTCOMES.iter().zip(&totals.outcomes) {
             page.value(format_args!("seine_queries_total{{state=\"{outcome}\"}}"), count.load(Relaxed));

@@ -110,7 +110,7 @@ impl Deref for StatementContext {
 }
 
 impl StatementContext {
-    /// The whole context of the statement that a kernel or a system relation is computed for.
+    /// Recovers the statement's full context from the narrow one that a kernel or a system relation is given.
     pub(crate) fn of(context: &EvalContext) -> &Arc<Self> {
         host_of(context).context()
     }

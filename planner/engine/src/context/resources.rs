@@ -93,7 +93,7 @@ impl Sample {
     }
 }
 
-/// Sampling, unlike timing each wait, costs the statements nothing.
+/// Samples each statement's wait event. Unlike timing every wait, this costs the statements nothing.
 fn sample_waits(engine: &Engine) {
     for backend in engine.backends() {
         let query = backend.activity.lock().query.clone();

@@ -87,7 +87,8 @@ pub(crate) fn reset_all(context: &StatementContext) -> Result<()> {
     let variables = &mut *context.backend.variables.lock();
     for settings in [&mut variables.current, &mut variables.kept] {
         let mut reset = settings.reset_all(&variables.initial);
-        (reset.session_user, reset.user) = (settings.session_user, settings.user);
+        reset.session_user = settings.session_user;
+        reset.user = settings.user;
         for name in
             ["session_authorization", "role", "is_superuser"].into_iter().chain(MODES.map(|mode| mode.0))
         {
@@ -145,7 +146,7 @@ pub(crate) fn assign(
     settings.set(name, value)
 }
 
-/// The one text that the values of a SET stand for; `None` for DEFAULT.
+/// Joins the values of a SET into the setting's text. `None` means DEFAULT.
 pub(crate) fn joined(name: &str, values: &[SetValue]) -> Result<Option<String>> {
     let (is_list, holds_names) = Definition::find(name).map_or((false, false), Definition::list);
     if values.len() > 1 && !is_list {

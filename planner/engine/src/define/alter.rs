@@ -1,4 +1,4 @@
-//! ALTER TABLE's actions, and renaming, moving or giving away any object.
+//! ALTER TABLE's actions, and changing the name, schema or owner of any object.
 
 use seine_parser::syntax::{self, AlterAction, ColumnAction, Name, ObjectKind, QualifiedName};
 use seine_tables::catalog::{

@@ -27,7 +27,7 @@ pub(super) fn members(cluster: &Relation) -> &[Oid] {
 }
 
 impl Editor {
-    /// Gives the number of rows stored, if a query was run.
+    /// Returns the number of rows stored, if a query was run.
     pub(super) fn create_cluster(&mut self, create: &CreateCluster) -> Result<Option<u64>> {
         let CreateCluster { name, or_replace, if_not_exists, options, source } = create;
         let schema = self.creation_schema(name, false)?;
@@ -78,7 +78,8 @@ impl Editor {
             ClusterSource::Columns(elements) => {
                 if let Some(old) = &old {
                     self.claim_dropped_members(old)?;
-                    (cluster.access, cluster.comment) = (old.access.clone(), old.comment.clone());
+                    cluster.access = old.access.clone();
+                    cluster.comment = old.comment.clone();
                     self.drop_items(
                         [old.oid].iter().chain(members(old)).map(|&oid| ObjectAddress::Object(oid)).collect(),
                         false,
@@ -140,7 +141,7 @@ impl Editor {
         tables.try_for_each(|table| self.require_owner(table))
     }
 
-    /// The one option that may change, since it bears only on rows to come.
+    /// Sets `rows_per_member`. It is the only option that can change, since it affects only future rows.
     pub(super) fn set_cluster_options(&mut self, oid: Oid, options: &[NamedOption]) -> Result<()> {
         for option in options {
             if option.name.text != "rows_per_member" {
@@ -161,7 +162,8 @@ impl Editor {
         Ok(())
     }
 
-    /// Leaves out the columns of `index_on` that a replaced cluster has passed on an index for.
+    /// Applies a cluster's options, skipping the `index_on` columns whose index was inherited from a replaced
+    /// cluster.
     fn apply_cluster_options(&mut self, oid: Oid, named: &ColumnOptions) -> Result<()> {
         self.arrange(oid, named)?;
         let cluster = self.snapshot().require(oid)?;
@@ -184,7 +186,8 @@ impl Editor {
             copy.collation = column.collation;
             copy.not_null = column.not_null;
         }
-        let (added, indexes) = (member.oid, cluster.indexes.clone());
+        let added = member.oid;
+        let indexes = cluster.indexes.clone();
         if let RelationKind::Cluster(record) = &mut cluster.kind {
             record.members.push(added);
         }
@@ -221,7 +224,8 @@ impl Editor {
     fn claim_members(&mut self, names: &[QualifiedName]) -> Result<Vec<Arc<Relation>>> {
         let mut locked = Vec::new();
         loop {
-            let (seen, path) = (self.snapshot().clone(), self.context.search_path());
+            let seen = self.snapshot().clone();
+            let path = self.context.search_path();
             let find = |name: &QualifiedName| {
                 // Working out the search path for each of a thousand names would cost more than the commit.
                 let table = match name
@@ -258,7 +262,7 @@ impl Editor {
         }
     }
 
-    /// Stores a cluster with a new list of members, among which `joining` are the newcomers.
+    /// Stores a cluster with a new list of members. `joining` are the new ones among them.
     fn set_members(
         &mut self,
         mut cluster: Relation,
@@ -298,7 +302,8 @@ impl Editor {
     }
 
     fn require_shape(&self, cluster: &Relation, table: &Relation) -> Result<()> {
-        let (mut wanted, mut found) = (cluster.shape(), table.shape());
+        let mut wanted = cluster.shape();
+        let mut found = table.shape();
         let type_name = |ty| seine_types::name(ty, &self.context);
         let problem = loop {
             break match (wanted.next(), found.next()) {
@@ -346,10 +351,8 @@ impl Editor {
                 joining = self.claim_members(std::slice::from_ref(new))?;
                 let position = self.member_position(&cluster, &listed, old)?;
                 self.context.transaction.require_seen_rows(listed[position])?;
-                let (rows, new_rows) = (
-                    self.snapshot().contents(listed[position]).rows(),
-                    self.snapshot().contents(joining[0].oid).rows(),
-                );
+                let rows = self.snapshot().contents(listed[position]).rows();
+                let new_rows = self.snapshot().contents(joining[0].oid).rows();
                 listed[position] = joining[0].oid;
                 if rows > 0 && new_rows == 0 {
                     self.context.warn(
@@ -383,7 +386,8 @@ impl Editor {
     /// Refuses a change to the columns of a table that is in a cluster.
     pub(super) fn forbid_member(&self, table: Oid) -> Result<()> {
         let Some(cluster) = self.snapshot().cluster_of(table) else { return Ok(()) };
-        let (table, cluster) = (&self.snapshot().require(table)?.name, &cluster.name);
+        let table = &self.snapshot().require(table)?.name;
+        let cluster = &cluster.name;
         Err(err!(
             DEPENDENT_OBJECTS_STILL_EXIST,
             "cannot change the columns of table \"{table}\" while it is a member of cluster \"{cluster}\""

@@ -74,7 +74,7 @@ pub(super) fn duplicate_column(relation: &Relation, name: &Name) -> Error {
     err!(DUPLICATE_COLUMN, "column \"{name}\" of relation \"{}\" already exists", relation.name)
 }
 
-/// The integer type that `serial` or one of its kin stands for.
+/// The integer type behind `serial`, `smallserial` or `bigserial`.
 fn serial_type(written: &TypeName) -> Option<Type> {
     match written.name.name.text.as_str() {
         _ if written.name.schema.as_ref().is_some_and(|schema| schema.text != "pg_catalog") => None,
@@ -196,8 +196,8 @@ impl Editor {
         Ok(())
     }
 
-    /// Adds all of a statement's columns. Old rows get a default that is the same for all without being
-    /// rewritten. The other columns are filled in one rewrite, so each row's defaults are computed together.
+    /// Adds all of a statement's columns. A constant default is recorded for the existing rows without rewriting
+    /// them. The other columns are filled in a single rewrite, so each row's defaults are computed together.
     pub(super) fn add_columns(&mut self, oid: Oid, actions: &[&AlterAction]) -> Result<()> {
         let mut before_rewrite = None;
         let mut added = Vec::new();
@@ -222,7 +222,7 @@ impl Editor {
             .try_for_each(|column| self.add_constraints(oid, column.constraints.iter().collect()))
     }
 
-    /// Tells whether the old rows have their values without a rewrite.
+    /// Returns whether the old rows have their values without a rewrite.
     fn add_column(&mut self, mut table: Relation, definition: &ColumnDefinition) -> Result<bool> {
         let oid = table.oid;
         let position = table.columns.len();

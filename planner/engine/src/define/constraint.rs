@@ -153,7 +153,7 @@ impl Editor {
         self.edit(table, |table| table.constraints.push(constraint))
     }
 
-    /// Adds a primary or unique key, and gives its index.
+    /// Adds a primary or unique key, and returns its index.
     pub(super) fn add_key(
         &mut self,
         oid: Oid,

@@ -113,7 +113,7 @@ impl Editor {
             .collect()
     }
 
-    /// Drops items and their dependents, if `cascade` or the ties allow it.
+    /// Drops objects and their dependents, if `cascade` or the kind of dependency allows it.
     pub(super) fn drop_items(&mut self, targets: Vec<ObjectAddress>, cascade: bool) -> Result<()> {
         if targets.is_empty() {
             return Ok(());
@@ -122,7 +122,8 @@ impl Editor {
         let all: Vec<_> = targets.iter().copied().chain(fallout.iter().map(|edge| edge.dependent)).collect();
         self.forbid_internal(&targets, &all)?;
         if let Some(edge) = fallout.iter().find(|edge| edge.tie == DependencyKind::Member) {
-            let (member, cluster) = (self.describe(edge.on), self.describe(edge.dependent));
+            let member = self.describe(edge.on);
+            let cluster = self.describe(edge.dependent);
             return Err(err!(
                 DEPENDENT_OBJECTS_STILL_EXIST,
                 "cannot drop {member} while it is a member of {cluster}"
@@ -190,7 +191,7 @@ impl Editor {
         self.drop_items(views, true)
     }
 
-    /// Finds and locks all that would go. More may have come to depend on it during the wait.
+    /// Finds and locks everything that would be dropped. It repeats, since new dependents may appear during a wait.
     pub(super) fn lock_fallout(&mut self, targets: &[ObjectAddress]) -> Result<Vec<Dependency>> {
         let mut locked = HashSet::default();
         loop {
@@ -220,7 +221,8 @@ impl Editor {
                 edges.find(|edge| edge.tie == DependencyKind::Internal && edge.dependent == target)
                 && !all.contains(&ObjectAddress::Object(table.oid()))
             {
-                let (part, whole) = (self.describe(target), self.describe(edge.on));
+                let part = self.describe(target);
+                let whole = self.describe(edge.on);
                 return Err(err!(
                     DEPENDENT_OBJECTS_STILL_EXIST,
                     "cannot drop {part} because {whole} requires it"

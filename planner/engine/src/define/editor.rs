@@ -13,12 +13,12 @@ use seine_types::{Error, Oid, Result, SqlState, Type, bail, err};
 
 use crate::context::StatementContext;
 
-/// One statement's hold on the catalog. Its `context` always shows the statement's own changes.
+/// Edits the catalog for one DDL statement. Its `context` always shows the statement's own changes.
 pub(super) struct Editor {
     pub(super) context: Arc<StatementContext>,
 }
 
-/// A free name in a schema.
+/// A name that has been reserved for a new relation.
 pub(super) struct Site {
     pub(super) schema: Arc<Schema>,
     pub(super) name: String,
@@ -70,7 +70,7 @@ impl Editor {
         Ok(())
     }
 
-    /// Leaves a cluster's members free.
+    /// Locks objects and takes a new snapshot. Locking a cluster does not lock its members.
     pub(super) fn lock(&mut self, objects: impl IntoIterator<Item = Oid>, mode: LockMode) -> Result<()> {
         let wait = self.context.wait();
         objects.into_iter().try_for_each(|oid| self.context.transaction.lock_alone(oid, mode, &wait))?;
@@ -86,7 +86,7 @@ impl Editor {
         Ok(Relation::clone(self.snapshot().require(oid)?))
     }
 
-    /// Stores a record, and keeps what it needs from being dropped meanwhile.
+    /// Stores a catalog record, and locks the objects that it depends on so that they cannot be dropped meanwhile.
     pub(super) fn put(&mut self, object: impl Into<Object>) -> Result<()> {
         let object = object.into();
         let before = self.snapshot().clone();
@@ -95,7 +95,8 @@ impl Editor {
         needed.dedup_by_key(|object| object.oid());
         let is_lasting = matches!(&object, Object::Relation(relation) if !relation.temporary);
         if let Some(passing) = needed.iter().find(|other| is_lasting && before.is_temporary(other.oid())) {
-            let (name, passing) = (object.name().1, passing.name().1);
+            let name = object.name().1;
+            let passing = passing.name().1;
             bail!(FEATURE_NOT_SUPPORTED, "\"{name}\" cannot depend on \"{passing}\", which is temporary");
         }
         if let Object::Relation(relation) = &object {
@@ -130,7 +131,7 @@ impl Editor {
         self.put(relation)
     }
 
-    /// Tells of an error that IF EXISTS or IF NOT EXISTS forgives, or else raises it.
+    /// Turns an error into a notice if IF EXISTS or IF NOT EXISTS applies, and otherwise returns it.
     pub(super) fn forgive(&self, forgiven: bool, error: Error) -> Result<()> {
         if !forgiven {
             return Err(error);
@@ -141,9 +142,10 @@ impl Editor {
         Ok(())
     }
 
-    /// What a name stands for among objects of a kind. All relations share their names.
+    /// Looks up a name among the objects of one kind. All kinds of relation share one namespace.
     pub(super) fn find(&self, kind: ObjectKind, name: &QualifiedName) -> Result<Option<Object>> {
-        let (snapshot, text) = (self.snapshot(), &name.name.text);
+        let snapshot = self.snapshot();
+        let text = &name.name.text;
         Ok(match kind {
             ObjectKind::Database => snapshot.database_named(text).cloned().map(Object::Database),
             ObjectKind::Role => snapshot.role_named(text).cloned().map(Object::Role),
@@ -165,8 +167,8 @@ impl Editor {
         schema.unwrap_or_else(|| missing(kind, &name.to_string()))
     }
 
-    /// Finds an object that the user may change, and locks it. The name may come to mean another
-    /// object during the wait, so this goes on until it means the one that is locked.
+    /// Finds an object that the user may change, and locks it. The name may refer to another object after the wait,
+    /// so this repeats until it names the object that is locked.
     pub(super) fn claim(&mut self, kind: ObjectKind, name: &QualifiedName) -> Result<Option<Object>> {
         let mut locked = None;
         loop {
@@ -185,7 +187,7 @@ impl Editor {
                 let table = relation.as_index().map(|index| index.table);
                 self.lock(table.into_iter().chain([relation.oid]), LockMode::Exclusive)
             }
-            // Those who only use a schema, a type or a role are not held up by a change to it.
+            // This mode does not block statements that only use the schema, type or role.
             _ => self.lock([object.oid()], LockMode::Maintain),
         }
     }
@@ -293,7 +295,8 @@ impl Editor {
         Ok(schema)
     }
 
-    /// Waits for others who are taking a name, and gives the object that has it.
+    /// Locks a name against other transactions that would create it, and returns the object that already has it, if
+    /// any.
     pub(super) fn reserve(&mut self, namespace: Namespace, name: &str) -> Result<Option<Object>> {
         if self.snapshot().find(namespace, name).is_none() {
             self.context.transaction.lock_name(namespace, name, &self.context.wait())?;

@@ -32,13 +32,15 @@ impl Editor {
             bail!(FEATURE_NOT_SUPPORTED, "a type cannot be temporary");
         }
         self.require_free(Namespace::Types(schema.oid), &name.name.text)?;
-        let (oid, array_oid) = (self.new_oid()?, self.new_oid()?);
+        let oid = self.new_oid()?;
+        let array_oid = self.new_oid()?;
         let mut labels = Vec::new();
         for text in texts {
             require_new_label(&labels, text)?;
             labels.push(Label { oid: self.new_oid()?, text: text.clone() });
         }
-        let (name, access) = (name.name.text.clone(), Access::owned_by(self.context.user));
+        let name = name.name.text.clone();
+        let access = Access::owned_by(self.context.user);
         self.put(Enum { oid, array_oid, schema: schema.oid, name, access, comment: None, labels })
     }
 

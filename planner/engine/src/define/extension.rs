@@ -39,7 +39,7 @@ pub(crate) fn upgrade_extension(context: &Arc<StatementContext>) -> Result<()> {
 }
 
 impl Editor {
-    /// Keeps others from changing the database's extensions, and gives the one of this name.
+    /// Keeps others from changing the database's extensions, and returns the one of this name.
     fn claim_extension(&mut self, name: &str, verb: &str) -> Result<Option<Extension>> {
         self.lock([self.context.database], LockMode::Maintain)?;
         let found = postgis::extension(&self.context).filter(|found| found.name == name).cloned();

@@ -1,4 +1,4 @@
-//! Sources and flows, as definitions. `flows/` acts on them once they are committed.
+//! DDL for sources and flows. The `sources` and `flows` modules act on the definitions once they are committed.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ const SECOND_MICROS: i64 = 1_000_000;
 const DEFAULT_SETTLE_MICROS: i64 = 2 * SECOND_MICROS;
 const DEFAULT_POLL_MICROS: i64 = SECOND_MICROS;
 const MAX_TIMING_MICROS: i64 = 365 * 86_400 * SECOND_MICROS;
-/// Each has a thread.
+/// Each source and each flow has its own thread, so their numbers are limited.
 const MAX_SOURCES: usize = 1000;
 const MAX_FLOWS: usize = 1000;
 /// A flow keeps these as they were when it was written, since they decide what its text means.
@@ -96,8 +96,8 @@ impl Editor {
             .ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "{} must be between zero and 365 days", option.name))
     }
 
-    /// Forgets failures, so that those files are new again. Naming a file also approves it, if it is a duplicate
-    /// or failed for a doubt.
+    /// ALTER SOURCE ... RETRY: forgets failures, so that those files are loaded again. Naming a file also approves
+    /// loading it, if it was skipped as a duplicate or failed because it might repeat rows.
     pub(super) fn retry_source(
         &mut self,
         name: &QualifiedName,
@@ -199,7 +199,8 @@ impl Editor {
     }
 }
 
-/// Refuses what no run could do. Names are not looked up, since one statement may make what the next uses.
+/// Rejects statements that could never run in a flow. Names are not resolved, since one statement may create what the
+/// next uses.
 fn check_statements(text: &str) -> Result<()> {
     let statements = seine_parser::statements(text)?;
     if statements.is_empty() {

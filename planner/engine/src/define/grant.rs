@@ -53,7 +53,7 @@ impl Change<'_> {
     }
 }
 
-/// What a role may pass on, by chains of grant options that start at the owner.
+/// The privileges that a role may grant, following chains of grant options from the owner.
 fn grantable(grants: &[Grant], owner: Oid, role: Oid) -> Privileges {
     let mut options = vec![(owner, Privileges::ON_TABLE | Privileges::ON_DATABASE | Privileges::USAGE)];
     let held = |options: &[(Oid, Privileges)], role| {
@@ -71,8 +71,7 @@ fn grantable(grants: &[Grant], owner: Oid, role: Oid) -> Privileges {
     held(&options, role)
 }
 
-/// Takes away what was passed on by a role that may no longer do so. `outer` are the grants on a
-/// column's relation.
+/// Revokes grants whose grantor no longer has the grant option. For a column, `outer` are the grants on its relation.
 fn prune(grants: &mut Vec<Grant>, outer: &[Grant], owner: Oid, cascade: bool) -> Result<()> {
     let all = [grants, outer].concat();
     for grant in grants.iter_mut() {
@@ -155,7 +154,7 @@ impl Editor {
 
     /// An object's record once it is locked for a change to its grants; `None` if it is gone by then.
     ///
-    /// The lock admits writers, or a REVOKE would wait for the very transactions that it is meant to
+    /// The lock does not conflict with writers, or a REVOKE would wait for the very transactions that it is meant to
     /// stop. A cluster is the exception, since a load replaces its record.
     fn locked_for_grants(&mut self, oid: Oid) -> Result<Option<Object>> {
         let is_cluster =
@@ -206,7 +205,7 @@ impl Editor {
         })
     }
 
-    /// A role that has nothing to do with an object may not even lock it.
+    /// Fails if the user has no privilege at all on an object. Such a user must not even be able to lock it.
     fn require_some_privilege(&self, oid: Oid) -> Result<()> {
         let snapshot = self.snapshot();
         let Some(object) = snapshot.object(oid) else { return Ok(()) };
@@ -331,7 +330,8 @@ impl Editor {
     }
 
     pub(super) fn reassign_owned(&mut self, from: &[RoleName], to: &RoleName) -> Result<()> {
-        let (owners, heir) = (self.owners(from)?, self.role(to)?);
+        let owners = self.owners(from)?;
+        let heir = self.role(to)?;
         self.require_member_of(&heir)?;
         for object in self.involving(&owners) {
             self.lock_to_change(&object)?;

@@ -48,7 +48,7 @@ fn column_id(table: &Relation, name: &Name) -> Result<ColumnId> {
     Ok(table.columns[position.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{name}\" does not exist"))?].id)
 }
 
-/// Turns what is said of one relation's columns into the same of another's.
+/// Maps column references from one relation to another, to copy an index, a check or a generated column.
 pub(super) struct Translation<'a> {
     pub(super) from: &'a Relation,
     pub(super) to: Oid,
@@ -268,7 +268,7 @@ impl Editor {
         })
     }
 
-    /// Makes the like of an index on another table, with the key that it enforces.
+    /// Copies an index to another table, with the key constraint that it enforces.
     pub(super) fn copy_index(&mut self, oid: Oid, translation: &Translation<'_>) -> Result<Oid> {
         let original = self.snapshot().require(oid)?.clone();
         let original =

@@ -1,8 +1,8 @@
-//! Statements that change definitions.
+//! DDL: statements that change the catalog.
 //!
-//! Each goes the same way: lock what it will change, look again (the wait may have changed things),
-//! check, and put new records in the transaction. A statement that fails part-way needs no undoing,
-//! since its transaction or savepoint is then rolled back.
+//! Every statement follows the same steps: lock what it will change, look it up again (it may have changed during the
+//! wait), check, and put new records in the transaction. A statement that fails part-way needs no cleanup, since its
+//! transaction or savepoint is then rolled back.
 
 mod alter;
 mod cluster;
@@ -39,7 +39,7 @@ pub(crate) use reference_systems::{IS_BUILT_IN, copy_over_built_in_systems};
 use crate::context::StatementContext;
 use editor::Editor;
 
-/// Runs a statement in the environment's transaction, and gives its command tag.
+/// Runs a statement in the context's transaction, and returns its command tag.
 pub(crate) fn run(statement: &DdlStatement, context: &Arc<StatementContext>) -> Result<String> {
     let mut editor = Editor::new(context.clone());
     let (outcome, tag) = match statement {

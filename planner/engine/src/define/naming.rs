@@ -1,4 +1,4 @@
-//! Names for what a statement makes without naming: indexes, constraints, sequences and members.
+//! Generated names for indexes, constraints, sequences and cluster members.
 
 use seine_tables::catalog::{Namespace, Relation};
 use seine_types::{Oid, Result};
@@ -8,7 +8,7 @@ use super::Editor;
 /// The longest identifier.
 pub(super) const MAX_NAME_BYTES: usize = 63;
 
-/// `table_detail_suffix`. If that is too long, the longer of the first two parts gives way.
+/// Builds `table_detail_suffix`. If that is too long, the longer of the first two parts is truncated.
 fn join(table: &str, detail: &str, suffix: &str) -> String {
     let room = MAX_NAME_BYTES - suffix.len() - 1 - usize::from(!detail.is_empty());
     let detail_bytes = detail.len().min(room.saturating_sub(table.len()).max(room / 2));

@@ -7,7 +7,7 @@ use seine_types::{Oid, Result, Type, bail, err};
 
 use super::{Editor, column};
 
-/// Options of PostgreSQL's own storage, which change no result. A name may go on after these.
+/// PostgreSQL's storage options, which change no result. Each entry is a prefix of option names.
 const IGNORED_OPTIONS: [&str; 7] = [
     "fillfactor",
     "autovacuum_",
@@ -26,7 +26,7 @@ pub(super) struct ColumnOptions {
     partition_by: Option<Vec<Name>>,
 }
 
-/// Reads table options into `stored`, and gives those that name columns.
+/// Reads table options into `stored`, and returns those that name columns.
 pub(super) fn read_options(options: &[NamedOption], stored: &mut TableOptions) -> Result<ColumnOptions> {
     let mut named = ColumnOptions::default();
     for option in options {

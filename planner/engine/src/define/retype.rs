@@ -47,7 +47,9 @@ impl Editor {
         actions: &[&AlterAction],
         before: &Arc<StatementContext>,
     ) -> Result<()> {
-        let (mut changed, mut usings, mut rewrites) = (Vec::new(), Vec::new(), false);
+        let mut changed = Vec::new();
+        let mut usings = Vec::new();
+        let mut rewrites = false;
         for action in actions {
             let AlterAction::AlterColumn { name, action } = action else { continue };
             let ColumnAction::SetType { ty: written, collation, using } = &**action else { continue };
@@ -108,7 +110,7 @@ impl Editor {
         self.edit(table.oid, |table| table.columns[position].ty = ty)
     }
 
-    /// Refuses a new type for a column whose type something else has built on.
+    /// Refuses to change the type of a column that a view, a generated column or an unsuitable index depends on.
     fn forbid_typed_use(&self, table: &Relation, position: usize, ty: &Type) -> Result<()> {
         let column = &table.columns[position];
         for edge in self

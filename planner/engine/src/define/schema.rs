@@ -42,14 +42,16 @@ impl Editor {
         let name = name.map_or(&owner.name, |name| &name.text);
         self.require_create_in_database()?;
         self.require_member_of(&owner)?;
-        let (database, namespace) = (self.context.database, Namespace::Schemas(self.context.database));
+        let database = self.context.database;
+        let namespace = Namespace::Schemas(self.context.database);
         if name.starts_with("pg_") {
             require_unreserved(name)?;
         }
         if self.context.find_schema(name).is_some() || self.reserve(namespace, name)?.is_some() {
             return self.forgive(if_not_exists, namespace.duplicate(name));
         }
-        let (oid, access) = (self.new_oid()?, Access::owned_by(owner.oid));
+        let oid = self.new_oid()?;
+        let access = Access::owned_by(owner.oid);
         self.put(Schema { oid, database, name: name.clone(), access, comment: None, temporary: false })
     }
 

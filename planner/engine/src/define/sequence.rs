@@ -59,7 +59,7 @@ impl Editor {
         if increment == 0 {
             bail!(INVALID_PARAMETER_VALUE, "INCREMENT must not be zero");
         }
-        // A limit that was its type's own follows the type.
+        // A limit that was the old type's minimum or maximum becomes the new type's.
         let old_range = old.and_then(|old| range_of(&old.ty));
         let kept_min = old
             .zip(old_range.as_ref())
@@ -141,7 +141,7 @@ impl Editor {
         let mut relation = self.copy(oid)?;
         let sequence = self.configure(relation.as_sequence(), options, column)?;
         if options.restart.is_none() {
-            // The stored position lies ahead by the old increment, which may no longer be far enough.
+            // The durable position was logged ahead using the old increment, which may no longer be far enough.
             let position = self.context.transaction.restate_sequence(&relation)?;
             require_within(&sequence, position.value, "RESTART")?;
         }
@@ -211,7 +211,7 @@ impl Editor {
         self.put(relation).map(|()| oid)
     }
 
-    /// The indexes and sequences that go wherever a table goes.
+    /// A table's indexes and owned sequences, which follow its schema and its owner.
     pub(super) fn belongings(&self, table: Oid) -> impl Iterator<Item = &Relation> {
         self.snapshot().relations().filter(move |relation| relation.holder() == Some(table)).map(|r| &**r)
     }

@@ -22,7 +22,8 @@ const SKEW: f64 = 1.5;
 
 /// Takes the sizing options, and gives back the others.
 pub(super) fn read_sizing(options: &[NamedOption]) -> Result<(Sizing, Vec<NamedOption>)> {
-    let (mut sizing, mut others) = (Sizing::default(), Vec::new());
+    let mut sizing = Sizing::default();
+    let mut others = Vec::new();
     for option in options {
         let count = || count_option(option, i64::MAX as u64);
         let earlier = match option.name.text.as_str() {
@@ -88,7 +89,8 @@ impl Editor {
         let LoadSummary { member_rows: rows, shares, streams, started } = load.run(plan, vars, &source)?;
         self.refresh()?;
 
-        let (total, largest) = (rows.iter().sum::<u64>(), rows.iter().copied().max().unwrap_or(0));
+        let total = rows.iter().sum::<u64>();
+        let largest = rows.iter().copied().max().unwrap_or(0);
         let share = match shares {
             Shares::Filled { rows_per_member, .. } => rows_per_member,
             _ => total.div_ceil(rows.len() as u64),

@@ -94,7 +94,9 @@ impl Editor {
         elements: &[TableElement],
     ) -> Result<()> {
         let oid = relation.oid;
-        let (mut definitions, mut constraints, mut models) = (Vec::new(), Vec::new(), Vec::new());
+        let mut definitions = Vec::new();
+        let mut constraints = Vec::new();
+        let mut models = Vec::new();
         for element in elements {
             match element {
                 TableElement::Column(definition) => {
@@ -120,7 +122,7 @@ impl Editor {
         models.into_iter().try_for_each(|(model, first, options)| self.copy_like(oid, model, first, options))
     }
 
-    /// Adds the columns of `LIKE name`. Gives the model, unless it is a system relation.
+    /// Adds the columns of `LIKE name`. Returns the model, unless it is a system relation.
     fn push_like(
         &mut self,
         relation: &mut Relation,
@@ -189,7 +191,7 @@ impl Editor {
             .try_for_each(|&index| self.copy_index(index, &translation).map(|_| ()))
     }
 
-    /// Gives the number of rows stored, if the query was run.
+    /// Returns the number of rows stored, if the query was run.
     pub(super) fn create_table_as(&mut self, create: &CreateTableAs) -> Result<Option<u64>> {
         let CreateTableAs { table, columns, query, with_data } = create;
         let Some((mut relation, named)) = self.new_table(table)? else { return Ok(None) };
@@ -209,7 +211,7 @@ impl Editor {
         ready.map(|(bound, source)| self.fill(oid, bound, &source)).transpose()
     }
 
-    /// Appends a query's rows to a relation that has no defaults to fill in or rules to keep.
+    /// Appends a query's rows to a relation that has no defaults or constraints.
     pub(super) fn fill(
         &mut self,
         oid: Oid,
@@ -230,7 +232,8 @@ impl Editor {
         restart_identity: bool,
         cascade: bool,
     ) -> Result<()> {
-        let (mut tables, mut clusters) = (Vec::new(), Vec::new());
+        let mut tables = Vec::new();
+        let mut clusters = Vec::new();
         for name in names {
             let mut locked = None;
             let relation = loop {
@@ -273,7 +276,7 @@ impl Editor {
         Ok(())
     }
 
-    /// A table that is not among these, with the one among them that a foreign key of it references.
+    /// Finds a table outside `tables` with a foreign key to one inside, and returns both.
     fn outside_reference(&self, tables: &[Oid]) -> Option<(&Relation, &Relation)> {
         let snapshot = self.snapshot();
         snapshot.relations().find_map(|referrer| {

@@ -95,7 +95,8 @@ impl Editor {
                     "cannot change data type of view column \"{name}\" from {from} to {to}"
                 );
             }
-            (new.grants, new.comment) = (old.grants.clone(), old.comment.clone());
+            new.grants = old.grants.clone();
+            new.comment = old.comment.clone();
         }
         self.put(view)
     }
@@ -117,7 +118,7 @@ impl Editor {
         found.contains(&view)
     }
 
-    /// Gives the number of rows stored, if the query was run.
+    /// Returns the number of rows stored, if the query was run.
     pub(super) fn create_materialized_view(&mut self, create: &CreateTableAs) -> Result<Option<u64>> {
         let CreateTableAs { table, columns: names, query, with_data } = create;
         let NewTable { name, temporary: _, if_not_exists, options, on_commit: _ } = table;

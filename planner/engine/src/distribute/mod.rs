@@ -1,12 +1,12 @@
-//! Runs the heavy part of a statement on workers.
+//! Distributed execution: decides whether a plan should use workers, and sends them its fragments.
 //!
 //! ```text
 //! optimized plan --cut--> plan with exchanges --> physical plan --ship--> job --(Workers)--> task
 //! ```
 //!
-//! The plan is cut into *fragments* at the points where rows must move between machines. A task is sent one
-//! fragment of the physical plan, and runs it on one thread over its share of the tables. What is left above the
-//! fragments runs on the server.
+//! The optimizer cuts the plan into *fragments* at the points where rows must move between machines. A task is sent
+//! one fragment of the physical plan, and runs it on one thread over its share of the tables. The part of the plan
+//! above the fragments runs on the server.
 
 pub(crate) mod ship;
 
@@ -24,7 +24,7 @@ pub(crate) use ship::Jobs;
 
 use crate::context::StatementContext;
 
-/// `None` if the plan stays on the server whatever it would cost there.
+/// The workers that a plan may use. `None` if the settings, or the sizes of its tables, keep it on the server.
 pub(crate) fn worker_capacity(plan: &Plan, context: &StatementContext) -> Result<Option<WorkerCapacity>> {
     let workers = context.engine.remote.get();
     let mut slots = workers.map_or(0, |workers| workers.slots());
@@ -64,7 +64,8 @@ pub(crate) fn plan_with_workers(
 ) -> Result<PhysicalQuery> {
     let physical = |plan: &Plan, vars| plan_physical(plan, vars, &context.query_context, estimates);
     let Some(capacity) = worker_capacity(&plan, context)? else { return physical(&plan, vars) };
-    // Workers have the settings as they were, and give rows in no set order.
+    // Workers get the settings from the start of the statement and produce rows in any order, so `set_config` and a
+    // seeded `random()` must run here.
     if context.calls.changes_settings || SideEffects::of_plan(&plan, context).uses(State::Seed) {
         return physical(&plan, vars);
     }

@@ -31,9 +31,10 @@ pub(crate) struct Body {
     pub(crate) width: usize,
     /// The exchanges in the fragment, in the order of the task's inputs.
     pub(crate) inputs: Vec<NodeId>,
-    /// Has the small inserts and the deleted rows. The server keeps the files, by keeping its snapshot.
+    /// The catalog entries, unmerged inserts and deletions of the tables read. The server's own snapshot keeps their
+    /// files from being removed.
     pub(crate) snapshot: SnapshotExtract,
-    /// Those that differ from their defaults.
+    /// The settings that differ from their defaults.
     pub(crate) settings: Vec<(String, String)>,
     pub(crate) parameters: Vec<Value>,
     pub(crate) parameter_types: Vec<Type>,
@@ -60,7 +61,7 @@ impl Body {
 /// Runs a statement's jobs, and remembers who ran their tasks.
 pub(crate) struct Jobs {
     context: Arc<StatementContext>,
-    /// By exchange. No task means that the server did the work.
+    /// The task runs of each exchange. An empty list means that the server did the work itself.
     tasks: Mutex<Vec<(NodeId, Vec<Task>)>>,
 }
 
@@ -130,8 +131,8 @@ fn fragment(plan: &PhysicalPlan, output: Option<Vec<u8>>, context: &StatementCon
     })
 }
 
-/// It picks among ties, or may add floats or collect values as they come. Partial states may differ,
-/// but they go where their keys say.
+/// Whether an operator's output can depend on the order of its input, because it picks among ties, sums floats or
+/// collects values. Partial aggregates do not count: their states may differ, but are still routed by their keys.
 fn depends_on_order(operator: &Operator) -> bool {
     match operator {
         Operator::Aggregate(aggregation) => {

@@ -20,11 +20,12 @@ use crate::sources::{Standing, error_text, rule_values};
 const MAX_RUNS: u64 = 1000;
 /// The pause after a run, and between tests of a rule while nothing changes.
 const PAUSE: Duration = Duration::from_secs(1);
-/// A costly rule is tested less often: after this many times its cost, while nothing changes and once something has.
+/// A costly rule is tested less often. The pause is a multiple of its cost: the first factor while nothing changes,
+/// and the second after a change.
 const IDLE_COST_FACTOR: u32 = 200;
 const BUSY_COST_FACTOR: u32 = 4;
 const MAX_IDLE_PAUSE: Duration = Duration::from_secs(30);
-/// A rule that has run this long gives up its turn among the heavy statements to any that wait for one.
+/// A rule that has run this long is cancelled if other statements are queued for the memory that it was admitted to.
 const MAX_CONTESTED_TEST: Duration = Duration::from_secs(5);
 
 /// Runs one flow.
@@ -35,9 +36,9 @@ pub(super) struct Schedule(pub(super) Arc<Mutex<FlowState>>);
 struct Pace {
     ran: Option<Instant>,
     tested: Option<Instant>,
-    /// The count of commits, the source's count of changes and any set clock, at the last test.
+    /// What the rule could see at its last test.
     inputs: (u64, u64, Option<i64>),
-    /// Of the last two tests. The less counts, since a busy machine can stall either.
+    /// The durations of the last two tests. The shorter one counts, since a busy machine can stall either.
     costs: [Duration; 2],
 }
 
@@ -104,7 +105,8 @@ impl Schedule {
             let Some(flow) = engine.store.snapshot().flow(oid).cloned() else { return };
             if let Err(error) = self.step(&flow, &mut pace, engine, new_client) {
                 pace.ran = Some(Instant::now());
-                let (mut live, text) = (self.0.lock(), error_text(&error));
+                let mut live = self.0.lock();
+                let text = error_text(&error);
                 if live.ended.is_none() && live.problem.replace(text.clone()) != Some(text) {
                     tracing::warn!(flow = flow.name, "{error}");
                 }
@@ -129,10 +131,11 @@ impl Schedule {
         let changes =
             source.map(|source| engine.sources.watch(source)).transpose()?.map_or(0, |watch| watch.changes());
         let inputs = (snapshot.commits(), changes, engine.clock.set_micros());
-        // A snapshot keeps files, and a run may be long.
+        // A snapshot keeps old files from being removed, and a run may be long.
         drop(snapshot);
 
-        // Read before anything that the rule sees, so that what the rule missed is later than `last_triggered`.
+        // Read the time before the rule reads any data, so that whatever the rule misses is later than
+        // `last_triggered`.
         let now = engine.clock.now_micros();
         let by_hand = flow.requests > last.requests_served;
         let is_backing_off = retry_micros(&last).is_some_and(|at| now < at);
@@ -156,7 +159,7 @@ impl Schedule {
             });
             self.0.lock().testing = None;
             if !is_current(flow, engine) {
-                // What the test gave or cost says nothing of the flow as it is now.
+                // The flow has changed, so the result and the cost of the test no longer apply.
                 *pace = Pace { ran: pace.ran, ..Pace::default() };
                 return Ok(());
             }
@@ -167,7 +170,8 @@ impl Schedule {
                 Ok(true) => {}
                 Ok(false) => {
                     let mut live = self.0.lock();
-                    (live.checked_micros, live.problem) = (Some(now), None);
+                    live.checked_micros = Some(now);
+                    live.problem = None;
                     return Ok(());
                 }
                 Err(error) => return self.fail(flow, number, run, error.context("the flow's rule"), engine),
@@ -228,7 +232,7 @@ impl Schedule {
     }
 
     fn fail(&self, flow: &Flow, number: u64, run: FlowRun, error: Error, engine: &Engine) -> Result<()> {
-        // A shutdown is no failure of the flow's: it starts again without a wait.
+        // A shutdown does not count as a failure, so the flow runs again after the restart without a backoff.
         self.0.lock().ended.clone().map_or(Ok(()), Err)?;
         tracing::warn!(flow = flow.name, "a run failed: {error}");
         let run = FlowRun {

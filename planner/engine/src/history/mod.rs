@@ -1,8 +1,8 @@
-//! What the server is doing and has done: running statements, recent ones, and its use of the machine.
+//! The query history: the statements that are running, and the recent ones.
 //!
-//! All of it is in memory and bounded. A statement enters when it starts, and when it ends it moves
-//! to a ring of recent ones. A slow or failed one that falls out of that ring gets a second life in
-//! another, so that a flood of quick queries does not wash away the ones that someone will look for.
+//! Everything is in memory and bounded. A statement is added when it starts, and moves to a ring buffer of recent
+//! statements when it ends. A slow or failed statement that is evicted from there moves to a second ring buffer, so
+//! that a flood of quick queries does not push out the ones that someone will look for.
 
 mod query;
 mod redact;

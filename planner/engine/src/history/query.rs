@@ -14,10 +14,10 @@ use seine_types::{Error, Oid, SqlState};
 use super::redact;
 use super::report::{Actual, OperatorReport};
 
-/// A statement that runs more plans than this, as one that fills a cluster may, shows the first.
+/// Only this many of a statement's plans are recorded. One that fills a cluster may run many.
 const MAX_PLANS: usize = 32;
 
-/// The kind of a wait, and its name.
+/// A wait event's type and name, as in `pg_stat_activity`.
 type Wait = (&'static str, &'static str);
 
 pub(crate) struct Query {
@@ -33,7 +33,7 @@ pub(crate) struct Query {
     pub(crate) usage: Arc<Usage>,
     /// Sent to the client, or written.
     pub(crate) rows: AtomicU64,
-    /// For the work that is no operator's: planning, writing and sending rows.
+    /// Measures the work outside operators: planning, writing and sending rows.
     meter: Arc<Meter>,
     is_traced: bool,
     is_analyzed: AtomicBool,
@@ -83,7 +83,7 @@ impl RecordedPlan {
     }
 }
 
-/// Where a statement stands.
+/// A statement's status at one moment.
 pub(crate) struct Standing {
     pub(crate) state: &'static str,
     pub(crate) elapsed: Duration,
@@ -127,7 +127,7 @@ impl Query {
         }
     }
 
-    /// Stands in where no statement is running, and records nothing.
+    /// A placeholder that records nothing, for when no statement is running.
     pub(crate) fn none() -> Arc<Self> {
         static NONE: LazyLock<Arc<Query>> = LazyLock::new(|| {
             let none = Query::new(0, "".into(), false);
@@ -196,7 +196,8 @@ impl Query {
     /// How long it took to plan, and how long it has run since.
     pub(crate) fn times(&self) -> (Duration, Duration) {
         let state = self.state.lock();
-        let (elapsed, planning) = (state.elapsed(), state.planning.unwrap_or_default());
+        let elapsed = state.elapsed();
+        let planning = state.planning.unwrap_or_default();
         (planning, elapsed.saturating_sub(planning))
     }
 
@@ -207,7 +208,8 @@ impl Query {
         Standing { state: state.name(), elapsed: state.elapsed(), error: state.error.clone(), waited }
     }
 
-    /// A sample stands for the whole interval before it, so it counts only if the statement is that old.
+    /// Counts a sampled wait. A sample represents the whole interval before it, so it is ignored for a younger
+    /// statement.
     pub(crate) fn sample_wait(&self, wait: Wait, interval: Duration) {
         let mut state = self.state.lock();
         if !state.ended && state.elapsed() >= interval {

@@ -1,4 +1,4 @@
-//! What of a statement's text others may see: in `pg_stat_activity`, the history and the log.
+//! Removes passwords from the statement text that appears in `pg_stat_activity`, the history and the log.
 
 use std::borrow::Cow;
 
@@ -45,7 +45,7 @@ fn cut(text: &str, end: usize) -> String {
     format!("{} ...", text[..end].trim_end())
 }
 
-/// A text of one or more statements that is kept, such as a flow's body, as a view may show it.
+/// Removes passwords from stored SQL of one or more statements, such as a flow's body.
 pub(crate) fn without_passwords(text: &str) -> Cow<'_, str> {
     if secret::possible_password(text).is_none() {
         return text.into();

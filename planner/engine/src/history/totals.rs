@@ -12,7 +12,7 @@ pub(crate) const OUTCOMES: [&str; 3] = ["finished", "failed", "cancelled"];
 pub(crate) const BUCKET_SECONDS: [f64; 10] =
     [0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 5.0, 30.0, 300.0, f64::INFINITY];
 
-/// Of the statements that have ended.
+/// Counters over the statements that have ended.
 #[derive(Debug, Default)]
 pub(crate) struct Totals {
     pub(crate) outcomes: [AtomicU64; OUTCOMES.len()],

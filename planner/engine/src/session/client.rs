@@ -1,4 +1,4 @@
-//! What a session asks of the connection that it serves.
+//! The interface through which a session sends results to its client and runs COPY.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -55,7 +55,8 @@ pub struct CopyIn {
     pub opened: Option<std::fs::File>,
     pub options: Vec<NamedOption>,
     pub progress: Arc<CopyProgress>,
-    /// A column of the file that the table lacks is an error: nobody reads the notices of a source's loads.
+    /// Makes a file column that the table lacks an error instead of a notice, since nobody reads the notices of a
+    /// source's loads.
     pub(super) needs_every_column: bool,
     pub(super) table_oid: Oid,
     /// The COPY has a WHERE.
@@ -87,7 +88,7 @@ impl CopyIn {
         Ok(())
     }
 
-    /// Whether the order of pushes shows in the rows, as when a sequence numbers them.
+    /// Whether the stored rows depend on the order of the pushes, as when a sequence numbers them.
     pub fn needs_order(&self) -> bool {
         self.tracker.is_some() || self.loader.needs_order()
     }
@@ -97,7 +98,8 @@ impl CopyIn {
         self.loader.choose_columns(names)
     }
 
-    /// Takes rows from any thread. An error comes with the row of the batch at fault, if one is.
+    /// Adds rows, from any thread. An error comes with the position of the offending row in the batch, if it is
+    /// known.
     pub fn push(&self, batch: &RecordBatch) -> Result<(), (Error, Option<usize>)> {
         let old_rows = match &self.tracker {
             Some(tracker) => {

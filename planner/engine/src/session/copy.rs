@@ -1,4 +1,4 @@
-//! Readies a COPY's table or query. The connection then reads or writes the format.
+//! COPY: checks privileges and opens the table or query. The connection then reads or writes the data.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::context::{CopyProgress, StatementContext};
 use crate::write::{Loader, copied_columns};
 
 impl Session {
-    /// Gives the number of rows copied.
+    /// Returns the number of rows copied.
     pub(super) fn copy(
         &mut self,
         copy: &CopyStatement,
@@ -25,11 +25,10 @@ impl Session {
         let CopyStatement { direction, file, options } = copy;
         self.tidy()?;
         let context = self.context(call)?;
-        let (file, options) = (file.clone(), options.clone());
-        let (backend, uses_file) = (
-            context.backend.clone(),
-            file.is_some() || matches!(direction, CopyDirection::From { source: Some(_), .. }),
-        );
+        let file = file.clone();
+        let options = options.clone();
+        let backend = context.backend.clone();
+        let uses_file = file.is_some() || matches!(direction, CopyDirection::From { source: Some(_), .. });
         let track = |table, is_load| {
             let progress = Arc::new(CopyProgress { table, is_load, uses_file, ..CopyProgress::default() });
             *backend.copying.lock() = Arc::downgrade(&progress);

@@ -19,9 +19,9 @@ use super::Field;
 use super::rows::{Rows, Tag};
 use crate::context::StatementContext;
 
-/// A cursor that says nothing of scrolling can go back until it has read this much.
+/// A cursor declared with neither SCROLL nor NO SCROLL can move backward until it has read this many bytes.
 const MAX_IMPLIED_SCROLL_BYTES: usize = 16 << 20;
-/// A cursor may lie idle for long, so past this much its rows go to a scratch file.
+/// A cursor may stay open for a long time, so its rows spill to a scratch file beyond this size.
 const MAX_MEMORY_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,11 +36,12 @@ pub(super) struct Cursor {
     fields: Vec<Field>,
     /// `None` once every row has been read.
     source: Option<Rows>,
-    /// The rows are: some that are forgotten, those that are kept, and the last batch that was read.
+    /// The rows read so far are in three consecutive parts: this many that were discarded, those in `kept`, and the
+    /// batch in `last`.
     forgotten: u64,
     kept: Spool,
     last: Option<RecordBatch>,
-    /// The piece of `kept` that was used last, with the number of rows before it in the query.
+    /// Caches the batch of `kept` that was used last, with the number of the query's rows that precede it.
     recent: Option<(u64, RecordBatch)>,
     read_bytes: usize,
     read: u64,
@@ -76,7 +77,8 @@ impl Cursor {
         Ok(())
     }
 
-    /// Tells whether there was one. A locked row may yet be changed, so none is read beyond those `wanted`.
+    /// Reads the next batch, and returns whether there was one. A FOR UPDATE cursor reads only the `wanted` rows,
+    /// since its transaction may yet change the later ones.
     fn read_batch(&mut self, wanted: u64) -> Result<bool> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
@@ -94,7 +96,7 @@ impl Cursor {
         Ok(true)
     }
 
-    /// Keeps the last batch if the cursor may come to it, and otherwise forgets all the rows so far.
+    /// Moves the last batch to `kept` if the cursor may still visit it. Otherwise discards all the rows so far.
     fn put_away(&mut self) -> Result<()> {
         if self.read_bytes > MAX_IMPLIED_SCROLL_BYTES {
             self.scroll = Scroll::Never;
@@ -104,7 +106,8 @@ impl Cursor {
             return self.kept.push(last);
         }
         self.kept = Spool::within(&self.context.memory.budget(1), MAX_MEMORY_BYTES);
-        (self.forgotten, self.recent) = (self.read, None);
+        self.forgotten = self.read;
+        self.recent = None;
         Ok(())
     }
 
@@ -139,7 +142,7 @@ impl Cursor {
         Ok((batch, (row - before - 1) as usize))
     }
 
-    /// Moves over at least one and at most `limit` of the next rows, or else off the end.
+    /// Moves past the next rows, at most `limit` of them, and returns them. At the end it moves after the last row.
     fn step_forward(&mut self, limit: u64) -> Result<Option<RecordBatch>> {
         while self.read <= self.position {
             if !self.read_batch(limit)? {
@@ -168,7 +171,7 @@ impl Cursor {
         Ok(Some(batch))
     }
 
-    /// Says a direction in one way: where to move first, whether to go back from there, and how many rows.
+    /// Normalises a FETCH direction.
     fn route(&mut self, direction: FetchDirection) -> Result<(Option<u64>, bool, u64)> {
         let row = match direction {
             FetchDirection::Forward(count @ 1..) => return Ok((None, false, count)),
@@ -190,7 +193,8 @@ impl Cursor {
 
 /// The rows of a FETCH. The cursor moves as they are read.
 pub(super) fn fetch(cursor: &Rc<RefCell<Cursor>>, direction: FetchDirection, word: &'static str) -> Rows {
-    let (fields, context) = (cursor.borrow().fields.clone(), cursor.borrow().context.clone());
+    let fields = cursor.borrow().fields.clone();
+    let context = cursor.borrow().context.clone();
     let cursor = cursor.clone();
     let mut progress = None;
     let mut next = move || {

@@ -27,7 +27,7 @@ pub(super) fn filling_query(definition: &DdlStatement) -> Option<&Query> {
     }
 }
 
-/// What a statement that writes does with the rows of its plans.
+/// The title of a writing statement's top plan node, such as `Insert on t`.
 pub(super) fn heading(statement: &Statement) -> Option<String> {
     let (action, table) = match statement {
         Statement::Change(change) => match change.action {
@@ -72,7 +72,8 @@ impl Session {
         if query.is_none() && !matches!(call.statement, Statement::Change(_)) {
             bail!(FEATURE_NOT_SUPPORTED, "EXPLAIN is not supported for this statement");
         }
-        let (context, heading) = (self.context(call)?, heading(call.statement));
+        let context = self.context(call)?;
+        let heading = heading(call.statement);
         if options.analyze {
             context.query.analyze();
             let declared = match call.statement {
@@ -95,7 +96,7 @@ impl Session {
         let times = context.query.times();
         let lines = explain::lines(&context.query.report().ok_or_else(no_plan)?, times, &options, &context);
         let rows: Vec<_> = lines.iter().map(|line| vec![line.as_str()]).collect();
-        // The lines are not rows of the statement that they describe.
+        // EXPLAIN's output must not count as rows of the statement that it describes.
         let context = Arc::new(context.with(|state| state.query = history::Query::none()));
         Rows::of_text(fields(&options, &context), &rows, "EXPLAIN", &context)
     }

@@ -15,7 +15,7 @@ use crate::context::Engine;
 use crate::execute;
 
 impl Session {
-    /// It shows in `pg_stat_activity`, and can be cancelled from there.
+    /// Opens a flow's session. It appears in `pg_stat_activity`, and can be cancelled like any other.
     pub(crate) fn for_flow(engine: &Arc<Engine>, flow: &Flow) -> Result<Self> {
         let snapshot = engine.store.snapshot();
         let database = snapshot.schema(flow.schema).and_then(|schema| snapshot.database(schema.database));
@@ -33,7 +33,7 @@ impl Session {
         Self::enter(engine, &login, Entrance::Flow)
     }
 
-    /// NULL counts as false.
+    /// Evaluates a flow's rule. NULL counts as false.
     pub(crate) fn test_rule(&mut self, rule: &str, values: Vec<RuleValue>) -> Result<bool> {
         self.start_clock();
         // A test each second would crowd every other statement out of the history.

@@ -11,7 +11,7 @@ use seine_types::{Oid, Result, bail};
 
 use crate::context::StatementContext;
 
-/// Readers take no lock, so even the strongest mode keeps out only writers.
+/// Locks tables. Readers take no locks, so even the strongest mode blocks only writers.
 pub(super) fn lock_tables(
     tables: &[QualifiedName],
     mode: LockMode,
@@ -42,7 +42,7 @@ pub(super) fn lock_tables(
             context.with_snapshot(context.transaction.latest()?).find(name)?.ok_or_else(|| no_relation(name))
         };
         let mut locked = None;
-        // The name may come to mean another table during the wait.
+        // The name may refer to another table after the wait, so look it up until it names the one that is locked.
         while let Found::Stored(relation) = find()?
             && locked != Some(relation.oid)
         {

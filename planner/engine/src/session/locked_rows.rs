@@ -13,7 +13,7 @@ use seine_tables::segment::RowId;
 use seine_tables::transaction::Transaction;
 use seine_types::{Result, Type};
 
-/// Makes the query give the ids of its locked rows after its own columns. Tells whether it has any.
+/// Makes the query give the ids of its locked rows after its own columns. Returns whether it has any.
 pub(super) fn add_row_ids(bound: &mut BoundStatement) -> bool {
     if bound.effects.locked_scans.is_empty() {
         return false;

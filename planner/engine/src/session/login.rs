@@ -25,7 +25,7 @@ pub struct Login {
     pub server: SocketAddr,
 }
 
-/// Whom a session is for.
+/// Who opened a session.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Entrance {
     Client,
@@ -57,7 +57,7 @@ impl Session {
         for (name, locale) in database.locale_settings() {
             settings.assign(name, locale.name())?;
         }
-        // From the most general to the most particular, so that the later wins.
+        // From the most general to the most specific, so that the most specific setting wins.
         let in_database = |role: Oid| database.settings.iter().filter(move |setting| setting.role == role);
         for StoredSetting { role: _, name, value } in
             in_database(oids::EVERY).chain(&role.settings).chain(in_database(role.oid))

@@ -58,7 +58,7 @@ pub struct Session {
     backend: Arc<Backend>,
     entrance: login::Entrance,
     block: Option<Block>,
-    /// The record of the statement that is at work.
+    /// The history record of the statement that is running.
     running: Option<Rc<Running>>,
     /// The statements of the protocol's Parse and of PREPARE, which share one namespace.
     prepared: BTreeMap<String, Arc<Prepared>>,
@@ -66,14 +66,14 @@ pub struct Session {
     portals: BTreeMap<String, Portal>,
     /// The client has asked for only the first rows of the portal that is starting.
     wants_first_rows: bool,
-    /// The text that errors' positions are in.
+    /// The query text that the positions in errors refer to.
     source: Arc<str>,
     /// When work on the current statement began.
     started: Instant,
     statement_micros: i64,
     /// Stops the current statement.
     cancel: Cancel,
-    /// What the current statement holds.
+    /// The current statement's memory account.
     memory: Arc<Account>,
 }
 
@@ -82,7 +82,7 @@ impl Session {
         &self.backend
     }
 
-    /// The text that the last error's position is in.
+    /// The query text that the last error's position refers to.
     pub fn source(&self) -> &str {
         &self.source
     }
@@ -126,7 +126,7 @@ impl Session {
         self.guarded(Self::commit_implicit)
     }
 
-    /// Records that the session now waits for its client, and tells where it stands.
+    /// Records that the session is waiting for its client, and returns its transaction status.
     pub fn rest(&mut self) -> Status {
         let status = self.status();
         let mut activity = self.backend.activity.lock();
@@ -155,7 +155,7 @@ impl Session {
         self.statement_micros = self.engine.clock.now_micros();
     }
 
-    /// Does one statement's work, open to cancelling and under its timeout.
+    /// Runs one statement's work with a new cancel flag and memory account, under the statement timeout.
     fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.cancel = Cancel::default();
         self.memory = self.engine.memory.account(&self.cancel);
@@ -171,20 +171,22 @@ impl Session {
         outcome
     }
 
-    /// Sends cancels to a query that an earlier statement started, and that this one goes on with.
+    /// Directs cancel requests to a query that an earlier statement started, when this statement continues it, as
+    /// FETCH does.
     fn resume(&self, context: &StatementContext) -> Result<()> {
         self.backend.show_running(&context.cancel, &context.memory);
         self.cancel.check()
     }
 
-    /// What a statement sees if it must not fix the transaction's snapshot.
+    /// The context for a statement, such as SET or LOCK, that must not take the transaction's first snapshot.
     fn passive_context(&mut self) -> Result<StatementContext> {
         Ok(self.statement_state()?.into_context())
     }
 
     fn statement_state(&mut self) -> Result<StatementState> {
         let block = self.begin()?;
-        let (transaction, transaction_micros) = (block.transaction.clone(), block.started_micros);
+        let transaction = block.transaction.clone();
+        let transaction_micros = block.started_micros;
         let settings = self.backend.settings();
         Ok(StatementState {
             engine: self.engine.clone(),
@@ -205,7 +207,7 @@ impl Session {
         })
     }
 
-    /// What a statement sees, with a new snapshot.
+    /// The context for an ordinary statement, with a new snapshot.
     fn context(&mut self, call: Call<'_>) -> Result<Arc<StatementContext>> {
         let mut state = self.statement_state()?;
         state.snapshot = state.transaction.refresh()?;

@@ -1,4 +1,4 @@
-//! Gives each statement its record, which other sessions, the history and the log read.
+//! Creates the record of each statement, which other sessions, the history and the log read.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,12 +17,12 @@ impl Session {
         self.backend.activity.lock().query.as_ref().map(|query| query.id)
     }
 
-    /// Keeps this session's statements out of the figures that it is there to read.
+    /// Keeps this session's statements out of the history and the metrics, for a session that only reads those.
     pub fn mark_as_watcher(&self) {
         self.backend.activity.lock().is_watcher = true;
     }
 
-    /// Shows a statement to other sessions, without any password.
+    /// Starts a statement's record. Other sessions can see its text, with any password removed.
     pub(super) fn announce(&self, statement: &Statement, text: &str) -> Rc<Running> {
         self.announce_text(&history::shown_text(statement, text))
     }
@@ -46,7 +46,7 @@ impl Session {
         running.query.pause(Some(&error));
     }
 
-    /// Does some or all of a statement's work, which began at `since`.
+    /// Runs some or all of a statement's work, and charges it to the statement's record from `since` on.
     pub(super) fn recorded<T>(
         &mut self,
         running: &Rc<Running>,

@@ -25,7 +25,7 @@ pub(super) struct Rows {
     pub(super) context: Arc<StatementContext>,
     pub(super) batches: Batches,
     pub(super) tag: Tag,
-    /// What a limit on rows left over from the last batch.
+    /// The rest of the last batch, if a row limit cut it short.
     pub(super) leftover: Option<RecordBatch>,
     /// After the fields, `batches` have the ids of the rows that the query locks.
     pub(super) has_row_ids: bool,
@@ -58,7 +58,8 @@ impl Rows {
         Ok(Self { fields, context, batches, tag, leftover: None, has_row_ids: false })
     }
 
-    /// Starts a query whose client may not read it to its end. A row that is not read changes nothing.
+    /// Starts a query that the client may not read to its end, so side effects must happen only for rows that it does
+    /// read.
     pub(super) fn on_demand(mut bound: BoundStatement, context: Arc<StatementContext>) -> Result<Self> {
         let changes_state = SideEffects::of_plan(&bound.plan, &context).changes_state();
         let context = if changes_state { context.row_by_row() } else { context };

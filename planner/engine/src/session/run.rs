@@ -14,7 +14,7 @@ use crate::{define, write};
 #[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
     pub(super) statement: &'a Statement,
-    /// What the statement's positions are in.
+    /// The query text that the statement's positions refer to.
     pub(super) text: &'a str,
     pub(super) types: &'a [Type],
     pub(super) parameters: &'a [Value],
@@ -147,7 +147,7 @@ impl Session {
         define::run(definition, &context)
     }
 
-    /// Before more rows are added, merges the tiny segments that the transaction has gathered.
+    /// Merges the tiny segments that the transaction has written so far. Called before it adds more rows.
     pub(super) fn tidy(&self) -> Result<()> {
         self.block.as_ref().map_or(Ok(()), |block| block.transaction.tidy(&self.cancel))
     }

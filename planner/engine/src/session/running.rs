@@ -10,7 +10,7 @@ use crate::clock::now_micros;
 use crate::context::{Backend, Engine};
 use crate::history::{Query, Standing};
 
-/// The statement ends when this is dropped. A cursor or a suspended portal holds on to it.
+/// A statement in progress, which ends when this is dropped. A cursor or a suspended portal keeps it alive.
 pub(crate) struct Running {
     pub(crate) query: Arc<Query>,
     engine: Arc<Engine>,
@@ -25,7 +25,9 @@ impl Running {
         let is_traced = is_kept || tracing::enabled!(target: "seine::scan", Level::TRACE);
         let id = if is_watcher { 0 } else { history.next_id() };
         let mut query = Query::new(id, text, is_traced);
-        (query.session, query.database, query.login) = (backend.id, backend.database, backend.login);
+        query.session = backend.id;
+        query.database = backend.database;
+        query.login = backend.login;
         query.started_micros = now_micros();
         let query = Arc::new(query);
         if is_kept {

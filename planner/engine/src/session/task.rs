@@ -1,4 +1,4 @@
-//! The session that a worker opens for one task. It is nobody's, and runs no statement.
+//! The session that a worker opens for one task. It has no client and runs no statement.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -18,11 +18,12 @@ impl Session {
         let snapshot = engine.store.snapshot();
         let database =
             snapshot.database(oids::FIRST_DATABASE).map(|first| first.name.clone()).unwrap_or_default();
-        let (user, nowhere) =
-            (engine.first_role()?.name.clone(), SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
+        let user = engine.first_role()?.name.clone();
+        let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
         let login = Login { user, database, settings: Vec::new(), client: nowhere, server: nowhere };
         let mut session = Self::open(engine, &login)?;
-        (session.memory, session.cancel) = (engine.memory.account(&cancel), cancel);
+        session.memory = engine.memory.account(&cancel);
+        session.cancel = cancel;
         let state = session.statement_state()?;
         contain_panic(|| work(state))
     }

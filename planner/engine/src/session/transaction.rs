@@ -18,7 +18,7 @@ pub(super) struct Block {
     pub(super) started_micros: i64,
     /// It began with a simple query of several statements.
     pub(super) in_batch: bool,
-    /// Counts the savepoints ever made. A portal notes it, to tell which rollbacks close it.
+    /// The number of savepoints made so far. A portal records it, to know which rollbacks must close it.
     pub(super) epoch: u64,
     /// The client said BEGIN.
     explicit: bool,
@@ -70,7 +70,7 @@ impl Session {
         Ok(self.block.insert(block))
     }
 
-    /// In a failed transaction, lets through only the statements that can end the failure.
+    /// In an aborted transaction, rejects every statement but COMMIT, ROLLBACK and ROLLBACK TO.
     pub(super) fn admit(&self, statement: Option<&Statement>) -> Result<()> {
         use TransactionControl::{Commit, Rollback, RollbackTo};
         let recovers = matches!(
@@ -136,7 +136,7 @@ impl Session {
         }
     }
 
-    /// Gives the command tag.
+    /// Returns the command tag.
     pub(super) fn control(&mut self, control: &TransactionControl) -> Result<&'static str> {
         Ok(match control {
             TransactionControl::Begin { modes, start } => {
@@ -186,7 +186,7 @@ impl Session {
             self.warn(err!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"));
         }
         let commits = commit && self.status() != Status::Failed;
-        // A rollback undoes a READ ONLY that was set after a savepoint before it chains the modes.
+        // ROLLBACK AND CHAIN must not carry over a READ ONLY that was set after a savepoint.
         if let Some(first) = self.block.as_ref().and_then(|block| block.marks.first()).filter(|_| !commits) {
             self.backend.variables.lock().release_savepoint(&first.variables)?;
         }
@@ -218,7 +218,8 @@ impl Session {
         let mut variables = backend.variables.lock();
         variables.modes_fixed = true;
         block.epoch += 1;
-        let (epoch, savepoint) = (block.epoch, block.transaction.savepoint());
+        let epoch = block.epoch;
+        let savepoint = block.transaction.savepoint();
         block.marks.push(Mark { name: name.text.clone(), epoch, savepoint, variables: variables.clone() });
         Ok(())
     }
@@ -230,7 +231,8 @@ impl Session {
         block.failed = false;
         let mark = &block.marks[position];
         block.transaction.rollback_to(&mark.savepoint);
-        let (epoch, variables) = (mark.epoch, mark.variables.clone());
+        let epoch = mark.epoch;
+        let variables = mark.variables.clone();
         *self.backend.variables.lock() = variables;
         self.close_portals_since(epoch);
         Ok(())

@@ -1,5 +1,5 @@
-//! Advisory locks: locks on numbers, whose meaning is up to applications. Migration tools and
-//! schedulers take turns with them. These are their SQL functions; storage keeps them with its other locks.
+//! The SQL functions for advisory locks: locks on numbers whose meaning is up to the application. Migration tools and
+//! schedulers use them to take turns. Storage keeps the locks themselves, with its other locks.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::context::StatementContext;
 #[derive(Clone, Copy)]
 struct Hold {
     shared: bool,
-    /// It ends with the transaction, and cannot be given up sooner.
+    /// The lock is released when the transaction ends, and cannot be released sooner.
     brief: bool,
 }
 
@@ -23,7 +23,7 @@ enum Verb {
     Unlock,
 }
 
-/// Each function's name and shared twin, and whether its lock is brief.
+/// Each function's name, the name of its shared variant, and whether its lock ends with the transaction.
 const FUNCTIONS: [([&str; 2], Verb, bool); 5] = [
     (["pg_advisory_lock", "pg_advisory_lock_shared"], Verb::Lock, false),
     (["pg_advisory_xact_lock", "pg_advisory_xact_lock_shared"], Verb::Lock, true),

@@ -34,7 +34,7 @@ pub(crate) fn declare(registry: &mut FunctionRegistry) {
     });
     fact("current_query", "-> text", |context| Value::Text(context.query.text.clone()));
     fact("pg_backend_pid", "-> int4", |context| context.session_id.into());
-    // Fewer transactions begin than microseconds pass, so the numbers go on rising after a restart.
+    // Less than one transaction begins per microsecond, so adding the start time keeps ids rising across restarts.
     fact("txid_current", "-> int8", |context| {
         (context.engine.started_micros + context.transaction.number() as i64).into()
     });
@@ -106,10 +106,12 @@ pub(crate) fn declare(registry: &mut FunctionRegistry) {
         .volatile();
 }
 
-/// Clients read the first two words.
+/// Clients parse the first two words, so those must look like PostgreSQL's.
 fn version(context: &StatementContext) -> String {
     let version = context.settings.get("server_version").unwrap_or_default();
-    let (seine, arch, system) = (env!("CARGO_PKG_VERSION"), env::consts::ARCH, env::consts::OS);
+    let seine = env!("CARGO_PKG_VERSION");
+    let arch = env::consts::ARCH;
+    let system = env::consts::OS;
     format!("PostgreSQL {version} (Seine {seine}) on {arch}-{system}, {}-bit", usize::BITS)
 }
 
@@ -125,8 +127,8 @@ fn current_schemas(with_implied: bool, context: &StatementContext) -> Value {
 }
 
 fn sleep(seconds: f64, context: &StatementContext) -> Result<&'static str> {
-    let (started, length) =
-        (Instant::now(), Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX));
+    let started = Instant::now();
+    let length = Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX);
     while let Some(left) = length.checked_sub(started.elapsed()) {
         thread::sleep(left.min(SLEEP_SLICE));
         context.cancel.check()?;
@@ -134,7 +136,7 @@ fn sleep(seconds: f64, context: &StatementContext) -> Result<&'static str> {
     Ok("")
 }
 
-/// Tells whether the session exists.
+/// Returns whether the session exists.
 fn signal(id: i32, context: &StatementContext, send: impl Fn(&Backend)) -> Result<bool> {
     let Some(backend) = u32::try_from(id).ok().and_then(|id| context.engine.backend(id)) else {
         context.warn(err!(WARNING, "PID {id} is not a PostgreSQL backend process"));

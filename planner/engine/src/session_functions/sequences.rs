@@ -75,7 +75,7 @@ fn next_values(call: &Invocation<'_>, authorize: impl Fn(&Arc<Relation>) -> Resu
     let draw = |oid: i64, count: usize| {
         let relation = writable(oid, "nextval()", StatementContext::of(call.context))?;
         authorize(relation)?;
-        // Locked first, so that `currval` is the last value even if several threads draw.
+        // Lock first, so that `currval` is the latest value even if several threads call `nextval`.
         let mut drawn = StatementContext::of(call.context).backend.drawn.lock();
         let values = StatementContext::of(call.context).transaction.next_values(relation, count)?;
         drawn.values.extend(values.last().map(|&value| (relation.oid, value)));
@@ -116,7 +116,9 @@ fn setval(oid: i64, position: SequencePosition, context: &StatementContext) -> R
     if let Some(sequence) =
         relation.as_sequence().filter(|sequence| !(sequence.min..=sequence.max).contains(&value))
     {
-        let (name, min, max) = (&relation.name, sequence.min, sequence.max);
+        let name = &relation.name;
+        let min = sequence.min;
+        let max = sequence.max;
         bail!(
             NUMERIC_VALUE_OUT_OF_RANGE,
             "setval: value {value} is out of bounds for sequence \"{name}\" ({min}..{max})"

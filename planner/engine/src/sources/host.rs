@@ -1,4 +1,5 @@
-//! What sources ask of the server, which knows folders, object stores and COPY's formats.
+//! The file access that sources need. The server implements it, since it has the code for folders, object stores and
+//! COPY's formats.
 
 use std::fmt::Debug;
 use std::fs::File;
@@ -12,14 +13,14 @@ use seine_tables::catalog::{Digest, FileEntry, FileStamp, Journal, Packing};
 use seine_types::{Cancel, Error, EvalContext, Result, Type};
 
 pub trait Host: Debug + Send + Sync {
-    /// Refuses a pattern that can never be listed. Gives a warning for one that cannot be now.
+    /// Fails for a pattern that can never be listed, and returns a warning for one that cannot be listed now.
     fn check_pattern(&self, pattern: &str, is_superuser: bool) -> Result<Option<Error>>;
     fn lister(&self, pattern: &str) -> Result<Box<dyn Lister>>;
     /// `None` if no regular file has this path.
     fn stamp(&self, path: &str) -> Result<Option<FileStamp>>;
     /// Opens a file and reads it through. `None` if it is gone, or its stamp is no longer this one.
     fn fetch(&self, request: &Fetch<'_>) -> Result<Option<Fetched>>;
-    /// A scratch file with the bytes of a prefix.
+    /// Copies a prefix of a file to a scratch file.
     fn cut(&self, request: &Fetch<'_>, fetched: &Fetched, prefix: &Prefix) -> Result<File>;
     /// Fails on options that no file could be loaded with.
     fn check_options(
@@ -33,7 +34,7 @@ pub trait Host: Debug + Send + Sync {
 /// Finds the files that match one pattern.
 pub trait Lister: Debug + Send {
     fn list(&mut self, visit: &mut dyn FnMut(Sighting), cancel: &Cancel) -> Result<()>;
-    /// What has happened since the last call or listing.
+    /// The file system events since the last call or listing.
     fn news(&mut self) -> News;
     fn writer(&mut self, path: &str) -> Writer;
 }
@@ -43,7 +44,7 @@ pub trait Lister: Debug + Send {
 pub enum Writer {
     Open,
     Closed,
-    /// With the reason, as a clause.
+    /// It cannot be determined, for this reason.
     Unknown(&'static str),
 }
 
@@ -51,7 +52,7 @@ pub enum Writer {
 pub struct Sighting {
     pub path: Arc<str>,
     pub stamp: FileStamp,
-    /// How long ago it last changed, by its own account.
+    /// How long ago the file last changed, according to its own timestamps.
     pub age: Duration,
 }
 
@@ -59,9 +60,9 @@ pub struct Sighting {
 pub enum News {
     /// These paths have been written, made or removed.
     Paths(Vec<Arc<str>>),
-    /// Something has happened that only a listing can tell.
+    /// Events were lost, so the folder must be listed again.
     Missed,
-    /// This place gives no news.
+    /// This location sends no notifications.
     Silent,
 }
 
@@ -71,8 +72,8 @@ pub struct Fetch<'a> {
     pub stamp: FileStamp,
     /// Whether the server's own files may be read.
     pub is_superuser: bool,
-    /// The lengths of the prefixes that are wanted, within a range that starts at a power of two. It is given
-    /// the anchor of the bytes up to there.
+    /// Returns the lengths of the prefixes to digest, within a range of lengths that starts at a power of two. Its
+    /// second argument is the anchor: a hash of the file's bytes up to that start.
     pub sizes: &'a dyn Fn(Range<u64>, u64) -> Vec<u64>,
     /// Whether prefixes of what a compressed file holds are wanted too.
     pub unpacks: bool,
@@ -118,7 +119,7 @@ impl Fetched {
         self.prefixes.iter().find(|prefix| entry.fate.digest() == Some(&prefix.digest))
     }
 
-    /// The prefix that has been loaded with the most rows, and its load. `path` is this file's.
+    /// The longest prefix of this file that was loaded before, with the entry of that load. `path` is this file's.
     pub(crate) fn longest_prefix<'a>(
         &'a self,
         journal: &'a Journal,

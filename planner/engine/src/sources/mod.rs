@@ -7,8 +7,8 @@
 //!                           +<---------- rollback or crash -----------+                        failed
 //! ```
 //!
-//! Only a file's last state is stored, in the commit that stores its rows. The others are worked out
-//! from a listing, so a crash leaves nothing to repair and an idle source writes nothing.
+//! Only a file's final state is stored, in the same commit as its rows. The other states are derived from a listing,
+//! so a crash leaves nothing to repair and an idle source writes nothing.
 
 mod host;
 mod ranges;
@@ -133,7 +133,7 @@ pub(crate) fn rule_values(last_triggered: Option<i64>, source: Option<&Standing>
     values
 }
 
-/// An error as a journal keeps it.
+/// Formats an error for a source's or a flow's journal.
 pub(crate) fn error_text(error: &Error) -> String {
     let fields = error.fields();
     let extras = [("DETAIL", &fields.detail), ("HINT", &fields.hint), ("CONTEXT", &fields.context)];

@@ -1,7 +1,8 @@
 //! The least and greatest value in each column of a file: a zone map. Two files have no row in common if their
 //! ranges in any one column do not meet, as with the ids or the dates of two days.
 //!
-//! The proof holds for any mapping of values to numbers. One that keeps their order only makes it succeed more often.
+//! The test is sound for any mapping of values to numbers. A mapping that preserves order only makes it succeed more
+//! often.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Int16Type, Int32Type, Int64Type};

@@ -1,5 +1,5 @@
-//! Follows the rows of a source's file on their way to the table. It holds back those that were loaded before,
-//! checks that they are still the same, and sums up all of them for the next load.
+//! Tracks the rows of a source's file as they are loaded. It skips the rows that were loaded before, checks that they
+//! have not changed, and builds a summary of all the rows for the next load.
 //!
 //! It sees values, not bytes, so it works alike for every format, encoding and compression. The hashes are stored:
 //! changing how they are made makes every loaded file look rewritten.
@@ -19,7 +19,7 @@ const SAMPLE_ROWS: usize = 32;
 /// Bounds the memory for looking up a rewritten file's rows in the table, to about 70 MB.
 pub(crate) const MAX_KEPT_HASHES: usize = 3_000_000;
 
-/// The known rows of a rewritten file's earlier contents.
+/// Hashes of the sampled rows that a rewritten file contained before.
 #[derive(Clone, Debug)]
 pub(crate) struct ForeignRows {
     /// As in a [`RowSummary`], if there is one.
@@ -33,9 +33,9 @@ pub(crate) struct RowTracker {
     known: RowSummary,
     /// The last known row may have changed, and is then loaded again.
     reloads_last: bool,
-    /// Rows that may not be among the new rows.
+    /// Earlier rows, which must not appear among the new rows.
     foreign: Option<ForeignRows>,
-    /// The hashes of the first [`MAX_KEPT_HASHES`] new rows. They are kept only if there are foreign rows.
+    /// The hashes of the first [`MAX_KEPT_HASHES`] new rows. They are kept only for a rewritten file.
     pub(crate) new_hashes: Vec<u64>,
     /// The table's columns that the file has, ascending. Rows are hashed in this order, whatever the file's is.
     pub(crate) positions: Vec<usize>,
@@ -56,11 +56,11 @@ pub(crate) struct RowTracker {
 pub(crate) enum Mismatch {
     /// The file does not begin with the known rows.
     KnownRows,
-    /// It does, but for the last of them, which has this number.
+    /// The file begins with the known rows except the last one, which has this number.
     LastRow(u64),
-    /// The row of this number is a foreign one.
+    /// The row with this number was in the file's earlier contents.
     Repeats(u64),
-    /// The foreign rows had other types, and cannot be compared.
+    /// The earlier rows had other types, and cannot be compared.
     Types,
 }
 
@@ -69,23 +69,23 @@ impl RowTracker {
         Self { skipped_rows: known.count, known, reloads_last, foreign, ..Self::default() }
     }
 
-    /// One that lets no row through.
+    /// A tracker that loads no row, and only builds the summary.
     pub(crate) fn dry_run() -> Self {
         Self { skipped_rows: u64::MAX, ..Self::default() }
     }
 
-    /// One that lets no row through, and fails the reading once it has seen the known rows.
+    /// A tracker that loads no row, and stops the reading with an error once it has seen the known rows.
     pub(crate) fn verifying(known: RowSummary) -> Self {
         Self { known, only_verifies: true, ..Self::dry_run() }
     }
 
-    /// Why the load must be taken back, if it must. `has_ended` says that every row was read.
+    /// Why the load must be rolled back, if it must. `has_ended` says whether every row was read.
     pub(crate) fn mismatch(&self, has_ended: bool) -> Option<Mismatch> {
         let is_short = has_ended && self.summary.count < self.known.count;
         self.mismatch.or(is_short.then_some(Mismatch::KnownRows))
     }
 
-    /// Takes the file's next rows, and tells how many at their start are to be left out.
+    /// Takes the file's next rows, and returns how many at their start are to be left out.
     pub(crate) fn track(
         &mut self,
         batch: &RecordBatch,

@@ -1,5 +1,4 @@
-//! The catalogs of features that Seine lacks. Tools read them all, so they have their columns, and
-//! truthfully no rows.
+//! The catalogs of features that Seine lacks. Tools query them anyway, so they have their usual columns and no rows.
 
 use super::Registry;
 

@@ -149,7 +149,7 @@ fn grant(grantee: Oid, grantor: Oid, privileges: Privileges) -> Grant {
     Grant { grantee, grantor, privileges, grantable: Privileges::NONE }
 }
 
-/// What a role may do with any object. Everyone may read most of the system relations.
+/// A role's privileges on any object. Everyone may read most of the system relations.
 pub(super) fn held(user: Oid, object: Oid, context: &StatementContext) -> Privileges {
     match context.snapshot.object(object) {
         Some(object) => context.snapshot.privileges(user, object),

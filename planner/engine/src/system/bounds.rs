@@ -1,8 +1,8 @@
 //! The least and greatest value of a column among its live rows.
 //!
-//! A segment's own bounds cover its deleted rows too, and a deleted value must not be shown. So the
-//! bounds of a segment with deletions are only a limit: they tell whether it is worth a look. The look
-//! is first for a live row that has the bound, which skips most blocks, and only then at every row.
+//! A segment's zone map covers its deleted rows too, and a deleted value must not be shown. So for a segment with
+//! deletions, the zone map only says whether the segment is worth reading. If so, it is first searched for a live row
+//! with the bounding value, which skips most blocks, and is read in full only if there is none.
 
 use std::ops::Bound;
 

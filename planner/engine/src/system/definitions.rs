@@ -128,7 +128,8 @@ pub(super) fn constraint(
         }
         ConstraintKind::ForeignKey(key) => {
             let target = context.snapshot.require(key.table)?;
-            let (name, referenced) = (names::relation(target, context), column_list(target, &key.referenced));
+            let name = names::relation(target, context);
+            let referenced = column_list(target, &key.referenced);
             let mut sql = format!("FOREIGN KEY ({columns}) REFERENCES {name}({referenced})");
             sql.extend(key.match_full.then_some(" MATCH FULL"));
             for (event, action) in [("UPDATE", key.on_update), ("DELETE", key.on_delete)] {

@@ -88,7 +88,8 @@ fn dependencies(context: &StatementContext) -> Result<Rows> {
 
 impl Graph<'_> {
     fn add_relation(&mut self, relation: &Relation) {
-        let (own, rule) = (whole(relation.oid), (class::RULE, relation.oid, 0));
+        let own = whole(relation.oid);
+        let rule = (class::RULE, relation.oid, 0);
         if relation.as_index().is_none() {
             self.edges.push((own, (class::SCHEMA, relation.schema, 0), NORMAL));
         }

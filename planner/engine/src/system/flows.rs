@@ -93,7 +93,8 @@ fn file_rows(context: &StatementContext) -> Result<Rows> {
     let mut rows = Rows::new();
     for (source, watch) in sources(context)? {
         let names = row![schema_name(source.schema, context), &source.name];
-        let (mut waiting, now) = (Rows::new(), context.engine.clock.now_micros());
+        let mut waiting = Rows::new();
+        let now = context.engine.clock.now_micros();
         let journal = watch.survey(
             source,
             now,
@@ -120,10 +121,12 @@ fn file_rows(context: &StatementContext) -> Result<Rows> {
                 FileOutcome::Duplicate { .. } => ("duplicate", None, None, None),
                 FileOutcome::Failed { line, error } => ("failed", None, *line, Some(error)),
                 FileOutcome::Doubted { error, .. } => ("failed", None, None, Some(error)),
-                // The watch has it among those that wait.
+                // The watcher lists it among the pending files.
                 FileOutcome::Approved { .. } => continue,
             };
-            let (bytes, modified, settled) = (file.stamp.bytes, file.modified_micros, file.settled_micros);
+            let bytes = file.stamp.bytes;
+            let modified = file.modified_micros;
+            let settled = file.settled_micros;
             let skipped = count.map(|_| file.fate.fingerprint().map_or(0, |loaded| loaded.skipped_rows));
             let own = row![&*file.path, word, true, bytes, modified, settled, count, line, error, skipped];
             rows.push([names.clone(), own].concat());
@@ -133,8 +136,8 @@ fn file_rows(context: &StatementContext) -> Result<Rows> {
     Ok(rows)
 }
 
-/// Each flow, and whether the user may see its text. Its state is for all, since their
-/// own flows may wait for it.
+/// Each flow, and whether the user may see its text. Anyone may see its state, since their own flows may depend on
+/// it.
 fn each_flow<'a>(
     latest: &'a Snapshot,
     context: &'a StatementContext,
@@ -168,10 +171,8 @@ fn run_state(flow: &Flow, number: u64, run: &FlowRun, context: &StatementContext
 fn flow_rows(context: &StatementContext) -> Result<Rows> {
     let latest = context.transaction.latest()?;
     let rows = each_flow(&latest, context).map(|(flow, shown)| {
-        let (schedule, last) = (
-            context.engine.flows.get(&flow.oid).map(|state| state.clone()),
-            latest.journal(flow.oid).last_run(),
-        );
+        let schedule = context.engine.flows.get(&flow.oid).map(|state| state.clone());
+        let last = latest.journal(flow.oid).last_run();
         let run = last.map(|(_, run)| run.clone()).unwrap_or_default();
         let retry = retry_micros(&run).filter(|&at| at > context.engine.clock.now_micros());
         let state = match last {
@@ -204,7 +205,8 @@ fn flow_rows(context: &StatementContext) -> Result<Rows> {
 }
 
 fn run_rows(context: &StatementContext) -> Result<Rows> {
-    let (latest, mut rows) = (context.transaction.latest()?, Rows::new());
+    let latest = context.transaction.latest()?;
+    let mut rows = Rows::new();
     for (flow, _) in each_flow(&latest, context) {
         for (number, entry) in latest.journal(flow.oid).entries() {
             let JournalEntry::Run(run) = entry else { continue };

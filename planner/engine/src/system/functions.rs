@@ -1,4 +1,4 @@
-//! The functions that tell about catalog objects. Each gives NULL for an oid that names nothing.
+//! The functions that describe catalog objects. Each returns NULL for an oid that names nothing.
 
 use std::iter;
 
@@ -118,8 +118,8 @@ fn declare_names(registry: &mut FunctionRegistry) {
         .stable();
     registry
         .scalar("pg_table_is_visible", "oid -> bool", |call| {
-            let (context, path) =
-                (StatementContext::of(call.context), StatementContext::of(call.context).search_path());
+            let context = StatementContext::of(call.context);
+            let path = StatementContext::of(call.context).search_path();
             call.map(|row: Vec<Value>| {
                 Ok(record(oid(&row[0]), context).map(|found| names::is_visible(found, &path, context)))
             })

@@ -179,7 +179,8 @@ fn add_constraints(registry: &mut Registry) {
             for (table, constraint) in constraints(context) {
                 let ConstraintKind::ForeignKey(key) = &constraint.kind else { continue };
                 let index = context.snapshot.require(key.index)?;
-                let (update, delete) = (relations::action(key.on_update).1, relations::action(key.on_delete).1);
+                let update = relations::action(key.on_update).1;
+                let delete = relations::action(key.on_delete).1;
                 let rules = row![if key.match_full { "FULL" } else { "NONE" }, update, delete];
                 rows.push([place(table, &constraint.name, context), place(index, &index.name, context), rules].concat());
             }

@@ -122,13 +122,15 @@ fn queries(context: &StatementContext) -> Result<Rows> {
 
 /// Numbered from 1, each before its inputs.
 fn operators(query_id: u64, root: &OperatorReport, context: &StatementContext) -> Rows {
-    let (mut rows, mut ancestors) = (Rows::new(), Vec::new());
+    let mut rows = Rows::new();
+    let mut ancestors = Vec::new();
     root.visit(&mut |operator, depth| {
         let id = rows.len() + 1;
         ancestors.truncate(depth);
         let notes = operator.notes.iter().chain(&operator.figures);
         let detail = lines(notes.map(|(label, text)| format!("{label}: {text}")));
-        let (actual, advice) = (operator.actual, advise(operator, context));
+        let actual = operator.actual;
+        let advice = advise(operator, context);
         let scanned =
             |count: fn(&ScanCounters) -> u64| operator.scan.as_ref().map(|scan| count(&scan.counters));
         rows.push(row![

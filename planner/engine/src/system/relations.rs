@@ -306,7 +306,8 @@ fn attributes(context: &StatementContext) -> Result<Rows> {
 
 fn attribute(relation: Oid, column: &Column, dropped: bool, context: &StatementContext) -> Vec<Value> {
     let ty = &column.ty;
-    let (length, fill) = (seine_types::length(ty), shown_fill(relation, column, context));
+    let length = seine_types::length(ty);
+    let fill = shown_fill(relation, column, context);
     row![
         relation,
         &column.name,

@@ -115,7 +115,8 @@ pub(super) fn add(registry: &mut Registry) {
         |context| {
             let rows = all().filter(|(_, routine)| routine.is_operator()).map(|(oid, routine)| {
                 let mut operands = routine.parameters(context);
-                let (right, left) = (operands.pop().unwrap_or_default(), operands.pop());
+                let right = operands.pop().unwrap_or_default();
+                let left = operands.pop();
                 let kind = if left.is_some() { 'b' } else { 'l' };
                 row![oid, &routine.name, kind, left.unwrap_or_default(), right, routine.result(context), oid]
             });

@@ -118,7 +118,8 @@ impl Registry {
             None => (oids::PG_CATALOG, name),
         };
         let mut source = Source { name, columns: Vec::new(), fetch };
-        let (mut named, mut width) = (Vec::new(), 0);
+        let mut named = Vec::new();
+        let mut width = 0;
         for (name, rest) in columns.split(',').filter_map(|column| column.trim().split_once(' ')) {
             let (ty, fixed) = rest.split_once('=').map_or((rest, None), |(ty, fixed)| (ty, Some(fixed)));
             let ty = exact_type(ty);

@@ -58,7 +58,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
                 }
             }),
         )
-        // The step keeps the operand's scale.
+        // The result is text, so the binder must not derive a scale from the operand.
         .refine(|_, text| Ok(text));
     registry.scalar("pg_size_bytes", "text -> int8", |call| call.map(parse_size));
 }

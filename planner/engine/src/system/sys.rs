@@ -128,7 +128,8 @@ fn columns(context: &StatementContext) -> Result<Rows> {
         // A table with a damaged segment has no bounds to show.
         let sources = context.snapshot.sources(table.oid).unwrap_or_default();
         for (position, column) in readable(table, context) {
-            let (mut total, mut index_bytes) = (None, 0);
+            let mut total = None;
+            let mut index_bytes = 0;
             for (member, columns) in &members {
                 add_statistics(&mut total, member, &columns[position], context)?;
                 let parts = sizes::parts(member.oid, context);

@@ -1,8 +1,7 @@
-//! The keys that one statement has given to its new rows.
+//! The set of unique keys in one statement's new rows.
 //!
-//! When memory is refused, the keys so far become a *run*: sorted pages in a scratch file, with the first
-//! key of each page and a Bloom filter left in memory. So a key then costs about two bytes, and a new one
-//! seldom reads a page.
+//! When memory runs out, the keys so far are spilled as a sorted run, as in an LSM tree. Only the first key of each
+//! page and a Bloom filter stay in memory, so a key then costs about two bytes, and a lookup seldom reads a page.
 
 use std::sync::Arc;
 
@@ -17,17 +16,18 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::modify::batch_of;
 use super::unique::Fingerprint;
 
-/// Memory is asked for again after this many keys.
+/// The memory reservation is updated after this many keys.
 const KEYS_PER_CHECK: usize = 4096;
 /// For each key that a set has room for: its slot, and another while the set grows or is sorted.
 const BYTES_PER_SLOT: usize = 40;
 const KEYS_PER_PAGE: usize = 1024;
-/// A key sets some bits of one word of the filter, and about one new key in 250 passes for an old one.
+/// The Bloom filter is register-blocked: a key sets its bits in a single word. The false positive rate is about 1 in
+/// 250.
 const KEYS_PER_WORD: usize = 4;
 const BITS_PER_KEY: u32 = 6;
 
 pub(super) struct Claimed {
-    /// Serial keys take about a bit each here.
+    /// Keys that fit in 32 bits. Sequential ones take about a bit each.
     small: RoaringBitmap,
     recent: HashSet<Fingerprint>,
     runs: Vec<Run>,

@@ -1,4 +1,4 @@
-//! The values that a constraint's error shows: only those that the user may read, or has just given.
+//! Formats the values in a constraint error, showing only those that the user may read or has just supplied.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ const MAX_SHOWN_CHARACTERS: usize = 64;
 /// Decides which columns of a written row the user may be shown.
 #[derive(Clone)]
 pub(super) struct Disclosure {
-    /// Whose grants count: the table, or the cluster through which it is written. Never a view.
+    /// The relation whose grants apply: the table, or the cluster through which it is written. Never a view.
     relation: Arc<Relation>,
     /// The positions of the columns that the statement gives values for.
     assigned: Arc<[usize]>,

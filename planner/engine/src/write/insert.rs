@@ -1,8 +1,8 @@
 //! Runs INSERT.
 //!
-//! With ON CONFLICT, each proposed row is looked up by its keys. Those that find nothing are
-//! appended. For DO UPDATE the others are set aside with the rows that they met, and an UPDATE then
-//! runs over those pairs: at the end, or at once if the statement goes row by row.
+//! With ON CONFLICT, each proposed row is looked up by its unique keys, and is appended if there is no match. For DO
+//! UPDATE, the other rows are paired with the stored rows that they conflict with, and an UPDATE runs over the pairs:
+//! at the end, or immediately if the statement runs row by row.
 
 use std::sync::Arc;
 
@@ -153,7 +153,7 @@ impl Run<'_> {
         Ok(written)
     }
 
-    /// The rows that are free to insert, whose keys it claims, and those that meet a stored row.
+    /// Splits proposed rows into those to insert, whose keys it claims, and those that conflict with a stored row.
     fn sort_out(
         &self,
         table: &Relation,
@@ -166,7 +166,8 @@ impl Run<'_> {
             let columns = key.columns_of(proposed);
             lookups.push((key.fingerprints(&columns)?, key.find_stored(&columns)?));
         }
-        let (mut free, mut clashing) = (Vec::new(), Vec::new());
+        let mut free = Vec::new();
+        let mut clashing = Vec::new();
         for row in 0..proposed.num_rows() {
             let keys = || {
                 arbiters

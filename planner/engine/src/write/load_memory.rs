@@ -1,4 +1,4 @@
-//! Counts what a load holds. A load bounds its own memory, so it queues but is never refused.
+//! Memory accounting for loads. A load limits its own memory, so it may wait for admission but is never refused.
 
 use std::sync::Arc;
 
@@ -18,8 +18,9 @@ struct LoadMemory {
 impl MemoryWatch for LoadMemory {
     fn holds(&self, bytes: usize) -> Result<()> {
         let pool = &self.account.pool;
-        // Under a tiny limit a load takes more than its share, which must not fail the query that feeds it.
-        let (bytes, memory) = (bytes.min(pool.load_bytes()), &mut *self.memory.lock());
+        // Under a tiny memory limit a load exceeds its share. That must not fail the query that feeds it.
+        let bytes = bytes.min(pool.load_bytes());
+        let memory = &mut *self.memory.lock();
         pool.admit_for(&self.account, bytes.saturating_sub(memory.bytes()))?;
         memory.overdraw_to(bytes);
         Ok(())

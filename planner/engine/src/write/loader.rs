@@ -20,7 +20,7 @@ use super::unique::UniqueKey;
 use super::{Refusal, take_lock};
 use crate::context::StatementContext;
 
-/// Makes whole rows from the columns that a write lists.
+/// Completes rows with the defaults of the columns that a write leaves out.
 pub(super) struct Defaults {
     /// For each of the table's columns, its position in a batch, if it has one.
     given: Vec<Option<usize>>,
@@ -71,7 +71,7 @@ impl Destination {
     }
 }
 
-/// The tables that a load has opened. A plain table is one with endless room.
+/// The tables that a load has opened. A plain table is treated as a single member of unlimited size.
 struct Opened {
     destinations: Vec<Arc<Destination>>,
     /// How many more rows the last one takes.
@@ -111,7 +111,8 @@ pub(crate) struct Loader {
 impl Loader {
     /// Locks the table. `columns` are the names that batches have, or none for all but generated ones.
     pub(crate) fn new(table: Oid, columns: &[syntax::Name], context: &Arc<StatementContext>) -> Result<Self> {
-        let (mut context, mut held) = (context.clone(), None);
+        let mut context = context.clone();
+        let mut held = None;
         loop {
             let lock = change::lock(context.snapshot.require(table)?, true, &context)?;
             if held.replace(lock) == Some(lock) {
@@ -200,7 +201,7 @@ impl Loader {
         &self.columns
     }
 
-    /// Whether the order of pushes shows in the rows, as when a sequence numbers them.
+    /// Whether the stored rows depend on the order of the pushes, as when a sequence numbers them.
     pub(crate) fn needs_order(&self) -> bool {
         self.defaults.volatile || !self.filter_effects.is_empty()
     }
@@ -256,7 +257,8 @@ impl Loader {
         Ok(())
     }
 
-    /// A table, and how many of `rows` it takes. A cluster gets a new member when its last is full.
+    /// The table to write to next, and how many of `rows` fit in it. A cluster gets a new member when its last is
+    /// full.
     fn reserve(&self, rows: usize) -> Result<(Arc<Destination>, usize)> {
         let mut opened = self.opened.lock();
         let destination = match opened.destinations.last() {

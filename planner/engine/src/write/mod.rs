@@ -4,9 +4,8 @@
 //! locks -> snapshot -> bind -> source query -> defaults, generated columns, constraints -> appender
 //! ```
 //!
-//! The locks come before the snapshot, so that a writer that had to wait sees what it waited for.
-//! Nothing is seen until a step ends, and the source reads a snapshot, so a statement never meets
-//! its own rows.
+//! Locks are taken before the snapshot, so a writer that had to wait sees the changes that it waited for. The source
+//! query reads that snapshot, so a statement never sees its own rows (the Halloween problem).
 
 mod claimed;
 pub(crate) mod cluster;
@@ -86,7 +85,7 @@ pub(crate) fn run(
 ) -> Result<Written> {
     let command = change::command(&change.action);
     let inserts = matches!(change.action, ChangeAction::Insert(_));
-    // Knowing the usual lock beforehand saves binding twice. A CTE's or a wrong guess is caught later.
+    // Taking the expected lock first saves binding twice. Any other lock, such as a CTE's, is taken after binding.
     let table = context.relation(&change.table)?;
     let first = vec![change::lock(&table, inserts, context)?];
     let (mut bound, context) =
@@ -96,11 +95,11 @@ pub(crate) fn run(
     Ok(Written { tag, returning: (!bound.columns.is_empty()).then_some((bound, context)) })
 }
 
-/// A batch that was refused.
+/// An error in writing a batch.
 #[derive(Debug)]
 pub(crate) struct Refusal {
     pub(crate) error: Error,
-    /// The row of the batch at fault, if one is.
+    /// The position in the batch of the row that caused it, if known.
     pub(crate) row: Option<usize>,
 }
 
@@ -116,15 +115,16 @@ impl From<Refusal> for Error {
     }
 }
 
-/// Binds until the statement needs no lock that it lacks. While it waits, a name may come to mean
-/// another table.
+/// Binds a statement, takes the locks that it needs, and repeats until it needs no more. It must bind again because a
+/// name may refer to another table after a wait.
 fn bind_under_locks(
     command: &str,
     mut wanted: Vec<TableLock>,
     context: &Arc<StatementContext>,
     bind: &dyn Fn(&StatementContext) -> Result<BoundStatement>,
 ) -> Result<(BoundStatement, Arc<StatementContext>)> {
-    let (mut context, mut held) = (context.clone(), Vec::new());
+    let mut context = context.clone();
+    let mut held = Vec::new();
     loop {
         if !wanted.is_empty() {
             wanted.iter().try_for_each(|lock| take_lock(command, lock, &context))?;
@@ -153,8 +153,8 @@ fn take_lock(command: &str, lock: &TableLock, context: &StatementContext) -> Res
     context.transaction.lock(lock.table, lock.mode, &wait)
 }
 
-/// Above READ COMMITTED the snapshot may be older than a lock, and FOR UPDATE must not hand out a
-/// row that has changed since. Like the lock, this goes by the whole table.
+/// Above READ COMMITTED the snapshot may be older than the lock, and FOR UPDATE must not return a row that has
+/// changed since. Like the lock, this check covers the whole table.
 fn require_unchanged(relation: Oid, context: &StatementContext) -> Result<()> {
     if context.transaction.isolation() == Isolation::ReadCommitted {
         return Ok(());
@@ -184,7 +184,7 @@ struct Run<'a> {
     disclosure: Disclosure,
 }
 
-/// Gives the number of rows that the last step wrote.
+/// Returns the number of rows that the last step wrote.
 fn run_steps(bound: &mut BoundStatement, context: &Arc<StatementContext>) -> Result<u64> {
     let changed = Mutex::default();
     let mut written = 0;

@@ -80,8 +80,8 @@ impl Run<'_> {
 
 impl Modification<'_> {
     pub(super) fn take(&self, batch: &RecordBatch) -> Result<()> {
-        let (owners, kept) =
-            (batch.column(TABLE_OID).as_primitive::<Int64Type>(), batch.column(KEPT).as_boolean());
+        let owners = batch.column(TABLE_OID).as_primitive::<Int64Type>();
+        let kept = batch.column(KEPT).as_boolean();
         let rows = self.claim_rows(batch.column(ROW_ID).as_primitive())?;
         self.count.fetch_add(rows.len() as u64, Ordering::Relaxed);
         if let (WriteAction::Delete, Some(returned)) = (self.action, self.returned) {
@@ -117,7 +117,8 @@ impl Modification<'_> {
 
     /// The rows of a batch to act on. A join may name a stored row twice; the first time counts.
     fn claim_rows(&self, ids: &Int64Array) -> Result<Vec<u32>> {
-        let (mut changed, mut deleted) = (self.run.changed.lock(), self.deleted.lock());
+        let mut changed = self.run.changed.lock();
+        let mut deleted = self.deleted.lock();
         let mut rows = Vec::with_capacity(ids.len());
         for (id, row) in ids.iter().zip(0..) {
             match (id.map(|id| id as u64), self.action) {

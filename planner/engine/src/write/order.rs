@@ -16,7 +16,7 @@ use super::table::check_effects;
 use crate::context::StatementContext;
 use crate::execute::RepeatedQuery;
 
-/// Gives the `StatementContext` to run the write in. `is_observed` tells that a later part of the statement may have
+/// Returns the `StatementContext` to run the write in. `is_observed` tells that a later part of the statement may have
 /// calls that see this one's.
 pub(super) fn order_calls(
     write: &mut Write,
@@ -51,7 +51,7 @@ pub(super) fn order_calls(
             vars.clone(),
             context,
         )?));
-        // The results of RETURNING lack the places by which an upsert's batches are put back in order.
+        // RETURNING's results lack the row numbers that would restore the order of an upsert's batches.
         row_by_row = matches!(action, WriteAction::Insert { conflict: Some(conflict), .. } if conflict.update.is_some());
     }
     if let WriteAction::Insert { columns, conflict } = action {

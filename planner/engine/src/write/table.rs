@@ -122,7 +122,7 @@ pub(super) fn check_effects(table: &Relation, context: &StatementContext) -> Res
     ))
 }
 
-/// Gives the rows to `take` one at a time.
+/// Returns the rows to `take` one at a time.
 pub(super) fn each_row(
     batch: &RecordBatch,
     take: impl Fn(&RecordBatch) -> Result<(), Refusal>,

@@ -1,8 +1,8 @@
 //! PRIMARY KEY and UNIQUE.
 //!
-//! A new row's key must differ from those of the stored rows, which a subset finds through the
-//! table's indexes, and from those of the statement's other new rows, which are kept in a set.
-//! Writers under a unique key hold a lock that excludes each other, so there is no third kind.
+//! A new row's key must differ from the keys of the stored rows, which are found through the table's indexes, and
+//! from those of the statement's other new rows, which are kept in a set. A table with a unique key admits one writer
+//! at a time, so there are no concurrent rows to check.
 //!
 //! Storage knows nothing of expressions. For a key with no plain column, the stored keys are computed
 //! once for the statement, from every row.
@@ -30,9 +30,9 @@ use super::claimed::Claimed;
 use super::detail::{Disclosure, show_row};
 use crate::context::StatementContext;
 
-/// Stands for a key. That of one integer is the integer. Any other is a seeded 128-bit hash, so
-/// that a load of long keys needs little memory; even among 2^32 keys, the odds that two share one
-/// are 2^-64, and the harm would be a false duplicate, never a missed one.
+/// A fixed-size stand-in for a key. A single integer is its own stand-in. Any other key gets a seeded 128-bit hash,
+/// so that a load of long keys needs little memory. Even among 2^32 keys the odds of a collision are 2^-64, and a
+/// collision would cause a false duplicate, never a missed one.
 pub(super) type Fingerprint = u128;
 
 type StoredKeys = HashMap<Fingerprint, RowId>;
@@ -48,9 +48,9 @@ pub(super) struct UniqueKey {
     pub(super) index: Oid,
     pub(super) name: String,
     table: Arc<Relation>,
-    /// Of the table's columns that it is made from.
+    /// The positions of the table's columns that the key reads.
     pub(super) positions: Vec<usize>,
-    /// The positions of those that are parts of the key as they stand.
+    /// The positions of the columns that are key parts themselves, and not inside an expression.
     plain: Vec<usize>,
     parts: Vec<Part>,
     /// The WHERE of a partial index.
@@ -59,7 +59,7 @@ pub(super) struct UniqueKey {
     schema: SchemaRef,
     all_stored: OnceLock<Result<Arc<StoredKeys>>>,
     nulls_distinct: bool,
-    /// Has the rows that new keys are tested against.
+    /// The snapshot whose rows new keys are tested against.
     pub(super) stored: Snapshot,
     claimed: Mutex<Claimed>,
     seed: u64,
@@ -236,7 +236,8 @@ impl UniqueKey {
 
     /// Claims keys in order, up to the first row whose key is taken, which it gives.
     pub(super) fn claim_all(&self, columns: &[ArrayRef]) -> Result<Option<usize>> {
-        let (keys, stored) = (self.fingerprints(columns)?, self.find_stored(columns)?);
+        let keys = self.fingerprints(columns)?;
+        let stored = self.find_stored(columns)?;
         let mut claimed = self.claimed.lock();
         for (row, key) in keys.into_iter().enumerate().filter_map(|(row, key)| Some((row, key?))) {
             if stored.contains_key(&key) || !claimed.insert(key)? {

@@ -15,7 +15,7 @@ use super::table::first_false;
 use super::unique::{UniqueKey, subset};
 use crate::context::StatementContext;
 
-/// A rule that a table's existing rows must keep.
+/// A constraint to check against a table's existing rows.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Rule<'a> {
     /// By the column's position.

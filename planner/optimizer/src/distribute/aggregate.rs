@@ -1,4 +1,4 @@
-//! Aggregates over a spread input.
+//! Distributed aggregation, in two phases where that pays.
 //!
 //! | Groups | Each task | Then |
 //! |---|---|---|
@@ -12,13 +12,13 @@ use seine_types::{Result, Type};
 
 use super::cut::{Cutter, Piece};
 
-/// Merging this many groups from each task is quicker than another stage.
+/// Up to this many groups per task, merging them in one place is quicker than another stage.
 const FEW_GROUPS: f64 = 20_000.0;
-/// States are larger than values, so they are shuffled only if they are this many times fewer.
+/// States are larger than input rows, so they are shuffled only if they are this many times fewer.
 const ROWS_PER_STATE: f64 = 2.0;
 
 impl Cutter<'_> {
-    /// `node` has lost its input to `input`.
+    /// Places an aggregate. Its input has been taken out of `node`, and placed as `input`.
     pub(super) fn aggregate(&mut self, mut node: Aggregate, input: Piece, groups: f64) -> Result<Piece> {
         let splits = node.calls.iter().all(|(_, call)| !call.distinct && call.order.is_empty());
         let is_keyless = node.keys.is_empty() && node.sets.is_none();
@@ -43,7 +43,7 @@ impl Cutter<'_> {
         Ok(Piece { plan: Plan::Aggregate(node), rows: groups, ..input })
     }
 
-    /// Gives the partial aggregate, and leaves the final one in `node`.
+    /// Returns the partial aggregate, and leaves the final one in `node`.
     fn split(&mut self, node: &mut Aggregate, input: Piece, rows: f64) -> Piece {
         let mut partial =
             Aggregate { input: Box::new(input.plan), keys: Vec::new(), sets: None, calls: Vec::new() };
@@ -81,11 +81,13 @@ impl Cutter<'_> {
     fn over_distinct_values(&mut self, mut node: Aggregate, input: Piece, argument: Expr) -> Result<Piece> {
         let value = self.vars.fresh("value", argument.ty.clone());
         for (_, call) in &mut node.calls {
-            (call.arguments, call.distinct) = (vec![value.expr()], false);
+            call.arguments = vec![value.expr()];
+            call.distinct = false;
         }
         let keys = vec![(value, argument)];
         let values = Aggregate { input: Box::new(Plan::unit()), keys, sets: None, calls: Vec::new() };
-        // How many there are is not known, and this guess has each task drop its repeats before the shuffle.
+        // The number of distinct values is unknown. This guess makes each task remove its duplicates before the
+        // shuffle.
         let groups = (input.rows / ROWS_PER_STATE / self.tasks as f64).floor();
         let values = self.aggregate(values, input, groups.max(1.0))?;
         self.aggregate(node, values, 1.0)

@@ -1,11 +1,11 @@
 //! Cuts a plan into fragments, from its scans upwards.
 //!
-//! Each node's plan is either *spread* or *whole*. A spread plan gives each task some of its rows, and
-//! each row to one task. A scan of a large table starts out spread, and stays so under whatever looks
-//! at one row at a time. A node that needs more gets an exchange below it: by its keys, which leaves
-//! it spread, or to everyone, which makes it whole.
+//! Each subplan is either *partitioned*, with each row in exactly one task, or in one place. A scan of a large table
+//! starts out partitioned, and stays so under operators that look at one row at a time. Any other operator gets an
+//! exchange below it: a hash shuffle on its keys, which keeps it partitioned, or a gather or broadcast, which does
+//! not.
 //!
-//! Estimates choose between ways that are all correct.
+//! Estimates only choose among plans that are all correct.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ const REREAD_ROWS: u64 = 100_000;
 pub(super) struct Piece {
     pub(super) plan: Plan,
     pub(super) is_spread: bool,
-    /// A worker could run it. A spread piece always is.
+    /// A worker could run it. This is always true of a partitioned plan.
     pub(super) is_portable: bool,
     /// In all tasks together.
     pub(super) rows: f64,
@@ -44,7 +44,7 @@ pub(super) struct Cutter<'a> {
     pub(super) stripe: Option<[Var; 2]>,
 }
 
-/// The same rows, made on the workers as far as that can be.
+/// Inserts exchanges so that as much of the plan as possible runs on the workers. The result has the same rows.
 pub fn cut_into_fragments(
     plan: Plan,
     vars: &mut Vars,
@@ -91,16 +91,18 @@ impl<'a> Cutter<'a> {
         capacity: WorkerCapacity,
         tasks: usize,
     ) -> Self {
-        let (estimator, tasks) = (Estimator::new(context), tasks.min(MAX_TASKS));
+        let estimator = Estimator::new(context);
+        let tasks = tasks.min(MAX_TASKS);
         Self { context, vars, estimator, tasks, min_rows: capacity.min_rows, stripe: None }
     }
 
-    /// For a plan that has no outer references.
+    /// Decides where a plan runs, bottom up. The plan must have no outer references.
     pub(super) fn place(&mut self, mut plan: Plan) -> Result<Piece> {
-        let (rows, is_portable) = (self.estimator.rows(&plan)?, portable::node(&plan));
+        let rows = self.estimator.rows(&plan)?;
+        let is_portable = portable::node(&plan);
         match plan {
             Plan::Scan(ref mut scan) => {
-                // A share has an oid of its own, which must not show.
+                // A task's share of a table has an oid of its own, which `tableoid` must not show.
                 let is_spread = is_portable
                     && scan.columns.iter().all(|(_, column)| *column != ScanColumn::TableOid)
                     && self.context.snapshot.rows(scan.relation)? >= self.min_rows;
@@ -249,7 +251,8 @@ impl<'a> Cutter<'a> {
     }
 }
 
-/// Below a limit, no task need give more than that many rows: its first, if they are sorted.
+/// Pushes a limit into the tasks below it: each needs to return only that many rows, its first ones if they are
+/// sorted.
 fn limit_each_task(plan: &mut Plan, rows: i64) {
     let (exchange, keys) = match plan {
         Plan::Project { input, .. } => return limit_each_task(input, rows),

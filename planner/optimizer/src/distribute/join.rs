@@ -1,10 +1,10 @@
-//! Joins with a spread side.
+//! Distributed joins.
 //!
-//! A task can join its rows of one side to all of the other, if the join never gives the other's
-//! unmatched rows. Otherwise, or if the other is large, both are shuffled by their keys.
+//! A broadcast join sends all of one side to every task, which is correct if the join never returns that side's
+//! unmatched rows. Otherwise, or if that side is large, both sides are hash-partitioned by their keys.
 //!
-//! A spatial join spreads only its probes, and every task sees every candidate. So there is no border
-//! at which a neighbour could be missed.
+//! A spatial join partitions only its probes, and every task sees every candidate. So there is no boundary at which a
+//! neighbour could be missed.
 
 use seine_functions::aggregates::{WindowFunction, WindowKind};
 use seine_plan::{
@@ -16,8 +16,8 @@ use seine_types::{Result, Type};
 use super::cut::{Cutter, Piece};
 use super::{portable, walk};
 
-/// A side of up to this many rows is always broadcast, and one of more than that many never is if
-/// there are keys, since every task would have to hold it.
+/// A side with at most the first number of rows is always broadcast. One with more than the second is never broadcast
+/// if the join has keys, since every task would have to hold it.
 const SMALL_SIDE_ROWS: f64 = 10_000.0;
 const MAX_BROADCAST_ROWS: f64 = 4_000_000.0;
 /// Fewer probes than this are not worth several readings of the candidates.
@@ -36,7 +36,8 @@ impl Cutter<'_> {
     ) -> Result<Piece> {
         let is_lateral = !right.free_vars().is_empty();
         let (left_keys, right_keys) = keys(&on, &left, &right);
-        let (left, right) = (self.place(left)?, self.place_input(right)?);
+        let left = self.place(left)?;
+        let right = self.place_input(right)?;
         let is_portable = left.is_portable && right.is_portable;
         let right_may_go = is_portable && left.is_spread && kind != JoinKind::Full;
         let left_may_go = is_portable && right.is_spread && kind == JoinKind::Inner;
@@ -77,7 +78,7 @@ impl Cutter<'_> {
                 Piece { plan, is_spread: true, is_portable, rows: probe_rows }
             }
             _ => {
-                // It is the candidates that make the join heavy, so even a small table of probes is shared out.
+                // The candidates are what makes the join costly, so even a small table of probes is partitioned.
                 let min_rows = if is_heavy { 0 } else { self.min_rows };
                 let usual = std::mem::replace(&mut self.min_rows, min_rows);
                 let probes = self.place(join.probes.take());
@@ -101,9 +102,11 @@ impl Cutter<'_> {
     /// axis are in one stripe, so every task agrees on where each belongs.
     fn striped(&mut self, probes: Plan, axis: &Expr) -> Result<Plan> {
         let function = WindowFunction::builtin(WindowKind::CumeDist);
-        let (start, end) = (FrameBound::Unbounded, FrameBound::CurrentRow);
+        let start = FrameBound::Unbounded;
+        let end = FrameBound::CurrentRow;
         let frame = Frame { unit: FrameUnit::Range, start, end, exclude: FrameExclusion::NoOthers };
-        let (columns, place) = (probes.columns(), self.vars.fresh("cume_dist", Type::Float8));
+        let columns = probes.columns();
+        let place = self.vars.fresh("cume_dist", Type::Float8);
         let window = Plan::Window(Window {
             input: Box::new(probes),
             partition: Vec::new(),
@@ -126,9 +129,11 @@ fn is_plain(plan: &Plan) -> bool {
     !walk::any_node(plan, |node| !matches!(node, Scan(_) | Filter { .. } | Project { .. } | Union { .. }))
 }
 
-/// The values of each side that are the same in every pair that passes `on`.
+/// The equi-join keys of each side.
 fn keys(on: &Expr, left: &Plan, right: &Plan) -> (Vec<Expr>, Vec<Expr>) {
-    let (left, right, terms) = (left.column_ids(), right.column_ids(), on.clone().into_conjuncts());
+    let left = left.column_ids();
+    let right = right.column_ids();
+    let terms = on.clone().into_conjuncts();
     let pairs = terms.iter().filter_map(|term| {
         let mut comparisons = [Comparison::Equal, Comparison::NotDistinct].into_iter();
         comparisons.find_map(|comparison| term.as_join_key(comparison, &left, &right))

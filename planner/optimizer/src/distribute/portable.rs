@@ -1,7 +1,7 @@
-//! What a worker can compute.
+//! Which plans can run on a worker.
 //!
-//! It has no session and little of the catalog. And since a task may be run twice, and some parts of
-//! a plan are computed by every task, the same input must always give the same rows.
+//! A worker has no session and only a part of the catalog. The plan must also be deterministic, since a task may be
+//! run twice and some parts of a plan are computed by every task.
 
 use seine_functions::Volatility;
 use seine_plan::{Expr, ExprKind, Plan, Sample};

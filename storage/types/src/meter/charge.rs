@@ -1,10 +1,10 @@
-//! Charges work that is handed to another thread to the meter that handed it over.
+//! Carries the current meter over to work that runs on another thread.
 
 use std::sync::Arc;
 
 use super::{Meter, current};
 
-/// Whatever one thread is working for, in a form that other threads can take up.
+/// One thread's current meter, in a form that can be sent to other threads.
 #[derive(Clone, Debug)]
 pub struct Charge(Option<Arc<Meter>>);
 

@@ -1,9 +1,9 @@
-//! Each thread's clock, which charges its CPU time to one meter after another.
+//! Per-thread accounting of CPU time to meters.
 //!
-//! Reading a thread's CPU time is a system call, and reading the time of day is not. So a stretch of
-//! work is charged by the time of day, and the CPU time is read at most once a millisecond, to take
-//! off what the thread spent asleep or waiting for a core. Any pause longer than that is taken off
-//! the very stretch that it fell in.
+//! Reading a thread's CPU time is a system call, and reading the wall clock is not. So each interval of work is
+//! charged by the wall clock, and the CPU time is read at most once a millisecond, to subtract the time that the
+//! thread spent asleep or waiting for a core. A pause longer than that is subtracted from the interval that contained
+//! it.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -34,7 +34,7 @@ thread_local! {
 }
 
 impl Clock {
-    /// Gives the meter that it leaves, and the time.
+    /// Charges the time so far and switches to another meter. Returns the previous meter and the current time.
     fn switch(&mut self, to: Option<Arc<Meter>>) -> (Option<Arc<Meter>>, Instant) {
         let now = Instant::now();
         let mut spent = now - std::mem::replace(&mut self.since, now);
@@ -54,7 +54,7 @@ impl Clock {
     }
 }
 
-/// While this lives, its thread works for one meter.
+/// A guard that charges its thread's CPU time to one meter until it is dropped.
 #[must_use]
 pub struct Scope {
     /// The meter to go back to. `None` once that is done.
@@ -71,7 +71,7 @@ impl Meter {
 }
 
 impl Scope {
-    /// Ends it, and tells the time.
+    /// Leaves the meter, and returns the current time.
     pub fn leave(mut self) -> Instant {
         self.restore().unwrap_or(self.entered)
     }

@@ -50,16 +50,16 @@ impl Usage {
 struct StreamCounters {
     ended: AtomicU64,
     rows: AtomicU64,
-    /// From being first asked for rows to giving its last.
+    /// The time from the first request for rows to the last batch.
     elapsed_nanos: AtomicU64,
-    /// The part of that between giving a batch and being asked for the next.
+    /// The part of that time spent waiting for the consumer to ask for the next batch.
     wait_nanos: AtomicU64,
 }
 
 /// One request for a batch.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pull {
-    /// Since the last batch was given.
+    /// The time since the previous batch was returned.
     pub waited: Duration,
     pub worked: Duration,
     pub rows: u64,
@@ -70,7 +70,7 @@ pub struct Pull {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Flow {
     pub rows: u64,
-    /// Of the partition that took longest, as is `wait`.
+    /// The longest time of any partition. The same goes for `wait`.
     pub elapsed: Duration,
     pub wait: Duration,
     /// The fullest partition's rows over the mean. `None` with one partition or no row.
@@ -89,7 +89,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// For the statement that this thread is working for, if any.
+    /// A new meter within the statement that this thread is working for, if any.
     pub fn new() -> Arc<Self> {
         Self::within(current().and_then(|meter| meter.statement.clone()))
     }

@@ -181,7 +181,8 @@ pub(super) fn split_names(text: &str) -> Option<Vec<String>> {
 /// The part that the text leaves out keeps its current value.
 pub(super) fn date_style(text: &str, current: &Settings) -> Result<(DateStyle, DateOrder)> {
     let invalid = || invalid("DateStyle", text);
-    let (mut style, mut order) = (None, None);
+    let mut style = None;
+    let mut order = None;
     for word in split_names(text).ok_or_else(invalid)? {
         let mut set_style = |new| style.replace(new).is_none_or(|old| old == new);
         let mut set_order = |new| order.replace(new).is_none_or(|old| old == new);

@@ -1,5 +1,5 @@
-//! Finds loaded files of which a new one may be an older or a newer copy, where a search by prefix cannot: the
-//! new file is the shorter of the two, or their bytes differ since one is compressed or both are Parquet.
+//! Detects a new file that is an older or a newer copy of a loaded file, in the cases that comparing byte prefixes
+//! misses: the new file is the shorter one, or the bytes differ because one is compressed or both are Parquet.
 //!
 //! Candidates have the same first row, and the same running hash at the last checkpoint that both reach. Each is
 //! then verified by reading it.
@@ -39,7 +39,7 @@ impl<'a> NewRows<'a> {
         )
     }
 
-    /// The longest load whose rows this file begins with, if it has more rows than `read` left out.
+    /// The longest earlier load that this file's rows begin with, if it has more rows than `read` skipped.
     pub(super) fn older_copy(
         &mut self,
         read: &RowTracker,
@@ -60,7 +60,7 @@ impl<'a> NewRows<'a> {
         Ok(None)
     }
 
-    /// What becomes of this file if a longer one that begins with it has been loaded.
+    /// The result for this file if it is a prefix of a longer file that was loaded.
     pub(super) fn as_older_copy(&mut self, read: &RowTracker) -> Result<Option<Verdict>> {
         let ours = &read.summary;
         let bytes = self.request.stamp.bytes;

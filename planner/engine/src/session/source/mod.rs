@@ -1,5 +1,5 @@
-//! COPY FROM SOURCE: loads each settled file under a savepoint of its own, and records its fate in
-//! the same transaction.
+//! COPY FROM SOURCE: loads each settled file under its own savepoint, and records the outcome in the same
+//! transaction.
 
 mod copies;
 mod new_rows;
@@ -17,10 +17,10 @@ use crate::context::StatementContext;
 use crate::sources::{self, Fetch, Host, Writer};
 use new_rows::{NewRows, Verdict};
 
-/// Readies a load of the statement's table. The first call locks it.
+/// Starts a load into the statement's table. The first call locks the table.
 pub(super) type Open<'a> = &'a dyn Fn() -> Result<CopyIn>;
 
-/// Gives the number of rows loaded.
+/// Returns the number of rows loaded.
 pub(super) fn load(
     name: &QualifiedName,
     context: &StatementContext,
@@ -28,7 +28,8 @@ pub(super) fn load(
     client: &mut dyn Client,
 ) -> Result<u64> {
     context.require_writable("COPY FROM SOURCE")?;
-    let (engine, transaction) = (&context.engine, &context.transaction);
+    let engine = &context.engine;
+    let transaction = &context.transaction;
     let host = engine.sources.host()?;
     // Loads of one source take turns, and each sees what the last one recorded.
     let mut locked = None;
@@ -39,7 +40,8 @@ pub(super) fn load(
         }
         transaction.lock(source.oid, LockMode::Modify, &context.wait())?;
     };
-    // A rollback to a file's savepoint must not free the table's lock, nor a bad option fail every file.
+    // Lock the table now, so that rolling back to a file's savepoint does not release it. Check the options now, so
+    // that a bad one fails the statement and not every file.
     let copy = open()?;
     host.check_options(&copy.options, copy.columns(), &copy.context)?;
     drop(copy);
@@ -47,7 +49,8 @@ pub(super) fn load(
     let watch = engine.sources.watch(&source)?;
     let journal = transaction.latest()?.journal(source.oid).clone();
     watch.look(&source, true, &engine.sources, &context.cancel)?;
-    // After the listing, which goes by what is committed and so forgets what this transaction has approved.
+    // This must follow the listing, which sees only committed state and so drops files that this transaction
+    // approved.
     watch.requeue(&journal)?;
     let claim = watch.claim(&source, &journal, engine.clock.now_micros());
     transaction.require_at_commit(claim.clone())?;
@@ -55,7 +58,8 @@ pub(super) fn load(
     let is_superuser =
         [context.user, source.access.owner].iter().all(|&role| context.snapshot.is_superuser(role));
     let mut load = Load { context, host: &**host, open, client, is_superuser, journal };
-    let (mut entries, mut total) = (Vec::new(), 0);
+    let mut entries = Vec::new();
+    let mut total = 0;
     for (path, &(stamp, writer)) in &claim.files {
         context.cancel.check()?;
         let Some((number, entry)) = load.file(path, stamp, writer)? else {
@@ -70,7 +74,7 @@ pub(super) fn load(
         load.journal.set(number, Some(entry.clone()));
         entries.push((number, entry));
     }
-    // Last, since a transaction lays all of its changes again over each commit that it meets.
+    // Record the entries last, because each refresh replays all of the transaction's changes on the newest catalog.
     transaction.refresh()?;
     for (number, entry) in entries {
         transaction.set_entry(source.oid, number, Some(entry))?;
@@ -87,9 +91,9 @@ struct Load<'a> {
     host: &'a dyn Host,
     open: Open<'a>,
     client: &'a mut dyn Client,
-    /// Whether the user and the source's owner both are.
+    /// Whether both the user and the source's owner are superusers.
     is_superuser: bool,
-    /// With the files of this statement so far.
+    /// The source's journal, including the files that this statement has loaded so far.
     journal: Journal,
 }
 
@@ -150,7 +154,7 @@ impl Load<'_> {
         Ok(Some((self.journal.number_for(path), JournalEntry::File(Arc::new(entry)))))
     }
 
-    /// Warns the client that a file has failed, and gives the text for its entry.
+    /// Warns the client that a file has failed, and returns the text for its entry.
     fn report(&self, path: &str, error: &Error) -> String {
         let fields = error.fields();
         let mut warning = err!(WARNING, "file \"{path}\" was not loaded: {error}");
@@ -168,7 +172,7 @@ impl Load<'_> {
     }
 }
 
-/// Whether the next file may well load. A cancel, a full disk or an outage would fail them all.
+/// Whether an error is specific to one file. A cancel, a full disk or an outage would fail every file.
 fn is_fault_of_file(state: SqlState) -> bool {
     let of_server = ["08", "25", "40", "53", "55", "57", "58"];
     // That is what a binary field of the wrong length gives, as in PostgreSQL.

@@ -10,7 +10,7 @@
 //! | Has other content than it had | It is loaded whole, unless it [may repeat an old row](super::rewritten) |
 //! | Is an [older or a repacked copy](super::copies) of a loaded file | Only rows that the other lacks are loaded |
 //!
-//! What cannot be told is a [`LoadRisk`]: the file fails, and a RETRY that names it settles the doubt.
+//! A case that cannot be decided is a [`LoadRisk`]: the file fails, and a RETRY that names the file accepts the risk.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ pub(super) struct NewRows<'a> {
     pub(super) writer: Writer,
 }
 
-/// A reading of a file that came to its end.
+/// A read of a file that reached the end.
 struct Pass {
     tracker: RowTracker,
     loaded_rows: u64,
@@ -55,7 +55,7 @@ impl Pass {
     }
 }
 
-/// The rows of a file have been loaded, or else there is a doubt.
+/// The file's rows were loaded, or else loading them has a risk that the user must accept.
 type Outcome = Result<Pass, (LoadRisk, Error)>;
 
 impl NewRows<'_> {
@@ -115,7 +115,8 @@ impl NewRows<'_> {
 
     /// `previous` is what was last loaded of this same file.
     fn load_rest(&mut self, previous: Option<&FileEntry>, reloads_last: bool) -> Result<Outcome> {
-        let (journal, fetched) = (self.journal, self.fetched);
+        let journal = self.journal;
+        let fetched = self.fetched;
         let loads_duplicates = journal.policy().loads_duplicates;
         let own_prefix = previous.and_then(|previous| fetched.prefix_of(previous));
         let any_prefix = fetched.longest_prefix(journal, self.request.path).filter(|_| !loads_duplicates);
@@ -125,7 +126,7 @@ impl NewRows<'_> {
         let prefix = any_prefix.filter(|(any, _)| reaches_further(any)).or(own_prefix.zip(previous));
         let rewritten = previous.filter(|previous| own_prefix.is_none() && !previous.is_duplicate());
 
-        // Parquet, or a file that is compressed anew, grows without keeping its bytes.
+        // A Parquet file, or one that was compressed again, can gain rows without keeping its old bytes as a prefix.
         let prefix_rows = prefix.and_then(|(_, entry)| entry.row_summary()).map_or(0, |rows| rows.count);
         if let Some(known) =
             rewritten.and_then(FileEntry::row_summary).filter(|rows| rows.count > prefix_rows)
@@ -186,7 +187,8 @@ impl NewRows<'_> {
                 outcome => return Ok(outcome),
             }
         }
-        // No hashes were kept, or the table or the options have changed. The old bytes tell what their rows are now.
+        // Either no hashes were kept, or the table or the options have changed. Parse the old bytes again to get
+        // their rows' hashes.
         let old_bytes = self.host.cut(&self.request, self.fetched, prefix)?;
         match self.read_as(&entry.path, &old_bytes, RowTracker::dry_run())? {
             Ok(old) => self.read(tracker(old.tracker.summary)),
@@ -211,7 +213,7 @@ impl NewRows<'_> {
         Ok(Ok(Pass { tracker, loaded_rows: copy.loader.finish()? }))
     }
 
-    /// Runs COPY's reader over a file. Gives the unfinished load, how the reader ended, and the tracker back.
+    /// Runs COPY's reader over a file. Returns the unfinished load, how the reader ended, and the tracker back.
     pub(super) fn copy(
         &mut self,
         path: &str,
@@ -230,7 +232,7 @@ impl NewRows<'_> {
         Ok((copy, outcome, tracker))
     }
 
-    /// Why a last line without a line end may be only part of a row, if it may.
+    /// Returns an error if the last line has no line end and may be only part of a row.
     fn unterminated(&self, previous: Option<&FileEntry>) -> Option<Error> {
         if self.fetched.ending != Ending::MidLine {
             return None;

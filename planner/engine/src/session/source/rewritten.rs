@@ -34,12 +34,12 @@ pub(super) struct Rewrite<'a> {
     snapshot: Snapshot,
 }
 
-/// What a scan of the table has found.
+/// The result of scanning the table for a rewritten file's rows.
 #[derive(Default)]
 struct Scan {
     rows: u64,
     has_repeat: bool,
-    /// The sampled rows of the last content that it has met.
+    /// The sampled rows of the file's previous content that the scan found.
     witnesses: HashSet<u64>,
 }
 
@@ -66,7 +66,7 @@ impl<'a> Rewrite<'a> {
         }
     }
 
-    /// The doubt that is left about a file that has been read to its end, and has none of the sampled rows.
+    /// The remaining risk, if any, for a file that was read to its end and has none of the sampled rows.
     pub(super) fn doubt(
         &self,
         read: &RowTracker,
@@ -90,7 +90,7 @@ impl<'a> Rewrite<'a> {
         if read.summary.count - read.skipped_rows > MAX_KEPT_HASHES as u64 {
             return unproven(&format!("it has more than {MAX_KEPT_HASHES} rows to look for in the table"));
         }
-        // Whether the file fails would tell what the table holds.
+        // Without SELECT, whether the file fails would reveal what the table holds.
         let table = self.snapshot.require(self.table)?;
         if privileges::require(context.user, table, Privileges::SELECT, &read.positions, context).is_err() {
             return unproven("the loading user may not read the table to compare them");

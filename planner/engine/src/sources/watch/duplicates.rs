@@ -42,9 +42,10 @@ pub(crate) fn judge_known(
 }
 
 impl Watch {
-    /// Finds the settled files whose content has been loaded before, so that no flow starts for their sake.
+    /// Finds the settled files whose content was loaded before, so that they do not trigger a flow.
     pub(super) fn judge(&self, source: &FileSource, sources: &Sources) -> Result<()> {
-        let (now, journal) = (sources.clock.now_micros(), sources.store.snapshot().journal(self.oid).clone());
+        let now = sources.clock.now_micros();
+        let journal = sources.store.snapshot().journal(self.oid).clone();
         let settled: Vec<_> = {
             let state = self.state.lock();
             let files =
@@ -81,7 +82,7 @@ impl Watch {
         if known.is_empty() { Ok(()) } else { self.record_known(known, sources) }
     }
 
-    /// If a load holds the source, this is left for the next tick.
+    /// Records duplicates in the journal. If a load has the source locked, this is left for the next tick.
     fn record_known(&self, files: Vec<(Arc<str>, FileStamp, Digest)>, sources: &Sources) -> Result<()> {
         let transaction = sources.store.begin(Isolation::ReadCommitted);
         match transaction.lock(
@@ -92,8 +93,8 @@ impl Watch {
             Err(error) if error.state() == SqlState::LOCK_NOT_AVAILABLE => return Ok(()),
             outcome => outcome?,
         }
-        let (now, mut journal) =
-            (sources.clock.now_micros(), transaction.refresh()?.journal(self.oid).clone());
+        let now = sources.clock.now_micros();
+        let mut journal = transaction.refresh()?.journal(self.oid).clone();
         for (path, stamp, digest) in files {
             if !journal.knows(&path, stamp) && journal.approval(&path, stamp).is_none() {
                 let (number, entry) = judge_known(&journal, &path, stamp, digest, now);

@@ -1,8 +1,8 @@
 //! The files of one source that are not loaded yet.
 //!
-//! A watch learns of them from the system's notifications, where there are any, and from listings,
-//! whose pace falls as the folder grows. Neither bears on correctness: a load reads each file's
-//! stamp for itself, and the journal alone says what has been loaded.
+//! A watcher learns of files from the operating system's notifications, where there are any, and from listings, which
+//! become rarer as the folder grows. Neither affects correctness: a load reads each file's stamp itself, and only the
+//! journal says what has been loaded.
 
 mod duplicates;
 mod writers;
@@ -32,7 +32,7 @@ const LONG_AGO_MICROS: i64 = i64::MIN / 2;
 pub(crate) struct Watch {
     oid: Oid,
     host: Arc<dyn Host>,
-    /// Held while the folder is looked at. Taken before `state`.
+    /// Locked while the folder is being listed. Lock this before `state`.
     listing: Mutex<Listing>,
     state: Mutex<State>,
     /// Rises with each change that a rule might see.
@@ -67,18 +67,18 @@ struct Seen {
     stamp: FileStamp,
     /// Since when it has had this stamp.
     since_micros: i64,
-    /// Its content has been loaded already, and the journal is yet to be told.
+    /// Set if the content is a duplicate that the journal has not recorded yet.
     known: Option<Digest>,
     /// `None` until it has been probed.
     writer: Option<Writer>,
 }
 
-/// The state of a file that the journal does not have.
+/// The state of a file that is not in the journal yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Waiting {
     /// It may still be written to, or may turn out to be a duplicate.
     Settling,
-    /// It has not changed of late, but is open for writing.
+    /// It has not changed recently, but is open for writing.
     Open,
     Unprocessed,
     InProcess,
@@ -97,12 +97,12 @@ pub(crate) struct Standing {
     pub(crate) last_processed_micros: Option<i64>,
 }
 
-/// The files that a statement has taken. They are in process until its transaction lets go of this.
+/// The files that a statement has claimed. They count as in process until its transaction drops the claim.
 #[derive(Debug)]
 pub(crate) struct Claim {
     watch: Arc<Watch>,
     pub(crate) files: BTreeMap<Arc<str>, (FileStamp, Writer)>,
-    /// Those whose rows the transaction holds.
+    /// The claimed files whose rows the transaction has written.
     pub(crate) loaded: Mutex<Vec<Arc<str>>>,
 }
 
@@ -146,7 +146,7 @@ impl Seen {
 }
 
 impl State {
-    /// Notes a file that is not loaded, or with no stamp that there is none. Tells whether that is news.
+    /// Records a file that is not loaded, or with no stamp, that it is gone. Returns whether anything changed.
     fn note(&mut self, path: Arc<str>, stamp: Option<FileStamp>, since_micros: i64) -> bool {
         if self.files.get(&path).map(|seen| seen.stamp) == stamp {
             return false;
@@ -180,7 +180,9 @@ impl Watch {
             has_succeeded: false,
             reprobed: Instant::now(),
         };
-        let (listing, state, changes) = (Mutex::new(listing), Mutex::default(), AtomicU64::new(0));
+        let listing = Mutex::new(listing);
+        let state = Mutex::default();
+        let changes = AtomicU64::new(0);
         Ok(Arc::new(Self { oid: source.oid, host: host.clone(), listing, state, changes }))
     }
 
@@ -203,7 +205,8 @@ impl Watch {
 
     /// The watcher's thread, which ends with the source.
     pub(crate) fn serve(&self, sources: &Sources) {
-        let (mut loaded, mut reported) = ((0, 0), None);
+        let mut loaded = (0, 0);
+        let mut reported = None;
         let mut requeued = Vec::new();
         loop {
             let Some(source) = sources.store.snapshot().file_source(self.oid).cloned() else { return };
@@ -231,7 +234,7 @@ impl Watch {
         }
     }
 
-    /// Notes the files that a RETRY has approved. They have not changed, so no news tells of them.
+    /// Queues the files that a RETRY has approved. They have not changed, so no notification reports them.
     pub(crate) fn requeue(&self, journal: &Journal) -> Result<()> {
         for file in journal.approved() {
             // A listing that began before the RETRY would forget the file again.
@@ -251,7 +254,7 @@ impl Watch {
         Ok(())
     }
 
-    /// Brings the files up to date, and tells which of the settled ones are open for writing.
+    /// Updates the list of files, and probes which of the settled ones are open for writing.
     pub(crate) fn look(
         &self,
         source: &FileSource,
@@ -264,8 +267,8 @@ impl Watch {
         self.probe(&mut listing, source, urgent, sources.clock.now_micros(), cancel)
     }
 
-    /// Takes in the news, and lists the folder if that is due. If `urgent`, it is due unless there are
-    /// notifications to go by.
+    /// Applies the notifications, and lists the folder if a listing is due. With `urgent`, a listing is always due
+    /// for a folder that sends no notifications.
     fn catch_up(
         &self,
         listing: &mut Listing,
@@ -279,7 +282,8 @@ impl Watch {
             self.state.lock().error = Some(error.clone());
             return Err(error);
         }
-        let (news, failed) = (listing.lister.news(), self.error().is_some());
+        let news = listing.lister.news();
+        let failed = self.error().is_some();
         let is_notified = matches!(news, News::Paths(_)) && !failed;
         let due = listing.last.is_none_or(|(at, files)| {
             let pause = PAUSE_PER_FILE * files * if is_notified { NOTIFIED_PAUSE_FACTOR } else { 1 };
@@ -303,10 +307,11 @@ impl Watch {
         outcome.map(drop)
     }
 
-    /// Gives the number of files.
+    /// Returns the number of files.
     fn list(&self, listing: &mut Listing, sources: &Sources, cancel: &Cancel) -> Result<u32> {
         let journal = sources.store.snapshot().journal(self.oid).clone();
-        let (mut found, mut count) = (BTreeMap::new(), 0_u32);
+        let mut found = BTreeMap::new();
+        let mut count = 0_u32;
         let mut visit = |file: super::Sighting| {
             count = count.saturating_add(1);
             if !is_loaded(&journal, &file.path, file.stamp) {
@@ -314,9 +319,10 @@ impl Watch {
             }
         };
         listing.lister.list(&mut visit, cancel)?;
-        // A file's own times may come from another machine's clock, so they count only for want of our own.
+        // A file's timestamps may come from another machine's clock, so they are used only in the first listing.
         let trusts_ages = !std::mem::replace(&mut listing.has_succeeded, true);
-        let (now, mut state) = (sources.clock.now_micros(), self.state.lock());
+        let now = sources.clock.now_micros();
+        let mut state = self.state.lock();
         let mut changed = state.retain(|path, _| found.contains_key(path));
         for (path, (stamp, age)) in found {
             changed |=
@@ -336,7 +342,7 @@ impl Watch {
         Ok(())
     }
 
-    /// Takes every ready file that the journal lacks. The caller holds the source's lock.
+    /// Claims every ready file that is not in the journal. The caller holds the source's lock.
     pub(crate) fn claim(self: &Arc<Self>, source: &FileSource, journal: &Journal, now: i64) -> Arc<Claim> {
         let mut state = self.state.lock();
         let ready = state
@@ -352,7 +358,7 @@ impl Watch {
         claim
     }
 
-    /// Visits the files that the journal lacks, and gives that journal. The catalog is read last, so a
+    /// Visits the files that the journal lacks, and returns that journal. The catalog is read last, so a
     /// file whose load commits meanwhile shows as in process or as processed, and never as new or not at all.
     pub(crate) fn survey(
         &self,

@@ -1,7 +1,7 @@
 //! Keeps files that are open for writing out of loads.
 //!
-//! A file is probed once it has settled. If nobody has it open then, the answer stands for as long as its stamp
-//! does, since a later writer that changes it changes the stamp. So an idle source probes nothing.
+//! A file is probed once it has settled. If nobody has it open then, that answer is valid until its stamp changes,
+//! which any later write would cause. So an idle source probes nothing.
 
 use std::time::{Duration, Instant};
 

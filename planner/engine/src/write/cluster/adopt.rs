@@ -1,4 +1,4 @@
-//! The server's part of a load whose streams ran on workers: it puts their segments in members.
+//! The server's part of a load that ran on workers: it attaches their segments to members.
 
 use parking_lot::Mutex;
 use seine_tables::SegmentIdLease;
@@ -10,7 +10,7 @@ use super::dealer::{Dealer, Shares};
 use super::on_workers::Written;
 use crate::context::StatementContext;
 
-/// `tables` are the members that the dealer has made.
+/// Adds the tasks' segments to the cluster, and routes their remaining rows. `tables` lists the members so far.
 pub(super) fn adopt(
     written: Vec<Written>,
     mut loan: SegmentIdLease,
@@ -54,7 +54,7 @@ fn rows_in(segments: &[Segment]) -> u64 {
     segments.iter().map(|segment| u64::from(segment.rows)).sum()
 }
 
-/// Each task's last member is short. They go last, and together as far as they fit in one.
+/// Each task's last member is only partly full. Packs those together (first fit), and puts them last.
 fn packed(members: Vec<Vec<Segment>>, rows_per_member: u64) -> Vec<Vec<Segment>> {
     let (mut full, short): (Vec<_>, Vec<_>) =
         members.into_iter().partition(|member| rows_in(member) >= rows_per_member);

@@ -1,4 +1,4 @@
-//! Deals the rows of a self-sizing load out to its members, on the server or in a worker's task.
+//! Routes the rows of a cluster load to its members, on the server or in a worker's task.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -16,17 +16,17 @@ use serde::{Deserialize, Serialize};
 use super::MAX_MEMBERS;
 use crate::context::StatementContext;
 
-/// The most keys whose members are remembered. The hash of any further key picks its member.
+/// The most keys whose member is remembered. Further keys are assigned by their hash.
 const MAX_PLACED_KEYS: usize = 1 << 20;
 
-/// How rows are shared among members.
+/// How rows are split among members.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Shares {
-    /// These many rows in all, in runs whose lengths differ by at most one.
+    /// The row count is known: each member gets one contiguous run, and the runs differ in length by at most one.
     Even { rows: u64, members: u64 },
-    /// Some of each batch to every member.
+    /// Every member gets a part of each batch.
     Dealt { members: u64 },
-    /// Another member whenever these are all full. Only a load by key starts with more than one.
+    /// A member is added whenever all are full. Only a load by key starts with more than one.
     Filled { rows_per_member: u64, members: u64 },
 }
 
@@ -38,7 +38,7 @@ impl Shares {
         }
     }
 
-    /// The member that the row numbered `row` goes to, and how many of the `left` after it go too.
+    /// The member for row number `row`, and how many of the `left` rows from there on go to the same member.
     fn run(self, row: u64, left: u64, turn: u64) -> (u64, u64) {
         let (member, length) = match self {
             Self::Even { rows, members } => {
@@ -54,12 +54,12 @@ impl Shares {
     }
 }
 
-/// The members of a load that is under way.
+/// Assigns rows to members, and holds the members' appenders.
 pub(crate) struct Dealer<'a> {
     /// Makes the next member.
     add_member: &'a (dyn Fn() -> Result<Appender> + Sync),
     pub(super) shares: Shares,
-    /// Appenders keep to their callers' threads, so that the load takes no more cores than it has streams.
+    /// Appenders work only on their callers' threads, so that the load uses no more cores than it has streams.
     pub(super) confined: bool,
     /// An appender is gone once its member is full.
     appenders: Vec<Option<Arc<Appender>>>,
@@ -108,7 +108,7 @@ impl<'a> Dealer<'a> {
         })
     }
 
-    /// Gives how many rows each member has.
+    /// Returns how many rows each member has.
     pub(crate) fn finish(self) -> Result<Vec<u64>> {
         self.appenders.into_iter().flatten().try_for_each(release)?;
         Ok(self.rows)
@@ -131,8 +131,9 @@ impl<'a> Dealer<'a> {
 
     /// Cuts a batch into runs, one for each member that takes some of it.
     fn deal_runs(&mut self, batch: &RecordBatch) -> Result<Vec<(Arc<Appender>, RecordBatch)>> {
-        let (mut hands, mut done) = (Vec::new(), 0);
-        // Those with the fewest rows take the longer runs, so that dealt members stay level.
+        let mut hands = Vec::new();
+        let mut done = 0;
+        // The members with the fewest rows get the longer runs, so that they stay level.
         let mut order: Vec<_> =
             (0..self.rows.len()).filter(|_| matches!(self.shares, Shares::Dealt { .. })).collect();
         order.sort_by_key(|&member| self.rows[member]);
@@ -182,7 +183,7 @@ impl<'a> Dealer<'a> {
     }
 }
 
-/// Whoever lets go of a member's appender last finishes it.
+/// Finishes a member's appender if this is the last reference to it.
 fn release(appender: Arc<Appender>) -> Result<()> {
     Arc::into_inner(appender).map_or(Ok(()), |appender| appender.finish().map(|_| ()))
 }

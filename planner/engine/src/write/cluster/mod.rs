@@ -27,7 +27,7 @@ use crate::{distribute, execute};
 /// The most members that one load makes.
 pub(crate) const MAX_MEMBERS: u64 = 10_000;
 
-/// The most that it makes beforehand on the strength of an estimate.
+/// The most members that a load creates up front on the strength of an estimate.
 const MAX_GUESSED_MEMBERS: u64 = 100;
 
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +45,8 @@ pub(crate) struct Sizing {
 }
 
 impl Sizing {
-    /// What later writes to the cluster go by. They could not keep a key in one member.
+    /// The member size for later writes. A cluster split by key has none, since they could not keep a key in one
+    /// member.
     pub(crate) fn rows_per_member(&self) -> Option<u64> {
         match self.size {
             Some(Size::RowsPerMember(rows)) if self.split_by.is_empty() => Some(rows),

@@ -1,10 +1,10 @@
-//! A self-sizing load whose streams are tasks.
+//! A cluster load that runs on workers.
 //!
-//! Each task deals its rows out with the server's own [`Dealer`], writes them as segments, and gives
-//! back their records. Only the server puts them in the catalog, and only those of one run of each task.
+//! Each task routes its rows with the same [`RowRouter`] as the server, writes them as segments, and returns the
+//! segments' records. Only the server adds them to the catalog, and only for one run of each task.
 //!
-//! A task cannot know how many rows the others have. So it writes only whole rounds, which keep members
-//! level or full, and sends the few rows that are left over for the server to deal.
+//! A task cannot know how many rows the others have. So it writes only complete rounds, which keep the members level
+//! or full, and sends the few remaining rows to the server to route.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -29,12 +29,12 @@ use crate::context::StatementContext;
 use crate::distribute::ship;
 use crate::remote::Outcome;
 
-/// How many runs of tasks a load has ids for, for each of its tasks.
+/// A load reserves segment ids for this many runs per task.
 const RUNS_PER_TASK: u64 = 16;
-/// The segment ids of one run, beside two for each member. It stops at half of them, so that no
-/// single batch can take it into another run's.
+/// The segment ids reserved for one run, in addition to two per member. A run stops after using half of them, so that
+/// no single batch can overflow into another run's ids.
 const IDS_PER_RUN: u64 = 8192;
-/// Hashing gives each task its part of the keys only if there are many. The server deals fewer more evenly.
+/// Hash partitioning balances the tasks only if there are many keys. With fewer, the server loads the rows itself.
 const MIN_KEYS_PER_MEMBER: f64 = 100.0;
 
 /// Where a load's rows go.
@@ -59,9 +59,10 @@ pub(crate) struct Output {
 /// What one task did.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Written {
-    /// Numbered as the load's are, unless members fill up or have keys: then they are the task's own.
+    /// The segments of each member. Positions are the load's member numbers, except when members are filled in turn
+    /// or split by key: then each task has its own members.
     pub(crate) members: Vec<Vec<Segment>>,
-    /// By column.
+    /// The rows that the task did not write, by column.
     pub(crate) left_over: Vec<Vec<Value>>,
 }
 
@@ -135,7 +136,7 @@ impl Output {
             bail!(INSUFFICIENT_RESOURCES, "the load's tasks were started again too often");
         }
         let store = context.engine.store.for_writing(definition.open()?, first_id);
-        // Each member is the same table in another transaction, none of which commits.
+        // Each member is written as the same table in a separate transaction. None of them commits.
         let transactions = Mutex::new(Vec::new());
         let open = || {
             let transaction = store.begin(Isolation::ReadCommitted);
@@ -147,7 +148,8 @@ impl Output {
         if matches!(shares, Shares::Even { .. }) {
             dealer.dealt = first_row;
         }
-        let (dealer, mut held) = (Mutex::new(dealer), Vec::<RecordBatch>::new());
+        let dealer = Mutex::new(dealer);
+        let mut held = Vec::<RecordBatch>::new();
         for batch in rows {
             if store.next_segment_id() - first_id > ids_per_run - IDS_PER_RUN / 2 {
                 bail!(PROGRAM_LIMIT_EXCEEDED, "one stream of a load made too many segments");
@@ -185,7 +187,7 @@ impl Output {
     }
 }
 
-/// How many of the `waiting` rows, which come after `dealt` others, make no whole round.
+/// How many of the `waiting` rows do not make up a complete round, when `dealt` rows precede them.
 fn left_over(shares: Shares, dealt: u64, waiting: u64) -> u64 {
     match shares {
         Shares::Even { .. } => 0,
