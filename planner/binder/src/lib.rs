@@ -43,7 +43,7 @@ pub use type_names::{relation_of, resolve_collation, resolve_type, row_type_of, 
 
 use self::scope::{Binder, Clause};
 
-/// Binds a query to explain it. To run one, use the engine's `write::ready`.
+/// Binds a query to explain it. To run one, use the engine's `write::bind_and_lock`.
 ///
 /// Parameters that are `Type::Unknown`, or past the end of `parameters`, are inferred.
 pub fn query(query: &syntax::Query, parameters: &[Type], context: &QueryContext) -> Result<BoundStatement> {

@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::job::{Description, Failure};
+use crate::job::{Failure, FragmentSpec};
 use crate::work::{InputFailed, Task, Work};
 
 /// How many batches may wait between a fragment and a reader or the writer.
@@ -63,7 +63,7 @@ impl Attempt {
 
     pub(crate) fn start(
         self: Arc<Self>,
-        fragment: Arc<Description>,
+        fragment: Arc<FragmentSpec>,
         inputs: Vec<Arc<dyn ExecutionPlan>>,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {

@@ -15,7 +15,7 @@ pub struct Job {
     /// Its rows are the job's result, in the order of its tasks.
     pub root: Fragment,
     /// How long the job waits for a worker to join, once none is left.
-    pub patience: Duration,
+    pub worker_timeout: Duration,
     /// Its tasks write files, so it is not over until they have stopped.
     pub writes: bool,
 }
@@ -70,7 +70,7 @@ pub struct Failure {
     /// The encoded error, which is passed to the server unchanged.
     pub error: Vec<u8>,
     /// The failure may be specific to this worker or this moment, so the task is worth retrying.
-    pub is_passing: bool,
+    pub is_transient: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -151,7 +151,7 @@ pub(crate) mod schema_bytes {
 
 /// A fragment without its inputs, as it is sent to a worker.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Description {
+pub(crate) struct FragmentSpec {
     pub(crate) body: Vec<u8>,
     #[serde(with = "schema_bytes")]
     pub(crate) schema: SchemaRef,

@@ -32,7 +32,7 @@ use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 
 use crate::attempt::Attempt;
-use crate::job::{Description, Fragment, Input, Route};
+use crate::job::{Fragment, FragmentSpec, Input, Route};
 
 /// What a task may hold of its shuffled output before it spills.
 const SHUFFLE_BUFFER_BYTES: usize = 64 << 20;
@@ -48,7 +48,7 @@ pub(crate) fn session_config() -> SessionConfig {
 }
 
 pub(crate) struct FragmentExec {
-    description: Arc<Description>,
+    description: Arc<FragmentSpec>,
     /// The tickets, and then the inputs.
     children: Vec<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,
@@ -72,12 +72,12 @@ pub(crate) fn plan(Fragment { body, schema, tasks, inputs, .. }: Fragment) -> Re
             (Route::ByLastColumn, None) => return internal_err!("a shuffled fragment has no columns"),
         });
     }
-    FragmentExec::over(Arc::new(Description { body, schema, tasks, routes }), children)
+    FragmentExec::over(Arc::new(FragmentSpec { body, schema, tasks, routes }), children)
 }
 
 impl FragmentExec {
     fn over(
-        description: Arc<Description>,
+        description: Arc<FragmentSpec>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if children.len() != description.routes.len() + 1 {

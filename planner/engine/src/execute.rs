@@ -12,7 +12,7 @@ use seine_plan::{Plan, Vars};
 use seine_types::Result;
 
 use crate::context::StatementContext;
-use crate::distribute::{self, Jobs};
+use crate::distribute::{self, RemoteJobs};
 use crate::explain::RunningPlan;
 
 /// How a plan's rows are consumed.
@@ -61,7 +61,7 @@ fn prepare(
 ) -> Result<Execution> {
     let plan = optimize(plan, &mut vars, &context.query_context)?;
     let query = distribute::plan_with_workers(plan, vars, context, Estimates::Needed)?;
-    let jobs = Arc::new(Jobs::new(context));
+    let jobs = Arc::new(RemoteJobs::new(context));
     let site = Site { remote: Some(jobs.clone()), ..context.site() };
     if !context.query.records_plans() {
         return Ok(Execution::new(query.root, site, Vec::new()));

@@ -39,7 +39,9 @@ use std::sync::Arc;
 use seine_tables::Store;
 use seine_types::Result;
 
-pub use context::{Backend, BackupTargets, CopyProgress, Engine, EngineOptions, StatementContext, Status};
+pub use context::{
+    Backend, BackupTargets, CopyProgress, Engine, EngineOptions, SessionStatus, StatementContext,
+};
 pub use history::HistoryOptions;
 
 /// Starts an engine on a store.

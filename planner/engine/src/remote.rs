@@ -13,9 +13,9 @@ pub trait Workers: Debug + Send + Sync {
     /// How many tasks the workers can run at once, as last reported. This does not block.
     fn slots(&self) -> usize;
     /// Asks the scheduler, and blocks.
-    fn report(&self, cancel: &Cancel) -> Result<Report>;
+    fn report(&self, cancel: &Cancel) -> Result<WorkerReport>;
     /// Runs a job. It fails if a task does or if it is cancelled. Dropping the future stops the job.
-    fn run(&self, job: Job, cancel: Cancel) -> BoxFuture<'static, Result<Outcome>>;
+    fn run(&self, job: Job, cancel: Cancel) -> BoxFuture<'static, Result<JobOutcome>>;
 }
 
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ pub struct Job {
     pub query_id: u64,
     pub root: Fragment,
     /// How long the job waits for a worker to join, once none is left.
-    pub patience: Duration,
+    pub worker_timeout: Duration,
     /// Its tasks write segments.
     pub writes: bool,
 }
@@ -41,22 +41,22 @@ pub struct Fragment {
     pub inputs: Vec<Fragment>,
 }
 
-pub enum Outcome {
+pub enum JobOutcome {
     /// The rows of the root fragment, task by task, and the task runs that produced them.
-    Done { batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>, tasks: Vec<Task> },
+    Done { batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>, tasks: Vec<TaskRun> },
     /// The workers could not do the job, for this reason, and have left nothing of it.
     Unavailable(String),
 }
 
 #[derive(Debug, Default)]
-pub struct Report {
-    pub nodes: Vec<Node>,
-    pub tasks: Vec<Task>,
+pub struct WorkerReport {
+    pub nodes: Vec<WorkerNode>,
+    pub tasks: Vec<TaskRun>,
 }
 
 /// A row of `sys.nodes`.
 #[derive(Debug)]
-pub struct Node {
+pub struct WorkerNode {
     pub name: String,
     pub address: String,
     pub is_leaving: bool,
@@ -68,7 +68,7 @@ pub struct Node {
 
 /// A row of `sys.tasks`.
 #[derive(Clone, Debug)]
-pub struct Task {
+pub struct TaskRun {
     pub query_id: u64,
     pub job: u64,
     pub stage: u32,

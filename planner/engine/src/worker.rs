@@ -14,37 +14,38 @@ use seine_plan::physical::{NodeId, Operator, PhysicalPlan};
 use seine_tables::catalog::TaskShare;
 use seine_types::vector::{Batch, record_batch};
 use seine_types::{Cancel, Error, ErrorFields, Result, SqlState, err};
+use serde::{Deserialize, Serialize};
 
 use crate::context::{Engine, StatementState};
-use crate::distribute::ship::{Body, decode, encode};
+use crate::distribute::ship::{TaskBody, decode, encode};
 use crate::session::Session;
 use crate::system::FUNCTIONS;
-use crate::write::cluster::Output;
+use crate::write::cluster::LoadInstructions;
 
 /// Reads a task's part of one of its inputs, any number of times.
-pub type Reader = Arc<dyn Fn(usize) -> BoxStream<'static, Result<RecordBatch>> + Send + Sync>;
+pub type InputReader = Arc<dyn Fn(usize) -> BoxStream<'static, Result<RecordBatch>> + Send + Sync>;
 
-pub struct Assignment<'a> {
+pub struct TaskAssignment<'a> {
     pub body: &'a [u8],
     /// Which of the fragment's tasks it is, from 0.
     pub index: usize,
     pub count: usize,
     /// A small number that differs for every run of any of the fragment's tasks.
     pub serial: u64,
-    pub input: Reader,
+    pub input: InputReader,
     pub output: &'a dyn Fn(RecordBatch) -> Result<()>,
     pub cancel: Cancel,
 }
 
 /// `engine` has a detached store. The task runs on the calling thread.
-pub fn run_task(engine: &Arc<Engine>, task: Assignment<'_>) -> Result<()> {
+pub fn run_task(engine: &Arc<Engine>, task: TaskAssignment<'_>) -> Result<()> {
     let outcome = Session::for_task(engine, task.cancel.clone(), |state| run(state, task));
     engine.store.segments().close_files();
     outcome
 }
 
-fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
-    let body: Body = decode(task.body, &FUNCTIONS)?;
+fn run(mut state: StatementState, task: TaskAssignment<'_>) -> Result<()> {
+    let body: TaskBody = decode(task.body, &FUNCTIONS)?;
     let schema = body.schema();
     let settings = Arc::make_mut(&mut state.settings);
     body.settings.iter().try_for_each(|(name, text)| settings.assign(name, text))?;
@@ -78,7 +79,7 @@ fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
     let stripe = body.exchange.stripe_values(task.index, task.count).collect();
     let rows = Execution::new(body.fragment.clone(), site, stripe).rows();
     if let Some(output) = body.output {
-        let output: Output = decode(&output, &FUNCTIONS)?;
+        let output: LoadInstructions = decode(&output, &FUNCTIONS)?;
         return output.write(rows, &context, task.serial, rows_before, &|written| {
             let written: ArrayRef = Arc::new(BinaryViewArray::from_iter_values([encode(written)?]));
             (task.output)(record_batch(&schema, vec![written], 1)?)
@@ -103,7 +104,7 @@ fn run(mut state: StatementState, task: Assignment<'_>) -> Result<()> {
 /// The rows that other tasks have made for this one.
 struct TaskInputs {
     exchanges: Vec<NodeId>,
-    reader: Reader,
+    reader: InputReader,
     cancel: Cancel,
 }
 
@@ -132,21 +133,31 @@ fn compacted(array: &ArrayRef) -> ArrayRef {
     }
 }
 
-type ErrorParts = (String, String, [Option<String>; 3]);
+#[derive(Serialize, Deserialize)]
+struct EncodedError {
+    code: String,
+    message: String,
+    detail: Option<String>,
+    hint: Option<String>,
+    context: Option<String>,
+}
 
 /// Encodes a task's error for the server. Its position is left out, since errors in a running plan have none.
 pub fn encode_error(error: &Error) -> Vec<u8> {
     let ErrorFields { state, message, detail, hint, context, .. } = error.fields().clone();
-    let parts: ErrorParts = (state.code().to_owned(), message, [detail, hint, context]);
-    encode(&parts).unwrap_or_default()
+    encode(&EncodedError { code: state.code().to_owned(), message, detail, hint, context })
+        .unwrap_or_default()
 }
 
 pub fn decode_error(bytes: &[u8]) -> Error {
-    let (code, message, notes): ErrorParts = match decode(bytes, &FUNCTIONS) {
+    let EncodedError { code, message, detail, hint, context } = match decode(bytes, &FUNCTIONS) {
         Ok(parts) => parts,
         Err(error) => return error,
     };
     let error = Error::new(SqlState::from_code(&code).unwrap_or(SqlState::INTERNAL_ERROR), message);
     let adders: [fn(Error, String) -> Error; 3] = [Error::detail, Error::hint, Error::context];
-    notes.into_iter().zip(adders).fold(error, |error, (note, add)| note.into_iter().fold(error, add))
+    [detail, hint, context]
+        .into_iter()
+        .zip(adders)
+        .fold(error, |error, (note, add)| note.into_iter().fold(error, add))
 }

@@ -51,7 +51,7 @@ impl EvalHost for EmptyHost {
     fn lc_ctype(&self) -> Locale {
         Locale::default()
     }
-    fn tell(&self, _: Severity, _: Error) {}
+    fn send_notice(&self, _: Severity, _: Error) {}
     fn seeded_random(&self) -> &Mutex<Option<SeededRandom>> {
         &self.0
     }

@@ -2,7 +2,7 @@
 //! before. A match shows that the file has only grown.
 
 use ring::digest::{Context, SHA256};
-use seine_engine::sources::{Ending, Fetch, Prefix};
+use seine_engine::sources::{FetchRequest, FileEnding, FilePrefix};
 use seine_tables::catalog::{Digest, Packing};
 
 /// The first bytes of COPY's binary format and of Parquet.
@@ -10,7 +10,7 @@ const BINARY: [&[u8]; 2] = [b"PGCOPY\n\xFF", b"PAR1\x15"];
 const HEAD_BYTES: usize = 8;
 
 pub(super) struct Scan<'a> {
-    request: &'a Fetch<'a>,
+    request: &'a FetchRequest<'a>,
     /// Whether the bytes are what a compressed file holds.
     is_unpacked: bool,
     sum: Context,
@@ -22,11 +22,11 @@ pub(super) struct Scan<'a> {
     /// The lengths before that at which a prefix is taken, greatest first.
     stops: Vec<u64>,
     pub(super) anchor: u64,
-    pub(super) prefixes: Vec<Prefix>,
+    pub(super) prefixes: Vec<FilePrefix>,
 }
 
 impl<'a> Scan<'a> {
-    pub(super) fn new(request: &'a Fetch<'a>, is_unpacked: bool) -> Self {
+    pub(super) fn new(request: &'a FetchRequest<'a>, is_unpacked: bool) -> Self {
         Self {
             request,
             is_unpacked,
@@ -54,7 +54,7 @@ impl<'a> Scan<'a> {
                 self.take_anchor();
             }
             if self.stops.pop_if(|stop| *stop == self.length).is_some() {
-                self.prefixes.push(Prefix {
+                self.prefixes.push(FilePrefix {
                     bytes: self.length,
                     digest: self.digest(),
                     ending: self.ending(),
@@ -88,14 +88,14 @@ impl<'a> Scan<'a> {
         if BINARY.iter().any(|magic| self.head.starts_with(magic)) { Packing::Binary } else { Packing::Text }
     }
 
-    pub(super) fn ending(&self) -> Ending {
+    pub(super) fn ending(&self) -> FileEnding {
         if self.packing() != Packing::Text {
-            return Ending::NotText;
+            return FileEnding::NotText;
         }
         match self.tail {
             // The second is little-endian UTF-16.
-            [_, b'\n' | b'\r'] | [b'\n' | b'\r', 0] => Ending::LineEnd,
-            _ => Ending::MidLine,
+            [_, b'\n' | b'\r'] | [b'\n' | b'\r', 0] => FileEnding::LineEnd,
+            _ => FileEnding::MidLine,
         }
     }
 }

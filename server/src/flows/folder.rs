@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use seine_engine::sources::{Lister, News, Sighting, Writer};
+use seine_engine::sources::{FileEvents, ListedFile, Lister, WriterStatus};
 use seine_files::io::Pattern;
 use seine_tables::catalog::FileStamp;
 use seine_types::{Cancel, Error, Result};
@@ -24,7 +24,7 @@ pub(super) struct Folder {
     /// `None` if the system would not watch every folder of the last listing.
     watcher: Option<FolderWatcher>,
     writers: Writers,
-    /// The matching paths that have changed since `news` was last called.
+    /// The matching paths that have changed since `events` was last called.
     changed: BTreeSet<Arc<str>>,
     /// Whether events were lost since then, so that a listing is needed.
     missed: bool,
@@ -86,7 +86,7 @@ impl Folder {
         &mut self,
         folder: &str,
         depth: usize,
-        visit: &mut dyn FnMut(Sighting),
+        visit: &mut dyn FnMut(ListedFile),
         cancel: &Cancel,
     ) -> Result<()> {
         let failed = |cause| Error::io(format_args!("list folder \"{folder}\""), &cause);
@@ -110,7 +110,7 @@ impl Folder {
                 // An entry's own metadata spares the system a walk down the path.
                 let file = entry.metadata().ok().filter(Metadata::is_file);
                 if let Some(file) = file.map_or_else(|| regular_file(&path), |file| Ok(Some(file)))? {
-                    visit(Sighting {
+                    visit(ListedFile {
                         path: path.as_str().into(),
                         stamp: stamp(&file),
                         age: age(file.ctime(), file.ctime_nsec()),
@@ -123,25 +123,25 @@ impl Folder {
 }
 
 impl Lister for Folder {
-    fn list(&mut self, visit: &mut dyn FnMut(Sighting), cancel: &Cancel) -> Result<()> {
+    fn list(&mut self, visit: &mut dyn FnMut(ListedFile), cancel: &Cancel) -> Result<()> {
         self.watcher = self.watcher.take().or_else(|| FolderWatcher::new().ok());
         self.walk(&self.pattern.folder.clone(), 0, visit, cancel)
     }
 
-    fn news(&mut self) -> News {
+    fn events(&mut self) -> FileEvents {
         self.take_events();
         let changed = std::mem::take(&mut self.changed);
         let missed = std::mem::take(&mut self.missed);
         match self.watcher {
-            None => News::Silent,
-            Some(_) if missed => News::Missed,
-            Some(_) => News::Paths(changed.into_iter().collect()),
+            None => FileEvents::Unsupported,
+            Some(_) if missed => FileEvents::Missed,
+            Some(_) => FileEvents::Paths(changed.into_iter().collect()),
         }
     }
 
-    fn writer(&mut self, path: &str) -> Writer {
+    fn writer(&mut self, path: &str) -> WriterStatus {
         let by_lease = writers::by_lease(path);
-        if !matches!(by_lease, Writer::Unknown(_)) {
+        if !matches!(by_lease, WriterStatus::Unknown(_)) {
             return by_lease;
         }
         self.take_events();

@@ -17,8 +17,10 @@ use bytes::Bytes;
 use ring::digest::{SHA256, digest};
 use rustix::fs::{Mode, OFlags};
 use seine_engine::StatementContext;
-use seine_engine::session::{Client, CopyIn, CopyOut, Field};
-use seine_engine::sources::{Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
+use seine_engine::session::{Client, CopyIn, CopyOut, ResultField};
+use seine_engine::sources::{
+    FetchRequest, FetchedFile, FileEvents, FilePrefix, ListedFile, Lister, SourceHost, WriterStatus,
+};
 use seine_files::io::{InputFile, Pattern};
 use seine_files::object_store::{self, ObjectMeta, S3};
 use seine_parser::syntax::NamedOption;
@@ -38,7 +40,7 @@ pub(crate) struct Files {
     pub(crate) s3: Arc<S3>,
 }
 
-impl Host for Files {
+impl SourceHost for Files {
     fn check_pattern(&self, text: &str, is_superuser: bool) -> Result<Option<Error>> {
         let pattern = Pattern::new(text)?;
         if object_store::is_url(text) {
@@ -75,7 +77,7 @@ impl Host for Files {
         Ok(folder::regular_file(path)?.as_ref().map(folder::stamp))
     }
 
-    fn fetch(&self, request: &Fetch<'_>) -> Result<Option<Fetched>> {
+    fn fetch(&self, request: &FetchRequest<'_>) -> Result<Option<FetchedFile>> {
         let path = &**request.path;
         protected::check_read(path, request.is_superuser)?;
         let is_url = object_store::is_url(path);
@@ -101,7 +103,7 @@ impl Host for Files {
             }
         }
         let identity = file.metadata().ok().filter(|_| !is_url).as_ref().and_then(identity);
-        Ok(Some(Fetched {
+        Ok(Some(FetchedFile {
             file,
             digest: scan.digest(),
             identity,
@@ -112,7 +114,12 @@ impl Host for Files {
         }))
     }
 
-    fn cut(&self, request: &Fetch<'_>, fetched: &Fetched, prefix: &Prefix) -> Result<File> {
+    fn copy_prefix(
+        &self,
+        request: &FetchRequest<'_>,
+        fetched: &FetchedFile,
+        prefix: &FilePrefix,
+    ) -> Result<File> {
         let input = input_of(&fetched.file, request.path)?;
         let mut reader: Box<dyn Read> = match prefix.is_unpacked {
             true => input.reader()?,
@@ -147,8 +154,8 @@ impl Files {
         Box::new(FlowClient(self.s3.clone()))
     }
 
-    fn download(&self, request: &Fetch<'_>, scan: &mut Scan<'_>) -> Result<Option<File>> {
-        let Fetch { path, stamp, scratch, cancel, .. } = *request;
+    fn download(&self, request: &FetchRequest<'_>, scan: &mut Scan<'_>) -> Result<Option<File>> {
+        let FetchRequest { path, stamp, scratch, cancel, .. } = *request;
         let object = self.s3.object(path)?;
         let Some(head) = object.head(cancel)?.filter(|head| object_stamp(head) == stamp) else {
             return Ok(None);
@@ -185,8 +192,8 @@ fn identity(file: &Metadata) -> Option<u64> {
     Some(born.as_nanos() as u64 ^ file.ino().reverse_bits())
 }
 
-fn read_through(request: &Fetch<'_>, scan: &mut Scan<'_>) -> Result<Option<File>> {
-    let Fetch { path, stamp, cancel, .. } = *request;
+fn read_through(request: &FetchRequest<'_>, scan: &mut Scan<'_>) -> Result<Option<File>> {
+    let FetchRequest { path, stamp, cancel, .. } = *request;
     let failed = |cause| Error::io(format_args!("read file \"{path}\""), &cause);
     let file = match open(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -230,21 +237,21 @@ struct Objects {
 }
 
 impl Lister for Objects {
-    fn list(&mut self, visit: &mut dyn FnMut(Sighting), cancel: &Cancel) -> Result<()> {
+    fn list(&mut self, visit: &mut dyn FnMut(ListedFile), cancel: &Cancel) -> Result<()> {
         for (url, object) in self.pattern.objects(&self.s3.object(&self.pattern.folder)?, cancel)? {
             let age = age(object.last_modified.timestamp(), 0);
-            visit(Sighting { path: url.into(), stamp: object_stamp(&object), age });
+            visit(ListedFile { path: url.into(), stamp: object_stamp(&object), age });
         }
         Ok(())
     }
 
-    fn news(&mut self) -> News {
-        News::Silent
+    fn events(&mut self) -> FileEvents {
+        FileEvents::Unsupported
     }
 
     /// An object appears only once its upload is complete.
-    fn writer(&mut self, _: &str) -> Writer {
-        Writer::Closed
+    fn writer(&mut self, _: &str) -> WriterStatus {
+        WriterStatus::Closed
     }
 }
 
@@ -252,9 +259,9 @@ impl Lister for Objects {
 struct FlowClient(Arc<S3>);
 
 impl Client for FlowClient {
-    fn describe(&mut self, _: &[Field]) {}
+    fn describe(&mut self, _: &[ResultField]) {}
 
-    fn rows(&mut self, _: &RecordBatch, _: &[Field], _: &StatementContext) -> Result<()> {
+    fn rows(&mut self, _: &RecordBatch, _: &[ResultField], _: &StatementContext) -> Result<()> {
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use seine_engine::sources::Writer;
+use seine_engine::sources::WriterStatus;
 
 use super::events::Change;
 
@@ -63,23 +63,23 @@ impl Writers {
     }
 
     /// `None` if the events do not tell.
-    pub(super) fn writer(&self, path: &str) -> Option<Writer> {
+    pub(super) fn writer(&self, path: &str) -> Option<WriterStatus> {
         // Setting a file's time is reported as a write too, but only a write leaves its two times equal.
         let was_last_written = || {
             fs::metadata(path)
                 .is_ok_and(|file| (file.mtime(), file.mtime_nsec()) == (file.ctime(), file.ctime_nsec()))
         };
         match self.files.get(path)? {
-            Progress::Written | Progress::WrittenAgain if was_last_written() => Some(Writer::Open),
+            Progress::Written | Progress::WrittenAgain if was_last_written() => Some(WriterStatus::Open),
             Progress::Written => None,
-            Progress::Closed | Progress::WrittenAgain => Some(Writer::Closed),
+            Progress::Closed | Progress::WrittenAgain => Some(WriterStatus::Closed),
         }
     }
 }
 
 /// Asks for a read lease, and gives it up at once.
 #[cfg(target_os = "linux")]
-pub(super) fn by_lease(path: &str) -> Writer {
+pub(super) fn by_lease(path: &str) -> WriterStatus {
     use std::io;
     use std::os::fd::AsRawFd;
     use std::sync::Once;
@@ -88,9 +88,9 @@ pub(super) fn by_lease(path: &str) -> Writer {
     const SHARES: [u32; 4] = [0x6969, 0xFF53_4D42, 0xFE53_4D42, 0x6573_5546];
     static IGNORE_BREAKS: Once = Once::new();
 
-    let Ok(file) = super::open(path) else { return Writer::Unknown("it could not be opened") };
+    let Ok(file) = super::open(path) else { return WriterStatus::Unknown("it could not be opened") };
     if rustix::fs::fstatfs(&file).is_ok_and(|system| SHARES.contains(&(system.f_type as u32))) {
-        return Writer::Unknown(
+        return WriterStatus::Unknown(
             "it is on a share, and was not written from this machine while it was watched",
         );
     }
@@ -100,20 +100,22 @@ pub(super) fn by_lease(path: &str) -> Writer {
     IGNORE_BREAKS.call_once(|| _ = unsafe { libc::signal(libc::SIGIO, libc::SIG_IGN) });
     // SAFETY: the descriptor is open, and the call takes no pointers. Closing the file ends the lease.
     if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) } == 0 {
-        return Writer::Closed;
+        return WriterStatus::Closed;
     }
     match io::Error::last_os_error().kind() {
-        io::ErrorKind::WouldBlock => Writer::Open,
-        io::ErrorKind::PermissionDenied => Writer::Unknown(
+        io::ErrorKind::WouldBlock => WriterStatus::Open,
+        io::ErrorKind::PermissionDenied => WriterStatus::Unknown(
             "it is another user's, the server lacks CAP_LEASE, and it was not written while it was watched",
         ),
-        _ => Writer::Unknown("its file system has no leases, and it was not written while it was watched"),
+        _ => WriterStatus::Unknown(
+            "its file system has no leases, and it was not written while it was watched",
+        ),
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn by_lease(_path: &str) -> Writer {
-    Writer::Unknown("only Linux tells that")
+pub(super) fn by_lease(_path: &str) -> WriterStatus {
+    WriterStatus::Unknown("only Linux tells that")
 }
 
 #[cfg(test)]
@@ -129,6 +131,6 @@ mod tests {
         }
         assert!(writers.writer("a.csv").is_none());
         writers.note("a.csv", Change::Closed);
-        assert!(matches!(writers.writer("a.csv"), Some(Writer::Closed)));
+        assert!(matches!(writers.writer("a.csv"), Some(WriterStatus::Closed)));
     }
 }

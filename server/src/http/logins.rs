@@ -104,7 +104,7 @@ impl Logins {
         let login =
             Login { user: login.user.clone(), database: login.database.clone(), settings, client, server };
         let session = Session::open(&self.engine, &login)?;
-        session.mark_as_watcher();
+        session.mark_as_monitor();
         let span = log::session_span(&session, &login);
         Ok((session, span))
     }

@@ -6,7 +6,7 @@
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use seine_engine::StatementContext;
-use seine_engine::session::{Client, CopyIn, CopyOut, Field, Format, Session};
+use seine_engine::session::{Client, CopyIn, CopyOut, Format, ResultField, Session};
 use seine_types::{ColumnOutput, Oid, Result, Type, bail};
 use serde_json::{Map, Value};
 
@@ -50,9 +50,14 @@ fn run(
 struct Rows(Vec<Value>);
 
 impl Client for Rows {
-    fn describe(&mut self, _fields: &[Field]) {}
+    fn describe(&mut self, _fields: &[ResultField]) {}
 
-    fn rows(&mut self, batch: &RecordBatch, fields: &[Field], context: &StatementContext) -> Result<()> {
+    fn rows(
+        &mut self,
+        batch: &RecordBatch,
+        fields: &[ResultField],
+        context: &StatementContext,
+    ) -> Result<()> {
         let (mut rows, mut text) = (vec![Map::new(); batch.num_rows()], Vec::new());
         for (array, field) in batch.columns().iter().zip(fields) {
             let column = ColumnOutput::text(array, &field.ty, context)?;

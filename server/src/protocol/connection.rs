@@ -11,7 +11,7 @@ use pgwire::messages::extendedquery::{
 use pgwire::messages::response::EmptyQueryResponse;
 use pgwire::messages::simplequery::Query;
 use pgwire::messages::startup::{BackendKeyData, SecretKey};
-use seine_engine::session::{Client, Field, Format, Progress, Session};
+use seine_engine::session::{Client, ExecuteOutcome, Format, ResultField, Session};
 use seine_types::{Error, Oid, Result, SqlState, bail, err};
 
 use super::decode::{self, Request};
@@ -123,7 +123,7 @@ impl Connection {
 
     fn ready(&mut self) -> Result<()> {
         self.skipping = false;
-        self.frontend.ready(self.session.rest())?;
+        self.frontend.ready(self.session.mark_idle())?;
         self.idle_limit = self.session.idle_limit().map(|(limit, error)| (Instant::now() + limit, error));
         Ok(())
     }
@@ -209,9 +209,9 @@ impl Connection {
         let portal = message.name.unwrap_or_default();
         let limit = if message.max_rows > 0 { message.max_rows.unsigned_abs().into() } else { u64::MAX };
         match self.session.execute(&portal, limit, &mut self.frontend)? {
-            Progress::Complete(tag) => self.frontend.complete(&tag),
-            Progress::Suspended => self.frontend.reply(&PortalSuspended::new()),
-            Progress::Empty => self.frontend.reply(&EmptyQueryResponse::new()),
+            ExecuteOutcome::Complete(tag) => self.frontend.complete(&tag),
+            ExecuteOutcome::Suspended => self.frontend.reply(&PortalSuspended::new()),
+            ExecuteOutcome::Empty => self.frontend.reply(&EmptyQueryResponse::new()),
         }
         Ok(())
     }
@@ -228,7 +228,7 @@ impl Connection {
     }
 }
 
-fn describe_result(frontend: &mut Frontend, fields: Option<&[Field]>) {
+fn describe_result(frontend: &mut Frontend, fields: Option<&[ResultField]>) {
     match fields {
         Some(fields) => frontend.describe(fields),
         None => frontend.reply(&NoData::new()),

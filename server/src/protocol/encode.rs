@@ -6,7 +6,7 @@ use pgwire::messages::data::{
 };
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::startup::ParameterStatus;
-use seine_engine::session::{Field, Format, RESULT_TYPE_CHANGED};
+use seine_engine::session::{Format, RESULT_TYPE_CHANGED, ResultField};
 use seine_types::settings::Severity;
 use seine_types::{Encoding, Error, ErrorFields};
 
@@ -19,8 +19,8 @@ pub(super) fn parameter_status(stream: &mut MessageStream, encoding: Encoding, n
     send_text(stream, encoding, &ParameterStatus::new(name.into(), without_zeros(value)));
 }
 
-pub(super) fn row_description(stream: &mut MessageStream, encoding: Encoding, fields: &[Field]) {
-    let describe = |Field { name, ty, type_oid, origin, format }: &Field| {
+pub(super) fn row_description(stream: &mut MessageStream, encoding: Encoding, fields: &[ResultField]) {
+    let describe = |ResultField { name, ty, type_oid, origin, format }: &ResultField| {
         let (relation, column) = origin.unwrap_or_default();
         FieldDescription::new(
             without_zeros(name),

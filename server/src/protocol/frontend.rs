@@ -9,8 +9,8 @@ use pgwire::messages::Message;
 use pgwire::messages::copy::{CopyDone, CopyFail, CopyInResponse, CopyOutResponse};
 use pgwire::messages::data::MESSAGE_TYPE_BYTE_DATA_ROW;
 use pgwire::messages::response::{CommandComplete, ReadyForQuery, TransactionStatus};
-use seine_engine::session::{Client, CopyIn, CopyOut, Field, Format};
-use seine_engine::{Backend, StatementContext, Status};
+use seine_engine::session::{Client, CopyIn, CopyOut, Format, ResultField};
+use seine_engine::{Backend, SessionStatus, StatementContext};
 use seine_files::object_store::S3;
 use seine_types::settings::{Settings, Severity};
 use seine_types::{ColumnOutput, Encoding, Error, Result, bail};
@@ -77,13 +77,13 @@ impl Frontend {
     }
 
     /// Ends a response.
-    pub(super) fn ready(&mut self, status: Status) -> Result<()> {
+    pub(super) fn ready(&mut self, status: SessionStatus) -> Result<()> {
         self.send_notices();
         self.report_settings();
         self.stream.send(&ReadyForQuery::new(match status {
-            Status::Idle => TransactionStatus::Idle,
-            Status::InTransaction => TransactionStatus::Transaction,
-            Status::Failed => TransactionStatus::Error,
+            SessionStatus::Idle => TransactionStatus::Idle,
+            SessionStatus::InTransaction => TransactionStatus::Transaction,
+            SessionStatus::Failed => TransactionStatus::Error,
         }));
         self.flush()
     }
@@ -97,13 +97,18 @@ impl Frontend {
 }
 
 impl Client for Frontend {
-    fn describe(&mut self, fields: &[Field]) {
+    fn describe(&mut self, fields: &[ResultField]) {
         self.send_notices();
         let encoding = self.encoding();
         encode::row_description(&mut self.stream, encoding, fields);
     }
 
-    fn rows(&mut self, batch: &RecordBatch, fields: &[Field], context: &StatementContext) -> Result<()> {
+    fn rows(
+        &mut self,
+        batch: &RecordBatch,
+        fields: &[ResultField],
+        context: &StatementContext,
+    ) -> Result<()> {
         let encoding = self.encoding();
         let columns = batch.columns().iter().zip(fields).map(|(array, field)| {
             let output = match field.format {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use seine_engine::Engine;
-use seine_engine::remote::{Fragment, Job, Node, Outcome, Report, Task, Workers};
+use seine_engine::remote::{Fragment, Job, JobOutcome, TaskRun, WorkerNode, WorkerReport, Workers};
 use seine_engine::worker::decode_error;
 use seine_types::{Cancel, Error, Result, err};
 
@@ -58,7 +58,7 @@ impl Workers for Remote {
         self.client.slots()
     }
 
-    fn report(&self, cancel: &Cancel) -> Result<Report> {
+    fn report(&self, cancel: &Cancel) -> Result<WorkerReport> {
         let report = self.client.report(&|| cancel.check().is_err());
         cancel.check()?;
         let report = report.map_err(|cause| {
@@ -74,36 +74,36 @@ impl Workers for Remote {
                 tasks_done,
                 joined_micros,
             } = node;
-            Node { name, address, is_leaving, slots, busy_slots, tasks_done, joined_micros }
+            WorkerNode { name, address, is_leaving, slots, busy_slots, tasks_done, joined_micros }
         });
-        Ok(Report { nodes: nodes.collect(), tasks: report.tasks.into_iter().map(task).collect() })
+        Ok(WorkerReport { nodes: nodes.collect(), tasks: report.tasks.into_iter().map(task).collect() })
     }
 
     fn run(
         &self,
-        Job { query_id, root, patience, writes }: Job,
+        Job { query_id, root, worker_timeout, writes }: Job,
         cancel: Cancel,
-    ) -> BoxFuture<'static, Result<Outcome>> {
-        let job = network::Job { query_id, root: self.fragment(root), patience, writes };
+    ) -> BoxFuture<'static, Result<JobOutcome>> {
+        let job = network::Job { query_id, root: self.fragment(root), worker_timeout, writes };
         let watched = cancel.clone();
         let outcome = self.client.run(job, Box::new(move || watched.check().is_err()));
         let translate = move |outcome| match cancel.check().map(|()| outcome)? {
-            Ok(network::Output { batches, tasks }) => Ok(Outcome::Done {
+            Ok(network::Output { batches, tasks }) => Ok(JobOutcome::Done {
                 batches: Box::new(batches.map(|batch| Ok(batch?))),
                 tasks: tasks.into_iter().map(task).collect(),
             }),
             Err(network::JobError::Task(error)) => Err(decode_error(&error)),
-            Err(network::JobError::Unavailable(reason)) => Ok(Outcome::Unavailable(reason)),
+            Err(network::JobError::Unavailable(reason)) => Ok(JobOutcome::Unavailable(reason)),
             Err(network::JobError::Cancelled) => Err(err!(QUERY_CANCELED, "the job was cancelled")),
         };
         outcome.map(translate).boxed()
     }
 }
 
-fn task(record: network::TaskRecord) -> Task {
+fn task(record: network::TaskRecord) -> TaskRun {
     let network::TaskRecord { query_id, job, stage, state, node, started_micros, ended_micros, rows } =
         record;
-    Task { query_id, job, stage, state: state.word(), node, started_micros, ended_micros, rows }
+    TaskRun { query_id, job, stage, state: state.word(), node, started_micros, ended_micros, rows }
 }
 
 impl fmt::Debug for Remote {

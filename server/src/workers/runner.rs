@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use seine_distributed::{Failure, InputFailed, Runner, Task, Work};
-use seine_engine::worker::{Assignment, encode_error, run_task};
+use seine_engine::worker::{TaskAssignment, encode_error, run_task};
 use seine_engine::{Engine, EngineOptions};
 use seine_files::object_store::{S3, StoredSegments};
 use seine_tables::fs::{FILE_MODE, FileSystem, LocalFileSystem};
@@ -122,7 +122,7 @@ impl Run {
     fn try_run(&self, Task { body, index, count, serial, input, output }: Task<'_>) -> Result<()> {
         let (origin, body) = Origin::of(body)?;
         let input_failed = |InputFailed| err!(CONNECTION_FAILURE, "could not read another task's rows");
-        let assignment = Assignment {
+        let assignment = TaskAssignment {
             body,
             index,
             count,
@@ -139,7 +139,7 @@ impl Work for Run {
     fn run(&self, task: Task<'_>) -> Result<(), Failure> {
         self.try_run(task).map_err(|mut error| {
             // Another worker may have the file, the room or the way to the store that this one lacks.
-            let is_passing = [
+            let is_transient = [
                 SqlState::IO_ERROR,
                 SqlState::UNDEFINED_FILE,
                 SqlState::DISK_FULL,
@@ -152,7 +152,7 @@ impl Work for Run {
             if error.fields().context.is_none() {
                 error = error.context(format!("worker {}", self.engines.0.name));
             }
-            Failure { error: encode_error(&error), is_passing }
+            Failure { error: encode_error(&error), is_transient }
         })
     }
 

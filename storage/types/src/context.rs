@@ -47,7 +47,7 @@ pub trait EvalHost: Any + Send + Sync {
     /// The database's LC_CTYPE.
     fn lc_ctype(&self) -> Locale;
     /// Sends the client a notice.
-    fn tell(&self, severity: Severity, body: Error);
+    fn send_notice(&self, severity: Severity, body: Error);
     /// The session's generator for `random()`, once `setseed` has been called.
     fn seeded_random(&self) -> &Mutex<Option<SeededRandom>>;
 }
@@ -55,12 +55,12 @@ pub trait EvalHost: Any + Send + Sync {
 impl EvalContext {
     /// Sends the client a NOTICE.
     pub fn notice(&self, body: Error) {
-        self.host.tell(Severity::Notice, body);
+        self.host.send_notice(Severity::Notice, body);
     }
 
     /// Sends the client a WARNING.
     pub fn warn(&self, body: Error) {
-        self.host.tell(Severity::Warning, body);
+        self.host.send_notice(Severity::Warning, body);
     }
 }
 

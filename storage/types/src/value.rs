@@ -34,10 +34,10 @@ pub enum Value {
 }
 
 macro_rules! accessors {
-    ($($name:ident: $variant:ident($held:pat) => $output:ty = $result:expr;)+) => {$(
+    ($($name:ident: $variant:ident($field:pat) => $output:ty = $result:expr;)+) => {$(
         pub fn $name(&self) -> Option<$output> {
             match self {
-                Self::$variant($held) => Some($result),
+                Self::$variant($field) => Some($result),
                 _ => None,
             }
         }

@@ -30,12 +30,12 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 const CANCEL_SLICE: Duration = Duration::from_millis(10);
 
 pub struct Client {
-    shared: Arc<Shared>,
+    shared: Arc<ClientShared>,
     handle: Handle,
     runtime: Option<Runtime>,
 }
 
-struct Shared {
+struct ClientShared {
     scheduler: String,
     trust: Trust,
     scratch: PathBuf,
@@ -63,7 +63,7 @@ impl Client {
     pub fn start(scheduler: String, trust: Trust, scratch: PathBuf) -> io::Result<Self> {
         let runtime = network::runtime()?;
         let (slots, shuffle) = Default::default();
-        let shared = Arc::new(Shared { scheduler, trust, scratch, slots, shuffle });
+        let shared = Arc::new(ClientShared { scheduler, trust, scratch, slots, shuffle });
         runtime.spawn(shared.clone().watch_slots());
         Ok(Self { shared, handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
@@ -115,12 +115,12 @@ impl Drop for Client {
 }
 
 /// Why one submission gave no result.
-enum Setback {
+enum SubmitError {
     Final(JobError),
-    Passing(String),
+    Transient(String),
 }
 
-impl Shared {
+impl ClientShared {
     async fn watch_slots(self: Arc<Self>) {
         let mut last_warning = None;
         loop {
@@ -161,7 +161,7 @@ impl Shared {
             let outcome = tokio::select! {
                 outcome = self.submit(job, submission, &mut link) => outcome,
                 () = async { while !is_cancelled() { sleep(CANCEL_SLICE).await } } => {
-                    Err(Setback::Final(JobError::Cancelled))
+                    Err(SubmitError::Final(JobError::Cancelled))
                 }
             };
             // The server removes a failed load's files, so the tasks must have stopped writing them.
@@ -171,11 +171,11 @@ impl Shared {
             }
             match outcome {
                 Ok(output) => return Ok(output),
-                Err(Setback::Final(error)) => return Err(error),
-                Err(Setback::Passing(why)) => reason = why,
+                Err(SubmitError::Final(error)) => return Err(error),
+                Err(SubmitError::Transient(why)) => reason = why,
             }
             tracing::warn!(query_id = job.query_id, "a job on the workers broke off: {reason}");
-            if job.patience.is_zero() && self.slots.load(Ordering::Relaxed) == 0 {
+            if job.worker_timeout.is_zero() && self.slots.load(Ordering::Relaxed) == 0 {
                 break;
             }
         }
@@ -188,28 +188,30 @@ impl Shared {
         job: &Job,
         submission: u64,
         link: &mut Option<Link<FromServer, ToServer>>,
-    ) -> Result<Output, Setback> {
-        let lost =
-            |cause| Setback::Passing(format!("cannot reach the scheduler at {}: {cause}", self.scheduler));
+    ) -> Result<Output, SubmitError> {
+        let lost = |cause| {
+            SubmitError::Transient(format!("cannot reach the scheduler at {}: {cause}", self.scheduler))
+        };
         let (stream, silence) = greet(&self.trust, &self.scheduler, &Purpose::RunJob).await.map_err(lost)?;
         let link = link.insert(Link::new(stream, silence));
         link.send(FromServer::Submit { job: job.clone(), submission });
         match link.receive().await.map_err(lost)? {
             ToServer::Succeeded { tasks, .. } if job.root.may_have_mixed_inputs(&tasks) => {
-                Err(Setback::Passing("rows that depend on their order were lost with a worker".into()))
+                Err(SubmitError::Transient("rows that depend on their order were lost with a worker".into()))
             }
             ToServer::Succeeded { result, tasks } => {
                 let connect = || Arc::new(ShuffleClients::new(self.trust.clone(), silence));
                 let shuffle = self.shuffle.lock().get_or_insert_with(connect).clone();
                 let fetched = result::fetch(&result, job.root.tasks, &shuffle, &self.scratch).await;
-                let batches = fetched
-                    .map_err(|cause| Setback::Passing(format!("could not fetch its result: {cause}")))?;
+                let batches = fetched.map_err(|cause| {
+                    SubmitError::Transient(format!("could not fetch its result: {cause}"))
+                })?;
                 Ok(Output { batches, tasks })
             }
-            ToServer::Failed(failure) => Err(Setback::Final(JobError::Task(failure.error))),
-            ToServer::NoWorkers => Err(Setback::Final(JobError::Unavailable("no worker is left".into()))),
-            ToServer::Broke(why) => Err(Setback::Passing(why)),
-            ToServer::Ended => Err(Setback::Passing("the scheduler ended it".into())),
+            ToServer::Failed(failure) => Err(SubmitError::Final(JobError::Task(failure.error))),
+            ToServer::NoWorkers => Err(SubmitError::Final(JobError::Unavailable("no worker is left".into()))),
+            ToServer::Broke(why) => Err(SubmitError::Transient(why)),
+            ToServer::Ended => Err(SubmitError::Transient("the scheduler ended it".into())),
         }
     }
 }

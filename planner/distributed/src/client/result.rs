@@ -55,12 +55,12 @@ async fn fetch_one(
     let mut client = shuffle.to(&worker.host, worker.port).await?;
     let mut batches =
         client.fetch_partition(&worker.id, &file.partition_id, file.file_id, file.layout(), false).await?;
-    let mut held = Vec::new();
+    let mut in_memory = Vec::new();
     let mut spilled = None::<StreamWriter<BufWriter<File>>>;
     while let Some(batch) = batches.try_next().await? {
         room = room.saturating_sub(batch.get_array_memory_size());
         match &mut spilled {
-            None if room > 0 => held.push(Ok(batch)),
+            None if room > 0 => in_memory.push(Ok(batch)),
             None => {
                 let writer =
                     StreamWriter::try_new_buffered(tempfile::tempfile_in(scratch)?, &batch.schema())?;
@@ -69,8 +69,8 @@ async fn fetch_one(
             Some(writer) => writer.write(&batch)?,
         }
     }
-    let Some(writer) = spilled else { return Ok(Box::new(held.into_iter())) };
+    let Some(writer) = spilled else { return Ok(Box::new(in_memory.into_iter())) };
     let mut file = writer.into_inner()?.into_inner().map_err(|cause| cause.into_error())?;
     file.rewind()?;
-    Ok(Box::new(held.into_iter().chain(StreamReader::try_new_buffered(file, None)?)))
+    Ok(Box::new(in_memory.into_iter().chain(StreamReader::try_new_buffered(file, None)?)))
 }

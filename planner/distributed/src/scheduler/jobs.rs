@@ -10,7 +10,7 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::{Shared, TICK};
+use super::{SchedulerShared, TICK};
 use crate::network::{FromServer, Link, ToServer};
 use crate::stage;
 
@@ -20,7 +20,7 @@ const MAX_UNREAD_NOTICES: usize = 4096;
 /// had no task running or waiting for this long is given up, and its server submits it anew.
 const STALL: Duration = Duration::from_secs(10);
 
-pub(super) async fn serve(shared: &Shared, mut link: Link<ToServer, FromServer>) -> io::Result<()> {
+pub(super) async fn serve(shared: &SchedulerShared, mut link: Link<ToServer, FromServer>) -> io::Result<()> {
     let FromServer::Submit { job, submission } = link.receive().await? else { return Ok(()) };
     let plan = stage::plan(job.root).map_err(io::Error::other)?;
     let (subscriber, notices) = mpsc::channel(MAX_UNREAD_NOTICES);
@@ -34,7 +34,7 @@ pub(super) async fn serve(shared: &Shared, mut link: Link<ToServer, FromServer>)
     };
     let ending = tokio::select! {
         ending = link.receive() => ending,
-        outcome = outcome(shared, &id, number, job.patience, notices) => {
+        outcome = outcome(shared, &id, number, job.worker_timeout, notices) => {
             link.send(outcome);
             link.receive().await
         }
@@ -54,13 +54,13 @@ pub(super) async fn serve(shared: &Shared, mut link: Link<ToServer, FromServer>)
 }
 
 async fn outcome(
-    shared: &Shared,
+    shared: &SchedulerShared,
     id: &JobId,
     number: u64,
-    patience: Duration,
+    worker_timeout: Duration,
     mut notices: mpsc::Receiver<JobStatus>,
 ) -> ToServer {
-    let mut last_staffed = Instant::now();
+    let mut last_had_workers = Instant::now();
     let mut last_busy = Instant::now();
     loop {
         tokio::select! {
@@ -80,8 +80,8 @@ async fn outcome(
         let waiting = shared.ballista.state.task_manager.get_available_task_count(id).await.unwrap_or(0);
         let ledger = shared.ledger.lock();
         if ledger.slots() > 0 || ledger.is_running(number) {
-            last_staffed = Instant::now();
-        } else if last_staffed.elapsed() >= patience {
+            last_had_workers = Instant::now();
+        } else if last_had_workers.elapsed() >= worker_timeout {
             return ToServer::NoWorkers;
         }
         if waiting > 0 || ledger.is_running(number) {

@@ -91,7 +91,7 @@ impl Ledger {
     /// Records a task's failure. A permanent one is never replaced by a later one, which it may have caused.
     pub(super) fn note_failure(&mut self, job: &str, failure: Failure) {
         if let Some(job) = self.jobs.get_mut(job)
-            && job.failure.as_ref().is_none_or(|earlier| earlier.is_passing)
+            && job.failure.as_ref().is_none_or(|earlier| earlier.is_transient)
         {
             job.failure = Some(failure);
         }

@@ -43,7 +43,7 @@ pub struct Scheduler {
     _runtime: Runtime,
 }
 
-struct Shared {
+struct SchedulerShared {
     ballista: SchedulerServer<LogicalPlanNode, PhysicalPlanNode>,
     session: Arc<SessionContext>,
     ledger: Mutex<Ledger>,
@@ -60,7 +60,7 @@ impl Scheduler {
         let runtime = network::runtime()?;
         let listener = runtime.block_on(TcpListener::bind(listen))?;
         let address = listener.local_addr()?;
-        let shared = Arc::new(runtime.block_on(Shared::new(silence)).map_err(io::Error::other)?);
+        let shared = Arc::new(runtime.block_on(SchedulerShared::new(silence)).map_err(io::Error::other)?);
         runtime.spawn(async move {
             let mut callers = network::admitted(listener, trust);
             while let Some((stream, peer)) = callers.recv().await {
@@ -76,7 +76,7 @@ impl Scheduler {
     }
 }
 
-impl Shared {
+impl SchedulerShared {
     async fn new(silence: Duration) -> ballista_core::error::Result<Self> {
         let changed = watch::Sender::new(());
         let signal = changed.clone();

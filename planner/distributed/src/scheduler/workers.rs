@@ -15,23 +15,23 @@ use prost::Message;
 use tokio::time::sleep;
 use tonic::Request;
 
-use super::{Shared, TICK};
+use super::{SchedulerShared, TICK};
 use crate::job::TaskState;
 use crate::network::{FromWorker, Link, Registration, ToWorker};
 
-struct Member<'a> {
-    shared: &'a Shared,
+struct WorkerConnection<'a> {
+    shared: &'a SchedulerShared,
     link: Link<ToWorker, FromWorker>,
     id: u64,
     registration: ExecutorRegistration,
     slots: usize,
     is_leaving: bool,
-    runs: HashMap<u64, Run>,
+    runs: HashMap<u64, TaskRun>,
     /// The jobs that it may have files of.
     jobs: HashSet<String>,
 }
 
-struct Run {
+struct TaskRun {
     job: JobId,
     stage: usize,
     task: usize,
@@ -40,7 +40,7 @@ struct Run {
 }
 
 pub(super) async fn serve(
-    shared: &Shared,
+    shared: &SchedulerShared,
     link: Link<ToWorker, FromWorker>,
     Registration { name, listens, slots }: Registration,
     peer: SocketAddr,
@@ -59,36 +59,37 @@ pub(super) async fn serve(
         ballista_protocol_version: BALLISTA_PROTOCOL_VERSION,
     };
     let (runs, jobs) = Default::default();
-    let mut member = Member { shared, link, id, registration, slots, is_leaving: false, runs, jobs };
+    let mut worker =
+        WorkerConnection { shared, link, id, registration, slots, is_leaving: false, runs, jobs };
     shared.signal();
-    match member.work().await {
+    match worker.work().await {
         Ok(()) => tracing::info!("worker {name} left"),
         Err(cause) => {
-            tracing::warn!("worker {name} was lost with {} tasks running: {cause}", member.runs.len())
+            tracing::warn!("worker {name} was lost with {} tasks running: {cause}", worker.runs.len())
         }
     }
     let stopped = ExecutorStoppedParams { executor_id: id.to_string(), reason: "its link ended".into() };
     _ = SchedulerGrpc::executor_stopped(&shared.ballista, Request::new(stopped)).await;
     let mut ledger = shared.ledger.lock();
-    member.runs.keys().for_each(|&run| ledger.end(run, id, TaskState::Lost, None));
+    worker.runs.keys().for_each(|&run| ledger.end(run, id, TaskState::Lost, None));
     ledger.leave(id);
     shared.signal();
     Ok(())
 }
 
-impl Member<'_> {
+impl WorkerConnection<'_> {
     async fn work(&mut self) -> io::Result<()> {
         let mut changed = self.shared.changed.subscribe();
         let mut ended = None;
         loop {
             self.poll(ended.take()).await?;
-            self.let_go().await;
+            self.release_unneeded().await;
             if self.is_leaving && self.jobs.is_empty() {
                 self.link.send(ToWorker::Dismissed);
                 return Ok(());
             }
             tokio::select! {
-                message = self.link.receive() => ended = self.hear(message?)?,
+                message = self.link.receive() => ended = self.handle_message(message?)?,
                 _ = changed.changed() => {}
                 () = sleep(TICK) => {}
             }
@@ -96,7 +97,7 @@ impl Member<'_> {
     }
 
     /// Handles a worker's message, and returns the task status to pass on to Ballista, if any.
-    fn hear(&mut self, message: FromWorker) -> io::Result<Option<TaskStatus>> {
+    fn handle_message(&mut self, message: FromWorker) -> io::Result<Option<TaskStatus>> {
         let mut ledger = self.shared.ledger.lock();
         self.shared.signal();
         let FromWorker::Ended { run: id, status, failure } = message else {
@@ -123,7 +124,7 @@ impl Member<'_> {
 
     /// Asks Ballista for as many tasks as the worker has free slots.
     async fn poll(&mut self, ended: Option<TaskStatus>) -> io::Result<()> {
-        let Shared { ballista, binding, ledger, .. } = self.shared;
+        let SchedulerShared { ballista, binding, ledger, .. } = self.shared;
         let free = if self.is_leaving { 0 } else { self.slots - self.runs.len() };
         if ended.is_none() && (free == 0 || ballista.running_job_number() == 0) {
             return Ok(());
@@ -147,7 +148,7 @@ impl Member<'_> {
             self.link.send(ToWorker::Start { run, serial, definition: task.encode_to_vec() });
             let stage = task.stage_id as usize;
             let number = task.task_id as usize;
-            self.runs.insert(run, Run { job, stage, task: number, is_stopped: false });
+            self.runs.insert(run, TaskRun { job, stage, task: number, is_stopped: false });
             self.jobs.insert(task.job_id);
             // This poll may have made a new stage runnable, and Ballista does not tell the other workers.
             self.shared.signal();
@@ -156,7 +157,7 @@ impl Member<'_> {
     }
 
     /// Stops the tasks that nobody waits for, and has the files of ended jobs removed.
-    async fn let_go(&mut self) {
+    async fn release_unneeded(&mut self) {
         let running = self.shared.ballista.state.task_manager.get_running_job_cache();
         for (&id, run) in self.runs.iter_mut().filter(|(_, run)| !run.is_stopped) {
             let tasks = match running.get(&run.job) {

@@ -3,9 +3,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub(super) struct Folder(PathBuf);
+pub(super) struct ShuffleFolder(PathBuf);
 
-impl Folder {
+impl ShuffleFolder {
     pub(super) fn inside(scratch: &Path) -> Self {
         Self(scratch.join("shuffle"))
     }

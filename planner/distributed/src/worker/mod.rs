@@ -28,8 +28,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use crate::attempt::Attempt;
 use crate::network::{self, FromWorker, Link, Purpose, Registration, ToWorker, Trust, greet};
 use crate::work::Runner;
-use folder::Folder;
-use task::Executor;
+use folder::ShuffleFolder;
+use task::TaskExecutor;
 
 const REJOIN_PAUSE: Duration = Duration::from_millis(500);
 /// How long a worker that was asked to stop stays for the jobs that need it. Docker waits 10 s.
@@ -55,14 +55,14 @@ pub struct Worker {
     network: Runtime,
     /// A separate runtime for hashing and compressing the tasks' output, which can occupy a thread for a long time.
     shuffling: Runtime,
-    folder: Folder,
+    folder: ShuffleFolder,
 }
 
 impl Worker {
     /// Opens the shuffle's port.
     pub fn start(options: WorkerOptions, trust: Trust, runner: Arc<dyn Runner>) -> io::Result<Self> {
         let network = network::runtime()?;
-        let folder = Folder::inside(&options.scratch);
+        let folder = ShuffleFolder::inside(&options.scratch);
         let shuffling = Builder::new_multi_thread()
             .worker_threads(options.slots + 1)
             .thread_name("shuffle")
@@ -71,9 +71,9 @@ impl Worker {
         let listener = network.block_on(TcpListener::bind(&options.listen))?;
         let address = listener.local_addr()?;
         let service = FlightServiceServer::new(BallistaFlightService::new(folder.jobs()));
-        let door = trust.clone();
+        let listener_trust = trust.clone();
         network.spawn(async move {
-            let callers = ReceiverStream::new(network::admitted(listener, door));
+            let callers = ReceiverStream::new(network::admitted(listener, listener_trust));
             let callers = callers.map(|(stream, _)| Ok::<_, io::Error>(stream));
             // Pings find a peer that vanished while rows were on their way to it, which keepalive does not.
             let server = tonic::transport::Server::builder()
@@ -131,7 +131,7 @@ impl Worker {
                     tracing::info!("joined the scheduler at {scheduler}");
                     has_joined = true;
                     has_warned = false;
-                    let executor = Executor::new(self.trust.clone(), silence, self.folder.jobs());
+                    let executor = TaskExecutor::new(self.trust.clone(), silence, self.folder.jobs());
                     match self.work(Link::new(stream, silence), Arc::new(executor)).await {
                         Ok(()) => break,
                         Err(cause) => tracing::warn!("lost the scheduler at {scheduler}: {cause}"),
@@ -155,7 +155,11 @@ impl Worker {
     }
 
     /// Returns only once every task has stopped.
-    async fn work(&self, mut link: Link<FromWorker, ToWorker>, executor: Arc<Executor>) -> io::Result<()> {
+    async fn work(
+        &self,
+        mut link: Link<FromWorker, ToWorker>,
+        executor: Arc<TaskExecutor>,
+    ) -> io::Result<()> {
         let mut attempts = HashMap::<u64, Arc<Attempt>>::new();
         let mut tasks = JoinSet::new();
         let mut has_told = false;

@@ -35,7 +35,7 @@ use crate::stage::{Codec, FragmentExec, session_config};
 /// The low bits of a file's id, which hold its task's index.
 const INDEX_BITS: u32 = 20;
 
-pub(super) struct Executor {
+pub(super) struct TaskExecutor {
     engine: DefaultExecutionEngine,
     config: SessionConfig,
     runtime: Arc<RuntimeEnv>,
@@ -43,7 +43,7 @@ pub(super) struct Executor {
     folder: String,
 }
 
-impl Executor {
+impl TaskExecutor {
     pub(super) fn new(trust: Trust, silence: Duration, folder: String) -> Self {
         let engine = DefaultExecutionEngine::with_client_pool(Arc::new(ShuffleClients::new(trust, silence)));
         Self { engine, config: session_config(), runtime: Arc::default(), codec: Codec::default(), folder }
@@ -62,7 +62,7 @@ impl Executor {
             Err(own_error) => {
                 failure = failure.filter(|_| input_error.is_none());
                 // Ballista retries a task after an I/O error, and a stage after a failed fetch.
-                let error = match failure.as_ref().is_some_and(|failure| failure.is_passing) {
+                let error = match failure.as_ref().is_some_and(|failure| failure.is_transient) {
                     true => BallistaError::IoError(std::io::ErrorKind::Other.into()),
                     false => input_error.unwrap_or(own_error).into(),
                 };

@@ -15,7 +15,7 @@ use seine_types::{Cancel, Error, Oid, Result};
 
 use super::Engine;
 use super::variables::Variables;
-use crate::history::Query;
+use crate::history::QueryRecord;
 
 /// Further notices of a statement are dropped once this many are waiting.
 const MAX_PENDING_NOTICES: usize = 10_000;
@@ -35,7 +35,7 @@ pub struct Backend {
     pub(crate) variables: Mutex<Variables>,
     pub(crate) activity: Mutex<Activity>,
     pub(crate) copying: Mutex<Weak<CopyProgress>>,
-    pub(crate) drawn: Mutex<Drawn>,
+    pub(crate) sequence_values: Mutex<SequenceValues>,
     /// The generator behind `random()`, once `setseed` has fixed its sequence.
     pub(crate) seeded: Mutex<Option<seine_types::SeededRandom>>,
     /// The named prepared statements.
@@ -43,10 +43,10 @@ pub struct Backend {
     /// The session-level advisory locks.
     pub(crate) locks: SessionLocks,
     /// The named portals. The entry of a closed portal no longer upgrades.
-    pub(crate) cursors: Mutex<Vec<Weak<CursorFacts>>>,
+    pub(crate) cursors: Mutex<Vec<Weak<CursorInfo>>>,
     pub(crate) notices: Mutex<Vec<(Severity, Error)>>,
     /// Raised once, to end the session.
-    pub(crate) ending: Cancel,
+    pub(crate) termination: Cancel,
 }
 
 /// A row of `pg_prepared_statements`.
@@ -60,13 +60,13 @@ pub(crate) struct PreparedInfo {
 
 /// A row of `pg_cursors`.
 #[derive(Debug)]
-pub(crate) struct CursorFacts {
+pub(crate) struct CursorInfo {
     pub(crate) name: String,
     pub(crate) statement: Arc<str>,
     pub(crate) hold: bool,
     pub(crate) binary: bool,
     pub(crate) scroll: bool,
-    pub(crate) made_micros: i64,
+    pub(crate) created_micros: i64,
 }
 
 /// What a session is doing.
@@ -76,20 +76,20 @@ pub(crate) struct Activity {
     pub(crate) running: Option<Cancel>,
     /// Of the running or the last statement.
     pub(crate) memory: Option<Arc<Account>>,
-    pub(crate) status: Status,
+    pub(crate) status: SessionStatus,
     /// The running or the last statement.
-    pub(crate) query: Option<Arc<Query>>,
+    pub(crate) query: Option<Arc<QueryRecord>>,
     pub(crate) query_micros: Option<i64>,
     /// When the session last began a statement or became idle.
     pub(crate) changed_micros: Option<i64>,
     pub(crate) transaction_micros: Option<i64>,
     /// The session only monitors the server, so its statements stay out of the history and the totals.
-    pub(crate) is_watcher: bool,
+    pub(crate) is_monitor: bool,
 }
 
 /// A session's transaction status between statements, as ReadyForQuery reports it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Status {
+pub enum SessionStatus {
     #[default]
     Idle,
     InTransaction,
@@ -98,7 +98,7 @@ pub enum Status {
 
 /// The last values that a session got from sequences, for `currval` and `lastval`.
 #[derive(Debug, Default)]
-pub(crate) struct Drawn {
+pub(crate) struct SequenceValues {
     pub(crate) values: HashMap<Oid, i64>,
     pub(crate) last_sequence: Option<Oid>,
 }
@@ -136,13 +136,13 @@ impl Backend {
 
     /// Stops the running statement and ends the session.
     pub fn end(&self, reason: Error) {
-        self.ending.raise(reason.clone());
+        self.termination.raise(reason.clone());
         self.interrupt(reason);
     }
 
     /// Fails once the session has been told to end.
     pub fn check_open(&self) -> Result<()> {
-        self.ending.check()
+        self.termination.check()
     }
 
     /// Also fails if the running statement has been stopped.
@@ -162,7 +162,7 @@ impl Backend {
         memory.map(|event| ("IPC", event)).or_else(lock)
     }
 
-    pub(crate) fn tell(&self, severity: Severity, body: Error) {
+    pub(crate) fn send_notice(&self, severity: Severity, body: Error) {
         let wanted = severity >= self.settings().client_min_messages;
         let mut notices = self.notices.lock();
         if wanted && notices.len() < MAX_PENDING_NOTICES {

@@ -15,8 +15,8 @@ use seine_types::memory::Pool;
 use seine_types::settings::Settings;
 use seine_types::{Cancel, Error, Oid, Result, bail, err};
 
-use super::alarms::Alarms;
-use super::resources::Resources;
+use super::resources::ResourceMonitor;
+use super::timeouts::TimeoutThread;
 use super::{Backend, FlowState, StatementContext, SystemCatalog};
 use crate::clock::{Clock, now_micros};
 use crate::history::{History, HistoryOptions};
@@ -52,7 +52,7 @@ pub struct Engine {
     pub(crate) options: EngineOptions,
     pub(crate) started_micros: i64,
     pub(crate) history: History,
-    pub(crate) resources: Resources,
+    pub(crate) resources: ResourceMonitor,
     pub(crate) clock: Arc<Clock>,
     pub(crate) sources: Sources,
     /// The state of each flow's thread, by the flow's oid.
@@ -63,7 +63,7 @@ pub struct Engine {
     pub remote: OnceLock<Arc<dyn Workers>>,
     pub backup_targets: OnceLock<Box<dyn BackupTargets>>,
     pub(crate) defaults: Settings,
-    pub(crate) alarms: Alarms,
+    pub(crate) timeouts: TimeoutThread,
     sessions: Mutex<Sessions>,
 }
 
@@ -92,7 +92,7 @@ impl Engine {
         let engine = Arc::new(Self {
             sources: Sources::new(store.clone(), clock.clone(), scratch_folder),
             history: History::new(options.history),
-            resources: Resources::default(),
+            resources: ResourceMonitor::default(),
             store,
             compute: ComputePool::start(options.threads)?,
             memory: Pool::new(
@@ -109,11 +109,11 @@ impl Engine {
             remote: OnceLock::new(),
             backup_targets: OnceLock::new(),
             defaults,
-            alarms: Alarms::start()?,
+            timeouts: TimeoutThread::start()?,
             sessions: Mutex::default(),
         });
         engine.store.limit_loads(engine.memory.load_bytes());
-        Resources::watch(&engine)?;
+        ResourceMonitor::watch(&engine)?;
         Ok(engine)
     }
 
@@ -166,7 +166,7 @@ impl Engine {
     }
 
     /// Registers a new session under a free id. Only a `limited` session is subject to the connection limits.
-    pub(crate) fn admit(
+    pub(crate) fn register_session(
         &self,
         role: &Role,
         limited: bool,
@@ -201,7 +201,7 @@ impl Engine {
         Ok(backend)
     }
 
-    pub(crate) fn dismiss(&self, id: u32) {
+    pub(crate) fn unregister_session(&self, id: u32) {
         let mut sessions = self.sessions.lock();
         sessions.open.remove(&id);
         sessions.limited.remove(&id);

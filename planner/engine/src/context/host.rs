@@ -33,14 +33,14 @@ pub(crate) trait SystemCatalog: Debug + Send + Sync {
     fn object_name(&self, kind: RegKind, oid: Oid, context: &StatementContext) -> Option<String>;
 }
 
-pub(super) struct Host {
+pub(super) struct ContextHost {
     pub(super) state: StatementState,
     /// A copy of the context that owns this host, built on first use. Pointing at the original would be a reference
     /// cycle.
     context: OnceLock<Arc<StatementContext>>,
 }
 
-impl Host {
+impl ContextHost {
     pub(super) fn new(state: StatementState) -> Self {
         Self { state, context: OnceLock::new() }
     }
@@ -50,7 +50,7 @@ impl Host {
     }
 }
 
-impl EvalHost for Host {
+impl EvalHost for ContextHost {
     fn enum_labels(&self, ty: Oid) -> Option<&[Label]> {
         Some(&self.state.snapshot.enumeration(ty)?.labels)
     }
@@ -115,8 +115,8 @@ impl EvalHost for Host {
         self.state.snapshot.database(self.state.database).map(|own| own.lc_ctype).unwrap_or_default()
     }
 
-    fn tell(&self, severity: Severity, body: Error) {
-        self.state.backend.tell(severity, body);
+    fn send_notice(&self, severity: Severity, body: Error) {
+        self.state.backend.send_notice(severity, body);
     }
 
     fn seeded_random(&self) -> &Mutex<Option<SeededRandom>> {
@@ -124,7 +124,7 @@ impl EvalHost for Host {
     }
 }
 
-impl QueryHost for Host {
+impl QueryHost for ContextHost {
     fn system_relation(&self, schema: Oid, name: &str) -> Option<&'static SystemRelation> {
         self.state.engine.system_catalog.lookup(schema, name)
     }

@@ -5,13 +5,13 @@ use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Engine;
-use super::resources::Sample;
+use super::resources::ResourceSample;
 use crate::history::totals::{BUCKET_SECONDS, OUTCOMES};
 
 #[derive(Default)]
-struct Page(String);
+struct MetricsPage(String);
 
-impl Page {
+impl MetricsPage {
     fn family(&mut self, name: &str, kind: &str, help: &str) {
         _ = write!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}\n");
     }
@@ -37,8 +37,8 @@ impl Engine {
 
     pub fn metrics(&self) -> String {
         let totals = &self.history.totals;
-        let now = Sample::take(self);
-        let mut page = Page::default();
+        let now = ResourceSample::take(self);
+        let mut page = MetricsPage::default();
         page.family("seine_queries_total", "counter", "Statements that have ended.");
         for (outcome, count) in OUTCOMES.iter().zip(&totals.outcomes) {
             page.value(format_args!("seine_queries_total{{state=\"{outcome}\"}}"), count.load(Relaxed));

@@ -11,13 +11,13 @@
 //! All three are built from one [`StatementState`]. To change any of it, use [`StatementContext::with`],
 //! which keeps the layers in agreement.
 
-mod alarms;
 mod backend;
 mod engine;
 mod flow;
 mod host;
 mod metrics;
 mod resources;
+mod timeouts;
 pub(crate) mod variables;
 
 use std::any::Any;
@@ -31,15 +31,15 @@ use seine_types::memory::Account;
 use seine_types::settings::Settings;
 use seine_types::{Cancel, EvalContext, Oid, Result, Type, Value};
 
-pub use backend::{Backend, CopyProgress, Status};
-pub(crate) use backend::{CursorFacts, PreparedInfo};
+pub use backend::{Backend, CopyProgress, SessionStatus};
+pub(crate) use backend::{CursorInfo, PreparedInfo};
 pub use engine::{BackupTargets, Engine, EngineOptions};
 pub(crate) use engine::{cancelled, terminated};
 pub(crate) use flow::{FlowState, retry_micros};
 pub(crate) use host::SystemCatalog;
 
-use self::host::Host;
-use crate::history::Query;
+use self::host::ContextHost;
+use crate::history::QueryRecord;
 
 /// Cheap to clone: all of it is shared.
 #[derive(Clone, Debug)]
@@ -49,7 +49,7 @@ pub struct StatementContext {
     /// The session's state that outlives the statement.
     pub backend: Arc<Backend>,
     /// The statement's record in the history.
-    pub(crate) query: Arc<Query>,
+    pub(crate) query: Arc<QueryRecord>,
 }
 
 /// What the three contexts are built from. Their fields of the same names say what each is.
@@ -57,7 +57,7 @@ pub struct StatementContext {
 pub(crate) struct StatementState {
     pub(crate) engine: Arc<Engine>,
     pub(crate) backend: Arc<Backend>,
-    pub(crate) query: Arc<Query>,
+    pub(crate) query: Arc<QueryRecord>,
     pub(crate) transaction: Arc<Transaction>,
     pub(crate) snapshot: Snapshot,
     pub(crate) database: Oid,
@@ -74,7 +74,7 @@ pub(crate) struct StatementState {
 
 impl StatementState {
     pub(crate) fn into_context(self) -> StatementContext {
-        let host = Arc::new(Host::new(self.clone()));
+        let host = Arc::new(ContextHost::new(self.clone()));
         let eval = Arc::new(EvalContext {
             settings: self.settings,
             cancel: self.cancel,
@@ -142,7 +142,7 @@ impl StatementContext {
     }
 }
 
-fn host_of(context: &EvalContext) -> &Host {
+fn host_of(context: &EvalContext) -> &ContextHost {
     let host: &dyn Any = &*context.host;
     host.downcast_ref().expect("only the engine builds contexts")
 }

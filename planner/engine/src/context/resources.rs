@@ -18,7 +18,7 @@ const MAX_SAMPLES: usize = 3600;
 
 /// The counters at one moment. Those that come from Linux's `/proc` are `None` elsewhere.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sample {
+pub(crate) struct ResourceSample {
     pub(crate) taken: Instant,
     pub(crate) taken_micros: i64,
     pub(crate) cpu: Duration,
@@ -36,17 +36,17 @@ pub(crate) struct Sample {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Resources {
-    samples: Mutex<VecDeque<Sample>>,
+pub(crate) struct ResourceMonitor {
+    samples: Mutex<VecDeque<ResourceSample>>,
 }
 
-impl Resources {
+impl ResourceMonitor {
     /// Samples until the engine is gone.
     pub(crate) fn watch(engine: &Arc<Engine>) -> Result<()> {
         let engine: Weak<Engine> = Arc::downgrade(engine);
         let watch = move || {
             while let Some(engine) = engine.upgrade() {
-                engine.resources.add(Sample::take(&engine));
+                engine.resources.add(ResourceSample::take(&engine));
                 sample_waits(&engine);
                 drop(engine);
                 thread::sleep(INTERVAL);
@@ -57,11 +57,11 @@ impl Resources {
     }
 
     /// The oldest first.
-    pub(crate) fn samples(&self) -> Vec<Sample> {
+    pub(crate) fn samples(&self) -> Vec<ResourceSample> {
         self.samples.lock().iter().copied().collect()
     }
 
-    fn add(&self, sample: Sample) {
+    fn add(&self, sample: ResourceSample) {
         let mut samples = self.samples.lock();
         if samples.len() > MAX_SAMPLES {
             samples.pop_front();
@@ -70,12 +70,12 @@ impl Resources {
     }
 }
 
-impl Sample {
+impl ResourceSample {
     pub(super) fn take(engine: &Engine) -> Self {
         let [status, io, network] = ["status", "io", "net/dev"]
             .map(|file| fs::read_to_string(Path::new("/proc/self").join(file)).unwrap_or_default());
         let mut backends = engine.backends();
-        backends.retain(|backend| !backend.activity.lock().is_watcher);
+        backends.retain(|backend| !backend.activity.lock().is_monitor);
         Self {
             taken: Instant::now(),
             taken_micros: now_micros(),

@@ -147,7 +147,7 @@ pub(crate) fn assign(
 }
 
 /// Joins the values of a SET into the setting's text. `None` means DEFAULT.
-pub(crate) fn joined(name: &str, values: &[SetValue]) -> Result<Option<String>> {
+pub(crate) fn set_value_text(name: &str, values: &[SetValue]) -> Result<Option<String>> {
     let (is_list, holds_names) = Definition::find(name).map_or((false, false), Definition::list);
     if values.len() > 1 && !is_list {
         bail!(INVALID_PARAMETER_VALUE, "SET {name} takes only one argument");

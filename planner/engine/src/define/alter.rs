@@ -10,7 +10,7 @@ use seine_types::{Oid, Result, bail};
 
 use super::editor::{kind_of, noun, require_kind};
 use super::options::read_options;
-use super::{Editor, column, constraint, schema};
+use super::{CatalogEditor, column, constraint, schema};
 
 /// A copy of an object, with a change to the fields that every owned kind has.
 macro_rules! changed {
@@ -45,7 +45,7 @@ pub(super) fn with_grants(object: &Object, grants: Vec<Grant>) -> Object {
 
 /// One statement's actions are done in this order, whatever order they are written in.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Pass {
+enum AlterPass {
     Drop,
     Retype,
     AddColumn,
@@ -54,7 +54,7 @@ enum Pass {
     Rest,
 }
 
-impl Pass {
+impl AlterPass {
     fn of(action: &AlterAction) -> Self {
         match action {
             AlterAction::DropColumn { .. } | AlterAction::DropConstraint { .. } => Self::Drop,
@@ -79,7 +79,7 @@ impl Pass {
     }
 }
 
-impl Editor {
+impl CatalogEditor {
     pub(super) fn alter(
         &mut self,
         kind: ObjectKind,
@@ -87,13 +87,13 @@ impl Editor {
         if_exists: bool,
         actions: &[AlterAction],
     ) -> Result<()> {
-        let Some(object) = self.claim(kind, name)? else {
+        let Some(object) = self.find_and_lock(kind, name)? else {
             let error = match kind {
                 ObjectKind::Table | ObjectKind::View | ObjectKind::MaterializedView => self.no_relation(name),
                 ObjectKind::Index | ObjectKind::Sequence => self.no_relation(name),
                 _ => self.not_found(kind, name),
             };
-            return self.forgive(if_exists, error);
+            return self.skip_or_fail(if_exists, error);
         };
         if !matches!((kind, actions), (ObjectKind::Table, _) | (ObjectKind::Index, [AlterAction::Rename(_)]))
         {
@@ -104,8 +104,8 @@ impl Editor {
         }
         let before = self.context.clone();
         let mut actions: Vec<_> = actions.iter().collect();
-        actions.sort_by_key(|action| Pass::of(action));
-        for actions in actions.chunk_by(|a, b| Pass::of(a) == Pass::of(b)) {
+        actions.sort_by_key(|action| AlterPass::of(action));
+        for actions in actions.chunk_by(|a, b| AlterPass::of(a) == AlterPass::of(b)) {
             for action in actions {
                 let current = self
                     .snapshot()
@@ -181,7 +181,7 @@ impl Editor {
                     self.forbid_member(oid)?;
                     self.drop_items(vec![ObjectAddress::Column(oid, table.columns[position].id)], *cascade)
                 }
-                Err(error) => self.forgive(*if_exists, error),
+                Err(error) => self.skip_or_fail(*if_exists, error),
             },
             AlterAction::RenameColumn { from, to } => {
                 self.forbid_member(oid)?;
@@ -197,7 +197,7 @@ impl Editor {
             AlterAction::DropConstraint { name, if_exists, cascade } => {
                 match constraint::position(table, name) {
                     Ok(position) => self.drop_constraint(oid, &table.constraints[position], *cascade),
-                    Err(error) => self.forgive(*if_exists, error),
+                    Err(error) => self.skip_or_fail(*if_exists, error),
                 }
             }
             AlterAction::RenameConstraint { from, to } => {
@@ -273,7 +273,7 @@ impl Editor {
                 )
             }
             Object::Relation(relation) if relation.schema != schema => {
-                for oid in self.lock_with_belongings(relation.oid)? {
+                for oid in self.lock_with_owned_relations(relation.oid)? {
                     let relation = Relation { schema, ..self.copy(oid)? };
                     self.require_free(Namespace::Relations(schema), &relation.name)?;
                     self.put(relation)?;
@@ -297,9 +297,9 @@ impl Editor {
         }
     }
 
-    fn lock_with_belongings(&mut self, table: Oid) -> Result<Vec<Oid>> {
+    fn lock_with_owned_relations(&mut self, table: Oid) -> Result<Vec<Oid>> {
         let all: Vec<_> =
-            [table].into_iter().chain(self.belongings(table).map(|relation| relation.oid)).collect();
+            [table].into_iter().chain(self.owned_relations(table).map(|relation| relation.oid)).collect();
         self.lock(all.iter().copied(), LockMode::Exclusive)?;
         Ok(all)
     }
@@ -328,13 +328,13 @@ impl Editor {
             Object::Database(_) => self.require_database_creator()?,
             _ => {}
         }
-        self.give(object.oid(), role.oid)
+        self.transfer_ownership(object.oid(), role.oid)
     }
 
     /// Makes a role the owner of a locked object, and of what belongs to it.
-    pub(super) fn give(&mut self, oid: Oid, owner: Oid) -> Result<()> {
+    pub(super) fn transfer_ownership(&mut self, oid: Oid, owner: Oid) -> Result<()> {
         let is_relation = self.snapshot().relation(oid).is_some();
-        for oid in if is_relation { self.lock_with_belongings(oid)? } else { vec![oid] } {
+        for oid in if is_relation { self.lock_with_owned_relations(oid)? } else { vec![oid] } {
             let given = match self.snapshot().object(oid) {
                 Some(Object::Relation(relation)) => relation.given_to(owner).into(),
                 Some(object) => changed!(object, |record| record.access.give_to(owner)),

@@ -13,9 +13,9 @@ use seine_tables::catalog::{
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, bail, err};
 
-use super::Editor;
+use super::CatalogEditor;
 use super::column::push_column;
-use super::editor::{Site, require_kind};
+use super::editor::{ReservedName, require_kind};
 use super::options::{ColumnOptions, count_option};
 use super::sizing::read_sizing;
 use super::table::push_query_columns;
@@ -26,7 +26,7 @@ pub(super) fn members(cluster: &Relation) -> &[Oid] {
     cluster.as_cluster().map_or(&[], |cluster| &cluster.members)
 }
 
-impl Editor {
+impl CatalogEditor {
     /// Returns the number of rows stored, if a query was run.
     pub(super) fn create_cluster(&mut self, create: &CreateCluster) -> Result<Option<u64>> {
         let CreateCluster { name, or_replace, if_not_exists, options, source } = create;
@@ -37,20 +37,21 @@ impl Editor {
         let mut old = None;
         if *or_replace && self.reserve(Namespace::Relations(schema.oid), &name.name.text)?.is_some() {
             let exact = QualifiedName { schema: Some(Name::implied(&schema.name, 0)), ..name.clone() };
-            old = self.claim_cluster(&exact, false)?;
+            old = self.lock_cluster(&exact, false)?;
         }
-        let site = match old {
-            Some(_) => Some(Site { schema, name: name.name.text.clone() }),
-            None => self.site(schema, &name.name.text, *if_not_exists)?,
+        let reserved_name = match old {
+            Some(_) => Some(ReservedName { schema, name: name.name.text.clone() }),
+            None => self.reserved_name(schema, &name.name.text, *if_not_exists)?,
         };
-        let Some(site) = site else { return Ok(None) };
+        let Some(reserved_name) = reserved_name else { return Ok(None) };
         let (sizing, options) = read_sizing(options)?;
         let record = Cluster {
             members: Vec::new(),
             rows_per_member: sizing.rows_per_member(),
             rows_per_stream_second: None,
         };
-        let (mut cluster, named) = self.with_options(site, RelationKind::Cluster(record), &options)?;
+        let (mut cluster, named) =
+            self.with_options(reserved_name, RelationKind::Cluster(record), &options)?;
         let loads = sizing.size.is_some() && sizing.rows_per_member().is_none()
             || !sizing.split_by.is_empty()
             || sizing.max_streams.is_some();
@@ -62,7 +63,7 @@ impl Editor {
         }
         match source {
             ClusterSource::Members(names) => {
-                let tables = self.claim_members(names)?;
+                let tables = self.lock_members(names)?;
                 let staying: HashSet<_> = tables.iter().map(|table| table.oid).collect();
                 for member in old.iter().flat_map(|old| members(old)).filter(|oid| !staying.contains(oid)) {
                     self.context.transaction.require_seen_rows(*member)?;
@@ -70,14 +71,14 @@ impl Editor {
                 for column in tables.iter().take(1).flat_map(|first| &first.columns) {
                     push_column(&mut cluster, &column.name, column.ty.clone())?.collation = column.collation;
                 }
-                let cluster = self.succeed(old.as_deref(), cluster)?;
+                let cluster = self.replacement_record(old.as_deref(), cluster)?;
                 let oid = cluster.oid;
                 self.set_members(cluster, &tables, tables.iter().map(|table| table.oid).collect())?;
                 self.apply_cluster_options(oid, &named).map(|()| None)
             }
             ClusterSource::Columns(elements) => {
                 if let Some(old) = &old {
-                    self.claim_dropped_members(old)?;
+                    self.lock_dropped_members(old)?;
                     cluster.access = old.access.clone();
                     cluster.comment = old.comment.clone();
                     self.drop_items(
@@ -100,13 +101,14 @@ impl Editor {
                 self.apply_cluster_options(oid, &named).map(|()| None)
             }
             ClusterSource::Query(query) => {
-                old.iter().try_for_each(|old| self.claim_dropped_members(old))?;
-                let (bound, source) = write::ready(query, &self.context.parameter_types, &self.context)?;
+                old.iter().try_for_each(|old| self.lock_dropped_members(old))?;
+                let (bound, source) =
+                    write::bind_and_lock(query, &self.context.parameter_types, &self.context)?;
                 push_query_columns(&mut cluster, &bound.columns, &[])?;
                 let retired = old.as_deref().map_or(&[][..], members);
                 let rows = retired.iter().map(|&member| self.snapshot().contents(member).rows()).sum();
                 let rate = old.as_ref().and_then(|old| old.as_cluster()?.rows_per_stream_second);
-                let mut cluster = self.succeed(old.as_deref(), cluster)?;
+                let mut cluster = self.replacement_record(old.as_deref(), cluster)?;
                 cluster.columns.iter_mut().for_each(|column| column.not_null = false);
                 let oid = cluster.oid;
                 self.put(cluster)?;
@@ -129,7 +131,7 @@ impl Editor {
 
     /// Locks the members that DROP or CREATE OR REPLACE will drop. It fails (40001) rather than drop rows that
     /// the transaction's snapshot does not show.
-    pub(super) fn claim_dropped_members(&mut self, cluster: &Relation) -> Result<()> {
+    pub(super) fn lock_dropped_members(&mut self, cluster: &Relation) -> Result<()> {
         self.lock(members(cluster).iter().copied(), LockMode::Exclusive)?;
         self.require_members_owner(cluster)?;
         members(cluster).iter().try_for_each(|&member| self.context.transaction.require_seen_rows(member))
@@ -165,7 +167,7 @@ impl Editor {
     /// Applies a cluster's options, skipping the `index_on` columns whose index was inherited from a replaced
     /// cluster.
     fn apply_cluster_options(&mut self, oid: Oid, named: &ColumnOptions) -> Result<()> {
-        self.arrange(oid, named)?;
+        self.apply_layout_options(oid, named)?;
         let cluster = self.snapshot().require(oid)?;
         let known = self.snapshot().segment_columns(cluster);
         let lacks_index =
@@ -199,7 +201,7 @@ impl Editor {
 
     /// The record that CREATE OR REPLACE stores. A cluster of the same shape keeps its oid, grants,
     /// indexes and the views on it. One of another shape is dropped first.
-    fn succeed(&mut self, old: Option<&Relation>, new: Relation) -> Result<Relation> {
+    fn replacement_record(&mut self, old: Option<&Relation>, new: Relation) -> Result<Relation> {
         match old {
             None => Ok(new),
             Some(old) if old.shape().eq(new.shape()) && old.collations().eq(new.collations()) => {
@@ -212,16 +214,16 @@ impl Editor {
         }
     }
 
-    fn claim_cluster(&mut self, name: &QualifiedName, if_exists: bool) -> Result<Option<Arc<Relation>>> {
-        let Some(object) = self.claim(ObjectKind::Cluster, name)? else {
-            return self.forgive(if_exists, self.not_found(ObjectKind::Cluster, name)).map(|()| None);
+    fn lock_cluster(&mut self, name: &QualifiedName, if_exists: bool) -> Result<Option<Arc<Relation>>> {
+        let Some(object) = self.find_and_lock(ObjectKind::Cluster, name)? else {
+            return self.skip_or_fail(if_exists, self.not_found(ObjectKind::Cluster, name)).map(|()| None);
         };
         require_kind(&object, ObjectKind::Cluster)?;
         Ok(self.snapshot().relation(object.oid()).cloned())
     }
 
     /// Locks tables that are about to join a cluster. Their readers and writers go on meanwhile.
-    fn claim_members(&mut self, names: &[QualifiedName]) -> Result<Vec<Arc<Relation>>> {
+    fn lock_members(&mut self, names: &[QualifiedName]) -> Result<Vec<Arc<Relation>>> {
         let mut locked = Vec::new();
         loop {
             let seen = self.snapshot().clone();
@@ -334,12 +336,12 @@ impl Editor {
     }
 
     pub(super) fn alter_cluster(&mut self, name: &QualifiedName, action: &ClusterAction) -> Result<()> {
-        let Some(cluster) = self.claim_cluster(name, false)? else { return Ok(()) };
+        let Some(cluster) = self.lock_cluster(name, false)? else { return Ok(()) };
         let mut listed = members(&cluster).to_vec();
         let mut joining = Vec::new();
         match action {
             ClusterAction::Add(names) => {
-                joining = self.claim_members(names)?;
+                joining = self.lock_members(names)?;
                 listed.extend(joining.iter().map(|table| table.oid));
             }
             ClusterAction::Remove(names) => {
@@ -348,7 +350,7 @@ impl Editor {
                 }
             }
             ClusterAction::Replace { old, new } => {
-                joining = self.claim_members(std::slice::from_ref(new))?;
+                joining = self.lock_members(std::slice::from_ref(new))?;
                 let position = self.member_position(&cluster, &listed, old)?;
                 self.context.transaction.require_seen_rows(listed[position])?;
                 let rows = self.snapshot().contents(listed[position]).rows();
@@ -379,7 +381,7 @@ impl Editor {
         if_exists: bool,
         cascade: bool,
     ) -> Result<()> {
-        let Some(cluster) = self.claim_cluster(name, if_exists)? else { return Ok(()) };
+        let Some(cluster) = self.lock_cluster(name, if_exists)? else { return Ok(()) };
         self.drop_items(vec![ObjectAddress::Object(cluster.oid)], cascade)
     }
 

@@ -11,8 +11,8 @@ use seine_tables::segment::ColumnId;
 use seine_types::collation::{self, Collation};
 use seine_types::{Error, NumericForm, Oid, Result, Type, Value, bail, err, quote_identifier};
 
-use super::Editor;
-use crate::write::Rule;
+use super::CatalogEditor;
+use crate::write::ConstraintCheck;
 
 /// Dropped columns count, since their numbers are not used again.
 const MAX_COLUMNS: u32 = 1600;
@@ -85,7 +85,7 @@ fn serial_type(written: &TypeName) -> Option<Type> {
     }
 }
 
-impl Editor {
+impl CatalogEditor {
     pub(super) fn column_type(&self, column: &str, ty: &TypeName) -> Result<Type> {
         stored_type(column, &resolve_type(ty, &self.context)?)
     }
@@ -131,27 +131,32 @@ impl Editor {
     }
 
     /// Gives a stored column the default, identity or expression of its definition.
-    pub(super) fn set_fill(&mut self, oid: Oid, id: ColumnId, definition: &ColumnDefinition) -> Result<()> {
+    pub(super) fn set_column_default(
+        &mut self,
+        oid: Oid,
+        id: ColumnId,
+        definition: &ColumnDefinition,
+    ) -> Result<()> {
         let table = self.snapshot().require(oid)?.clone();
         let position = position(&table, &definition.name)?;
         let Column { name, ty, .. } = &table.columns[position];
         let fill = match &definition.fill {
-            Some(ColumnFill::Default(expr)) => self.default_fill(expr, &table.columns[position])?,
+            Some(ColumnFill::Default(expr)) => self.expression_default(expr, &table.columns[position])?,
             Some(ColumnFill::Generated(expr)) => {
                 let purpose = ExprPurpose::Generated { table: &table, column: name, ty };
                 ColumnDefault::Generated(stored::record_expression(expr, purpose, &self.context)?)
             }
-            Some(ColumnFill::Identity(identity)) => self.identity_fill(&table, position, identity)?,
+            Some(ColumnFill::Identity(identity)) => self.identity_default(&table, position, identity)?,
             None if serial_type(&definition.ty).is_some() => {
                 let sequence = self.owned_sequence(oid, id, &SequenceOptions::default())?;
-                self.default_fill(&self.next_value_call(sequence)?, &table.columns[position])?
+                self.expression_default(&self.next_value_call(sequence)?, &table.columns[position])?
             }
             None => return Ok(()),
         };
         self.edit(oid, |table| table.columns[position].fill = fill)
     }
 
-    fn default_fill(&self, expr: &WithSource<Expr>, column: &Column) -> Result<ColumnDefault> {
+    fn expression_default(&self, expr: &WithSource<Expr>, column: &Column) -> Result<ColumnDefault> {
         let purpose = ExprPurpose::Default { column: &column.name, ty: &column.ty };
         let sql = stored::record_expression(expr, purpose, &self.context)?;
         Ok(if sql.text.eq_ignore_ascii_case("null") {
@@ -170,7 +175,7 @@ impl Editor {
         Ok(WithSource { node: seine_parser::expression(&text)?, text, start: 0 })
     }
 
-    fn identity_fill(
+    fn identity_default(
         &mut self,
         table: &Relation,
         position: usize,
@@ -206,7 +211,7 @@ impl Editor {
             let before = self.context.clone();
             let table = self.copy(oid)?;
             if table.position_of(&definition.name.text).is_some() {
-                self.forgive(*if_not_exists, duplicate_column(&table, &definition.name))?;
+                self.skip_or_fail(*if_not_exists, duplicate_column(&table, &definition.name))?;
                 continue;
             }
             if !self.add_column(table, definition)? {
@@ -228,7 +233,7 @@ impl Editor {
         let position = table.columns.len();
         let id = self.push_definition(&mut table, definition)?;
         self.put(table)?;
-        self.set_fill(oid, id, definition)?;
+        self.set_column_default(oid, id, definition)?;
         self.forbid_chained_generation(oid)?;
         let column = self.snapshot().require(oid)?.columns[position].clone();
         let shared_value = match &column.fill {
@@ -240,7 +245,7 @@ impl Editor {
         let lacking = column.not_null && value.is_null();
         self.edit(oid, |table| table.columns[position].missing = value)?;
         if lacking {
-            self.validate(oid, Rule::NotNull(position))?;
+            self.validate(oid, ConstraintCheck::NotNull(position))?;
         }
         Ok(true)
     }
@@ -264,13 +269,13 @@ impl Editor {
             (ColumnAction::SetDefault(_), ColumnDefault::Generated(_)) => {
                 bail!(SYNTAX_ERROR, "{subject} is a generated column")
             }
-            (ColumnAction::SetDefault(Some(expr)), _) => self.default_fill(expr, column)?,
+            (ColumnAction::SetDefault(Some(expr)), _) => self.expression_default(expr, column)?,
             (ColumnAction::SetDefault(None), _)
             | (ColumnAction::DropExpression { .. }, ColumnDefault::Generated(_)) => ColumnDefault::Null,
             (ColumnAction::DropExpression { if_exists }, _) => {
                 let error =
                     err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} is not a stored generated column");
-                return self.forgive(*if_exists, error);
+                return self.skip_or_fail(*if_exists, error);
             }
             (ColumnAction::AddIdentity(_), _) if !column.not_null => {
                 bail!(
@@ -279,7 +284,7 @@ impl Editor {
                 )
             }
             (ColumnAction::AddIdentity(identity), ColumnDefault::Null) => {
-                self.identity_fill(&table, position, identity)?
+                self.identity_default(&table, position, identity)?
             }
             (ColumnAction::AddIdentity(_), ColumnDefault::Identity { .. }) => {
                 bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} is already an identity column")
@@ -299,7 +304,9 @@ impl Editor {
                 self.edit(oid, |table| table.columns[position].fill = ColumnDefault::Null)?;
                 return self.drop_items(vec![ObjectAddress::Object(sequence)], false);
             }
-            (ColumnAction::DropIdentity { if_exists }, _) => return self.forgive(*if_exists, not_identity()),
+            (ColumnAction::DropIdentity { if_exists }, _) => {
+                return self.skip_or_fail(*if_exists, not_identity());
+            }
         };
         self.edit(oid, |table| table.columns[position].fill = fill)
     }
@@ -326,6 +333,6 @@ impl Editor {
             bail!(INVALID_TABLE_DEFINITION, "column \"{}\" is in a primary key", column.name);
         }
         self.edit(oid, |table| table.columns[position].not_null = not_null)?;
-        if not_null { self.validate(oid, Rule::NotNull(position)) } else { Ok(()) }
+        if not_null { self.validate(oid, ConstraintCheck::NotNull(position)) } else { Ok(()) }
     }
 }

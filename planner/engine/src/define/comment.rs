@@ -5,9 +5,9 @@ use seine_types::Result;
 
 use super::alter::with_comment;
 use super::editor::require_kind;
-use super::{Editor, column, constraint};
+use super::{CatalogEditor, column, constraint};
 
-impl Editor {
+impl CatalogEditor {
     pub(super) fn comment(&mut self, target: &CommentTarget, text: Option<&str>) -> Result<()> {
         let comment = text.filter(|text| !text.is_empty()).map(str::to_owned);
         match target {
@@ -15,7 +15,7 @@ impl Editor {
                 self.comment_on_extension(&name.name.text, comment)
             }
             CommentTarget::Object(kind, name) => {
-                let object = self.claim(*kind, name)?.ok_or_else(|| match kind {
+                let object = self.find_and_lock(*kind, name)?.ok_or_else(|| match kind {
                     ObjectKind::Index => self.no_relation(name),
                     _ => self.not_found(*kind, name),
                 })?;
@@ -26,12 +26,12 @@ impl Editor {
                 self.put(with_comment(&object, comment))
             }
             CommentTarget::Column { table, column } => {
-                let table = self.claim_existing(table)?;
+                let table = self.lock_existing_relation(table)?;
                 let position = column::position(&table, column)?;
                 self.edit(table.oid, |table| table.columns[position].comment = comment)
             }
             CommentTarget::Constraint { table, constraint } => {
-                let table = self.claim_existing(table)?;
+                let table = self.lock_existing_relation(table)?;
                 let position = constraint::position(&table, constraint)?;
                 self.edit(table.oid, |table| table.constraints[position].comment = comment)
             }

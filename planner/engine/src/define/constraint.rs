@@ -10,9 +10,9 @@ use seine_tables::segment::ColumnId;
 use seine_tables::transaction::LockMode;
 use seine_types::{Error, Oid, Result, bail, err};
 
-use super::Editor;
+use super::CatalogEditor;
 use super::index::plain_index;
-use crate::write::{self, Rule};
+use crate::write::{self, ConstraintCheck};
 
 pub(super) fn no_constraint(table: &Relation, name: &Name) -> Error {
     err!(UNDEFINED_OBJECT, "constraint \"{name}\" of relation \"{}\" does not exist", table.name)
@@ -49,9 +49,9 @@ fn action(written: ReferenceAction) -> KeyAction {
     }
 }
 
-impl Editor {
+impl CatalogEditor {
     /// Tests a table's existing rows against a rule that it now has.
-    pub(super) fn validate(&self, table: Oid, rule: Rule<'_>) -> Result<()> {
+    pub(super) fn validate(&self, table: Oid, rule: ConstraintCheck<'_>) -> Result<()> {
         self.context.transaction.require_current_rows(table)?;
         match self.snapshot().contents(table).rows() {
             0 => Ok(()),
@@ -142,7 +142,7 @@ impl Editor {
             let position = table.constraints.len();
             self.edit(oid, |table| table.constraints[position].validated = false)?;
         } else if is_check {
-            self.validate(oid, Rule::Check(&name))?;
+            self.validate(oid, ConstraintCheck::Check(&name))?;
         }
         Ok(())
     }
@@ -291,7 +291,7 @@ impl Editor {
         let table = self.snapshot().require(oid)?;
         let position = position(table, name)?;
         match table.constraints[position].kind {
-            ConstraintKind::Check(_) => self.validate(oid, Rule::Check(&name.text))?,
+            ConstraintKind::Check(_) => self.validate(oid, ConstraintCheck::Check(&name.text))?,
             ConstraintKind::ForeignKey(_) => {
                 self.context.notice(err!(
                     SUCCESSFUL_COMPLETION,

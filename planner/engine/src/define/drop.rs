@@ -9,7 +9,7 @@ use seine_tables::catalog::{
 use seine_tables::transaction::LockMode;
 use seine_types::{Error, Oid, Result, SqlState, bail, err, quote_identifier};
 
-use super::Editor;
+use super::CatalogEditor;
 use super::cluster::members;
 use super::editor::{kind_of, noun, require_kind};
 
@@ -17,7 +17,7 @@ use super::editor::{kind_of, noun, require_kind};
 const MAX_LISTED: usize = 100;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Options {
+pub(super) struct DropOptions {
     pub(super) if_exists: bool,
     pub(super) cascade: bool,
     pub(super) with_members: bool,
@@ -31,15 +31,20 @@ pub(super) fn listing(lines: impl ExactSizeIterator<Item = String>) -> String {
     lines.take(MAX_LISTED).chain(rest).collect::<Vec<_>>().join("\n")
 }
 
-impl Editor {
-    pub(super) fn drop(&mut self, kind: ObjectKind, names: &[QualifiedName], options: Options) -> Result<()> {
+impl CatalogEditor {
+    pub(super) fn drop(
+        &mut self,
+        kind: ObjectKind,
+        names: &[QualifiedName],
+        options: DropOptions,
+    ) -> Result<()> {
         if kind == ObjectKind::Extension {
             return names.iter().try_for_each(|name| self.drop_extension(&name.name.text, options));
         }
         let mut items = Vec::new();
         for name in names {
-            let Some(object) = self.claim_to_drop(kind, name)? else {
-                self.forgive(options.if_exists, self.not_found(kind, name))?;
+            let Some(object) = self.lock_to_drop(kind, name)? else {
+                self.skip_or_fail(options.if_exists, self.not_found(kind, name))?;
                 continue;
             };
             if object.oid() < oids::FIRST_USER
@@ -67,7 +72,7 @@ impl Editor {
                     .hint("Add WITH MEMBERS to drop them too, or use UNDO CLUSTER to keep them."));
                 }
                 Object::Relation(relation) => {
-                    self.claim_dropped_members(relation)?;
+                    self.lock_dropped_members(relation)?;
                     items.extend(members(relation).iter().map(|&member| ObjectAddress::Object(member)));
                     items.extend(self.member_indexes(relation.oid).into_iter().map(ObjectAddress::Object));
                 }
@@ -78,7 +83,7 @@ impl Editor {
     }
 
     /// A schema's owner may drop what is in it.
-    fn claim_to_drop(&mut self, kind: ObjectKind, name: &QualifiedName) -> Result<Option<Object>> {
+    fn lock_to_drop(&mut self, kind: ObjectKind, name: &QualifiedName) -> Result<Option<Object>> {
         let mut locked = None;
         while let Some(object) = self.find(kind, name)? {
             require_kind(&object, kind).map_err(|error| match kind_of(&object) {
@@ -118,10 +123,11 @@ impl Editor {
         if targets.is_empty() {
             return Ok(());
         }
-        let fallout = self.lock_fallout(&targets)?;
-        let all: Vec<_> = targets.iter().copied().chain(fallout.iter().map(|edge| edge.dependent)).collect();
+        let dependents = self.lock_dependents(&targets)?;
+        let all: Vec<_> =
+            targets.iter().copied().chain(dependents.iter().map(|edge| edge.dependent)).collect();
         self.forbid_internal(&targets, &all)?;
-        if let Some(edge) = fallout.iter().find(|edge| edge.tie == DependencyKind::Member) {
+        if let Some(edge) = dependents.iter().find(|edge| edge.tie == DependencyKind::Member) {
             let member = self.describe(edge.on);
             let cluster = self.describe(edge.dependent);
             return Err(err!(
@@ -130,7 +136,7 @@ impl Editor {
             )
             .hint("Take it out with ALTER CLUSTER ... REMOVE, or use UNDO CLUSTER."));
         }
-        let cascades: Vec<_> = fallout.iter().filter(|edge| edge.tie == DependencyKind::Normal).collect();
+        let cascades: Vec<_> = dependents.iter().filter(|edge| edge.tie == DependencyKind::Normal).collect();
         if !cascades.is_empty() && !cascade {
             return Err(self.still_needed(&targets, &cascades));
         }
@@ -192,20 +198,20 @@ impl Editor {
     }
 
     /// Finds and locks everything that would be dropped. It repeats, since new dependents may appear during a wait.
-    pub(super) fn lock_fallout(&mut self, targets: &[ObjectAddress]) -> Result<Vec<Dependency>> {
+    pub(super) fn lock_dependents(&mut self, targets: &[ObjectAddress]) -> Result<Vec<Dependency>> {
         let mut locked = HashSet::default();
         loop {
             let seen = self.snapshot().clone();
-            let fallout = seen.dependents(targets);
+            let dependents = seen.dependents(targets);
             let objects =
-                targets.iter().chain(fallout.iter().map(|edge| &edge.dependent)).map(|item| item.object());
+                targets.iter().chain(dependents.iter().map(|edge| &edge.dependent)).map(|item| item.object());
             let table =
                 |oid| seen.relation(oid).and_then(|relation| relation.as_index()).map(|index| index.table);
             let objects = objects.flat_map(|oid| table(oid).into_iter().chain([oid]));
             let wanted: Vec<_> = objects.filter(|&oid| locked.insert(oid)).collect();
             self.lock(wanted.iter().copied(), LockMode::Exclusive)?;
             if wanted.is_empty() || seen.has_same_definitions(self.snapshot()) {
-                return Ok(fallout);
+                return Ok(dependents);
             }
         }
     }

@@ -14,12 +14,12 @@ use seine_types::{Error, Oid, Result, SqlState, Type, bail, err};
 use crate::context::StatementContext;
 
 /// Edits the catalog for one DDL statement. Its `context` always shows the statement's own changes.
-pub(super) struct Editor {
+pub(super) struct CatalogEditor {
     pub(super) context: Arc<StatementContext>,
 }
 
 /// A name that has been reserved for a new relation.
-pub(super) struct Site {
+pub(super) struct ReservedName {
     pub(super) schema: Arc<Schema>,
     pub(super) name: String,
 }
@@ -56,7 +56,7 @@ pub(super) fn require_kind(object: &Object, kind: ObjectKind) -> Result<()> {
     Ok(())
 }
 
-impl Editor {
+impl CatalogEditor {
     pub(super) fn new(context: Arc<StatementContext>) -> Self {
         Self { context }
     }
@@ -93,11 +93,12 @@ impl Editor {
         let edges = object.dependencies().into_iter().filter(|edge| edge.tie != DependencyKind::Member);
         let mut needed: Vec<_> = edges.filter_map(|edge| before.object(edge.on.object())).collect();
         needed.dedup_by_key(|object| object.oid());
-        let is_lasting = matches!(&object, Object::Relation(relation) if !relation.temporary);
-        if let Some(passing) = needed.iter().find(|other| is_lasting && before.is_temporary(other.oid())) {
+        let is_permanent = matches!(&object, Object::Relation(relation) if !relation.temporary);
+        if let Some(temporary) = needed.iter().find(|other| is_permanent && before.is_temporary(other.oid()))
+        {
             let name = object.name().1;
-            let passing = passing.name().1;
-            bail!(FEATURE_NOT_SUPPORTED, "\"{name}\" cannot depend on \"{passing}\", which is temporary");
+            let temporary = temporary.name().1;
+            bail!(FEATURE_NOT_SUPPORTED, "\"{name}\" cannot depend on \"{temporary}\", which is temporary");
         }
         if let Object::Relation(relation) = &object {
             self.require_usable_types(relation)?;
@@ -132,8 +133,8 @@ impl Editor {
     }
 
     /// Turns an error into a notice if IF EXISTS or IF NOT EXISTS applies, and otherwise returns it.
-    pub(super) fn forgive(&self, forgiven: bool, error: Error) -> Result<()> {
-        if !forgiven {
+    pub(super) fn skip_or_fail(&self, skips: bool, error: Error) -> Result<()> {
+        if !skips {
             return Err(error);
         }
         let kept = error.fields().message.ends_with("exists");
@@ -161,7 +162,7 @@ impl Editor {
         })
     }
 
-    /// The error for a name that [`Editor::find`] did not find.
+    /// The error for a name that [`CatalogEditor::find`] did not find.
     pub(super) fn not_found(&self, kind: ObjectKind, name: &QualifiedName) -> Error {
         let schema = name.schema.as_ref().and_then(|schema| self.context.schema(schema).err());
         schema.unwrap_or_else(|| missing(kind, &name.to_string()))
@@ -169,7 +170,7 @@ impl Editor {
 
     /// Finds an object that the user may change, and locks it. The name may refer to another object after the wait,
     /// so this repeats until it names the object that is locked.
-    pub(super) fn claim(&mut self, kind: ObjectKind, name: &QualifiedName) -> Result<Option<Object>> {
+    pub(super) fn find_and_lock(&mut self, kind: ObjectKind, name: &QualifiedName) -> Result<Option<Object>> {
         let mut locked = None;
         loop {
             let Some(object) = self.find(kind, name)? else { return Ok(None) };
@@ -192,20 +193,20 @@ impl Editor {
         }
     }
 
-    /// As [`Editor::claim`], for a relation of any kind. `None` only if `if_exists`.
-    pub(super) fn claim_relation(
+    /// As [`CatalogEditor::find_and_lock`], for a relation of any kind. `None` only if `if_exists`.
+    pub(super) fn lock_relation(
         &mut self,
         name: &QualifiedName,
         if_exists: bool,
     ) -> Result<Option<Arc<Relation>>> {
-        match self.claim(ObjectKind::Table, name)? {
+        match self.find_and_lock(ObjectKind::Table, name)? {
             Some(Object::Relation(relation)) => Ok(Some(relation)),
-            _ => self.forgive(if_exists, self.no_relation(name)).map(|()| None),
+            _ => self.skip_or_fail(if_exists, self.no_relation(name)).map(|()| None),
         }
     }
 
-    pub(super) fn claim_existing(&mut self, name: &QualifiedName) -> Result<Arc<Relation>> {
-        self.claim_relation(name, false)?.ok_or_else(|| self.no_relation(name))
+    pub(super) fn lock_existing_relation(&mut self, name: &QualifiedName) -> Result<Arc<Relation>> {
+        self.lock_relation(name, false)?.ok_or_else(|| self.no_relation(name))
     }
 
     pub(super) fn no_relation(&self, name: &QualifiedName) -> Error {
@@ -306,21 +307,21 @@ impl Editor {
     }
 
     /// Reserves a name for a relation. `None` if it is taken and `if_not_exists`.
-    pub(super) fn site(
+    pub(super) fn reserved_name(
         &mut self,
         schema: Arc<Schema>,
         name: &str,
         if_not_exists: bool,
-    ) -> Result<Option<Site>> {
+    ) -> Result<Option<ReservedName>> {
         let namespace = Namespace::Relations(schema.oid);
         if self.reserve(namespace, name)?.is_some() {
-            return self.forgive(if_not_exists, namespace.duplicate(name)).map(|()| None);
+            return self.skip_or_fail(if_not_exists, namespace.duplicate(name)).map(|()| None);
         }
         // To a client, each table is a type too.
         if self.snapshot().enumeration_named(schema.oid, name).is_some() {
             return Err(Namespace::Types(schema.oid).duplicate(name));
         }
-        Ok(Some(Site { schema, name: name.to_owned() }))
+        Ok(Some(ReservedName { schema, name: name.to_owned() }))
     }
 
     pub(super) fn schema_of(&self, relation: &Relation) -> Result<Arc<Schema>> {
@@ -329,8 +330,14 @@ impl Editor {
     }
 
     /// The record of a new relation of the user's. It is not stored yet.
-    pub(super) fn new_relation(&self, site: Site, kind: RelationKind) -> Result<Relation> {
-        let mut relation = Relation::new(self.new_oid()?, &site.schema, site.name, self.context.user, kind);
+    pub(super) fn new_relation(&self, reserved_name: ReservedName, kind: RelationKind) -> Result<Relation> {
+        let mut relation = Relation::new(
+            self.new_oid()?,
+            &reserved_name.schema,
+            reserved_name.name,
+            self.context.user,
+            kind,
+        );
         relation.access.grants = self.snapshot().first_grants(self.context.database, &relation);
         Ok(relation)
     }

@@ -6,7 +6,7 @@ use seine_tables::catalog::{Access, Enum, Namespace, Object, oids};
 use seine_tables::transaction::LockMode;
 use seine_types::{Label, Result, Type, bail, err};
 
-use super::Editor;
+use super::CatalogEditor;
 use super::naming::MAX_NAME_BYTES;
 
 fn require_new_label(labels: &[Label], text: &str) -> Result<()> {
@@ -25,7 +25,7 @@ fn position(labels: &[Label], text: &str) -> Result<usize> {
     position.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "\"{text}\" is not an existing enum label"))
 }
 
-impl Editor {
+impl CatalogEditor {
     pub(super) fn create_enum(&mut self, name: &QualifiedName, texts: &[String]) -> Result<()> {
         let schema = self.creation_schema(name, false)?;
         if schema.temporary {
@@ -45,14 +45,14 @@ impl Editor {
     }
 
     pub(super) fn alter_enum(&mut self, name: &QualifiedName, action: &EnumAction) -> Result<()> {
-        let Some(Object::Enum(old)) = self.claim(ObjectKind::Type, name)? else {
+        let Some(Object::Enum(old)) = self.find_and_lock(ObjectKind::Type, name)? else {
             return Err(self.not_found(ObjectKind::Type, name));
         };
         let mut labels = old.labels.clone();
         match action {
             EnumAction::Add { label, if_not_exists, before, after } => {
                 if let Err(error) = require_new_label(&labels, label) {
-                    return self.forgive(*if_not_exists && position(&labels, label).is_ok(), error);
+                    return self.skip_or_fail(*if_not_exists && position(&labels, label).is_ok(), error);
                 }
                 let place = match (before, after) {
                     (Some(neighbour), _) => position(&labels, neighbour)?,

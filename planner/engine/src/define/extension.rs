@@ -12,8 +12,8 @@ use seine_tables::transaction::LockMode;
 use seine_types::geometry::{self, EXTENSION};
 use seine_types::{Result, bail, err, quote_identifier};
 
-use super::Editor;
-use super::drop::{Options, listing};
+use super::CatalogEditor;
+use super::drop::{DropOptions, listing};
 use super::editor::missing;
 use crate::context::StatementContext;
 use crate::write;
@@ -31,16 +31,16 @@ pub(crate) fn has_old_extension(database: &Database) -> bool {
 
 /// Gives an extension of format 1 what CREATE EXTENSION gives a new one.
 pub(crate) fn upgrade_extension(context: &Arc<StatementContext>) -> Result<()> {
-    let mut editor = Editor::new(context.clone());
-    match editor.claim_extension(EXTENSION, "change")? {
+    let mut editor = CatalogEditor::new(context.clone());
+    match editor.lock_extension(EXTENSION, "change")? {
         Some(extension) => editor.fill_extension(extension),
         None => editor.edit_extensions(Vec::clear),
     }
 }
 
-impl Editor {
+impl CatalogEditor {
     /// Keeps others from changing the database's extensions, and returns the one of this name.
-    fn claim_extension(&mut self, name: &str, verb: &str) -> Result<Option<Extension>> {
+    fn lock_extension(&mut self, name: &str, verb: &str) -> Result<Option<Extension>> {
         self.lock([self.context.database], LockMode::Maintain)?;
         let found = postgis::extension(&self.context).filter(|found| found.name == name).cloned();
         // CREATE ... IF NOT EXISTS and DROP ... IF EXISTS need no right to do nothing.
@@ -90,9 +90,9 @@ impl Editor {
         if name.text != EXTENSION {
             bail!(FEATURE_NOT_SUPPORTED, "extension \"{name}\" is not available");
         }
-        if self.claim_extension(EXTENSION, "create")?.is_some() {
+        if self.lock_extension(EXTENSION, "create")?.is_some() {
             return self
-                .forgive(if_not_exists, err!(DUPLICATE_OBJECT, "extension \"{name}\" already exists"));
+                .skip_or_fail(if_not_exists, err!(DUPLICATE_OBJECT, "extension \"{name}\" already exists"));
         }
         let schema =
             self.creation_schema(&QualifiedName { schema: schema.cloned(), ..name.clone().into() }, false)?;
@@ -111,13 +111,13 @@ impl Editor {
 
     pub(super) fn comment_on_extension(&mut self, name: &str, comment: Option<String>) -> Result<()> {
         let found =
-            self.claim_extension(name, "change")?.ok_or_else(|| missing(ObjectKind::Extension, name))?;
+            self.lock_extension(name, "change")?.ok_or_else(|| missing(ObjectKind::Extension, name))?;
         self.edit_extensions(|extensions| extensions[0] = Extension { comment, ..found })
     }
 
-    pub(super) fn drop_extension(&mut self, name: &str, options: Options) -> Result<()> {
-        let Some(extension) = self.claim_extension(name, "drop")? else {
-            return self.forgive(options.if_exists, missing(ObjectKind::Extension, name));
+    pub(super) fn drop_extension(&mut self, name: &str, options: DropOptions) -> Result<()> {
+        let Some(extension) = self.lock_extension(name, "drop")? else {
+            return self.skip_or_fail(options.if_exists, missing(ObjectKind::Extension, name));
         };
         let in_database =
             |schema| self.snapshot().schema(schema).is_some_and(|s| s.database == self.context.database);

@@ -12,8 +12,8 @@ use seine_tables::catalog::{
 use seine_tables::transaction::LockMode;
 use seine_types::{Interval, Oid, Result, Type, bail, err};
 
-use super::Editor;
-use crate::sources::{self, Standing};
+use super::CatalogEditor;
+use crate::sources::{self, SourceTotals};
 
 const SECOND_MICROS: i64 = 1_000_000;
 const DEFAULT_SETTLE_MICROS: i64 = 2 * SECOND_MICROS;
@@ -25,7 +25,7 @@ const MAX_FLOWS: usize = 1000;
 /// A flow keeps these as they were when it was written, since they decide what its text means.
 const KEPT_SETTINGS: [&str; 3] = ["search_path", "timezone", "datestyle"];
 
-impl Editor {
+impl CatalogEditor {
     /// The schema of a new source or flow, and whatever has its name there.
     fn place(&mut self, kind: fn(Oid) -> Namespace, name: &QualifiedName) -> Result<(Oid, Option<Object>)> {
         let schema = self.creation_schema(name, false)?;
@@ -40,7 +40,7 @@ impl Editor {
         sources::require_reader(self.context.user, self.snapshot())?;
         let (schema, taken) = self.place(Namespace::Sources, name)?;
         if taken.is_some() {
-            return self.forgive(*if_not_exists, Namespace::Sources(schema).duplicate(&name.name.text));
+            return self.skip_or_fail(*if_not_exists, Namespace::Sources(schema).duplicate(&name.name.text));
         }
         if self.snapshot().file_sources().count() >= MAX_SOURCES {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a server can have at most {MAX_SOURCES} sources");
@@ -105,7 +105,7 @@ impl Editor {
         path: Option<&str>,
     ) -> Result<()> {
         let Some(object) = self.find(ObjectKind::Source, name)? else {
-            return self.forgive(if_exists, self.not_found(ObjectKind::Source, name));
+            return self.skip_or_fail(if_exists, self.not_found(ObjectKind::Source, name));
         };
         self.require_owner(&object)?;
         self.lock([object.oid()], LockMode::Modify)?;
@@ -143,7 +143,8 @@ impl Editor {
                 self.snapshot().flow(old.oid()).cloned()
             }
             Some(_) => {
-                return self.forgive(*if_not_exists, Namespace::Flows(schema).duplicate(&name.name.text));
+                return self
+                    .skip_or_fail(*if_not_exists, Namespace::Flows(schema).duplicate(&name.name.text));
             }
             None if self.snapshot().flows().count() >= MAX_FLOWS => {
                 bail!(PROGRAM_LIMIT_EXCEEDED, "a server can have at most {MAX_FLOWS} flows")
@@ -152,12 +153,8 @@ impl Editor {
         };
         let source = source.as_ref().map(|name| sources::usable_source(name, &self.context)).transpose()?;
         if let Some(rule) = rule {
-            let standing = source.as_ref().map(|_| Standing::default());
-            seine_binder::rule::bind(
-                &rule.node,
-                sources::rule_values(None, standing.as_ref()),
-                &self.context,
-            )?;
+            let totals = source.as_ref().map(|_| SourceTotals::default());
+            seine_binder::rule::bind(&rule.node, sources::rule_values(None, totals.as_ref()), &self.context)?;
         }
         check_statements(statements)
             .map_err(|error| error.without_position().context(format!("statements of flow \"{name}\"")))?;
@@ -186,8 +183,8 @@ impl Editor {
         if_exists: bool,
         action: FlowAction,
     ) -> Result<()> {
-        let Some(Object::Flow(flow)) = self.claim(ObjectKind::Flow, name)? else {
-            return self.forgive(if_exists, self.not_found(ObjectKind::Flow, name));
+        let Some(Object::Flow(flow)) = self.find_and_lock(ObjectKind::Flow, name)? else {
+            return self.skip_or_fail(if_exists, self.not_found(ObjectKind::Flow, name));
         };
         let mut flow = Flow::clone(&flow);
         match action {

@@ -9,7 +9,7 @@ use seine_types::{Error, Oid, Result, SqlState, bail, err};
 
 use super::alter::with_grants;
 use super::editor::{noun, require_kind};
-use super::{Editor, column};
+use super::{CatalogEditor, column};
 
 /// The privileges that a word stands for, out of those that are `possible`.
 fn privileges_named(name: &Name, possible: Privileges, on: &str) -> Result<Privileges> {
@@ -29,12 +29,12 @@ fn privileges_named(name: &Name, possible: Privileges, on: &str) -> Result<Privi
 }
 
 /// One GRANT or REVOKE, as it applies to a list of grants.
-struct Change<'a> {
+struct GrantChange<'a> {
     statement: &'a syntax::Grant,
     grantees: &'a [Oid],
 }
 
-impl Change<'_> {
+impl GrantChange<'_> {
     fn apply(&self, grants: &mut Vec<Grant>, grantor: Oid, privileges: Privileges) {
         let syntax::Grant { revoke, grant_option, .. } = *self.statement;
         for &grantee in self.grantees {
@@ -56,19 +56,19 @@ impl Change<'_> {
 /// The privileges that a role may grant, following chains of grant options from the owner.
 fn grantable(grants: &[Grant], owner: Oid, role: Oid) -> Privileges {
     let mut options = vec![(owner, Privileges::ON_TABLE | Privileges::ON_DATABASE | Privileges::USAGE)];
-    let held = |options: &[(Oid, Privileges)], role| {
+    let options_of = |options: &[(Oid, Privileges)], role| {
         options
             .iter()
             .filter(|(holder, _)| *holder == role)
             .fold(Privileges::NONE, |all, (_, some)| all | *some)
     };
     while let Some(passed) = grants.iter().find_map(|grant| {
-        let passed = grant.grantable.shared_with(held(&options, grant.grantor));
-        (!held(&options, grant.grantee).contains(passed)).then_some((grant.grantee, passed))
+        let passed = grant.grantable.shared_with(options_of(&options, grant.grantor));
+        (!options_of(&options, grant.grantee).contains(passed)).then_some((grant.grantee, passed))
     }) {
         options.push(passed);
     }
-    held(&options, role)
+    options_of(&options, role)
 }
 
 /// Revokes grants whose grantor no longer has the grant option. For a column, `outer` are the grants on its relation.
@@ -87,7 +87,7 @@ fn prune(grants: &mut Vec<Grant>, outer: &[Grant], owner: Oid, cascade: bool) ->
     Ok(())
 }
 
-impl Editor {
+impl CatalogEditor {
     pub(super) fn grant(&mut self, statement: &syntax::Grant) -> Result<()> {
         let syntax::Grant {
             revoke,
@@ -112,7 +112,7 @@ impl Editor {
             _ => Ok(self.role(name)?.oid),
         };
         let grantees = grantees.iter().map(grantee).collect::<Result<Vec<_>>>()?;
-        let change = Change { statement, grantees: &grantees };
+        let change = GrantChange { statement, grantees: &grantees };
         let targets = match objects {
             GrantObjects::Named(names) => {
                 names.iter().map(|name| self.grant_target(*kind, name)).collect::<Result<_>>()?
@@ -163,7 +163,7 @@ impl Editor {
         Ok(self.snapshot().object(oid).cloned())
     }
 
-    fn grant_on(&mut self, oid: Oid, change: &Change<'_>) -> Result<()> {
+    fn grant_on(&mut self, oid: Oid, change: &GrantChange<'_>) -> Result<()> {
         let syntax::Grant { revoke, privileges, kind, cascade, .. } = change.statement;
         self.require_some_privilege(oid)?;
         let Some(object) = self.locked_for_grants(oid)? else { return Ok(()) };
@@ -248,7 +248,12 @@ impl Editor {
     }
 
     /// ALTER DEFAULT PRIVILEGES.
-    fn grant_future(&mut self, change: &Change<'_>, owners: &[RoleName], schemas: &[Name]) -> Result<()> {
+    fn grant_future(
+        &mut self,
+        change: &GrantChange<'_>,
+        owners: &[RoleName],
+        schemas: &[Name],
+    ) -> Result<()> {
         let syntax::Grant { revoke, kind, privileges, .. } = change.statement;
         let (sequences, possible) = match kind {
             ObjectKind::Table => (false, Privileges::ON_TABLE),
@@ -331,8 +336,8 @@ impl Editor {
 
     pub(super) fn reassign_owned(&mut self, from: &[RoleName], to: &RoleName) -> Result<()> {
         let owners = self.owners(from)?;
-        let heir = self.role(to)?;
-        self.require_member_of(&heir)?;
+        let new_owner = self.role(to)?;
+        self.require_member_of(&new_owner)?;
         for object in self.involving(&owners) {
             self.lock_to_change(&object)?;
             match self.snapshot().object(object.oid()).filter(|object| is_owned(object, &owners)) {
@@ -341,7 +346,7 @@ impl Editor {
                 Some(Object::Database(_)) => self.require_database_creator()?,
                 Some(_) => {}
             }
-            self.give(object.oid(), heir.oid)?;
+            self.transfer_ownership(object.oid(), new_owner.oid)?;
         }
         Ok(())
     }

@@ -13,8 +13,8 @@ use seine_tables::spatial::AXES;
 use seine_tables::transaction::LockMode;
 use seine_types::{Category, Oid, Result, Type, bail, err};
 
-use super::Editor;
-use crate::write::Rule;
+use super::CatalogEditor;
+use crate::write::ConstraintCheck;
 
 const MAX_KEYS: usize = 32;
 /// Options of PostgreSQL's own indexes, which change no result.
@@ -49,14 +49,14 @@ fn column_id(table: &Relation, name: &Name) -> Result<ColumnId> {
 }
 
 /// Maps column references from one relation to another, to copy an index, a check or a generated column.
-pub(super) struct Translation<'a> {
+pub(super) struct ColumnMapping<'a> {
     pub(super) from: &'a Relation,
     pub(super) to: Oid,
     /// The id in `to` of each column of `from`.
     pub(super) ids: &'a [ColumnId],
 }
 
-impl Translation<'_> {
+impl ColumnMapping<'_> {
     fn column(&self, id: ColumnId) -> Option<ColumnId> {
         self.from.position_of_id(id).map(|position| self.ids[position])
     }
@@ -84,7 +84,7 @@ impl Translation<'_> {
     }
 }
 
-impl Editor {
+impl CatalogEditor {
     pub(super) fn create_index(&mut self, create: &CreateIndex) -> Result<()> {
         let CreateIndex {
             name,
@@ -98,7 +98,7 @@ impl Editor {
             options,
             predicate,
         } = create;
-        let table = self.claim_existing(table)?;
+        let table = self.lock_existing_relation(table)?;
         if !table.holds_rows() && table.as_cluster().is_none() {
             bail!(WRONG_OBJECT_TYPE, "cannot create index on relation \"{}\"", table.name);
         }
@@ -136,8 +136,8 @@ impl Editor {
             );
         }
         let name = match name {
-            Some(name) => match self.site(self.schema_of(&table)?, &name.text, *if_not_exists)? {
-                Some(site) => site.name,
+            Some(name) => match self.reserved_name(self.schema_of(&table)?, &name.text, *if_not_exists)? {
+                Some(reserved_name) => reserved_name.name,
                 None => return Ok(()),
             },
             None => {
@@ -243,7 +243,7 @@ impl Editor {
         }
         self.refresh()?;
         if unique {
-            self.validate(table.oid, Rule::Unique(oid))?;
+            self.validate(table.oid, ConstraintCheck::Unique(oid))?;
         }
         Ok(oid)
     }
@@ -258,7 +258,7 @@ impl Editor {
             let ids: Vec<_> = snapshot.require(member)?.columns.iter().map(|column| column.id).collect();
             copies.push(self.copy_index(
                 index,
-                &Translation { from: snapshot.require(cluster)?, to: member, ids: &ids },
+                &ColumnMapping { from: snapshot.require(cluster)?, to: member, ids: &ids },
             )?);
         }
         self.edit(index, |relation| {
@@ -269,12 +269,12 @@ impl Editor {
     }
 
     /// Copies an index to another table, with the key constraint that it enforces.
-    pub(super) fn copy_index(&mut self, oid: Oid, translation: &Translation<'_>) -> Result<Oid> {
+    pub(super) fn copy_index(&mut self, oid: Oid, mapping: &ColumnMapping<'_>) -> Result<Oid> {
         let original = self.snapshot().require(oid)?.clone();
         let original =
             original.as_index().ok_or_else(|| err!(INTERNAL_ERROR, "\"{}\" is no index", original.name))?;
-        let index = translation.index(original);
-        for constraint in &translation.from.constraints {
+        let index = mapping.index(original);
+        for constraint in &mapping.from.constraints {
             match constraint.kind {
                 ConstraintKind::PrimaryKey(key) if key == oid => {
                     return self.add_key(index.table, None, index, true);

@@ -37,11 +37,11 @@ pub(crate) use flow::runs_alone;
 pub(crate) use reference_systems::{IS_BUILT_IN, copy_over_built_in_systems};
 
 use crate::context::StatementContext;
-use editor::Editor;
+use editor::CatalogEditor;
 
 /// Runs a statement in the context's transaction, and returns its command tag.
 pub(crate) fn run(statement: &DdlStatement, context: &Arc<StatementContext>) -> Result<String> {
-    let mut editor = Editor::new(context.clone());
+    let mut editor = CatalogEditor::new(context.clone());
     let (outcome, tag) = match statement {
         DdlStatement::CreateTable(create) => (editor.create_table(create), "CREATE TABLE"),
         DdlStatement::CreateTableAs(create) => {
@@ -93,7 +93,7 @@ pub(crate) fn run(statement: &DdlStatement, context: &Arc<StatementContext>) -> 
             return Ok(format!("ALTER {}", kind.keywords()));
         }
         DdlStatement::Drop { kind, names, if_exists, cascade, with_members, force } => {
-            let options = drop::Options {
+            let options = drop::DropOptions {
                 if_exists: *if_exists,
                 cascade: *cascade,
                 with_members: *with_members,
@@ -132,7 +132,7 @@ pub(crate) fn run(statement: &DdlStatement, context: &Arc<StatementContext>) -> 
 
 /// Gives a cluster that is locked for writing an empty last member.
 pub(crate) fn add_member(cluster: Oid, context: &StatementContext) -> Result<Oid> {
-    Editor::new(context.refreshed()?).add_member(cluster)
+    CatalogEditor::new(context.refreshed()?).add_member(cluster)
 }
 
 /// The tag of a statement that may have stored a query's rows.

@@ -3,7 +3,7 @@
 use seine_tables::catalog::{Namespace, Relation};
 use seine_types::{Oid, Result};
 
-use super::Editor;
+use super::CatalogEditor;
 
 /// The longest identifier.
 pub(super) const MAX_NAME_BYTES: usize = 63;
@@ -25,7 +25,7 @@ fn candidate(table: &str, columns: &[&str], suffix: &str, attempt: u32) -> Strin
     join(table, &columns.join("_"), &suffix)
 }
 
-impl Editor {
+impl CatalogEditor {
     /// Reserves a name for a relation that belongs to `table`. It is free among its constraints too.
     pub(super) fn derived_name(
         &mut self,

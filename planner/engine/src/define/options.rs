@@ -5,7 +5,7 @@ use seine_tables::catalog::{Relation, TableOptions};
 use seine_tables::segment::{ColumnId, MAX_BLOCK_ROWS, MAX_PARTITIONS};
 use seine_types::{Oid, Result, Type, bail, err};
 
-use super::{Editor, column};
+use super::{CatalogEditor, column};
 
 /// PostgreSQL's storage options, which change no result. Each entry is a prefix of option names.
 const IGNORED_OPTIONS: [&str; 7] = [
@@ -71,15 +71,15 @@ pub(super) fn column_list(option: &NamedOption) -> Result<Vec<Name>> {
     names.map(name).collect()
 }
 
-impl Editor {
+impl CatalogEditor {
     /// Applies the options that name columns, to a relation that has its columns.
     pub(super) fn apply_options(&mut self, oid: Oid, named: &ColumnOptions) -> Result<()> {
-        self.arrange(oid, named)?;
+        self.apply_layout_options(oid, named)?;
         self.index_on(oid, &named.index_on)
     }
 
     /// Applies `sort_by` and `partition_by`, which hold for the rows that are written from now on.
-    pub(super) fn arrange(&mut self, oid: Oid, named: &ColumnOptions) -> Result<()> {
+    pub(super) fn apply_layout_options(&mut self, oid: Oid, named: &ColumnOptions) -> Result<()> {
         if named.sort_by.is_none() && named.partition_by.is_none() {
             return Ok(());
         }
@@ -93,12 +93,17 @@ impl Editor {
         table
             .columns
             .iter()
-            .try_for_each(|column| self.require_arrangeable(&table, column.id, &column.ty))?;
+            .try_for_each(|column| self.require_layout_key_type(&table, column.id, &column.ty))?;
         self.put(table)
     }
 
     /// Refuses a type for a column that the table is arranged by, if storage cannot order or hash it.
-    pub(super) fn require_arrangeable(&self, table: &Relation, column: ColumnId, ty: &Type) -> Result<()> {
+    pub(super) fn require_layout_key_type(
+        &self,
+        table: &Relation,
+        column: ColumnId,
+        ty: &Type,
+    ) -> Result<()> {
         let TableOptions { sort_by, partition_by, .. } = &table.options;
         let option = match ty.key_type() {
             None | Some(Type::Enum(_)) if sort_by.contains(&column) => "sort_by",

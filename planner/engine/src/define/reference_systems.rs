@@ -6,7 +6,7 @@ use seine_binder::postgis;
 use seine_tables::catalog::Relation;
 use seine_types::{Oid, Result, quote_identifier};
 
-use super::Editor;
+use super::CatalogEditor;
 use crate::context::StatementContext;
 
 /// Tests whether a row of `spatial_ref_sys` is a built-in one that has not been changed.
@@ -19,7 +19,7 @@ fn systems_table(context: &StatementContext) -> Option<&Arc<Relation>> {
     context.snapshot.relation(*postgis::extension(context)?.members.first()?)
 }
 
-impl Editor {
+impl CatalogEditor {
     /// Runs a statement in which `@table` stands for `spatial_ref_sys`.
     fn change_systems(&mut self, statement: &str) -> Result<()> {
         let Some(table) = systems_table(&self.context) else { return Ok(()) };
@@ -48,7 +48,7 @@ pub(crate) fn copy_over_built_in_systems(
     if systems_table(context).is_none_or(|systems| systems.oid != table) || !context.is_superuser() {
         return copy(context);
     }
-    let mut editor = Editor::new(context.clone());
+    let mut editor = CatalogEditor::new(context.clone());
     editor.change_systems(&format!("DELETE FROM @table WHERE {IS_BUILT_IN}"))?;
     let rows = copy(&editor.context)?;
     editor.refresh()?;

@@ -13,7 +13,7 @@ use seine_tables::segment::ColumnId;
 use seine_types::{NumericForm, Oid, Result, Type, Value, bail, err};
 
 use super::table::converted;
-use super::{Editor, column};
+use super::{CatalogEditor, column};
 use crate::context::StatementContext;
 use crate::execute;
 use crate::write::Loader;
@@ -38,7 +38,7 @@ fn typed(using: &Expr, ty: &TypeName) -> Expr {
     Expr { kind: ExprKind::Cast(Box::new(using.clone()), Box::new(unmodified)), position: using.position }
 }
 
-impl Editor {
+impl CatalogEditor {
     /// Makes all of a statement's changes of type, with one rewrite. Every USING expression sees the
     /// row as it was `before` the statement.
     pub(super) fn retype_all(
@@ -84,9 +84,10 @@ impl Editor {
         self.forbid_member(table.oid)?;
         let column = &table.columns[position];
         self.forbid_typed_use(table, position, &ty)?;
-        self.require_arrangeable(table, column.id, &ty)?;
+        self.require_layout_key_type(table, column.id, &ty)?;
         let uncastable = |what: &str, context: &StatementContext| {
-            let (name, ty) = (&column.name, seine_types::name(&ty, context));
+            let name = &column.name;
+            let ty = seine_types::name(&ty, context);
             err!(DATATYPE_MISMATCH, "{what}column \"{name}\" cannot be cast automatically to type {ty}")
         };
         if !has_using && cast::context(&column.ty, &ty).is_none_or(|context| context == Context::Explicit) {

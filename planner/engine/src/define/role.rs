@@ -10,7 +10,7 @@ use seine_tables::transaction::LockMode;
 use seine_types::settings::Settings;
 use seine_types::{Oid, Result, Type, bail, err};
 
-use super::Editor;
+use super::CatalogEditor;
 use super::drop::listing;
 use crate::context::variables;
 
@@ -21,7 +21,7 @@ pub(super) fn require_unreserved(name: &str) -> Result<()> {
     Ok(())
 }
 
-impl Editor {
+impl CatalogEditor {
     /// Superusers manage every role, and roles with CREATEROLE all that are not superusers.
     pub(super) fn require_manager(&self, of_superuser: bool, action: &str) -> Result<()> {
         let user = self.snapshot().current_role(self.context.user);
@@ -126,10 +126,10 @@ impl Editor {
     fn require_admin(&self, group: &Role) -> Result<()> {
         let snapshot = self.snapshot();
         let roles = snapshot.memberships(self.context.user, false);
-        let mut held =
+        let mut granted =
             roles.iter().filter_map(|&role| snapshot.current_role(role)).flat_map(|role| &role.member_of);
         if !snapshot.is_superuser(group.oid)
-            && held.any(|membership| membership.role == group.oid && membership.admin)
+            && granted.any(|membership| membership.role == group.oid && membership.admin)
         {
             return Ok(());
         }
@@ -259,7 +259,7 @@ impl Editor {
         name: Option<&str>,
         values: &[SetValue],
     ) -> Result<()> {
-        let value = name.map(|name| variables::joined(name, values)).transpose()?.flatten();
+        let value = name.map(|name| variables::set_value_text(name, values)).transpose()?.flatten();
         if let (Some(name), Some(value)) = (name, &value) {
             if ["role", "session_authorization"].contains(&name) {
                 bail!(FEATURE_NOT_SUPPORTED, "\"{name}\" cannot be stored for a role or a database");

@@ -7,7 +7,7 @@ use seine_tables::catalog::{Access, Database, Namespace, ObjectAddress, Privileg
 use seine_types::collation::{self, Locale};
 use seine_types::{Encoding, Error, Result, SqlState, bail, err};
 
-use super::Editor;
+use super::CatalogEditor;
 
 /// How long a database's other sessions get to end. A client that has just left may still be listed.
 const SESSION_GRACE: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ fn locale_option(category: &str, options: &[NamedOption]) -> Result<Locale> {
         .map_or(Ok(Locale::default()), |option| collation::locale(option.text()?))
 }
 
-impl Editor {
+impl CatalogEditor {
     pub(super) fn create_schema(
         &mut self,
         name: Option<&Name>,
@@ -48,7 +48,7 @@ impl Editor {
             require_unreserved(name)?;
         }
         if self.context.find_schema(name).is_some() || self.reserve(namespace, name)?.is_some() {
-            return self.forgive(if_not_exists, namespace.duplicate(name));
+            return self.skip_or_fail(if_not_exists, namespace.duplicate(name));
         }
         let oid = self.new_oid()?;
         let access = Access::owned_by(owner.oid);
@@ -148,8 +148,8 @@ impl Editor {
         self.require_unused(database, "dropped", force)?;
         self.refresh()?;
         let mut items = vec![ObjectAddress::Object(database.oid)];
-        let fallout = self.lock_fallout(&items)?;
-        items.extend(fallout.iter().map(|edge| edge.dependent));
+        let dependents = self.lock_dependents(&items)?;
+        items.extend(dependents.iter().map(|edge| edge.dependent));
         self.context.transaction.discard(&items)
     }
 }

@@ -9,8 +9,8 @@ use seine_tables::segment::ColumnId;
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, Type, bail, err};
 
-use super::editor::{Site, require_kind};
-use super::{Editor, column};
+use super::editor::{ReservedName, require_kind};
+use super::{CatalogEditor, column};
 
 fn range_of(ty: &Type) -> Option<RangeInclusive<i64>> {
     match ty {
@@ -39,7 +39,7 @@ fn require_within(sequence: &Sequence, value: i64, word: &str) -> Result<()> {
     Ok(())
 }
 
-impl Editor {
+impl CatalogEditor {
     /// A sequence's settings after `options`. `column` is the type of the column that it serves.
     fn configure(
         &self,
@@ -111,9 +111,11 @@ impl Editor {
         options: &SequenceOptions,
     ) -> Result<()> {
         let schema = self.creation_schema(name, temporary)?;
-        let Some(site) = self.site(schema, &name.name.text, if_not_exists)? else { return Ok(()) };
+        let Some(reserved_name) = self.reserved_name(schema, &name.name.text, if_not_exists)? else {
+            return Ok(());
+        };
         let relation =
-            self.new_relation(site, RelationKind::Sequence(self.configure(None, options, None)?))?;
+            self.new_relation(reserved_name, RelationKind::Sequence(self.configure(None, options, None)?))?;
         let oid = relation.oid;
         self.put(relation)?;
         options.owned_by.iter().try_for_each(|column| self.set_owning_column(oid, column.as_ref()))
@@ -125,7 +127,7 @@ impl Editor {
         if_exists: bool,
         options: &SequenceOptions,
     ) -> Result<()> {
-        let Some(relation) = self.claim_relation(name, if_exists)? else { return Ok(()) };
+        let Some(relation) = self.lock_relation(name, if_exists)? else { return Ok(()) };
         require_kind(&Object::Relation(relation.clone()), ObjectKind::Sequence)?;
         self.change_sequence(relation.oid, options, None)?;
         options.owned_by.iter().try_for_each(|column| self.set_owning_column(relation.oid, column.as_ref()))
@@ -205,19 +207,19 @@ impl Editor {
             }
         };
         let kind = RelationKind::Sequence(Sequence { owned_by: Some((table.oid, id)), ..sequence });
-        let mut relation = self.new_relation(Site { schema: self.schema_of(&table)?, name }, kind)?;
+        let mut relation = self.new_relation(ReservedName { schema: self.schema_of(&table)?, name }, kind)?;
         relation.access.give_to(table.access.owner);
         let oid = relation.oid;
         self.put(relation).map(|()| oid)
     }
 
     /// A table's indexes and owned sequences, which follow its schema and its owner.
-    pub(super) fn belongings(&self, table: Oid) -> impl Iterator<Item = &Relation> {
+    pub(super) fn owned_relations(&self, table: Oid) -> impl Iterator<Item = &Relation> {
         self.snapshot().relations().filter(move |relation| relation.holder() == Some(table)).map(|r| &**r)
     }
 
     pub(super) fn restart_sequences_of(&mut self, table: Oid) -> Result<()> {
-        let sequences = self.belongings(table).filter(|relation| relation.as_sequence().is_some());
+        let sequences = self.owned_relations(table).filter(|relation| relation.as_sequence().is_some());
         for oid in sequences.map(|sequence| sequence.oid).collect::<Vec<_>>() {
             self.require_owner(&Object::Relation(self.snapshot().require(oid)?.clone()))?;
             self.change_sequence(oid, &restart(), None)?;

@@ -8,28 +8,28 @@ use seine_parser::syntax::{Name, NamedOption};
 use seine_tables::catalog::{Relation, RelationKind};
 use seine_types::{Oid, Result, Type, bail, err};
 
-use super::Editor;
+use super::CatalogEditor;
 use super::cluster::members;
 use super::options::{column_list, count_option};
 use super::table::converted;
 use crate::context::StatementContext;
 use crate::write::cluster::{
-    ClusterLoad, LoadSummary, MAX_MEMBERS, PreviousLoad, Shares, Size, Sizing, known_rows,
+    ClusterLoad, ClusterSize, LoadSummary, MAX_MEMBERS, PreviousLoad, SizingOptions, SplitPolicy, known_rows,
 };
 
 /// A split is reported as skewed when a member has over this many times its share of the rows.
 const SKEW: f64 = 1.5;
 
 /// Takes the sizing options, and gives back the others.
-pub(super) fn read_sizing(options: &[NamedOption]) -> Result<(Sizing, Vec<NamedOption>)> {
-    let mut sizing = Sizing::default();
+pub(super) fn read_sizing(options: &[NamedOption]) -> Result<(SizingOptions, Vec<NamedOption>)> {
+    let mut sizing = SizingOptions::default();
     let mut others = Vec::new();
     for option in options {
         let count = || count_option(option, i64::MAX as u64);
         let earlier = match option.name.text.as_str() {
-            "rows_per_member" => sizing.size.replace(Size::RowsPerMember(count()?)),
-            "members" => sizing.size.replace(Size::Members(count_option(option, MAX_MEMBERS)?)),
-            "target_seconds" => sizing.size.replace(Size::TargetSeconds(count()?)),
+            "rows_per_member" => sizing.size.replace(ClusterSize::RowsPerMember(count()?)),
+            "members" => sizing.size.replace(ClusterSize::Members(count_option(option, MAX_MEMBERS)?)),
+            "target_seconds" => sizing.size.replace(ClusterSize::TargetSeconds(count()?)),
             other => {
                 match other {
                     "split_by" => sizing.split_by = column_list(option)?,
@@ -46,7 +46,7 @@ pub(super) fn read_sizing(options: &[NamedOption]) -> Result<(Sizing, Vec<NamedO
     Ok((sizing, others))
 }
 
-impl Editor {
+impl CatalogEditor {
     fn split_key(&self, cluster: &Relation, names: &[Name]) -> Result<Vec<(usize, Type)>> {
         let column = |name| {
             let position = super::column::position(cluster, name)?;
@@ -69,7 +69,7 @@ impl Editor {
         oid: Oid,
         bound: BoundStatement,
         source: &StatementContext,
-        sizing: &Sizing,
+        sizing: &SizingOptions,
         previous: Option<PreviousLoad>,
     ) -> Result<u64> {
         let cluster = self.snapshot().require(oid)?.clone();
@@ -77,7 +77,7 @@ impl Editor {
         let known = known_rows(&bound.plan, source);
         let source = Arc::new(source.clone());
         let (plan, vars) = converted(bound, cluster.shape().map(|(_, ty)| ty), &source)?;
-        let editor = Mutex::new(Editor::new(self.context.clone()));
+        let editor = Mutex::new(CatalogEditor::new(self.context.clone()));
         let load = ClusterLoad {
             sizing,
             key: &key,
@@ -86,13 +86,13 @@ impl Editor {
             add_member: &|| editor.lock().add_member(oid),
             target: &self.context,
         };
-        let LoadSummary { member_rows: rows, shares, streams, started } = load.run(plan, vars, &source)?;
+        let LoadSummary { member_rows: rows, policy, streams, started } = load.run(plan, vars, &source)?;
         self.refresh()?;
 
         let total = rows.iter().sum::<u64>();
         let largest = rows.iter().copied().max().unwrap_or(0);
-        let share = match shares {
-            Shares::Filled { rows_per_member, .. } => rows_per_member,
+        let share = match policy {
+            SplitPolicy::FillInTurn { rows_per_member, .. } => rows_per_member,
             _ => total.div_ceil(rows.len() as u64),
         };
         if !key.is_empty() && largest as f64 > share as f64 * SKEW {

@@ -11,9 +11,9 @@ use seine_tables::catalog::{
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, Type, bail, err};
 
-use super::Editor;
+use super::CatalogEditor;
 use super::column::{push_column, stored_type};
-use super::editor::Site;
+use super::editor::ReservedName;
 use super::options::{ColumnOptions, read_options};
 use crate::context::StatementContext;
 use crate::{execute, write};
@@ -52,7 +52,7 @@ pub(super) fn converted<'a>(
     Ok((plan.project(outputs), vars))
 }
 
-impl Editor {
+impl CatalogEditor {
     /// The record of a new table and its options that name columns; `None` if IF NOT EXISTS applies.
     fn new_table(&mut self, table: &NewTable) -> Result<Option<(Relation, ColumnOptions)>> {
         let NewTable { name, temporary, if_not_exists, options, on_commit } = table;
@@ -65,17 +65,19 @@ impl Editor {
             Some(syntax::OnCommit::DeleteRows) => OnCommit::DeleteRows,
             Some(syntax::OnCommit::Drop) => OnCommit::Drop,
         };
-        let site = self.site(schema, &name.name.text, *if_not_exists)?;
-        site.map(|site| self.with_options(site, RelationKind::Table(on_commit), options)).transpose()
+        let reserved_name = self.reserved_name(schema, &name.name.text, *if_not_exists)?;
+        reserved_name
+            .map(|reserved_name| self.with_options(reserved_name, RelationKind::Table(on_commit), options))
+            .transpose()
     }
 
     pub(super) fn with_options(
         &self,
-        site: Site,
+        reserved_name: ReservedName,
         kind: RelationKind,
         options: &[NamedOption],
     ) -> Result<(Relation, ColumnOptions)> {
-        let mut relation = self.new_relation(site, kind)?;
+        let mut relation = self.new_relation(reserved_name, kind)?;
         let named = read_options(options, &mut relation.options)?;
         Ok((relation, named))
     }
@@ -114,7 +116,7 @@ impl Editor {
         }
         self.put(relation)?;
         for (id, definition) in &definitions {
-            self.set_fill(oid, *id, definition)?;
+            self.set_column_default(oid, *id, definition)?;
         }
         // An expression may have named a column before that was known to be generated.
         self.forbid_chained_generation(oid)?;
@@ -159,12 +161,12 @@ impl Editor {
         let model = self.snapshot().require(model)?.clone();
         let ids: Vec<_> =
             self.snapshot().require(oid)?.columns[first..].iter().map(|column| column.id).collect();
-        let translation = super::index::Translation { from: &model, to: oid, ids: &ids };
+        let mapping = super::index::ColumnMapping { from: &model, to: oid, ids: &ids };
         for (position, column) in model.columns.iter().enumerate() {
             let fill = match &column.fill {
                 ColumnDefault::Default(sql) if options.defaults => ColumnDefault::Default(sql.clone()),
                 ColumnDefault::Generated(sql) if options.generated => {
-                    ColumnDefault::Generated(translation.sql(sql))
+                    ColumnDefault::Generated(mapping.sql(sql))
                 }
                 ColumnDefault::Identity { sequence, always } if options.identity => {
                     let sequence = self.copy_sequence(*sequence, oid, ids[position])?;
@@ -176,7 +178,7 @@ impl Editor {
         }
         for constraint in model.constraints.iter().filter(|_| options.constraints) {
             if let ConstraintKind::Check(sql) = &constraint.kind {
-                let kind = ConstraintKind::Check(translation.sql(sql));
+                let kind = ConstraintKind::Check(mapping.sql(sql));
                 let comment = constraint.comment.clone().filter(|_| options.comments);
                 self.push_constraint(oid, constraint.name.clone(), kind)?;
                 self.edit(oid, |table| {
@@ -188,7 +190,7 @@ impl Editor {
             .indexes
             .iter()
             .filter(|_| options.indexes)
-            .try_for_each(|&index| self.copy_index(index, &translation).map(|_| ()))
+            .try_for_each(|&index| self.copy_index(index, &mapping).map(|_| ()))
     }
 
     /// Returns the number of rows stored, if the query was run.
@@ -196,7 +198,8 @@ impl Editor {
         let CreateTableAs { table, columns, query, with_data } = create;
         let Some((mut relation, named)) = self.new_table(table)? else { return Ok(None) };
         let parameters = &self.context.parameter_types;
-        let ready = with_data.then(|| write::ready(&query.node, parameters, &self.context)).transpose()?;
+        let ready =
+            with_data.then(|| write::bind_and_lock(&query.node, parameters, &self.context)).transpose()?;
         // A query that is not run needs no privileges.
         match &ready {
             Some((bound, _)) => push_query_columns(&mut relation, &bound.columns, columns)?,

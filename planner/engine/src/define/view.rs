@@ -10,12 +10,12 @@ use seine_tables::catalog::{Namespace, Object, Relation, RelationKind, StoredSql
 use seine_tables::transaction::LockMode;
 use seine_types::{Oid, Result, bail, err};
 
-use super::Editor;
+use super::CatalogEditor;
 use super::editor::require_kind;
 use super::table::push_query_columns;
-use crate::write::Rule;
+use crate::write::ConstraintCheck;
 
-impl Editor {
+impl CatalogEditor {
     /// Records a query, and locks what it names so that its columns stay as they are.
     fn record(&mut self, query: &WithSource<Query>) -> Result<(StoredSql, Vec<OutputColumn>)> {
         loop {
@@ -48,12 +48,12 @@ impl Editor {
         let schema = self.creation_schema(name, *temporary || self.names_temporary(&sql))?;
         if *or_replace && self.reserve(Namespace::Relations(schema.oid), &name.name.text)?.is_some() {
             let exact = QualifiedName { schema: Some(Name::implied(&schema.name, 0)), ..name.clone() };
-            if let Some(Object::Relation(old)) = self.claim(ObjectKind::View, &exact)? {
+            if let Some(Object::Relation(old)) = self.find_and_lock(ObjectKind::View, &exact)? {
                 return self.replace_view(&old, sql, &columns, names);
             }
         }
-        let Some(site) = self.site(schema, &name.name.text, false)? else { return Ok(()) };
-        let mut view = self.new_relation(site, RelationKind::View(sql))?;
+        let Some(reserved_name) = self.reserved_name(schema, &name.name.text, false)? else { return Ok(()) };
+        let mut view = self.new_relation(reserved_name, RelationKind::View(sql))?;
         push_query_columns(&mut view, &columns, names)?;
         self.put(view)
     }
@@ -77,11 +77,9 @@ impl Editor {
             bail!(INVALID_TABLE_DEFINITION, "cannot drop columns from view");
         }
         for (new, old) in view.columns.iter_mut().zip(&old.columns) {
-            let (name, from, to) = (
-                &old.name,
-                seine_types::name(&old.ty, &self.context),
-                seine_types::name(&new.ty, &self.context),
-            );
+            let name = &old.name;
+            let from = seine_types::name(&old.ty, &self.context);
+            let to = seine_types::name(&new.ty, &self.context);
             if new.name != *name {
                 bail!(
                     INVALID_TABLE_DEFINITION,
@@ -127,9 +125,11 @@ impl Editor {
             bail!(FEATURE_NOT_SUPPORTED, "materialized views must not use temporary tables or views");
         }
         let schema = self.creation_schema(name, false)?;
-        let Some(site) = self.site(schema, &name.name.text, *if_not_exists)? else { return Ok(None) };
+        let Some(reserved_name) = self.reserved_name(schema, &name.name.text, *if_not_exists)? else {
+            return Ok(None);
+        };
         let kind = RelationKind::MaterializedView { query, populated: false };
-        let (mut view, named) = self.with_options(site, kind, options)?;
+        let (mut view, named) = self.with_options(reserved_name, kind, options)?;
         push_query_columns(&mut view, &columns, names)?;
         let oid = view.oid;
         self.put(view)?;
@@ -139,7 +139,7 @@ impl Editor {
 
     /// Readers see the old rows until the commit, so CONCURRENTLY adds nothing.
     pub(super) fn refresh_materialized_view(&mut self, name: &QualifiedName, with_data: bool) -> Result<()> {
-        let view = self.claim_existing(name)?;
+        let view = self.lock_existing_relation(name)?;
         self.populate(view.oid, with_data).map(|_| ())
     }
 
@@ -164,7 +164,7 @@ impl Editor {
         })?;
         let mut keys =
             self.snapshot().indexes(self.snapshot().require(oid)?).filter(|(_, index)| index.unique);
-        keys.try_for_each(|(index, _)| self.validate(oid, Rule::Unique(index.oid)))?;
+        keys.try_for_each(|(index, _)| self.validate(oid, ConstraintCheck::Unique(index.oid)))?;
         Ok(rows)
     }
 }

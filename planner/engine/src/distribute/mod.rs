@@ -20,7 +20,7 @@ use seine_plan::{Plan, SideEffects, Vars};
 use seine_types::settings::Distributed;
 use seine_types::{Error, Result, err};
 
-pub(crate) use ship::Jobs;
+pub(crate) use ship::RemoteJobs;
 
 use crate::context::StatementContext;
 

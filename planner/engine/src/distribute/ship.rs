@@ -18,13 +18,13 @@ use serde::{Deserialize, Serialize};
 
 use super::unavailable;
 use crate::context::StatementContext;
-use crate::remote::{Fragment, Job, Outcome, Task};
+use crate::remote::{Fragment, Job, JobOutcome, TaskRun};
 
 /// How long a statement that must run on workers waits for one, once the last has gone.
-const PATIENCE: Duration = Duration::from_secs(30);
+const WORKER_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Body {
+pub(crate) struct TaskBody {
     pub(crate) exchange: RemoteExchange,
     pub(crate) fragment: Arc<PhysicalPlan>,
     /// How many of the fragment's columns are sent on. The others are the keys that rows are shuffled by.
@@ -46,7 +46,7 @@ pub(crate) struct Body {
     pub(crate) output: Option<Vec<u8>>,
 }
 
-impl Body {
+impl TaskBody {
     /// The exchange's columns, and then a hash if rows are shuffled by it or would otherwise have no column.
     pub(crate) fn schema(&self) -> SchemaRef {
         if self.output.is_some() {
@@ -59,27 +59,27 @@ impl Body {
 }
 
 /// Runs a statement's jobs, and remembers who ran their tasks.
-pub(crate) struct Jobs {
+pub(crate) struct RemoteJobs {
     context: Arc<StatementContext>,
     /// The task runs of each exchange. An empty list means that the server did the work itself.
-    tasks: Mutex<Vec<(NodeId, Vec<Task>)>>,
+    tasks: Mutex<Vec<(NodeId, Vec<TaskRun>)>>,
 }
 
-impl Jobs {
+impl RemoteJobs {
     pub(crate) fn new(context: &Arc<StatementContext>) -> Self {
         Self { context: context.clone(), tasks: Mutex::default() }
     }
 
-    pub(crate) fn tasks_of(&self, exchange: NodeId) -> Option<Vec<Task>> {
+    pub(crate) fn tasks_of(&self, exchange: NodeId) -> Option<Vec<TaskRun>> {
         self.tasks.lock().iter().find(|(id, _)| *id == exchange).map(|(_, tasks)| tasks.clone())
     }
 }
 
-impl RemoteRows for Jobs {
+impl RemoteRows for RemoteJobs {
     fn read(&self, exchange: &PhysicalPlan) -> Result<Option<Batches>> {
         let (batches, tasks) = match run(exchange, None, &self.context)? {
-            Outcome::Done { batches, tasks } => (Some(batches), tasks),
-            Outcome::Unavailable(_) => (None, Vec::new()),
+            JobOutcome::Done { batches, tasks } => (Some(batches), tasks),
+            JobOutcome::Unavailable(_) => (None, Vec::new()),
         };
         if self.tasks_of(exchange.id).is_none() {
             self.tasks.lock().push((exchange.id, tasks));
@@ -107,7 +107,7 @@ fn fragment(plan: &PhysicalPlan, output: Option<Vec<u8>>, context: &StatementCon
     let is_repeatable = inputs.is_empty() || !is_order_dependent;
     relations.iter().for_each(|&relation| context.transaction.note_read(relation));
     let changed = context.settings.all().filter(|(setting, text)| setting.default != *text);
-    let body = Body {
+    let body = TaskBody {
         exchange: exchange.clone(),
         fragment: root.clone(),
         width: plan.columns.len(),
@@ -145,21 +145,25 @@ fn depends_on_order(operator: &Operator) -> bool {
     }
 }
 
-/// Gives [`Outcome::Unavailable`] only if the server may do the work instead.
+/// Gives [`JobOutcome::Unavailable`] only if the server may do the work instead.
 pub(crate) fn run(
     exchange: &PhysicalPlan,
     output: Option<Vec<u8>>,
     context: &StatementContext,
-) -> Result<Outcome> {
+) -> Result<JobOutcome> {
     let job = Job {
         query_id: context.query.id,
-        patience: if context.settings.distributed == Distributed::On { PATIENCE } else { Duration::ZERO },
+        worker_timeout: if context.settings.distributed == Distributed::On {
+            WORKER_TIMEOUT
+        } else {
+            Duration::ZERO
+        },
         writes: output.is_some(),
         root: fragment(exchange, output, context)?,
     };
     let workers = context.engine.remote.get().ok_or_else(|| err!(INTERNAL_ERROR, "a job has no workers"))?;
     let outcome = futures::executor::block_on(workers.run(job, context.cancel.clone()))?;
-    if let Outcome::Unavailable(reason) = &outcome {
+    if let JobOutcome::Unavailable(reason) = &outcome {
         if context.settings.distributed == Distributed::On {
             return Err(unavailable(reason));
         }

@@ -11,14 +11,14 @@ use seine_plan::Route;
 use seine_plan::physical::{
     Aggregation, NodeId, Operator, PhysicalPlan, PhysicalQuery, RemoteExchange, Subplan, WindowAggregation,
 };
-use seine_types::meter::Flow;
+use seine_types::meter::RowFlow;
 
 use super::advice::wanted_order;
 use super::expression::Printer;
 use super::operators::describe;
 use super::report::{Actual, OperatorReport};
 use crate::context::StatementContext;
-use crate::distribute::Jobs;
+use crate::distribute::RemoteJobs;
 use crate::history::LivePlan;
 
 pub(crate) struct RunningPlan {
@@ -27,7 +27,7 @@ pub(crate) struct RunningPlan {
     /// One thread takes all its rows.
     is_gathered: bool,
     /// `None` if it is only shown.
-    run: Option<(Arc<Profile>, Arc<Jobs>)>,
+    run: Option<(Arc<Profile>, Arc<RemoteJobs>)>,
 }
 
 impl RunningPlan {
@@ -35,7 +35,7 @@ impl RunningPlan {
         query: PhysicalQuery,
         context: &Arc<StatementContext>,
         is_gathered: bool,
-        run: Option<(Arc<Profile>, Arc<Jobs>)>,
+        run: Option<(Arc<Profile>, Arc<RemoteJobs>)>,
     ) -> Self {
         Self { query, context: context.clone(), is_gathered, run }
     }
@@ -229,8 +229,9 @@ fn folded_into_input(mut report: OperatorReport) -> OperatorReport {
 
 /// A step that passes on its input's rows. Its work is counted as that of the operator that needs it.
 fn added(title: &str, input: OperatorReport, threads: usize) -> OperatorReport {
-    let actual =
-        input.actual.map(|actual| Actual { flow: Flow { skew: None, ..actual.flow }, ..Actual::default() });
+    let actual = input
+        .actual
+        .map(|actual| Actual { flow: RowFlow { skew: None, ..actual.flow }, ..Actual::default() });
     OperatorReport { added: true, actual, inputs: vec![input], ..OperatorReport::new(title, threads) }
 }
 

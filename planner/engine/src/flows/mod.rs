@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 use dashmap::{DashMap, Entry};
 use seine_types::{Error, Oid, Result, STACK_BYTES, err};
 
-use self::schedule::Schedule;
+use self::schedule::FlowRunner;
 use crate::context::Engine;
 use crate::session::Client;
-use crate::sources::Host;
+use crate::sources::SourceHost;
 
 /// How long a shutdown waits for the threads, and how often it checks them.
 const STOP_WAIT: Duration = Duration::from_secs(2);
@@ -33,7 +33,11 @@ pub struct FlowSupervisor {
 
 impl FlowSupervisor {
     /// Starts watching every source and scheduling every flow, including those that are created later.
-    pub fn start(engine: &Arc<Engine>, host: Arc<dyn Host>, new_client: ClientFactory) -> Result<Arc<Self>> {
+    pub fn start(
+        engine: &Arc<Engine>,
+        host: Arc<dyn SourceHost>,
+        new_client: ClientFactory,
+    ) -> Result<Arc<Self>> {
         engine.sources.host.get_or_init(|| host);
         let supervisor = Arc::new(Self { engine: engine.clone(), new_client, threads: DashMap::new() });
         supervisor.spawn(Oid(0), "flows", Self::supervise)?;
@@ -44,7 +48,7 @@ impl FlowSupervisor {
     pub fn stop(&self) {
         let reason = err!(ADMIN_SHUTDOWN, "the server is shutting down");
         self.engine.sources.stopping.raise(reason.clone());
-        self.engine.flows.iter().for_each(|state| Schedule(state.clone()).end(reason.clone()));
+        self.engine.flows.iter().for_each(|state| FlowRunner(state.clone()).end(reason.clone()));
         self.threads.iter().for_each(|thread| thread.thread().unpark());
         let started = Instant::now();
         while started.elapsed() < STOP_WAIT && !self.threads.iter().all(|thread| thread.is_finished()) {
@@ -59,7 +63,7 @@ impl FlowSupervisor {
             if seen_commits != Some(engine.store.snapshot().commits()) {
                 seen_commits = self.follow_catalog().inspect_err(|error| tracing::error!("{error}")).ok();
             }
-            engine.flows.iter().for_each(|state| Schedule(state.clone()).supervise(engine));
+            engine.flows.iter().for_each(|state| FlowRunner(state.clone()).supervise(engine));
             if !engine.sources.pause() {
                 return;
             }
@@ -94,7 +98,7 @@ impl FlowSupervisor {
         engine.flows.retain(|&oid, state| {
             let exists = snapshot.object(oid).is_some();
             if !exists {
-                Schedule(state.clone()).end(err!(QUERY_CANCELED, "the flow has been dropped"));
+                FlowRunner(state.clone()).end(err!(QUERY_CANCELED, "the flow has been dropped"));
             }
             exists
         });
@@ -104,7 +108,7 @@ impl FlowSupervisor {
         }
         for flow in snapshot.flows() {
             let oid = flow.oid;
-            let schedule = Schedule(engine.flows.entry(oid).or_default().clone());
+            let schedule = FlowRunner(engine.flows.entry(oid).or_default().clone());
             self.spawn(oid, "flow", move |supervisor| {
                 schedule.serve(oid, &supervisor.engine, &supervisor.new_client)
             })?;

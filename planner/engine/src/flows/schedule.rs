@@ -14,7 +14,7 @@ use seine_types::{Error, Oid, Result, err};
 use super::ClientFactory;
 use crate::context::{Engine, FlowState, retry_micros};
 use crate::session::Session;
-use crate::sources::{Standing, error_text, rule_values};
+use crate::sources::{SourceTotals, error_text, rule_values};
 
 /// How many runs of a flow are remembered.
 const MAX_RUNS: u64 = 1000;
@@ -29,21 +29,30 @@ const MAX_IDLE_PAUSE: Duration = Duration::from_secs(30);
 const MAX_CONTESTED_TEST: Duration = Duration::from_secs(5);
 
 /// Runs one flow.
-pub(super) struct Schedule(pub(super) Arc<Mutex<FlowState>>);
+pub(super) struct FlowRunner(pub(super) Arc<Mutex<FlowState>>);
 
 /// When the rule is next tested.
 #[derive(Default)]
-struct Pace {
+struct RulePacing {
     ran: Option<Instant>,
     tested: Option<Instant>,
     /// What the rule could see at its last test.
-    inputs: (u64, u64, Option<i64>),
+    inputs: RuleInputs,
     /// The durations of the last two tests. The shorter one counts, since a busy machine can stall either.
     costs: [Duration; 2],
 }
 
-impl Pace {
-    fn is_due(&self, inputs: (u64, u64, Option<i64>)) -> bool {
+/// While none of these changes, a rule is tested only now and then, for the passing of time.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct RuleInputs {
+    commits: u64,
+    source_changes: u64,
+    /// The time, if a test has set the clock.
+    clock_micros: Option<i64>,
+}
+
+impl RulePacing {
+    fn is_due(&self, inputs: RuleInputs) -> bool {
         let cost = self.costs[0].min(self.costs[1]);
         let pause = match inputs == self.inputs {
             true => (cost * IDLE_COST_FACTOR).clamp(PAUSE, MAX_IDLE_PAUSE),
@@ -73,18 +82,18 @@ fn commit(engine: &Engine, flow: Oid, number: u64, run: FlowRun) -> Result<()> {
     transaction.commit()
 }
 
-impl Schedule {
+impl FlowRunner {
     /// Stops whatever the flow is doing, for good.
     pub(super) fn end(&self, reason: Error) {
-        let mut live = self.0.lock();
-        live.backend.iter().for_each(|backend| backend.end(reason.clone()));
-        live.ended = Some(reason);
+        let mut state = self.0.lock();
+        state.backend.iter().for_each(|backend| backend.end(reason.clone()));
+        state.ended = Some(reason);
     }
 
     /// Ends the test of a rule if its flow has changed, or if it keeps other statements from running.
     pub(super) fn supervise(&self, engine: &Engine) {
-        let live = self.0.lock();
-        let (Some((flow, started)), Some(backend)) = (&live.testing, &live.backend) else { return };
+        let state = self.0.lock();
+        let (Some((flow, started)), Some(backend)) = (&state.testing, &state.backend) else { return };
         let has_turn = || backend.activity.lock().memory.as_ref().is_some_and(|memory| memory.has_turn());
         if !is_current(flow, engine) {
             backend.end(err!(QUERY_CANCELED, "the flow has been changed"));
@@ -100,14 +109,14 @@ impl Schedule {
 
     /// The flow's thread, which ends with the flow.
     pub(super) fn serve(&self, oid: Oid, engine: &Arc<Engine>, new_client: &ClientFactory) {
-        let mut pace = Pace::default();
+        let mut pace = RulePacing::default();
         loop {
             let Some(flow) = engine.store.snapshot().flow(oid).cloned() else { return };
             if let Err(error) = self.step(&flow, &mut pace, engine, new_client) {
                 pace.ran = Some(Instant::now());
-                let mut live = self.0.lock();
+                let mut state = self.0.lock();
                 let text = error_text(&error);
-                if live.ended.is_none() && live.problem.replace(text.clone()) != Some(text) {
+                if state.ended.is_none() && state.problem.replace(text.clone()) != Some(text) {
                     tracing::warn!(flow = flow.name, "{error}");
                 }
             }
@@ -120,7 +129,7 @@ impl Schedule {
     fn step(
         &self,
         flow: &Arc<Flow>,
-        pace: &mut Pace,
+        pace: &mut RulePacing,
         engine: &Arc<Engine>,
         new_client: &ClientFactory,
     ) -> Result<()> {
@@ -130,7 +139,11 @@ impl Schedule {
         let source = flow.source.and_then(|source| snapshot.file_source(source));
         let changes =
             source.map(|source| engine.sources.watch(source)).transpose()?.map_or(0, |watch| watch.changes());
-        let inputs = (snapshot.commits(), changes, engine.clock.set_micros());
+        let inputs = RuleInputs {
+            commits: snapshot.commits(),
+            source_changes: changes,
+            clock_micros: engine.clock.set_micros(),
+        };
         // A snapshot keeps old files from being removed, and a run may be long.
         drop(snapshot);
 
@@ -150,9 +163,10 @@ impl Schedule {
             else {
                 return Ok(());
             };
-            let standing = standing(flow, engine)?;
-            let (started, last_triggered) = (Instant::now(), run.last_success.map(|(started, _)| started));
-            let values = rule_values(last_triggered, standing.as_ref().map(|(standing, _)| standing));
+            let totals = totals(flow, engine)?;
+            let started = Instant::now();
+            let last_triggered = run.last_success.map(|(started, _)| started);
+            let values = rule_values(last_triggered, totals.as_ref().map(|(totals, _)| totals));
             let answer = self.session(flow, engine).and_then(|mut session| {
                 self.0.lock().testing = Some((flow.clone(), started));
                 session.test_rule(rule, values)
@@ -160,18 +174,22 @@ impl Schedule {
             self.0.lock().testing = None;
             if !is_current(flow, engine) {
                 // The flow has changed, so the result and the cost of the test no longer apply.
-                *pace = Pace { ran: pace.ran, ..Pace::default() };
+                *pace = RulePacing { ran: pace.ran, ..RulePacing::default() };
                 return Ok(());
             }
-            let cost = started.elapsed() + standing.map_or(Duration::ZERO, |(_, cost)| cost);
-            *pace =
-                Pace { tested: Some(Instant::now()), inputs, costs: [cost, pace.costs[0]], ran: pace.ran };
+            let cost = started.elapsed() + totals.map_or(Duration::ZERO, |(_, cost)| cost);
+            *pace = RulePacing {
+                tested: Some(Instant::now()),
+                inputs,
+                costs: [cost, pace.costs[0]],
+                ran: pace.ran,
+            };
             match answer {
                 Ok(true) => {}
                 Ok(false) => {
-                    let mut live = self.0.lock();
-                    live.checked_micros = Some(now);
-                    live.problem = None;
+                    let mut state = self.0.lock();
+                    state.checked_micros = Some(now);
+                    state.problem = None;
                     return Ok(());
                 }
                 Err(error) => return self.fail(flow, number, run, error.context("the flow's rule"), engine),
@@ -187,9 +205,9 @@ impl Schedule {
 
     fn session(&self, flow: &Flow, engine: &Arc<Engine>) -> Result<Session> {
         let session = Session::for_flow(engine, flow)?;
-        let mut live = self.0.lock();
-        live.backend = Some(session.backend().clone());
-        live.ended.clone().map_or(Ok(session), Err)
+        let mut state = self.0.lock();
+        state.backend = Some(session.backend().clone());
+        state.ended.clone().map_or(Ok(session), Err)
     }
 
     /// Fails only if the run could not be recorded.
@@ -202,14 +220,14 @@ impl Schedule {
         new_client: &ClientFactory,
     ) -> Result<()> {
         {
-            let mut live = self.0.lock();
-            live.running_from = Some(live.running_from.unwrap_or(number).min(number));
+            let mut state = self.0.lock();
+            state.running_from = Some(state.running_from.unwrap_or(number).min(number));
         }
         commit(engine, flow.oid, number, run.clone())?;
         {
-            let mut live = self.0.lock();
-            live.problem = None;
-            live.checked_micros = if run.by_hand { live.checked_micros } else { Some(run.started_micros) };
+            let mut state = self.0.lock();
+            state.problem = None;
+            state.checked_micros = if run.by_hand { state.checked_micros } else { Some(run.started_micros) };
         }
         let succeed = |transaction: &Transaction| {
             let finished = engine.clock.now_micros();
@@ -247,14 +265,14 @@ impl Schedule {
 }
 
 /// The files of a flow's source as they are now, and how long it took to sum them.
-fn standing(flow: &Flow, engine: &Engine) -> Result<Option<(Standing, Duration)>> {
+fn totals(flow: &Flow, engine: &Engine) -> Result<Option<(SourceTotals, Duration)>> {
     let Some(oid) = flow.source else { return Ok(None) };
     let source = engine.store.snapshot().file_source(oid).cloned();
     let source = source.ok_or_else(|| err!(UNDEFINED_OBJECT, "the flow's source has been dropped"))?;
     engine.store.snapshot().require_privilege(flow.access.owner, oid, Privileges::USAGE)?;
     let watch = engine.sources.watch(&source)?;
-    watch.look(&source, false, &engine.sources, &engine.sources.stopping)?;
+    watch.refresh_files(&source, false, &engine.sources, &engine.sources.stopping)?;
     let started = Instant::now();
-    let standing = watch.standing(&source, engine.clock.now_micros(), || Ok(engine.store.snapshot()))?;
-    Ok(Some((standing, started.elapsed())))
+    let totals = watch.totals(&source, engine.clock.now_micros(), || Ok(engine.store.snapshot()))?;
+    Ok(Some((totals, started.elapsed())))
 }

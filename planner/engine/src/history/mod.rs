@@ -17,10 +17,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub(crate) use query::{LivePlan, Query, Standing};
+pub(crate) use query::{LivePlan, QueryRecord, QueryStatus};
 pub(crate) use redact::{shown_text, unparsed, without_passwords};
 
-use totals::Totals;
+use totals::QueryTotals;
 
 /// A ring also drops its oldest statements when their texts and plans take more than this.
 const MAX_RING_BYTES: usize = 32 << 20;
@@ -45,37 +45,37 @@ impl Default for HistoryOptions {
 pub(crate) struct History {
     pub(crate) options: HistoryOptions,
     last_id: AtomicU64,
-    queries: Mutex<Queries>,
-    pub(crate) totals: Totals,
+    queries: Mutex<QueryLists>,
+    pub(crate) totals: QueryTotals,
 }
 
 #[derive(Debug, Default)]
-struct Queries {
-    running: BTreeMap<u64, Arc<Query>>,
+struct QueryLists {
+    running: BTreeMap<u64, Arc<QueryRecord>>,
     recent: Ring,
     notable: Ring,
 }
 
 #[derive(Debug)]
-struct Ended {
-    query: Arc<Query>,
+struct EndedQuery {
+    query: Arc<QueryRecord>,
     bytes: usize,
     is_notable: bool,
 }
 
 #[derive(Debug, Default)]
 struct Ring {
-    entries: VecDeque<Ended>,
+    entries: VecDeque<EndedQuery>,
     bytes: usize,
 }
 
 impl Ring {
-    fn push(&mut self, entry: Ended) {
+    fn push(&mut self, entry: EndedQuery) {
         self.bytes += entry.bytes;
         self.entries.push_back(entry);
     }
 
-    fn pop_excess(&mut self, size: usize) -> Option<Ended> {
+    fn pop_excess(&mut self, size: usize) -> Option<EndedQuery> {
         if self.entries.len() <= size && self.bytes <= MAX_RING_BYTES {
             return None;
         }
@@ -85,11 +85,11 @@ impl Ring {
 
 impl History {
     pub(crate) fn new(options: HistoryOptions) -> Self {
-        Self { options, last_id: 0.into(), queries: Mutex::default(), totals: Totals::default() }
+        Self { options, last_id: 0.into(), queries: Mutex::default(), totals: QueryTotals::default() }
     }
 
     /// The running and the kept statements, in the order in which they started.
-    pub(crate) fn all(&self) -> Vec<Arc<Query>> {
+    pub(crate) fn all(&self) -> Vec<Arc<QueryRecord>> {
         let queries = self.queries.lock();
         let ended = queries.notable.entries.iter().chain(&queries.recent.entries).map(|entry| &entry.query);
         let mut all: Vec<_> = ended.chain(queries.running.values()).cloned().collect();
@@ -102,13 +102,19 @@ impl History {
         self.last_id.fetch_add(1, Relaxed) + 1
     }
 
-    pub(crate) fn add_running(&self, query: Arc<Query>) {
+    pub(crate) fn add_running(&self, query: Arc<QueryRecord>) {
         self.queries.lock().running.insert(query.id, query);
     }
 
     /// Moves a statement from the running ones to the ring of recent ones. `bytes` is the size of its record.
-    pub(crate) fn add_ended(&self, query: Arc<Query>, bytes: usize, elapsed: Duration, has_failed: bool) {
-        let entry = Ended { query, bytes, is_notable: elapsed >= NOTABLE_TIME || has_failed };
+    pub(crate) fn add_ended(
+        &self,
+        query: Arc<QueryRecord>,
+        bytes: usize,
+        elapsed: Duration,
+        has_failed: bool,
+    ) {
+        let entry = EndedQuery { query, bytes, is_notable: elapsed >= NOTABLE_TIME || has_failed };
         let mut queries = self.queries.lock();
         queries.running.remove(&entry.query.id);
         queries.recent.push(entry);

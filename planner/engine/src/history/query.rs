@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use seine_types::meter::{Flow, Meter, Scope, Usage};
+use seine_types::meter::{Meter, RowFlow, Scope, Usage};
 use seine_types::{Error, Oid, SqlState};
 
 use super::redact;
@@ -18,9 +18,9 @@ use super::report::{Actual, OperatorReport};
 const MAX_PLANS: usize = 32;
 
 /// A wait event's type and name, as in `pg_stat_activity`.
-type Wait = (&'static str, &'static str);
+type WaitEvent = (&'static str, &'static str);
 
-pub(crate) struct Query {
+pub(crate) struct QueryRecord {
     /// Counts up from 1 at each start of the server. The console's own statements have 0.
     pub(crate) id: u64,
     pub(crate) session: u32,
@@ -37,11 +37,11 @@ pub(crate) struct Query {
     meter: Arc<Meter>,
     is_traced: bool,
     is_analyzed: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<QueryState>,
 }
 
 #[derive(Default)]
-struct State {
+struct QueryState {
     /// The time that it has run for, up to `resumed`. A portal's pauses do not count.
     ran: Duration,
     resumed: Option<Instant>,
@@ -52,7 +52,7 @@ struct State {
     planning: Option<Duration>,
     plans: Vec<RecordedPlan>,
     /// How many of the samples, a second apart, found it in each wait.
-    waits: BTreeMap<Wait, u32>,
+    waits: BTreeMap<WaitEvent, u32>,
 }
 
 /// A plan that is running, or could run, and that can report its figures so far.
@@ -84,15 +84,15 @@ impl RecordedPlan {
 }
 
 /// A statement's status at one moment.
-pub(crate) struct Standing {
+pub(crate) struct QueryStatus {
     pub(crate) state: &'static str,
     pub(crate) elapsed: Duration,
     pub(crate) error: Option<(SqlState, String)>,
     /// Its longest wait, and about how many seconds that took.
-    pub(crate) waited: Option<(Wait, u32)>,
+    pub(crate) waited: Option<(WaitEvent, u32)>,
 }
 
-impl State {
+impl QueryState {
     pub(crate) fn elapsed(&self) -> Duration {
         self.ran + self.resumed.map_or(Duration::ZERO, |resumed| resumed.elapsed())
     }
@@ -108,7 +108,7 @@ impl State {
     }
 }
 
-impl Query {
+impl QueryRecord {
     pub(crate) fn new(id: u64, text: Arc<str>, is_traced: bool) -> Self {
         let usage = Arc::new(Usage::default());
         Self {
@@ -129,8 +129,8 @@ impl Query {
 
     /// A placeholder that records nothing, for when no statement is running.
     pub(crate) fn none() -> Arc<Self> {
-        static NONE: LazyLock<Arc<Query>> = LazyLock::new(|| {
-            let none = Query::new(0, "".into(), false);
+        static NONE: LazyLock<Arc<QueryRecord>> = LazyLock::new(|| {
+            let none = QueryRecord::new(0, "".into(), false);
             none.state.lock().ended = true;
             Arc::new(none)
         });
@@ -201,16 +201,16 @@ impl Query {
         (planning, elapsed.saturating_sub(planning))
     }
 
-    pub(crate) fn standing(&self) -> Standing {
+    pub(crate) fn status(&self) -> QueryStatus {
         let state = self.state.lock();
         let waited =
             state.waits.iter().map(|(&wait, &seconds)| (wait, seconds)).max_by_key(|&(_, seconds)| seconds);
-        Standing { state: state.name(), elapsed: state.elapsed(), error: state.error.clone(), waited }
+        QueryStatus { state: state.name(), elapsed: state.elapsed(), error: state.error.clone(), waited }
     }
 
     /// Counts a sampled wait. A sample represents the whole interval before it, so it is ignored for a younger
     /// statement.
-    pub(crate) fn sample_wait(&self, wait: Wait, interval: Duration) {
+    pub(crate) fn sample_wait(&self, wait: WaitEvent, interval: Duration) {
         let mut state = self.state.lock();
         if !state.ended && state.elapsed() >= interval {
             *state.waits.entry(wait).or_default() += 1;
@@ -233,14 +233,14 @@ impl Query {
         let ran = plans.is_empty() || plans.iter().any(|plan| plan.actual.is_some());
         let actual = ran.then(|| {
             let elapsed = state.elapsed().saturating_sub(state.planning.unwrap_or_default());
-            let flow = Flow { rows: self.rows.load(Relaxed), elapsed, ..Flow::default() };
+            let flow = RowFlow { rows: self.rows.load(Relaxed), elapsed, ..RowFlow::default() };
             Actual::new(flow, &self.meter.usage)
         });
         Some(OperatorReport::heading(heading, actual, plans))
     }
 }
 
-impl fmt::Debug for Query {
+impl fmt::Debug for QueryRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Query").field("id", &self.id).finish_non_exhaustive()
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use seine_executor::{Notes, ScanFigures};
 use seine_tables::catalog::Relation;
-use seine_types::meter::{Flow, Usage};
+use seine_types::meter::{RowFlow, Usage};
 
 /// What EXPLAIN calls the machine that the client is connected to.
 pub(crate) const LOCAL: &str = "local";
@@ -44,7 +44,7 @@ pub(crate) struct RelationColumns {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Actual {
-    pub(crate) flow: Flow,
+    pub(crate) flow: RowFlow,
     /// These three leave out its inputs.
     pub(crate) cpu: Duration,
     pub(crate) peak_bytes: u64,
@@ -54,7 +54,7 @@ pub(crate) struct Actual {
 }
 
 impl Actual {
-    pub(crate) fn new(flow: Flow, usage: &Usage) -> Self {
+    pub(crate) fn new(flow: RowFlow, usage: &Usage) -> Self {
         Self {
             flow,
             cpu: usage.cpu(),

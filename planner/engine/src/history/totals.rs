@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::history::Query;
+use crate::history::QueryRecord;
 
 pub(crate) const OUTCOMES: [&str; 3] = ["finished", "failed", "cancelled"];
 
@@ -14,7 +14,7 @@ pub(crate) const BUCKET_SECONDS: [f64; 10] =
 
 /// Counters over the statements that have ended.
 #[derive(Debug, Default)]
-pub(crate) struct Totals {
+pub(crate) struct QueryTotals {
     pub(crate) outcomes: [AtomicU64; OUTCOMES.len()],
     pub(crate) buckets: [AtomicU64; BUCKET_SECONDS.len()],
     pub(crate) elapsed_micros: AtomicU64,
@@ -22,8 +22,8 @@ pub(crate) struct Totals {
     pub(crate) spilled_bytes: AtomicU64,
 }
 
-impl Totals {
-    pub(crate) fn count(&self, query: &Query, outcome: &str, elapsed: Duration) {
+impl QueryTotals {
+    pub(crate) fn count(&self, query: &QueryRecord, outcome: &str, elapsed: Duration) {
         if let Some(outcome) = OUTCOMES.iter().position(|name| *name == outcome) {
             self.outcomes[outcome].fetch_add(1, Relaxed);
         }

@@ -7,13 +7,13 @@ use seine_tables::BackupOptions;
 use seine_types::{Result, bail, err};
 
 use super::Session;
-use super::login::Entrance;
+use super::login::SessionKind;
 use super::run::require_superuser;
 
 impl Session {
     pub(super) fn back_up(&mut self, target: &str, options: &[NamedOption]) -> Result<()> {
         self.forbid_block("BACKUP")?;
-        let context = self.passive_context()?;
+        let context = self.utility_context()?;
         // A backup holds every database, and every role's password verifier.
         require_superuser("BACKUP", &context)?;
         if target.is_empty() {
@@ -22,7 +22,7 @@ impl Session {
         let options = BackupOptions {
             now_micros: self.engine.clock.now_micros(),
             keep: kept_generations(options)?,
-            may_take_over: self.entrance == Entrance::Client,
+            may_take_over: self.session_kind == SessionKind::Client,
         };
         let Some(targets) = self.engine.backup_targets.get() else {
             bail!(FEATURE_NOT_SUPPORTED, "only a server can make a backup");

@@ -10,7 +10,7 @@ use seine_types::{Error, Oid, Result, Type, err};
 
 use crate::context::{CopyProgress, StatementContext};
 use crate::sources::RowTracker;
-use crate::write::{Loader, Refusal};
+use crate::write::{Loader, RowError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
@@ -21,7 +21,7 @@ pub enum Format {
 
 /// A column of a result.
 #[derive(Clone, Debug)]
-pub struct Field {
+pub struct ResultField {
     pub name: String,
     pub ty: Type,
     pub type_oid: Oid,
@@ -33,8 +33,9 @@ pub struct Field {
 /// Takes a statement's results. An error from any method fails the statement.
 pub trait Client {
     /// Announces the rows of a simple query.
-    fn describe(&mut self, fields: &[Field]);
-    fn rows(&mut self, batch: &RecordBatch, fields: &[Field], context: &StatementContext) -> Result<()>;
+    fn describe(&mut self, fields: &[ResultField]);
+    fn rows(&mut self, batch: &RecordBatch, fields: &[ResultField], context: &StatementContext)
+    -> Result<()>;
     /// Ends one statement of a simple query.
     fn complete(&mut self, tag: &str);
     /// Reads all the rows of a COPY FROM and pushes them.
@@ -117,7 +118,7 @@ impl CopyIn {
         }
         self.progress.rows.fetch_add(new_rows as u64, Ordering::Relaxed);
         let pushed = self.loader.push(&batch.slice(old_rows, new_rows));
-        pushed.map_err(|Refusal { error, row }| (error, row.map(|row| old_rows + row)))
+        pushed.map_err(|RowError { error, row }| (error, row.map(|row| old_rows + row)))
     }
 }
 

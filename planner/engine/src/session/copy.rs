@@ -9,7 +9,7 @@ use seine_parser::syntax::{
 use seine_tables::catalog::{Privileges, Relation, RelationKind, oids};
 use seine_types::{Oid, Result, bail, err};
 
-use super::run::{Call, Outcome};
+use super::run::{StatementCall, StatementResult};
 use super::{Client, CopyIn, CopyOut, Session};
 use crate::context::{CopyProgress, StatementContext};
 use crate::write::{Loader, copied_columns};
@@ -19,11 +19,11 @@ impl Session {
     pub(super) fn copy(
         &mut self,
         copy: &CopyStatement,
-        call: Call<'_>,
+        call: StatementCall<'_>,
         client: &mut dyn Client,
     ) -> Result<u64> {
         let CopyStatement { direction, file, options } = copy;
-        self.tidy()?;
+        self.merge_tiny_segments()?;
         let context = self.context(call)?;
         let file = file.clone();
         let options = options.clone();
@@ -86,8 +86,9 @@ impl Session {
                     Statement::Change(change) => !change.returning.is_empty(),
                     other => matches!(other, Statement::Query(_)),
                 };
-                let outcome = has_rows.then(|| self.run(Call { statement, ..call }, client)).transpose()?;
-                let Some(Outcome::Rows(rows)) = outcome else {
+                let outcome =
+                    has_rows.then(|| self.run(StatementCall { statement, ..call }, client)).transpose()?;
+                let Some(StatementResult::Rows(rows)) = outcome else {
                     bail!(FEATURE_NOT_SUPPORTED, "COPY query must have a RETURNING clause");
                 };
 

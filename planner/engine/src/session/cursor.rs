@@ -15,8 +15,8 @@ use seine_parser::syntax::FetchDirection;
 use seine_types::memory::{Spool, batch_bytes};
 use seine_types::{Error, Result, err};
 
-use super::Field;
-use super::rows::{Rows, Tag};
+use super::ResultField;
+use super::rows::{CommandTag, ResultRows};
 use crate::context::StatementContext;
 
 /// A cursor declared with neither SCROLL nor NO SCROLL can move backward until it has read this many bytes.
@@ -33,12 +33,12 @@ pub(super) enum Scroll {
 
 pub(super) struct Cursor {
     pub(super) context: Arc<StatementContext>,
-    fields: Vec<Field>,
+    fields: Vec<ResultField>,
     /// `None` once every row has been read.
-    source: Option<Rows>,
+    source: Option<ResultRows>,
     /// The rows read so far are in three consecutive parts: this many that were discarded, those in `kept`, and the
     /// batch in `last`.
-    forgotten: u64,
+    discarded: u64,
     kept: Spool,
     last: Option<RecordBatch>,
     /// Caches the batch of `kept` that was used last, with the number of the query's rows that precede it.
@@ -51,15 +51,24 @@ pub(super) struct Cursor {
     failure: Option<Error>,
 }
 
+/// A FETCH direction in normal form.
+struct Movement {
+    /// The position to seek to first, if any.
+    start: Option<u64>,
+    backward: bool,
+    /// The most rows to return from there.
+    count: u64,
+}
+
 impl Cursor {
-    pub(super) fn open(rows: Rows, scroll: Scroll) -> Rc<RefCell<Self>> {
+    pub(super) fn open(rows: ResultRows, scroll: Scroll) -> Rc<RefCell<Self>> {
         let context = rows.context.clone();
         let kept = Spool::within(&context.memory.budget(1), MAX_MEMORY_BYTES);
         Rc::new(RefCell::new(Self {
             context,
             fields: rows.fields.clone(),
             source: Some(rows),
-            forgotten: 0,
+            discarded: 0,
             kept,
             last: None,
             recent: None,
@@ -83,13 +92,15 @@ impl Cursor {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let read =
-            |rows: &mut Rows| rows.next_batch(if rows.has_row_ids { wanted } else { u64::MAX }).transpose();
+        let read = |rows: &mut ResultRows| {
+            rows.next_batch(if rows.has_row_ids { wanted } else { u64::MAX }).transpose()
+        };
         let Some(batch) = self.source.as_mut().and_then(read) else {
             self.source = None;
             return Ok(false);
         };
-        let batch = self.put_away().and(batch).inspect_err(|error| self.failure = Some(error.clone()))?;
+        let batch =
+            self.retire_last_batch().and(batch).inspect_err(|error| self.failure = Some(error.clone()))?;
         self.read += batch.num_rows() as u64;
         self.read_bytes += if self.scroll == Scroll::WhileSmall { batch_bytes(&batch) } else { 0 };
         self.last = Some(batch);
@@ -97,7 +108,7 @@ impl Cursor {
     }
 
     /// Moves the last batch to `kept` if the cursor may still visit it. Otherwise discards all the rows so far.
-    fn put_away(&mut self) -> Result<()> {
+    fn retire_last_batch(&mut self) -> Result<()> {
         if self.read_bytes > MAX_IMPLIED_SCROLL_BYTES {
             self.scroll = Scroll::Never;
         }
@@ -106,7 +117,7 @@ impl Cursor {
             return self.kept.push(last);
         }
         self.kept = Spool::within(&self.context.memory.budget(1), MAX_MEMORY_BYTES);
-        self.forgotten = self.read;
+        self.discarded = self.read;
         self.recent = None;
         Ok(())
     }
@@ -134,9 +145,9 @@ impl Cursor {
         let (before, batch) = match last.filter(has_row).or_else(|| self.recent.clone().filter(has_row)) {
             Some(found) => found,
             None => {
-                let kept_row = row.checked_sub(self.forgotten + 1).ok_or_else(forward_only)?;
+                let kept_row = row.checked_sub(self.discarded + 1).ok_or_else(forward_only)?;
                 let (batch, before) = self.kept.piece(self.kept.piece_of(kept_row as usize))?;
-                self.recent.insert((self.forgotten + before as u64, batch)).clone()
+                self.recent.insert((self.discarded + before as u64, batch)).clone()
             }
         };
         Ok((batch, (row - before - 1) as usize))
@@ -172,13 +183,17 @@ impl Cursor {
     }
 
     /// Normalises a FETCH direction.
-    fn route(&mut self, direction: FetchDirection) -> Result<(Option<u64>, bool, u64)> {
+    fn movement(&mut self, direction: FetchDirection) -> Result<Movement> {
         let row = match direction {
-            FetchDirection::Forward(count @ 1..) => return Ok((None, false, count)),
+            FetchDirection::Forward(count @ 1..) => {
+                return Ok(Movement { start: None, backward: false, count });
+            }
             FetchDirection::Backward(_) | FetchDirection::Absolute(..0) if self.scroll == Scroll::Never => {
                 return Err(forward_only());
             }
-            FetchDirection::Backward(count @ 1..) => return Ok((None, true, count)),
+            FetchDirection::Backward(count @ 1..) => {
+                return Ok(Movement { start: None, backward: true, count });
+            }
             FetchDirection::Forward(0) | FetchDirection::Backward(0) => self.position,
             FetchDirection::Relative(offset) => self.position.saturating_add_signed(offset),
             FetchDirection::Absolute(row @ 0..) => row.unsigned_abs(),
@@ -187,12 +202,16 @@ impl Cursor {
                 (self.read + 1).saturating_add_signed(from_end)
             }
         };
-        Ok((Some(row.saturating_sub(1)), false, row.min(1)))
+        Ok(Movement { start: Some(row.saturating_sub(1)), backward: false, count: row.min(1) })
     }
 }
 
 /// The rows of a FETCH. The cursor moves as they are read.
-pub(super) fn fetch(cursor: &Rc<RefCell<Cursor>>, direction: FetchDirection, word: &'static str) -> Rows {
+pub(super) fn fetch(
+    cursor: &Rc<RefCell<Cursor>>,
+    direction: FetchDirection,
+    word: &'static str,
+) -> ResultRows {
     let fields = cursor.borrow().fields.clone();
     let context = cursor.borrow().context.clone();
     let cursor = cursor.clone();
@@ -202,7 +221,7 @@ pub(super) fn fetch(cursor: &Rc<RefCell<Cursor>>, direction: FetchDirection, wor
         let (backward, left) = match progress {
             Some(progress) => progress,
             None => {
-                let (start, backward, count) = cursor.route(direction)?;
+                let Movement { start, backward, count } = cursor.movement(direction)?;
                 start.map(|start| cursor.seek(start)).transpose()?;
                 (backward, count)
             }
@@ -216,7 +235,14 @@ pub(super) fn fetch(cursor: &Rc<RefCell<Cursor>>, direction: FetchDirection, wor
         Ok(batch)
     };
     let batches = Box::new(iter::from_fn(move || next().transpose()));
-    Rows { fields, context, batches, tag: Tag::Counted(word), leftover: None, has_row_ids: false }
+    ResultRows {
+        fields,
+        context,
+        batches,
+        tag: CommandTag::Counted(word),
+        leftover: None,
+        has_row_ids: false,
+    }
 }
 
 fn forward_only() -> Error {

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use seine_parser::syntax::{ChangeAction, CopyDirection, DdlStatement, NamedOption, Query, Statement};
 use seine_types::{Result, Type, bail, err};
 
-use super::rows::Rows;
-use super::run::{Call, Outcome};
-use super::{Client, Field, Session};
+use super::rows::ResultRows;
+use super::run::{StatementCall, StatementResult};
+use super::{Client, ResultField, Session};
 use crate::context::StatementContext;
 use crate::execute::{self, Consumer};
 use crate::explain::{self, Options};
 use crate::{history, write};
 
-pub(super) fn fields(options: &Options, context: &StatementContext) -> Vec<Field> {
-    vec![Field::new("QUERY PLAN", if options.json { Type::Json } else { Type::Text }, context)]
+pub(super) fn fields(options: &Options, context: &StatementContext) -> Vec<ResultField> {
+    vec![ResultField::new("QUERY PLAN", if options.json { Type::Json } else { Type::Text }, context)]
 }
 
 /// The query that fills a new table.
@@ -55,11 +55,12 @@ impl Session {
     pub(super) fn explain(
         &mut self,
         written: &[NamedOption],
-        call: Call<'_>,
+        call: StatementCall<'_>,
         client: &mut dyn Client,
-    ) -> Result<Rows> {
+    ) -> Result<ResultRows> {
         if let Statement::Execute { name, arguments } = call.statement {
-            let explain = |session: &mut Self, call: Call<'_>| session.explain(written, call, client);
+            let explain =
+                |session: &mut Self, call: StatementCall<'_>| session.explain(written, call, client);
             return self.with_prepared(name, arguments, call, explain);
         }
         let options = Options::parse(written)?;
@@ -80,9 +81,12 @@ impl Session {
                 Statement::Declare(cursor) => Some(Statement::Query(cursor.query.clone().into())),
                 _ => None,
             };
-            match self.run(Call { statement: declared.as_ref().unwrap_or(call.statement), ..call }, client)? {
-                Outcome::Done(tag) => context.query.count_tag(&tag),
-                Outcome::Rows(rows) => rows.discard()?,
+            match self.run(
+                StatementCall { statement: declared.as_ref().unwrap_or(call.statement), ..call },
+                client,
+            )? {
+                StatementResult::Done(tag) => context.query.count_tag(&tag),
+                StatementResult::Rows(rows) => rows.discard()?,
             }
         } else {
             let bound = match (call.statement, query) {
@@ -97,8 +101,8 @@ impl Session {
         let lines = explain::lines(&context.query.report().ok_or_else(no_plan)?, times, &options, &context);
         let rows: Vec<_> = lines.iter().map(|line| vec![line.as_str()]).collect();
         // EXPLAIN's output must not count as rows of the statement that it describes.
-        let context = Arc::new(context.with(|state| state.query = history::Query::none()));
-        Rows::of_text(fields(&options, &context), &rows, "EXPLAIN", &context)
+        let context = Arc::new(context.with(|state| state.query = history::QueryRecord::none()));
+        ResultRows::of_text(fields(&options, &context), &rows, "EXPLAIN", &context)
     }
 }
 

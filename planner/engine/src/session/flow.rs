@@ -9,7 +9,7 @@ use seine_tables::catalog::Flow;
 use seine_tables::transaction::Transaction;
 use seine_types::{Result, Value, err};
 
-use super::login::Entrance;
+use super::login::SessionKind;
 use super::{Client, Login, Session};
 use crate::context::Engine;
 use crate::execute;
@@ -30,19 +30,19 @@ impl Session {
             client: nowhere,
             server: nowhere,
         };
-        Self::enter(engine, &login, Entrance::Flow)
+        Self::enter(engine, &login, SessionKind::Flow)
     }
 
     /// Evaluates a flow's rule. NULL counts as false.
     pub(crate) fn test_rule(&mut self, rule: &str, values: Vec<RuleValue>) -> Result<bool> {
         self.start_clock();
         // A test each second would crowd every other statement out of the history.
-        self.mark_as_watcher();
-        self.announce_text(&format!("WHEN {rule}"));
-        self.guarded(|session| {
+        self.mark_as_monitor();
+        self.start_record_with_text(&format!("WHEN {rule}"));
+        self.run_cancellable(|session| {
             let modes = TransactionModes { read_only: Some(true), ..TransactionModes::default() };
             session.control(&TransactionControl::Begin { modes, start: false })?;
-            let context = session.passive_context()?.refreshed()?;
+            let context = session.utility_context()?.refreshed()?;
             let bound = seine_binder::rule::bind(&seine_parser::expression(rule)?, values, &context)?;
             let batch = execute::start(bound.plan, bound.vars, &context)?.next().transpose()?;
             Ok(batch.map(|batch| Value::at(batch.column(0), 0)).transpose()? == Some(Value::Bool(true)))
@@ -68,7 +68,7 @@ impl Session {
             tracing::info!(flow = flow.name, ?severity, "{notice}");
         }
         outcome?;
-        self.guarded(|session| {
+        self.run_cancellable(|session| {
             succeed(&session.begin()?.transaction)?;
             session.control(&TransactionControl::Commit { chain: false }).map(drop)
         })

@@ -27,7 +27,7 @@ pub struct Login {
 
 /// Who opened a session.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Entrance {
+pub(super) enum SessionKind {
     Client,
     /// A flow's run or the test of its rule. Its owner need not be able to log in.
     Flow,
@@ -35,13 +35,14 @@ pub(super) enum Entrance {
 
 impl Session {
     pub fn open(engine: &Arc<Engine>, login: &Login) -> Result<Self> {
-        Self::enter(engine, login, Entrance::Client)
+        Self::enter(engine, login, SessionKind::Client)
     }
 
-    pub(super) fn enter(engine: &Arc<Engine>, login: &Login, entrance: Entrance) -> Result<Self> {
+    pub(super) fn enter(engine: &Arc<Engine>, login: &Login, session_kind: SessionKind) -> Result<Self> {
         let Login { user, database, settings: asked, client, server } = login;
         let snapshot = engine.store.snapshot();
-        let Some(role) = snapshot.role_named(user).filter(|role| role.login || entrance != Entrance::Client)
+        let Some(role) =
+            snapshot.role_named(user).filter(|role| role.login || session_kind != SessionKind::Client)
         else {
             bail!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{user}\" is not permitted to log in");
         };
@@ -82,20 +83,20 @@ impl Session {
             started_micros: now,
             variables: Mutex::new(Variables::new(settings)),
             activity: Mutex::default(),
-            drawn: Mutex::default(),
+            sequence_values: Mutex::default(),
             seeded: Mutex::default(),
             copying: Mutex::default(),
             prepared: Mutex::default(),
             locks: SessionLocks::new(engine.store.clone(), id),
             cursors: Mutex::default(),
             notices: Mutex::default(),
-            ending: Cancel::default(),
+            termination: Cancel::default(),
         };
-        let backend = engine.admit(role, entrance == Entrance::Client, make)?;
+        let backend = engine.register_session(role, session_kind == SessionKind::Client, make)?;
         Ok(Self {
             engine: engine.clone(),
             backend,
-            entrance,
+            session_kind,
             block: None,
             running: None,
             prepared: BTreeMap::new(),

@@ -39,27 +39,27 @@ use std::time::{Duration, Instant};
 use seine_types::memory::Account;
 use seine_types::{Cancel, Error, Result, SqlState, contain_panic};
 
-pub use client::{Client, CopyIn, CopyOut, Field, Format};
+pub use client::{Client, CopyIn, CopyOut, Format, ResultField};
 pub use login::Login;
-pub use portal::Progress;
+pub use portal::ExecuteOutcome;
 pub use prepared::{Prepared, RESULT_TYPE_CHANGED};
 pub use upgrade::upgrade_extensions;
 
 use crate::clock::now_micros;
-use crate::context::{Backend, Engine, StatementContext, StatementState, Status};
+use crate::context::{Backend, Engine, SessionStatus, StatementContext, StatementState};
 use portal::Portal;
-use run::{Call, Outcome};
-use running::Running;
-use transaction::Block;
+use run::{StatementCall, StatementResult};
+use running::RunningStatement;
+use transaction::TransactionBlock;
 
 /// After any method fails, the caller must call [`Session::fail`].
 pub struct Session {
     engine: Arc<Engine>,
     backend: Arc<Backend>,
-    entrance: login::Entrance,
-    block: Option<Block>,
+    session_kind: login::SessionKind,
+    block: Option<TransactionBlock>,
     /// The history record of the statement that is running.
-    running: Option<Rc<Running>>,
+    running: Option<Rc<RunningStatement>>,
     /// The statements of the protocol's Parse and of PREPARE, which share one namespace.
     prepared: BTreeMap<String, Arc<Prepared>>,
     /// The protocol's portals and SQL's cursors, which share their names.
@@ -92,16 +92,16 @@ impl Session {
         self.start_clock();
         self.source = text.into();
         let statements = contain_panic(|| seine_parser::statements(text));
-        let statements = statements.inspect_err(|error| self.record_refusal(text, error))?;
+        let statements = statements.inspect_err(|error| self.record_rejected(text, error))?;
         for (position, statement) in statements.iter().enumerate() {
             let is_last = position + 1 == statements.len();
-            let running = self.announce(&statement.node, &statement.text);
+            let running = self.start_record(&statement.node, &statement.text);
             let work = |session: &mut Self| {
                 session.begin()?.in_batch |= statements.len() > 1;
-                let call = Call { statement: &statement.node, text, types: &[], parameters: &[] };
+                let call = StatementCall { statement: &statement.node, text, types: &[], parameters: &[] };
                 let tag = match session.run(call, client)? {
-                    Outcome::Done(tag) => tag,
-                    Outcome::Rows(mut rows) => {
+                    StatementResult::Done(tag) => tag,
+                    StatementResult::Rows(mut rows) => {
                         client.describe(&rows.fields);
                         let count = rows.send(u64::MAX, client)?;
                         rows.tag(count)
@@ -112,7 +112,7 @@ impl Session {
                 }
                 Ok(tag)
             };
-            let tag = self.recorded(&running, self.started, |session| session.guarded(work))?;
+            let tag = self.run_recorded(&running, self.started, |session| session.run_cancellable(work))?;
             running.query.count_tag(&tag);
             drop(running);
             client.complete(&tag);
@@ -123,11 +123,11 @@ impl Session {
 
     /// Ends the implicit transaction of the extended protocol, if there is one.
     pub fn sync(&mut self) -> Result<()> {
-        self.guarded(Self::commit_implicit)
+        self.run_cancellable(Self::commit_implicit)
     }
 
     /// Records that the session is waiting for its client, and returns its transaction status.
-    pub fn rest(&mut self) -> Status {
+    pub fn mark_idle(&mut self) -> SessionStatus {
         let status = self.status();
         let mut activity = self.backend.activity.lock();
         activity.status = status;
@@ -140,8 +140,10 @@ impl Session {
     pub fn idle_limit(&self) -> Option<(Duration, Error)> {
         let settings = self.backend.settings();
         let (limit, state, kind) = match self.status() {
-            Status::Idle => (settings.idle_session_timeout?, SqlState::IDLE_SESSION_TIMEOUT, "session"),
-            Status::InTransaction | Status::Failed => (
+            SessionStatus::Idle => {
+                (settings.idle_session_timeout?, SqlState::IDLE_SESSION_TIMEOUT, "session")
+            }
+            SessionStatus::InTransaction | SessionStatus::Failed => (
                 settings.idle_in_transaction_timeout?,
                 SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
                 "in-transaction",
@@ -156,14 +158,14 @@ impl Session {
     }
 
     /// Runs one statement's work with a new cancel flag and memory account, under the statement timeout.
-    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    fn run_cancellable<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.cancel = Cancel::default();
         self.memory = self.engine.memory.account(&self.cancel);
         self.backend.show_running(&self.cancel, &self.memory);
         let timeout = self.backend.settings().statement_timeout;
-        let alarm = timeout.map(|after| self.engine.alarms.set(&self.backend, after));
+        let timeout_guard = timeout.map(|after| self.engine.timeouts.set(&self.backend, after));
         let outcome = self.backend.check_open().and_then(|()| contain_panic(|| work(self)));
-        drop(alarm);
+        drop(timeout_guard);
         self.backend.activity.lock().running = None;
         if self.memory.usage().bytes() == 0 {
             self.memory.end_turn();
@@ -179,7 +181,7 @@ impl Session {
     }
 
     /// The context for a statement, such as SET or LOCK, that must not take the transaction's first snapshot.
-    fn passive_context(&mut self) -> Result<StatementContext> {
+    fn utility_context(&mut self) -> Result<StatementContext> {
         Ok(self.statement_state()?.into_context())
     }
 
@@ -208,7 +210,7 @@ impl Session {
     }
 
     /// The context for an ordinary statement, with a new snapshot.
-    fn context(&mut self, call: Call<'_>) -> Result<Arc<StatementContext>> {
+    fn context(&mut self, call: StatementCall<'_>) -> Result<Arc<StatementContext>> {
         let mut state = self.statement_state()?;
         state.snapshot = state.transaction.refresh()?;
         state.parameters = call.parameters.to_vec();
@@ -226,6 +228,6 @@ impl Drop for Session {
             tracing::warn!(session = self.backend.id, "could not drop temporary tables: {error}");
         }
         self.backend.locks.unlock_all();
-        self.engine.dismiss(self.backend.id);
+        self.engine.unregister_session(self.backend.id);
     }
 }

@@ -11,38 +11,38 @@ use seine_parser::syntax::{DeclareCursor, FetchDirection, Name, Statement};
 use seine_types::{Error, Result, Value, bail, err};
 
 use super::cursor::{self, Cursor, Scroll};
-use super::rows::Rows;
-use super::run::{Call, Outcome};
-use super::running::Running;
-use super::{Client, Field, Format, Prepared, Session};
-use crate::context::CursorFacts;
+use super::rows::ResultRows;
+use super::run::{StatementCall, StatementResult};
+use super::running::RunningStatement;
+use super::{Client, Format, Prepared, ResultField, Session};
+use crate::context::CursorInfo;
 use crate::write;
 
 const MAX_PORTALS: usize = 10_000;
 
 pub(super) struct Portal {
-    pub(super) fields: Option<Vec<Field>>,
-    state: State,
+    pub(super) fields: Option<Vec<ResultField>>,
+    state: PortalState,
     /// The transaction's epoch when it was made; `None` once it has outlived that transaction.
     epoch: Option<u64>,
-    facts: Arc<CursorFacts>,
+    info: Arc<CursorInfo>,
     /// Its statement's record, which stays open while it has rows to give.
-    running: Option<Rc<Running>>,
+    running: Option<Rc<RunningStatement>>,
 }
 
-enum State {
+enum PortalState {
     Ready(Arc<Prepared>, Vec<Value>),
     /// The protocol has sent some or all of its rows.
-    Sending(Rows),
+    Sending(ResultRows),
     /// FETCH moves through its rows.
     Cursor(Rc<RefCell<Cursor>>),
     /// It is running, has failed, or had no rows and has run.
-    Spent,
+    Finished,
 }
 
 /// How far an Execute got.
 #[derive(Debug)]
-pub enum Progress {
+pub enum ExecuteOutcome {
     /// The command tag.
     Complete(String),
     Suspended,
@@ -60,8 +60,8 @@ impl Session {
         formats: &[Format],
     ) -> Result<()> {
         self.start_clock();
-        self.guarded(|session| {
-            session.admit(prepared.statement.as_ref())?;
+        self.run_cancellable(|session| {
+            session.check_not_aborted(prepared.statement.as_ref())?;
             let parameters = session.read_parameters(name, &prepared, arguments)?;
             let mut fields = session.fields(&prepared);
             let columns = fields.as_deref_mut().unwrap_or_default();
@@ -76,15 +76,15 @@ impl Session {
                 field.format = formats.get(position).or(formats.first()).copied().unwrap_or_default();
             }
             session.close_portal("");
-            let facts = CursorFacts {
+            let info = CursorInfo {
                 name: name.to_owned(),
                 statement: prepared.text.clone(),
                 hold: false,
                 binary: false,
                 scroll: false,
-                made_micros: session.statement_micros,
+                created_micros: session.statement_micros,
             };
-            session.add_portal(facts, fields, State::Ready(prepared, parameters))
+            session.add_portal(info, fields, PortalState::Ready(prepared, parameters))
         })
     }
 
@@ -119,9 +119,14 @@ impl Session {
         arguments.iter().zip(&prepared.parameter_types).enumerate().map(read).collect()
     }
 
-    fn add_portal(&mut self, facts: CursorFacts, fields: Option<Vec<Field>>, state: State) -> Result<()> {
-        let facts = Arc::new(facts);
-        let name = &facts.name;
+    fn add_portal(
+        &mut self,
+        info: CursorInfo,
+        fields: Option<Vec<ResultField>>,
+        state: PortalState,
+    ) -> Result<()> {
+        let info = Arc::new(info);
+        let name = &info.name;
         if self.portals.contains_key(name) {
             bail!(DUPLICATE_CURSOR, "cursor \"{name}\" already exists");
         }
@@ -131,70 +136,77 @@ impl Session {
         let epoch = Some(self.begin()?.epoch);
         if !name.is_empty() {
             let mut listed = self.backend.cursors.lock();
-            listed.retain(|facts| facts.strong_count() > 0);
-            listed.push(Arc::downgrade(&facts));
+            listed.retain(|info| info.strong_count() > 0);
+            listed.push(Arc::downgrade(&info));
         }
         self.portals
-            .insert(name.clone(), Portal { fields, state, epoch, facts, running: self.running.clone() });
+            .insert(name.clone(), Portal { fields, state, epoch, info, running: self.running.clone() });
         Ok(())
     }
 
     /// The columns of a portal's result, if it has one.
-    pub fn portal_fields(&self, name: &str) -> Result<Option<&[Field]>> {
+    pub fn portal_fields(&self, name: &str) -> Result<Option<&[ResultField]>> {
         self.portals.get(name).map(|portal| portal.fields.as_deref()).ok_or_else(|| no_portal("portal", name))
     }
 
     /// The protocol's Execute, which sends at most `limit` rows.
-    pub fn execute(&mut self, name: &str, limit: u64, client: &mut dyn Client) -> Result<Progress> {
+    pub fn execute(&mut self, name: &str, limit: u64, client: &mut dyn Client) -> Result<ExecuteOutcome> {
         let running = self.portals.get(name).and_then(|portal| match &portal.state {
-            State::Ready(prepared, _) => Some(self.announce(prepared.statement.as_ref()?, &prepared.text)),
+            PortalState::Ready(prepared, _) => {
+                Some(self.start_record(prepared.statement.as_ref()?, &prepared.text))
+            }
             _ => portal.running.clone(),
         });
         let Some(running) = running else { return self.advance(name, limit, client) };
         let progress =
-            self.recorded(&running, Instant::now(), |session| session.advance(name, limit, client));
-        if let Ok(Progress::Complete(tag)) = &progress {
+            self.run_recorded(&running, Instant::now(), |session| session.advance(name, limit, client));
+        if let Ok(ExecuteOutcome::Complete(tag)) = &progress {
             running.query.count_tag(tag);
         }
         if let Some(portal) = self.portals.get_mut(name) {
-            portal.running = matches!(progress, Ok(Progress::Suspended)).then_some(running);
+            portal.running = matches!(progress, Ok(ExecuteOutcome::Suspended)).then_some(running);
         }
         progress
     }
 
-    fn advance(&mut self, name: &str, limit: u64, client: &mut dyn Client) -> Result<Progress> {
-        self.guarded(|session| {
+    fn advance(&mut self, name: &str, limit: u64, client: &mut dyn Client) -> Result<ExecuteOutcome> {
+        self.run_cancellable(|session| {
             let Some(portal) = session.portals.get_mut(name) else {
-                session.admit(None)?;
+                session.check_not_aborted(None)?;
                 return Err(no_portal("portal", name));
             };
-            let mut rows = match mem::replace(&mut portal.state, State::Spent) {
-                State::Ready(prepared, parameters) => {
+            let mut rows = match mem::replace(&mut portal.state, PortalState::Finished) {
+                PortalState::Ready(prepared, parameters) => {
                     session.wants_first_rows = limit < u64::MAX;
                     let outcome = session.start(name, &prepared, &parameters, client);
                     session.wants_first_rows = false;
                     match outcome? {
-                        Some(Outcome::Rows(rows)) => rows,
-                        Some(Outcome::Done(tag)) => return Ok(Progress::Complete(tag)),
-                        None => return Ok(Progress::Empty),
+                        Some(StatementResult::Rows(rows)) => rows,
+                        Some(StatementResult::Done(tag)) => return Ok(ExecuteOutcome::Complete(tag)),
+                        None => return Ok(ExecuteOutcome::Empty),
                     }
                 }
-                State::Sending(rows) => rows,
-                State::Cursor(cursor) => {
-                    portal.state = State::Cursor(cursor.clone());
+                PortalState::Sending(rows) => rows,
+                PortalState::Cursor(cursor) => {
+                    portal.state = PortalState::Cursor(cursor.clone());
                     cursor::fetch(&cursor, FetchDirection::Forward(limit), "SELECT")
                 }
-                State::Spent => bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run"),
+                PortalState::Finished => {
+                    bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run")
+                }
             };
-            session.admit(None)?;
+            session.check_not_aborted(None)?;
             session.resume(&rows.context)?;
             let sent = rows.send(limit, client)?;
-            let progress =
-                if sent == limit { Progress::Suspended } else { Progress::Complete(rows.tag(sent)) };
+            let progress = if sent == limit {
+                ExecuteOutcome::Suspended
+            } else {
+                ExecuteOutcome::Complete(rows.tag(sent))
+            };
             if let Some(portal) =
-                session.portals.get_mut(name).filter(|portal| matches!(portal.state, State::Spent))
+                session.portals.get_mut(name).filter(|portal| matches!(portal.state, PortalState::Finished))
             {
-                portal.state = State::Sending(rows);
+                portal.state = PortalState::Sending(rows);
             }
             Ok(progress)
         })
@@ -207,15 +219,16 @@ impl Session {
         prepared: &Prepared,
         parameters: &[Value],
         client: &mut dyn Client,
-    ) -> Result<Option<Outcome>> {
+    ) -> Result<Option<StatementResult>> {
         let Some(statement) = &prepared.statement else { return Ok(None) };
         self.source = prepared.text.clone();
-        let call = Call { statement, text: &prepared.text, types: &prepared.parameter_types, parameters };
+        let call =
+            StatementCall { statement, text: &prepared.text, types: &prepared.parameter_types, parameters };
         let mut outcome = self.run(call, client)?;
-        if let Outcome::Rows(rows) = &mut outcome {
-            let promised = self.portal_fields(name)?.unwrap_or_default();
-            rows.keep_promise(promised)?;
-            rows.fields.iter_mut().zip(promised).for_each(|(field, promised)| field.format = promised.format);
+        if let StatementResult::Rows(rows) = &mut outcome {
+            let expected = self.portal_fields(name)?.unwrap_or_default();
+            rows.require_same_columns(expected)?;
+            rows.fields.iter_mut().zip(expected).for_each(|(field, expected)| field.format = expected.format);
         }
         Ok(Some(outcome))
     }
@@ -224,13 +237,13 @@ impl Session {
         self.portals.remove(name);
     }
 
-    pub(super) fn declare(&mut self, declaration: &DeclareCursor, call: Call<'_>) -> Result<()> {
+    pub(super) fn declare(&mut self, declaration: &DeclareCursor, call: StatementCall<'_>) -> Result<()> {
         let DeclareCursor { name, binary, scroll, hold, query } = declaration;
         if !hold {
             self.require_block("DECLARE CURSOR")?;
         }
-        let (bound, context) = write::ready(query, call.types, &self.context(call)?)?;
-        let mut rows = Rows::on_demand(bound, context)?;
+        let (bound, context) = write::bind_and_lock(query, call.types, &self.context(call)?)?;
+        let mut rows = ResultRows::on_demand(bound, context)?;
         if *binary {
             rows.fields.iter_mut().for_each(|field| field.format = Format::Binary);
         }
@@ -240,52 +253,63 @@ impl Session {
             Some(false) => Scroll::Never,
             None => Scroll::WhileSmall,
         };
-        let facts = CursorFacts {
+        let info = CursorInfo {
             name: name.text.clone(),
             statement: call.text.into(),
             hold: *hold,
             binary: *binary,
             scroll: scroll != Scroll::Never,
-            made_micros: self.statement_micros,
+            created_micros: self.statement_micros,
         };
-        self.add_portal(facts, fields, State::Cursor(Cursor::open(rows, scroll)))
+        self.add_portal(info, fields, PortalState::Cursor(Cursor::open(rows, scroll)))
     }
 
     /// FETCH, or MOVE if `skip`.
-    pub(super) fn fetch(&mut self, name: &Name, direction: FetchDirection, skip: bool) -> Result<Outcome> {
+    pub(super) fn fetch(
+        &mut self,
+        name: &Name,
+        direction: FetchDirection,
+        skip: bool,
+    ) -> Result<StatementResult> {
         let mut rows = cursor::fetch(&self.cursor(&name.text)?, direction, "FETCH");
         self.resume(&rows.context)?;
         if skip {
             let count =
                 rows.batches.try_fold(0, |count, batch| batch.map(|batch| count + batch.num_rows()))?;
-            return Ok(Outcome::Done(format!("MOVE {count}")));
+            return Ok(StatementResult::Done(format!("MOVE {count}")));
         }
         // The rows are written under today's settings, not those of the DECLARE.
         rows.context = Arc::new(rows.context.with_latest_settings());
-        Ok(Outcome::Rows(rows))
+        Ok(StatementResult::Rows(rows))
     }
 
     /// A portal that the protocol made becomes a cursor when SQL first fetches from it.
     fn cursor(&mut self, name: &str) -> Result<Rc<RefCell<Cursor>>> {
         let portal = self.portals.get_mut(name).ok_or_else(|| no_portal("cursor", name))?;
-        let cursor = match mem::replace(&mut portal.state, State::Spent) {
-            State::Cursor(cursor) => cursor,
-            State::Sending(rows) => Cursor::open(rows, Scroll::Never),
-            State::Ready(prepared, parameters) => {
+        let cursor = match mem::replace(&mut portal.state, PortalState::Finished) {
+            PortalState::Cursor(cursor) => cursor,
+            PortalState::Sending(rows) => Cursor::open(rows, Scroll::Never),
+            PortalState::Ready(prepared, parameters) => {
                 let Some(statement @ Statement::Query(query)) = &prepared.statement else {
                     bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" is not a query");
                 };
                 let types = &prepared.parameter_types;
-                let context =
-                    self.context(Call { statement, text: &prepared.text, types, parameters: &parameters })?;
+                let context = self.context(StatementCall {
+                    statement,
+                    text: &prepared.text,
+                    types,
+                    parameters: &parameters,
+                })?;
                 let (bound, context) =
-                    write::ready(query, types, &context).map_err(Error::without_position)?;
-                Cursor::open(Rows::on_demand(bound, context)?, Scroll::Never)
+                    write::bind_and_lock(query, types, &context).map_err(Error::without_position)?;
+                Cursor::open(ResultRows::on_demand(bound, context)?, Scroll::Never)
             }
-            State::Spent => bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run"),
+            PortalState::Finished => {
+                bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run")
+            }
         };
         if let Some(portal) = self.portals.get_mut(name) {
-            portal.state = State::Cursor(cursor.clone());
+            portal.state = PortalState::Cursor(cursor.clone());
         }
         Ok(cursor)
     }
@@ -306,8 +330,8 @@ impl Session {
 
     /// Reads the rest of each new WITH HOLD cursor, so that it needs its transaction no more.
     pub(super) fn fill_held_cursors(&self) -> Result<()> {
-        for portal in self.portals.values().filter(|portal| portal.facts.hold && portal.epoch.is_some()) {
-            if let State::Cursor(cursor) = &portal.state {
+        for portal in self.portals.values().filter(|portal| portal.info.hold && portal.epoch.is_some()) {
+            if let PortalState::Cursor(cursor) = &portal.state {
                 self.resume(&cursor.borrow().context)?;
                 cursor.borrow_mut().fill()?;
             }
@@ -316,7 +340,7 @@ impl Session {
     }
 
     pub(super) fn close_portals_at_commit(&mut self) {
-        self.portals.retain(|_, portal| portal.facts.hold);
+        self.portals.retain(|_, portal| portal.info.hold);
         self.portals.values_mut().for_each(|portal| portal.epoch = None);
     }
 }

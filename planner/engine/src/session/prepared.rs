@@ -6,8 +6,8 @@ use seine_binder::resolve_type;
 use seine_parser::syntax::{CopyDirection, Expr, Name, Statement, TypeName, WithSource};
 use seine_types::{Error, Oid, Result, Type, bail, err};
 
-use super::run::Call;
-use super::{Field, Session, explain};
+use super::run::StatementCall;
+use super::{ResultField, Session, explain};
 use crate::clock::now_micros;
 use crate::context::PreparedInfo;
 use crate::explain::Options;
@@ -25,7 +25,7 @@ pub struct Prepared {
     pub parameter_types: Vec<Type>,
     pub parameter_oids: Vec<Oid>,
     /// The result's columns, as the client was or will be told.
-    fields: Option<Vec<Field>>,
+    fields: Option<Vec<ResultField>>,
 }
 
 impl Session {
@@ -34,23 +34,23 @@ impl Session {
         self.start_clock();
         self.source = text.into();
         self.close_statement("");
-        let prepared = self.guarded(|session| {
+        let prepared = self.run_cancellable(|session| {
             let mut statements = seine_parser::statements(text)?;
             if statements.len() > 1 {
                 bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");
             }
             let statement = statements.pop().map(|statement| statement.node);
-            session.admit(statement.as_ref())?;
-            let context = session.passive_context()?;
+            session.check_not_aborted(statement.as_ref())?;
+            let context = session.utility_context()?;
             let types = oids.iter().map(|&oid| match oid {
                 Oid(0) => Ok(Type::Unknown),
                 _ => seine_types::from_oid(oid, &context)
                     .ok_or_else(|| err!(UNDEFINED_OBJECT, "type with OID {} does not exist", oid.0)),
             });
             let types = types.collect::<Result<Vec<_>>>()?;
-            session.remember(name, session.source.clone(), statement, &types, false)
+            session.store_prepared(name, session.source.clone(), statement, &types, false)
         });
-        prepared.inspect_err(|error| self.record_refusal(text, error))
+        prepared.inspect_err(|error| self.record_rejected(text, error))
     }
 
     pub(super) fn prepare_named(
@@ -58,15 +58,15 @@ impl Session {
         name: &Name,
         types: &[TypeName],
         statement: &WithSource<Statement>,
-        call: Call<'_>,
+        call: StatementCall<'_>,
     ) -> Result<()> {
         let context = self.context(call)?;
         let types = types.iter().map(|name| Ok(seine_types::unmodified(&resolve_type(name, &context)?)));
         let types = types.collect::<Result<Vec<_>>>()?;
-        self.remember(&name.text, call.text.into(), Some(statement.node.clone()), &types, true)
+        self.store_prepared(&name.text, call.text.into(), Some(statement.node.clone()), &types, true)
     }
 
-    fn remember(
+    fn store_prepared(
         &mut self,
         name: &str,
         text: Arc<str>,
@@ -75,13 +75,15 @@ impl Session {
         from_sql: bool,
     ) -> Result<()> {
         let (parameter_types, fields) = match &statement {
-            Some(statement) => self.infer(Call { statement, text: &text, types, parameters: &[] })?,
+            Some(statement) => {
+                self.infer(StatementCall { statement, text: &text, types, parameters: &[] })?
+            }
             None => (types.to_vec(), None),
         };
         if let Some(position) = parameter_types.iter().position(|ty| *ty == Type::Unknown) {
             bail!(INDETERMINATE_DATATYPE, "could not determine data type of parameter ${}", position + 1);
         }
-        let context = self.passive_context()?;
+        let context = self.utility_context()?;
         let parameter_oids: Vec<_> =
             parameter_types.iter().map(|ty| seine_types::oid(ty, &context)).collect();
         let all = &mut self.prepared;
@@ -109,11 +111,11 @@ impl Session {
     }
 
     /// The types of a statement's parameters, and its result's columns if it has a result.
-    fn infer(&mut self, call: Call<'_>) -> Result<(Vec<Type>, Option<Vec<Field>>)> {
+    fn infer(&mut self, call: StatementCall<'_>) -> Result<(Vec<Type>, Option<Vec<ResultField>>)> {
         let mut of_query = |query| {
             let context = self.context(call)?;
             let bound = seine_binder::signature(query, call.types, &context)?;
-            Ok::<_, Error>((bound.parameters, Field::all(&bound.columns, &context)))
+            Ok::<_, Error>((bound.parameters, ResultField::all(&bound.columns, &context)))
         };
         let given = || call.types.to_vec();
         Ok(match call.statement {
@@ -128,21 +130,21 @@ impl Session {
                 let bound = seine_binder::change::signature(change, call.types, &context)?;
                 (
                     bound.parameters,
-                    (!change.returning.is_empty()).then(|| Field::all(&bound.columns, &context)),
+                    (!change.returning.is_empty()).then(|| ResultField::all(&bound.columns, &context)),
                 )
             }
             Statement::Copy(copy) => match &copy.direction {
                 CopyDirection::To { statement, table: _ } => {
-                    (self.infer(Call { statement, ..call })?.0, None)
+                    (self.infer(StatementCall { statement, ..call })?.0, None)
                 }
                 CopyDirection::From { .. } => (given(), None),
             },
             Statement::Explain { options, statement } => {
-                let fields = explain::fields(&Options::parse(options)?, &self.passive_context()?);
-                (self.infer(Call { statement, ..call })?.0, Some(fields))
+                let fields = explain::fields(&Options::parse(options)?, &self.utility_context()?);
+                (self.infer(StatementCall { statement, ..call })?.0, Some(fields))
             }
             Statement::Show(name) => {
-                (given(), Some(super::show::shown_fields(name.as_deref(), &self.passive_context()?)))
+                (given(), Some(super::show::shown_fields(name.as_deref(), &self.utility_context()?)))
             }
             _ => (given(), None),
         })
@@ -156,7 +158,7 @@ impl Session {
     }
 
     /// The columns of a statement's result, if it has one.
-    pub fn fields(&self, prepared: &Prepared) -> Option<Vec<Field>> {
+    pub fn fields(&self, prepared: &Prepared) -> Option<Vec<ResultField>> {
         match &prepared.statement {
             Some(Statement::Execute { name, .. }) => self.statement(&name.text).ok()?.fields.clone(),
             Some(Statement::Fetch { cursor, skip: false, .. }) => {
@@ -187,8 +189,8 @@ impl Session {
         &mut self,
         name: &Name,
         arguments: &[Expr],
-        call: Call<'_>,
-        work: impl FnOnce(&mut Self, Call<'_>) -> Result<T>,
+        call: StatementCall<'_>,
+        work: impl FnOnce(&mut Self, StatementCall<'_>) -> Result<T>,
     ) -> Result<T> {
         let prepared = self.statement(&name.text)?;
         let types = &prepared.parameter_types;
@@ -207,7 +209,7 @@ impl Session {
         let values =
             arguments.iter().zip(types).map(|(argument, ty)| seine_binder::value(argument, ty, &context));
         let parameters = &values.collect::<Result<Vec<_>>>()?;
-        work(self, Call { statement, text: &prepared.text, types, parameters })
+        work(self, StatementCall { statement, text: &prepared.text, types, parameters })
             .map_err(Error::without_position)
     }
 }

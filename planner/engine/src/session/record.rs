@@ -8,8 +8,8 @@ use seine_parser::syntax::Statement;
 use seine_types::{Error, Result};
 
 use super::Session;
-use super::running::Running;
-use crate::history::{self, Query};
+use super::running::RunningStatement;
+use crate::history::{self, QueryRecord};
 
 impl Session {
     /// The id of the running or the last statement.
@@ -18,18 +18,18 @@ impl Session {
     }
 
     /// Keeps this session's statements out of the history and the metrics, for a session that only reads those.
-    pub fn mark_as_watcher(&self) {
-        self.backend.activity.lock().is_watcher = true;
+    pub fn mark_as_monitor(&self) {
+        self.backend.activity.lock().is_monitor = true;
     }
 
     /// Starts a statement's record. Other sessions can see its text, with any password removed.
-    pub(super) fn announce(&self, statement: &Statement, text: &str) -> Rc<Running> {
-        self.announce_text(&history::shown_text(statement, text))
+    pub(super) fn start_record(&self, statement: &Statement, text: &str) -> Rc<RunningStatement> {
+        self.start_record_with_text(&history::shown_text(statement, text))
     }
 
-    pub(super) fn announce_text(&self, text: &str) -> Rc<Running> {
-        let is_watcher = self.backend.activity.lock().is_watcher;
-        let running = Running::start(&self.engine, &self.backend, text.into(), is_watcher);
+    pub(super) fn start_record_with_text(&self, text: &str) -> Rc<RunningStatement> {
+        let is_monitor = self.backend.activity.lock().is_monitor;
+        let running = RunningStatement::start(&self.engine, &self.backend, text.into(), is_monitor);
         let mut activity = self.backend.activity.lock();
         activity.query = Some(running.query.clone());
         activity.query_micros = Some(self.statement_micros);
@@ -39,17 +39,17 @@ impl Session {
     }
 
     /// Records a text that failed before any statement in it could run.
-    pub(super) fn record_refusal(&self, text: &str, error: &Error) {
+    pub(super) fn record_rejected(&self, text: &str, error: &Error) {
         let (text, error) = history::unparsed(text, error);
-        let running = self.announce_text(&text);
+        let running = self.start_record_with_text(&text);
         running.query.resume(self.started);
         running.query.pause(Some(&error));
     }
 
     /// Runs some or all of a statement's work, and charges it to the statement's record from `since` on.
-    pub(super) fn recorded<T>(
+    pub(super) fn run_recorded<T>(
         &mut self,
-        running: &Rc<Running>,
+        running: &Rc<RunningStatement>,
         since: Instant,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
@@ -65,7 +65,7 @@ impl Session {
         outcome
     }
 
-    pub(super) fn current_query(&self) -> Arc<Query> {
-        self.running.as_ref().map_or_else(Query::none, |running| running.query.clone())
+    pub(super) fn current_query(&self) -> Arc<QueryRecord> {
+        self.running.as_ref().map_or_else(QueryRecord::none, |running| running.query.clone())
     }
 }

@@ -8,30 +8,30 @@ use seine_binder::{BoundStatement, OutputColumn};
 use seine_plan::SideEffects;
 use seine_types::{Result, Type, bail};
 
-use super::{Client, Field, Format, RESULT_TYPE_CHANGED, locked_rows};
+use super::{Client, Format, RESULT_TYPE_CHANGED, ResultField, locked_rows};
 use crate::context::StatementContext;
 use crate::execute;
 
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 
-pub(super) enum Tag {
+pub(super) enum CommandTag {
     /// This word, and then the number of rows sent.
     Counted(&'static str),
     Fixed(String),
 }
 
-pub(super) struct Rows {
-    pub(super) fields: Vec<Field>,
+pub(super) struct ResultRows {
+    pub(super) fields: Vec<ResultField>,
     pub(super) context: Arc<StatementContext>,
     pub(super) batches: Batches,
-    pub(super) tag: Tag,
+    pub(super) tag: CommandTag,
     /// The rest of the last batch, if a row limit cut it short.
     pub(super) leftover: Option<RecordBatch>,
     /// After the fields, `batches` have the ids of the rows that the query locks.
     pub(super) has_row_ids: bool,
 }
 
-impl Field {
+impl ResultField {
     pub(super) fn new(name: &str, ty: Type, context: &StatementContext) -> Self {
         Self {
             name: name.into(),
@@ -51,9 +51,13 @@ impl Field {
     }
 }
 
-impl Rows {
-    pub(super) fn start(bound: BoundStatement, tag: Tag, context: Arc<StatementContext>) -> Result<Self> {
-        let fields = Field::all(&bound.columns, &context);
+impl ResultRows {
+    pub(super) fn start(
+        bound: BoundStatement,
+        tag: CommandTag,
+        context: Arc<StatementContext>,
+    ) -> Result<Self> {
+        let fields = ResultField::all(&bound.columns, &context);
         let batches = Box::new(execute::start(bound.plan, bound.vars, &context)?);
         Ok(Self { fields, context, batches, tag, leftover: None, has_row_ids: false })
     }
@@ -64,11 +68,11 @@ impl Rows {
         let changes_state = SideEffects::of_plan(&bound.plan, &context).changes_state();
         let context = if changes_state { context.row_by_row() } else { context };
         let has_row_ids = locked_rows::add_row_ids(&mut bound);
-        Ok(Self { has_row_ids, ..Self::start(bound, Tag::Counted("SELECT"), context)? })
+        Ok(Self { has_row_ids, ..Self::start(bound, CommandTag::Counted("SELECT"), context)? })
     }
 
     pub(super) fn of_text(
-        fields: Vec<Field>,
+        fields: Vec<ResultField>,
         rows: &[Vec<&str>],
         tag: &str,
         context: &Arc<StatementContext>,
@@ -82,20 +86,20 @@ impl Rows {
             fields,
             context: context.clone(),
             batches,
-            tag: Tag::Fixed(tag.into()),
+            tag: CommandTag::Fixed(tag.into()),
             leftover: None,
             has_row_ids: false,
         })
     }
 
     /// Fails unless the columns are those that the statement had when it was prepared.
-    pub(super) fn keep_promise(&self, promised: &[Field]) -> Result<()> {
-        let same = |(a, b): (&Field, &Field)| {
+    pub(super) fn require_same_columns(&self, expected: &[ResultField]) -> Result<()> {
+        let same = |(a, b): (&ResultField, &ResultField)| {
             a.name == b.name
                 && a.type_oid == b.type_oid
                 && seine_types::modifier(&a.ty) == seine_types::modifier(&b.ty)
         };
-        if promised.len() != self.fields.len() || !promised.iter().zip(&self.fields).all(same) {
+        if expected.len() != self.fields.len() || !expected.iter().zip(&self.fields).all(same) {
             bail!(FEATURE_NOT_SUPPORTED, "{RESULT_TYPE_CHANGED}");
         }
         Ok(())
@@ -139,7 +143,7 @@ impl Rows {
 
     /// Runs the statement to its end for EXPLAIN ANALYZE, which shows none of its rows.
     pub(super) fn discard(mut self) -> Result<()> {
-        if let Tag::Fixed(tag) = &self.tag {
+        if let CommandTag::Fixed(tag) = &self.tag {
             self.context.query.count_tag(tag);
         }
         self.batches.try_for_each(|batch| batch.map(drop))
@@ -147,8 +151,8 @@ impl Rows {
 
     pub(super) fn tag(&self, sent: u64) -> String {
         match &self.tag {
-            Tag::Counted(word) => format!("{word} {sent}"),
-            Tag::Fixed(tag) => tag.clone(),
+            CommandTag::Counted(word) => format!("{word} {sent}"),
+            CommandTag::Fixed(tag) => tag.clone(),
         }
     }
 }

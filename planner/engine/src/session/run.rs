@@ -4,7 +4,7 @@ use seine_parser::syntax::{DdlStatement, Discard, ObjectKind, Statement};
 use seine_types::{Result, Type, Value, bail};
 
 use super::lock::lock_tables;
-use super::rows::{Rows, Tag};
+use super::rows::{CommandTag, ResultRows};
 use super::vacuum::vacuum_or_analyze;
 use super::{Client, Session, explain};
 use crate::context::{StatementContext, variables};
@@ -12,7 +12,7 @@ use crate::{define, write};
 
 /// A statement with its parameters.
 #[derive(Clone, Copy)]
-pub(super) struct Call<'a> {
+pub(super) struct StatementCall<'a> {
     pub(super) statement: &'a Statement,
     /// The query text that the statement's positions refer to.
     pub(super) text: &'a str,
@@ -20,50 +20,60 @@ pub(super) struct Call<'a> {
     pub(super) parameters: &'a [Value],
 }
 
-pub(super) enum Outcome {
+pub(super) enum StatementResult {
     /// The command tag.
     Done(String),
-    Rows(Rows),
+    Rows(ResultRows),
 }
 
 impl Session {
-    pub(super) fn run(&mut self, call: Call<'_>, client: &mut dyn Client) -> Result<Outcome> {
-        self.admit(Some(call.statement))?;
+    pub(super) fn run(
+        &mut self,
+        call: StatementCall<'_>,
+        client: &mut dyn Client,
+    ) -> Result<StatementResult> {
+        self.check_not_aborted(Some(call.statement))?;
         if let (Some(running), Some(heading)) = (&self.running, explain::heading(call.statement)) {
             running.query.set_heading(heading);
         }
         let tag = match call.statement {
             Statement::Query(query) => {
-                let (bound, context) = write::ready(query, call.types, &self.context(call)?)?;
+                let (bound, context) = write::bind_and_lock(query, call.types, &self.context(call)?)?;
                 return match self.wants_first_rows {
-                    true => Rows::on_demand(bound, context),
-                    false => Rows::start(bound, Tag::Counted("SELECT"), context),
+                    true => ResultRows::on_demand(bound, context),
+                    false => ResultRows::start(bound, CommandTag::Counted("SELECT"), context),
                 }
-                .map(Outcome::Rows);
+                .map(StatementResult::Rows);
             }
             Statement::Change(change) => {
-                self.tidy()?;
+                self.merge_tiny_segments()?;
                 let written = write::run(change, call.types, &self.context(call)?)?;
                 return Ok(match written.returning {
-                    Some((bound, context)) => {
-                        Outcome::Rows(Rows::start(bound, Tag::Fixed(written.tag), context)?)
-                    }
-                    None => Outcome::Done(written.tag),
+                    Some((bound, context)) => StatementResult::Rows(ResultRows::start(
+                        bound,
+                        CommandTag::Fixed(written.tag),
+                        context,
+                    )?),
+                    None => StatementResult::Done(written.tag),
                 });
             }
-            Statement::Define(definition) => return self.define(definition, call).map(Outcome::Done),
+            Statement::Define(definition) => return self.define(definition, call).map(StatementResult::Done),
             Statement::Copy(copy) => {
-                return Ok(Outcome::Done(format!("COPY {}", self.copy(copy, call, client)?)));
+                return Ok(StatementResult::Done(format!("COPY {}", self.copy(copy, call, client)?)));
             }
             Statement::Explain { options, statement } => {
-                return self.explain(options, Call { statement, ..call }, client).map(Outcome::Rows);
+                return self
+                    .explain(options, StatementCall { statement, ..call }, client)
+                    .map(StatementResult::Rows);
             }
-            Statement::Show(name) => return self.show(name.as_deref()).map(Outcome::Rows),
+            Statement::Show(name) => return self.show(name.as_deref()).map(StatementResult::Rows),
             Statement::Execute { name, arguments } => {
                 let outcome =
                     self.with_prepared(name, arguments, call, |session, call| session.run(call, client))?;
-                if let Outcome::Rows(rows) = &outcome {
-                    rows.keep_promise(&self.fields(&*self.statement(&name.text)?).unwrap_or_default())?;
+                if let StatementResult::Rows(rows) = &outcome {
+                    rows.require_same_columns(
+                        &self.fields(&*self.statement(&name.text)?).unwrap_or_default(),
+                    )?;
                 }
                 return Ok(outcome);
             }
@@ -73,12 +83,12 @@ impl Session {
                 if *local {
                     self.warn_outside_block("SET LOCAL");
                 }
-                let value = variables::joined(name, values)?;
-                variables::set(&self.passive_context()?, name, value.as_deref(), *local)?;
+                let value = variables::set_value_text(name, values)?;
+                variables::set(&self.utility_context()?, name, value.as_deref(), *local)?;
                 "SET"
             }
             Statement::Reset(name) => {
-                let context = self.passive_context()?;
+                let context = self.utility_context()?;
                 name.as_ref().map_or_else(
                     || variables::reset_all(&context),
                     |name| variables::set(&context, name, None, false),
@@ -98,7 +108,7 @@ impl Session {
             Statement::Close(name) => self.close_cursor(name.as_ref())?,
             Statement::Lock { tables, mode, nowait } => {
                 self.require_block("LOCK TABLE")?;
-                lock_tables(tables, *mode, *nowait, &self.passive_context()?)?;
+                lock_tables(tables, *mode, *nowait, &self.utility_context()?)?;
                 "LOCK TABLE"
             }
             Statement::Vacuum { vacuum, options: _, tables } => {
@@ -122,7 +132,7 @@ impl Session {
             }
             // Each commit is durable by itself, so all that is left to do is to shorten the catalog file.
             Statement::Checkpoint => {
-                require_superuser("CHECKPOINT", &self.passive_context()?)?;
+                require_superuser("CHECKPOINT", &self.utility_context()?)?;
                 self.engine.store.compact_catalog()?;
                 "CHECKPOINT"
             }
@@ -133,10 +143,10 @@ impl Session {
             Statement::Listen(_) => bail!(FEATURE_NOT_SUPPORTED, "LISTEN is not supported"),
             Statement::Unlisten(_) => "UNLISTEN",
         };
-        Ok(Outcome::Done(tag.into()))
+        Ok(StatementResult::Done(tag.into()))
     }
 
-    pub(super) fn define(&mut self, definition: &DdlStatement, call: Call<'_>) -> Result<String> {
+    pub(super) fn define(&mut self, definition: &DdlStatement, call: StatementCall<'_>) -> Result<String> {
         match definition {
             DdlStatement::CreateDatabase { .. } => self.forbid_block("CREATE DATABASE")?,
             DdlStatement::Drop { kind: ObjectKind::Database, .. } => self.forbid_block("DROP DATABASE")?,
@@ -148,12 +158,12 @@ impl Session {
     }
 
     /// Merges the tiny segments that the transaction has written so far. Called before it adds more rows.
-    pub(super) fn tidy(&self) -> Result<()> {
+    pub(super) fn merge_tiny_segments(&self) -> Result<()> {
         self.block.as_ref().map_or(Ok(()), |block| block.transaction.tidy(&self.cancel))
     }
 
     fn discard(&mut self, what: Discard) -> Result<&'static str> {
-        let context = self.passive_context()?;
+        let context = self.utility_context()?;
         if what == Discard::All {
             self.forbid_block("DISCARD ALL")?;
             self.close_cursor(None)?;
@@ -166,7 +176,7 @@ impl Session {
             context.transaction.drop_temporary(context.database, context.session_id)?;
         }
         if matches!(what, Discard::All | Discard::Sequences) {
-            *self.backend.drawn.lock() = Default::default();
+            *self.backend.sequence_values.lock() = Default::default();
         }
         Ok(match what {
             Discard::All => "DISCARD ALL",

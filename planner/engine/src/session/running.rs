@@ -8,23 +8,23 @@ use tracing::Level;
 
 use crate::clock::now_micros;
 use crate::context::{Backend, Engine};
-use crate::history::{Query, Standing};
+use crate::history::{QueryRecord, QueryStatus};
 
 /// A statement in progress, which ends when this is dropped. A cursor or a suspended portal keeps it alive.
-pub(crate) struct Running {
-    pub(crate) query: Arc<Query>,
+pub(crate) struct RunningStatement {
+    pub(crate) query: Arc<QueryRecord>,
     engine: Arc<Engine>,
     is_kept: bool,
-    is_watcher: bool,
+    is_monitor: bool,
 }
 
-impl Running {
-    pub(crate) fn start(engine: &Arc<Engine>, backend: &Backend, text: Arc<str>, is_watcher: bool) -> Self {
+impl RunningStatement {
+    pub(crate) fn start(engine: &Arc<Engine>, backend: &Backend, text: Arc<str>, is_monitor: bool) -> Self {
         let history = &engine.history;
-        let is_kept = !is_watcher && backend.settings().history && history.options.size > 0;
+        let is_kept = !is_monitor && backend.settings().history && history.options.size > 0;
         let is_traced = is_kept || tracing::enabled!(target: "seine::scan", Level::TRACE);
-        let id = if is_watcher { 0 } else { history.next_id() };
-        let mut query = Query::new(id, text, is_traced);
+        let id = if is_monitor { 0 } else { history.next_id() };
+        let mut query = QueryRecord::new(id, text, is_traced);
         query.session = backend.id;
         query.database = backend.database;
         query.login = backend.login;
@@ -33,7 +33,7 @@ impl Running {
         if is_kept {
             history.add_running(query.clone());
         }
-        Self { query, engine: engine.clone(), is_kept, is_watcher }
+        Self { query, engine: engine.clone(), is_kept, is_monitor }
     }
 
     fn log(&self, state: &str, elapsed: Duration, error: Option<&str>) {
@@ -89,14 +89,14 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningStatement {
     fn drop(&mut self) {
         let bytes = self.query.end();
-        if self.is_watcher {
+        if self.is_monitor {
             return;
         }
 
-        let Standing { state: name, elapsed, error, waited: _ } = self.query.standing();
+        let QueryStatus { state: name, elapsed, error, waited: _ } = self.query.status();
         let history = &self.engine.history;
         history.totals.count(&self.query, name, elapsed);
         self.log(name, elapsed, error.as_ref().map(|(_, message)| message.as_str()));

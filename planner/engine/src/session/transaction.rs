@@ -8,12 +8,12 @@ use seine_types::settings::Severity;
 use seine_types::{Error, Result, bail, err};
 
 use super::Session;
-use crate::context::Status;
+use crate::context::SessionStatus;
 use crate::context::variables::{self, Variables};
 
 const MAX_SAVEPOINTS: usize = 1 << 20;
 
-pub(super) struct Block {
+pub(super) struct TransactionBlock {
     pub(super) transaction: Arc<Transaction>,
     pub(super) started_micros: i64,
     /// It began with a simple query of several statements.
@@ -25,10 +25,10 @@ pub(super) struct Block {
     /// A statement failed, and its work since the last savepoint is already undone.
     failed: bool,
     variables: Variables,
-    marks: Vec<Mark>,
+    savepoints: Vec<NamedSavepoint>,
 }
 
-struct Mark {
+struct NamedSavepoint {
     name: String,
     epoch: u64,
     savepoint: Savepoint,
@@ -36,11 +36,11 @@ struct Mark {
 }
 
 impl Session {
-    pub(super) fn status(&self) -> Status {
+    pub(super) fn status(&self) -> SessionStatus {
         match &self.block {
-            Some(block) if block.failed => Status::Failed,
-            Some(block) if block.explicit => Status::InTransaction,
-            _ => Status::Idle,
+            Some(block) if block.failed => SessionStatus::Failed,
+            Some(block) if block.explicit => SessionStatus::InTransaction,
+            _ => SessionStatus::Idle,
         }
     }
 
@@ -50,12 +50,12 @@ impl Session {
     }
 
     /// The open transaction, or a new implicit one.
-    pub(super) fn begin(&mut self) -> Result<&mut Block> {
+    pub(super) fn begin(&mut self) -> Result<&mut TransactionBlock> {
         let block = match self.block.take() {
             Some(block) => block,
             None => {
                 let variables = self.backend.variables.lock().clone();
-                Block {
+                TransactionBlock {
                     transaction: self.engine.store.begin(variables::isolation(&variables.current)?),
                     started_micros: self.statement_micros,
                     in_batch: false,
@@ -63,7 +63,7 @@ impl Session {
                     explicit: false,
                     failed: false,
                     variables,
-                    marks: Vec::new(),
+                    savepoints: Vec::new(),
                 }
             }
         };
@@ -71,13 +71,13 @@ impl Session {
     }
 
     /// In an aborted transaction, rejects every statement but COMMIT, ROLLBACK and ROLLBACK TO.
-    pub(super) fn admit(&self, statement: Option<&Statement>) -> Result<()> {
+    pub(super) fn check_not_aborted(&self, statement: Option<&Statement>) -> Result<()> {
         use TransactionControl::{Commit, Rollback, RollbackTo};
         let recovers = matches!(
             statement,
             Some(Statement::Transaction(Commit { .. } | Rollback { .. } | RollbackTo(_)))
         );
-        if self.status() == Status::Failed && !recovers {
+        if self.status() == SessionStatus::Failed && !recovers {
             bail!(
                 IN_FAILED_SQL_TRANSACTION,
                 "current transaction is aborted, commands ignored until end of transaction block"
@@ -94,7 +94,7 @@ impl Session {
         if std::mem::replace(&mut block.failed, true) {
             return;
         }
-        let (epoch, variables) = match block.marks.last() {
+        let (epoch, variables) = match block.savepoints.last() {
             Some(mark) => {
                 block.transaction.rollback_to(&mark.savepoint);
                 (mark.epoch, &mark.variables)
@@ -109,7 +109,7 @@ impl Session {
     }
 
     pub(super) fn commit_implicit(&mut self) -> Result<()> {
-        if self.status() == Status::Idle { self.commit() } else { Ok(()) }
+        if self.status() == SessionStatus::Idle { self.commit() } else { Ok(()) }
     }
 
     fn commit(&mut self) -> Result<()> {
@@ -154,7 +154,7 @@ impl Session {
             }
             TransactionControl::Release(name) => {
                 let block = self.explicit_block("RELEASE SAVEPOINT")?;
-                let released = block.marks.split_off(block.find(name)?);
+                let released = block.savepoints.split_off(block.find(name)?);
                 self.backend.variables.lock().release_savepoint(&released[0].variables)?;
                 "RELEASE"
             }
@@ -182,12 +182,14 @@ impl Session {
     fn end(&mut self, commit: bool, chain: bool) -> Result<&'static str> {
         if chain {
             self.explicit_block(if commit { "COMMIT AND CHAIN" } else { "ROLLBACK AND CHAIN" })?;
-        } else if self.status() == Status::Idle {
+        } else if self.status() == SessionStatus::Idle {
             self.warn(err!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"));
         }
-        let commits = commit && self.status() != Status::Failed;
+        let commits = commit && self.status() != SessionStatus::Failed;
         // ROLLBACK AND CHAIN must not carry over a READ ONLY that was set after a savepoint.
-        if let Some(first) = self.block.as_ref().and_then(|block| block.marks.first()).filter(|_| !commits) {
+        if let Some(first) =
+            self.block.as_ref().and_then(|block| block.savepoints.first()).filter(|_| !commits)
+        {
             self.backend.variables.lock().release_savepoint(&first.variables)?;
         }
         let settings = self.backend.settings();
@@ -198,7 +200,7 @@ impl Session {
         }
         if chain {
             self.begin()?.explicit = true;
-            let context = self.passive_context()?;
+            let context = self.utility_context()?;
             for (mode, _) in variables::MODES {
                 variables::set(&context, mode, Some(settings.get(mode)?), true)?;
             }
@@ -212,7 +214,7 @@ impl Session {
     fn savepoint(&mut self, name: &Name) -> Result<()> {
         let backend = self.backend.clone();
         let block = self.explicit_block("SAVEPOINT")?;
-        if block.marks.len() >= MAX_SAVEPOINTS {
+        if block.savepoints.len() >= MAX_SAVEPOINTS {
             bail!(PROGRAM_LIMIT_EXCEEDED, "a transaction can hold at most {MAX_SAVEPOINTS} savepoints");
         }
         let mut variables = backend.variables.lock();
@@ -220,16 +222,21 @@ impl Session {
         block.epoch += 1;
         let epoch = block.epoch;
         let savepoint = block.transaction.savepoint();
-        block.marks.push(Mark { name: name.text.clone(), epoch, savepoint, variables: variables.clone() });
+        block.savepoints.push(NamedSavepoint {
+            name: name.text.clone(),
+            epoch,
+            savepoint,
+            variables: variables.clone(),
+        });
         Ok(())
     }
 
     fn roll_back_to(&mut self, name: &Name) -> Result<()> {
         let block = self.explicit_block("ROLLBACK TO SAVEPOINT")?;
         let position = block.find(name)?;
-        block.marks.truncate(position + 1);
+        block.savepoints.truncate(position + 1);
         block.failed = false;
-        let mark = &block.marks[position];
+        let mark = &block.savepoints[position];
         block.transaction.rollback_to(&mark.savepoint);
         let epoch = mark.epoch;
         let variables = mark.variables.clone();
@@ -252,7 +259,7 @@ impl Session {
         {
             if value.is_some() {
                 variables::set(
-                    &self.passive_context()?,
+                    &self.utility_context()?,
                     &format!("{prefix}transaction_{mode}"),
                     value,
                     false,
@@ -262,7 +269,7 @@ impl Session {
         Ok(())
     }
 
-    fn explicit_block(&mut self, command: &str) -> Result<&mut Block> {
+    fn explicit_block(&mut self, command: &str) -> Result<&mut TransactionBlock> {
         self.block.as_mut().filter(|block| block.explicit).ok_or_else(|| needs_block(command))
     }
 
@@ -284,14 +291,14 @@ impl Session {
     }
 
     fn warn(&self, warning: Error) {
-        self.backend.tell(Severity::Warning, warning);
+        self.backend.send_notice(Severity::Warning, warning);
     }
 }
 
-impl Block {
+impl TransactionBlock {
     /// The position of the newest savepoint of this name.
     fn find(&self, name: &Name) -> Result<usize> {
-        let position = self.marks.iter().rposition(|mark| mark.name == name.text);
+        let position = self.savepoints.iter().rposition(|mark| mark.name == name.text);
         position.ok_or_else(|| err!(INVALID_SAVEPOINT_SPECIFICATION, "savepoint \"{name}\" does not exist"))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use seine_types::Result;
 
-use super::login::Entrance;
+use super::login::SessionKind;
 use super::{Login, Session};
 use crate::context::Engine;
 use crate::define;
@@ -31,8 +31,8 @@ fn upgrade(engine: &Arc<Engine>, database: &str) -> Result<()> {
         client: nowhere,
         server: nowhere,
     };
-    Session::enter(engine, &login, Entrance::Flow)?.guarded(|session| {
-        define::upgrade_extension(&session.passive_context()?.refreshed()?)?;
+    Session::enter(engine, &login, SessionKind::Flow)?.run_cancellable(|session| {
+        define::upgrade_extension(&session.utility_context()?.refreshed()?)?;
         session.commit_implicit()
     })
 }

@@ -10,31 +10,31 @@ use seine_types::{Result, SqlState, Value, err};
 use crate::context::StatementContext;
 
 #[derive(Clone, Copy)]
-struct Hold {
+struct LockKind {
     shared: bool,
     /// The lock is released when the transaction ends, and cannot be released sooner.
-    brief: bool,
+    transaction_scoped: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Verb {
+enum AdvisoryAction {
     Lock,
     Try,
     Unlock,
 }
 
 /// Each function's name, the name of its shared variant, and whether its lock ends with the transaction.
-const FUNCTIONS: [([&str; 2], Verb, bool); 5] = [
-    (["pg_advisory_lock", "pg_advisory_lock_shared"], Verb::Lock, false),
-    (["pg_advisory_xact_lock", "pg_advisory_xact_lock_shared"], Verb::Lock, true),
-    (["pg_try_advisory_lock", "pg_try_advisory_lock_shared"], Verb::Try, false),
-    (["pg_try_advisory_xact_lock", "pg_try_advisory_xact_lock_shared"], Verb::Try, true),
-    (["pg_advisory_unlock", "pg_advisory_unlock_shared"], Verb::Unlock, false),
+const FUNCTIONS: [([&str; 2], AdvisoryAction, bool); 5] = [
+    (["pg_advisory_lock", "pg_advisory_lock_shared"], AdvisoryAction::Lock, false),
+    (["pg_advisory_xact_lock", "pg_advisory_xact_lock_shared"], AdvisoryAction::Lock, true),
+    (["pg_try_advisory_lock", "pg_try_advisory_lock_shared"], AdvisoryAction::Try, false),
+    (["pg_try_advisory_xact_lock", "pg_try_advisory_xact_lock_shared"], AdvisoryAction::Try, true),
+    (["pg_advisory_unlock", "pg_advisory_unlock_shared"], AdvisoryAction::Unlock, false),
 ];
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
-    for (names, verb, brief) in FUNCTIONS {
-        let result = if verb == Verb::Lock { "void" } else { "bool" };
+    for (names, action, transaction_scoped) in FUNCTIONS {
+        let result = if action == AdvisoryAction::Lock { "void" } else { "bool" };
         for (name, shared) in names.into_iter().zip([false, true]) {
             for parameters in ["int8", "int4, int4"] {
                 registry
@@ -42,7 +42,12 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
                         name,
                         &format!("{parameters} -> {result}"),
                         kernel!(call, |row: Vec<Value>| {
-                            run(verb, &row, Hold { shared, brief }, StatementContext::of(call.context))
+                            run(
+                                action,
+                                &row,
+                                LockKind { shared, transaction_scoped },
+                                StatementContext::of(call.context),
+                            )
                         }),
                     )
                     .volatile()
@@ -59,26 +64,26 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
         .effect(Effect::Changes(State::AdvisoryLocks));
 }
 
-fn run(verb: Verb, row: &[Value], hold: Hold, context: &StatementContext) -> Result<Value> {
+fn run(action: AdvisoryAction, row: &[Value], kind: LockKind, context: &StatementContext) -> Result<Value> {
     let key = AdvisoryKey {
         database: context.database,
         first: row[0].as_int().unwrap_or_default(),
         second: row.get(1).and_then(Value::as_int),
     };
-    let take = |wait: LockWait| match hold.brief {
-        true => context.transaction.lock_advisory(key, hold.shared, &wait),
-        false => context.backend.locks.lock(key, hold.shared, &wait),
+    let take = |wait: LockWait| match kind.transaction_scoped {
+        true => context.transaction.lock_advisory(key, kind.shared, &wait),
+        false => context.backend.locks.lock(key, kind.shared, &wait),
     };
-    Ok(match verb {
-        Verb::Lock => take(context.wait()).map(|()| "")?.into(),
-        Verb::Try => match take(LockWait { timeout: Some(Duration::ZERO), ..context.wait() }) {
+    Ok(match action {
+        AdvisoryAction::Lock => take(context.wait()).map(|()| "")?.into(),
+        AdvisoryAction::Try => match take(LockWait { timeout: Some(Duration::ZERO), ..context.wait() }) {
             Err(error) if error.state() == SqlState::LOCK_NOT_AVAILABLE => false.into(),
             outcome => outcome.map(|()| true)?.into(),
         },
-        Verb::Unlock => {
-            let was_held = context.backend.locks.unlock(key, hold.shared);
+        AdvisoryAction::Unlock => {
+            let was_held = context.backend.locks.unlock(key, kind.shared);
             if !was_held {
-                let mode = if hold.shared { "ShareLock" } else { "ExclusiveLock" };
+                let mode = if kind.shared { "ShareLock" } else { "ExclusiveLock" };
                 context.warn(err!(WARNING, "you don't own a lock of type {mode}"));
             }
             was_held.into()

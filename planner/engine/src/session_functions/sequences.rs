@@ -76,10 +76,10 @@ fn next_values(call: &Invocation<'_>, authorize: impl Fn(&Arc<Relation>) -> Resu
         let relation = writable(oid, "nextval()", StatementContext::of(call.context))?;
         authorize(relation)?;
         // Lock first, so that `currval` is the latest value even if several threads call `nextval`.
-        let mut drawn = StatementContext::of(call.context).backend.drawn.lock();
+        let mut sequence_values = StatementContext::of(call.context).backend.sequence_values.lock();
         let values = StatementContext::of(call.context).transaction.next_values(relation, count)?;
-        drawn.values.extend(values.last().map(|&value| (relation.oid, value)));
-        drawn.last_sequence = Some(relation.oid);
+        sequence_values.values.extend(values.last().map(|&value| (relation.oid, value)));
+        sequence_values.last_sequence = Some(relation.oid);
         Ok(values)
     };
     match call.arguments[0].value(0)?.as_int() {
@@ -91,7 +91,7 @@ fn next_values(call: &Invocation<'_>, authorize: impl Fn(&Arc<Relation>) -> Resu
 fn currval(oid: i64, context: &StatementContext) -> Result<i64> {
     let relation = sequence(oid, context)?;
     context.require_any(relation, Privileges::USAGE | Privileges::SELECT)?;
-    context.backend.drawn.lock().values.get(&relation.oid).copied().ok_or_else(|| {
+    context.backend.sequence_values.lock().values.get(&relation.oid).copied().ok_or_else(|| {
         let name = &relation.name;
         err!(
             OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -101,8 +101,12 @@ fn currval(oid: i64, context: &StatementContext) -> Result<i64> {
 }
 
 fn lastval(context: &StatementContext) -> Result<Value> {
-    let last =
-        context.backend.drawn.lock().last_sequence.filter(|&oid| context.snapshot.relation(oid).is_some());
+    let last = context
+        .backend
+        .sequence_values
+        .lock()
+        .last_sequence
+        .filter(|&oid| context.snapshot.relation(oid).is_some());
     let last = last.ok_or_else(|| {
         err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "lastval is not yet defined in this session")
     })?;
@@ -126,7 +130,7 @@ fn setval(oid: i64, position: SequencePosition, context: &StatementContext) -> R
     }
     context.transaction.set_sequence_position(relation, position)?;
     if position.called {
-        context.backend.drawn.lock().values.insert(relation.oid, value);
+        context.backend.sequence_values.lock().values.insert(relation.oid, value);
     }
     Ok(value)
 }

@@ -12,16 +12,21 @@ use seine_parser::syntax::NamedOption;
 use seine_tables::catalog::{Digest, FileEntry, FileStamp, Journal, Packing};
 use seine_types::{Cancel, Error, EvalContext, Result, Type};
 
-pub trait Host: Debug + Send + Sync {
+pub trait SourceHost: Debug + Send + Sync {
     /// Fails for a pattern that can never be listed, and returns a warning for one that cannot be listed now.
     fn check_pattern(&self, pattern: &str, is_superuser: bool) -> Result<Option<Error>>;
     fn lister(&self, pattern: &str) -> Result<Box<dyn Lister>>;
     /// `None` if no regular file has this path.
     fn stamp(&self, path: &str) -> Result<Option<FileStamp>>;
     /// Opens a file and reads it through. `None` if it is gone, or its stamp is no longer this one.
-    fn fetch(&self, request: &Fetch<'_>) -> Result<Option<Fetched>>;
+    fn fetch(&self, request: &FetchRequest<'_>) -> Result<Option<FetchedFile>>;
     /// Copies a prefix of a file to a scratch file.
-    fn cut(&self, request: &Fetch<'_>, fetched: &Fetched, prefix: &Prefix) -> Result<File>;
+    fn copy_prefix(
+        &self,
+        request: &FetchRequest<'_>,
+        fetched: &FetchedFile,
+        prefix: &FilePrefix,
+    ) -> Result<File>;
     /// Fails on options that no file could be loaded with.
     fn check_options(
         &self,
@@ -33,15 +38,15 @@ pub trait Host: Debug + Send + Sync {
 
 /// Finds the files that match one pattern.
 pub trait Lister: Debug + Send {
-    fn list(&mut self, visit: &mut dyn FnMut(Sighting), cancel: &Cancel) -> Result<()>;
+    fn list(&mut self, visit: &mut dyn FnMut(ListedFile), cancel: &Cancel) -> Result<()>;
     /// The file system events since the last call or listing.
-    fn news(&mut self) -> News;
-    fn writer(&mut self, path: &str) -> Writer;
+    fn events(&mut self) -> FileEvents;
+    fn writer(&mut self, path: &str) -> WriterStatus;
 }
 
 /// Whether any process has a file open for writing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Writer {
+pub enum WriterStatus {
     Open,
     Closed,
     /// It cannot be determined, for this reason.
@@ -49,7 +54,7 @@ pub enum Writer {
 }
 
 #[derive(Debug)]
-pub struct Sighting {
+pub struct ListedFile {
     pub path: Arc<str>,
     pub stamp: FileStamp,
     /// How long ago the file last changed, according to its own timestamps.
@@ -57,17 +62,17 @@ pub struct Sighting {
 }
 
 #[derive(Debug)]
-pub enum News {
+pub enum FileEvents {
     /// These paths have been written, made or removed.
     Paths(Vec<Arc<str>>),
     /// Events were lost, so the folder must be listed again.
     Missed,
     /// This location sends no notifications.
-    Silent,
+    Unsupported,
 }
 
 #[derive(Clone, Copy)]
-pub struct Fetch<'a> {
+pub struct FetchRequest<'a> {
     pub path: &'a Arc<str>,
     pub stamp: FileStamp,
     /// Whether the server's own files may be read.
@@ -82,7 +87,7 @@ pub struct Fetch<'a> {
 }
 
 #[derive(Debug)]
-pub struct Fetched {
+pub struct FetchedFile {
     /// The file itself, or a local copy.
     pub file: File,
     pub digest: Digest,
@@ -90,32 +95,32 @@ pub struct Fetched {
     pub identity: Option<u64>,
     pub anchor: u64,
     pub packing: Packing,
-    pub ending: Ending,
+    pub ending: FileEnding,
     /// Shortest first, and the unpacked ones after the others.
-    pub prefixes: Vec<Prefix>,
+    pub prefixes: Vec<FilePrefix>,
 }
 
 /// The start of a file, or all of it.
 #[derive(Debug)]
-pub struct Prefix {
+pub struct FilePrefix {
     pub bytes: u64,
     pub digest: Digest,
-    pub ending: Ending,
+    pub ending: FileEnding,
     /// It is the start of what the file holds once it is decompressed.
     pub is_unpacked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum FileEnding {
     LineEnd,
     MidLine,
     /// The bytes are compressed or binary, so their reader can tell if they are cut short.
     NotText,
 }
 
-impl Fetched {
+impl FetchedFile {
     /// The prefix that an entry loaded, if the file begins with it.
-    pub(crate) fn prefix_of(&self, entry: &FileEntry) -> Option<&Prefix> {
+    pub(crate) fn prefix_of(&self, entry: &FileEntry) -> Option<&FilePrefix> {
         self.prefixes.iter().find(|prefix| entry.fate.digest() == Some(&prefix.digest))
     }
 
@@ -124,8 +129,9 @@ impl Fetched {
         &'a self,
         journal: &'a Journal,
         path: &str,
-    ) -> Option<(&'a Prefix, &'a FileEntry)> {
-        let load = |prefix: &'a Prefix| Some((prefix, journal.load_of(prefix.bytes, &prefix.digest, path)?));
+    ) -> Option<(&'a FilePrefix, &'a FileEntry)> {
+        let load =
+            |prefix: &'a FilePrefix| Some((prefix, journal.load_of(prefix.bytes, &prefix.digest, path)?));
         let loaded = self.prefixes.iter().filter_map(load);
         let is_near = |entry: &FileEntry| entry.is_in_partition_of(path);
         loaded.max_by_key(|(_, entry)| {

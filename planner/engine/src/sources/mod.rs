@@ -28,12 +28,15 @@ use seine_tables::Store;
 use seine_tables::catalog::{FileSource, Namespace, Object, Privileges, Snapshot, oids};
 use seine_types::{Cancel, Error, Oid, Result, Type, Value, bail, err};
 
-pub use host::{Ending, Fetch, Fetched, Host, Lister, News, Prefix, Sighting, Writer};
+pub use host::{
+    FetchRequest, FetchedFile, FileEnding, FileEvents, FilePrefix, ListedFile, Lister, SourceHost,
+    WriterStatus,
+};
 pub(crate) use ranges::are_disjoint;
 pub(crate) use rows::{
-    ForeignRows, MAX_KEPT_HASHES, Mismatch, RowTracker, hash_rows, is_fully_sampled, sampled_hashes,
+    EarlierRows, MAX_KEPT_HASHES, Mismatch, RowTracker, hash_rows, is_fully_sampled, sampled_hashes,
 };
-pub(crate) use watch::{Standing, Waiting, Watch, is_duplicate, judge_known};
+pub(crate) use watch::{PendingState, SourceTotals, SourceWatcher, duplicate_entry, is_duplicate};
 
 use crate::clock::Clock;
 
@@ -47,8 +50,8 @@ pub(crate) struct Sources {
     clock: Arc<Clock>,
     pub(crate) scratch_folder: PathBuf,
     /// Unset in a process that does not watch sources, such as a worker.
-    pub(crate) host: OnceLock<Arc<dyn Host>>,
-    watches: DashMap<Oid, Arc<Watch>>,
+    pub(crate) host: OnceLock<Arc<dyn SourceHost>>,
+    watches: DashMap<Oid, Arc<SourceWatcher>>,
     /// Raised when the server shuts down.
     pub(crate) stopping: Cancel,
 }
@@ -70,13 +73,13 @@ impl Sources {
         self.watches.retain(|&oid, watch| snapshot.object(oid).is_some() || Arc::strong_count(watch) > 1);
     }
 
-    pub(crate) fn host(&self) -> Result<&Arc<dyn Host>> {
+    pub(crate) fn host(&self) -> Result<&Arc<dyn SourceHost>> {
         self.host.get().ok_or_else(|| err!(FEATURE_NOT_SUPPORTED, "this process does not watch sources"))
     }
 
-    pub(crate) fn watch(&self, source: &FileSource) -> Result<Arc<Watch>> {
+    pub(crate) fn watch(&self, source: &FileSource) -> Result<Arc<SourceWatcher>> {
         let host = self.host()?;
-        Ok(self.watches.entry(source.oid).or_try_insert_with(|| Watch::new(source, host))?.clone())
+        Ok(self.watches.entry(source.oid).or_try_insert_with(|| SourceWatcher::new(source, host))?.clone())
     }
 
     /// Sleeps for a tick. False once the server is stopping.
@@ -107,7 +110,7 @@ pub(crate) fn usable_source(name: &QualifiedName, context: &QueryContext) -> Res
 }
 
 /// The names that a rule may use, with their types and values.
-pub(crate) fn rule_values(last_triggered: Option<i64>, source: Option<&Standing>) -> Vec<RuleValue> {
+pub(crate) fn rule_values(last_triggered: Option<i64>, source: Option<&SourceTotals>) -> Vec<RuleValue> {
     let time = |name: String, micros: Option<i64>| RuleValue {
         name,
         ty: Type::TimestampTz(None),

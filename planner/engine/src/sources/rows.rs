@@ -21,7 +21,7 @@ pub(crate) const MAX_KEPT_HASHES: usize = 3_000_000;
 
 /// Hashes of the sampled rows that a rewritten file contained before.
 #[derive(Clone, Debug)]
-pub(crate) struct ForeignRows {
+pub(crate) struct EarlierRows {
     /// As in a [`RowSummary`], if there is one.
     pub(crate) types: Option<u64>,
     pub(crate) hashes: HashSet<u64>,
@@ -34,7 +34,7 @@ pub(crate) struct RowTracker {
     /// The last known row may have changed, and is then loaded again.
     reloads_last: bool,
     /// Earlier rows, which must not appear among the new rows.
-    foreign: Option<ForeignRows>,
+    earlier_rows: Option<EarlierRows>,
     /// The hashes of the first [`MAX_KEPT_HASHES`] new rows. They are kept only for a rewritten file.
     pub(crate) new_hashes: Vec<u64>,
     /// The table's columns that the file has, ascending. Rows are hashed in this order, whatever the file's is.
@@ -65,8 +65,8 @@ pub(crate) enum Mismatch {
 }
 
 impl RowTracker {
-    pub(crate) fn new(known: RowSummary, reloads_last: bool, foreign: Option<ForeignRows>) -> Self {
-        Self { skipped_rows: known.count, known, reloads_last, foreign, ..Self::default() }
+    pub(crate) fn new(known: RowSummary, reloads_last: bool, earlier_rows: Option<EarlierRows>) -> Self {
+        Self { skipped_rows: known.count, known, reloads_last, earlier_rows, ..Self::default() }
     }
 
     /// A tracker that loads no row, and only builds the summary.
@@ -101,7 +101,10 @@ impl RowTracker {
             order.sort_unstable();
             (self.positions, self.places) = order.into_iter().unzip();
             self.summary.types = self.places.iter().map(|&place| &columns[place].1).fold(0, |hash, ty| {
-                link(link(hash, seine_types::oid(ty, context).0.into()), seine_types::modifier(ty) as u64)
+                chain_hash(
+                    chain_hash(hash, seine_types::oid(ty, context).0.into()),
+                    seine_types::modifier(ty) as u64,
+                )
             });
         }
         let values: Vec<_> = self.places.iter().map(|&place| batch.column(place).clone()).collect();
@@ -124,7 +127,7 @@ impl RowTracker {
         }
         summary.last = hash;
         summary.before_last = self.running_hash;
-        self.running_hash = link(self.running_hash, hash);
+        self.running_hash = chain_hash(self.running_hash, hash);
         if summary.count.is_power_of_two() {
             summary.checkpoints.push(self.running_hash);
         }
@@ -149,14 +152,14 @@ impl RowTracker {
                 self.skipped_rows -= 1;
             }
         }
-        let foreign = self.foreign.as_ref().filter(|_| number > self.skipped_rows)?;
-        if foreign.types.is_some_and(|types| types != self.summary.types) {
+        let earlier_rows = self.earlier_rows.as_ref().filter(|_| number > self.skipped_rows)?;
+        if earlier_rows.types.is_some_and(|types| types != self.summary.types) {
             return Some(Mismatch::Types);
         }
         if self.new_hashes.len() < MAX_KEPT_HASHES {
             self.new_hashes.push(hash);
         }
-        foreign.hashes.contains(&hash).then_some(Mismatch::Repeats(number))
+        earlier_rows.hashes.contains(&hash).then_some(Mismatch::Repeats(number))
     }
 }
 
@@ -179,7 +182,7 @@ pub(crate) fn hash_rows(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
 }
 
 #[inline]
-fn link(hash: u64, next: u64) -> u64 {
+fn chain_hash(hash: u64, next: u64) -> u64 {
     xxh3_64_with_seed(&next.to_le_bytes(), hash)
 }
 

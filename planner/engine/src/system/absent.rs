@@ -1,6 +1,6 @@
 //! The catalogs of features that Seine lacks. Tools query them anyway, so they have their usual columns and no rows.
 
-use super::Registry;
+use super::RelationRegistry;
 
 #[rustfmt::skip]
 const ABSENT: &[(u32, &str, &str)] = &[
@@ -83,7 +83,7 @@ const ABSENT: &[(u32, &str, &str)] = &[
         created timestamptz"),
 ];
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     for &(oid, name, columns) in ABSENT {
         registry.add(oid, name, columns, |_| Ok(Vec::new()));
     }

@@ -10,13 +10,13 @@ use seine_types::{Oid, RegKind, Result, Value, bail, err, quote_identifier};
 
 use super::functions::{column_named, function, oid, set_of, text};
 use super::rows::{Cell, row};
-use super::{Registry, by_oid, names, record, relations};
+use super::{RelationRegistry, by_oid, names, record, relations};
 use crate::context::StatementContext;
 
 /// The system relations that hold secrets, which only a superuser may read.
 const RESTRICTED: [&str; 4] = ["pg_authid", "pg_shadow", "pg_user_mapping", "pg_largeobject"];
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     fn configured(role: &Role) -> Option<Vec<String>> {
         let settings = role.settings.iter().map(|setting| format!("{}={}", setting.name, setting.value));
         Some(settings.collect::<Vec<_>>()).filter(|settings| !settings.is_empty())
@@ -150,7 +150,7 @@ fn grant(grantee: Oid, grantor: Oid, privileges: Privileges) -> Grant {
 }
 
 /// A role's privileges on any object. Everyone may read most of the system relations.
-pub(super) fn held(user: Oid, object: Oid, context: &StatementContext) -> Privileges {
+pub(super) fn privileges_of(user: Oid, object: Oid, context: &StatementContext) -> Privileges {
     match context.snapshot.object(object) {
         Some(object) => context.snapshot.privileges(user, object),
         None if context.snapshot.is_superuser(user) => Privileges::ON_TABLE,
@@ -175,7 +175,7 @@ pub(crate) fn require_readable(
 
 /// Whether the current user has any of these privileges.
 pub(super) fn may_use(relation: &Relation, wanted: Privileges, context: &StatementContext) -> bool {
-    held(context.user, relation.oid, context).shared_with(wanted) != Privileges::NONE
+    privileges_of(context.user, relation.oid, context).shared_with(wanted) != Privileges::NONE
 }
 
 /// Grants as PostgreSQL prints an `aclitem`: `grantee=letters/grantor`.
@@ -349,7 +349,8 @@ fn has(
     for words in text(listed).split(',') {
         let words = words.trim().to_uppercase();
         let name = words.strip_suffix(" WITH GRANT OPTION");
-        let (name, to_grant) = (name.unwrap_or(&words), name.is_some());
+        let to_grant = name.is_some();
+        let name = name.unwrap_or(&words);
         let name = if name == "TEMP" { "TEMPORARY" } else { name };
         let Some(&(wanted, ..)) =
             Privileges::EACH.iter().find(|each| each.1 == name && possible.contains(each.0))
@@ -362,7 +363,7 @@ fn has(
                     || grants.iter().any(|g| g.grantable.contains(wanted))
             }
             false => {
-                held(user, oid, context).contains(wanted)
+                privileges_of(user, oid, context).contains(wanted)
                     || columns
                         .iter()
                         .any(|&id| context.snapshot.column_privileges(user, oid, id).contains(wanted))

@@ -10,9 +10,9 @@ use seine_types::settings::{Access, Kind};
 use seine_types::{Interval, Result, Value};
 
 use super::functions::set_of;
-use super::rows::{Rows, row};
-use super::{Registry, relations, role_name, schema_name, stored};
-use crate::context::{StatementContext, Status};
+use super::rows::{RowList, row};
+use super::{RelationRegistry, relations, role_name, schema_name, stored};
+use crate::context::{SessionStatus, StatementContext};
 use crate::history::without_passwords;
 
 const TIME_ZONE_COLUMNS: &str = "name text, abbrev text, utc_offset interval, is_dst bool";
@@ -26,7 +26,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
         .stable();
 }
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         12222,
         "pg_stat_activity",
@@ -98,7 +98,7 @@ pub(super) fn add(registry: &mut Registry) {
 }
 
 /// Monitoring tools join to these. Seine keeps none of their counters.
-fn add_counters(registry: &mut Registry) {
+fn add_counters(registry: &mut RelationRegistry) {
     for (oid, name) in [(12183, "pg_stat_all_indexes"), (12192, "pg_stat_user_indexes")] {
         let columns = "relid oid, indexrelid oid, schemaname name, relname name, indexrelname name,
             idx_scan int8=null, idx_tup_read int8=null, idx_tup_fetch int8=null";
@@ -132,7 +132,7 @@ fn add_counters(registry: &mut Registry) {
 }
 
 /// A user sees what the sessions of other roles are doing only with `pg_read_all_stats`.
-fn sessions(context: &StatementContext) -> Result<Rows> {
+fn sessions(context: &StatementContext) -> Result<RowList> {
     let rows = context.engine.backends().into_iter().map(|backend| {
         let activity = backend.activity.lock().clone();
         let shown = [backend.login, oids::READ_ALL_STATS]
@@ -140,9 +140,9 @@ fn sessions(context: &StatementContext) -> Result<Rows> {
             .any(|&role| context.snapshot.has_privileges_of(context.user, role));
         let state = match (&activity.running, activity.status) {
             (Some(_), _) => "active",
-            (None, Status::Idle) => "idle",
-            (None, Status::InTransaction) => "idle in transaction",
-            (None, Status::Failed) => "idle in transaction (aborted)",
+            (None, SessionStatus::Idle) => "idle",
+            (None, SessionStatus::InTransaction) => "idle in transaction",
+            (None, SessionStatus::Failed) => "idle in transaction (aborted)",
         };
         let wait = match activity.running {
             Some(_) => backend.wait_event(&context.engine),
@@ -175,7 +175,7 @@ fn sessions(context: &StatementContext) -> Result<Rows> {
     rows.collect()
 }
 
-fn copies(context: &StatementContext) -> Result<Rows> {
+fn copies(context: &StatementContext) -> Result<RowList> {
     let rows = context.engine.backends().into_iter().filter_map(|backend| {
         let copy = backend.copying.lock().upgrade()?;
         let shown = [backend.login, oids::READ_ALL_STATS]
@@ -197,7 +197,7 @@ fn copies(context: &StatementContext) -> Result<Rows> {
     Ok(rows.collect())
 }
 
-fn settings(context: &StatementContext) -> Result<Rows> {
+fn settings(context: &StatementContext) -> Result<RowList> {
     let variables = context.backend.variables.lock().clone();
     let both = variables.current.all().zip(variables.initial.all());
     let rows = both.map(|((definition, value), (_, initial))| {
@@ -226,7 +226,7 @@ fn settings(context: &StatementContext) -> Result<Rows> {
     Ok(rows.collect())
 }
 
-fn time_zones(context: &StatementContext) -> Rows {
+fn time_zones(context: &StatementContext) -> RowList {
     let now = Timestamp::from_microsecond(context.transaction_micros).unwrap_or_default();
     let rows = tz::db().available().filter_map(|name| {
         let zone = TimeZone::get(name.as_str()).ok()?;

@@ -13,12 +13,12 @@ use seine_types::{Result, Value};
 use crate::context::StatementContext;
 
 #[derive(Clone, Copy)]
-pub(super) enum End {
+pub(super) enum BoundKind {
     Least,
     Greatest,
 }
 
-impl End {
+impl BoundKind {
     fn of(self, values: impl IntoIterator<Item = Value>) -> Option<Value> {
         let values = values.into_iter().filter(|value| !value.is_null());
         match self {
@@ -39,7 +39,7 @@ impl End {
 pub(super) fn live_bound(
     sources: &[ScanSource],
     column: usize,
-    end: End,
+    end: BoundKind,
     context: &StatementContext,
 ) -> Result<Option<Value>> {
     let mut candidates = Vec::new();
@@ -47,7 +47,7 @@ pub(super) fn live_bound(
         for live in &source.segments {
             let statistics = live.segment.statistics(&source.columns[column])?;
             match (statistics.range, end) {
-                (Some((bound, _)), End::Least) | (Some((_, bound)), End::Greatest) => {
+                (Some((bound, _)), BoundKind::Least) | (Some((_, bound)), BoundKind::Greatest) => {
                     candidates.push((bound, source, live));
                 }
                 (None, _) if statistics.nulls < statistics.rows => return Ok(None),
@@ -56,8 +56,8 @@ pub(super) fn live_bound(
         }
     }
     candidates.sort_by(|(a, ..), (b, ..)| match end {
-        End::Least => a.cmp(b),
-        End::Greatest => b.cmp(a),
+        BoundKind::Least => a.cmp(b),
+        BoundKind::Greatest => b.cmp(a),
     });
 
     let mut best: Option<Value> = None;

@@ -5,12 +5,26 @@ use seine_tables::catalog::{ColumnDefault, ConstraintKind, Relation, RelationKin
 use seine_tables::segment::ColumnId;
 use seine_types::{Oid, Result, Type};
 
-use super::rows::{Rows, row};
-use super::{OWN_EXTENSION, Registry, all, class, definitions, enumerations, relations, stored};
+use super::rows::{RowList, row};
+use super::{OWN_EXTENSION, RelationRegistry, all, class, definitions, enumerations, relations, stored};
 use crate::context::StatementContext;
 
-/// A catalog, an object in it, and one of that object's columns or 0.
-type Address = (Oid, Oid, u32);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Address {
+    /// The catalog that lists the object.
+    class: Oid,
+    object: Oid,
+    /// One of the object's columns, or 0 for the whole object.
+    column: u32,
+}
+
+/// A row of `pg_depend`.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Edge {
+    dependent: Address,
+    referenced: Address,
+    kind: char,
+}
 
 /// The dependent object stops the other from being dropped.
 const NORMAL: char = 'n';
@@ -21,7 +35,7 @@ const INTERNAL: char = 'i';
 /// The dependent object belongs to the other, an extension.
 const MEMBER: char = 'e';
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         2608,
         "pg_depend",
@@ -41,36 +55,44 @@ pub(super) fn add(registry: &mut Registry) {
     );
 }
 
+fn object(class: Oid, object: Oid) -> Address {
+    Address { class, object, column: 0 }
+}
+
+fn edge(dependent: Address, referenced: Address, kind: char) -> Edge {
+    Edge { dependent, referenced, kind }
+}
+
 fn whole(relation: Oid) -> Address {
-    (class::RELATION, relation, 0)
+    object(class::RELATION, relation)
 }
 
 fn column(relation: Oid, id: ColumnId) -> Address {
-    (class::RELATION, relation, id.0)
+    Address { class: class::RELATION, object: relation, column: id.0 }
 }
 
-struct Graph<'a> {
-    edges: Vec<(Address, Address, char)>,
+struct DependencyGraph<'a> {
+    edges: Vec<Edge>,
     context: &'a StatementContext,
 }
 
-fn dependencies(context: &StatementContext) -> Result<Rows> {
-    let mut graph = Graph { edges: Vec::new(), context };
+fn dependencies(context: &StatementContext) -> Result<RowList> {
+    let mut graph = DependencyGraph { edges: Vec::new(), context };
     for enumeration in enumerations(context) {
-        let own = (class::TYPE, enumeration.oid, 0);
-        graph.edges.push((own, (class::SCHEMA, enumeration.schema, 0), NORMAL));
-        graph.edges.push(((class::TYPE, enumeration.array_oid, 0), own, INTERNAL));
+        let own = object(class::TYPE, enumeration.oid);
+        graph.edges.push(edge(own, object(class::SCHEMA, enumeration.schema), NORMAL));
+        graph.edges.push(edge(object(class::TYPE, enumeration.array_oid), own, INTERNAL));
     }
     let own =
         all(context).filter(|relation| relation.schema == oids::SYS).map(|relation| whole(relation.oid));
-    for member in own.chain([(class::SCHEMA, oids::SYS, 0)]) {
-        graph.edges.push((member, (class::EXTENSION, OWN_EXTENSION, 0), MEMBER));
+    for member in own.chain([object(class::SCHEMA, oids::SYS)]) {
+        graph.edges.push(edge(member, object(class::EXTENSION, OWN_EXTENSION), MEMBER));
     }
     if let Some(postgis) = postgis::extension(context) {
-        let own = (class::EXTENSION, postgis.oid, 0);
-        graph.edges.push((own, (class::SCHEMA, postgis.schema, 0), NORMAL));
+        let own = object(class::EXTENSION, postgis.oid);
+        graph.edges.push(edge(own, object(class::SCHEMA, postgis.schema), NORMAL));
         let members = super::extensions::members(&postgis.members);
-        graph.edges.extend(members.map(|(class, oid)| ((class, oid, 0), own, MEMBER)));
+        graph.edges.extend(members.map(|(class, oid)| edge(object(class, oid), own, MEMBER)));
     }
     for relation in stored(context) {
         graph.add_relation(relation);
@@ -82,19 +104,21 @@ fn dependencies(context: &StatementContext) -> Result<Rows> {
     Ok(graph
         .edges
         .into_iter()
-        .map(|(from, to, kind)| row![from.0, from.1, from.2, to.0, to.1, to.2, kind])
+        .map(|Edge { dependent: from, referenced: to, kind }| {
+            row![from.class, from.object, from.column, to.class, to.object, to.column, kind]
+        })
         .collect())
 }
 
-impl Graph<'_> {
+impl DependencyGraph<'_> {
     fn add_relation(&mut self, relation: &Relation) {
         let own = whole(relation.oid);
-        let rule = (class::RULE, relation.oid, 0);
+        let rule = object(class::RULE, relation.oid);
         if relation.as_index().is_none() {
-            self.edges.push((own, (class::SCHEMA, relation.schema, 0), NORMAL));
+            self.edges.push(edge(own, object(class::SCHEMA, relation.schema), NORMAL));
         }
         if relations::has_rule(relation) {
-            self.edges.push((rule, own, INTERNAL));
+            self.edges.push(edge(rule, own, INTERNAL));
         }
         match &relation.kind {
             RelationKind::Table(_) => {}
@@ -102,7 +126,7 @@ impl Graph<'_> {
                 self.add_names(rule, query)
             }
             RelationKind::Cluster(cluster) => {
-                self.edges.extend(cluster.members.iter().map(|&member| (rule, whole(member), NORMAL)));
+                self.edges.extend(cluster.members.iter().map(|&member| edge(rule, whole(member), NORMAL)));
             }
             RelationKind::Sequence(sequence) => {
                 let Some((table, id)) = sequence.owned_by else { return };
@@ -111,7 +135,7 @@ impl Graph<'_> {
                 let Some(owner) = owner else { return };
                 let fill = owner.column(id).map(|column| &column.fill);
                 let is_identity = matches!(fill, Some(ColumnDefault::Identity { sequence, .. }) if *sequence == relation.oid);
-                self.edges.push((own, column(table, id), if is_identity { INTERNAL } else { AUTOMATIC }));
+                self.edges.push(edge(own, column(table, id), if is_identity { INTERNAL } else { AUTOMATIC }));
             }
             RelationKind::Index(index) => {
                 let mut constraints =
@@ -119,11 +143,11 @@ impl Graph<'_> {
                 let keys = [ConstraintKind::PrimaryKey(relation.oid), ConstraintKind::Unique(relation.oid)];
                 match constraints.find(|constraint| keys.contains(&constraint.kind)) {
                     Some(constraint) => {
-                        self.edges.push((own, (class::CONSTRAINT, constraint.oid, 0), INTERNAL))
+                        self.edges.push(edge(own, object(class::CONSTRAINT, constraint.oid), INTERNAL))
                     }
                     None => {
                         let columns = relations::index_columns(index).into_iter();
-                        self.edges.extend(columns.map(|id| (own, column(index.table, id), AUTOMATIC)));
+                        self.edges.extend(columns.map(|id| edge(own, column(index.table, id), AUTOMATIC)));
                     }
                 }
             }
@@ -134,14 +158,14 @@ impl Graph<'_> {
         for field in &relation.columns {
             let own = column(relation.oid, field.id);
             if let Type::Enum(oid) = field.ty.element().unwrap_or(&field.ty) {
-                self.edges.push((own, (class::TYPE, *oid, 0), NORMAL));
+                self.edges.push(edge(own, object(class::TYPE, *oid), NORMAL));
             }
             if let ColumnDefault::Default(sql) | ColumnDefault::Generated(sql) =
-                relations::shown_fill(relation.oid, field, self.context)
+                relations::shown_default(relation.oid, field, self.context)
             {
-                let default = (class::DEFAULT, relations::default_oid(relation.oid, field.id), 0);
+                let default = object(class::DEFAULT, relations::default_oid(relation.oid, field.id));
                 let is_generated = matches!(field.fill, ColumnDefault::Generated(_));
-                self.edges.push((default, own, if is_generated { INTERNAL } else { AUTOMATIC }));
+                self.edges.push(edge(default, own, if is_generated { INTERNAL } else { AUTOMATIC }));
                 self.add_names(default, sql);
             }
         }
@@ -149,15 +173,16 @@ impl Graph<'_> {
 
     fn add_constraints(&mut self, table: &Relation) {
         for constraint in &table.constraints {
-            let own = (class::CONSTRAINT, constraint.oid, 0);
+            let own = object(class::CONSTRAINT, constraint.oid);
             let columns = relations::constrained_columns(table, constraint, self.context);
-            self.edges.extend(columns.into_iter().map(|id| (own, column(table.oid, id), AUTOMATIC)));
+            self.edges.extend(columns.into_iter().map(|id| edge(own, column(table.oid, id), AUTOMATIC)));
             match &constraint.kind {
                 ConstraintKind::Check(sql) => self.add_names(own, sql),
                 ConstraintKind::PrimaryKey(_) | ConstraintKind::Unique(_) => {}
                 ConstraintKind::ForeignKey(key) => {
-                    self.edges.push((own, whole(key.index), NORMAL));
-                    self.edges.extend(key.referenced.iter().map(|&id| (own, column(key.table, id), NORMAL)));
+                    self.edges.push(edge(own, whole(key.index), NORMAL));
+                    self.edges
+                        .extend(key.referenced.iter().map(|&id| edge(own, column(key.table, id), NORMAL)));
                 }
             }
         }
@@ -168,11 +193,11 @@ impl Graph<'_> {
             let used = name.columns.iter().filter(|stored| stored.used);
             let mut targets: Vec<_> = used.map(|stored| column(name.oid, stored.id)).collect();
             if self.context.snapshot.enumeration(name.oid).is_some() {
-                targets.push((class::TYPE, name.oid, 0));
+                targets.push(object(class::TYPE, name.oid));
             } else if targets.is_empty() && name.end > 0 {
                 targets.push(whole(name.oid));
             }
-            self.edges.extend(targets.into_iter().map(|to| (from, to, NORMAL)));
+            self.edges.extend(targets.into_iter().map(|to| edge(from, to, NORMAL)));
         }
     }
 }

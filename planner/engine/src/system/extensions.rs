@@ -6,7 +6,7 @@ use seine_types::geometry::{self, EXTENSION, VERSION};
 use seine_types::{BUILTINS, Oid, Type, Value};
 
 use super::rows::row;
-use super::{OWN_EXTENSION, Registry, class};
+use super::{OWN_EXTENSION, RelationRegistry, class};
 use crate::context::StatementContext;
 use crate::define::IS_BUILT_IN;
 
@@ -19,7 +19,7 @@ fn added_systems() -> String {
     )
 }
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         3079,
         "pg_extension",

@@ -7,13 +7,13 @@ use seine_tables::catalog::{
 };
 use seine_types::{Interval, Result, Value};
 
-use super::rows::{Rows, row};
-use super::{Registry, in_database, role_name, schema_name};
+use super::rows::{RowList, row};
+use super::{RelationRegistry, in_database, role_name, schema_name};
 use crate::context::{StatementContext, retry_micros};
 use crate::history::without_passwords;
-use crate::sources::{Waiting, Watch};
+use crate::sources::{PendingState, SourceWatcher};
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         14040,
         "sys.sources",
@@ -48,7 +48,7 @@ pub(super) fn add(registry: &mut Registry) {
 }
 
 /// The sources that the user may load from. An error may quote a file, so no others are shown.
-fn sources(context: &StatementContext) -> Result<Vec<(&Arc<FileSource>, Arc<Watch>)>> {
+fn sources(context: &StatementContext) -> Result<Vec<(&Arc<FileSource>, Arc<SourceWatcher>)>> {
     let usable = context.snapshot.file_sources().filter(|source| {
         in_database(source.schema, context)
             && context.snapshot.require_privilege(context.user, source.oid, Privileges::USAGE).is_ok()
@@ -56,7 +56,8 @@ fn sources(context: &StatementContext) -> Result<Vec<(&Arc<FileSource>, Arc<Watc
     let watched = usable.map(|source| {
         let watch = context.engine.sources.watch(source)?;
         // A source that cannot be listed says why in its row.
-        if !watch.has_looked() && watch.look(source, false, &context.engine.sources, &context.cancel).is_err()
+        if !watch.has_listed()
+            && watch.refresh_files(source, false, &context.engine.sources, &context.cancel).is_err()
         {
             context.cancel.check()?;
         }
@@ -65,10 +66,10 @@ fn sources(context: &StatementContext) -> Result<Vec<(&Arc<FileSource>, Arc<Watc
     watched.collect()
 }
 
-fn source_rows(context: &StatementContext) -> Result<Rows> {
-    let row = |(source, watch): (&Arc<FileSource>, Arc<Watch>)| {
-        let standing =
-            watch.standing(source, context.engine.clock.now_micros(), || context.transaction.latest())?;
+fn source_rows(context: &StatementContext) -> Result<RowList> {
+    let row = |(source, watch): (&Arc<FileSource>, Arc<SourceWatcher>)| {
+        let totals =
+            watch.totals(source, context.engine.clock.now_micros(), || context.transaction.latest())?;
         let settle = Interval { micros: source.settle_micros, ..Interval::default() };
         Ok(row![
             schema_name(source.schema, context),
@@ -76,38 +77,38 @@ fn source_rows(context: &StatementContext) -> Result<Rows> {
             role_name(source.access.owner, context),
             &source.pattern,
             Value::Bytes(settle.to_bytes().as_slice().into()),
-            standing.settling.count,
-            standing.unprocessed.count,
-            standing.in_process.count,
-            standing.processed.count,
-            standing.duplicates,
-            standing.failed,
-            standing.last_processed_micros,
+            totals.settling.count,
+            totals.unprocessed.count,
+            totals.in_process.count,
+            totals.processed.count,
+            totals.duplicates,
+            totals.failed,
+            totals.last_processed_micros,
             watch.error().map(|error| error.to_string()),
         ])
     };
     sources(context)?.into_iter().map(row).collect()
 }
 
-fn file_rows(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn file_rows(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     for (source, watch) in sources(context)? {
         let names = row![schema_name(source.schema, context), &source.name];
-        let mut waiting = Rows::new();
+        let mut waiting = RowList::new();
         let now = context.engine.clock.now_micros();
-        let journal = watch.survey(
+        let journal = watch.visit_pending(
             source,
             now,
             || context.transaction.latest(),
             |path, stamp, state| {
                 let word = match state {
-                    Waiting::Settling | Waiting::Open | Waiting::Unprocessed => "unprocessed",
-                    Waiting::InProcess => "in_process",
-                    Waiting::Duplicate => "duplicate",
+                    PendingState::Settling | PendingState::Open | PendingState::Unprocessed => "unprocessed",
+                    PendingState::InProcess => "in_process",
+                    PendingState::Duplicate => "duplicate",
                 };
-                let is_settled = !matches!(state, Waiting::Settling | Waiting::Open);
+                let is_settled = !matches!(state, PendingState::Settling | PendingState::Open);
                 let known = row![&**path, word, is_settled, stamp.bytes, stamp.modified_micros];
-                let error = (state == Waiting::Open).then_some("the file is open for writing");
+                let error = (state == PendingState::Open).then_some("the file is open for writing");
                 let unknown = vec![Value::Null; 3];
                 waiting.push([names.clone(), known, unknown, row![error, None::<u64>]].concat());
             },
@@ -168,7 +169,7 @@ fn run_state(flow: &Flow, number: u64, run: &FlowRun, context: &StatementContext
     }
 }
 
-fn flow_rows(context: &StatementContext) -> Result<Rows> {
+fn flow_rows(context: &StatementContext) -> Result<RowList> {
     let latest = context.transaction.latest()?;
     let rows = each_flow(&latest, context).map(|(flow, shown)| {
         let schedule = context.engine.flows.get(&flow.oid).map(|state| state.clone());
@@ -204,9 +205,9 @@ fn flow_rows(context: &StatementContext) -> Result<Rows> {
     Ok(rows.collect())
 }
 
-fn run_rows(context: &StatementContext) -> Result<Rows> {
+fn run_rows(context: &StatementContext) -> Result<RowList> {
     let latest = context.transaction.latest()?;
-    let mut rows = Rows::new();
+    let mut rows = RowList::new();
     for (flow, _) in each_flow(&latest, context) {
         for (number, entry) in latest.journal(flow.oid).entries() {
             let JournalEntry::Run(run) = entry else { continue };

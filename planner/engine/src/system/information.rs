@@ -11,23 +11,24 @@ use seine_types::collation::Collation;
 use seine_types::ctype::Ctype;
 use seine_types::{BUILTINS, IntervalModifier, NumericForm, Result, Type, Value};
 
-use super::rows::{Rows, row};
-use super::{Registry, access, all, definitions, relations, role_name, schema_name, schemas};
+use super::rows::{RowList, row};
+use super::{RelationRegistry, access, all, definitions, relations, role_name, schema_name, schemas};
 use crate::context::StatementContext;
 
 /// What `character_octet_length` gives for text of any length.
 const MAX_TEXT_BYTES: i64 = 1 << 30;
 const MAX_CHARACTER_BYTES: i64 = 4;
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         13382,
         "information_schema.schemata",
         "catalog_name name, schema_name name, schema_owner name, default_character_set_catalog name=null,
         default_character_set_schema name=null, default_character_set_name name=null, sql_path varchar=null",
         |context| {
-            let usable = schemas(context)
-                .filter(|schema| access::held(context.user, schema.oid, context) != Privileges::NONE);
+            let usable = schemas(context).filter(|schema| {
+                access::privileges_of(context.user, schema.oid, context) != Privileges::NONE
+            });
             Ok(usable
                 .map(|schema| {
                     row![context.database_name(), &schema.name, role_name(schema.access.owner, context)]
@@ -49,7 +50,7 @@ pub(super) fn add(registry: &mut Registry) {
                     _ if table.temporary => "LOCAL TEMPORARY",
                     _ => "BASE TABLE",
                 };
-                [place(table, &table.name, context), row![kind, yes(writable_columns(table, context).is_some())]].concat()
+                [name_parts(table, &table.name, context), row![kind, yes(writable_columns(table, context).is_some())]].concat()
             });
             Ok(rows.collect())
         },
@@ -63,7 +64,7 @@ pub(super) fn add(registry: &mut Registry) {
         |context| {
             let rows = shown("v", context).map(|view| {
                 let writable = yes(writable_columns(view, context).is_some());
-                Ok([place(view, &view.name, context), row![definitions::view(view, context)?, writable, writable]].concat())
+                Ok([name_parts(view, &view.name, context), row![definitions::view(view, context)?, writable, writable]].concat())
             });
             rows.collect()
         },
@@ -110,7 +111,7 @@ pub(super) fn add(registry: &mut Registry) {
         "view_catalog name, view_schema name, view_name name, table_catalog name, table_schema name,
         table_name name",
         |context| {
-            let mut rows = Rows::new();
+            let mut rows = RowList::new();
             for view in shown("v", context) {
                 let used: BTreeSet<_> = match &view.kind {
                     RelationKind::View(query) => query.names.iter().map(|name| name.oid).collect(),
@@ -120,7 +121,8 @@ pub(super) fn add(registry: &mut Registry) {
                 };
                 for table in used.into_iter().filter_map(|oid| context.snapshot.relation(oid)) {
                     rows.push(
-                        [place(view, &view.name, context), place(table, &table.name, context)].concat(),
+                        [name_parts(view, &view.name, context), name_parts(table, &table.name, context)]
+                            .concat(),
                     );
                 }
             }
@@ -144,7 +146,7 @@ pub(super) fn add(registry: &mut Registry) {
     add_constraints(registry);
 }
 
-fn add_constraints(registry: &mut Registry) {
+fn add_constraints(registry: &mut RelationRegistry) {
     registry.add(
         13411,
         "information_schema.table_constraints",
@@ -175,14 +177,14 @@ fn add_constraints(registry: &mut Registry) {
         unique_constraint_schema name, unique_constraint_name name, match_option varchar, update_rule varchar,
         delete_rule varchar",
         |context| {
-            let mut rows = Rows::new();
+            let mut rows = RowList::new();
             for (table, constraint) in constraints(context) {
                 let ConstraintKind::ForeignKey(key) = &constraint.kind else { continue };
                 let index = context.snapshot.require(key.index)?;
                 let update = relations::action(key.on_update).1;
                 let delete = relations::action(key.on_delete).1;
                 let rules = row![if key.match_full { "FULL" } else { "NONE" }, update, delete];
-                rows.push([place(table, &constraint.name, context), place(index, &index.name, context), rules].concat());
+                rows.push([name_parts(table, &constraint.name, context), name_parts(index, &index.name, context), rules].concat());
             }
             Ok(rows)
         },
@@ -192,16 +194,17 @@ fn add_constraints(registry: &mut Registry) {
         "information_schema.check_constraints",
         "constraint_catalog name, constraint_schema name, constraint_name name, check_clause varchar",
         |context| {
-            let mut rows = Rows::new();
+            let mut rows = RowList::new();
             for (table, constraint) in constraints(context) {
                 if let ConstraintKind::Check(sql) = &constraint.kind {
                     let clause = format!("({})", print_expression(sql, context)?);
-                    rows.push([place(table, &constraint.name, context), row![clause]].concat());
+                    rows.push([name_parts(table, &constraint.name, context), row![clause]].concat());
                 }
             }
             for (table, column, name) in not_null_constraints(context) {
                 rows.push(
-                    [place(table, &name, context), row![format!("{} IS NOT NULL", column.name)]].concat(),
+                    [name_parts(table, &name, context), row![format!("{} IS NOT NULL", column.name)]]
+                        .concat(),
                 );
             }
             Ok(rows)
@@ -214,7 +217,7 @@ fn yes(condition: bool) -> &'static str {
 }
 
 /// The three parts of the name of a relation, or of something in its schema.
-fn place(relation: &Relation, name: &str, context: &StatementContext) -> Vec<Value> {
+fn name_parts(relation: &Relation, name: &str, context: &StatementContext) -> Vec<Value> {
     row![context.database_name(), schema_name(relation.schema, context), name]
 }
 
@@ -224,15 +227,15 @@ fn shown<'a>(kinds: &'static str, context: &'a StatementContext) -> impl Iterato
     all(context).map(|relation| &**relation).filter(move |relation| {
         kinds.contains(relations::kind(relation))
             && (!relation.temporary || Some(relation.schema) == own_temporary)
-            && (access::held(context.user, relation.oid, context) != Privileges::NONE
+            && (access::privileges_of(context.user, relation.oid, context) != Privileges::NONE
                 || relation.columns.iter().any(|column| is_granted(relation, column, context)))
     })
 }
 
 /// Whether the user has any privilege on a column of a stored relation.
 fn is_granted(relation: &Relation, column: &Column, context: &StatementContext) -> bool {
-    let held = context.snapshot.column_privileges(context.user, relation.oid, column.id);
-    held.shared_with(Privileges::ON_COLUMN) != Privileges::NONE
+    let granted = context.snapshot.column_privileges(context.user, relation.oid, column.id);
+    granted.shared_with(Privileges::ON_COLUMN) != Privileges::NONE
 }
 
 /// For each column, whether a change can write it. `None` if the relation takes no INSERT or UPDATE.
@@ -246,8 +249,8 @@ fn writable_columns(relation: &Relation, context: &StatementContext) -> Option<V
     }
 }
 
-fn columns(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn columns(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     for table in shown("rv", context) {
         let shows_all = access::may_use(table, Privileges::ON_COLUMN, context)
             || context.snapshot.has_privileges_of(context.user, table.access.owner);
@@ -327,7 +330,7 @@ fn column(
         identity.map(|(s, _)| [s.start, s.increment, s.max, s.min].map(|number| number.to_string().into()));
     let collation = column.effective_collation().filter(|&collation| collation != Collation::Default);
     let parts = [
-        place(table, &table.name, context),
+        name_parts(table, &table.name, context),
         row![&column.name, column.id, default, yes(!column.not_null), data_type, length, bytes],
         precision(ty),
         row![second_digits, interval_type],
@@ -372,7 +375,7 @@ fn catalog_type_name(ty: &Type, context: &StatementContext) -> Vec<Value> {
     row![schema_name(schema, context), format!("{prefix}{name}")]
 }
 
-fn sequences(context: &StatementContext) -> Result<Rows> {
+fn sequences(context: &StatementContext) -> Result<RowList> {
     let rows = shown("S", context).filter_map(|relation| {
         let s = relation.as_sequence()?;
         let owner = s.owned_by.and_then(|(table, id)| context.snapshot.relation(table)?.column(id));
@@ -382,15 +385,21 @@ fn sequences(context: &StatementContext) -> Result<Rows> {
         let numbers = [s.start, s.min, s.max, s.increment].map(|number| number.to_string().into()).to_vec();
         let ty = row![seine_types::name(&s.ty, context)];
         Some(
-            [place(relation, &relation.name, context), ty, precision(&s.ty), numbers, row![yes(s.cycle)]]
-                .concat(),
+            [
+                name_parts(relation, &relation.name, context),
+                ty,
+                precision(&s.ty),
+                numbers,
+                row![yes(s.cycle)],
+            ]
+            .concat(),
         )
     });
     Ok(rows.collect())
 }
 
-fn table_privileges(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn table_privileges(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     for table in shown("rv", context) {
         for grant in access::grants(table.oid, context) {
             let grantee =
@@ -403,7 +412,7 @@ fn table_privileges(context: &StatementContext) -> Result<Rows> {
                 rows.push(
                     [
                         row![role_name(grant.grantor, context), grantee],
-                        place(table, &table.name, context),
+                        name_parts(table, &table.name, context),
                         rest,
                     ]
                     .concat(),
@@ -428,10 +437,10 @@ fn not_null_constraints(context: &StatementContext) -> impl Iterator<Item = (&Re
     })
 }
 
-fn table_constraints(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn table_constraints(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     let mut add = |table: &Relation, name: &str, rest| {
-        rows.push([place(table, name, context), place(table, &table.name, context), rest].concat());
+        rows.push([name_parts(table, name, context), name_parts(table, &table.name, context), rest].concat());
     };
     let enforced =
         |kind: &str, nulls_distinct: Option<bool>| row![kind, "NO", "NO", "YES", nulls_distinct.map(yes)];
@@ -453,8 +462,8 @@ fn table_constraints(context: &StatementContext) -> Result<Rows> {
     Ok(rows)
 }
 
-fn key_column_usage(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn key_column_usage(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     for (table, constraint) in
         constraints(context).filter(|(_, found)| !matches!(found.kind, ConstraintKind::Check(_)))
     {
@@ -473,7 +482,8 @@ fn key_column_usage(context: &StatementContext) -> Result<Rows> {
             let rest =
                 row![table.column(id).map(|column| &column.name), position + 1, in_target.map(|at| at + 1)];
             rows.push(
-                [place(table, &constraint.name, context), place(table, &table.name, context), rest].concat(),
+                [name_parts(table, &constraint.name, context), name_parts(table, &table.name, context), rest]
+                    .concat(),
             );
         }
     }
@@ -481,8 +491,8 @@ fn key_column_usage(context: &StatementContext) -> Result<Rows> {
 }
 
 /// A foreign key shows with the columns that it refers to.
-fn constraint_column_usage(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn constraint_column_usage(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     for (table, constraint) in constraints(context) {
         let (used, ids) = match &constraint.kind {
             ConstraintKind::ForeignKey(key) => {
@@ -493,9 +503,9 @@ fn constraint_column_usage(context: &StatementContext) -> Result<Rows> {
         for column in ids.into_iter().filter_map(|id| used.column(id)) {
             rows.push(
                 [
-                    place(used, &used.name, context),
+                    name_parts(used, &used.name, context),
                     row![&column.name],
-                    place(table, &constraint.name, context),
+                    name_parts(table, &constraint.name, context),
                 ]
                 .concat(),
             );

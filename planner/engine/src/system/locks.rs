@@ -8,12 +8,12 @@ use seine_tables::catalog::Object;
 use seine_tables::transaction::{AdvisoryKey, LockMode, LockStatus, LockTarget};
 use seine_types::{Oid, Result};
 
-use super::rows::{Cell, Rows, row};
-use super::{Registry, class};
+use super::rows::{Cell, RowList, row};
+use super::{RelationRegistry, class};
 use crate::context::StatementContext;
 use crate::history::without_passwords;
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         12073,
         "pg_locks",
@@ -38,7 +38,7 @@ pub(super) fn add(registry: &mut Registry) {
                         c.hold,
                         c.binary,
                         c.scroll,
-                        c.made_micros
+                        c.created_micros
                     ]
                 })
                 .collect())
@@ -59,7 +59,7 @@ fn blockers_of(session: u32, context: &StatementContext) -> Vec<u32> {
     own.filter_map(|lock| lock.blockers).flatten().collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-fn locks(context: &StatementContext) -> Result<Rows> {
+fn locks(context: &StatementContext) -> Result<RowList> {
     let rows =
         context.transaction.all_locks().into_iter().map(|LockStatus { session, locked, mode, blockers }| {
             let (kind, relation, numbers) = match locked {

@@ -90,13 +90,13 @@ impl SystemCatalog for BuiltInCatalog {
 }
 
 #[derive(Default)]
-struct Registry {
+struct RelationRegistry {
     relations: Vec<SystemRelation>,
     by_name: HashMap<&'static str, Vec<usize>>,
 }
 
-static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
-    let mut registry = Registry::default();
+static REGISTRY: LazyLock<RelationRegistry> = LazyLock::new(|| {
+    let mut registry = RelationRegistry::default();
     let families = [
         absent::add,
         access::add,

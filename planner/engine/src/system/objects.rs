@@ -5,14 +5,14 @@ use seine_tables::catalog::{Access, oids};
 use seine_types::collation::{self, Collation};
 use seine_types::{Encoding, Oid};
 
-use super::rows::{Rows, row};
-use super::{Registry, access, class, enumerations, schemas, stored};
+use super::rows::{RowList, row};
+use super::{RelationRegistry, access, class, enumerations, schemas, stored};
 use crate::context::StatementContext;
 
 const UTF8: i32 = Encoding::Utf8.number();
 const ANY_ENCODING: i32 = -1;
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     fn granted(access: &Access, context: &StatementContext) -> Option<Vec<String>> {
         access.grants.as_deref().map(|grants| access::items(grants, context))
     }
@@ -91,8 +91,8 @@ pub(super) fn add(registry: &mut Registry) {
     );
 }
 
-fn comments(context: &StatementContext) -> Rows {
-    let mut rows = Rows::new();
+fn comments(context: &StatementContext) -> RowList {
+    let mut rows = RowList::new();
     let mut add = |oid: Oid, class: Oid, column: u32, text: &Option<String>| {
         rows.extend(text.as_ref().map(|text| row![oid, class, column, text]));
     };

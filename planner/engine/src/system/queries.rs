@@ -8,14 +8,14 @@ use seine_tables::catalog::oids;
 use seine_tables::subset::ScanCounters;
 use seine_types::{Oid, Result, SqlState};
 
-use super::Registry;
-use super::rows::{Rows, row};
+use super::RelationRegistry;
+use super::rows::{RowList, row};
 use crate::context::StatementContext;
 use crate::explain::advise;
-use crate::history::Query;
+use crate::history::QueryRecord;
 use crate::history::report::OperatorReport;
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         14010,
         "sys.queries",
@@ -34,7 +34,7 @@ pub(super) fn add(registry: &mut Registry) {
         segments_selected int8, blocks_total int8, blocks_selected int8, indexes text[], cache_hits int8,
         cache_misses int8, advice text, remedy text",
         |context| {
-            let mut rows = Rows::new();
+            let mut rows = RowList::new();
             for query in visible(context) {
                 rows.extend(query.report().into_iter().flat_map(|root| operators(query.id, &root, context)));
             }
@@ -53,7 +53,7 @@ pub(super) fn add(registry: &mut Registry) {
 }
 
 /// A user sees the statements of other roles only with `pg_read_all_stats`.
-pub(super) fn visible(context: &StatementContext) -> impl Iterator<Item = Arc<Query>> {
+pub(super) fn visible(context: &StatementContext) -> impl Iterator<Item = Arc<QueryRecord>> {
     let sees = |role| context.snapshot.has_privileges_of(context.user, role);
     let sees_all = sees(oids::READ_ALL_STATS);
     context.engine.history.all().into_iter().filter(move |query| sees_all || sees(query.login))
@@ -77,17 +77,17 @@ fn milliseconds(time: Duration) -> f64 {
     time.as_micros() as f64 / 1e3
 }
 
-fn queries(context: &StatementContext) -> Result<Rows> {
+fn queries(context: &StatementContext) -> Result<RowList> {
     let rows = visible(context).map(|query| {
-        let standing = query.standing();
-        let backend = (standing.state == "running").then(|| context.engine.backend(query.session)).flatten();
+        let status = query.status();
+        let backend = (status.state == "running").then(|| context.engine.backend(query.session)).flatten();
         let waiting = backend.as_ref().and_then(|backend| backend.wait_event(&context.engine));
         let copy = backend.and_then(|backend| backend.copying.lock().upgrade());
         let copied = copy.as_ref().and_then(|copy| {
             let total = Some(copy.total_bytes.load(Relaxed)).filter(|&total| total > 0)?;
             Some((copy.bytes.load(Relaxed) as f64 / total as f64).min(1.0))
         });
-        let progress = match standing.state {
+        let progress = match status.state {
             "finished" => Some(1.0),
             _ => copied.or_else(|| query.report()?.progress()),
         };
@@ -97,32 +97,27 @@ fn queries(context: &StatementContext) -> Result<Rows> {
             context.snapshot.role(query.login).map(|role| &role.name),
             context.snapshot.database(query.database).map(|database| &database.name),
             &*query.text,
-            standing.state,
+            status.state,
             waiting.map(|(kind, event)| format!("{kind}: {event}")),
-            standing.waited.map(|((kind, event), _)| format!("{kind}: {event}")),
-            standing.waited.map(|(_, seconds)| seconds),
+            status.waited.map(|((kind, event), _)| format!("{kind}: {event}")),
+            status.waited.map(|(_, seconds)| seconds),
             query.started_micros,
-            milliseconds(standing.elapsed),
+            milliseconds(status.elapsed),
             milliseconds(query.usage.cpu()),
             query.usage.peak_bytes(),
             query.usage.spilled_bytes(),
             query.rows.load(Relaxed).max(copy.map_or(0, |copy| copy.rows.load(Relaxed))),
             progress,
-            standing.error.as_ref().map(|(state, _)| state.code()),
-            standing.error.as_ref().map(|(state, message)| shown_error(
-                *state,
-                message,
-                query.login,
-                context
-            )),
+            status.error.as_ref().map(|(state, _)| state.code()),
+            status.error.as_ref().map(|(state, message)| shown_error(*state, message, query.login, context)),
         ]
     });
     Ok(rows.collect())
 }
 
 /// Numbered from 1, each before its inputs.
-fn operators(query_id: u64, root: &OperatorReport, context: &StatementContext) -> Rows {
-    let mut rows = Rows::new();
+fn operators(query_id: u64, root: &OperatorReport, context: &StatementContext) -> RowList {
+    let mut rows = RowList::new();
     let mut ancestors = Vec::new();
     root.visit(&mut |operator, depth| {
         let id = rows.len() + 1;
@@ -171,7 +166,7 @@ fn lines(lines: impl Iterator<Item = String>) -> Option<String> {
 }
 
 /// A row for the time between each two samples.
-fn resources(context: &StatementContext) -> Result<Rows> {
+fn resources(context: &StatementContext) -> Result<RowList> {
     let samples = context.engine.resources.samples();
     let rows = samples.iter().zip(samples.iter().skip(1)).map(|(before, now)| {
         let seconds = (now.taken - before.taken).as_secs_f64();

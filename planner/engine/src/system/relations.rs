@@ -13,8 +13,8 @@ use seine_tables::catalog::{
 use seine_tables::segment::ColumnId;
 use seine_types::{Oid, Result, Type, Value};
 
-use super::rows::{Rows, plain_column, row};
-use super::{Registry, access, all, definitions, role_name, schema_name, sizes, stored, type_rows};
+use super::rows::{RowList, plain_column, row};
+use super::{RelationRegistry, access, all, definitions, role_name, schema_name, sizes, stored, type_rows};
 use crate::context::StatementContext;
 
 /// A system relation with this oid or a greater one is a view in PostgreSQL.
@@ -31,7 +31,7 @@ const METHODS: [(IndexMethod, u32, &str); 4] = [
     (IndexMethod::Brin, 3580, "brin"),
 ];
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         1259,
         "pg_class",
@@ -106,7 +106,7 @@ pub(super) fn add(registry: &mut Registry) {
 }
 
 /// The views that name relations of one kind.
-fn add_summaries(registry: &mut Registry) {
+fn add_summaries(registry: &mut RelationRegistry) {
     registry.add(
         12033,
         "pg_tables",
@@ -175,7 +175,7 @@ fn summary(
     context: &StatementContext,
     letter: char,
     rest: impl Fn(&Relation) -> Result<Vec<Value>>,
-) -> Result<Rows> {
+) -> Result<RowList> {
     let rows = all(context).filter(|relation| kind(relation) == letter).map(|relation| {
         let first = row![
             schema_name(relation.schema, context),
@@ -215,7 +215,7 @@ pub(super) fn method(index: &Index) -> (u32, &'static str) {
     METHODS.iter().find(|(method, ..)| *method == index.method).map_or(HEAP, |&(_, oid, name)| (oid, name))
 }
 
-fn classes(context: &StatementContext) -> Result<Rows> {
+fn classes(context: &StatementContext) -> Result<RowList> {
     let mut in_foreign_keys = HashSet::default();
     for (table, constraint) in each_constraint(context) {
         if let ConstraintKind::ForeignKey(key) = &constraint.kind {
@@ -285,8 +285,8 @@ pub(super) fn index_columns(index: &Index) -> Vec<ColumnId> {
     keys.chain(index.included.iter().copied()).collect()
 }
 
-fn attributes(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn attributes(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     for relation in all(context) {
         let live = columns(relation, context);
         let last = live.last().map_or(0, |column| column.id.0).max(relation.columns_made);
@@ -307,7 +307,7 @@ fn attributes(context: &StatementContext) -> Result<Rows> {
 fn attribute(relation: Oid, column: &Column, dropped: bool, context: &StatementContext) -> Vec<Value> {
     let ty = &column.ty;
     let length = seine_types::length(ty);
-    let fill = shown_fill(relation, column, context);
+    let fill = shown_default(relation, column, context);
     row![
         relation,
         &column.name,
@@ -333,7 +333,7 @@ fn attribute(relation: Oid, column: &Column, dropped: bool, context: &StatementC
 }
 
 /// A cluster shows as a view, and a dump that gave a view defaults could not be restored.
-pub(super) fn shown_fill<'a>(
+pub(super) fn shown_default<'a>(
     relation: Oid,
     column: &'a Column,
     context: &StatementContext,
@@ -348,12 +348,12 @@ pub(super) fn default_oid(relation: Oid, column: ColumnId) -> Oid {
     Oid(relation.0 << COLUMN_NUMBER_BITS | column.0)
 }
 
-fn defaults(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn defaults(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     for relation in stored(context) {
         for column in &relation.columns {
             if let ColumnDefault::Default(sql) | ColumnDefault::Generated(sql) =
-                shown_fill(relation.oid, column, context)
+                shown_default(relation.oid, column, context)
             {
                 let text = print_expression(sql, context)?;
                 rows.push(row![default_oid(relation.oid, column.id), relation.oid, column.id, text]);
@@ -370,7 +370,7 @@ pub(super) fn each_index(context: &StatementContext) -> impl Iterator<Item = (&R
     })
 }
 
-fn indexes(context: &StatementContext) -> Result<Rows> {
+fn indexes(context: &StatementContext) -> Result<RowList> {
     let rows = each_index(context).map(|(table, relation, index)| {
         let columns = index_columns(index);
         let keys = &columns[..index.keys.len()];
@@ -442,7 +442,7 @@ pub(super) fn each_constraint(context: &StatementContext) -> impl Iterator<Item 
     stored(context).flat_map(|table| table.constraints.iter().map(move |constraint| (&**table, constraint)))
 }
 
-fn constraints(context: &StatementContext) -> Result<Rows> {
+fn constraints(context: &StatementContext) -> Result<RowList> {
     let rows = each_constraint(context).map(|(table, constraint)| {
         let (letter, index, check, key) = match &constraint.kind {
             ConstraintKind::Check(sql) => ('c', Oid(0), Some(print_expression(sql, context)?), None),

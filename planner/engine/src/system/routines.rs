@@ -8,9 +8,9 @@ use seine_functions::aggregates::{AggregateFunction, WindowOnlyFunction};
 use seine_functions::{Body, Parameter, Signature, Volatility};
 use seine_types::{BUILTINS, Oid, Result, Type};
 
-use super::rows::{Rows, row};
+use super::rows::{RowList, row};
 use super::type_rows::{PSEUDO_TYPES, io_functions};
-use super::{FUNCTIONS, Registry};
+use super::{FUNCTIONS, RelationRegistry};
 use crate::context::StatementContext;
 
 const FIRST_ROUTINE: u32 = 7000;
@@ -58,7 +58,7 @@ static ROUTINES: LazyLock<Vec<Routine>> = LazyLock::new(|| {
     routines
 });
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         1255,
         "pg_proc",
@@ -125,7 +125,7 @@ pub(super) fn add(registry: &mut Registry) {
     );
 }
 
-fn functions(context: &StatementContext) -> Result<Rows> {
+fn functions(context: &StatementContext) -> Result<RowList> {
     let rows = all().map(|(oid, routine)| {
         let parameters = routine.parameters(context);
         let variadic = parameters.last().filter(|_| routine.is_variadic());
@@ -152,7 +152,7 @@ fn functions(context: &StatementContext) -> Result<Rows> {
     Ok(rows.collect())
 }
 
-fn standard_routines(context: &StatementContext) -> Result<Rows> {
+fn standard_routines(context: &StatementContext) -> Result<RowList> {
     let yes = |holds: bool| if holds { "YES" } else { "NO" };
     let rows = all().filter(|(_, routine)| !routine.is_operator()).map(|(oid, routine)| {
         let result = super::names::type_name(routine.result(context), context);

@@ -10,14 +10,14 @@ use seine_tables::segment::ColumnId;
 use seine_types::collation::{self, Collation};
 use seine_types::{Oid, Result, Type, Value, bail};
 
-use super::Registry;
+use super::RelationRegistry;
 use super::relations::FIRST_SYSTEM_VIEW;
 use crate::context::StatementContext;
 
 /// Each row has a value for every column that has no fixed one.
-pub(super) type Rows = Vec<Vec<Value>>;
+pub(super) type RowList = Vec<Vec<Value>>;
 
-type Fetch = fn(&StatementContext) -> Result<Rows>;
+type FetchRows = fn(&StatementContext) -> Result<RowList>;
 
 /// Makes a row from anything that is a [`Cell`].
 macro_rules! row {
@@ -32,10 +32,10 @@ pub(super) trait Cell {
 }
 
 macro_rules! cells {
-    ($($rust:ty: |$held:ident| $value:expr;)+) => {$(
+    ($($rust:ty: |$argument:ident| $value:expr;)+) => {$(
         impl Cell for $rust {
             fn cell(self) -> Value {
-                let $held = self;
+                let $argument = self;
                 $value.into()
             }
         }
@@ -73,20 +73,20 @@ impl<T: Cell> Cell for Vec<T> {
 }
 
 #[derive(Debug)]
-enum Origin {
+enum ColumnOrigin {
     /// By position in a row.
     Row(usize),
     Fixed(Value),
 }
 
 #[derive(Debug)]
-struct Source {
+struct SystemRowSource {
     name: &'static str,
-    columns: Vec<(Type, Origin)>,
-    fetch: Fetch,
+    columns: Vec<(Type, ColumnOrigin)>,
+    fetch: FetchRows,
 }
 
-impl RowSource for Source {
+impl RowSource for SystemRowSource {
     fn name(&self) -> &str {
         self.name
     }
@@ -94,36 +94,37 @@ impl RowSource for Source {
     fn read(&self, context: &QueryContext, positions: &[usize]) -> Result<(usize, Vec<ArrayRef>)> {
         let context = StatementContext::of(context);
         let rows = (self.fetch)(context)?;
-        let width = self.columns.iter().filter(|(_, origin)| matches!(origin, Origin::Row(_))).count();
+        let width = self.columns.iter().filter(|(_, origin)| matches!(origin, ColumnOrigin::Row(_))).count();
         if rows.iter().any(|row| row.len() != width) {
             bail!(INTERNAL_ERROR, "a row of {} does not have {width} values", self.name);
         }
         let arrays = positions.iter().map(|&position| match &self.columns[position] {
-            (ty, Origin::Row(at)) => Value::array(&ty.layout(), rows.iter().map(|row| &row[*at])),
-            (ty, Origin::Fixed(value)) => Value::array(&ty.layout(), rows.iter().map(|_| value)),
+            (ty, ColumnOrigin::Row(at)) => Value::array(&ty.layout(), rows.iter().map(|row| &row[*at])),
+            (ty, ColumnOrigin::Fixed(value)) => Value::array(&ty.layout(), rows.iter().map(|_| value)),
         });
         Ok((rows.len(), arrays.collect::<Result<_>>()?))
     }
 }
 
-impl Registry {
+impl RelationRegistry {
     /// Declares a relation, which is in `pg_catalog` unless its name gives another schema.
     ///
     /// `columns` reads as in `"oid oid, relpages int4=0, relacl text[]=null"`. A column with `=` has
     /// that value in every row, and the rows that `fetch` gives leave it out.
-    pub(super) fn add(&mut self, oid: u32, name: &'static str, columns: &'static str, fetch: Fetch) {
+    pub(super) fn add(&mut self, oid: u32, name: &'static str, columns: &'static str, fetch: FetchRows) {
         let (schema, name) = match name.split_once('.') {
             Some(("sys", name)) => (oids::SYS, name),
             Some((_, name)) => (oids::INFORMATION_SCHEMA, name),
             None => (oids::PG_CATALOG, name),
         };
-        let mut source = Source { name, columns: Vec::new(), fetch };
+        let mut source = SystemRowSource { name, columns: Vec::new(), fetch };
         let mut named = Vec::new();
         let mut width = 0;
         for (name, rest) in columns.split(',').filter_map(|column| column.trim().split_once(' ')) {
             let (ty, fixed) = rest.split_once('=').map_or((rest, None), |(ty, fixed)| (ty, Some(fixed)));
             let ty = exact_type(ty);
-            let origin = fixed.map_or(Origin::Row(width), |text| Origin::Fixed(literal(text, &ty)));
+            let origin =
+                fixed.map_or(ColumnOrigin::Row(width), |text| ColumnOrigin::Fixed(literal(text, &ty)));
             width += usize::from(fixed.is_none());
             named.push((name, ty.clone()));
             source.columns.push((ty, origin));

@@ -28,10 +28,10 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
             )
             .stable();
     };
-    size("pg_table_size", batch_bytes);
-    size("pg_relation_size", batch_bytes);
+    size("pg_table_size", relation_bytes);
+    size("pg_relation_size", relation_bytes);
     size("pg_indexes_size", index_bytes);
-    size("pg_total_relation_size", |oid, context| batch_bytes(oid, context) + index_bytes(oid, context));
+    size("pg_total_relation_size", |oid, context| relation_bytes(oid, context) + index_bytes(oid, context));
     for signature in ["name -> int8", "oid -> int8"] {
         registry
             .scalar(
@@ -78,7 +78,7 @@ pub(super) fn index_bytes(relation: Oid, context: &StatementContext) -> u64 {
 }
 
 /// A table's indexes lie together in its segments, so each is given an equal share of them.
-fn batch_bytes(relation: Oid, context: &StatementContext) -> u64 {
+fn relation_bytes(relation: Oid, context: &StatementContext) -> u64 {
     let table = context
         .snapshot
         .relation(relation)

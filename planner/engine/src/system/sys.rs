@@ -5,12 +5,12 @@ use seine_tables::catalog::{self, Privileges, Relation};
 use seine_tables::segment::{ColumnId, SegmentColumn, Statistics};
 use seine_types::{Result, quote_identifier};
 
-use super::bounds::{End, live_bound};
-use super::rows::{Rows, row};
-use super::{Registry, access, schema_name, sizes, stored};
+use super::bounds::{BoundKind, live_bound};
+use super::rows::{RowList, row};
+use super::{RelationRegistry, access, schema_name, sizes, stored};
 use crate::context::StatementContext;
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         14000,
         "sys.tables",
@@ -84,7 +84,7 @@ pub(super) fn add(registry: &mut Registry) {
         "schema_name text, cluster_name text, position int4, member_name text, row_count int8,
         member_schema text, segments int8, data_bytes int8, index_bytes int8",
         |context| {
-            let mut rows = Rows::new();
+            let mut rows = RowList::new();
             for cluster in stored(context).filter(|relation| relation.as_cluster().is_some()) {
                 for (position, member) in (1..).zip(context.snapshot.tables_of(cluster.oid)?) {
                     let count = context.snapshot.contents(member.oid).rows();
@@ -118,8 +118,8 @@ fn tables(context: &StatementContext) -> impl Iterator<Item = &Relation> {
 }
 
 /// The counts are estimates, which include deleted rows until those are merged away. The bounds are exact.
-fn columns(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn columns(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     for table in stored(context).filter(|relation| relation.holds_rows() || relation.as_cluster().is_some()) {
         let members = context.snapshot.tables_of(table.oid)?;
         let members: Vec<_> =
@@ -153,8 +153,8 @@ fn columns(context: &StatementContext) -> Result<Rows> {
                     .unwrap_or(own[position].indexed),
                 total.as_ref().map_or(0, |total| total.nulls),
                 total.as_ref().map_or(0, Statistics::distinct),
-                show(End::Least)?,
-                show(End::Greatest)?,
+                show(BoundKind::Least)?,
+                show(BoundKind::Greatest)?,
                 index_bytes,
             ]);
         }
@@ -166,7 +166,7 @@ fn columns(context: &StatementContext) -> Result<Rows> {
 fn readable<'a>(table: &'a Relation, context: &StatementContext) -> Vec<(usize, &'a catalog::Column)> {
     let may_use_schema = match table.temporary {
         true => context.temporary_schema().is_some_and(|own| own.oid == table.schema),
-        false => access::held(context.user, table.schema, context).contains(Privileges::USAGE),
+        false => access::privileges_of(context.user, table.schema, context).contains(Privileges::USAGE),
     };
     let may_read = |position| {
         may_use_schema && has_column_privilege(context.user, table, position, Privileges::SELECT, context)
@@ -192,8 +192,8 @@ fn add_statistics(
 }
 
 /// The part of `pg_stats` that segments can tell.
-fn planner_statistics(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn planner_statistics(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     for table in tables(context) {
         let stored = context.snapshot.segment_columns(table);
         for (position, column) in readable(table, context) {

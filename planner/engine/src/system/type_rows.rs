@@ -7,8 +7,8 @@ use seine_tables::catalog::oids;
 use seine_types::collation::Collation;
 use seine_types::{BUILTINS, Oid, Result, Type, Value, row_type};
 
-use super::rows::{Rows, row};
-use super::{Registry, enumerations, routines, stored};
+use super::rows::{RowList, row};
+use super::{RelationRegistry, enumerations, routines, stored};
 use crate::context::StatementContext;
 
 /// Casts are numbered from here, in the order of the types.
@@ -25,7 +25,7 @@ pub(super) const PSEUDO_TYPES: [(Parameter, u32, &str); 7] = [
     (Parameter::AnyCompatibleArray, 5078, "anycompatiblearray"),
 ];
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         1247,
         "pg_type",
@@ -57,7 +57,7 @@ pub(super) fn add(registry: &mut Registry) {
     );
 }
 
-fn casts() -> Rows {
+fn casts() -> RowList {
     let pairs = BUILTINS.iter().flat_map(|from| BUILTINS.iter().map(move |to| (from, to)));
     let pairs =
         (FIRST_CAST..).zip(pairs).filter(|(_, (from, to))| from.oid != to.oid && from.ty != Type::Unknown);
@@ -72,8 +72,8 @@ fn casts() -> Rows {
     rows.collect()
 }
 
-fn all_types(context: &StatementContext) -> Result<Rows> {
-    let mut rows = Rows::new();
+fn all_types(context: &StatementContext) -> Result<RowList> {
+    let mut rows = RowList::new();
     let mut add = |ty: &Type, name: &str, array: Oid, schema: Oid, owner: Oid| {
         rows.push(type_row(ty, seine_types::oid(ty, context), name, array, (schema, owner), context));
         if array != Oid(0) {

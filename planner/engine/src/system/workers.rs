@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use seine_tables::catalog::oids;
 use seine_types::Result;
 
-use super::Registry;
+use super::RelationRegistry;
 use super::rows::row;
 use crate::clock::now_micros;
 use crate::context::StatementContext;
-use crate::remote::Report;
+use crate::remote::WorkerReport;
 
-pub(super) fn add(registry: &mut Registry) {
+pub(super) fn add(registry: &mut RelationRegistry) {
     registry.add(
         14060,
         "sys.nodes",
@@ -54,10 +54,10 @@ pub(super) fn add(registry: &mut Registry) {
     );
 }
 
-fn report(context: &StatementContext) -> Result<Report> {
+fn report(context: &StatementContext) -> Result<WorkerReport> {
     context
         .engine
         .remote
         .get()
-        .map_or_else(|| Ok(Report::default()), |workers| workers.report(&context.cancel))
+        .map_or_else(|| Ok(WorkerReport::default()), |workers| workers.report(&context.cancel))
 }

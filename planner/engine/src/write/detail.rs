@@ -14,14 +14,14 @@ const MAX_SHOWN_CHARACTERS: usize = 64;
 
 /// Decides which columns of a written row the user may be shown.
 #[derive(Clone)]
-pub(super) struct Disclosure {
+pub(super) struct ColumnVisibility {
     /// The relation whose grants apply: the table, or the cluster through which it is written. Never a view.
     relation: Arc<Relation>,
     /// The positions of the columns that the statement gives values for.
     assigned: Arc<[usize]>,
 }
 
-impl Disclosure {
+impl ColumnVisibility {
     pub(super) fn new(relation: &Arc<Relation>, assigned: &[usize]) -> Self {
         Self { relation: relation.clone(), assigned: assigned.into() }
     }

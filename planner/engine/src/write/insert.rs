@@ -18,18 +18,18 @@ use seine_tables::segment::RowId;
 use seine_tables::subset::Predicate;
 use seine_types::{Error, Result, Value, err};
 
-use super::loader::{Defaults, Loader};
+use super::loader::{ColumnDefaults, Loader};
 use super::modify::{batch_of, returned_rows};
 use super::table::{TableWriter, claim_keys};
 use super::unique::{UniqueKey, subset};
-use super::{Run, concurrent_update};
+use super::{WriteRun, concurrent_update};
 use crate::context::StatementContext;
 use crate::execute::{self, RepeatedQuery};
 
 /// A proposed row, and the stored row that has its key.
-type Clash = (u32, RowId);
+type ConflictingRow = (u32, RowId);
 
-impl Run<'_> {
+impl WriteRun<'_> {
     pub(super) fn insert(
         &self,
         table: &Arc<Relation>,
@@ -41,7 +41,7 @@ impl Run<'_> {
         if let Some(conflict) = conflict {
             return self.insert_on_conflict(table, &columns, source, conflict, returned.as_deref());
         }
-        let mut loader = Loader::locked(table, &columns, &self.disclosure, self.context)?;
+        let mut loader = Loader::locked(table, &columns, &self.visibility, self.context)?;
         let in_order = loader.needs_order() || returned.is_some();
         loader.returned = returned;
         match self.plain_values(&mut source)? {
@@ -85,12 +85,12 @@ impl Run<'_> {
         returned: Option<&MaterializedRows>,
     ) -> Result<u64> {
         let Conflict { arbiters, update } = conflict;
-        let defaults = Defaults::new(table, columns, self.context)?;
-        let writer = TableWriter::new(table, &self.disclosure, self.context)?;
+        let defaults = ColumnDefaults::new(table, columns, self.context)?;
+        let writer = TableWriter::new(table, &self.visibility, self.context)?;
         let is_arbiter =
             |key: &UniqueKey| arbiters.as_ref().is_none_or(|arbiters| arbiters.contains(&key.index));
         let (arbiters, others): (Vec<_>, Vec<_>) =
-            UniqueKey::all(table, &self.disclosure, self.context)?.into_iter().partition(is_arbiter);
+            UniqueKey::all(table, &self.visibility, self.context)?.into_iter().partition(is_arbiter);
         let batches: Box<dyn Iterator<Item = Result<RecordBatch>>> = match self.plain_values(&mut source)? {
             Some(batch) => Box::new([Ok(batch)].into_iter()),
             None => Box::new(execute::start(source, self.vars.clone(), self.context)?),
@@ -111,7 +111,7 @@ impl Run<'_> {
         for batch in batches {
             let batch = batch?;
             let proposed = writer.complete(defaults.fill(&batch)?, batch.num_rows())?;
-            let (free, clashing) = self.sort_out(table, &proposed, &arbiters, update.is_some())?;
+            let (free, conflicting) = self.split_conflicts(table, &proposed, &arbiters, update.is_some())?;
             let places = |rows: &[u32]| -> ArrayRef {
                 Arc::new(rows.iter().map(|&row| proposed_before + i64::from(row)).collect::<Int64Array>())
             };
@@ -121,8 +121,8 @@ impl Run<'_> {
             if let Some(returned) = returned {
                 returned.push(returned_rows(table, &new, &[places(&free)])?)?;
             }
-            if let (Some(update), Some(key), false) = (&update, arbiters.first(), clashing.is_empty()) {
-                let (rows, ids): (Vec<_>, Vec<_>) = clashing.into_iter().unzip();
+            if let (Some(update), Some(key), false) = (&update, arbiters.first(), conflicting.is_empty()) {
+                let (rows, ids): (Vec<_>, Vec<_>) = conflicting.into_iter().unzip();
                 let all: Vec<_> = (0..table.columns.len()).collect();
                 let mut rest = &rows[..];
                 for stored in
@@ -154,20 +154,20 @@ impl Run<'_> {
     }
 
     /// Splits proposed rows into those to insert, whose keys it claims, and those that conflict with a stored row.
-    fn sort_out(
+    fn split_conflicts(
         &self,
         table: &Relation,
         proposed: &RecordBatch,
         arbiters: &[UniqueKey],
         updates: bool,
-    ) -> Result<(Vec<u32>, Vec<Clash>)> {
+    ) -> Result<(Vec<u32>, Vec<ConflictingRow>)> {
         let mut lookups = Vec::with_capacity(arbiters.len());
         for key in arbiters {
             let columns = key.columns_of(proposed);
             lookups.push((key.fingerprints(&columns)?, key.find_stored(&columns)?));
         }
         let mut free = Vec::new();
-        let mut clashing = Vec::new();
+        let mut conflicting = Vec::new();
         for row in 0..proposed.num_rows() {
             let keys = || {
                 arbiters
@@ -181,7 +181,7 @@ impl Run<'_> {
                     // A change in this statement's WITH wrote the row.
                     return Err(affected_twice("ON CONFLICT DO UPDATE"));
                 }
-                clashing.push((row as u32, id));
+                conflicting.push((row as u32, id));
             } else if !keys().try_fold(false, |any, (key, fingerprint, _)| {
                 Result::<_>::Ok(any || key.is_claimed(fingerprint)?)
             })? {
@@ -191,7 +191,7 @@ impl Run<'_> {
                 return Err(affected_twice("ON CONFLICT DO UPDATE"));
             }
         }
-        Ok((free, clashing))
+        Ok((free, conflicting))
     }
 
     /// Above READ COMMITTED, a conflict with a row that came after the snapshot cannot be acted on.

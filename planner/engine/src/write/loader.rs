@@ -14,14 +14,14 @@ use seine_tables::catalog::{ColumnDefault, Relation};
 use seine_types::vector::{Batch, record_batch};
 use seine_types::{Error, Oid, Result, Type, err};
 
-use super::detail::Disclosure;
+use super::detail::ColumnVisibility;
 use super::table::{TableWriter, check_effects, claim_keys, each_row, row_schema};
 use super::unique::UniqueKey;
-use super::{Refusal, take_lock};
+use super::{RowError, take_lock};
 use crate::context::StatementContext;
 
 /// Completes rows with the defaults of the columns that a write leaves out.
-pub(super) struct Defaults {
+pub(super) struct ColumnDefaults {
     /// For each of the table's columns, its position in a batch, if it has one.
     given: Vec<Option<usize>>,
     /// The defaults of the others, in order.
@@ -31,7 +31,7 @@ pub(super) struct Defaults {
     volatile: bool,
 }
 
-impl Defaults {
+impl ColumnDefaults {
     pub(super) fn new(table: &Relation, listed: &[usize], context: &Arc<StatementContext>) -> Result<Self> {
         let place = |position| listed.iter().position(|&listed| listed == position);
         let given: Vec<_> = (0..table.columns.len()).map(place).collect();
@@ -63,16 +63,16 @@ struct Destination {
 impl Destination {
     fn open(
         table: &Arc<Relation>,
-        disclosure: &Disclosure,
+        visibility: &ColumnVisibility,
         context: &Arc<StatementContext>,
     ) -> Result<Arc<Self>> {
-        let writer = TableWriter::new(table, disclosure, context)?;
-        Ok(Arc::new(Self { writer, keys: UniqueKey::all(table, disclosure, context)? }))
+        let writer = TableWriter::new(table, visibility, context)?;
+        Ok(Arc::new(Self { writer, keys: UniqueKey::all(table, visibility, context)? }))
     }
 }
 
 /// The tables that a load has opened. A plain table is treated as a single member of unlimited size.
-struct Opened {
+struct OpenTables {
     destinations: Vec<Arc<Destination>>,
     /// How many more rows the last one takes.
     room: u64,
@@ -82,7 +82,7 @@ struct Opened {
     finished_rows: u64,
 }
 
-impl Opened {
+impl OpenTables {
     /// Finishes the full members that nobody is still writing to, so that a long load holds few in memory.
     fn finish_idle(&mut self) -> Result<()> {
         for destination in std::mem::take(&mut self.destinations) {
@@ -100,11 +100,11 @@ pub(crate) struct Loader {
     relation: Arc<Relation>,
     context: Arc<StatementContext>,
     columns: Vec<(String, Type)>,
-    defaults: Defaults,
+    defaults: ColumnDefaults,
     filter: Option<Evaluator>,
     filter_effects: SideEffects,
-    disclosure: Disclosure,
-    opened: Mutex<Opened>,
+    visibility: ColumnVisibility,
+    opened: Mutex<OpenTables>,
     pub(super) returned: Option<Arc<MaterializedRows>>,
 }
 
@@ -112,10 +112,10 @@ impl Loader {
     /// Locks the table. `columns` are the names that batches have, or none for all but generated ones.
     pub(crate) fn new(table: Oid, columns: &[syntax::Name], context: &Arc<StatementContext>) -> Result<Self> {
         let mut context = context.clone();
-        let mut held = None;
+        let mut acquired = None;
         loop {
             let lock = change::lock(context.snapshot.require(table)?, true, &context)?;
-            if held.replace(lock) == Some(lock) {
+            if acquired.replace(lock) == Some(lock) {
                 break;
             }
             take_lock("COPY FROM", &lock, &context)?;
@@ -123,19 +123,19 @@ impl Loader {
         }
         let relation = context.snapshot.require(table)?;
         let listed = copied_columns(relation, columns)?;
-        Self::locked(relation, &listed, &Disclosure::new(relation, &listed), &context)
+        Self::locked(relation, &listed, &ColumnVisibility::new(relation, &listed), &context)
     }
 
     /// For a relation whose lock is held. `listed` are the positions of the columns that batches have.
     pub(super) fn locked(
         relation: &Arc<Relation>,
         listed: &[usize],
-        disclosure: &Disclosure,
+        visibility: &ColumnVisibility,
         context: &Arc<StatementContext>,
     ) -> Result<Self> {
         let opened = match relation.as_cluster() {
-            None if relation.holds_rows() => Opened {
-                destinations: vec![Destination::open(relation, disclosure, context)?],
+            None if relation.holds_rows() => OpenTables {
+                destinations: vec![Destination::open(relation, visibility, context)?],
                 room: u64::MAX,
                 spare: Vec::new(),
                 finished_rows: 0,
@@ -152,12 +152,12 @@ impl Loader {
                 let limit = cluster.rows_per_member.ok_or_else(|| no_member_size(relation))?;
                 let is_empty = |member: &Oid| context.snapshot.contents(*member).rows() == 0;
                 let spare = cluster.members.iter().rev().copied().take_while(is_empty).collect();
-                let mut opened = Opened { destinations: Vec::new(), room: 0, spare, finished_rows: 0 };
+                let mut opened = OpenTables { destinations: Vec::new(), room: 0, spare, finished_rows: 0 };
                 if let Some(last) = opened.spare.pop().or(cluster.members.last().copied()) {
                     opened.room = limit.saturating_sub(context.snapshot.contents(last).rows());
                     opened.destinations.push(Destination::open(
                         context.snapshot.require(last)?,
-                        disclosure,
+                        visibility,
                         context,
                     )?);
                 }
@@ -167,10 +167,10 @@ impl Loader {
         let columns = listed.iter().map(|&position| &relation.columns[position]);
         Ok(Self {
             columns: columns.map(|column| (column.name.clone(), column.ty.clone())).collect(),
-            defaults: Defaults::new(relation, listed, context)?,
+            defaults: ColumnDefaults::new(relation, listed, context)?,
             filter: None,
             filter_effects: SideEffects::default(),
-            disclosure: disclosure.clone(),
+            visibility: visibility.clone(),
             opened: Mutex::new(opened),
             returned: None,
             relation: relation.clone(),
@@ -184,7 +184,7 @@ impl Loader {
         let listed = change::listed_columns(&self.relation, &names)?;
         let columns = listed.iter().map(|&position| &self.relation.columns[position]);
         self.columns = columns.map(|column| (column.name.clone(), column.ty.clone())).collect();
-        self.defaults = Defaults::new(&self.relation, &listed, &self.context)?;
+        self.defaults = ColumnDefaults::new(&self.relation, &listed, &self.context)?;
         Ok(())
     }
 
@@ -220,7 +220,7 @@ impl Loader {
     }
 
     /// Takes values that already have the columns' types, modifiers applied.
-    pub(crate) fn push(&self, batch: &RecordBatch) -> Result<(), Refusal> {
+    pub(crate) fn push(&self, batch: &RecordBatch) -> Result<(), RowError> {
         if batch.num_rows() > 1 && self.calls_interfere()? {
             return each_row(batch, |row| self.push(row));
         }
@@ -230,14 +230,14 @@ impl Loader {
         let passed = filter.matches(&Batch::from(&all))?;
         let kept =
             filter_record_batch(&all, &BooleanArray::new(passed.clone(), None)).map_err(Error::from)?;
-        self.push_rows(kept.columns(), kept.num_rows()).map_err(|Refusal { error, row }| Refusal {
+        self.push_rows(kept.columns(), kept.num_rows()).map_err(|RowError { error, row }| RowError {
             error,
             row: row.and_then(|row| passed.set_indices().nth(row)),
         })
     }
 
     /// Takes whole rows.
-    pub(super) fn push_rows(&self, columns: &[ArrayRef], rows: usize) -> Result<(), Refusal> {
+    pub(super) fn push_rows(&self, columns: &[ArrayRef], rows: usize) -> Result<(), RowError> {
         let mut done = 0;
         while done < rows {
             let (destination, count) = self.reserve(rows - done)?;
@@ -248,7 +248,7 @@ impl Loader {
                 Ok(batch)
             });
             let batch = written
-                .map_err(|Refusal { error, row }| Refusal { error, row: row.map(|row| done + row) })?;
+                .map_err(|RowError { error, row }| RowError { error, row: row.map(|row| done + row) })?;
             if let Some(returned) = &self.returned {
                 returned.push(super::modify::returned_rows(&destination.writer.table, &batch, &[])?)?;
             }
@@ -270,7 +270,7 @@ impl Loader {
                 let added = || (self.context.engine.add_cluster_member)(self.relation.oid, &self.context);
                 let member = opened.spare.pop().map_or_else(added, Ok)?;
                 let context = Arc::new(self.context.with_snapshot(self.context.transaction.snapshot()));
-                let added = Destination::open(context.snapshot.require(member)?, &self.disclosure, &context)?;
+                let added = Destination::open(context.snapshot.require(member)?, &self.visibility, &context)?;
                 opened.destinations.push(added.clone());
                 opened.room = limit.max(1);
                 added

@@ -7,13 +7,13 @@
 //! Locks are taken before the snapshot, so a writer that had to wait sees the changes that it waited for. The source
 //! query reads that snapshot, so a statement never sees its own rows (the Halloween problem).
 
-mod claimed;
 pub(crate) mod cluster;
 mod detail;
 mod insert;
 mod load_memory;
 mod loader;
 mod modify;
+mod new_keys;
 mod order;
 mod table;
 mod unique;
@@ -32,15 +32,15 @@ use seine_tables::transaction::Isolation;
 use seine_types::{Error, Oid, Result, Type, err};
 
 pub(crate) use loader::{Loader, copied_columns};
-pub(crate) use validate::{Rule, validate};
+pub(crate) use validate::{ConstraintCheck, validate};
 
-use self::detail::Disclosure;
+use self::detail::ColumnVisibility;
 use crate::context::StatementContext;
 use crate::execute;
 
 /// Binds a query to run it. Takes the locks of FOR UPDATE, and runs any data-modifying CTEs.
 /// The plan must run in the `StatementContext` that comes back, whose snapshot is from after the locks.
-pub(crate) fn ready(
+pub(crate) fn bind_and_lock(
     query: &syntax::Query,
     parameters: &[Type],
     context: &Arc<StatementContext>,
@@ -70,7 +70,7 @@ pub(crate) fn describe(
 }
 
 #[derive(Debug)]
-pub(crate) struct Written {
+pub(crate) struct ChangeResult {
     /// Such as `INSERT 0 3`.
     pub(crate) tag: String,
     /// RETURNING, as a query over the rows written, and the `StatementContext` to run it in.
@@ -82,7 +82,7 @@ pub(crate) fn run(
     change: &syntax::Change,
     parameters: &[Type],
     context: &Arc<StatementContext>,
-) -> Result<Written> {
+) -> Result<ChangeResult> {
     let command = change::command(&change.action);
     let inserts = matches!(change.action, ChangeAction::Insert(_));
     // Taking the expected lock first saves binding twice. Any other lock, such as a CTE's, is taken after binding.
@@ -92,26 +92,26 @@ pub(crate) fn run(
         bind_under_locks(command, first, context, &|context| change::bind(change, parameters, context))?;
     let rows = run_steps(&mut bound, &context)?;
     let tag = if inserts { format!("INSERT 0 {rows}") } else { format!("{command} {rows}") };
-    Ok(Written { tag, returning: (!bound.columns.is_empty()).then_some((bound, context)) })
+    Ok(ChangeResult { tag, returning: (!bound.columns.is_empty()).then_some((bound, context)) })
 }
 
 /// An error in writing a batch.
 #[derive(Debug)]
-pub(crate) struct Refusal {
+pub(crate) struct RowError {
     pub(crate) error: Error,
     /// The position in the batch of the row that caused it, if known.
     pub(crate) row: Option<usize>,
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for RowError {
     fn from(error: Error) -> Self {
         Self { error, row: None }
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        refusal.error
+impl From<RowError> for Error {
+    fn from(failure: RowError) -> Self {
+        failure.error
     }
 }
 
@@ -124,15 +124,15 @@ fn bind_under_locks(
     bind: &dyn Fn(&StatementContext) -> Result<BoundStatement>,
 ) -> Result<(BoundStatement, Arc<StatementContext>)> {
     let mut context = context.clone();
-    let mut held = Vec::new();
+    let mut acquired = Vec::new();
     loop {
         if !wanted.is_empty() {
             wanted.iter().try_for_each(|lock| take_lock(command, lock, &context))?;
-            held.append(&mut wanted);
+            acquired.append(&mut wanted);
             context = context.refreshed()?;
         }
         let bound = bind(&context)?;
-        wanted.extend(bound.effects.locks.iter().filter(|lock| !held.contains(lock)));
+        wanted.extend(bound.effects.locks.iter().filter(|lock| !acquired.contains(lock)));
         if wanted.is_empty() {
             if bound.effects.calls != context.calls {
                 context = Arc::new(context.with(|state| state.calls = bound.effects.calls));
@@ -176,12 +176,12 @@ fn concurrent_update() -> Error {
 }
 
 /// What the steps of one statement share.
-struct Run<'a> {
+struct WriteRun<'a> {
     context: &'a Arc<StatementContext>,
     vars: &'a Vars,
     /// The ids of the rows that it has updated or deleted. It changes no row twice.
     changed: &'a Mutex<RoaringTreemap>,
-    disclosure: Disclosure,
+    visibility: ColumnVisibility,
 }
 
 /// Returns the number of rows that the last step wrote.
@@ -198,8 +198,8 @@ fn run_steps(bound: &mut BoundStatement, context: &Arc<StatementContext>) -> Res
             Step::Write(mut write) => {
                 let is_observed = steps.len() > 0 || bound.plan.contains(&Expr::declares_effect);
                 let context = &order::order_calls(&mut write, is_observed, &mut bound.vars, context)?;
-                let disclosure = Disclosure::new(&write.table, &write.action.assigned());
-                let run = Run { context, vars: &bound.vars, changed: &changed, disclosure };
+                let visibility = ColumnVisibility::new(&write.table, &write.action.assigned());
+                let run = WriteRun { context, vars: &bound.vars, changed: &changed, visibility };
                 let Write { table, action, source, returned, immediate: _ } = *write;
                 written = match action {
                     WriteAction::Insert { columns, conflict } => {

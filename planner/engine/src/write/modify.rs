@@ -19,7 +19,7 @@ use seine_types::memory::Spool;
 use seine_types::vector::{record_batch, schema};
 use seine_types::{Oid, Result};
 
-use super::Run;
+use super::WriteRun;
 use super::insert::{affected_twice, take_rows};
 use super::loader::Loader;
 use super::table::TableWriter;
@@ -28,25 +28,25 @@ use crate::context::StatementContext;
 use crate::execute;
 
 /// A table that takes new versions of rows: the target, or a member of it.
-struct Versions {
+struct UpdateTarget {
     writer: TableWriter,
     /// The keys that may have changed, each with its new values so far.
     keys: Vec<(UniqueKey, Mutex<Spool>)>,
 }
 
 pub(super) struct Modification<'a> {
-    run: &'a Run<'a>,
+    run: &'a WriteRun<'a>,
     relation: &'a Arc<Relation>,
     action: &'a WriteAction,
     returned: Option<&'a MaterializedRows>,
     deleted: Mutex<RoaringTreemap>,
-    tables: Mutex<BTreeMap<Oid, Arc<Versions>>>,
+    tables: Mutex<BTreeMap<Oid, Arc<UpdateTarget>>>,
     /// Rows that MERGE inserts into a cluster, which has yet to choose their member.
     unplaced: Mutex<Spool>,
     count: AtomicU64,
 }
 
-impl Run<'_> {
+impl WriteRun<'_> {
     pub(super) fn modify(
         &self,
         relation: &Arc<Relation>,
@@ -135,7 +135,7 @@ impl Modification<'_> {
         Ok(rows)
     }
 
-    fn versions(&self, table: Oid) -> Result<Arc<Versions>> {
+    fn versions(&self, table: Oid) -> Result<Arc<UpdateTarget>> {
         let mut tables = self.tables.lock();
         if let Some(versions) = tables.get(&table) {
             return Ok(versions.clone());
@@ -149,12 +149,14 @@ impl Modification<'_> {
             }
             _ => true,
         };
-        let keys = UniqueKey::all(relation, &self.run.disclosure, context)?
+        let keys = UniqueKey::all(relation, &self.run.visibility, context)?
             .into_iter()
             .filter(|key| key.positions.iter().any(may_change));
         let keys = keys.map(|key| (key, Mutex::new(Spool::new(&context.memory.budget(1))))).collect();
-        let versions =
-            Arc::new(Versions { writer: TableWriter::new(relation, &self.run.disclosure, context)?, keys });
+        let versions = Arc::new(UpdateTarget {
+            writer: TableWriter::new(relation, &self.run.visibility, context)?,
+            keys,
+        });
         Ok(tables.entry(table).or_insert(versions).clone())
     }
 
@@ -164,7 +166,9 @@ impl Modification<'_> {
         if !deleted.is_empty() {
             context.transaction.delete(self.relation.oid, deleted.iter().map(|id| RowId(id as i64)))?;
         }
-        for Versions { writer, keys } in self.tables.into_inner().into_values().filter_map(Arc::into_inner) {
+        for UpdateTarget { writer, keys } in
+            self.tables.into_inner().into_values().filter_map(Arc::into_inner)
+        {
             for (mut key, batches) in keys {
                 key.stored = context.transaction.latest()?;
                 for batch in Arc::new(batches.into_inner()).batches() {
@@ -179,7 +183,7 @@ impl Modification<'_> {
         let unplaced = Arc::new(self.unplaced.into_inner());
         if unplaced.rows() > 0 {
             let all: Vec<_> = (0..self.relation.columns.len()).collect();
-            let loader = Loader::locked(self.relation, &all, &self.run.disclosure, context)?;
+            let loader = Loader::locked(self.relation, &all, &self.run.visibility, context)?;
             unplaced.batches().try_for_each(|batch| loader.push(&batch?))?;
             loader.finish()?;
         }

@@ -64,8 +64,10 @@ pub(super) fn order_calls(
                 && !parts[0].is_empty()
                 && let [row] = &mut rows[..]
             {
-                let named = |(position, default): (usize, Expr)| {
-                    (position, vars.fresh(&table.columns[position].name, default.ty.clone()), default)
+                let named = |(position, default): (usize, Expr)| ColumnValue {
+                    position,
+                    var: vars.fresh(&table.columns[position].name, default.ty.clone()),
+                    value: default,
                 };
                 merge_in_table_order(columns, given, row, defaults.into_iter().map(named).collect());
             }
@@ -128,15 +130,22 @@ fn defaults_with_effects(
     Ok(defaults)
 }
 
+/// The value for one column of an inserted row.
+struct ColumnValue {
+    position: usize,
+    var: Var,
+    value: Expr,
+}
+
 /// A lone row of VALUES is computed together with the defaults, in the order of the table's columns.
 fn merge_in_table_order(
     positions: &mut Vec<usize>,
     vars: &mut Vec<Var>,
     row: &mut Vec<Expr>,
-    mut cells: Vec<(usize, Var, Expr)>,
+    mut cells: Vec<ColumnValue>,
 ) {
     let given = positions.drain(..).zip(vars.drain(..)).zip(row.drain(..));
-    cells.extend(given.map(|((position, var), value)| (position, var, value)));
-    cells.sort_by_key(|(position, ..)| *position);
-    (*positions, *vars, *row) = cells.into_iter().collect();
+    cells.extend(given.map(|((position, var), value)| ColumnValue { position, var, value }));
+    cells.sort_by_key(|cell| cell.position);
+    (*positions, *vars, *row) = cells.into_iter().map(|cell| (cell.position, cell.var, cell.value)).collect();
 }

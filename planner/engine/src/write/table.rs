@@ -12,8 +12,8 @@ use seine_tables::transaction::Appender;
 use seine_types::vector::{Batch, record_batch, schema};
 use seine_types::{Result, err};
 
-use super::Refusal;
-use super::detail::Disclosure;
+use super::RowError;
+use super::detail::ColumnVisibility;
 use super::unique::UniqueKey;
 use crate::context::StatementContext;
 
@@ -24,14 +24,14 @@ pub(super) struct TableWriter {
     generated: Vec<(usize, Evaluator)>,
     checks: Vec<(String, Evaluator)>,
     checks_interfere: bool,
-    disclosure: Disclosure,
+    visibility: ColumnVisibility,
     appender: Appender,
 }
 
 impl TableWriter {
     pub(super) fn new(
         table: &Arc<Relation>,
-        disclosure: &Disclosure,
+        visibility: &ColumnVisibility,
         context: &Arc<StatementContext>,
     ) -> Result<Self> {
         let rules = stored::row_rules(table, context)?;
@@ -47,13 +47,13 @@ impl TableWriter {
             generated: generated.collect::<Result<_>>()?,
             checks: checks.collect::<Result<_>>()?,
             checks_interfere,
-            disclosure: disclosure.clone(),
+            visibility: visibility.clone(),
             appender: context.appender(table.oid)?,
         })
     }
 
     /// Computes the generated columns, whatever is given for them, and tests NOT NULL and CHECK.
-    pub(super) fn complete(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, Refusal> {
+    pub(super) fn complete(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, RowError> {
         let mut batch = record_batch(&self.schema, columns, rows)?;
         if !self.generated.is_empty() {
             let mut columns = batch.columns().to_vec();
@@ -70,7 +70,7 @@ impl TableWriter {
         Ok(batch)
     }
 
-    fn check(&self, batch: &RecordBatch) -> Result<(), Refusal> {
+    fn check(&self, batch: &RecordBatch) -> Result<(), RowError> {
         let table = &self.table.name;
         let mut faults = Vec::new();
         for (column, values) in
@@ -94,11 +94,11 @@ impl TableWriter {
             }
         }
         let Some((row, error)) = faults.into_iter().min_by_key(|(row, _)| *row) else { return Ok(()) };
-        let error = match self.disclosure.show(batch, row, &self.context)? {
+        let error = match self.visibility.show(batch, row, &self.context)? {
             Some(shown) => error.detail(format!("Failing row contains {shown}.")),
             None => error,
         };
-        Err(Refusal { error, row: Some(row) })
+        Err(RowError { error, row: Some(row) })
     }
 
     /// Takes rows that [`Self::complete`] gave, once their keys are claimed.
@@ -125,22 +125,22 @@ pub(super) fn check_effects(table: &Relation, context: &StatementContext) -> Res
 /// Returns the rows to `take` one at a time.
 pub(super) fn each_row(
     batch: &RecordBatch,
-    take: impl Fn(&RecordBatch) -> Result<(), Refusal>,
-) -> Result<(), Refusal> {
+    take: impl Fn(&RecordBatch) -> Result<(), RowError>,
+) -> Result<(), RowError> {
     (0..batch.num_rows()).try_for_each(|row| {
-        take(&batch.slice(row, 1)).map_err(|refusal| Refusal { row: Some(row), ..refusal })
+        take(&batch.slice(row, 1)).map_err(|failure| RowError { row: Some(row), ..failure })
     })
 }
 
 /// Claims the keys of new rows, and refuses the first row whose key is taken.
-pub(super) fn claim_keys(keys: &[UniqueKey], batch: &RecordBatch) -> Result<(), Refusal> {
+pub(super) fn claim_keys(keys: &[UniqueKey], batch: &RecordBatch) -> Result<(), RowError> {
     let mut first: Option<(usize, &UniqueKey)> = None;
     for key in keys {
         let taken = key.claim_all(&key.columns_of(batch))?;
         first = first.into_iter().chain(taken.map(|row| (row, key))).min_by_key(|(row, _)| *row);
     }
     first.map_or(Ok(()), |(row, key)| {
-        Err(Refusal { error: key.violation(&key.columns_of(batch), row), row: Some(row) })
+        Err(RowError { error: key.violation(&key.columns_of(batch), row), row: Some(row) })
     })
 }
 
@@ -149,10 +149,10 @@ pub(super) fn row_schema(table: &Relation) -> SchemaRef {
 }
 
 /// If the batch fails, tries its rows one by one to tell which is at fault.
-pub(super) fn evaluate_blaming_row(expr: &Evaluator, batch: &RecordBatch) -> Result<ArrayRef, Refusal> {
+pub(super) fn evaluate_blaming_row(expr: &Evaluator, batch: &RecordBatch) -> Result<ArrayRef, RowError> {
     expr.evaluate(&Batch::from(batch)).map_err(|error| {
         let fails =
-            |row| Some(Refusal { error: expr.evaluate(&batch.slice(row, 1).into()).err()?, row: Some(row) });
+            |row| Some(RowError { error: expr.evaluate(&batch.slice(row, 1).into()).err()?, row: Some(row) });
         (0..batch.num_rows()).find_map(fails).unwrap_or(error.into())
     })
 }

@@ -26,19 +26,19 @@ use seine_types::vector::{Batch, record_batch, schema};
 use seine_types::{Error, Oid, Result, Type, Value, err, quote_identifier};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::claimed::Claimed;
-use super::detail::{Disclosure, show_row};
+use super::detail::{ColumnVisibility, show_row};
+use super::new_keys::NewKeySet;
 use crate::context::StatementContext;
 
 /// A fixed-size stand-in for a key. A single integer is its own stand-in. Any other key gets a seeded 128-bit hash,
 /// so that a load of long keys needs little memory. Even among 2^32 keys the odds of a collision are 2^-64, and a
 /// collision would cause a false duplicate, never a missed one.
-pub(super) type Fingerprint = u128;
+pub(super) type KeyHash = u128;
 
-type StoredKeys = HashMap<Fingerprint, RowId>;
+type StoredKeys = HashMap<KeyHash, RowId>;
 
 /// A column or an expression of a key.
-struct Part {
+struct KeyPart {
     source: KeySource,
     ty: Type,
     value: Evaluator,
@@ -52,7 +52,7 @@ pub(super) struct UniqueKey {
     pub(super) positions: Vec<usize>,
     /// The positions of the columns that are key parts themselves, and not inside an expression.
     plain: Vec<usize>,
-    parts: Vec<Part>,
+    parts: Vec<KeyPart>,
     /// The WHERE of a partial index.
     covers: Option<Evaluator>,
     /// The columns at `positions`.
@@ -61,9 +61,9 @@ pub(super) struct UniqueKey {
     nulls_distinct: bool,
     /// The snapshot whose rows new keys are tested against.
     pub(super) stored: Snapshot,
-    claimed: Mutex<Claimed>,
+    new_keys: Mutex<NewKeySet>,
     seed: u64,
-    disclosure: Disclosure,
+    visibility: ColumnVisibility,
     context: Arc<StatementContext>,
 }
 
@@ -71,7 +71,7 @@ impl UniqueKey {
     /// A table's keys, against what is committed now and what this transaction has written.
     pub(super) fn all(
         table: &Relation,
-        disclosure: &Disclosure,
+        visibility: &ColumnVisibility,
         context: &Arc<StatementContext>,
     ) -> Result<Vec<Self>> {
         let mut unique = context.snapshot.indexes(table).filter(|(_, index)| index.unique).peekable();
@@ -80,7 +80,7 @@ impl UniqueKey {
         }
         let latest = context.transaction.latest()?;
         unique
-            .map(|(relation, index)| Self::new(relation, index, latest.clone(), disclosure, context))
+            .map(|(relation, index)| Self::new(relation, index, latest.clone(), visibility, context))
             .collect()
     }
 
@@ -88,7 +88,7 @@ impl UniqueKey {
         relation: &Relation,
         index: &Index,
         stored: Snapshot,
-        disclosure: &Disclosure,
+        visibility: &ColumnVisibility,
         context: &Arc<StatementContext>,
     ) -> Result<Self> {
         let table = context.snapshot.require(index.table)?.clone();
@@ -120,7 +120,7 @@ impl UniqueKey {
                 },
                 None => key,
             };
-            Ok(Part {
+            Ok(KeyPart {
                 source: declared.source.clone(),
                 ty,
                 value: Evaluator::new(&value, &columns, &context.query_context)?,
@@ -142,9 +142,9 @@ impl UniqueKey {
             table,
             nulls_distinct: index.nulls_distinct,
             stored,
-            claimed: Mutex::new(Claimed::new(context.memory.budget(1))),
+            new_keys: Mutex::new(NewKeySet::new(context.memory.budget(1))),
             seed: rand::random(),
-            disclosure: disclosure.clone(),
+            visibility: visibility.clone(),
             context: context.clone(),
         })
     }
@@ -159,7 +159,7 @@ impl UniqueKey {
     }
 
     /// `None` for a key with a NULL, which equals no other, and for a row that a partial index leaves out.
-    pub(super) fn fingerprints(&self, columns: &[ArrayRef]) -> Result<Vec<Option<Fingerprint>>> {
+    pub(super) fn fingerprints(&self, columns: &[ArrayRef]) -> Result<Vec<Option<KeyHash>>> {
         let batch = self.batch(columns)?;
         let keys = self
             .parts
@@ -225,22 +225,22 @@ impl UniqueKey {
         Ok(Arc::new(found))
     }
 
-    pub(super) fn is_claimed(&self, key: Fingerprint) -> Result<bool> {
-        self.claimed.lock().contains(key)
+    pub(super) fn is_claimed(&self, key: KeyHash) -> Result<bool> {
+        self.new_keys.lock().contains(key)
     }
 
     /// Whether the key was still free among the statement's rows.
-    pub(super) fn claim(&self, key: Fingerprint) -> Result<bool> {
-        self.claimed.lock().insert(key)
+    pub(super) fn claim(&self, key: KeyHash) -> Result<bool> {
+        self.new_keys.lock().insert(key)
     }
 
     /// Claims keys in order, up to the first row whose key is taken, which it gives.
     pub(super) fn claim_all(&self, columns: &[ArrayRef]) -> Result<Option<usize>> {
         let keys = self.fingerprints(columns)?;
         let stored = self.find_stored(columns)?;
-        let mut claimed = self.claimed.lock();
+        let mut new_keys = self.new_keys.lock();
         for (row, key) in keys.into_iter().enumerate().filter_map(|(row, key)| Some((row, key?))) {
-            if stored.contains_key(&key) || !claimed.insert(key)? {
+            if stored.contains_key(&key) || !new_keys.insert(key)? {
                 return Ok(Some(row));
             }
         }
@@ -260,11 +260,11 @@ impl UniqueKey {
     /// `(a, b)=(1, 2)`, if the user may read the whole key. An expression takes SELECT on the table.
     pub(super) fn show(&self, columns: &[ArrayRef], row: usize) -> Result<Option<String>> {
         let may_read_parts = self.plain.len() == self.parts.len()
-            && self.plain.iter().all(|&position| self.disclosure.may_read_column(position, &self.context));
-        if !may_read_parts && !self.disclosure.may_read_table(&self.context) {
+            && self.plain.iter().all(|&position| self.visibility.may_read_column(position, &self.context));
+        if !may_read_parts && !self.visibility.may_read_table(&self.context) {
             return Ok(None);
         }
-        let name = |part: &Part| match &part.source {
+        let name = |part: &KeyPart| match &part.source {
             KeySource::Column(id) => {
                 Ok(quote_identifier(self.table.column(*id).map_or("", |column| &column.name)).into_owned())
             }

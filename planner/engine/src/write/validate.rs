@@ -10,14 +10,14 @@ use seine_tables::subset::Predicate;
 use seine_types::vector::Batch;
 use seine_types::{Oid, Result, bail, err};
 
-use super::detail::Disclosure;
+use super::detail::ColumnVisibility;
 use super::table::first_false;
 use super::unique::{UniqueKey, subset};
 use crate::context::StatementContext;
 
 /// A constraint to check against a table's existing rows.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Rule<'a> {
+pub(crate) enum ConstraintCheck<'a> {
     /// By the column's position.
     NotNull(usize),
     /// By the constraint's name.
@@ -27,14 +27,20 @@ pub(crate) enum Rule<'a> {
 }
 
 /// Tests existing rows against a rule that `context`'s snapshot already has.
-pub(crate) fn validate(table: Oid, rule: Rule<'_>, context: &Arc<StatementContext>) -> Result<()> {
+pub(crate) fn validate(table: Oid, rule: ConstraintCheck<'_>, context: &Arc<StatementContext>) -> Result<()> {
     let table = context.snapshot.require(table)?;
     match rule {
-        Rule::NotNull(column) => each_batch(table, &[], Predicate::IsNull { column }, context, &|_| {
-            let name = &table.columns[column].name;
-            bail!(NOT_NULL_VIOLATION, "column \"{name}\" of relation \"{}\" contains null values", table.name)
-        }),
-        Rule::Check(name) => {
+        ConstraintCheck::NotNull(column) => {
+            each_batch(table, &[], Predicate::IsNull { column }, context, &|_| {
+                let name = &table.columns[column].name;
+                bail!(
+                    NOT_NULL_VIOLATION,
+                    "column \"{name}\" of relation \"{}\" contains null values",
+                    table.name
+                )
+            })
+        }
+        ConstraintCheck::Check(name) => {
             let rules = stored::row_rules(table, context)?;
             let Some((_, check)) = rules.checks.iter().find(|(other, _)| other == name) else {
                 bail!(
@@ -58,14 +64,19 @@ pub(crate) fn validate(table: Oid, rule: Rule<'_>, context: &Arc<StatementContex
                 None => Ok(()),
             })
         }
-        Rule::Unique(index) => {
+        ConstraintCheck::Unique(index) => {
             let relation = context.snapshot.require(index)?;
             let Some(index) = relation.as_index() else {
                 bail!(WRONG_OBJECT_TYPE, "\"{}\" is not an index", relation.name);
             };
             // Every row is claimed as if it were new to an empty table.
-            let key =
-                UniqueKey::new(relation, index, Snapshot::default(), &Disclosure::new(table, &[]), context)?;
+            let key = UniqueKey::new(
+                relation,
+                index,
+                Snapshot::default(),
+                &ColumnVisibility::new(table, &[]),
+                context,
+            )?;
             each_batch(table, &key.positions, Predicate::TRUE, context, &|batch| {
                 let columns = &batch.columns()[..key.positions.len()];
                 let Some(row) = key.claim_all(columns)? else { return Ok(()) };

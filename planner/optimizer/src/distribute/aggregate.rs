@@ -10,21 +10,26 @@ use seine_functions::aggregates::AggregateTag;
 use seine_plan::{Aggregate, AggregateCall, Expr, GroupingSets, Phase, Plan, Var};
 use seine_types::{Result, Type};
 
-use super::cut::{Cutter, Piece};
+use super::cut::{Fragmenter, PlacedPlan};
 
 /// Up to this many groups per task, merging them in one place is quicker than another stage.
 const FEW_GROUPS: f64 = 20_000.0;
 /// States are larger than input rows, so they are shuffled only if they are this many times fewer.
 const ROWS_PER_STATE: f64 = 2.0;
 
-impl Cutter<'_> {
+impl Fragmenter<'_> {
     /// Places an aggregate. Its input has been taken out of `node`, and placed as `input`.
-    pub(super) fn aggregate(&mut self, mut node: Aggregate, input: Piece, groups: f64) -> Result<Piece> {
+    pub(super) fn aggregate(
+        &mut self,
+        mut node: Aggregate,
+        input: PlacedPlan,
+        groups: f64,
+    ) -> Result<PlacedPlan> {
         let splits = node.calls.iter().all(|(_, call)| !call.distinct && call.order.is_empty());
         let is_keyless = node.keys.is_empty() && node.sets.is_none();
         let states = groups * self.tasks as f64;
         let input = match () {
-            _ if !input.is_spread => input,
+            _ if !input.is_partitioned => input,
             _ if splits && (is_keyless || groups <= FEW_GROUPS) => {
                 let partial = self.split(&mut node, input, states);
                 self.gathered(partial)
@@ -40,24 +45,24 @@ impl Cutter<'_> {
             },
         };
         *node.input = input.plan;
-        Ok(Piece { plan: Plan::Aggregate(node), rows: groups, ..input })
+        Ok(PlacedPlan { plan: Plan::Aggregate(node), rows: groups, ..input })
     }
 
     /// Returns the partial aggregate, and leaves the final one in `node`.
-    fn split(&mut self, node: &mut Aggregate, input: Piece, rows: f64) -> Piece {
+    fn split(&mut self, node: &mut Aggregate, input: PlacedPlan, rows: f64) -> PlacedPlan {
         let mut partial =
             Aggregate { input: Box::new(input.plan), keys: Vec::new(), sets: None, calls: Vec::new() };
         for (var, key) in &mut node.keys {
-            let passed = self.twin(var, var.ty.clone());
+            let passed = self.fresh_like(var, var.ty.clone());
             partial.keys.push((passed.clone(), std::mem::replace(key, passed.expr())));
         }
         if let Some(GroupingSets { sets, number }) = node.sets.take() {
-            let passed = self.twin(&number, number.ty.clone());
+            let passed = self.fresh_like(&number, number.ty.clone());
             node.keys.push((number, passed.expr()));
             partial.sets = Some(GroupingSets { sets, number: passed });
         }
         for (var, call) in &mut node.calls {
-            let state = self.twin(var, Type::Bytea);
+            let state = self.fresh_like(var, Type::Bytea);
             let merge = AggregateCall {
                 function: call.function.clone(),
                 arguments: vec![state.expr()],
@@ -69,16 +74,21 @@ impl Cutter<'_> {
             let phase = Phase::Partial(var.ty.clone());
             partial.calls.push((state, AggregateCall { phase, ..std::mem::replace(call, merge) }));
         }
-        Piece {
+        PlacedPlan {
             plan: Plan::Aggregate(partial),
             rows: rows.min(input.rows),
-            is_spread: true,
+            is_partitioned: true,
             is_portable: true,
         }
     }
 
     /// `count(DISTINCT x)` is a count of the groups of `x`, which the workers can make.
-    fn over_distinct_values(&mut self, mut node: Aggregate, input: Piece, argument: Expr) -> Result<Piece> {
+    fn over_distinct_values(
+        &mut self,
+        mut node: Aggregate,
+        input: PlacedPlan,
+        argument: Expr,
+    ) -> Result<PlacedPlan> {
         let value = self.vars.fresh("value", argument.ty.clone());
         for (_, call) in &mut node.calls {
             call.arguments = vec![value.expr()];
@@ -93,7 +103,7 @@ impl Cutter<'_> {
         self.aggregate(node, values, 1.0)
     }
 
-    fn twin(&mut self, var: &Var, ty: Type) -> Var {
+    fn fresh_like(&mut self, var: &Var, ty: Type) -> Var {
         let label = self.vars.label(var.id).to_owned();
         self.vars.fresh(label, ty)
     }

@@ -25,16 +25,16 @@ const MAX_TASKS_PER_SLOT: u64 = 4;
 /// Up to this many rows, it is quicker for every task to read a table than to wait for a stage that does.
 const REREAD_ROWS: u64 = 100_000;
 
-pub(super) struct Piece {
+pub(super) struct PlacedPlan {
     pub(super) plan: Plan,
-    pub(super) is_spread: bool,
+    pub(super) is_partitioned: bool,
     /// A worker could run it. This is always true of a partitioned plan.
     pub(super) is_portable: bool,
     /// In all tasks together.
     pub(super) rows: f64,
 }
 
-pub(super) struct Cutter<'a> {
+pub(super) struct Fragmenter<'a> {
     pub(super) context: &'a Arc<QueryContext>,
     pub(super) vars: &'a mut Vars,
     pub(super) estimator: Estimator,
@@ -56,9 +56,9 @@ pub fn cut_into_fragments(
         true => 1,
         false => (capacity.table_rows / capacity.slots as u64 / ROWS_PER_TASK).clamp(1, MAX_TASKS_PER_SLOT),
     };
-    let mut cutter = Cutter::new(context, vars, capacity, capacity.slots * per_slot as usize);
-    let piece = cutter.place(plan)?;
-    Ok(cutter.gathered(piece).plan)
+    let mut fragmenter = Fragmenter::new(context, vars, capacity, capacity.slots * per_slot as usize);
+    let placed = fragmenter.place(plan)?;
+    Ok(fragmenter.gathered(placed).plan)
 }
 
 /// Plans a load: one fragment of `tasks` tasks that makes all of the plan's rows, hash-partitioned by `keys` if
@@ -73,18 +73,18 @@ pub fn load_fragment(
     keys: &[Expr],
     allows_exchanges: bool,
 ) -> Result<Option<Exchange>> {
-    let mut cutter = Cutter::new(context, vars, capacity, tasks);
-    let mut piece = cutter.place(plan)?;
-    if !piece.is_spread || (!allows_exchanges && walk::has_exchange(&piece.plan)) {
+    let mut fragmenter = Fragmenter::new(context, vars, capacity, tasks);
+    let mut placed = fragmenter.place(plan)?;
+    if !placed.is_partitioned || (!allows_exchanges && walk::has_exchange(&placed.plan)) {
         return Ok(None);
     }
     if !keys.is_empty() {
-        piece = cutter.shuffled(piece, keys);
+        placed = fragmenter.shuffled(placed, keys);
     }
-    Ok(Some(cutter.exchange(piece, &[])))
+    Ok(Some(fragmenter.exchange(placed, &[])))
 }
 
-impl<'a> Cutter<'a> {
+impl<'a> Fragmenter<'a> {
     pub(super) fn new(
         context: &'a Arc<QueryContext>,
         vars: &'a mut Vars,
@@ -97,22 +97,22 @@ impl<'a> Cutter<'a> {
     }
 
     /// Decides where a plan runs, bottom up. The plan must have no outer references.
-    pub(super) fn place(&mut self, mut plan: Plan) -> Result<Piece> {
+    pub(super) fn place(&mut self, mut plan: Plan) -> Result<PlacedPlan> {
         let rows = self.estimator.rows(&plan)?;
         let is_portable = portable::node(&plan);
         match plan {
             Plan::Scan(ref mut scan) => {
                 // A task's share of a table has an oid of its own, which `tableoid` must not show.
-                let is_spread = is_portable
+                let is_partitioned = is_portable
                     && scan.columns.iter().all(|(_, column)| *column != ScanColumn::TableOid)
                     && self.context.snapshot.rows(scan.relation)? >= self.min_rows;
-                if is_spread {
+                if is_partitioned {
                     scan.relation = TaskShare::oid(scan.relation);
                 }
-                Ok(Piece { plan, is_spread, is_portable, rows })
+                Ok(PlacedPlan { plan, is_partitioned, is_portable, rows })
             }
             // Its step runs many times, and would be a job each time.
-            Plan::Recursive { .. } => self.untouched(plan),
+            Plan::Recursive { .. } => self.unchanged(plan),
             Plan::Join { kind, left, right, on } if is_portable => self.join(kind, *left, *right, on, rows),
             Plan::Spatial(join) if is_portable => self.spatial_join(*join, rows),
             Plan::Aggregate(mut node) if is_portable => {
@@ -123,23 +123,24 @@ impl<'a> Cutter<'a> {
         }
     }
 
-    fn place_other(&mut self, mut plan: Plan, is_portable: bool, rows: f64) -> Result<Piece> {
+    fn place_other(&mut self, mut plan: Plan, is_portable: bool, rows: f64) -> Result<PlacedPlan> {
         let inputs = plan.inputs_mut().into_iter().map(|input| self.place_input(input.take()));
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let mut is_spread = is_portable && !inputs.is_empty() && inputs.iter().all(|input| input.is_spread);
+        let mut is_partitioned =
+            is_portable && !inputs.is_empty() && inputs.iter().all(|input| input.is_partitioned);
         match &plan {
             Plan::Filter { .. } | Plan::Project { .. } => {
                 plan.exprs_mut().into_iter().try_for_each(|expr| self.place_subqueries(expr))?;
             }
             Plan::Expand { .. } | Plan::Union { .. } => {}
-            Plan::Window(window) if is_spread && !window.partition.is_empty() => {
+            Plan::Window(window) if is_partitioned && !window.partition.is_empty() => {
                 inputs = inputs.into_iter().map(|input| self.shuffled(input, &window.partition)).collect();
             }
-            _ => is_spread = false,
+            _ => is_partitioned = false,
         }
         let is_portable = is_portable && inputs.iter().all(|input| input.is_portable);
         for (place, input) in plan.inputs_mut().into_iter().zip(inputs) {
-            *place = if is_spread { input.plan } else { self.gathered(input).plan };
+            *place = if is_partitioned { input.plan } else { self.gathered(input).plan };
         }
         if let Plan::Limit { input, offset, count: Some(count), ties } = &mut plan
             && ties.is_empty()
@@ -148,17 +149,17 @@ impl<'a> Cutter<'a> {
         {
             limit_each_task(input, rows.0.saturating_add(rows.1));
         }
-        Ok(Piece { plan, is_spread, is_portable, rows })
+        Ok(PlacedPlan { plan, is_partitioned, is_portable, rows })
     }
 
     /// The right side of a lateral join stays as it is.
-    pub(super) fn place_input(&mut self, plan: Plan) -> Result<Piece> {
-        if plan.free_vars().is_empty() { self.place(plan) } else { self.untouched(plan) }
+    pub(super) fn place_input(&mut self, plan: Plan) -> Result<PlacedPlan> {
+        if plan.free_vars().is_empty() { self.place(plan) } else { self.unchanged(plan) }
     }
 
-    pub(super) fn untouched(&mut self, plan: Plan) -> Result<Piece> {
-        Ok(Piece {
-            is_spread: false,
+    pub(super) fn unchanged(&mut self, plan: Plan) -> Result<PlacedPlan> {
+        Ok(PlacedPlan {
+            is_partitioned: false,
             is_portable: portable::tree(&plan),
             rows: self.estimator.rows(&plan)?,
             plan,
@@ -177,8 +178,8 @@ impl<'a> Cutter<'a> {
                     && portable::tree(&subquery.plan)
                     && self.table_rows(&subquery.plan)? > REREAD_ROWS =>
             {
-                let piece = self.place(subquery.plan.take())?;
-                subquery.plan = self.broadcast(piece)?;
+                let placed = self.place(subquery.plan.take())?;
+                subquery.plan = self.broadcast(placed)?;
             }
             _ => {}
         }
@@ -200,53 +201,53 @@ impl<'a> Cutter<'a> {
     }
 
     /// `keys` are added to the fragment's columns, and choose each row's task.
-    pub(super) fn exchange(&mut self, piece: Piece, keys: &[Expr]) -> Exchange {
-        let columns = piece.plan.columns();
+    pub(super) fn exchange(&mut self, placed: PlacedPlan, keys: &[Expr]) -> Exchange {
+        let columns = placed.plan.columns();
         let keyed = keys.iter().map(|key| (self.vars.fresh("key", key.ty.clone()), key.clone())).collect();
         let (fragment, route, rows) = match keys {
-            [] => (piece.plan, Route::Everyone, piece.rows),
-            _ => (piece.plan.extend(keyed), Route::ByKeys, piece.rows / self.tasks as f64),
+            [] => (placed.plan, Route::Everyone, placed.rows),
+            _ => (placed.plan.extend(keyed), Route::ByKeys, placed.rows / self.tasks as f64),
         };
-        let tasks = if piece.is_spread { self.tasks } else { 1 };
+        let tasks = if placed.is_partitioned { self.tasks } else { 1 };
         let stripe = self.stripe.as_ref().map(|bounds| [bounds[0].id, bounds[1].id]);
         Exchange { fragment, tasks, route, columns, rows, stripe }
     }
 
-    pub(super) fn gathered(&mut self, piece: Piece) -> Piece {
-        if !piece.is_spread {
-            return piece;
+    pub(super) fn gathered(&mut self, placed: PlacedPlan) -> PlacedPlan {
+        if !placed.is_partitioned {
+            return placed;
         }
-        let rows = piece.rows;
-        Piece {
-            plan: Plan::Exchange(Box::new(self.exchange(piece, &[]))),
-            is_spread: false,
+        let rows = placed.rows;
+        PlacedPlan {
+            plan: Plan::Exchange(Box::new(self.exchange(placed, &[]))),
+            is_partitioned: false,
             is_portable: true,
             rows,
         }
     }
 
     /// Rows with equal keys are in the same task. There is at least one key.
-    pub(super) fn shuffled(&mut self, piece: Piece, keys: &[Expr]) -> Piece {
-        let rows = piece.rows;
-        Piece {
-            plan: Plan::Exchange(Box::new(self.exchange(piece, keys))),
-            is_spread: true,
+    pub(super) fn shuffled(&mut self, placed: PlacedPlan, keys: &[Expr]) -> PlacedPlan {
+        let rows = placed.rows;
+        PlacedPlan {
+            plan: Plan::Exchange(Box::new(self.exchange(placed, keys))),
+            is_partitioned: true,
             is_portable: true,
             rows,
         }
     }
 
     /// A plan that gives every task all of a portable piece's rows, and the same rows.
-    pub(super) fn broadcast(&mut self, mut piece: Piece) -> Result<Plan> {
+    pub(super) fn broadcast(&mut self, mut placed: PlacedPlan) -> Result<Plan> {
         let is_repeatable =
-            !walk::has_exchange(&piece.plan) && !walk::any_node(&piece.plan, walk::picks_among_ties);
-        if is_repeatable && self.table_rows(&piece.plan)? <= REREAD_ROWS {
-            walk::unshare(&mut piece.plan);
-            return Ok(piece.plan);
+            !walk::has_exchange(&placed.plan) && !walk::any_node(&placed.plan, walk::picks_among_ties);
+        if is_repeatable && self.table_rows(&placed.plan)? <= REREAD_ROWS {
+            walk::scan_whole_tables(&mut placed.plan);
+            return Ok(placed.plan);
         }
-        Ok(match piece.plan {
-            Plan::Exchange(_) if !piece.is_spread => piece.plan,
-            _ => Plan::Exchange(Box::new(self.exchange(piece, &[]))),
+        Ok(match placed.plan {
+            Plan::Exchange(_) if !placed.is_partitioned => placed.plan,
+            _ => Plan::Exchange(Box::new(self.exchange(placed, &[]))),
         })
     }
 }

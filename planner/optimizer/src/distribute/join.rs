@@ -13,7 +13,7 @@ use seine_plan::{
 };
 use seine_types::{Result, Type};
 
-use super::cut::{Cutter, Piece};
+use super::cut::{Fragmenter, PlacedPlan};
 use super::{portable, walk};
 
 /// A side with at most the first number of rows is always broadcast. One with more than the second is never broadcast
@@ -21,11 +21,11 @@ use super::{portable, walk};
 const SMALL_SIDE_ROWS: f64 = 10_000.0;
 const MAX_BROADCAST_ROWS: f64 = 4_000_000.0;
 /// Fewer probes than this are not worth several readings of the candidates.
-const MIN_SPREAD_PROBES: f64 = 1_000.0;
+const MIN_PARTITIONED_PROBES: f64 = 1_000.0;
 /// Each task sorts all the probes to find its stripe, so there must not be more than this.
 const MAX_STRIPED_PROBES: f64 = 4_000_000.0;
 
-impl Cutter<'_> {
+impl Fragmenter<'_> {
     pub(super) fn join(
         &mut self,
         kind: JoinKind,
@@ -33,18 +33,20 @@ impl Cutter<'_> {
         right: Plan,
         on: Expr,
         rows: f64,
-    ) -> Result<Piece> {
+    ) -> Result<PlacedPlan> {
         let is_lateral = !right.free_vars().is_empty();
         let (left_keys, right_keys) = keys(&on, &left, &right);
         let left = self.place(left)?;
         let right = self.place_input(right)?;
         let is_portable = left.is_portable && right.is_portable;
-        let right_may_go = is_portable && left.is_spread && kind != JoinKind::Full;
-        let left_may_go = is_portable && right.is_spread && kind == JoinKind::Inner;
+        let right_may_go = is_portable && left.is_partitioned && kind != JoinKind::Full;
+        let left_may_go = is_portable && right.is_partitioned && kind == JoinKind::Inner;
         let sends_right = right_may_go && (!left_may_go || right.rows <= left.rows.max(SMALL_SIDE_ROWS));
         let sent_rows = if sends_right { right.rows } else { left.rows };
-        let can_shuffle =
-            is_portable && (left.is_spread || right.is_spread) && !is_lateral && !left_keys.is_empty();
+        let can_shuffle = is_portable
+            && (left.is_partitioned || right.is_partitioned)
+            && !is_lateral
+            && !left_keys.is_empty();
         let shuffle_rows = (left.rows + right.rows) / self.tasks as f64;
         let broadcasts = (right_may_go || left_may_go)
             && (!can_shuffle || sent_rows <= shuffle_rows.clamp(SMALL_SIDE_ROWS, MAX_BROADCAST_ROWS));
@@ -57,25 +59,25 @@ impl Cutter<'_> {
             }
             _ => (self.gathered(left).plan, self.gathered(right).plan),
         };
-        Ok(Piece {
+        Ok(PlacedPlan {
             plan: left.join(kind, right, on),
-            is_spread: broadcasts || can_shuffle,
+            is_partitioned: broadcasts || can_shuffle,
             is_portable,
             rows,
         })
     }
 
-    pub(super) fn spatial_join(&mut self, mut join: Spatial, rows: f64) -> Result<Piece> {
+    pub(super) fn spatial_join(&mut self, mut join: Spatial, rows: f64) -> Result<PlacedPlan> {
         let probe_rows = self.estimator.rows(&join.probes)?;
         let candidate_rows = self.table_rows(&join.candidates)?;
         let is_portable = portable::tree(&join.probes) && portable::tree(&join.candidates);
-        let is_heavy = is_portable && candidate_rows >= self.min_rows && probe_rows >= MIN_SPREAD_PROBES;
+        let is_heavy = is_portable && candidate_rows >= self.min_rows && probe_rows >= MIN_PARTITIONED_PROBES;
         let has_few_probes = probe_rows <= MAX_STRIPED_PROBES.min(candidate_rows as f64 / self.tasks as f64);
         // Shapes have no order that keeps neighbours together.
         let probes = match join.axes.first().filter(|_| join.metric.is_none()) {
             Some((axis, _)) if is_heavy && has_few_probes && self.tasks > 1 && is_plain(&join.probes) => {
                 let plan = self.striped(join.probes.take(), axis)?;
-                Piece { plan, is_spread: true, is_portable, rows: probe_rows }
+                PlacedPlan { plan, is_partitioned: true, is_portable, rows: probe_rows }
             }
             _ => {
                 // The candidates are what makes the join costly, so even a small table of probes is partitioned.
@@ -86,15 +88,15 @@ impl Cutter<'_> {
                 probes?
             }
         };
-        let is_spread = is_portable && probes.is_spread;
-        join.probes = if is_spread { probes.plan } else { self.gathered(probes).plan };
+        let is_partitioned = is_portable && probes.is_partitioned;
+        join.probes = if is_partitioned { probes.plan } else { self.gathered(probes).plan };
         // A table is read where the join runs, so that its spatial index serves.
         if !is_plain(&join.candidates) {
             let candidates = self.place(join.candidates.take())?;
             join.candidates =
-                if is_spread { self.broadcast(candidates)? } else { self.gathered(candidates).plan };
+                if is_partitioned { self.broadcast(candidates)? } else { self.gathered(candidates).plan };
         }
-        Ok(Piece { plan: Plan::Spatial(Box::new(join)), is_spread, is_portable, rows })
+        Ok(PlacedPlan { plan: Plan::Spatial(Box::new(join)), is_partitioned, is_portable, rows })
     }
 
     /// Gives each task an equal stripe of the probes along one axis. The join then drops the candidates

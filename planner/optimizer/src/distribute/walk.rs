@@ -55,7 +55,7 @@ pub fn scanned_relations(plan: &Plan) -> BTreeSet<Oid> {
 }
 
 /// Makes it scan whole tables in place of shares.
-pub(super) fn unshare(plan: &mut Plan) {
+pub(super) fn scan_whole_tables(plan: &mut Plan) {
     each_node_mut(plan, &mut |node| {
         if let Plan::Scan(scan) = node {
             scan.relation = TaskShare::relation(scan.relation).unwrap_or(scan.relation);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use seine::copy::{self, Channel};
-use seine_engine::session::{Client, CopyIn, CopyOut, Field, Login, Session};
+use seine_engine::session::{Client, CopyIn, CopyOut, Login, ResultField, Session};
 use seine_engine::{EngineOptions, HistoryOptions, StatementContext};
 use seine_files::object_store::{S3, S3Settings};
 use seine_tables::{Store, StoreOptions};
@@ -73,9 +73,9 @@ impl Sandbox {
 }
 
 impl Client for Exchange {
-    fn describe(&mut self, _: &[Field]) {}
+    fn describe(&mut self, _: &[ResultField]) {}
 
-    fn rows(&mut self, _: &RecordBatch, fields: &[Field], context: &StatementContext) -> Result<()> {
+    fn rows(&mut self, _: &RecordBatch, fields: &[ResultField], context: &StatementContext) -> Result<()> {
         self.result = Some((fields.iter().map(|field| field.ty.clone()).collect(), context.clone()));
         Ok(())
     }

@@ -17,7 +17,7 @@ use super::{Meter, nanos};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
-struct Clock {
+struct ThreadClock {
     meter: Option<Arc<Meter>>,
     since: Instant,
     /// When the CPU time was last read, and what it was.
@@ -27,13 +27,13 @@ struct Clock {
 }
 
 thread_local! {
-    static CLOCK: RefCell<Clock> = {
+    static CLOCK: RefCell<ThreadClock> = {
         let now = Instant::now();
-        RefCell::new(Clock { meter: None, since: now, checked: (now, thread_cpu()), unmetered: Duration::ZERO })
+        RefCell::new(ThreadClock { meter: None, since: now, checked: (now, thread_cpu()), unmetered: Duration::ZERO })
     };
 }
 
-impl Clock {
+impl ThreadClock {
     /// Charges the time so far and switches to another meter. Returns the previous meter and the current time.
     fn switch(&mut self, to: Option<Arc<Meter>>) -> (Option<Arc<Meter>>, Instant) {
         let now = Instant::now();

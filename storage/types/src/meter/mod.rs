@@ -68,7 +68,7 @@ pub struct Pull {
 
 /// The rows that an operator gave, over all its partitions.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Flow {
+pub struct RowFlow {
     pub rows: u64,
     /// The longest time of any partition. The same goes for `wait`.
     pub elapsed: Duration,
@@ -121,14 +121,14 @@ impl Meter {
         }
     }
 
-    pub fn flow(&self) -> Flow {
+    pub fn flow(&self) -> RowFlow {
         let streams = self.streams.get().map_or(&[][..], |streams| streams);
         let most = |of: fn(&StreamCounters) -> &AtomicU64| {
             streams.iter().map(|stream| of(stream).load(Relaxed)).max().unwrap_or(0)
         };
         let rows = streams.iter().map(|stream| stream.rows.load(Relaxed)).sum::<u64>();
         let most_rows = most(|stream| &stream.rows);
-        Flow {
+        RowFlow {
             rows,
             elapsed: Duration::from_nanos(
                 self.setup_nanos.load(Relaxed) + most(|stream| &stream.elapsed_nanos),

@@ -42,7 +42,7 @@ pub struct Settings {
     pub use_indexes: bool,
     /// Whether the optimizer may make the rewrites that only bear on speed.
     pub rewrites: bool,
-    /// Whether operators avoid handing out rows by a hash of their keys.
+
     /// Whether statements enter the history.
     pub history: bool,
     pub spatial_strategy: SpatialStrategy,

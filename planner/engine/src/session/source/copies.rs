@@ -10,8 +10,8 @@ use std::fs::File;
 use seine_tables::catalog::{FileEntry, FileOutcome, LoadRisk, Packing, RowSummary};
 use seine_types::{Result, err};
 
-use super::new_rows::{LOAD_WHOLE, NewRows, Verdict};
-use crate::sources::{Ending, Fetch, RowTracker};
+use super::new_rows::{IncrementalLoad, LOAD_WHOLE, LoadResult, ReadAttempt};
+use crate::sources::{FetchRequest, FileEnding, RowTracker};
 
 /// How many loaded files with the same first row are looked at, newest first.
 const MAX_CANDIDATES: usize = 100;
@@ -22,7 +22,7 @@ fn may_share(ours: &RowSummary, theirs: &RowSummary, count: u64) -> bool {
     checkpoint.is_some_and(|at| ours.checkpoints.get(at) == theirs.checkpoints.get(at))
 }
 
-impl<'a> NewRows<'a> {
+impl<'a> IncrementalLoad<'a> {
     fn candidates(&self, rows: &RowSummary) -> Vec<(&'a FileEntry, &'a RowSummary)> {
         let loads = self.journal.loads_with_first_row(rows.first).take(MAX_CANDIDATES);
         loads.filter_map(|entry| Some((entry, entry.row_summary()?))).collect()
@@ -61,10 +61,10 @@ impl<'a> NewRows<'a> {
     }
 
     /// The result for this file if it is a prefix of a longer file that was loaded.
-    pub(super) fn as_older_copy(&mut self, read: &RowTracker) -> Result<Option<Verdict>> {
+    pub(super) fn as_older_copy(&mut self, read: &RowTracker) -> Result<Option<LoadResult>> {
         let ours = &read.summary;
         let bytes = self.request.stamp.bytes;
-        let whole_rows = ours.count - u64::from(self.fetched.ending == Ending::MidLine);
+        let whole_rows = ours.count - u64::from(self.fetched.ending == FileEnding::MidLine);
         let mut candidates = self.candidates(ours);
         let mut paths = BTreeSet::new();
         candidates.retain(|(entry, theirs)| {
@@ -73,21 +73,22 @@ impl<'a> NewRows<'a> {
                 && may_share(ours, theirs, whole_rows)
                 && paths.insert(entry.path.clone())
         });
-        let mut verdict = None;
+        let mut result = None;
         for (longer, _) in candidates {
             // It may have grown since, which does not matter as long as what was loaded is still there.
             let sizes = |_, _| vec![bytes, longer.stamp.bytes];
-            let fetch =
-                |stamp| self.host.fetch(&Fetch { path: &longer.path, stamp, sizes: &sizes, ..self.request });
+            let fetch = |stamp| {
+                self.host.fetch(&FetchRequest { path: &longer.path, stamp, sizes: &sizes, ..self.request })
+            };
             let original = self.host.stamp(&longer.path)?.map(fetch).transpose()?.flatten();
             let Some(original) = original.filter(|original| original.prefix_of(longer).is_some()) else {
-                verdict = Some(shares_rows(
+                result = Some(shares_rows(
                     longer,
                     "That file has changed or gone, so the two cannot be compared.",
                 ));
                 continue;
             };
-            let duplicate = Verdict::Settled(FileOutcome::Duplicate { digest: self.fetched.digest });
+            let duplicate = LoadResult::Settled(FileOutcome::Duplicate { digest: self.fetched.digest });
             if original.prefixes.iter().any(|prefix| prefix.digest == self.fetched.digest) {
                 return Ok(Some(duplicate));
             }
@@ -99,11 +100,12 @@ impl<'a> NewRows<'a> {
                 }));
             }
         }
-        Ok(verdict)
+        Ok(result)
     }
 
     fn begins_with(&mut self, path: &str, file: &File, rows: &RowSummary) -> Result<bool> {
-        let (_, outcome, tracker) = self.copy(path, file, RowTracker::verifying(rows.clone()))?;
+        let ReadAttempt { outcome, tracker, .. } =
+            self.copy(path, file, RowTracker::verifying(rows.clone()))?;
         match tracker.mismatch(outcome.is_ok()) {
             Some(_) => Ok(false),
             None if tracker.summary.count == rows.count => Ok(true),
@@ -114,7 +116,7 @@ impl<'a> NewRows<'a> {
 
 pub(super) const OMITS_COLUMNS: &str = "The two may differ in the columns that the COPY leaves out.";
 
-pub(super) fn shares_rows(loaded: &FileEntry, cause: &str) -> Verdict {
+pub(super) fn shares_rows(loaded: &FileEntry, cause: &str) -> LoadResult {
     let error = err!(DATA_EXCEPTION, "the file begins with rows that were loaded from \"{}\"", loaded.path);
-    Verdict::Doubted(LoadRisk::Repeated, error.detail(cause).hint(LOAD_WHOLE))
+    LoadResult::Doubted(LoadRisk::Repeated, error.detail(cause).hint(LOAD_WHOLE))
 }

@@ -14,17 +14,17 @@ use seine_types::{Error, Result, SqlState, err};
 
 use super::{Client, CopyIn};
 use crate::context::StatementContext;
-use crate::sources::{self, Fetch, Host, Writer};
-use new_rows::{NewRows, Verdict};
+use crate::sources::{self, FetchRequest, SourceHost, WriterStatus};
+use new_rows::{IncrementalLoad, LoadResult};
 
 /// Starts a load into the statement's table. The first call locks the table.
-pub(super) type Open<'a> = &'a dyn Fn() -> Result<CopyIn>;
+pub(super) type OpenLoad<'a> = &'a dyn Fn() -> Result<CopyIn>;
 
 /// Returns the number of rows loaded.
 pub(super) fn load(
     name: &QualifiedName,
     context: &StatementContext,
-    open: Open<'_>,
+    open: OpenLoad<'_>,
     client: &mut dyn Client,
 ) -> Result<u64> {
     context.require_writable("COPY FROM SOURCE")?;
@@ -48,7 +48,7 @@ pub(super) fn load(
 
     let watch = engine.sources.watch(&source)?;
     let journal = transaction.latest()?.journal(source.oid).clone();
-    watch.look(&source, true, &engine.sources, &context.cancel)?;
+    watch.refresh_files(&source, true, &engine.sources, &context.cancel)?;
     // This must follow the listing, which sees only committed state and so drops files that this transaction
     // approved.
     watch.requeue(&journal)?;
@@ -57,7 +57,7 @@ pub(super) fn load(
 
     let is_superuser =
         [context.user, source.access.owner].iter().all(|&role| context.snapshot.is_superuser(role));
-    let mut load = Load { context, host: &**host, open, client, is_superuser, journal };
+    let mut load = SourceLoad { context, host: &**host, open, client, is_superuser, journal };
     let mut entries = Vec::new();
     let mut total = 0;
     for (path, &(stamp, writer)) in &claim.files {
@@ -86,10 +86,10 @@ fn rows_of(entry: &JournalEntry) -> Option<u64> {
     if let JournalEntry::File(file) = entry { file.fate.loaded_rows() } else { None }
 }
 
-struct Load<'a> {
+struct SourceLoad<'a> {
     context: &'a StatementContext,
-    host: &'a dyn Host,
-    open: Open<'a>,
+    host: &'a dyn SourceHost,
+    open: OpenLoad<'a>,
     client: &'a mut dyn Client,
     /// Whether both the user and the source's owner are superusers.
     is_superuser: bool,
@@ -97,13 +97,13 @@ struct Load<'a> {
     journal: Journal,
 }
 
-impl Load<'_> {
+impl SourceLoad<'_> {
     /// A file's entry and its number. `None` if it has changed or gone, and is left for later.
     fn file(
         &mut self,
         path: &Arc<str>,
         stamp: FileStamp,
-        writer: Writer,
+        writer: WriterStatus,
     ) -> Result<Option<(u64, JournalEntry)>> {
         let Self { context, host, open, .. } = *self;
         let engine = &context.engine;
@@ -114,7 +114,7 @@ impl Load<'_> {
         let savepoint = transaction.savepoint();
         let journal = &self.journal;
         let previous_bytes = journal.previous_load(path, None).map(|previous| previous.stamp.bytes);
-        let request = Fetch {
+        let request = FetchRequest {
             path,
             stamp,
             is_superuser: self.is_superuser,
@@ -129,23 +129,24 @@ impl Load<'_> {
             Ok(None) => return Ok(None),
             Ok(Some(fetched)) if sources::is_duplicate(journal, path, stamp, &fetched) => {
                 let now = engine.clock.now_micros();
-                return Ok(Some(sources::judge_known(journal, path, stamp, fetched.digest, now)));
+                return Ok(Some(sources::duplicate_entry(journal, path, stamp, fetched.digest, now)));
             }
             Ok(Some(fetched)) => {
                 let client = &mut *self.client;
-                NewRows { context, host, open, client, journal, request, fetched: &fetched, writer }.load()
+                IncrementalLoad { context, host, open, client, journal, request, fetched: &fetched, writer }
+                    .load()
             }
             Err(error) => Err(error),
         };
         let has_changed = host.stamp(path)? != Some(stamp);
-        if has_changed || !matches!(outcome, Ok(Verdict::Settled(FileOutcome::Loaded { .. }))) {
+        if has_changed || !matches!(outcome, Ok(LoadResult::Settled(FileOutcome::Loaded { .. }))) {
             transaction.rollback_to(&savepoint);
         }
         let fate = match outcome {
             Err(error) if !is_fault_of_file(error.state()) => return Err(error),
             _ if has_changed => return Ok(None),
-            Ok(Verdict::Settled(fate)) => fate,
-            Ok(Verdict::Doubted(doubt, error)) => {
+            Ok(LoadResult::Settled(fate)) => fate,
+            Ok(LoadResult::Doubted(doubt, error)) => {
                 FileOutcome::Doubted { doubt, error: self.report(path, &error) }
             }
             Err(error) => FileOutcome::Failed { line: line_of(&error), error: self.report(path, &error) },

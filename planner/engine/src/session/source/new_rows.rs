@@ -19,48 +19,59 @@ use parking_lot::Mutex;
 use seine_tables::catalog::{FileEntry, FileOutcome, Fingerprint, Journal, LoadRisk, RowSummary};
 use seine_types::{Error, Result, err};
 
-use super::Open;
+use super::OpenLoad;
 use super::copies::{OMITS_COLUMNS, shares_rows};
-use super::rewritten::Rewrite;
+use super::rewritten::RewriteCheck;
 use crate::context::StatementContext;
 use crate::session::{Client, CopyIn, contain_panic};
-use crate::sources::{Ending, Fetch, Fetched, ForeignRows, Host, Mismatch, Prefix, RowTracker, Writer};
+use crate::sources::{
+    EarlierRows, FetchRequest, FetchedFile, FileEnding, FilePrefix, Mismatch, RowTracker, SourceHost,
+    WriterStatus,
+};
 
-pub(super) enum Verdict {
+pub(super) enum LoadResult {
     /// It is loaded, or a duplicate.
     Settled(FileOutcome),
     Doubted(LoadRisk, Error),
 }
 
-pub(super) struct NewRows<'a> {
+pub(super) struct IncrementalLoad<'a> {
     pub(super) context: &'a StatementContext,
-    pub(super) host: &'a dyn Host,
-    pub(super) open: Open<'a>,
+    pub(super) host: &'a dyn SourceHost,
+    pub(super) open: OpenLoad<'a>,
     pub(super) client: &'a mut dyn Client,
     pub(super) journal: &'a Journal,
-    pub(super) request: Fetch<'a>,
-    pub(super) fetched: &'a Fetched,
-    pub(super) writer: Writer,
+    pub(super) request: FetchRequest<'a>,
+    pub(super) fetched: &'a FetchedFile,
+    pub(super) writer: WriterStatus,
 }
 
 /// A read of a file that reached the end.
-struct Pass {
+struct CompletedRead {
     tracker: RowTracker,
     loaded_rows: u64,
 }
 
-impl Pass {
+/// A run of COPY's reader over a file, which may have failed.
+pub(super) struct ReadAttempt {
+    /// The load, which is not finished yet.
+    pub(super) copy: CopyIn,
+    pub(super) outcome: Result<()>,
+    pub(super) tracker: RowTracker,
+}
+
+impl CompletedRead {
     fn has_new_rows(&self) -> bool {
         self.tracker.summary.count > self.tracker.skipped_rows
     }
 }
 
 /// The file's rows were loaded, or else loading them has a risk that the user must accept.
-type Outcome = Result<Pass, (LoadRisk, Error)>;
+type ReadResult = Result<CompletedRead, (LoadRisk, Error)>;
 
-impl NewRows<'_> {
+impl IncrementalLoad<'_> {
     /// Unless the file is loaded, the caller must roll back what this did.
-    pub(super) fn load(&mut self) -> Result<Verdict> {
+    pub(super) fn load(&mut self) -> Result<LoadResult> {
         let approved = self.journal.approval(self.request.path, self.request.stamp);
         let previous = self.journal.previous_load(self.request.path, self.fetched.identity);
         let savepoint = self.context.transaction.savepoint();
@@ -70,10 +81,10 @@ impl NewRows<'_> {
         };
         let mut pass = match outcome {
             Ok(pass) => pass,
-            Err((doubt, error)) => return Ok(Verdict::Doubted(doubt, error)),
+            Err((doubt, error)) => return Ok(LoadResult::Doubted(doubt, error)),
         };
         let policy = self.journal.policy();
-        let Fetched { digest, identity, anchor, packing, .. } = *self.fetched;
+        let FetchedFile { digest, identity, anchor, packing, .. } = *self.fetched;
         if !policy.loads_duplicates && approved != Some(LoadRisk::Repeated) {
             if let Some((older, rows)) = self.older_copy(&pass.tracker)? {
                 if pass.tracker.omits_columns {
@@ -85,10 +96,10 @@ impl NewRows<'_> {
             }
             if !pass.has_new_rows() {
                 if self.journal.load_of(self.request.stamp.bytes, &digest, self.request.path).is_some() {
-                    return Ok(Verdict::Settled(FileOutcome::Duplicate { digest }));
+                    return Ok(LoadResult::Settled(FileOutcome::Duplicate { digest }));
                 }
-            } else if let Some(verdict) = self.as_older_copy(&pass.tracker)? {
-                return Ok(verdict);
+            } else if let Some(result) = self.as_older_copy(&pass.tracker)? {
+                return Ok(result);
             }
         }
         if pass.has_new_rows()
@@ -96,9 +107,9 @@ impl NewRows<'_> {
             && approved.is_none()
             && let Some(error) = self.unterminated(previous)
         {
-            return Ok(Verdict::Doubted(LoadRisk::Unterminated, error));
+            return Ok(LoadResult::Doubted(LoadRisk::Unterminated, error));
         }
-        let Pass { tracker, loaded_rows } = pass;
+        let CompletedRead { tracker, loaded_rows } = pass;
         let fingerprint = Fingerprint {
             identity,
             anchor,
@@ -106,7 +117,7 @@ impl NewRows<'_> {
             skipped_rows: tracker.skipped_rows,
             rows: tracker.summary,
         };
-        Ok(Verdict::Settled(FileOutcome::Loaded {
+        Ok(LoadResult::Settled(FileOutcome::Loaded {
             digest,
             rows: loaded_rows,
             fingerprint: Box::new(fingerprint),
@@ -114,13 +125,13 @@ impl NewRows<'_> {
     }
 
     /// `previous` is what was last loaded of this same file.
-    fn load_rest(&mut self, previous: Option<&FileEntry>, reloads_last: bool) -> Result<Outcome> {
+    fn load_rest(&mut self, previous: Option<&FileEntry>, reloads_last: bool) -> Result<ReadResult> {
         let journal = self.journal;
         let fetched = self.fetched;
         let loads_duplicates = journal.policy().loads_duplicates;
         let own_prefix = previous.and_then(|previous| fetched.prefix_of(previous));
         let any_prefix = fetched.longest_prefix(journal, self.request.path).filter(|_| !loads_duplicates);
-        let reaches_further = |any: &Prefix| {
+        let reaches_further = |any: &FilePrefix| {
             own_prefix.is_none_or(|own| any.bytes > own.bytes || any.is_unpacked != own.is_unpacked)
         };
         let prefix = any_prefix.filter(|(any, _)| reaches_further(any)).or(own_prefix.zip(previous));
@@ -139,7 +150,7 @@ impl NewRows<'_> {
         let Some(last) = rewritten.filter(|_| !loads_duplicates) else {
             return self.load_from(prefix, is_own, reloads_last, None);
         };
-        let rewrite = Rewrite::new(self.request.path, last, journal, &(self.open)()?)?;
+        let rewrite = RewriteCheck::new(self.request.path, last, journal, &(self.open)()?)?;
         Ok(match self.load_from(prefix, is_own, reloads_last, Some(&rewrite.sampled_rows()))? {
             Ok(pass) => rewrite.doubt(&pass.tracker, self.context)?.map_or(Ok(pass), Err),
             doubted => doubted,
@@ -149,47 +160,47 @@ impl NewRows<'_> {
     /// Loads what follows a loaded prefix, or else the whole file. `is_own` says that the file has grown.
     fn load_from(
         &mut self,
-        prefix: Option<(&Prefix, &FileEntry)>,
+        prefix: Option<(&FilePrefix, &FileEntry)>,
         is_own: bool,
         reloads_last: bool,
-        foreign: Option<&ForeignRows>,
-    ) -> Result<Outcome> {
-        let Some((prefix, entry)) = prefix else { return self.load_whole(foreign) };
-        match self.load_after(prefix, entry, reloads_last, foreign)? {
+        earlier_rows: Option<&EarlierRows>,
+    ) -> Result<ReadResult> {
+        let Some((prefix, entry)) = prefix else { return self.load_whole(earlier_rows) };
+        match self.load_after(prefix, entry, reloads_last, earlier_rows)? {
             // Two files that share less than one row have nothing to do with each other.
-            Err(Mismatch::LastRow(1)) if !is_own => self.load_whole(foreign),
+            Err(Mismatch::LastRow(1)) if !is_own => self.load_whole(earlier_rows),
             // The same bytes are other rows if the folders give a column another value.
             Err(Mismatch::KnownRows) if !is_own && !entry.is_in_partition_of(self.request.path) => {
-                self.load_whole(foreign)
+                self.load_whole(earlier_rows)
             }
             outcome => Ok(outcome.map_err(|mismatch| doubt(mismatch, &entry.path))),
         }
     }
 
-    fn load_whole(&mut self, foreign: Option<&ForeignRows>) -> Result<Outcome> {
-        let tracker = RowTracker::new(RowSummary::default(), false, foreign.cloned());
+    fn load_whole(&mut self, earlier_rows: Option<&EarlierRows>) -> Result<ReadResult> {
+        let tracker = RowTracker::new(RowSummary::default(), false, earlier_rows.cloned());
         Ok(self.read(tracker)?.map_err(|mismatch| doubt(mismatch, self.request.path)))
     }
 
     /// Loads the rows that follow `prefix`, whose load is `entry`.
     fn load_after(
         &mut self,
-        prefix: &Prefix,
+        prefix: &FilePrefix,
         entry: &FileEntry,
         reloads_last: bool,
-        foreign: Option<&ForeignRows>,
-    ) -> Result<Result<Pass, Mismatch>> {
-        let tracker = |known| RowTracker::new(known, reloads_last, foreign.cloned());
+        earlier_rows: Option<&EarlierRows>,
+    ) -> Result<Result<CompletedRead, Mismatch>> {
+        let tracker = |known| RowTracker::new(known, reloads_last, earlier_rows.cloned());
         if let Some(known) = entry.row_summary() {
             match self.read(tracker(known.clone()))? {
                 Err(Mismatch::KnownRows) => {}
-                Err(Mismatch::LastRow(_)) if prefix.ending == Ending::LineEnd => {}
+                Err(Mismatch::LastRow(_)) if prefix.ending == FileEnding::LineEnd => {}
                 outcome => return Ok(outcome),
             }
         }
         // Either no hashes were kept, or the table or the options have changed. Parse the old bytes again to get
         // their rows' hashes.
-        let old_bytes = self.host.cut(&self.request, self.fetched, prefix)?;
+        let old_bytes = self.host.copy_prefix(&self.request, self.fetched, prefix)?;
         match self.read_as(&entry.path, &old_bytes, RowTracker::dry_run())? {
             Ok(old) => self.read(tracker(old.tracker.summary)),
             mismatch => Ok(mismatch),
@@ -197,29 +208,29 @@ impl NewRows<'_> {
     }
 
     /// Reads the file into the table. After a mismatch, nothing of it is left there.
-    fn read(&mut self, tracker: RowTracker) -> Result<Result<Pass, Mismatch>> {
+    fn read(&mut self, tracker: RowTracker) -> Result<Result<CompletedRead, Mismatch>> {
         self.read_as(self.request.path, &self.fetched.file, tracker)
     }
 
-    fn read_as(&mut self, path: &str, file: &File, tracker: RowTracker) -> Result<Result<Pass, Mismatch>> {
+    fn read_as(
+        &mut self,
+        path: &str,
+        file: &File,
+        tracker: RowTracker,
+    ) -> Result<Result<CompletedRead, Mismatch>> {
         let savepoint = self.context.transaction.savepoint();
-        let (copy, outcome, tracker) = self.copy(path, file, tracker)?;
+        let ReadAttempt { copy, outcome, tracker } = self.copy(path, file, tracker)?;
         if let Some(mismatch) = tracker.mismatch(outcome.is_ok()) {
             drop(copy);
             self.context.transaction.rollback_to(&savepoint);
             return Ok(Err(mismatch));
         }
         outcome?;
-        Ok(Ok(Pass { tracker, loaded_rows: copy.loader.finish()? }))
+        Ok(Ok(CompletedRead { tracker, loaded_rows: copy.loader.finish()? }))
     }
 
-    /// Runs COPY's reader over a file. Returns the unfinished load, how the reader ended, and the tracker back.
-    pub(super) fn copy(
-        &mut self,
-        path: &str,
-        file: &File,
-        tracker: RowTracker,
-    ) -> Result<(CopyIn, Result<()>, RowTracker)> {
+    /// Runs COPY's reader over a file.
+    pub(super) fn copy(&mut self, path: &str, file: &File, tracker: RowTracker) -> Result<ReadAttempt> {
         let file =
             file.try_clone().map_err(|cause| Error::io(format_args!("read file \"{path}\""), &cause))?;
         let tracker = Arc::new(Mutex::new(tracker));
@@ -229,12 +240,12 @@ impl NewRows<'_> {
         copy.tracker = Some(tracker.clone());
         let outcome = contain_panic(|| self.client.copy_in(&mut copy));
         let tracker = std::mem::take(&mut *tracker.lock());
-        Ok((copy, outcome, tracker))
+        Ok(ReadAttempt { copy, outcome, tracker })
     }
 
     /// Returns an error if the last line has no line end and may be only part of a row.
     fn unterminated(&self, previous: Option<&FileEntry>) -> Option<Error> {
-        if self.fetched.ending != Ending::MidLine {
+        if self.fetched.ending != FileEnding::MidLine {
             return None;
         }
         // `previous` passes over a content without rows, such as a header.
@@ -242,13 +253,13 @@ impl NewRows<'_> {
             self.journal.history(self.request.path.clone()).find(|old| old.fate.digest().is_some());
         let own_prefix = previous.into_iter().chain(last_here).find_map(|old| self.fetched.prefix_of(old));
         let cause = match self.writer {
-            Writer::Unknown(reason) => {
+            WriterStatus::Unknown(reason) => {
                 format!("It cannot be told whether the file is open for writing: {reason}.")
             }
-            _ if own_prefix.is_some_and(|prefix| prefix.ending == Ending::LineEnd) => {
+            _ if own_prefix.is_some_and(|prefix| prefix.ending == FileEnding::LineEnd) => {
                 "The file has grown, and it had a line end when it was last loaded.".to_owned()
             }
-            _ if own_prefix.is_some_and(|prefix| prefix.ending == Ending::NotText) => {
+            _ if own_prefix.is_some_and(|prefix| prefix.ending == FileEnding::NotText) => {
                 "Compressed data has been appended to the file.".to_owned()
             }
             _ => return None,

@@ -17,12 +17,12 @@ use seine_types::{Error, Oid, Result, err};
 use super::new_rows::{LOAD_WHOLE, cannot_compare};
 use crate::context::StatementContext;
 use crate::session::CopyIn;
-use crate::sources::{self, ForeignRows, MAX_KEPT_HASHES, RowTracker};
+use crate::sources::{self, EarlierRows, MAX_KEPT_HASHES, RowTracker};
 
 /// How many of a path's earlier loads are looked at, newest first.
 const MAX_EARLIER_LOADS: usize = 100;
 
-pub(super) struct Rewrite<'a> {
+pub(super) struct RewriteCheck<'a> {
     /// The rows of the last content. Format 1 kept no summary.
     last: Option<&'a RowSummary>,
     /// The rows of every earlier content that was loaded into the same types.
@@ -36,14 +36,14 @@ pub(super) struct Rewrite<'a> {
 
 /// The result of scanning the table for a rewritten file's rows.
 #[derive(Default)]
-struct Scan {
+struct TableScanResult {
     rows: u64,
     has_repeat: bool,
     /// The sampled rows of the file's previous content that the scan found.
-    witnesses: HashSet<u64>,
+    sampled_found: HashSet<u64>,
 }
 
-impl<'a> Rewrite<'a> {
+impl<'a> RewriteCheck<'a> {
     /// Must be called before the file is loaded. `last` is the load of its last content.
     pub(super) fn new(path: &str, last: &'a FileEntry, journal: &'a Journal, copy: &CopyIn) -> Result<Self> {
         let last = last.row_summary();
@@ -59,8 +59,8 @@ impl<'a> Rewrite<'a> {
         })
     }
 
-    pub(super) fn sampled_rows(&self) -> ForeignRows {
-        ForeignRows {
+    pub(super) fn sampled_rows(&self) -> EarlierRows {
+        EarlierRows {
             types: self.last.map(|rows| rows.types),
             hashes: self.earlier.iter().flat_map(|rows| sources::sampled_hashes(rows)).collect(),
         }
@@ -107,7 +107,7 @@ impl<'a> Rewrite<'a> {
         if self.has_old_rows(&scan) { Ok(None) } else { unproven("the table no longer has those to compare") }
     }
 
-    fn scan(&self, read: &RowTracker, context: &StatementContext) -> Result<Scan> {
+    fn scan(&self, read: &RowTracker, context: &StatementContext) -> Result<TableScanResult> {
         let table = self.snapshot.require(self.table)?;
         let columns = read.positions.iter().filter_map(|&position| table.columns.get(position));
         let request = ScanRequest {
@@ -120,12 +120,12 @@ impl<'a> Rewrite<'a> {
         };
         let new_rows: HashSet<u64> = read.new_hashes.iter().copied().collect();
         let sampled: HashSet<u64> = self.last.into_iter().flat_map(sources::sampled_hashes).collect();
-        let mut scan = Scan::default();
+        let mut scan = TableScanResult::default();
         for batch in Subset::new(context.transaction.store().segments(), request)?.reader() {
             let batch = batch?;
             let hashes = sources::hash_rows(batch.columns(), batch.num_rows())?;
             scan.rows += hashes.len() as u64;
-            scan.witnesses.extend(hashes.iter().filter(|hash| sampled.contains(*hash)));
+            scan.sampled_found.extend(hashes.iter().filter(|hash| sampled.contains(*hash)));
             scan.has_repeat = hashes.iter().any(|hash| new_rows.contains(hash));
             if scan.has_repeat {
                 break;
@@ -135,10 +135,10 @@ impl<'a> Rewrite<'a> {
     }
 
     /// Whether the table still has the rows of the last content, as far as can be told.
-    fn has_old_rows(&self, scan: &Scan) -> bool {
+    fn has_old_rows(&self, scan: &TableScanResult) -> bool {
         match self.last {
-            Some(_) if self.has_filter => !scan.witnesses.is_empty(),
-            Some(last) => sources::sampled_hashes(last).all(|hash| scan.witnesses.contains(&hash)),
+            Some(_) if self.has_filter => !scan.sampled_found.is_empty(),
+            Some(last) => sources::sampled_hashes(last).all(|hash| scan.sampled_found.contains(&hash)),
             None => scan.rows >= self.journal.entries().filter_map(|(_, entry)| super::rows_of(entry)).sum(),
         }
     }

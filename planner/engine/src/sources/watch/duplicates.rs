@@ -7,11 +7,16 @@ use seine_tables::catalog::{Digest, FileEntry, FileOutcome, FileSource, FileStam
 use seine_tables::transaction::{Isolation, LockMode, LockWait};
 use seine_types::{Result, SqlState};
 
-use super::{Seen, Watch, is_loaded};
-use crate::sources::{Fetch, Fetched, Sources};
+use super::{PendingFile, SourceWatcher, is_loaded};
+use crate::sources::{FetchRequest, FetchedFile, Sources};
 
 /// Whether a file is to be left out because its very bytes have been loaded.
-pub(crate) fn is_duplicate(journal: &Journal, path: &Arc<str>, stamp: FileStamp, fetched: &Fetched) -> bool {
+pub(crate) fn is_duplicate(
+    journal: &Journal,
+    path: &Arc<str>,
+    stamp: FileStamp,
+    fetched: &FetchedFile,
+) -> bool {
     let is_same = |entry: &FileEntry| entry.fate.digest() == Some(&fetched.digest);
     let is_touched = journal.file(path).is_some_and(|(_, entry)| is_same(entry));
     let is_loaded = match journal.policy().loads_duplicates {
@@ -25,7 +30,7 @@ pub(crate) fn is_duplicate(journal: &Journal, path: &Arc<str>, stamp: FileStamp,
 }
 
 /// The entry, and its number, that records a file whose content has been loaded before.
-pub(crate) fn judge_known(
+pub(crate) fn duplicate_entry(
     journal: &Journal,
     path: &Arc<str>,
     stamp: FileStamp,
@@ -41,23 +46,29 @@ pub(crate) fn judge_known(
     (number, JournalEntry::File(Arc::new(entry)))
 }
 
-impl Watch {
+struct DuplicateFile {
+    path: Arc<str>,
+    stamp: FileStamp,
+    digest: Digest,
+}
+
+impl SourceWatcher {
     /// Finds the settled files whose content was loaded before, so that they do not trigger a flow.
-    pub(super) fn judge(&self, source: &FileSource, sources: &Sources) -> Result<()> {
+    pub(super) fn find_duplicates(&self, source: &FileSource, sources: &Sources) -> Result<()> {
         let now = sources.clock.now_micros();
         let journal = sources.store.snapshot().journal(self.oid).clone();
         let settled: Vec<_> = {
             let state = self.state.lock();
             let files =
-                state.unjudged.iter().filter_map(|path| Some((path.clone(), *state.files.get(path)?)));
-            files.filter(|(_, seen)| seen.is_ready(source, now)).collect()
+                state.unchecked.iter().filter_map(|path| Some((path.clone(), *state.files.get(path)?)));
+            files.filter(|(_, pending)| pending.is_ready(source, now)).collect()
         };
         let mut known = Vec::new();
-        for (path, Seen { stamp, known: mut digest, .. }) in settled {
+        for (path, PendingFile { stamp, known: mut digest, .. }) in settled {
             sources.stopping.check()?;
             if digest.is_none() && journal.has_size(stamp.bytes) && !journal.knows(&path, stamp) {
                 // A file that cannot be read is left for a load to report.
-                let fetched = self.host.fetch(&Fetch {
+                let fetched = self.host.fetch(&FetchRequest {
                     path: &path,
                     stamp,
                     is_superuser: sources.store.snapshot().is_superuser(source.access.owner),
@@ -71,19 +82,21 @@ impl Watch {
                 digest = duplicate.map(|file| file.digest);
             }
             let state = &mut *self.state.lock();
-            let Some(seen) = state.files.get_mut(&path).filter(|seen| seen.stamp == stamp) else { continue };
-            self.note_change(seen.known.is_none());
-            seen.known = digest;
+            let Some(pending) = state.files.get_mut(&path).filter(|pending| pending.stamp == stamp) else {
+                continue;
+            };
+            self.note_change(pending.known.is_none());
+            pending.known = digest;
             match digest {
-                Some(digest) => known.push((path, stamp, digest)),
-                None => _ = state.unjudged.remove(&path),
+                Some(digest) => known.push(DuplicateFile { path, stamp, digest }),
+                None => _ = state.unchecked.remove(&path),
             }
         }
         if known.is_empty() { Ok(()) } else { self.record_known(known, sources) }
     }
 
     /// Records duplicates in the journal. If a load has the source locked, this is left for the next tick.
-    fn record_known(&self, files: Vec<(Arc<str>, FileStamp, Digest)>, sources: &Sources) -> Result<()> {
+    fn record_known(&self, files: Vec<DuplicateFile>, sources: &Sources) -> Result<()> {
         let transaction = sources.store.begin(Isolation::ReadCommitted);
         match transaction.lock(
             self.oid,
@@ -95,15 +108,15 @@ impl Watch {
         }
         let now = sources.clock.now_micros();
         let mut journal = transaction.refresh()?.journal(self.oid).clone();
-        for (path, stamp, digest) in files {
+        for DuplicateFile { path, stamp, digest } in files {
             if !journal.knows(&path, stamp) && journal.approval(&path, stamp).is_none() {
-                let (number, entry) = judge_known(&journal, &path, stamp, digest, now);
+                let (number, entry) = duplicate_entry(&journal, &path, stamp, digest, now);
                 journal.set(number, Some(entry.clone()));
                 transaction.set_entry(self.oid, number, Some(entry))?;
             }
         }
         transaction.commit()?;
-        self.state.lock().retain(|path, seen| !is_loaded(&journal, path, seen.stamp));
+        self.state.lock().retain(|path, pending| !is_loaded(&journal, path, pending.stamp));
         Ok(())
     }
 }

@@ -17,9 +17,9 @@ use seine_tables::catalog::{Digest, FileSource, FileStamp, FileTotals, Journal, 
 use seine_tables::transaction::Precondition;
 use seine_types::{Cancel, Error, Oid, Result, err};
 
-pub(crate) use duplicates::{is_duplicate, judge_known};
+pub(crate) use duplicates::{duplicate_entry, is_duplicate};
 
-use super::{Host, Lister, News, Sources, Writer, require_reader};
+use super::{FileEvents, Lister, SourceHost, Sources, WriterStatus, require_reader};
 
 /// Listing a file costs a few microseconds, so this much pause for each keeps a watcher far under 1% of a core.
 const PAUSE_PER_FILE: Duration = Duration::from_millis(1);
@@ -29,12 +29,12 @@ const NOTIFIED_PAUSE_FACTOR: u32 = 3;
 const LONG_AGO_MICROS: i64 = i64::MIN / 2;
 
 #[derive(Debug)]
-pub(crate) struct Watch {
+pub(crate) struct SourceWatcher {
     oid: Oid,
-    host: Arc<dyn Host>,
+    host: Arc<dyn SourceHost>,
     /// Locked while the folder is being listed. Lock this before `state`.
     listing: Mutex<Listing>,
-    state: Mutex<State>,
+    state: Mutex<WatcherState>,
     /// Rises with each change that a rule might see.
     changes: AtomicU64,
 }
@@ -50,32 +50,32 @@ struct Listing {
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct WatcherState {
     /// Failed files stay here, so that RETRY needs no listing.
-    files: BTreeMap<Arc<str>, Seen>,
+    files: BTreeMap<Arc<str>, PendingFile>,
     /// Those of `files` whose content has not been compared with what is loaded.
-    unjudged: BTreeSet<Arc<str>>,
+    unchecked: BTreeSet<Arc<str>>,
     /// Those of `files` that may be open for writing.
     unprobed: BTreeSet<Arc<str>>,
-    claims: Vec<Weak<Claim>>,
+    claims: Vec<Weak<FileClaim>>,
     /// Why the last listing failed.
     error: Option<Error>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Seen {
+struct PendingFile {
     stamp: FileStamp,
     /// Since when it has had this stamp.
     since_micros: i64,
     /// Set if the content is a duplicate that the journal has not recorded yet.
     known: Option<Digest>,
     /// `None` until it has been probed.
-    writer: Option<Writer>,
+    writer: Option<WriterStatus>,
 }
 
 /// The state of a file that is not in the journal yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Waiting {
+pub(crate) enum PendingState {
     /// It may still be written to, or may turn out to be a duplicate.
     Settling,
     /// It has not changed recently, but is open for writing.
@@ -87,7 +87,7 @@ pub(crate) enum Waiting {
 
 /// A source's files, summed by state.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Standing {
+pub(crate) struct SourceTotals {
     pub(crate) settling: FileTotals,
     pub(crate) unprocessed: FileTotals,
     pub(crate) in_process: FileTotals,
@@ -99,20 +99,20 @@ pub(crate) struct Standing {
 
 /// The files that a statement has claimed. They count as in process until its transaction drops the claim.
 #[derive(Debug)]
-pub(crate) struct Claim {
-    watch: Arc<Watch>,
-    pub(crate) files: BTreeMap<Arc<str>, (FileStamp, Writer)>,
+pub(crate) struct FileClaim {
+    watch: Arc<SourceWatcher>,
+    pub(crate) files: BTreeMap<Arc<str>, (FileStamp, WriterStatus)>,
     /// The claimed files whose rows the transaction has written.
     pub(crate) loaded: Mutex<Vec<Arc<str>>>,
 }
 
-impl Claim {
+impl FileClaim {
     fn stamp(&self, path: &str) -> Option<FileStamp> {
         self.files.get(path).map(|&(stamp, _)| stamp)
     }
 }
 
-impl Precondition for Claim {
+impl Precondition for FileClaim {
     fn check(&self) -> Result<()> {
         for path in self.loaded.lock().iter() {
             if self.watch.host.stamp(path)? != self.stamp(path) {
@@ -124,7 +124,7 @@ impl Precondition for Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for FileClaim {
     fn drop(&mut self) {
         self.watch.changes.fetch_add(1, Ordering::Relaxed);
     }
@@ -134,46 +134,46 @@ fn is_loaded(journal: &Journal, path: &Arc<str>, stamp: FileStamp) -> bool {
     journal.file(path).is_some_and(|(_, file)| file.stamp == stamp && file.fate.digest().is_some())
 }
 
-impl Seen {
+impl PendingFile {
     fn is_settled(&self, source: &FileSource, now: i64) -> bool {
         source.settle_micros == 0 || now - self.since_micros >= source.settle_micros
     }
 
     /// Whether a load may take it.
     fn is_ready(&self, source: &FileSource, now: i64) -> bool {
-        self.is_settled(source, now) && self.writer.is_some_and(|writer| writer != Writer::Open)
+        self.is_settled(source, now) && self.writer.is_some_and(|writer| writer != WriterStatus::Open)
     }
 }
 
-impl State {
+impl WatcherState {
     /// Records a file that is not loaded, or with no stamp, that it is gone. Returns whether anything changed.
     fn note(&mut self, path: Arc<str>, stamp: Option<FileStamp>, since_micros: i64) -> bool {
-        if self.files.get(&path).map(|seen| seen.stamp) == stamp {
+        if self.files.get(&path).map(|pending| pending.stamp) == stamp {
             return false;
         }
         if let Some(stamp) = stamp {
-            self.files.insert(path.clone(), Seen { stamp, since_micros, known: None, writer: None });
+            self.files.insert(path.clone(), PendingFile { stamp, since_micros, known: None, writer: None });
             self.unprobed.insert(path.clone());
-            self.unjudged.insert(path);
+            self.unchecked.insert(path);
         } else {
             self.files.remove(&path);
-            self.unjudged.remove(&path);
+            self.unchecked.remove(&path);
             self.unprobed.remove(&path);
         }
         true
     }
 
-    fn retain(&mut self, mut stays: impl FnMut(&Arc<str>, &Seen) -> bool) -> bool {
+    fn retain(&mut self, mut stays: impl FnMut(&Arc<str>, &PendingFile) -> bool) -> bool {
         let before = self.files.len();
-        self.files.retain(|path, seen| stays(path, seen));
-        self.unjudged.retain(|path| self.files.contains_key(path));
+        self.files.retain(|path, pending| stays(path, pending));
+        self.unchecked.retain(|path| self.files.contains_key(path));
         self.unprobed.retain(|path| self.files.contains_key(path));
         self.files.len() < before
     }
 }
 
-impl Watch {
-    pub(super) fn new(source: &FileSource, host: &Arc<dyn Host>) -> Result<Arc<Self>> {
+impl SourceWatcher {
+    pub(super) fn new(source: &FileSource, host: &Arc<dyn SourceHost>) -> Result<Arc<Self>> {
         let listing = Listing {
             lister: host.lister(&source.pattern)?,
             last: None,
@@ -199,7 +199,7 @@ impl Watch {
     }
 
     /// Whether a listing has been tried since the server started.
-    pub(crate) fn has_looked(&self) -> bool {
+    pub(crate) fn has_listed(&self) -> bool {
         self.changes() > 0
     }
 
@@ -211,8 +211,9 @@ impl Watch {
         loop {
             let Some(source) = sources.store.snapshot().file_source(self.oid).cloned() else { return };
             let cancel = &sources.stopping;
-            let outcome =
-                self.look(&source, false, sources, cancel).and_then(|()| self.judge(&source, sources));
+            let outcome = self
+                .refresh_files(&source, false, sources, cancel)
+                .and_then(|()| self.find_duplicates(&source, sources));
             let problem = outcome.err().filter(|_| cancel.check().is_ok()).map(|error| error.to_string());
             if let Some(problem) = problem.as_ref().filter(|_| problem != reported) {
                 tracing::warn!(source = source.name, "{problem}");
@@ -221,7 +222,7 @@ impl Watch {
             let journal = sources.store.snapshot().journal(self.oid).clone();
             let now_loaded = (journal.processed.count, journal.duplicates);
             if std::mem::replace(&mut loaded, now_loaded) != now_loaded {
-                self.state.lock().retain(|path, seen| !is_loaded(&journal, path, seen.stamp));
+                self.state.lock().retain(|path, pending| !is_loaded(&journal, path, pending.stamp));
             }
             let approved: Vec<_> =
                 journal.approved().map(|file| (file.path.clone(), file.settled_micros)).collect();
@@ -239,14 +240,15 @@ impl Watch {
         for file in journal.approved() {
             // A listing that began before the RETRY would forget the file again.
             let mut listing = self.listing.lock();
-            let is_queued = |seen: &Seen| seen.stamp == file.stamp && seen.known.is_none();
+            let is_queued = |pending: &PendingFile| pending.stamp == file.stamp && pending.known.is_none();
             if !self.state.lock().files.get(&file.path).is_some_and(is_queued)
                 && self.host.stamp(&file.path)? == Some(file.stamp)
             {
                 let writer = Some(listing.lister.writer(&file.path));
-                let seen = Seen { stamp: file.stamp, since_micros: LONG_AGO_MICROS, known: None, writer };
+                let pending =
+                    PendingFile { stamp: file.stamp, since_micros: LONG_AGO_MICROS, known: None, writer };
                 let mut state = self.state.lock();
-                state.files.insert(file.path.clone(), seen);
+                state.files.insert(file.path.clone(), pending);
                 state.unprobed.insert(file.path.clone());
                 self.note_change(true);
             }
@@ -255,7 +257,7 @@ impl Watch {
     }
 
     /// Updates the list of files, and probes which of the settled ones are open for writing.
-    pub(crate) fn look(
+    pub(crate) fn refresh_files(
         &self,
         source: &FileSource,
         urgent: bool,
@@ -263,13 +265,13 @@ impl Watch {
         cancel: &Cancel,
     ) -> Result<()> {
         let mut listing = self.listing.lock();
-        self.catch_up(&mut listing, source, urgent, sources, cancel)?;
+        self.update_listing(&mut listing, source, urgent, sources, cancel)?;
         self.probe(&mut listing, source, urgent, sources.clock.now_micros(), cancel)
     }
 
     /// Applies the notifications, and lists the folder if a listing is due. With `urgent`, a listing is always due
     /// for a folder that sends no notifications.
-    fn catch_up(
+    fn update_listing(
         &self,
         listing: &mut Listing,
         source: &FileSource,
@@ -282,28 +284,30 @@ impl Watch {
             self.state.lock().error = Some(error.clone());
             return Err(error);
         }
-        let news = listing.lister.news();
+        let events = listing.lister.events();
         let failed = self.error().is_some();
-        let is_notified = matches!(news, News::Paths(_)) && !failed;
+        let is_notified = matches!(events, FileEvents::Paths(_)) && !failed;
         let due = listing.last.is_none_or(|(at, files)| {
             let pause = PAUSE_PER_FILE * files * if is_notified { NOTIFIED_PAUSE_FACTOR } else { 1 };
             at.elapsed() >= pause.max(Duration::from_micros(source.poll_micros as u64))
         });
-        match news {
-            News::Paths(paths) if !due && !failed => {
+        match events {
+            FileEvents::Paths(paths) if !due && !failed => {
                 return paths
                     .into_iter()
                     .try_for_each(|path| self.recheck(path, sources))
                     .inspect_err(|_| listing.last = None);
             }
-            News::Silent | News::Paths(_) if !due && !urgent => return self.error().map_or(Ok(()), Err),
+            FileEvents::Unsupported | FileEvents::Paths(_) if !due && !urgent => {
+                return self.error().map_or(Ok(()), Err);
+            }
             _ => listing.last = None,
         }
         let outcome = self.list(listing, sources, cancel);
         cancel.check()?;
         listing.last = Some((Instant::now(), *outcome.as_ref().unwrap_or(&0)));
         self.state.lock().error = outcome.as_ref().err().cloned();
-        self.note_change(failed != outcome.is_err() || !self.has_looked());
+        self.note_change(failed != outcome.is_err() || !self.has_listed());
         outcome.map(drop)
     }
 
@@ -312,7 +316,7 @@ impl Watch {
         let journal = sources.store.snapshot().journal(self.oid).clone();
         let mut found = BTreeMap::new();
         let mut count = 0_u32;
-        let mut visit = |file: super::Sighting| {
+        let mut visit = |file: super::ListedFile| {
             count = count.saturating_add(1);
             if !is_loaded(&journal, &file.path, file.stamp) {
                 found.insert(file.path, (file.stamp, file.age));
@@ -343,15 +347,21 @@ impl Watch {
     }
 
     /// Claims every ready file that is not in the journal. The caller holds the source's lock.
-    pub(crate) fn claim(self: &Arc<Self>, source: &FileSource, journal: &Journal, now: i64) -> Arc<Claim> {
+    pub(crate) fn claim(
+        self: &Arc<Self>,
+        source: &FileSource,
+        journal: &Journal,
+        now: i64,
+    ) -> Arc<FileClaim> {
         let mut state = self.state.lock();
         let ready = state
             .files
             .iter()
-            .filter(|(path, seen)| seen.is_ready(source, now) && !journal.knows(path, seen.stamp));
-        let files =
-            ready.filter_map(|(path, seen)| Some((path.clone(), (seen.stamp, seen.writer?)))).collect();
-        let claim = Arc::new(Claim { watch: self.clone(), files, loaded: Mutex::default() });
+            .filter(|(path, pending)| pending.is_ready(source, now) && !journal.knows(path, pending.stamp));
+        let files = ready
+            .filter_map(|(path, pending)| Some((path.clone(), (pending.stamp, pending.writer?))))
+            .collect();
+        let claim = Arc::new(FileClaim { watch: self.clone(), files, loaded: Mutex::default() });
         state.claims.retain(|claim| claim.strong_count() > 0);
         state.claims.push(Arc::downgrade(&claim));
         self.note_change(true);
@@ -360,49 +370,55 @@ impl Watch {
 
     /// Visits the files that the journal lacks, and returns that journal. The catalog is read last, so a
     /// file whose load commits meanwhile shows as in process or as processed, and never as new or not at all.
-    pub(crate) fn survey(
+    pub(crate) fn visit_pending(
         &self,
         source: &FileSource,
         now: i64,
         latest: impl FnOnce() -> Result<Snapshot>,
-        mut visit: impl FnMut(&Arc<str>, FileStamp, Waiting),
+        mut visit: impl FnMut(&Arc<str>, FileStamp, PendingState),
     ) -> Result<Journal> {
         let state = self.state.lock();
         let claims: Vec<_> = state.claims.iter().filter_map(Weak::upgrade).collect();
         let journal = latest()?.journal(self.oid).clone();
-        for (path, seen) in state.files.iter().filter(|(path, seen)| !journal.knows(path, seen.stamp)) {
-            let may_be_known = || state.unjudged.contains(path) && journal.has_size(seen.stamp.bytes);
-            let waiting = match seen.known {
-                _ if claims.iter().any(|claim| claim.stamp(path) == Some(seen.stamp)) => Waiting::InProcess,
+        for (path, pending) in
+            state.files.iter().filter(|(path, pending)| !journal.knows(path, pending.stamp))
+        {
+            let may_be_known = || state.unchecked.contains(path) && journal.has_size(pending.stamp.bytes);
+            let waiting = match pending.known {
+                _ if claims.iter().any(|claim| claim.stamp(path) == Some(pending.stamp)) => {
+                    PendingState::InProcess
+                }
                 Some(digest)
                     if journal.file(path).is_some_and(|(_, old)| old.fate.digest() == Some(&digest)) =>
                 {
                     continue;
                 }
-                Some(_) => Waiting::Duplicate,
-                None if seen.writer == Some(Writer::Open) => Waiting::Open,
-                None if !seen.is_settled(source, now) || may_be_known() => Waiting::Settling,
-                None => Waiting::Unprocessed,
+                Some(_) => PendingState::Duplicate,
+                None if pending.writer == Some(WriterStatus::Open) => PendingState::Open,
+                None if !pending.is_settled(source, now) || may_be_known() => PendingState::Settling,
+                None => PendingState::Unprocessed,
             };
-            visit(path, seen.stamp, waiting);
+            visit(path, pending.stamp, waiting);
         }
         Ok(journal)
     }
 
-    pub(crate) fn standing(
+    pub(crate) fn totals(
         &self,
         source: &FileSource,
         now: i64,
         latest: impl FnOnce() -> Result<Snapshot>,
-    ) -> Result<Standing> {
-        let mut sums = Standing::default();
-        let journal = self.survey(source, now, latest, |_, stamp, waiting| match waiting {
-            Waiting::Settling | Waiting::Open => sums.settling.add(stamp.bytes, stamp.modified_micros),
-            Waiting::Unprocessed => sums.unprocessed.add(stamp.bytes, stamp.modified_micros),
-            Waiting::InProcess => sums.in_process.add(stamp.bytes, stamp.modified_micros),
-            Waiting::Duplicate => sums.duplicates += 1,
+    ) -> Result<SourceTotals> {
+        let mut sums = SourceTotals::default();
+        let journal = self.visit_pending(source, now, latest, |_, stamp, waiting| match waiting {
+            PendingState::Settling | PendingState::Open => {
+                sums.settling.add(stamp.bytes, stamp.modified_micros)
+            }
+            PendingState::Unprocessed => sums.unprocessed.add(stamp.bytes, stamp.modified_micros),
+            PendingState::InProcess => sums.in_process.add(stamp.bytes, stamp.modified_micros),
+            PendingState::Duplicate => sums.duplicates += 1,
         })?;
-        Ok(Standing {
+        Ok(SourceTotals {
             processed: journal.processed,
             duplicates: sums.duplicates + journal.duplicates,
             failed: journal.failed().len() as u64,

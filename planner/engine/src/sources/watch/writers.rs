@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use seine_tables::catalog::FileSource;
 use seine_types::{Cancel, Result};
 
-use super::{Listing, Watch};
-use crate::sources::Writer;
+use super::{Listing, SourceWatcher};
+use crate::sources::WriterStatus;
 
 /// How often the watcher probes a file that was open.
 const REPROBE_PAUSE: Duration = Duration::from_secs(1);
 
-impl Watch {
+impl SourceWatcher {
     /// If `urgent`, files that were open are probed again now.
     pub(super) fn probe(
         &self,
@@ -31,17 +31,20 @@ impl Watch {
         let due: Vec<_> = {
             let state = self.state.lock();
             let files = state.unprobed.iter().filter_map(|path| Some((path, state.files.get(path)?)));
-            let due =
-                files.filter(|(_, seen)| seen.is_settled(source, now) && (reprobes || seen.writer.is_none()));
-            due.map(|(path, seen)| (path.clone(), seen.stamp)).collect()
+            let due = files.filter(|(_, pending)| {
+                pending.is_settled(source, now) && (reprobes || pending.writer.is_none())
+            });
+            due.map(|(path, pending)| (path.clone(), pending.stamp)).collect()
         };
         for (path, stamp) in due {
             cancel.check()?;
             let writer = listing.lister.writer(&path);
             let state = &mut *self.state.lock();
-            let Some(seen) = state.files.get_mut(&path).filter(|seen| seen.stamp == stamp) else { continue };
-            self.note_change(seen.writer.replace(writer) != Some(writer));
-            if writer != Writer::Open {
+            let Some(pending) = state.files.get_mut(&path).filter(|pending| pending.stamp == stamp) else {
+                continue;
+            };
+            self.note_change(pending.writer.replace(writer) != Some(writer));
+            if writer != WriterStatus::Open {
                 state.unprobed.remove(&path);
             }
         }

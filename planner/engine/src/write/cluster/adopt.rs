@@ -6,46 +6,46 @@ use seine_tables::segment::Segment;
 use seine_types::vector::{record_batch, schema};
 use seine_types::{Oid, Result, Value};
 
-use super::dealer::{Dealer, Shares};
-use super::on_workers::Written;
+use super::on_workers::TaskOutput;
+use super::router::{RowRouter, SplitPolicy};
 use crate::context::StatementContext;
 
 /// Adds the tasks' segments to the cluster, and routes their remaining rows. `tables` lists the members so far.
 pub(super) fn adopt(
-    written: Vec<Written>,
-    mut loan: SegmentIdLease,
-    dealer: &Mutex<Dealer<'_>>,
+    written: Vec<TaskOutput>,
+    mut lease: SegmentIdLease,
+    router: &Mutex<RowRouter<'_>>,
     tables: &Mutex<Vec<Oid>>,
     has_key: bool,
     context: &StatementContext,
 ) -> Result<()> {
-    let shares = dealer.lock().shares;
-    let (by_task, left_over): (Vec<_>, Vec<_>) =
-        written.into_iter().map(|task| (task.members, task.left_over)).unzip();
-    let members: Vec<(usize, Vec<Segment>)> = match shares {
-        Shares::Filled { rows_per_member, .. } => {
+    let policy = router.lock().policy;
+    let (by_task, remainder): (Vec<_>, Vec<_>) =
+        written.into_iter().map(|task| (task.members, task.remainder)).unzip();
+    let members: Vec<(usize, Vec<Segment>)> = match policy {
+        SplitPolicy::FillInTurn { rows_per_member, .. } => {
             packed(by_task.concat(), rows_per_member).into_iter().enumerate().collect()
         }
         _ if has_key => by_task.into_iter().flatten().enumerate().collect(),
         _ => by_task.into_iter().flat_map(|members| members.into_iter().enumerate()).collect(),
     };
     for (member, segments) in members {
-        let mut dealer = dealer.lock();
-        dealer.open(member)?;
-        dealer.rows[member] += rows_in(&segments);
-        if let Shares::Filled { rows_per_member, .. } = shares {
-            dealer.dealt = member as u64 * rows_per_member + dealer.rows[member];
+        let mut router = router.lock();
+        router.open(member)?;
+        router.rows[member] += rows_in(&segments);
+        if let SplitPolicy::FillInTurn { rows_per_member, .. } = policy {
+            router.next_row = member as u64 * rows_per_member + router.rows[member];
         }
         let table = tables.lock()[member];
-        loan.adopt(&context.transaction, table, segments)?;
+        lease.adopt(&context.transaction, table, segments)?;
     }
     let first = tables.lock()[0];
     let layouts: Vec<_> =
         context.transaction.snapshot().require(first)?.shape().map(|(_, ty)| ty.layout()).collect();
-    for columns in left_over.iter().filter(|columns| !columns.is_empty()) {
+    for columns in remainder.iter().filter(|columns| !columns.is_empty()) {
         let arrays = layouts.iter().zip(columns).map(|(layout, values)| Value::array(layout, values));
         let rows = record_batch(&schema(layouts.clone()), arrays.collect::<Result<_>>()?, columns[0].len())?;
-        Dealer::deal(dealer, &rows, &[], context)?;
+        RowRouter::route(router, &rows, &[], context)?;
     }
     Ok(())
 }

@@ -4,8 +4,8 @@
 //! A *stream* is one parallel writer: a thread of the server, or a task on a worker.
 
 mod adopt;
-mod dealer;
 mod on_workers;
+mod router;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,10 +17,10 @@ use seine_plan::{Plan, Vars};
 use seine_types::settings::Settings;
 use seine_types::{Oid, Result, Type};
 
-pub(crate) use dealer::Shares;
-pub(crate) use on_workers::Output;
+pub(crate) use on_workers::LoadInstructions;
+pub(crate) use router::SplitPolicy;
 
-use self::dealer::Dealer;
+use self::router::RowRouter;
 use crate::context::StatementContext;
 use crate::{distribute, execute};
 
@@ -31,25 +31,25 @@ pub(crate) const MAX_MEMBERS: u64 = 10_000;
 const MAX_GUESSED_MEMBERS: u64 = 100;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Size {
+pub(crate) enum ClusterSize {
     RowsPerMember(u64),
     Members(u64),
     TargetSeconds(u64),
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Sizing {
-    pub(crate) size: Option<Size>,
+pub(crate) struct SizingOptions {
+    pub(crate) size: Option<ClusterSize>,
     pub(crate) split_by: Vec<Name>,
     pub(crate) max_streams: Option<u64>,
 }
 
-impl Sizing {
+impl SizingOptions {
     /// The member size for later writes. A cluster split by key has none, since they could not keep a key in one
     /// member.
     pub(crate) fn rows_per_member(&self) -> Option<u64> {
         match self.size {
-            Some(Size::RowsPerMember(rows)) if self.split_by.is_empty() => Some(rows),
+            Some(ClusterSize::RowsPerMember(rows)) if self.split_by.is_empty() => Some(rows),
             _ => None,
         }
     }
@@ -74,7 +74,7 @@ pub(crate) struct PreviousLoad {
 }
 
 pub(crate) struct ClusterLoad<'a> {
-    pub(crate) sizing: &'a Sizing,
+    pub(crate) sizing: &'a SizingOptions,
     /// The position and type of each `split_by` column.
     pub(crate) key: &'a [(usize, Type)],
     /// The query's exact row count, if [`known_rows`] can tell it.
@@ -90,7 +90,7 @@ pub(crate) struct ClusterLoad<'a> {
 pub(crate) struct LoadSummary {
     pub(crate) member_rows: Vec<u64>,
     /// How the server would have split the rows. Workers may have used more members.
-    pub(crate) shares: Shares,
+    pub(crate) policy: SplitPolicy,
     pub(crate) streams: u64,
     pub(crate) started: Instant,
 }
@@ -115,58 +115,60 @@ impl ClusterLoad<'_> {
             self.target.transaction.appender(table, &self.target.cancel)
         };
         let cores = source.settings.threads as u64;
-        let (mut streams, shares) = self.streams_and_shares(cores, estimated_rows);
-        let mut dealer = Dealer::new(shares, streams < cores, &open_member);
+        let (mut streams, policy) = self.streams_and_policy(cores, estimated_rows);
+        let mut router = RowRouter::new(policy, streams < cores, &open_member);
         let started = Instant::now();
 
         let mut from_workers = None;
         if let Some(capacity) = distribute::worker_capacity(&plan, source)? {
-            let (tasks, shares) = self.streams_and_shares(capacity.slots as u64, estimated_rows);
-            dealer.open(0)?;
-            let sink = on_workers::Sink { member: tables.lock()[0], shares, key, streams: tasks };
+            let (tasks, policy) = self.streams_and_policy(capacity.slots as u64, estimated_rows);
+            router.open(0)?;
+            let sink = on_workers::LoadTarget { member: tables.lock()[0], policy, key, streams: tasks };
             from_workers = on_workers::load(plan.clone(), vars.clone(), source, capacity, sink)?;
             if from_workers.is_some() {
                 streams = tasks;
-                dealer.shares = shares;
+                router.policy = policy;
             }
         }
-        dealer.open_members()?;
-        let dealer = Mutex::new(dealer);
+        router.open_members()?;
+        let router = Mutex::new(router);
         match from_workers {
-            Some((written, loan)) => {
-                adopt::adopt(written, loan, &dealer, &tables, !key.is_empty(), self.target)?
+            Some((written, lease)) => {
+                adopt::adopt(written, lease, &router, &tables, !key.is_empty(), self.target)?
             }
             None => {
                 let mut settings = Settings::clone(&source.settings);
                 settings.threads = streams as usize;
                 let source = Arc::new(source.with(|state| state.settings = Arc::new(settings)));
-                execute::feed(plan, vars, &source, &|batch| Dealer::deal(&dealer, &batch, key, &source))?;
+                execute::feed(plan, vars, &source, &|batch| RowRouter::route(&router, &batch, key, &source))?;
             }
         }
-        let member_rows = dealer.into_inner().finish()?;
-        Ok(LoadSummary { member_rows, shares, streams, started })
+        let member_rows = router.into_inner().finish()?;
+        Ok(LoadSummary { member_rows, policy, streams, started })
     }
 
     /// Chooses how many of `cores` to use, and how to split the rows among members.
-    fn streams_and_shares(&self, cores: u64, estimated_rows: u64) -> (u64, Shares) {
+    fn streams_and_policy(&self, cores: u64, estimated_rows: u64) -> (u64, SplitPolicy) {
         let size = self.sizing.size;
         let mut streams = self.sizing.max_streams.map_or(cores, |max| max.min(cores));
-        if let (Some(Size::TargetSeconds(seconds)), Some(previous)) = (size, self.previous) {
+        if let (Some(ClusterSize::TargetSeconds(seconds)), Some(previous)) = (size, self.previous) {
             let rows_per_stream = previous.rows_per_stream_second.saturating_mul(seconds).max(1);
             streams = self.known_rows.unwrap_or(previous.rows).div_ceil(rows_per_stream).clamp(1, streams);
         }
-        let shares = match (size.unwrap_or(Size::Members(1)), self.known_rows) {
-            (Size::RowsPerMember(rows_per_member), None) => Shares::Filled {
+        let policy = match (size.unwrap_or(ClusterSize::Members(1)), self.known_rows) {
+            (ClusterSize::RowsPerMember(rows_per_member), None) => SplitPolicy::FillInTurn {
                 rows_per_member,
                 members: (estimated_rows / rows_per_member).clamp(1, MAX_GUESSED_MEMBERS),
             },
-            (Size::RowsPerMember(size), Some(rows)) => {
-                Shares::Even { rows, members: rows.div_ceil(size).max(1) }
+            (ClusterSize::RowsPerMember(size), Some(rows)) => {
+                SplitPolicy::Even { rows, members: rows.div_ceil(size).max(1) }
             }
-            (Size::Members(members), Some(rows)) if rows >= members => Shares::Even { rows, members },
-            (Size::Members(members), _) => Shares::Dealt { members },
-            (Size::TargetSeconds(_), _) => Shares::Dealt { members: streams },
+            (ClusterSize::Members(members), Some(rows)) if rows >= members => {
+                SplitPolicy::Even { rows, members }
+            }
+            (ClusterSize::Members(members), _) => SplitPolicy::RoundRobin { members },
+            (ClusterSize::TargetSeconds(_), _) => SplitPolicy::RoundRobin { members: streams },
         };
-        (streams, shares)
+        (streams, policy)
     }
 }

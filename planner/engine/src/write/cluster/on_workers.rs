@@ -24,10 +24,10 @@ use seine_tables::transaction::Isolation;
 use seine_types::{Oid, Result, Type, Value, bail};
 use serde::{Deserialize, Serialize};
 
-use super::dealer::{Dealer, Shares};
+use super::router::{RowRouter, SplitPolicy};
 use crate::context::StatementContext;
 use crate::distribute::ship;
-use crate::remote::Outcome;
+use crate::remote::JobOutcome;
 
 /// A load reserves segment ids for this many runs per task.
 const RUNS_PER_TASK: u64 = 16;
@@ -38,19 +38,19 @@ const IDS_PER_RUN: u64 = 8192;
 const MIN_KEYS_PER_MEMBER: f64 = 100.0;
 
 /// Where a load's rows go.
-pub(crate) struct Sink<'a> {
+pub(crate) struct LoadTarget<'a> {
     /// An empty member, in the transaction's latest snapshot. All have its columns, options and indexes.
     pub(crate) member: Oid,
-    pub(crate) shares: Shares,
+    pub(crate) policy: SplitPolicy,
     pub(crate) key: &'a [(usize, Type)],
     pub(crate) streams: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Output {
+pub(crate) struct LoadInstructions {
     member: Oid,
     definition: SnapshotExtract,
-    shares: Shares,
+    policy: SplitPolicy,
     key: Vec<(usize, Type)>,
     ids: Range<u64>,
     ids_per_run: u64,
@@ -58,12 +58,12 @@ pub(crate) struct Output {
 
 /// What one task did.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Written {
+pub(crate) struct TaskOutput {
     /// The segments of each member. Positions are the load's member numbers, except when members are filled in turn
     /// or split by key: then each task has its own members.
     pub(crate) members: Vec<Vec<Segment>>,
     /// The rows that the task did not write, by column.
-    pub(crate) left_over: Vec<Vec<Value>>,
+    pub(crate) remainder: Vec<Vec<Value>>,
 }
 
 /// Has the workers write the plan's rows. `None` if it is for the server to write them.
@@ -72,11 +72,11 @@ pub(crate) fn load(
     mut vars: Vars,
     context: &Arc<StatementContext>,
     capacity: WorkerCapacity,
-    Sink { member, mut shares, key, streams }: Sink<'_>,
-) -> Result<Option<(Vec<Written>, SegmentIdLease)>> {
+    LoadTarget { member, mut policy, key, streams }: LoadTarget<'_>,
+) -> Result<Option<(Vec<TaskOutput>, SegmentIdLease)>> {
     let plan = optimize(plan, &mut vars, &context.query_context)?;
     let columns = plan.columns();
-    let members = shares.members();
+    let members = policy.members();
     let keys: Vec<_> =
         key.iter().map(|(position, _)| (columns[*position].clone(), columns[*position].expr())).collect();
     let mut tasks = (streams as usize).min(MAX_TASKS);
@@ -87,15 +87,15 @@ pub(crate) fn load(
         if distinct_keys < MIN_KEYS_PER_MEMBER * members.max(streams) as f64 {
             return Ok(None);
         }
-        if !matches!(shares, Shares::Filled { .. }) {
+        if !matches!(policy, SplitPolicy::FillInTurn { .. }) {
             // Each task has the same number of members to itself.
             tasks = (1..=tasks).rfind(|&tasks| members % tasks as u64 == 0).unwrap_or(1);
-            shares = Shares::Dealt { members: members / tasks as u64 };
+            policy = SplitPolicy::RoundRobin { members: members / tasks as u64 };
         }
     }
     let keys: Vec<_> = keys.into_iter().map(|(_, key)| key).collect();
     // For an even split, each task must know the number of its first row, which only a plain scan can tell it.
-    let allows_exchanges = !matches!(shares, Shares::Even { .. });
+    let allows_exchanges = !matches!(policy, SplitPolicy::Even { .. });
     let Some(exchange) =
         load_fragment(plan, &mut vars, &context.query_context, capacity, tasks, &keys, allows_exchanges)?
     else {
@@ -103,12 +103,20 @@ pub(crate) fn load(
     };
 
     let ids_per_run = IDS_PER_RUN + 2 * members;
-    let loan = context.engine.store.lend_segment_ids(ids_per_run * RUNS_PER_TASK * exchange.tasks as u64)?;
+    let lease = context.engine.store.lend_segment_ids(ids_per_run * RUNS_PER_TASK * exchange.tasks as u64)?;
     let definition = context.transaction.snapshot().extract(&BTreeSet::from([member]))?;
-    let output = Output { member, definition, shares, key: key.to_vec(), ids: loan.ids.clone(), ids_per_run };
+    let output = LoadInstructions {
+        member,
+        definition,
+        policy,
+        key: key.to_vec(),
+        ids: lease.ids.clone(),
+        ids_per_run,
+    };
     let query =
         plan_physical(&Plan::Exchange(Box::new(exchange)), vars, &context.query_context, Estimates::Needed)?;
-    let Outcome::Done { batches, .. } = ship::run(&query.root, Some(ship::encode(&output)?), context)? else {
+    let JobOutcome::Done { batches, .. } = ship::run(&query.root, Some(ship::encode(&output)?), context)?
+    else {
         return Ok(None);
     };
     let mut written = Vec::new();
@@ -117,10 +125,10 @@ pub(crate) fn load(
             written.push(ship::decode(bytes, &context.functions)?);
         }
     }
-    Ok(Some((written, loan)))
+    Ok(Some((written, lease)))
 }
 
-impl Output {
+impl LoadInstructions {
     /// `first_row` is how many rows the earlier tasks have, if the fragment is a plain scan.
     pub(crate) fn write(
         self,
@@ -128,9 +136,9 @@ impl Output {
         context: &Arc<StatementContext>,
         serial: u64,
         first_row: u64,
-        give: &dyn Fn(&Written) -> Result<()>,
+        give: &dyn Fn(&TaskOutput) -> Result<()>,
     ) -> Result<()> {
-        let Self { member, definition, shares, key, ids, ids_per_run } = self;
+        let Self { member, definition, policy, key, ids, ids_per_run } = self;
         let first_id = ids.start + serial * ids_per_run;
         if first_id + ids_per_run > ids.end {
             bail!(INSUFFICIENT_RESOURCES, "the load's tasks were started again too often");
@@ -143,34 +151,34 @@ impl Output {
             transactions.lock().push(transaction.clone());
             transaction.appender(member, &context.cancel)
         };
-        let mut dealer = Dealer::new(shares, true, &open);
-        dealer.open_members()?;
-        if matches!(shares, Shares::Even { .. }) {
-            dealer.dealt = first_row;
+        let mut router = RowRouter::new(policy, true, &open);
+        router.open_members()?;
+        if matches!(policy, SplitPolicy::Even { .. }) {
+            router.next_row = first_row;
         }
-        let dealer = Mutex::new(dealer);
-        let mut held = Vec::<RecordBatch>::new();
+        let router = Mutex::new(router);
+        let mut pending = Vec::<RecordBatch>::new();
         for batch in rows {
             if store.next_segment_id() - first_id > ids_per_run - IDS_PER_RUN / 2 {
                 bail!(PROGRAM_LIMIT_EXCEEDED, "one stream of a load made too many segments");
             }
-            held.push(batch?);
-            let count = held.iter().map(RecordBatch::num_rows).sum::<usize>();
+            pending.push(batch?);
+            let count = pending.iter().map(RecordBatch::num_rows).sum::<usize>();
             let kept = if key.is_empty() {
-                left_over(shares, dealer.lock().dealt, count as u64) as usize
+                remainder(policy, router.lock().next_row, count as u64) as usize
             } else {
                 0
             };
             if kept < count {
-                let all = concat_batches(&held[0].schema(), &held)?;
-                Dealer::deal(&dealer, &all.slice(0, count - kept), &key, context)?;
-                held = Vec::from_iter((kept > 0).then(|| all.slice(count - kept, kept)));
+                let all = concat_batches(&pending[0].schema(), &pending)?;
+                RowRouter::route(&router, &all.slice(0, count - kept), &key, context)?;
+                pending = Vec::from_iter((kept > 0).then(|| all.slice(count - kept, kept)));
             }
         }
-        dealer.into_inner().finish()?;
-        let left_over = match held.first() {
+        router.into_inner().finish()?;
+        let remainder = match pending.first() {
             Some(first) => {
-                let rows = concat_batches(&first.schema(), &held)?;
+                let rows = concat_batches(&first.schema(), &pending)?;
                 rows.columns().iter().map(|column| Value::all(column)).collect::<Result<_>>()?
             }
             None => Vec::new(),
@@ -183,18 +191,18 @@ impl Output {
         context.cancel.check()?;
         // From here on the server may commit the files, so only it may remove them.
         parts().flatten().for_each(|part| part.hand_over());
-        give(&Written { members, left_over })
+        give(&TaskOutput { members, remainder })
     }
 }
 
-/// How many of the `waiting` rows do not make up a complete round, when `dealt` rows precede them.
-fn left_over(shares: Shares, dealt: u64, waiting: u64) -> u64 {
-    match shares {
-        Shares::Even { .. } => 0,
-        Shares::Dealt { members } => waiting % members,
-        Shares::Filled { rows_per_member, .. } => {
+/// How many of the `waiting` rows do not make up a complete round, when `next_row` rows precede them.
+fn remainder(policy: SplitPolicy, next_row: u64, waiting: u64) -> u64 {
+    match policy {
+        SplitPolicy::Even { .. } => 0,
+        SplitPolicy::RoundRobin { members } => waiting % members,
+        SplitPolicy::FillInTurn { rows_per_member, .. } => {
             // A new member is begun only for a block's worth of rows, or enough to fill it.
-            let in_last = (dealt + waiting) % rows_per_member;
+            let in_last = (next_row + waiting) % rows_per_member;
             if in_last <= waiting && in_last < MAX_BLOCK_ROWS.into() { in_last } else { 0 }
         }
     }

@@ -14,7 +14,7 @@ use seine_types::memory::{Budget, Page, Reservation, ScratchFile};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::modify::batch_of;
-use super::unique::Fingerprint;
+use super::unique::KeyHash;
 
 /// The memory reservation is updated after this many keys.
 const KEYS_PER_CHECK: usize = 4096;
@@ -26,23 +26,23 @@ const KEYS_PER_PAGE: usize = 1024;
 const KEYS_PER_WORD: usize = 4;
 const BITS_PER_KEY: u32 = 6;
 
-pub(super) struct Claimed {
+pub(super) struct NewKeySet {
     /// Keys that fit in 32 bits. Sequential ones take about a bit each.
     small: RoaringBitmap,
-    recent: HashSet<Fingerprint>,
-    runs: Vec<Run>,
+    recent: HashSet<KeyHash>,
+    runs: Vec<SpilledRun>,
     unchecked: usize,
     budget: Budget,
     recent_memory: Reservation,
     other_memory: Reservation,
 }
 
-struct Run {
+struct SpilledRun {
     filter: Vec<u64>,
-    pages: Vec<(Fingerprint, Page)>,
+    pages: Vec<(KeyHash, Page)>,
 }
 
-impl Claimed {
+impl NewKeySet {
     pub(super) fn new(budget: Budget) -> Self {
         Self {
             small: RoaringBitmap::new(),
@@ -56,11 +56,11 @@ impl Claimed {
     }
 
     /// Whether the key is new.
-    pub(super) fn insert(&mut self, key: Fingerprint) -> Result<bool> {
+    pub(super) fn insert(&mut self, key: KeyHash) -> Result<bool> {
         self.unchecked += 1;
         if self.unchecked == KEYS_PER_CHECK {
             self.unchecked = 0;
-            self.settle_memory()?;
+            self.spill_if_needed()?;
         }
         Ok(match u32::try_from(key) {
             Ok(small) => self.small.insert(small),
@@ -68,19 +68,19 @@ impl Claimed {
         })
     }
 
-    pub(super) fn contains(&self, key: Fingerprint) -> Result<bool> {
+    pub(super) fn contains(&self, key: KeyHash) -> Result<bool> {
         Ok(match u32::try_from(key) {
             Ok(small) => self.small.contains(small),
             Err(_) => self.recent.contains(&key) || self.is_in_a_run(key)?,
         })
     }
 
-    fn is_in_a_run(&self, key: Fingerprint) -> Result<bool> {
+    fn is_in_a_run(&self, key: KeyHash) -> Result<bool> {
         if self.runs.is_empty() {
             return Ok(false);
         }
         let (word, bits) = filter_place(key);
-        for Run { filter, pages } in &self.runs {
+        for SpilledRun { filter, pages } in &self.runs {
             if filter[word % filter.len()] & bits == bits
                 && let Some(number) = pages.partition_point(|(first, _)| *first <= key).checked_sub(1)
                 && pages[number]
@@ -97,11 +97,11 @@ impl Claimed {
         Ok(false)
     }
 
-    fn settle_memory(&mut self) -> Result<()> {
+    fn spill_if_needed(&mut self) -> Result<()> {
         if !self.recent_memory.try_resize(self.recent.capacity() * BYTES_PER_SLOT)? {
             let mut keys = Vec::from_iter(std::mem::take(&mut self.recent));
             keys.sort_unstable();
-            self.runs.push(Run::write(&keys, &self.budget)?);
+            self.runs.push(SpilledRun::write(&keys, &self.budget)?);
             self.recent_memory.free();
         }
         let runs = self.runs.iter().map(|run| size_of_val(&run.filter[..]) + size_of_val(&run.pages[..]));
@@ -109,8 +109,8 @@ impl Claimed {
     }
 }
 
-impl Run {
-    fn write(keys: &[Fingerprint], budget: &Budget) -> Result<Self> {
+impl SpilledRun {
+    fn write(keys: &[KeyHash], budget: &Budget) -> Result<Self> {
         let (file, mut filter) = (ScratchFile::create(budget)?, vec![0; keys.len() / KEYS_PER_WORD + 1]);
         let words = filter.len();
         keys.iter().map(|&key| filter_place(key)).for_each(|(word, bits)| filter[word % words] |= bits);
@@ -123,7 +123,7 @@ impl Run {
 }
 
 /// A key's word in a filter, before it is reduced to the filter's length, and its bits there.
-fn filter_place(key: Fingerprint) -> (usize, u64) {
+fn filter_place(key: KeyHash) -> (usize, u64) {
     let hash = xxh3_128(&key.to_le_bytes());
     let bits = (0..BITS_PER_KEY)
         .fold(0, |bits, bit| bits | 1 << ((hash >> (u64::BITS.ilog2() * bit)) as u32 % u64::BITS));

@@ -17,24 +17,26 @@ use super::MAX_MEMBERS;
 use crate::context::StatementContext;
 
 /// The most keys whose member is remembered. Further keys are assigned by their hash.
-const MAX_PLACED_KEYS: usize = 1 << 20;
+const MAX_REMEMBERED_KEYS: usize = 1 << 20;
 
 /// How rows are split among members.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) enum Shares {
+pub(crate) enum SplitPolicy {
     /// The row count is known: each member gets one contiguous run, and the runs differ in length by at most one.
     Even { rows: u64, members: u64 },
     /// Every member gets a part of each batch.
-    Dealt { members: u64 },
+    RoundRobin { members: u64 },
     /// A member is added whenever all are full. Only a load by key starts with more than one.
-    Filled { rows_per_member: u64, members: u64 },
+    FillInTurn { rows_per_member: u64, members: u64 },
 }
 
-impl Shares {
+impl SplitPolicy {
     /// How many members there are from the start.
     pub(crate) fn members(self) -> u64 {
         match self {
-            Self::Even { members, .. } | Self::Dealt { members } | Self::Filled { members, .. } => members,
+            Self::Even { members, .. } | Self::RoundRobin { members } | Self::FillInTurn { members, .. } => {
+                members
+            }
         }
     }
 
@@ -45,8 +47,8 @@ impl Shares {
                 let member = (u128::from(row) * u128::from(members) / u128::from(rows.max(1))) as u64;
                 (member, (u128::from(member + 1) * u128::from(rows)).div_ceil(members.into()) as u64 - row)
             }
-            Self::Dealt { members } => (turn % members, left.div_ceil(members - turn % members)),
-            Self::Filled { rows_per_member, .. } => {
+            Self::RoundRobin { members } => (turn % members, left.div_ceil(members - turn % members)),
+            Self::FillInTurn { rows_per_member, .. } => {
                 (row / rows_per_member, rows_per_member - row % rows_per_member)
             }
         };
@@ -55,54 +57,62 @@ impl Shares {
 }
 
 /// Assigns rows to members, and holds the members' appenders.
-pub(crate) struct Dealer<'a> {
+pub(crate) struct RowRouter<'a> {
     /// Makes the next member.
     add_member: &'a (dyn Fn() -> Result<Appender> + Sync),
-    pub(super) shares: Shares,
+    pub(super) policy: SplitPolicy,
     /// Appenders work only on their callers' threads, so that the load uses no more cores than it has streams.
     pub(super) confined: bool,
     /// An appender is gone once its member is full.
     appenders: Vec<Option<Arc<Appender>>>,
     pub(super) rows: Vec<u64>,
     /// The number of the next row.
-    pub(crate) dealt: u64,
+    pub(crate) next_row: u64,
     /// The member of each key, by the key's hash.
-    placed: HashMap<u64, usize>,
-    /// How many members there were when `placed` filled up.
+    key_members: HashMap<u64, usize>,
+    /// How many members there were when `key_members` filled up.
     overflow_members: Option<usize>,
 }
 
-impl<'a> Dealer<'a> {
+impl<'a> RowRouter<'a> {
     pub(crate) fn new(
-        shares: Shares,
+        policy: SplitPolicy,
         confined: bool,
         add_member: &'a (dyn Fn() -> Result<Appender> + Sync),
     ) -> Self {
-        let (appenders, rows, placed) = Default::default();
-        Self { add_member, shares, confined, appenders, rows, dealt: 0, placed, overflow_members: None }
+        Self {
+            add_member,
+            policy,
+            confined,
+            appenders: Vec::new(),
+            rows: Vec::new(),
+            next_row: 0,
+            key_members: HashMap::default(),
+            overflow_members: None,
+        }
     }
 
     /// Makes the members that there are from the start.
     pub(crate) fn open_members(&mut self) -> Result<()> {
-        self.open(self.shares.members() as usize - 1).map(drop)
+        self.open(self.policy.members() as usize - 1).map(drop)
     }
 
     /// Appends a batch's rows to their members. The lock is held only while they are chosen.
-    pub(crate) fn deal(
-        dealer: &Mutex<Self>,
+    pub(crate) fn route(
+        router: &Mutex<Self>,
         batch: &RecordBatch,
         key: &[(usize, Type)],
         context: &StatementContext,
     ) -> Result<()> {
-        let hands = if key.is_empty() {
-            dealer.lock().deal_runs(batch)?
+        let assignments = if key.is_empty() {
+            router.lock().route_runs(batch)?
         } else {
             let hashes = key_hashes(batch, key, context)?;
-            let hands = dealer.lock().deal_keys(&hashes)?;
+            let assignments = router.lock().route_by_key(&hashes)?;
             let take = |(appender, rows)| Ok((appender, take_record_batch(batch, &UInt32Array::from(rows))?));
-            hands.into_iter().map(take).collect::<Result<_>>()?
+            assignments.into_iter().map(take).collect::<Result<_>>()?
         };
-        hands.into_iter().try_for_each(|(appender, rows)| {
+        assignments.into_iter().try_for_each(|(appender, rows)| {
             appender.append(rows.columns(), rows.num_rows())?;
             release(appender)
         })
@@ -130,55 +140,57 @@ impl<'a> Dealer<'a> {
     }
 
     /// Cuts a batch into runs, one for each member that takes some of it.
-    fn deal_runs(&mut self, batch: &RecordBatch) -> Result<Vec<(Arc<Appender>, RecordBatch)>> {
-        let mut hands = Vec::new();
+    fn route_runs(&mut self, batch: &RecordBatch) -> Result<Vec<(Arc<Appender>, RecordBatch)>> {
+        let mut assignments = Vec::new();
         let mut done = 0;
         // The members with the fewest rows get the longer runs, so that they stay level.
         let mut order: Vec<_> =
-            (0..self.rows.len()).filter(|_| matches!(self.shares, Shares::Dealt { .. })).collect();
+            (0..self.rows.len()).filter(|_| matches!(self.policy, SplitPolicy::RoundRobin { .. })).collect();
         order.sort_by_key(|&member| self.rows[member]);
         while done < batch.num_rows() {
             let (member, length) =
-                self.shares.run(self.dealt, (batch.num_rows() - done) as u64, hands.len() as u64);
+                self.policy.run(self.next_row, (batch.num_rows() - done) as u64, assignments.len() as u64);
             let member = order.get(member as usize).copied().unwrap_or(member as usize);
-            hands.push((self.open(member)?, batch.slice(done, length as usize)));
+            assignments.push((self.open(member)?, batch.slice(done, length as usize)));
             self.rows[member] += length;
-            self.dealt += length;
+            self.next_row += length;
             done += length as usize;
-            if order.is_empty() && self.shares.run(self.dealt, 1, 0).0 != member as u64 {
+            if order.is_empty() && self.policy.run(self.next_row, 1, 0).0 != member as u64 {
                 self.appenders[member] = None;
             }
         }
-        Ok(hands)
+        Ok(assignments)
     }
 
     /// The rows of a batch that each member takes, given the hashes of their keys.
-    fn deal_keys(&mut self, hashes: &[u64]) -> Result<Vec<(Arc<Appender>, Vec<u32>)>> {
-        let mut hands: HashMap<usize, Vec<u32>> = HashMap::default();
+    fn route_by_key(&mut self, hashes: &[u64]) -> Result<Vec<(Arc<Appender>, Vec<u32>)>> {
+        let mut assignments: HashMap<usize, Vec<u32>> = HashMap::default();
         for (row, &hash) in (0..).zip(hashes) {
-            let member = match self.placed.get(&hash) {
+            let member = match self.key_members.get(&hash) {
                 Some(&member) => member,
                 None => self.place(hash)?,
             };
             self.rows[member] += 1;
-            hands.entry(member).or_default().push(row);
+            assignments.entry(member).or_default().push(row);
         }
-        hands.into_iter().map(|(member, rows)| Ok((self.open(member)?, rows))).collect()
+        assignments.into_iter().map(|(member, rows)| Ok((self.open(member)?, rows))).collect()
     }
 
     /// Picks the member of a key that has not been seen.
     fn place(&mut self, hash: u64) -> Result<usize> {
         let count = self.rows.len();
-        if self.placed.len() >= MAX_PLACED_KEYS {
+        if self.key_members.len() >= MAX_REMEMBERED_KEYS {
             return Ok(hash as usize % *self.overflow_members.get_or_insert(count));
         }
         let emptiest = (0..count).min_by_key(|&member| self.rows[member]).unwrap_or(0);
-        let member = match self.shares {
-            Shares::Filled { rows_per_member, .. } if self.rows[emptiest] >= rows_per_member => count,
+        let member = match self.policy {
+            SplitPolicy::FillInTurn { rows_per_member, .. } if self.rows[emptiest] >= rows_per_member => {
+                count
+            }
             _ => emptiest,
         };
         self.open(member)?;
-        self.placed.insert(hash, member);
+        self.key_members.insert(hash, member);
         Ok(member)
     }
 }

@@ -14,43 +14,43 @@ use super::Backend;
 type Key = (Instant, u32);
 
 #[derive(Debug)]
-pub(crate) struct Alarms(Arc<Shared>);
+pub(crate) struct TimeoutThread(Arc<TimeoutQueue>);
 
 #[derive(Debug, Default)]
-struct Shared {
-    state: Mutex<State>,
+struct TimeoutQueue {
+    state: Mutex<PendingTimeouts>,
     changed: Condvar,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct PendingTimeouts {
     pending: BTreeMap<Key, Arc<Backend>>,
     closed: bool,
 }
 
 /// One statement's timeout. Dropping it cancels the timeout.
 #[derive(Debug)]
-pub(crate) struct Alarm(Arc<Shared>, Key);
+pub(crate) struct Timeout(Arc<TimeoutQueue>, Key);
 
-impl Alarms {
+impl TimeoutThread {
     pub(crate) fn start() -> Result<Self> {
-        let shared = Arc::<Shared>::default();
-        let ringer = shared.clone();
-        let spawned = thread::Builder::new().name("timeouts".into()).spawn(move || ringer.ring());
+        let shared = Arc::<TimeoutQueue>::default();
+        let queue = shared.clone();
+        let spawned = thread::Builder::new().name("timeouts".into()).spawn(move || queue.run());
         spawned.map_err(|cause| Error::io("start a thread", &cause))?;
         Ok(Self(shared))
     }
 
-    pub(crate) fn set(&self, backend: &Arc<Backend>, after: Duration) -> Alarm {
+    pub(crate) fn set(&self, backend: &Arc<Backend>, after: Duration) -> Timeout {
         let key = (Instant::now() + after, backend.id);
         self.0.state.lock().pending.insert(key, backend.clone());
         self.0.changed.notify_one();
-        Alarm(self.0.clone(), key)
+        Timeout(self.0.clone(), key)
     }
 }
 
-impl Shared {
-    fn ring(&self) {
+impl TimeoutQueue {
+    fn run(&self) {
         let mut state = self.state.lock();
         while !state.closed {
             match state.pending.first_entry() {
@@ -68,13 +68,13 @@ impl Shared {
     }
 }
 
-impl Drop for Alarm {
+impl Drop for Timeout {
     fn drop(&mut self) {
         self.0.state.lock().pending.remove(&self.1);
     }
 }
 
-impl Drop for Alarms {
+impl Drop for TimeoutThread {
     fn drop(&mut self) {
         self.0.state.lock().closed = true;
         self.0.changed.notify_one();
