@@ -39,7 +39,7 @@ pub use materialized::{BatchQuery, MaterializedRows};
 pub use query::column_names::UNNAMED;
 pub use statement::{BoundStatement, OutputColumn, StatementDescription};
 pub use steps::{Effects, TableLock};
-pub use type_names::{relation_of, resolve_collation, resolve_type, row_type_of, visible_enum};
+pub use type_names::{resolve_collation, resolve_type, row_type_of, visible_enum};
 
 use self::scope::{Binder, Clause};
 

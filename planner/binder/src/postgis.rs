@@ -18,7 +18,7 @@ fn schema(context: &QueryContext) -> Option<&Arc<Schema>> {
 }
 
 /// Whether PostGIS's names may be qualified by this schema.
-pub fn is_home(name: &str, context: &QueryContext) -> bool {
+pub(crate) fn is_home(name: &str, context: &QueryContext) -> bool {
     name == schema(context).map_or("public", |schema| &schema.name)
 }
 

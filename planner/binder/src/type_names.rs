@@ -107,6 +107,6 @@ pub fn row_type_of(relation: &Relation) -> Option<Type> {
     (!fields.is_empty()).then_some(Type::Record(fields))
 }
 
-pub fn relation_of<'a>(ty: &Type, context: &'a QueryContext) -> Option<&'a Arc<Relation>> {
+pub(crate) fn relation_of<'a>(ty: &Type, context: &'a QueryContext) -> Option<&'a Arc<Relation>> {
     if let Type::Record(fields) = ty { context.snapshot.relation(fields.relation?) } else { None }
 }

@@ -11,7 +11,7 @@ impl Bounds {
     pub const NONE: Self = Self { min: [f64::INFINITY; 2], max: [f64::NEG_INFINITY; 2] };
 
     #[inline]
-    pub fn of_point(point: [f64; 2]) -> Self {
+    pub(crate) fn of_point(point: [f64; 2]) -> Self {
         Self { min: point, max: point }
     }
 

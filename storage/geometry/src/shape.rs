@@ -88,7 +88,7 @@ impl Kind {
     }
 
     /// In any case.
-    pub fn from_name(name: &str) -> Option<Self> {
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
 
@@ -142,7 +142,7 @@ impl Geometry {
     }
 
     /// Another shape with this one's SRID, and no heights.
-    pub fn with_flat(&self, shape: Shape) -> Self {
+    pub(crate) fn with_flat(&self, shape: Shape) -> Self {
         Self { srid: self.srid, has_z: false, shape }
     }
 }
@@ -213,7 +213,7 @@ impl Shape {
     }
 
     /// Visits each point, line and polygon that is not empty.
-    pub fn each_leaf<'a>(&'a self, visit: &mut dyn FnMut(&'a Self)) {
+    pub(crate) fn each_leaf<'a>(&'a self, visit: &mut dyn FnMut(&'a Self)) {
         match self {
             Self::Parts(_, parts) => parts.iter().for_each(|part| part.each_leaf(visit)),
             leaf if leaf.is_empty() => {}

@@ -99,7 +99,7 @@ impl<'a> Stored<'a> {
     }
 
     /// The least and greatest height; `None` if the shape is empty or has none.
-    pub fn z_range(self) -> Result<Option<[f64; 2]>> {
+    pub(crate) fn z_range(self) -> Result<Option<[f64; 2]>> {
         let mut range = [f64::INFINITY, f64::NEG_INFINITY];
         if self.has_z() {
             wkb::walk(self.ewkb(), &mut |event| {

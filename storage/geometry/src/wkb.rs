@@ -189,7 +189,7 @@ pub struct Style {
 
 impl Style {
     pub const STANDARD: Self = Self { extended: false, big_endian: false };
-    pub const EXTENDED: Self = Self { extended: true, big_endian: false };
+    pub(crate) const EXTENDED: Self = Self { extended: true, big_endian: false };
 }
 
 pub fn write(geometry: &Geometry, style: Style, out: &mut Vec<u8>) {

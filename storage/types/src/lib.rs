@@ -46,8 +46,8 @@ pub use interval::Interval;
 pub use key::split_numeric;
 pub use keywords::quote_identifier;
 pub use names::{
-    BUILTINS, Builtin, Category, MAX_SECOND_DIGITS, bare_name, builtin_name, category, enum_labels, from_oid,
-    is_preferred, length, modifier, name, oid, unmodified, with_modifier, with_modifiers,
+    BUILTINS, Builtin, Category, bare_name, builtin_name, category, enum_labels, from_oid, is_preferred,
+    length, modifier, name, oid, unmodified, with_modifier, with_modifiers,
 };
 pub use nested::delimiter;
 pub use numeric::{Decimal, DecimalBuilder, DecimalColumn};

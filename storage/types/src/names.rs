@@ -102,7 +102,7 @@ const RECORD_ARRAY_OID: u32 = 2287;
 const MODIFIER_OFFSET: i32 = 4;
 const MAX_TEXT_MODIFIER: i32 = 10_485_760;
 const MAX_NUMERIC_PRECISION: i32 = 1000;
-pub const MAX_SECOND_DIGITS: u8 = 6;
+pub(crate) const MAX_SECOND_DIGITS: u8 = 6;
 
 fn builtin(ty: &Type) -> Option<&'static Builtin> {
     let bare = unmodified(ty);

@@ -8,7 +8,7 @@ const MAX_NAME_BYTES: usize = 63;
 const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 #[cold]
-pub fn invalid_text(type_name: &str, text: &[u8]) -> Error {
+pub(crate) fn invalid_text(type_name: &str, text: &[u8]) -> Error {
     let text = String::from_utf8_lossy(text);
     err!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type {type_name}: \"{text}\"")
 }
@@ -25,7 +25,7 @@ pub fn is_space(byte: u8) -> bool {
 }
 
 #[inline]
-pub fn trim_spaces(text: &[u8]) -> &[u8] {
+pub(crate) fn trim_spaces(text: &[u8]) -> &[u8] {
     let start = text.iter().position(|&byte| !is_space(byte)).unwrap_or(text.len());
     let end = text.iter().rposition(|&byte| !is_space(byte)).map_or(start, |last| last + 1);
     &text[start..end]
@@ -57,7 +57,7 @@ fn is_plain_ascii(bytes: &[u8]) -> bool {
     bytes.as_chunks().0.iter().fold(flaws(last), |found, word| found | flaws(word)) & (ONES << 7) == 0
 }
 
-pub fn parse_bool(text: &[u8]) -> Result<bool> {
+pub(crate) fn parse_bool(text: &[u8]) -> Result<bool> {
     let word = trim_spaces(text);
     let abbreviates = |full: &str, shortest: usize| {
         word.len() >= shortest
@@ -75,7 +75,7 @@ pub fn parse_bool(text: &[u8]) -> Result<bool> {
 
 /// Parses a text that consists of 1 to 18 digits and nothing else.
 #[inline]
-pub fn plain_digits(digits: &[u8]) -> Option<i64> {
+pub(crate) fn plain_digits(digits: &[u8]) -> Option<i64> {
     if !(1..=18).contains(&digits.len()) {
         return None;
     }
@@ -84,7 +84,7 @@ pub fn plain_digits(digits: &[u8]) -> Option<i64> {
 
 /// Reads an integer that `T` holds; `ty` is for the message.
 #[inline]
-pub fn parse_integer<T: TryFrom<i64>>(text: &[u8], ty: &Type) -> Result<T> {
+pub(crate) fn parse_integer<T: TryFrom<i64>>(text: &[u8], ty: &Type) -> Result<T> {
     let plain = match text {
         [b'-', digits @ ..] => plain_digits(digits).map(|value| -value),
         digits => plain_digits(digits),
@@ -111,7 +111,7 @@ fn value_out_of_range(text: &[u8], ty: &Type) -> Error {
 }
 
 /// A negative number stands for the oid with the same 32 bits.
-pub fn parse_oid(text: &[u8]) -> Result<u32> {
+pub(crate) fn parse_oid(text: &[u8]) -> Result<u32> {
     let value: i64 = parse_integer(text, &Type::Oid)?;
     let wrapped = || i32::try_from(value).map(|negative| negative as u32);
     u32::try_from(value).or_else(|_| wrapped()).map_err(|_| value_out_of_range(text, &Type::Oid))
@@ -170,7 +170,7 @@ fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Reads the hex form, which begins `\x`, or the escape form.
-pub fn parse_bytea(text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+pub(crate) fn parse_bytea(text: &[u8], out: &mut Vec<u8>) -> Result<()> {
     let Some(mut rest) = text.strip_prefix(b"\\x") else { return parse_escaped_bytea(text, out) };
     let value = |digit: u8| {
         hex_value(digit).ok_or_else(|| {
@@ -206,7 +206,7 @@ fn parse_escaped_bytea(mut text: &[u8], out: &mut Vec<u8>) -> Result<()> {
     }
 }
 
-pub fn write_bytea(bytes: &[u8], escaped: bool, out: &mut Vec<u8>) {
+pub(crate) fn write_bytea(bytes: &[u8], escaped: bool, out: &mut Vec<u8>) {
     if !escaped {
         out.extend_from_slice(b"\\x");
         return write_hex(bytes, out);
@@ -221,7 +221,7 @@ pub fn write_bytea(bytes: &[u8], escaped: bool, out: &mut Vec<u8>) {
 }
 
 /// Takes braces around the digits, and a hyphen after any group of four.
-pub fn parse_uuid(text: &[u8]) -> Result<[u8; 16]> {
+pub(crate) fn parse_uuid(text: &[u8]) -> Result<[u8; 16]> {
     let read = || {
         let mut rest = text.strip_prefix(b"{").map_or(Some(text), |inner| inner.strip_suffix(b"}"))?;
         let mut bytes = [0; 16];
@@ -238,7 +238,7 @@ pub fn parse_uuid(text: &[u8]) -> Result<[u8; 16]> {
     read().ok_or_else(|| invalid_text("uuid", text))
 }
 
-pub fn write_uuid(bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn write_uuid(bytes: &[u8], out: &mut Vec<u8>) {
     for (position, pair) in bytes.chunks(2).enumerate() {
         if (2..=5).contains(&position) {
             out.push(b'-');

@@ -2,7 +2,7 @@
 //!
 //! Expressions are computed a column at a time, where PostgreSQL finishes each row before the next. Only
 //! two calls that share state which one of them changes can tell, as `nextval('s')` and `currval('s')`
-//! do. Such calls *interfere*, and `exec::pacing` runs them row by row.
+//! do. Such calls *interfere*, and the optimizer's `physical::pacing` has them run row by row.
 
 use std::cell::RefCell;
 

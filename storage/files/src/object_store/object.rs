@@ -120,7 +120,7 @@ impl S3Object {
     }
 
     /// The URL of an object in the same bucket.
-    pub fn url_of(&self, key: &str) -> String {
+    pub(crate) fn url_of(&self, key: &str) -> String {
         format!("{SCHEME}{}/{key}", self.bucket)
     }
 

@@ -100,7 +100,7 @@ impl GeoJsonReader {
 pub mod option {
     pub const BOX: i32 = 1;
     pub const SHORT_CRS: i32 = 2;
-    pub const LONG_CRS: i32 = 4;
+    pub(crate) const LONG_CRS: i32 = 4;
     pub const SHORT_CRS_UNLESS_WGS84: i32 = 8;
 }
 

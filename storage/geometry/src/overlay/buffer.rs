@@ -64,7 +64,7 @@ impl BufferStyle {
     }
 
     /// The corners of a whole circle, if the style has circles.
-    pub fn circle_corners(self) -> Option<usize> {
+    pub(crate) fn circle_corners(self) -> Option<usize> {
         (self.cap == Cap::Round).then_some(4 * self.quarter_edges as usize)
     }
 }

@@ -182,14 +182,6 @@ impl Prepared {
         self.paths.is_empty()
     }
 
-    pub fn size_bytes(&self) -> usize {
-        size_of::<Self>()
-            + self.vertices.capacity() * size_of::<Xy>()
-            + self.paths.capacity() * size_of::<PreparedPath>()
-            + self.runs.capacity() * size_of::<PreparedRun>()
-            + self.levels.iter().map(|level| level.capacity() * size_of::<Bounds>()).sum::<usize>()
-    }
-
     /// Locates a point by ray casting: for each polygon, it counts the edges that a ray to the east
     /// crosses.
     pub fn locate(&self, x: f64, y: f64) -> Location {

@@ -155,7 +155,7 @@ impl Meter {
         self.charge(|usage| _ = usage.memory_bytes.fetch_sub(bytes, Relaxed));
     }
 
-    pub fn add_spilled(&self, bytes: u64) {
+    pub(crate) fn add_spilled(&self, bytes: u64) {
         self.charge(|usage| _ = usage.spilled_bytes.fetch_add(bytes, Relaxed));
     }
 }

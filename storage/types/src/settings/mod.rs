@@ -21,11 +21,11 @@ use crate::{Encoding, Error, Oid, Result, bail, err};
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub time_zone: TimeZone,
-    pub date_style: DateStyle,
+    pub(crate) date_style: DateStyle,
     pub date_order: DateOrder,
-    pub interval_style: IntervalStyle,
-    pub extra_float_digits: i32,
-    pub bytea_output: ByteaOutput,
+    pub(crate) interval_style: IntervalStyle,
+    pub(crate) extra_float_digits: i32,
+    pub(crate) bytea_output: ByteaOutput,
     pub client_encoding: Encoding,
     /// How many threads one statement may keep busy; at least 1.
     pub threads: usize,
