@@ -33,6 +33,7 @@ mod pressure;
 mod protected;
 mod protocol;
 mod query_shapes;
+mod range_joins;
 mod rust_driver;
 mod scripts;
 mod secrets;

@@ -4,11 +4,15 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use seine_types::Type;
 use seine_types::ctype::Ctype;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::aggregates::{AggregateFunction, WindowOnlyFunction};
-use crate::{AggregateHandle, CatalogId, FunctionHandle, FunctionRegistry, Handle, WindowOnlyHandle, cast};
+use crate::{
+    AggregateHandle, CatalogId, FunctionHandle, FunctionRegistry, FunctionTag, Handle, Parameter,
+    WindowOnlyHandle, cast,
+};
 
 pub struct FunctionCatalog {
     /// The casts, and then the other functions in the order of their declaration.
@@ -49,6 +53,18 @@ impl FunctionCatalog {
     /// Every function or operator of this name.
     pub fn overloads(&self, name: &str) -> &[FunctionHandle] {
         self.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The built-in function with this tag that takes these types, whatever their modifiers.
+    pub fn tagged(&self, tag: FunctionTag, types: &[&Type]) -> Option<FunctionHandle> {
+        let takes = |(parameter, ty): (&Parameter, &&Type)| matches!(parameter, Parameter::Exact(own) if std::mem::discriminant(own) == std::mem::discriminant(*ty));
+        let fits = |function: &&FunctionHandle| {
+            let parameters = &function.signature.parameters;
+            function.tag == Some(tag)
+                && parameters.len() == types.len()
+                && parameters.iter().zip(types).all(takes)
+        };
+        self.by_id.iter().find(fits).cloned()
     }
 
     pub fn aggregates(&self, name: &str) -> &[AggregateHandle] {

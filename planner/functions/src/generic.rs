@@ -12,8 +12,12 @@ use crate::{FunctionRegistry, FunctionTag, Invocation, keys};
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry
         .scalar("greatest", "anycompatible... -> anycompatible", |call| extreme(call, true))
-        .takes_nulls();
-    registry.scalar("least", "anycompatible... -> anycompatible", |call| extreme(call, false)).takes_nulls();
+        .takes_nulls()
+        .tag(FunctionTag::Greatest);
+    registry
+        .scalar("least", "anycompatible... -> anycompatible", |call| extreme(call, false))
+        .takes_nulls()
+        .tag(FunctionTag::Least);
     registry.scalar("num_nulls", "any... -> int4", |call| count(call, true)).takes_nulls();
     registry.scalar("num_nonnulls", "any... -> int4", |call| count(call, false)).takes_nulls();
     registry.scalar("width_bucket", "anycompatible, anycompatiblearray -> int4", bucket);

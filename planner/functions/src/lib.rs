@@ -38,7 +38,9 @@ pub use function::{ArgumentInfo, Body, Function, FunctionHandle, Refine};
 pub use handle::{CatalogId, Handle};
 pub use kernel::{Invocation, Operand, SetRows, check_length};
 pub use key::{has_keys, is_own_key, key_layout, keys};
-pub use properties::{Cost, Effect, Fallibility, FunctionTag, Monotonicity, RowEstimate, State, Volatility};
+pub use properties::{
+    AngleUnit, Cost, Effect, Fallibility, FunctionTag, Monotonicity, RowEstimate, State, Volatility,
+};
 pub use registry::FunctionRegistry;
 pub use signature::{Parameter, Signature, exact_type};
 pub use type_shape::{fixed_shape, loosened};

@@ -66,6 +66,12 @@ pub enum Cost {
 /// The rows of a set-returning function, from those arguments that are constants. `None` if they may be many.
 pub type RowEstimate = fn(&[Option<&Value>]) -> Option<f64>;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AngleUnit {
+    Radian,
+    Degree,
+}
+
 /// Marks a built-in function that some rewrite recognises. Its aliases and overloads have the same tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FunctionTag {
@@ -76,6 +82,27 @@ pub enum FunctionTag {
     Power,
     SquareRoot,
     Absolute,
+    /// Not of integers, whose quotient is rounded.
+    Divide,
+    /// To a whole number or, with a second argument, to that many places, in any direction.
+    Round,
+    Least,
+    Greatest,
+    // Trigonometry.
+    Radians,
+    Degrees,
+    Sine(AngleUnit),
+    Cosine(AngleUnit),
+    ArcSine(AngleUnit),
+    ArcCosine(AngleUnit),
+    ArcTangent2(AngleUnit),
+    // Dates and times.
+    /// Of two dates, times or timestamps.
+    TimeDifference,
+    AddInterval,
+    /// `extract` and `date_part`.
+    TimeField,
+    PeriodsOverlap,
     // Tests of text.
     Like,
 
@@ -87,7 +114,13 @@ pub enum FunctionTag {
     // Functions of two shapes. On the spheroid, a last argument may choose the sphere instead.
     Distance(Metric),
     WithinDistance(Metric),
+    /// Of two geometries that are taken for geographies.
+    DistanceOnGlobe(Metric),
     BoxesOverlap,
+    /// One box holds the other.
+    BoxesNest,
+    /// `ST_Relate` with a pattern.
+    RelatesByPattern,
     Relates(Predicate),
     /// `pg_typeof`, which the binder answers for a literal of unknown type.
     TypeOf,

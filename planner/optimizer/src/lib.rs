@@ -3,7 +3,7 @@
 //! Each pass runs once, in a fixed order, so planning time is small and predictable:
 //!
 //! 1. `fold` computes constants.
-//! 2. `flatten` turns subqueries of safe shapes into joins.
+//! 2. `as_of` and then `flatten` turn subqueries of safe shapes into joins.
 //! 3. `push` moves filters towards the scans.
 //! 4. `reorder` orders inner joins by their expected sizes.
 //! 5. Spatial joins are recognised. No filter moves after that: pushing one into the candidates of a
@@ -13,6 +13,8 @@
 //!
 //! `SET seine.rewrites = off` skips 2 to 5, and is their oracle in tests.
 
+mod as_of;
+mod bounds;
 pub mod distribute;
 mod estimate;
 mod flatten;
@@ -55,7 +57,9 @@ struct Optimizer<'a> {
 impl Optimizer<'_> {
     fn rewrite(&mut self, mut plan: Plan, columns: &[Var]) -> Result<Plan> {
         if self.context.settings.rewrites {
+            as_of::recognize(&mut plan, self.vars, self.context)?;
             self.flatten(&mut plan)?;
+            rewrite::null_safe_equality::rewrite(&mut plan);
             plan = filter_pushdown::push(plan, Vec::new());
             self.reorder(&mut plan)?;
             crate::spatial::recognize(&mut plan, self.vars, &mut self.estimator, self.context)?;

@@ -1,6 +1,8 @@
 //! The title and the notes of each kind of operator.
 
-use seine_plan::physical::{ColumnTest, Join, Operator, PhysicalPlan, Side, SpatialJoin, TableScan};
+use seine_plan::physical::{
+    ColumnTest, Join, Operator, PhysicalPlan, Quantity, SearchArm, Side, SpatialJoin, TableScan,
+};
 use seine_plan::{Comparison, Expr, Ranking, Relation, ScanColumn, SortKey};
 use seine_tables::spatial::RegionFilter;
 use seine_tables::subset::Members;
@@ -35,6 +37,16 @@ pub(super) fn describe(plan: &PhysicalPlan, printer: &Printer<'_>, report: &mut 
         }
         Operator::HashJoin(join) => keyed_join("Hash", "Hash Cond", join, printer, report),
         Operator::MergeJoin(join) => keyed_join("Merge", "Merge Cond", join, printer, report),
+        Operator::NestedLoopJoin(join) if join.search.is_some() => {
+            keyed_join("Range", "", join, printer, report)
+        }
+        Operator::AsOfJoin(join) => {
+            note("Search", searched(&join.search, printer));
+            note("Join Filter", printer.show(&join.filter));
+            note("Sort Key", printer.order(&join.order));
+            note("Keeps", format!("first {} rows", join.offset.saturating_add(join.count)));
+            format!("As-Of {}Join", join.kind.word())
+        }
         Operator::NestedLoopJoin(join) => keyed_join("Nested Loop", "", join, printer, report),
         Operator::LateralJoin { join_type, subplan: _, filter } => {
             note("Join Filter", printer.list(filter, ""));
@@ -106,8 +118,25 @@ fn keyed_join(
             .map(|(left, right)| Expr::compare(comparison, left.clone(), right.clone()));
         report.notes.push((label, printer.show(&Expr::all(terms.collect()))));
     }
+    let arms = join.search.iter().flat_map(|search| &search.arms);
+    report.notes.extend(arms.map(|arm| ("Search", searched(arm, printer))));
     report.notes.extend(join.filter.as_ref().map(|filter| ("Join Filter", printer.show(filter))));
     format!("{method} {}Join", join.join_type.kind.word())
+}
+
+/// The build side's values by which one arm of a search finds its rows.
+fn searched(arm: &SearchArm, printer: &Printer<'_>) -> String {
+    let keys = arm.keys.iter().map(|key| {
+        let tested = if key.build == Expr::boolean(true) { &key.probe } else { &key.build };
+        format!("key {}", printer.show(tested))
+    });
+    let ranges = arm.ranges.iter().map(|range| match &range.value {
+        Quantity::Exact(value) => format!("range of {}", printer.show(value)),
+        Quantity::Sum { terms, .. } => {
+            format!("range of {}", printer.list(terms.iter().map(|term| &term.value), " and "))
+        }
+    });
+    Vec::from_iter(keys.chain(ranges)).join(", ")
 }
 
 fn table_scan(plan: &TableScan, printer: &Printer<'_>, report: &mut OperatorReport) -> String {

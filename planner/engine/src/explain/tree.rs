@@ -79,7 +79,9 @@ impl Reporter<'_> {
         let threads = report.partitions;
         report.inputs = match &plan.operator {
             Operator::HashJoin(_) => vec![broadcast(input(0), threads), input(1)],
-            Operator::NestedLoopJoin(_) => vec![input(1), broadcast(input(0), threads)],
+            Operator::NestedLoopJoin(_) | Operator::AsOfJoin(_) => {
+                vec![input(1), broadcast(input(0), threads)]
+            }
             Operator::MergeJoin(_) => vec![input(1), input(0)],
             Operator::SpatialJoin(_) => vec![broadcast(input(0), threads), broadcast(input(1), threads)],
             Operator::HashLookup { .. } => vec![input(0)],

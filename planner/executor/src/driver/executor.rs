@@ -175,6 +175,7 @@ impl Executor {
                 let probe = executor.start(&plan.inputs[1])?;
                 join::merge_join(context, join, executor.start(&plan.inputs[0])?, probe, columns)
             }
+            Operator::AsOfJoin(join) => join::as_of_join(context, join, input(0)?, input(1)?, columns),
             Operator::LateralJoin { join_type, subplan, filter } => {
                 join::lateral_join(context, *join_type, input(0)?, subplan, filter.as_ref(), columns)
             }

@@ -64,7 +64,7 @@ pub(crate) fn hash_join(
     let table = JoinHashTable::build(context, batches, &build_side.shape, join.nulls_match, threads)?;
     let build_keys = table.rows.arrays(&build_side.shape.positions)?;
     let (probe, probe_side) = with_keys(context, start_probe(Some(build_keys))?, &join.probe_keys)?;
-    let built = BuiltJoin::new(Joiner::new(context, join, build_side, probe_side, columns)?, table, memory);
+    let built = BuiltJoin::new(Joiner::new(context, join, build_side, probe_side, columns)?, table, memory)?;
 
     // No thread waits for another: the last one to finish gives the build rows that stand alone.
     let unfinished = Arc::new(AtomicUsize::new(probe.threads()));

@@ -6,9 +6,12 @@
 //! | Algorithm | Is |
 //! |---|---|
 //! | Nested loop | A hash join without keys: all rows are in one chain |
+//! | Range join | Either of those, with an index of the build rows that proposes the pairs in place of the chains |
+//! | As-of join | A range join whose index keeps an order, and whose probe rows stop at their first matches |
 //! | Merge join | A small hash join for each range of keys, as both sorted inputs advance |
 //! | Grace hash join | A hash join for each partition on disk, when the build side is refused memory |
 
+mod as_of;
 mod grace;
 mod hash;
 mod hash_table;
@@ -16,7 +19,9 @@ mod lateral;
 mod merge;
 mod output;
 mod probe;
+mod search;
 
+pub(crate) use as_of::as_of_join;
 pub(crate) use hash::{BuildKeys, BuildRows, hash_join};
 pub(crate) use hash_table::JoinHashTable;
 pub(crate) use lateral::lateral_join;

@@ -13,6 +13,7 @@ use seine_types::vector::Batch;
 
 use super::hash_table::{Cursor, JoinHashTable, ProbeKeys};
 use super::output::{PairColumns, PairFilter, Pairs};
+use super::search::{SearchIndex, SearchWalk, Searcher};
 use crate::runtime::{Batches, KeyedRows, OperatorContext, flatten_results};
 
 /// What stays the same throughout one run of a join.
@@ -23,6 +24,7 @@ pub(super) struct Joiner {
     pub(super) probe: KeyedRows,
     pub(super) nulls_match: bool,
     filter: Option<PairFilter>,
+    searcher: Option<Arc<Searcher>>,
     output: PairColumns,
 }
 
@@ -47,6 +49,7 @@ impl Joiner {
             join_type: join.join_type,
             nulls_match: join.nulls_match,
             filter: filter.transpose()?,
+            searcher: Searcher::of_join(context, join, &build, &probe)?,
             output: PairColumns::new(output, &build.columns, &probe.columns)?,
             build: build.shape,
             probe: probe.shape,
@@ -60,7 +63,7 @@ impl Joiner {
         memory: Reservation,
     ) -> Result<Arc<BuiltJoin>> {
         let table = JoinHashTable::build(&self.context, batches, &self.build, self.nulls_match, 1)?;
-        Ok(BuiltJoin::new(self.clone(), table, vec![memory]))
+        BuiltJoin::new(self.clone(), table, vec![memory])
     }
 }
 
@@ -68,6 +71,8 @@ impl Joiner {
 pub(super) struct BuiltJoin {
     joiner: Arc<Joiner>,
     table: JoinHashTable,
+    /// If set, it proposes the pairs in place of the table.
+    search: Option<Arc<SearchIndex>>,
     /// For each build row, if the join needs to know.
     build_matched: Vec<AtomicBool>,
     max_batch_rows: usize,
@@ -75,15 +80,22 @@ pub(super) struct BuiltJoin {
 }
 
 impl BuiltJoin {
-    pub(super) fn new(joiner: Arc<Joiner>, table: JoinHashTable, memory: Vec<Reservation>) -> Arc<Self> {
+    pub(super) fn new(
+        joiner: Arc<Joiner>,
+        table: JoinHashTable,
+        memory: Vec<Reservation>,
+    ) -> Result<Arc<Self>> {
+        let search =
+            joiner.searcher.as_ref().map(|searcher| searcher.index_for(joiner.join_type, &table.rows));
         let tracked_rows = if joiner.join_type.tracks_matches(Side::Build) { table.rows.rows } else { 0 };
-        Arc::new(Self {
+        Ok(Arc::new(Self {
+            search: search.transpose()?.flatten(),
             build_matched: std::iter::repeat_with(AtomicBool::default).take(tracked_rows).collect(),
             max_batch_rows: joiner.context.batch_rows().min(table.rows.max_repeated_rows()),
             joiner,
             table,
             _memory: memory,
-        })
+        }))
     }
 
     /// Joins a whole stream of probe rows, but for the build rows that are given by themselves.
@@ -114,6 +126,8 @@ pub(super) struct Prober {
     join: Arc<BuiltJoin>,
     batch: Batch,
     keys: ProbeKeys,
+    /// If set, there are no cursors.
+    search: Option<SearchWalk>,
     cursors: Vec<Cursor>,
     /// The cursors before this one have ended.
     next_cursor: usize,
@@ -140,8 +154,10 @@ impl Prober {
         is_last_table: bool,
     ) -> Result<Self> {
         let keys = join.table.probe_keys(&batch.arrays(&join.joiner.probe.positions)?, batch.rows)?;
+        let search = join.search.as_ref().map(|index| SearchWalk::new(index, &batch)).transpose()?;
         Ok(Self {
-            cursors: join.table.look_up(&keys),
+            cursors: if search.is_some() { Vec::new() } else { join.table.look_up(&keys) },
+            search,
             max_pairs: join.max_batch_rows.min(batch.max_repeated_rows()),
             join: join.clone(),
             batch,
@@ -204,6 +220,12 @@ impl Prober {
     /// Semi and anti joins that give probe rows. One match settles a row, so each round tries only the next few
     /// candidates of each row that is still open.
     fn next_existence_round(&mut self) -> Result<Batch> {
+        let lacking = |row: usize| usize::from(!self.probe_matched[row]);
+        if let Some(pairs) =
+            self.search.as_mut().and_then(|search| search.next_round(self.max_pairs, lacking))
+        {
+            return self.keep_matches(pairs).map(|_| Batch::empty());
+        }
         let is_first_round = self.next_cursor == 0;
         self.next_cursor = 1;
         self.cursors.retain(|cursor| !cursor.has_ended() && !self.probe_matched[cursor.probe_row as usize]);
@@ -231,6 +253,9 @@ impl Prober {
 
     /// The next pairs with equal fingerprints, of build rows that are wanted.
     fn candidates(&mut self, is_wanted: impl Fn(u32) -> bool) -> Pairs {
+        if let Some(search) = &mut self.search {
+            return search.next_pairs(self.max_pairs, is_wanted);
+        }
         let table = &self.join.table;
         let mut pairs = Pairs::with_capacity(self.max_pairs.min(self.cursors.len() - self.next_cursor));
         let mut visited = 0;
@@ -273,9 +298,11 @@ impl Prober {
     /// Notes that the probe rows before the next cursor's have met all their candidates, and tells where those
     /// that were not yet known to began.
     fn settle(&mut self) -> usize {
-        let settled =
-            self.cursors.get(self.next_cursor).map_or(self.batch.rows, |cursor| cursor.probe_row as usize);
-        std::mem::replace(&mut self.settled_rows, settled)
+        let first_open = match &self.search {
+            Some(search) => search.first_open_row(),
+            None => self.cursors.get(self.next_cursor).map(|cursor| cursor.probe_row as usize),
+        };
+        std::mem::replace(&mut self.settled_rows, first_open.unwrap_or(self.batch.rows))
     }
 }
 

@@ -148,7 +148,7 @@ pub(crate) fn narrow_array(
 }
 
 /// Makes a float's bits order as an integer, as `total_cmp` does. It is its own inverse.
-fn ordered_64(bits: i64) -> i64 {
+pub(crate) fn ordered_64(bits: i64) -> i64 {
     bits ^ (((bits >> 63) as u64) >> 1) as i64
 }
 

@@ -9,6 +9,7 @@ use arrow::compute::SortOptions;
 use seine_plan::SortKey;
 use seine_types::Result;
 
+pub(crate) use normalized_keys::sorted_rows;
 pub(crate) use sorter::{sort_all, sort_stream};
 
 use crate::runtime::{OperatorContext, Pipeline};

@@ -19,7 +19,7 @@ const MIN_PACKED_ROWS: usize = 24;
 const MIN_PARALLEL_ROWS: usize = 1 << 16;
 
 /// The positions of the rows, in order.
-pub(super) fn sorted_rows(
+pub(crate) fn sorted_rows(
     keys: &[(ArrayRef, SortOptions)],
     rows: usize,
     is_parallel: bool,

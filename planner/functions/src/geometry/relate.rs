@@ -36,13 +36,15 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     }
     registry.dynamic("st_orderingequals", TEST, |row| Ok((row.bytes(0) == row.bytes(1)).into()));
     registry.dynamic("st_relate", "geometry, geometry -> text", |row| Ok(relate(row)?.into()));
-    registry.dynamic("st_relate", "geometry, geometry, text -> bool", |row| {
-        Ok(plane::matches_pattern(&relate(row)?, row.text(2))?.into())
-    });
+    registry
+        .dynamic("st_relate", "geometry, geometry, text -> bool", |row| {
+            Ok(plane::matches_pattern(&relate(row)?, row.text(2))?.into())
+        })
+        .tag(FunctionTag::RelatesByPattern);
     let box_tests: [(_, _, BoxTest); 4] = [
         ("&&", Some(FunctionTag::BoxesOverlap), Bounds::intersects),
-        ("~", None, Bounds::contains),
-        ("@", None, |a, b| b.contains(a)),
+        ("~", Some(FunctionTag::BoxesNest), Bounds::contains),
+        ("@", Some(FunctionTag::BoxesNest), |a, b| b.contains(a)),
         ("~=", None, |a, b| a == b),
     ];
     for (symbol, tag, test) in box_tests {
@@ -110,9 +112,12 @@ fn declare_on_globe(registry: &mut FunctionRegistry) {
     for (name, tag, kernel) in tests {
         registry.dynamic(name, TEST_ON_GLOBE, kernel).tag(tag);
     }
-    registry.dynamic("st_distancesphere", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Sphere)?)));
     registry
-        .dynamic("st_distancespheroid", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Spheroid)?)));
+        .dynamic("st_distancesphere", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Sphere)?)))
+        .tag(FunctionTag::DistanceOnGlobe(Metric::Sphere));
+    registry
+        .dynamic("st_distancespheroid", DISTANCE, |row| Ok(number(as_geographies(row, Metric::Spheroid)?)))
+        .tag(FunctionTag::DistanceOnGlobe(Metric::Spheroid));
 }
 
 fn as_geographies(row: Row<'_>, metric: Metric) -> Result<Option<f64>> {

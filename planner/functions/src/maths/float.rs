@@ -9,7 +9,7 @@ use seine_types::{Result, Type};
 
 use super::{INCREASING, check_buckets};
 use crate::kernel::{Argument, Native, Output};
-use crate::{FunctionRegistry, FunctionTag, Invocation};
+use crate::{Function, FunctionRegistry, FunctionTag, Invocation};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     operators::<f32, f32, f32>(registry, "float4, float4 -> float4");
@@ -43,11 +43,21 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     }
     registry
         .scalar("round", "float8 -> float8", |call| call.map_infallible(f64::round_ties_even))
-        .monotone(INCREASING);
-    registry.scalar("trunc", "float8 -> float8", |call| call.map_infallible(f64::trunc)).monotone(INCREASING);
-    registry.scalar("floor", "float8 -> float8", |call| call.map_infallible(f64::floor)).monotone(INCREASING);
+        .monotone(INCREASING)
+        .tag(FunctionTag::Round);
+    registry
+        .scalar("trunc", "float8 -> float8", |call| call.map_infallible(f64::trunc))
+        .monotone(INCREASING)
+        .tag(FunctionTag::Round);
+    registry
+        .scalar("floor", "float8 -> float8", |call| call.map_infallible(f64::floor))
+        .monotone(INCREASING)
+        .tag(FunctionTag::Round);
     for name in ["ceil", "ceiling"] {
-        registry.scalar(name, "float8 -> float8", |call| call.map_infallible(f64::ceil)).monotone(INCREASING);
+        registry
+            .scalar(name, "float8 -> float8", |call| call.map_infallible(f64::ceil))
+            .monotone(INCREASING)
+            .tag(FunctionTag::Round);
     }
     function(registry, "sign", |a| Ok((i32::from(a > 0.0) - i32::from(a < 0.0)).into()));
     function(registry, "||/", |a| Ok(cube_root(a)));
@@ -64,12 +74,12 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
 }
 
 /// Declares a function of one float8.
-pub(super) fn function(
-    registry: &mut FunctionRegistry,
+pub(super) fn function<'a>(
+    registry: &'a mut FunctionRegistry,
     name: &'static str,
     compute: impl Fn(f64) -> Result<f64> + Send + Sync + 'static,
-) {
-    registry.scalar(name, "float8 -> float8", kernel!(|a: f64| compute(a)));
+) -> &'a mut Function {
+    registry.scalar(name, "float8 -> float8", kernel!(|a: f64| compute(a)))
 }
 
 pub(super) fn checked<F: Float>(result: F, may_be_infinite: bool, may_be_zero: bool) -> Result<F> {
@@ -119,15 +129,17 @@ where
             })
         })
         .tag(FunctionTag::Multiply);
-    registry.scalar("/", signature, move |call| {
-        let quotient = |a, b| both(a, b).0 / both(a, b).1;
-        call.map_flagged(|(a, b): (A, _)| doubted(quotient(a, b), a.wide() == 0.0), &|(a, b): (A, B)| {
-            if b.wide() == 0.0 && !a.wide().is_nan() {
-                return Err(division_by_zero());
-            }
-            checked(quotient(a, b), a.wide().is_infinite(), a.wide() == 0.0 || b.wide().is_infinite())
+    registry
+        .scalar("/", signature, move |call| {
+            let quotient = |a, b| both(a, b).0 / both(a, b).1;
+            call.map_flagged(|(a, b): (A, _)| doubted(quotient(a, b), a.wide() == 0.0), &|(a, b): (A, B)| {
+                if b.wide() == 0.0 && !a.wide().is_nan() {
+                    return Err(division_by_zero());
+                }
+                checked(quotient(a, b), a.wide().is_infinite(), a.wide() == 0.0 || b.wide().is_infinite())
+            })
         })
-    });
+        .tag(FunctionTag::Divide);
 }
 
 fn powers(call: &Invocation<'_>) -> Result<ArrayRef> {

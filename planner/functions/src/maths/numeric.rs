@@ -29,7 +29,10 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
             .refine(same_scale)
             .tag(FunctionTag::Absolute);
     }
-    binary(registry, &["/"], free, Decimal::divide);
+    registry
+        .scalar("/", BINARY, kernel!(|a: Decimal, b: Decimal| a.divide(&b)))
+        .refine(free)
+        .tag(FunctionTag::Divide);
     binary(registry, &["%", "mod"], sum_type, Decimal::remainder);
     binary(registry, &["div"], free, |a, b| a.divide_to(b, 0, Rounding::TowardZero));
     for name in ["^", "pow", "power"] {
@@ -52,15 +55,24 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     unary(registry, &["sign"], rounded_type, |a| {
         Ok(if a.is_nan() { a.clone() } else { i64::from(a.signum()).into() })
     });
-    unary(registry, &["floor"], rounded_type, |a| Ok(a.rescale(0, Rounding::Down)));
-    unary(registry, &["ceil", "ceiling"], rounded_type, |a| Ok(a.rescale(0, Rounding::Up)));
-    unary(registry, &["round"], rounded_type, |a| Ok(a.round(0)));
-    unary(registry, &["trunc"], rounded_type, |a| Ok(a.rescale(0, Rounding::TowardZero)));
+    for (name, rounding) in [
+        ("floor", Rounding::Down),
+        ("ceil", Rounding::Up),
+        ("ceiling", Rounding::Up),
+        ("round", Rounding::Nearest),
+        ("trunc", Rounding::TowardZero),
+    ] {
+        let kernel = move |call: &Invocation<'_>| call.map(|a: Decimal| Ok(a.rescale(0, rounding)));
+        registry.scalar(name, UNARY, kernel).refine(rounded_type).tag(FunctionTag::Round);
+    }
     for (name, rounding) in [("round", Rounding::Nearest), ("trunc", Rounding::TowardZero)] {
         let kernel = move |call: &Invocation<'_>| {
             call.map(|(a, scale): (Decimal, i32)| Ok(a.rescale(scale, rounding)))
         };
-        registry.scalar(name, "numeric, int4 -> numeric", kernel).refine(rounded_type);
+        registry
+            .scalar(name, "numeric, int4 -> numeric", kernel)
+            .refine(rounded_type)
+            .tag(FunctionTag::Round);
     }
     registry
         .scalar("scale", "numeric -> int4", kernel!(|a: Decimal| Ok(a.is_finite().then(|| a.scale()))))

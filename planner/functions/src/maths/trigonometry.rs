@@ -8,36 +8,46 @@ use std::f64::consts::PI;
 use seine_types::{Result, bail};
 
 use super::float::{checked, function};
-use crate::FunctionRegistry;
+use crate::{AngleUnit, FunctionRegistry, FunctionTag};
 
 const RADIANS_PER_DEGREE: f64 = PI / 180.0;
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry.scalar("pi", "-> float8", kernel!(|| Ok(PI)));
-    function(registry, "degrees", |a| checked(a / RADIANS_PER_DEGREE, a.is_infinite(), a == 0.0));
-    function(registry, "radians", |a| checked(a * RADIANS_PER_DEGREE, a.is_infinite(), a == 0.0));
+    function(registry, "degrees", |a| checked(a / RADIANS_PER_DEGREE, a.is_infinite(), a == 0.0))
+        .tag(FunctionTag::Degrees);
+    function(registry, "radians", |a| checked(a * RADIANS_PER_DEGREE, a.is_infinite(), a == 0.0))
+        .tag(FunctionTag::Radians);
 
-    function(registry, "sin", |a| Ok(finite(a)?.sin()));
-    function(registry, "cos", |a| Ok(finite(a)?.cos()));
+    function(registry, "sin", |a| Ok(finite(a)?.sin())).tag(FunctionTag::Sine(AngleUnit::Radian));
+    function(registry, "cos", |a| Ok(finite(a)?.cos())).tag(FunctionTag::Cosine(AngleUnit::Radian));
     function(registry, "tan", |a| Ok(finite(a)?.tan()));
     function(registry, "cot", |a| Ok(1.0 / finite(a)?.tan()));
-    function(registry, "asin", |a| Ok(within_one(a)?.asin()));
-    function(registry, "acos", |a| Ok(within_one(a)?.acos()));
+    function(registry, "asin", |a| Ok(within_one(a)?.asin())).tag(FunctionTag::ArcSine(AngleUnit::Radian));
+    function(registry, "acos", |a| Ok(within_one(a)?.acos())).tag(FunctionTag::ArcCosine(AngleUnit::Radian));
     function(registry, "atan", |a| Ok(a.atan()));
-    registry.scalar("atan2", "float8, float8 -> float8", kernel!(|y: f64, x: f64| Ok(y.atan2(x))));
+    registry
+        .scalar("atan2", "float8, float8 -> float8", kernel!(|y: f64, x: f64| Ok(y.atan2(x))))
+        .tag(FunctionTag::ArcTangent2(AngleUnit::Radian));
 
-    function(registry, "sind", |a| Ok(sine_and_cosine(finite(a)?).0));
-    function(registry, "cosd", |a| Ok(sine_and_cosine(finite(a)?).1));
+    function(registry, "sind", |a| Ok(sine_and_cosine(finite(a)?).0))
+        .tag(FunctionTag::Sine(AngleUnit::Degree));
+    function(registry, "cosd", |a| Ok(sine_and_cosine(finite(a)?).1))
+        .tag(FunctionTag::Cosine(AngleUnit::Degree));
     function(registry, "tand", |a| Ok(tangent(finite(a)?, false)));
     function(registry, "cotd", |a| Ok(tangent(finite(a)?, true)));
-    function(registry, "asind", |a| Ok(arcsine(within_one(a)?.abs()).copysign(a)));
-    function(registry, "acosd", |a| Ok(if within_one(a)? < 0.0 { 90.0 + arcsine(-a) } else { arccosine(a) }));
+    function(registry, "asind", |a| Ok(arcsine(within_one(a)?.abs()).copysign(a)))
+        .tag(FunctionTag::ArcSine(AngleUnit::Degree));
+    function(registry, "acosd", |a| Ok(if within_one(a)? < 0.0 { 90.0 + arcsine(-a) } else { arccosine(a) }))
+        .tag(FunctionTag::ArcCosine(AngleUnit::Degree));
     function(registry, "atand", |a| Ok(a.atan() / 1_f64.atan() * 45.0));
-    registry.scalar(
-        "atan2d",
-        "float8, float8 -> float8",
-        kernel!(|y: f64, x: f64| Ok(y.atan2(x) / 1_f64.atan() * 45.0)),
-    );
+    registry
+        .scalar(
+            "atan2d",
+            "float8, float8 -> float8",
+            kernel!(|y: f64, x: f64| Ok(y.atan2(x) / 1_f64.atan() * 45.0)),
+        )
+        .tag(FunctionTag::ArcTangent2(AngleUnit::Degree));
 
     function(registry, "sinh", |a| Ok(a.sinh()));
     function(registry, "cosh", |a| Ok(a.cosh()));

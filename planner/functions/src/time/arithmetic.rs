@@ -10,7 +10,7 @@ use seine_types::time::{
 use seine_types::{Interval, Result, Type, Value, bail, err};
 
 use super::{for_timestamps, zone_of};
-use crate::{Function, FunctionRegistry, Invocation};
+use crate::{Function, FunctionRegistry, FunctionTag, Invocation};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     dates(registry);
@@ -34,7 +34,8 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
             registry
                 .scalar("overlaps", &format!("{ty}, {first}, {ty}, {second} -> bool"), overlaps)
                 .takes_nulls()
-                .stable();
+                .stable()
+                .tag(FunctionTag::PeriodsOverlap);
         }
     }
     registry.scalar("isfinite", "date -> bool", kernel!(|date| Ok(is_finite_date(date))));
@@ -53,8 +54,9 @@ fn commutative(
         let arguments = &[call.arguments[1].clone(), call.arguments[0].clone()];
         kernel(&Invocation { arguments, types: &[call.types[1].clone(), call.types[0].clone()], ..*call })
     };
+    let tag = (b == "interval" && a == result).then_some(FunctionTag::AddInterval);
     let settle = |function: &mut Function| _ = (result == "timestamptz").then(|| function.stable());
-    settle(registry.scalar(name, &format!("{a}, {b} -> {result}"), kernel));
+    settle(registry.scalar(name, &format!("{a}, {b} -> {result}"), kernel).tag(tag));
     settle(registry.scalar(name, &format!("{b}, {a} -> {result}"), swapped));
 }
 
@@ -71,14 +73,16 @@ fn add_days(call: &Invocation<'_>, sign: i64) -> Result<ArrayRef> {
 fn dates(registry: &mut FunctionRegistry) {
     commutative(registry, "+", ["date", "int4", "date"], |call| add_days(call, 1));
     registry.scalar("-", "date, int4 -> date", |call| add_days(call, -1));
-    registry.scalar("-", "date, date -> int4", |call| {
-        let finite = |a, b| is_finite_date(a) & is_finite_date(b);
-        call.map_flagged(|(a, b): (i32, i32)| (a.wrapping_sub(b), !finite(a, b)), &|(a, b)| {
-            finite(a, b)
-                .then(|| a - b)
-                .ok_or_else(|| err!(DATETIME_FIELD_OVERFLOW, "cannot subtract infinite dates"))
+    registry
+        .scalar("-", "date, date -> int4", |call| {
+            let finite = |a, b| is_finite_date(a) & is_finite_date(b);
+            call.map_flagged(|(a, b): (i32, i32)| (a.wrapping_sub(b), !finite(a, b)), &|(a, b)| {
+                finite(a, b)
+                    .then(|| a - b)
+                    .ok_or_else(|| err!(DATETIME_FIELD_OVERFLOW, "cannot subtract infinite dates"))
+            })
         })
-    });
+        .tag(FunctionTag::TimeDifference);
     commutative(
         registry,
         "+",
@@ -110,17 +114,19 @@ fn timestamps(registry: &mut FunctionRegistry) {
             let zone = zone_of(call);
             call.map(|(at, by)| shift(at, by, zone))
         });
-        registry.scalar(
-            "-",
-            &format!("{ty}, {ty} -> interval"),
-            kernel!(|a: i64, b: i64| {
-                if !is_finite(a) || !is_finite(b) {
-                    bail!(DATETIME_FIELD_OVERFLOW, "cannot subtract infinite timestamps");
-                }
-                let micros = a.checked_sub(b).ok_or_else(interval::out_of_range)?;
-                Ok(Interval { months: 0, days: (micros / DAY) as i32, micros: micros % DAY })
-            }),
-        );
+        registry
+            .scalar(
+                "-",
+                &format!("{ty}, {ty} -> interval"),
+                kernel!(|a: i64, b: i64| {
+                    if !is_finite(a) || !is_finite(b) {
+                        bail!(DATETIME_FIELD_OVERFLOW, "cannot subtract infinite timestamps");
+                    }
+                    let micros = a.checked_sub(b).ok_or_else(interval::out_of_range)?;
+                    Ok(Interval { months: 0, days: (micros / DAY) as i32, micros: micros % DAY })
+                }),
+            )
+            .tag(FunctionTag::TimeDifference);
     }
     for_timestamps(registry, "-", "T, interval -> T", |call| {
         let zone = zone_of(call);
@@ -137,11 +143,13 @@ fn timestamps(registry: &mut FunctionRegistry) {
         "time, interval -> time",
         kernel!(|time, by: Interval| Ok(add_to_time(time, -(by.micros % DAY)))),
     );
-    registry.scalar(
-        "-",
-        "time, time -> interval",
-        kernel!(|a: i64, b: i64| Ok(Interval { months: 0, days: 0, micros: a - b })),
-    );
+    registry
+        .scalar(
+            "-",
+            "time, time -> interval",
+            kernel!(|a: i64, b: i64| Ok(Interval { months: 0, days: 0, micros: a - b })),
+        )
+        .tag(FunctionTag::TimeDifference);
 }
 
 fn intervals(registry: &mut FunctionRegistry) {

@@ -15,7 +15,7 @@ use seine_types::{Decimal, DecimalBuilder, Interval, NumericForm, Result, Type, 
 
 use super::{unit_for, zone_of};
 use crate::kernel::Output;
-use crate::{ArgumentInfo, Fallibility, FunctionRegistry, Invocation};
+use crate::{ArgumentInfo, Fallibility, FunctionRegistry, FunctionTag, Invocation};
 
 const MICROS_PER_YEAR: i64 = DAY / 4 * 1461;
 
@@ -24,13 +24,15 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
         let extract = registry
             .scalar("extract", &format!("text, {ty} -> numeric"), extract)
             .fallibility(Fallibility::UnlessTextIsConstant)
-            .refine(result_type);
+            .refine(result_type)
+            .tag(FunctionTag::TimeField);
         if ty == "timestamptz" {
             extract.stable();
         }
         let date_part = registry
             .scalar("date_part", &format!("text, {ty} -> float8"), date_part)
-            .fallibility(Fallibility::UnlessTextIsConstant);
+            .fallibility(Fallibility::UnlessTextIsConstant)
+            .tag(FunctionTag::TimeField);
         if ty == "timestamptz" {
             date_part.stable();
         }

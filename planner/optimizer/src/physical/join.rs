@@ -5,13 +5,17 @@
 //! | A right side that uses the left side's columns | Lateral join |
 //! | Equal keys, in whose order both sides are stored | Merge join |
 //! | Equal keys | Hash join, built on the smaller side |
+//! | Bounds, or an OR of keys or bounds | Range join, built on the smaller side |
 //! | None of these | Nested loop |
+//!
+//! A hash or merge join that also has bounds searches by them, if its keys turn out to leave large groups.
 
-use seine_plan::physical::{Join, JoinType, NodeId, Operator, PhysicalPlan, Side};
+use seine_plan::physical::{Join, JoinType, NodeId, Operator, PairSearch, PhysicalPlan, Side};
 use seine_plan::{Comparison, Expr, JoinKind, Plan, SideEffects, Var, VarId};
 use seine_types::Result;
 
 use super::Planner;
+use crate::bounds::BoundFinder;
 
 /// Below this many rows the right side is built whatever the left's size, which keeps the left's order.
 const SMALL_HASH_BUILD_ROWS: f64 = 1_000.0;
@@ -93,11 +97,17 @@ impl Planner<'_> {
         Ok(EquiJoin { kind, left, right, nulls_match: !has_equality, filter })
     }
 
-    /// A hash join or, without keys, a nested loop.
+    fn search(&self, build: &Plan, probe: &Plan, filter: Option<&Expr>) -> Option<PairSearch> {
+        let filter = filter.filter(|_| self.context().settings.rewrites)?;
+        BoundFinder { build: &build.column_ids(), probe: &probe.column_ids(), context: self.context() }
+            .search(filter)
+    }
+
+    /// A hash join or, without keys, a range join or a nested loop.
     fn build_and_probe(&self, join: EquiJoin<'_>, columns: Vec<Var>) -> Result<PhysicalPlan> {
         let EquiJoin { kind, left, right, nulls_match, filter } = join;
         let has_keys = !left.keys.is_empty();
-        let builds_left = match has_keys {
+        let builds_left = match has_keys || self.search(right.plan, left.plan, filter.as_ref()).is_some() {
             true => right.rows > left.rows.max(SMALL_HASH_BUILD_ROWS),
             false => kind == JoinKind::Inner && right.rows > left.rows.max(SMALL_LOOP_BUILD_ROWS),
         };
@@ -120,7 +130,9 @@ impl Planner<'_> {
         }
         let build_input = PhysicalPlan { estimated_rows: Some(build.rows), ..self.plan(build.plan)? };
         let inputs = vec![build_input, probe_planner.plan(probe.plan)?];
-        let join = Join { join_type, build_keys: build.keys, probe_keys: probe.keys, nulls_match, filter };
+        let search = self.search(build.plan, probe.plan, filter.as_ref());
+        let join =
+            Join { join_type, build_keys: build.keys, probe_keys: probe.keys, nulls_match, filter, search };
         let operator = if has_keys { Operator::HashJoin(join) } else { Operator::NestedLoopJoin(join) };
         Ok(PhysicalPlan { id, ..self.node(operator, inputs, columns)? })
     }
@@ -161,11 +173,12 @@ impl Planner<'_> {
             probe_keys: in_order(&left.keys),
             nulls_match: false,
             filter: filter.clone(),
+            search: self.search(right.plan, left.plan, filter.as_ref()),
         };
         Ok(Some(PhysicalPlan { id, ..self.node(Operator::MergeJoin(join), inputs, columns.to_vec())? }))
     }
 
-    fn lateral_join(
+    pub(super) fn lateral_join(
         &self,
         kind: JoinKind,
         left: &Plan,

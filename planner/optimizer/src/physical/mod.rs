@@ -5,6 +5,7 @@
 //! effects need rows one at a time.
 
 mod aggregate;
+mod as_of;
 mod join;
 mod order;
 mod pacing;
@@ -143,9 +144,10 @@ impl Planner<'_> {
         let expected_threads = match &operator {
             Operator::Aggregate(aggregation) if aggregation.keys.is_empty() => 1,
             Operator::Window(window) if window.partition.is_empty() => 1,
-            Operator::HashJoin(_) | Operator::NestedLoopJoin(_) | Operator::With(_) => {
-                inputs[1].expected_threads
-            }
+            Operator::HashJoin(_)
+            | Operator::NestedLoopJoin(_)
+            | Operator::AsOfJoin(_)
+            | Operator::With(_) => inputs[1].expected_threads,
             Operator::Sort { .. }
             | Operator::GatherRanges
             | Operator::Limit { .. }

@@ -17,6 +17,9 @@ const FEW_CANDIDATES: f64 = 100_000.0;
 
 impl Planner<'_> {
     pub(super) fn spatial_join(&self, logical: &Spatial, columns: Vec<Var>) -> Result<PhysicalPlan> {
+        if let Some(ranking) = logical.as_of_ranking() {
+            return self.as_of_join(logical, ranking, columns);
+        }
         let mut join = logical.without_inputs();
         let candidate_axes = join.axes.iter().map(|(_, axis)| axis.clone()).collect();
         let source = CoordinateSource::of(&logical.candidates, candidate_axes);

@@ -50,6 +50,8 @@ pub(crate) fn push(mut plan: Plan, terms: Vec<Expr>) -> Plan {
             **body = push(body.take(), terms);
             return plan;
         }
+        // Each probe has its own winners, so probes may be dropped early. Candidates may not.
+        Plan::Spatial(join) => through(terms, &[], &join.candidates.column_ids()),
         Plan::Sort { .. } => (terms, Vec::new()),
         Plan::Project { columns, .. } => {
             let fixed = columns.iter().filter(|(_, expr)| expr.is_volatile() || expr.has_subquery());

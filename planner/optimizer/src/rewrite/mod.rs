@@ -5,3 +5,4 @@ pub(crate) mod column_pruning;
 pub(crate) mod constant_folding;
 pub(crate) mod cte_streaming;
 pub(crate) mod filter_pushdown;
+pub(crate) mod null_safe_equality;

@@ -14,13 +14,13 @@ use super::{
 
 /// The parts of a subquery, as expressions over the outer row and what has not been taken apart.
 #[derive(Default)]
-pub(super) struct Parts {
-    pub(super) outputs: Vec<(Var, Expr)>,
+pub(crate) struct Parts {
+    pub(crate) outputs: Vec<(Var, Expr)>,
     /// The filters above the LIMIT.
-    pub(super) after: Vec<Expr>,
-    pub(super) order: Vec<SortKey>,
+    pub(crate) after: Vec<Expr>,
+    pub(crate) order: Vec<SortKey>,
     /// The filters below it.
-    pub(super) terms: Vec<Expr>,
+    pub(crate) terms: Vec<Expr>,
 }
 
 impl Parts {
@@ -37,7 +37,7 @@ impl Parts {
     }
 
     /// Takes everything down to the candidates. The ranking's expressions are left in `self`.
-    pub(super) fn take_limit(&mut self, plan: &Plan, outer: &VarSet) -> Option<(Plan, Ranking)> {
+    pub(crate) fn take_limit(&mut self, plan: &Plan, outer: &VarSet) -> Option<(Plan, Ranking)> {
         match plan {
             Plan::Project { input, columns } => {
                 self.restate(columns)?;
@@ -56,7 +56,7 @@ impl Parts {
         }
     }
 
-    pub(super) fn take_sort(&mut self, plan: &Plan, outer: &VarSet) -> Option<Plan> {
+    pub(crate) fn take_sort(&mut self, plan: &Plan, outer: &VarSet) -> Option<Plan> {
         match plan {
             Plan::Project { input, columns } => {
                 self.restate(columns)?;
@@ -70,7 +70,7 @@ impl Parts {
         }
     }
 
-    pub(super) fn take_correlated(&mut self, plan: &Plan, outer: &VarSet) -> Option<Plan> {
+    pub(crate) fn take_correlated(&mut self, plan: &Plan, outer: &VarSet) -> Option<Plan> {
         if plan.free_vars().is_disjoint(outer) {
             return Some(plan.clone());
         }
@@ -158,6 +158,6 @@ impl Recognizer<'_> {
 }
 
 /// The projection that changes nothing.
-pub(super) fn own_columns(plan: &Plan) -> Vec<(Var, Expr)> {
+pub(crate) fn own_columns(plan: &Plan) -> Vec<(Var, Expr)> {
     plan.columns().into_iter().map(|var| (var.clone(), var.expr())).collect()
 }

@@ -2,12 +2,12 @@
 
 use seine_functions::FunctionTag;
 use seine_geometry::Metric;
-use seine_plan::cast::is_cast;
 use seine_plan::{Comparison, Expr, ExprKind, Relation, VarSet};
 use seine_tables::spatial::AXES;
-use seine_types::{Decimal, NumericForm, Type, Value};
+use seine_types::Type;
 
 use super::shapes;
+use crate::bounds::arithmetic::{call, is_number, number, uncast};
 
 /// A sum of two or three squared differences, its root, or a distance between two shapes.
 #[derive(Clone, Debug)]
@@ -142,39 +142,7 @@ pub(super) fn squared(expr: &Expr) -> Option<&Expr> {
 
 fn base_of_power(expr: &Expr, exponent: f64) -> Option<&Expr> {
     let (FunctionTag::Power, [base, given]) = call(expr)? else { return None };
-    let given = match given.as_const()? {
-        Value::Null => return None,
-        Value::Float(given) => *given,
-        numeric => Decimal::from_value(numeric, &given.ty).ok()?.to_string().parse().ok()?,
-    };
-    (given == exponent).then_some(base)
-}
-
-fn call(expr: &Expr) -> Option<(FunctionTag, &[Expr])> {
-    match &uncast(expr).kind {
-        ExprKind::Call(call) => Some((call.function.tag?, &call.arguments)),
-        _ => None,
-    }
-}
-
-/// Looks through the casts that lose no more than `real` does.
-fn uncast(expr: &Expr) -> &Expr {
-    let expr = expr.unlabelled();
-    let ExprKind::Call(call) = &expr.kind else { return expr };
-    let Some(operand) = call.arguments.first().filter(|_| is_cast(expr)) else { return expr };
-    let keeps_value = match (&operand.ty, &expr.ty) {
-        (from, Type::Float4 | Type::Float8) => is_number(from),
-        (Type::Int2 | Type::Int4 | Type::Int8, Type::Int2 | Type::Int4 | Type::Int8) => true,
-        (Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric(_), Type::Numeric(form)) => {
-            !matches!(form, NumericForm::Declared { .. })
-        }
-        _ => false,
-    };
-    if keeps_value { uncast(operand) } else { expr }
-}
-
-fn is_number(ty: &Type) -> bool {
-    matches!(ty, Type::Int2 | Type::Int4 | Type::Int8 | Type::Float4 | Type::Float8 | Type::Numeric(_))
+    (number(given)? == exponent).then_some(base)
 }
 
 /// Near zero a float loses its digits, and a numeric power is rounded to 16 places.

@@ -34,7 +34,9 @@ use seine_types::settings::SpatialStrategy;
 use seine_types::{Result, Type};
 
 pub(crate) use coordinates::{CoordinateSource, stored_column};
+pub(crate) use correlated::{Parts, own_columns};
 pub(crate) use distance::{Distance, Limited};
+pub(crate) use scalar::LateralRewriter;
 
 use crate::Estimator;
 
@@ -190,7 +192,7 @@ fn limits(offset: &Option<Expr>, count: &Option<Expr>) -> Option<(usize, usize)>
     Some((offset.as_ref().map_or(Some(0), number)?, number(count.as_ref()?).filter(|&count| count > 0)?))
 }
 
-fn is_lateral(left: &Plan, right: &Plan) -> bool {
+pub(crate) fn is_lateral(left: &Plan, right: &Plan) -> bool {
     !right.free_vars().is_disjoint(&left.column_ids())
 }
 

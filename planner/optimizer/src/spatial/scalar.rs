@@ -1,8 +1,9 @@
-//! Subqueries in expressions. Each becomes a lateral join below its node, if that join is spatial.
+//! Subqueries in expressions. Each becomes a lateral join below its node, if that is a spatial or an as-of join.
 
 use seine_functions::aggregates::{AggregateFunction, AggregateTag};
 use seine_plan::{
-    Aggregate, AggregateCall, Expr, ExprKind, JoinKind, Phase, Plan, Ranking, SortKey, Subquery, SubqueryKind,
+    Aggregate, AggregateCall, Expr, ExprKind, JoinKind, Phase, Plan, Ranking, SortKey, Subquery,
+    SubqueryKind, Vars,
 };
 use seine_types::{Result, Type};
 
@@ -10,8 +11,50 @@ use super::distance::Distance;
 use super::summarized::numbered;
 use super::{Recognizer, relabelled};
 
-impl Recognizer<'_> {
-    pub(super) fn scalar_subqueries(&mut self, plan: &mut Plan) -> Result<()> {
+impl LateralRewriter for Recognizer<'_> {
+    const COMPUTES_ALL_TERMS: bool = true;
+
+    fn vars(&mut self) -> &mut Vars {
+        self.vars
+    }
+
+    fn may_run_unasked(subquery: &Plan) -> bool {
+        only_measures(subquery)
+    }
+
+    fn join_lateral(
+        &mut self,
+        kind: JoinKind,
+        probes: &Plan,
+        subquery: &Plan,
+        on: &Expr,
+        accepts: fn(&Ranking) -> bool,
+    ) -> Result<Option<Plan>> {
+        self.for_each(kind, probes, subquery, on, accepts)
+    }
+}
+
+/// Knows a better join for some lateral subqueries, and so for the same subqueries in expressions.
+pub(crate) trait LateralRewriter {
+    /// Whether it relies on SQL's not saying which terms of an AND or an OR are computed.
+    const COMPUTES_ALL_TERMS: bool;
+
+    fn vars(&mut self) -> &mut Vars;
+
+    /// Whether the subquery may be run for the rows that a CASE would keep from it.
+    fn may_run_unasked(subquery: &Plan) -> bool;
+
+    /// A plan with the columns of the lateral join, if there is a better one whose ranking `accepts` takes.
+    fn join_lateral(
+        &mut self,
+        kind: JoinKind,
+        probes: &Plan,
+        subquery: &Plan,
+        on: &Expr,
+        accepts: fn(&Ranking) -> bool,
+    ) -> Result<Option<Plan>>;
+
+    fn scalar_subqueries(&mut self, plan: &mut Plan) -> Result<()> {
         if !plan.exprs().into_iter().any(Expr::has_subquery) {
             return Ok(());
         }
@@ -48,7 +91,7 @@ impl Recognizer<'_> {
         if !input.is_ordered() {
             return exprs.try_for_each(|expr| self.join_subqueries(expr, input));
         }
-        let number = self.vars.fresh("place", Type::Int8);
+        let number = self.vars().fresh("place", Type::Int8);
         let mut joined = numbered(input.clone(), number.clone());
         let columns = joined.columns();
         exprs.try_for_each(|expr| self.join_subqueries(expr, &mut joined))?;
@@ -67,7 +110,7 @@ impl Recognizer<'_> {
                 }
                 return Ok(());
             }
-            // SQL does not say which terms of an AND or an OR are computed.
+            ExprKind::And(_) | ExprKind::Or(_) if !Self::COMPUTES_ALL_TERMS => 1,
             ExprKind::And(_)
             | ExprKind::Or(_)
             | ExprKind::Call(_)
@@ -80,9 +123,10 @@ impl Recognizer<'_> {
             _ => return Ok(()),
         };
         for (position, child) in expr.children_mut().into_iter().enumerate() {
-            let is_safe =
-                |child: &Expr| child.as_subquery().is_some_and(|subquery| only_measures(&subquery.plan));
-            if child.has_subquery() && (position < unconditional || is_safe(child.unlabelled())) {
+            let is_unsafe = |part: &Expr| {
+                part.as_subquery().is_some_and(|subquery| !Self::may_run_unasked(&subquery.plan))
+            };
+            if child.has_subquery() && (position < unconditional || !child.contains(&is_unsafe)) {
                 self.join_subqueries(child, input)?;
             }
         }
@@ -95,7 +139,7 @@ impl Recognizer<'_> {
         let (one_row, value) = match (&subquery.kind, &rows.columns()[..]) {
             (SubqueryKind::Scalar, [column]) => (*rows, relabelled(column.expr(), ty)),
             (SubqueryKind::Exists, _) => {
-                let found = self.vars.fresh("found", Type::Bool);
+                let found = self.vars().fresh("found", Type::Bool);
                 let input = Box::new(rows.project(vec![(found.clone(), always.clone())]));
                 let count = Some(Expr::constant(1, Type::Int8));
                 (
@@ -104,7 +148,7 @@ impl Recognizer<'_> {
                 )
             }
             (SubqueryKind::Array, [column]) if column.ty.element().is_none() => {
-                let all = self.vars.fresh("array", ty.clone());
+                let all = self.vars().fresh("array", ty.clone());
                 let call = AggregateCall {
                     function: AggregateFunction::tagged(AggregateTag::ArrayAgg)
                         .next()
@@ -124,7 +168,7 @@ impl Recognizer<'_> {
             _ => return Ok(None),
         };
         let is_one_row = |ranking: &Ranking| ranking.count == 1 && !ranking.ties;
-        let Some(joined) = self.for_each(JoinKind::Left, input, &one_row, &always, is_one_row)? else {
+        let Some(joined) = self.join_lateral(JoinKind::Left, input, &one_row, &always, is_one_row)? else {
             return Ok(None);
         };
         *input = joined;
@@ -132,8 +176,7 @@ impl Recognizer<'_> {
     }
 }
 
-/// Whether it computes nothing but distances between plain columns, and so may be run for the rows that
-/// a CASE would keep from it.
+/// Whether it computes nothing but distances between plain columns.
 fn only_measures(plan: &Plan) -> bool {
     fn is_plain(expr: &Expr) -> bool {
         match (Distance::of(expr), &expr.kind) {

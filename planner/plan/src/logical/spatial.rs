@@ -19,6 +19,7 @@ pub struct Spatial<Input = Plan> {
     pub on: Expr,
     pub nearest: Option<Ranking>,
     /// The probe's and the candidate's: two or three float8 coordinates, or with a metric, one shape.
+    /// An as-of join has none.
     pub axes: Vec<(Expr, Expr)>,
     pub metric: Option<Metric>,
     /// A term of `on`, by its position, that a search among shapes can decide by itself.
@@ -35,6 +36,30 @@ pub struct Spatial<Input = Plan> {
 }
 
 impl Spatial {
+    /// Joins each probe to its first matches in an order of the candidates alone.
+    pub fn as_of(kind: JoinKind, probes: Plan, candidates: Plan, on: Expr, ranking: Ranking) -> Self {
+        Self {
+            kind,
+            probes,
+            candidates,
+            on,
+            nearest: Some(ranking),
+            axes: Vec::new(),
+            metric: None,
+            relation: None,
+            radius: None,
+            groups: Vec::new(),
+            is_filtered: true,
+            resolution: 0.0,
+            exact_below: 0.0,
+        }
+    }
+
+    /// The ranking, if it is an as-of join.
+    pub fn as_of_ranking(&self) -> Option<&Ranking> {
+        self.nearest.as_ref().filter(|_| self.axes.is_empty())
+    }
+
     /// The join as a physical plan holds it, which keeps a node's inputs apart.
     pub fn without_inputs(&self) -> Spatial<()> {
         Spatial {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::PairSearch;
 use crate::{Expr, JoinKind, Scan, Spatial};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,6 +15,8 @@ pub struct Join {
     pub nulls_match: bool,
     /// The rest of the condition, which is tested on each pair whose keys match.
     pub filter: Option<Expr>,
+    /// What the filter bounds. It is used unless the keys leave few pairs.
+    pub search: Option<PairSearch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

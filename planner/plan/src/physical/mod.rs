@@ -5,6 +5,7 @@
 
 mod join;
 mod scan;
+mod search;
 mod walk;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use join::{CandidateScan, Join, JoinType, Side, SpatialJoin};
 pub use scan::{ColumnTest, JoinFilter, ScanCondition, ScanOrder, ScanRegion, TableScan};
+pub use search::{AsOfJoin, PairSearch, Quantity, SearchArm, SearchBound, SearchKey, SearchRange, SumTerm};
 
 use crate::{
     AggregateCall, CteId, Expr, GroupingSets, Route, SetCall, SetKind, SortKey, SubqueryKind, SystemRows,
@@ -85,10 +87,12 @@ pub enum Operator {
     Pace(Pacing),
     /// Inputs: the build side, then the probe side.
     HashJoin(Join),
-    /// Inputs as for a hash join. It has no keys, so every pair is tested.
+    /// Inputs as for a hash join. It has no keys, so every pair is tested unless it has a search.
     NestedLoopJoin(Join),
     /// Inputs as for a hash join, both in the order of the keys and cut into the same ranges.
     MergeJoin(Join),
+    /// Inputs as for a hash join.
+    AsOfJoin(Box<AsOfJoin>),
     /// A dependent join: runs the subplan for each row of the input, which is the probe side.
     LateralJoin {
         join_type: JoinType,

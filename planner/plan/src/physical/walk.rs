@@ -5,7 +5,7 @@ use crate::{Expr, ExprKind, FrameBound};
 
 macro_rules! operator_exprs {
     ($name:ident, $spatial_exprs:ident $(, $m:tt)?) => {
-        /// Its own expressions. A scan's tests and regions only repeat parts of these.
+        /// Its own expressions. A scan's tests and regions, and a join's search, only repeat parts of these.
         pub fn $name(& $($m)? self) -> Vec<& $($m)? Expr> {
             let mut found: Vec<& $($m)? Expr> = Vec::new();
             match self {
@@ -28,6 +28,10 @@ macro_rules! operator_exprs {
                     found.extend(& $($m)? join.build_keys);
                     found.extend(& $($m)? join.probe_keys);
                     found.extend(& $($m)? join.filter);
+                }
+                Self::AsOfJoin(join) => {
+                    found.push(& $($m)? join.filter);
+                    found.extend((& $($m)? join.order).into_iter().map(|key| & $($m)? key.expr));
                 }
                 Self::LateralJoin { filter, .. } => found.extend(filter),
                 Self::SpatialJoin(spatial) => found = spatial.join.$spatial_exprs(),
