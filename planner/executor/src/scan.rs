@@ -4,27 +4,39 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::SortOptions;
 use arrow::datatypes::Int64Type;
 use foldhash::fast::FixedState;
-use seine_plan::physical::{ScanOrder, TableScan};
+use seine_plan::physical::{JoinFilter, ScanOrder, ScanThreshold, TableScan};
 use seine_plan::{Expr, Sample, ScanColumn, Var, VarSet};
 use seine_tables::spatial::RegionFilter;
-use seine_tables::subset::{Predicate, ScanCounters, ScanRequest, Subset, SubsetColumn, SubsetOrder};
+use seine_tables::subset::{
+    JoinKeyFilter, Members, Predicate, RuntimeFilters, ScanCounters, ScanRequest, SharedThreshold, Subset,
+    SubsetColumn, SubsetOrder, TopNFilter,
+};
+use seine_types::memory::Reservation;
 use seine_types::vector::{Batch, schema};
 use seine_types::{Result, Type, Value, bail};
 
-use crate::runtime::{Batches, OperatorContext, Pipeline, flatten_results};
+use crate::runtime::{Batches, OperatorContext, Pipeline, flatten_results, holding};
 use crate::streaming;
+
+/// Up to this many of a join's keys are listed, which prunes members and partitions. More are listed only for an
+/// index, and only up to the second limit.
+const MAX_LISTED_KEYS: usize = 64;
+const MAX_INDEXED_KEYS: usize = 100_000;
 
 /// What the operators above a scan have found out by the time that it starts.
 #[derive(Default)]
 pub(crate) struct RuntimeInputs {
     /// The task's share of the table is not what is wanted, but all of it.
     pub(crate) reads_whole_table: bool,
-    /// From joins' build sides, spatial regions and a spatial join's probes.
+    /// From spatial regions and a spatial join's probes.
     pub(crate) predicates: Vec<Predicate>,
+    pub(crate) join_keys: Vec<(JoinFilter, ArrayRef)>,
+    pub(crate) threshold: Option<SharedThreshold>,
     /// The keys at which an ordered scan's ranges are cut. The first scan to need them picks them.
     pub(crate) range_bounds: Arc<OnceLock<Vec<Value>>>,
 }
@@ -56,6 +68,16 @@ pub(crate) fn table_scan(
         predicates.extend(RegionFilter::of_ranges(&predicates, &first.columns)?.map(Predicate::Near));
     }
     predicates.extend(inputs.predicates);
+    let mut memory = context.budget(1).reserve();
+    let mut runtime_filters =
+        RuntimeFilters { top_n: top_n_filter(plan, inputs.threshold), join_keys: Vec::new() };
+    for (filter, keys) in &inputs.join_keys {
+        if is_listed(filter, keys.len(), &members) {
+            predicates.push(Predicate::In { column: filter.column, keys: Value::all(keys)? });
+        } else if keys.len() as u64 <= query.snapshot.rows(plan.scan.table())? {
+            runtime_filters.join_keys.extend(join_key_filter(filter, keys, &mut memory)?);
+        }
+    }
     let predicate = Predicate::And(predicates);
     let (sources, skipped) = match prunes {
         true => members.select(&predicate, plan.members.as_deref())?,
@@ -80,7 +102,7 @@ pub(crate) fn table_scan(
         use_indexes: query.settings.use_indexes,
         cancel: query.cancel.clone(),
     };
-    let subset = Subset::new(&query.segments, request)?;
+    let subset = Subset::with_filters(&query.segments, request, runtime_filters)?;
     subset.count_skipped(&skipped);
     if let Some(profile) = &context.profile {
         profile.follow_scan(&subset);
@@ -92,16 +114,61 @@ pub(crate) fn table_scan(
     };
     let mut pipeline = match &plan.order {
         Some(order) => ordered_ranges(context, &subset, order, threads, &inputs.range_bounds, read_columns)?,
-        None => Pipeline::parallel(read_columns, threads, || in_batches(context, subset.reader())),
+        None => Pipeline::parallel(read_columns, threads, || {
+            let reader = match plan.limit {
+                Some(rows) if filter.is_empty() && plan.scan.sample.is_none() => {
+                    subset.reader().eager().limited(rows)
+                }
+                Some(_) => subset.reader().eager(),
+                None if plan.threshold.is_some() => subset.reader().eager(),
+                None => subset.reader(),
+            };
+            Box::new(reader.vectors(context.batch_rows()))
+        }),
     };
+    if memory.bytes() > 0 {
+        let memory = Arc::new(memory);
+        let columns = pipeline.columns.clone();
+        pipeline = pipeline.each_stream(columns, |stream| holding(stream, memory.clone()));
+    }
     if let Some(sample) = &plan.scan.sample {
         pipeline = bernoulli_sample(context, pipeline, sample)?;
     }
     if filter.is_empty() {
         Ok(pipeline)
     } else {
-        streaming::filter(context, pipeline, &Expr::all(filter), columns)
+        streaming::filter(context, context.deal(pipeline, 1)?, &Expr::all(filter), columns)
     }
+}
+
+fn is_listed(filter: &JoinFilter, keys: usize, members: &Members) -> bool {
+    keys <= filter.max_values.min(if members.is_indexed(filter.column) {
+        MAX_INDEXED_KEYS
+    } else {
+        MAX_LISTED_KEYS
+    })
+}
+
+/// `None` if the keys have no such filter, or its memory is refused.
+fn join_key_filter(
+    filter: &JoinFilter,
+    keys: &ArrayRef,
+    memory: &mut Reservation,
+) -> Result<Option<Arc<JoinKeyFilter>>> {
+    match memory.try_grow_at_once(JoinKeyFilter::max_bytes(keys.len())) {
+        true => Ok(JoinKeyFilter::new(filter.column, keys)?.map(Arc::new)),
+        false => Ok(None),
+    }
+}
+
+fn top_n_filter(plan: &TableScan, threshold: Option<SharedThreshold>) -> Option<TopNFilter> {
+    let &ScanThreshold { sort: _, column, descending, nulls_first, keeps_ties } = plan.threshold.as_ref()?;
+    Some(TopNFilter {
+        column,
+        options: SortOptions { descending, nulls_first },
+        keeps_ties,
+        threshold: threshold?,
+    })
 }
 
 pub(crate) fn stored(column: ScanColumn) -> SubsetColumn {

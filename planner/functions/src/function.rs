@@ -44,6 +44,8 @@ pub struct Function {
     pub defaults: Vec<Value>,
     pub volatility: Volatility,
     pub effect: Option<Effect>,
+    /// It may send the client a notice, so equal calls cannot share one result.
+    pub sends_notices: bool,
     /// Any NULL argument gives NULL, or no rows. The kernel must see to it; the planner relies on it.
     pub strict: bool,
     pub fallibility: Fallibility,
@@ -75,6 +77,7 @@ impl Function {
             defaults: Vec::new(),
             volatility: Volatility::Immutable,
             effect: None,
+            sends_notices: false,
             strict: true,
             fallibility: Fallibility::Possible,
             leakproof: false,
@@ -103,6 +106,11 @@ impl Function {
 
     pub fn effect(&mut self, effect: Effect) -> &mut Self {
         self.effect = Some(effect);
+        self
+    }
+
+    pub fn sends_notices(&mut self) -> &mut Self {
+        self.sends_notices = true;
         self
     }
 

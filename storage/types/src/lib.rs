@@ -4,6 +4,7 @@
 //! Values come in through a [`ColumnInput`] and go out through a [`ColumnOutput`], a column at a
 //! time, so that the choice of type is made once and not for every value.
 
+pub mod bits;
 mod cancel;
 pub mod collation;
 mod context;

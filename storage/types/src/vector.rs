@@ -2,17 +2,21 @@
 //!
 //! A [`Vector`] is an Arrow array in one of three encodings. Filters and joins do not copy the rows that they
 //! keep: they give a dictionary vector, whose codes select from the input. The copy is made by whoever first
-//! needs a flat array, so a column is never copied for rows that a later operator drops.
+//! needs a flat array, so a column is never copied for rows that a later operator drops. A scan gives
+//! a column that is stored with a dictionary in that form too.
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, PrimitiveArray, RecordBatch,
+    RecordBatchOptions, UInt32Array, downcast_primitive_array, new_null_array,
+};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use crate::memory::width::{BATCH_BYTES, widest_value_bytes};
-use crate::{Result, Value};
+use crate::{Result, Value, bits};
 
 #[derive(Clone, Debug)]
 pub enum Vector {
@@ -30,15 +34,71 @@ pub enum Vector {
 pub struct Dictionary {
     pub values: ArrayRef,
     pub codes: UInt32Array,
+    /// Many rows share each entry, in this batch or in others with the same `values`. That is so for a stored
+    /// dictionary and for a join's build side, but not for the rows that a filter kept.
+    pub has_shared_entries: bool,
     flat: OnceLock<ArrayRef>,
+}
+
+impl Dictionary {
+    /// Arrow's `take` gathers bits one at a time, which for NULLs and booleans takes longer than for values.
+    fn decode(&self) -> Result<ArrayRef> {
+        fn gather<T: ArrowPrimitiveType>(values: &PrimitiveArray<T>, codes: &[u32], null: u32) -> ArrayRef {
+            let entries = &values.values()[..];
+            let gathered = Vec::from_iter(codes.iter().map(|&code| entries[code as usize]));
+            let nulls = NullBuffer::new(bits::pack(codes, |code| code != null));
+            let nulls = Some(nulls).filter(|nulls| nulls.null_count() > 0);
+            Arc::new(
+                PrimitiveArray::<T>::new(gathered.into(), nulls).with_data_type(values.data_type().clone()),
+            )
+        }
+        let values = self.values.as_ref();
+        let codes = &self.codes.values()[..];
+        let has_null_codes = self.codes.null_count() > 0;
+        if let Some(flags) =
+            values.as_boolean_opt().filter(|_| !has_null_codes && values.len() <= codes.len())
+        {
+            let gather_bits = |entries: &BooleanBuffer| {
+                let entries = Vec::from_iter(entries);
+                bits::pack(codes, |code| entries[code as usize])
+            };
+            let nulls = flags.nulls().map(|nulls| NullBuffer::new(gather_bits(nulls.inner())));
+            return Ok(Arc::new(BooleanArray::new(gather_bits(flags.values()), nulls)));
+        }
+        // A stored dictionary has its NULL last, and a CASE has it first.
+        if !has_null_codes
+            && values.null_count() == 1
+            && let Some(null) = [values.len() - 1, 0].into_iter().find(|&entry| values.is_null(entry))
+        {
+            let null = null as u32;
+            downcast_primitive_array! {
+                values => return Ok(gather(values, codes, null)),
+                _ => {}
+            }
+        }
+        Ok(take(&self.values, &self.codes, None)?)
+    }
 }
 
 impl Vector {
     pub fn dictionary(values: ArrayRef, codes: UInt32Array) -> Self {
+        Self::encoded(values, codes, false)
+    }
+
+    /// A dictionary whose entries many rows share.
+    pub fn shared_dictionary(values: ArrayRef, codes: UInt32Array) -> Self {
+        Self::encoded(values, codes, true)
+    }
+
+    fn encoded(values: ArrayRef, codes: UInt32Array, has_shared_entries: bool) -> Self {
         if values.len() == 1 && codes.null_count() == 0 {
             return Self::Constant { value: values, rows: codes.len() };
         }
-        Self::Dictionary(Arc::new(Dictionary { values, codes, flat: OnceLock::new() }))
+        Self::Dictionary(Arc::new(Dictionary { values, codes, has_shared_entries, flat: OnceLock::new() }))
+    }
+
+    fn has_shared_entries(&self) -> bool {
+        matches!(self, Self::Dictionary(dictionary) if dictionary.has_shared_entries)
     }
 
     pub fn nulls(layout: &DataType, rows: usize) -> Self {
@@ -77,7 +137,7 @@ impl Vector {
                 if let Some(flat) = dictionary.flat.get() {
                     return Ok(flat.clone());
                 }
-                let flat = take(&dictionary.values, &dictionary.codes, None)?;
+                let flat = dictionary.decode()?;
                 Ok(dictionary.flat.get_or_init(|| flat).clone())
             }
         }
@@ -99,7 +159,8 @@ impl Vector {
             Self::Flat(array) => Self::Flat(array.slice(start, rows)),
             Self::Constant { value, .. } => Self::Constant { value: value.clone(), rows },
             Self::Dictionary(dictionary) => {
-                Self::dictionary(dictionary.values.clone(), dictionary.codes.slice(start, rows))
+                let codes = dictionary.codes.slice(start, rows);
+                Self::encoded(dictionary.values.clone(), codes, dictionary.has_shared_entries)
             }
         }
     }
@@ -121,11 +182,17 @@ pub struct Selector<'a> {
     positions: &'a UInt32Array,
     /// Codes, and what the selection makes of them.
     composed: Vec<(UInt32Array, UInt32Array)>,
+    repeats_rows: bool,
 }
 
 impl<'a> Selector<'a> {
     pub fn new(positions: &'a UInt32Array) -> Self {
-        Self { positions, composed: Vec::new() }
+        Self { positions, composed: Vec::new(), repeats_rows: false }
+    }
+
+    /// For rows that are selected again and again, as those of a join's build side are.
+    pub fn repeating(positions: &'a UInt32Array) -> Self {
+        Self { repeats_rows: true, ..Self::new(positions) }
     }
 
     pub fn select(&mut self, vector: &Vector) -> Result<Vector> {
@@ -137,7 +204,7 @@ impl<'a> Selector<'a> {
             Vector::Constant { .. } => self.positions.unary(|_| 0),
             Vector::Dictionary(dictionary) => self.compose(&dictionary.codes)?,
         };
-        Ok(Vector::dictionary(vector.values().clone(), codes))
+        Ok(Vector::encoded(vector.values().clone(), codes, self.repeats_rows || vector.has_shared_entries()))
     }
 
     fn compose(&mut self, codes: &UInt32Array) -> Result<UInt32Array> {

@@ -1,7 +1,7 @@
 //! The title and the notes of each kind of operator.
 
 use seine_plan::physical::{
-    ColumnTest, Join, Operator, PhysicalPlan, Quantity, SearchArm, Side, SpatialJoin, TableScan,
+    ColumnTest, Join, JoinFilter, Operator, PhysicalPlan, Quantity, SearchArm, Side, SpatialJoin, TableScan,
 };
 use seine_plan::{Comparison, Expr, Ranking, Relation, ScanColumn, SortKey};
 use seine_tables::spatial::RegionFilter;
@@ -158,8 +158,8 @@ fn table_scan(plan: &TableScan, printer: &Printer<'_>, report: &mut OperatorRepo
 
     let (by_index, by_block): (Vec<_>, Vec<_>) =
         plan.conditions.iter().partition(|condition| condition.test.uses_column(&is_indexed));
-    let mut uses_index =
-        !by_index.is_empty() || plan.join_filters.iter().any(|filter| is_indexed(filter.column));
+    let mut uses_index = !by_index.is_empty()
+        || plan.join_filters.iter().any(|filter| filter.max_values > 0 && is_indexed(filter.column));
     note("Index Cond", printer.conjunction(by_index.iter().map(|condition| &condition.term)));
     note(
         "Block Cond",
@@ -178,6 +178,7 @@ fn table_scan(plan: &TableScan, printer: &Printer<'_>, report: &mut OperatorRepo
     joined.sort_unstable();
     joined.dedup();
     note("Join Keys Filter", columns(&joined));
+    note("Top-N Filter", columns(&Vec::from_iter(plan.threshold.iter().map(|threshold| threshold.column))));
     if let Some(order) = &plan.order {
         let key = |expr| SortKey { expr, descending: order.descending, nulls_first: order.descending };
         note(
@@ -190,7 +191,9 @@ fn table_scan(plan: &TableScan, printer: &Printer<'_>, report: &mut OperatorRepo
     let narrows_by = |position: usize| {
         let narrows =
             |test: &ColumnTest| !test.is_exclusion() && test.uses_column(&|column| column == position);
-        joined.contains(&position) || plan.conditions.iter().any(|condition| narrows(&condition.test))
+        let is_looked_up = |filter: &JoinFilter| filter.column == position && filter.max_values > 0;
+        plan.join_filters.iter().any(is_looked_up)
+            || plan.conditions.iter().any(|condition| narrows(&condition.test))
     };
     let positions = scan
         .columns

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use seine_plan::physical::{Join, NodeId, Operator, PhysicalPlan, RemoteExchange, SpatialJoin, TableScan};
 use seine_plan::{CteId, SystemRows, VarId};
 use seine_tables::spatial::RegionFilter;
-use seine_tables::subset::Predicate;
+use seine_tables::subset::{Predicate, SharedThreshold};
 use seine_types::vector::{Batch, record_batch, schema};
 use seine_types::{Cancel, Result, Value, err};
 
@@ -70,6 +70,8 @@ pub(super) struct Scope {
     pub(super) ctes: Vec<(CteId, Arc<CteRows>)>,
     /// Of the hash joins above whose probe side this is.
     build_keys: Vec<(NodeId, BuildKeys)>,
+    /// Of the top-Ns above.
+    thresholds: Vec<(NodeId, SharedThreshold)>,
     /// Of the merge joins above.
     range_bounds: Vec<(NodeId, Arc<OnceLock<Vec<Value>>>)>,
     /// What the probes of a spatial join above can reach, for the scan that has this column.
@@ -102,12 +104,17 @@ impl Executor {
             pool: pool.clone(),
             bindings: Arc::new(self.clone()),
             max_threads: 1,
+            dealt_work_per_row: None,
             profile: None,
         }
     }
 
     pub(super) fn context_for(&self, plan: &PhysicalPlan) -> OperatorContext {
-        OperatorContext { max_threads: plan.max_threads, ..self.serial_context() }
+        OperatorContext {
+            max_threads: plan.max_threads,
+            dealt_work_per_row: plan.dealt_work_per_row,
+            ..self.serial_context()
+        }
     }
 
     pub(super) fn start(&self, plan: &PhysicalPlan) -> Result<Pipeline> {
@@ -146,7 +153,7 @@ impl Executor {
 
     fn start_operator(&self, plan: &PhysicalPlan, context: &OperatorContext) -> Result<Pipeline> {
         let columns = &plan.columns[..];
-        let input = |position: usize| self.start(&plan.inputs[position]);
+        let input = |position: usize| context.deal(self.start(&plan.inputs[position])?, 1);
         match &plan.operator {
             Operator::TableScan(scan) => {
                 table_scan(context, scan, columns, self.runtime_inputs(scan, context)?)
@@ -191,9 +198,11 @@ impl Executor {
             }
             Operator::Window(aggregation) => window::window(context, aggregation, input(0)?, columns),
             Operator::Sort { keys, limit } => {
-                let input = input(0)?;
+                let threshold = SharedThreshold::default();
+                let executor = self.with(|scope| scope.thresholds.push((plan.id, threshold.clone())));
+                let input = context.deal(executor.start(&plan.inputs[0])?, 1)?;
                 context.expect_to_hold(&input, plan.inputs[0].estimated_rows.filter(|_| limit.is_none()))?;
-                sort::sort(context, input, keys, *limit)
+                sort::sort(context, input, keys, limit.map(|limit| (limit, threshold)))
             }
             Operator::GatherRanges => {
                 Ok(Pipeline::serial(columns.to_vec(), input(0)?.gather_in_order(context)))
@@ -240,10 +249,11 @@ impl Executor {
                 .iter()
                 .rfind(|(join, _)| *join == filter.join)
                 .map(|(_, keys)| &keys[filter.key]);
-            if let Some(keys) = keys.filter(|keys| keys.len() <= filter.max_values) {
-                inputs.predicates.push(Predicate::In { column: filter.column, keys: Value::all(keys)? });
-            }
+            inputs.join_keys.extend(keys.map(|keys| (filter.clone(), keys.clone())));
         }
+        let sort = scan.threshold.as_ref().map(|threshold| threshold.sort);
+        let threshold = scope.thresholds.iter().rfind(|(id, _)| Some(*id) == sort);
+        inputs.threshold = threshold.map(|(_, threshold)| threshold.clone());
         let regions = scan.regions.iter().filter_map(|region| spatial::region_filter(context, region));
         let reach = scope
             .reach

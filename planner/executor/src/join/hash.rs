@@ -19,6 +19,9 @@ use super::probe::{BuiltJoin, JoinSide, Joiner};
 use crate::keys::{Partition, Partitioner, merge_partitions};
 use crate::runtime::{Batches, OperatorContext, Pipeline, flatten_results, lazily};
 
+/// A search visits few of a chain's rows, and costs about as much as visiting this many.
+const SEARCH_FANOUT: usize = 16;
+
 /// The build side's values of each key, by which the probe side's scans may filter.
 pub(crate) type BuildKeys = Vec<ArrayRef>;
 
@@ -63,7 +66,9 @@ pub(crate) fn hash_join(
     let threads = context.threads_for(batches.iter().map(RecordBatch::num_rows).sum());
     let table = JoinHashTable::build(context, batches, &build_side.shape, join.nulls_match, threads)?;
     let build_keys = table.rows.arrays(&build_side.shape.positions)?;
-    let (probe, probe_side) = with_keys(context, start_probe(Some(build_keys))?, &join.probe_keys)?;
+    let fanout = table.fanout().min(if join.search.is_some() { SEARCH_FANOUT } else { usize::MAX });
+    let probe = context.deal(start_probe(Some(build_keys))?, fanout)?;
+    let (probe, probe_side) = with_keys(context, probe, &join.probe_keys)?;
     let built = BuiltJoin::new(Joiner::new(context, join, build_side, probe_side, columns)?, table, memory)?;
 
     // No thread waits for another: the last one to finish gives the build rows that stand alone.

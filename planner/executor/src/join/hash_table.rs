@@ -1,29 +1,27 @@
 //! The hash table of a join's build side.
 //!
-//! Rows with the same slot form a chain. Each slot also has a 32-bit Bloom filter of its chain, which rejects most
-//! misses without reading a row (Birler et al., 2024). A row is matched by its 64-bit *fingerprint*: the keys
-//! themselves if they fit, or else their hash, in which case the keys are compared afterwards. A single integer key
-//! with a dense range indexes an array, and is not hashed at all.
+//! Rows with the same place in the [`Directory`] form a chain. A row is matched by its 64-bit *fingerprint*: the
+//! keys themselves if they fit, or else their hash, in which case the keys are compared afterwards.
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use arrow::array::{Array, ArrayRef, RecordBatch, new_empty_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::concat;
-use seine_types::vector::Batch;
+use seine_types::vector::{Batch, Vector};
 use seine_types::{Result, bail};
 
-use crate::keys::{KeyColumn, KeyValues, hash_columns, mix, narrow_bits};
+use super::directory::{Directory, END};
+use crate::keys::{KeyColumn, KeyValues, hash_columns, narrow_bits};
 use crate::runtime::{KeyedRows, OperatorContext};
 
-/// Ends a chain. Rows are numbered from 1 in links.
-const END: u32 = 0;
-/// Keys are dense if their range is at most this many times their number, or at most this long.
-const MAX_DENSE_RATIO: u64 = 8;
-const MIN_DENSE_RANGE: u64 = 1 << 16;
+/// A dictionary's entries are looked up in place of its rows if it has this many rows for each.
+const MIN_ROWS_PER_ENTRY: usize = 2;
+/// An atomic update takes several times as long as a plain one, unless both wait for memory.
+const MIN_SHARED_DIRECT_ROWS: usize = 1 << 20;
 const ROWS_PER_INSERT_TASK: usize = 1 << 16;
 
 pub(crate) struct JoinHashTable {
@@ -34,6 +32,8 @@ pub(crate) struct JoinHashTable {
     packed_bits: Option<Vec<u32>>,
     nulls_match: bool,
     chains: Arc<Chains>,
+    /// How many rows are not the last of their chain.
+    linked_rows: usize,
 }
 
 struct Chains {
@@ -42,19 +42,14 @@ struct Chains {
     next: Vec<AtomicU32>,
 }
 
-enum Directory {
-    /// The head of each key's chain, from the least key on.
-    Dense { least: i64, heads: Vec<AtomicU32> },
-    /// The Bloom filter in the high half of each slot, and the head in the low half.
-    Hashed { shift: u32, slots: Vec<AtomicU64> },
-}
-
 /// A batch of probe rows' keys.
 pub(crate) struct ProbeKeys {
     keys: Vec<KeyColumn>,
     fingerprints: ScalarBuffer<i64>,
     /// The rows that can match nothing because of a NULL key.
     nulls: Option<NullBuffer>,
+    /// If set, the fields above are for a dictionary's entries, and this has each row's entry.
+    codes: Option<ScalarBuffer<u32>>,
 }
 
 /// A probe row, and the link to the next build row to try for it.
@@ -67,6 +62,11 @@ pub(crate) struct Cursor {
 impl Cursor {
     pub(crate) fn has_ended(self) -> bool {
         self.link == END
+    }
+
+    /// The row that it tries next. It must not have ended.
+    pub(super) fn build_row(self) -> u32 {
+        self.link - 1
     }
 }
 
@@ -99,7 +99,7 @@ impl JoinHashTable {
             shape.positions.iter().map(|&key| narrow_bits(&shape.layouts[key])).collect();
         let packed_bits =
             bits.filter(|bits| bits.iter().sum::<u32>() <= u64::BITS && (!nulls_match || bits.is_empty()));
-        let ProbeKeys { keys, fingerprints, nulls } =
+        let ProbeKeys { keys, fingerprints, nulls, codes: _ } =
             ProbeKeys::new(&rows.arrays(&shape.positions)?, count, packed_bits.as_deref(), nulls_match)?;
         let directory = Directory::new(&fingerprints, nulls.as_ref(), packed_bits.is_some());
         let next = std::iter::repeat_with(AtomicU32::default).take(count).collect();
@@ -109,12 +109,27 @@ impl JoinHashTable {
         let starts = (0..count).step_by(ROWS_PER_INSERT_TASK).rev();
         let ranges = starts.map(|start| start..count.min(start + ROWS_PER_INSERT_TASK)).collect();
         let shared = chains.clone();
+        let is_small = chains.directory.is_direct() && count < MIN_SHARED_DIRECT_ROWS;
+        let threads = if is_small { 1 } else { threads };
         let is_shared = threads > 1 && count > ROWS_PER_INSERT_TASK;
-        context.parallel_map(ranges, threads, move |rows| {
-            shared.insert(rows, nulls.as_ref(), is_shared);
-            Ok(())
-        })?;
-        Ok(Self { rows, keys, packed_bits, nulls_match, chains })
+        let insert = move |rows| Ok(shared.insert(rows, nulls.as_ref(), is_shared));
+        let linked_rows = context.parallel_map(ranges, threads, insert)?.into_iter().sum();
+        Ok(Self { rows, keys, packed_bits, nulls_match, chains, linked_rows })
+    }
+
+    /// The mean length of a chain: about how many rows a probe row meets, if it meets any.
+    pub(super) fn fanout(&self) -> usize {
+        self.rows.rows / (self.rows.rows - self.linked_rows).max(1)
+    }
+
+    /// Whether every row that a cursor meets has the probe row's keys.
+    pub(super) fn is_direct(&self) -> bool {
+        self.chains.directory.is_direct()
+    }
+
+    /// Whether each cursor meets exactly one row, which has the probe row's keys.
+    pub(super) fn is_unique(&self) -> bool {
+        self.is_direct() && self.linked_rows == 0
     }
 
     /// Whether rows with equal fingerprints are sure to have equal keys.
@@ -126,46 +141,42 @@ impl JoinHashTable {
         ProbeKeys::new(keys, rows, self.packed_bits.as_deref(), self.nulls_match)
     }
 
-    /// A cursor for each probe row that may have a match, in order. The loops do not branch, so that the processor
-    /// can wait for many slots at once.
+    /// Like [`JoinHashTable::probe_keys`], but hashes and looks up each entry of a dictionary only once.
+    pub(super) fn probe_keys_at(&self, batch: &Batch, positions: &[usize]) -> Result<ProbeKeys> {
+        if let &[position] = positions
+            && let Vector::Dictionary(dictionary) = &batch.columns[position]
+            && dictionary.values.len() * MIN_ROWS_PER_ENTRY <= batch.rows
+            && dictionary.codes.null_count() == 0
+        {
+            let entries =
+                self.probe_keys(std::slice::from_ref(&dictionary.values), dictionary.values.len())?;
+            return Ok(ProbeKeys { codes: Some(dictionary.codes.values().clone()), ..entries });
+        }
+        self.probe_keys(&batch.arrays(positions)?, batch.rows)
+    }
+
+    /// A cursor for each probe row that may have a match, in order.
     pub(crate) fn look_up(&self, probe: &ProbeKeys) -> Vec<Cursor> {
-        let mut cursors = vec![Cursor::default(); probe.fingerprints.len()];
-        let mut found = 0;
-        let mut add = |probe_row: u32, link: u32| {
-            cursors[found] = Cursor { probe_row, link };
-            found += usize::from(link != END);
-        };
-        let fingerprints = probe.fingerprints.iter().zip(0..);
-        match &self.chains.directory {
-            Directory::Dense { least, heads } => fingerprints.for_each(|(fingerprint, row)| {
-                // The last head is always empty, and stands for every key outside the range.
-                let index = (fingerprint.wrapping_sub(*least) as u64 as usize).min(heads.len() - 1);
-                add(row, heads[index].load(Relaxed));
-            }),
-            Directory::Hashed { shift, slots } => fingerprints.for_each(|(fingerprint, row)| {
-                let hash = mix(*fingerprint as u64);
-                let slot = slots[(hash >> shift) as usize].load(Relaxed);
-                let tag = bloom_tag(hash);
-                add(row, if slot & tag == tag { slot as u32 } else { END });
-            }),
-        }
-        cursors.truncate(found);
+        let mut links = vec![END; probe.fingerprints.len()];
+        self.chains.directory.look_up(&probe.fingerprints, |row, link| links[row as usize] = link);
         if let Some(nulls) = &probe.nulls {
-            cursors.retain(|cursor| nulls.is_valid(cursor.probe_row as usize));
+            (!nulls.inner()).set_indices().for_each(|row| links[row] = END);
         }
-        cursors
+        match &probe.codes {
+            Some(codes) => cursors(codes.iter().map(|&code| links[code as usize])),
+            None => cursors(links.into_iter()),
+        }
     }
 
     /// The next build row with the probe row's fingerprint.
     #[inline]
     pub(crate) fn advance(&self, probe: &ProbeKeys, cursor: &mut Cursor) -> Option<u32> {
         let chains = &*self.chains;
-        let is_dense = matches!(chains.directory, Directory::Dense { .. });
+        let is_direct = chains.directory.is_direct();
         while cursor.link != END {
             let row = cursor.link - 1;
             cursor.link = chains.next[row as usize].load(Relaxed);
-            if is_dense || chains.fingerprints[row as usize] == probe.fingerprints[cursor.probe_row as usize]
-            {
+            if is_direct || chains.fingerprints[row as usize] == probe.fingerprint(cursor.probe_row) {
                 return Some(row);
             }
         }
@@ -179,12 +190,36 @@ impl JoinHashTable {
         probe_rows: &[u32],
         build_rows: &[u32],
     ) -> Option<BooleanBuffer> {
-        let columns = probe.keys.iter().zip(&self.keys).filter(|_| !self.is_exact());
+        if self.is_exact() {
+            return None;
+        }
+        let entries_of =
+            |codes: &ScalarBuffer<u32>| Vec::from_iter(probe_rows.iter().map(|&row| codes[row as usize]));
+        let entries = probe.codes.as_ref().map(entries_of);
+        let probe_rows = entries.as_deref().unwrap_or(probe_rows);
+        let columns = probe.keys.iter().zip(&self.keys);
         columns.map(|(probe, build)| probe.equal_at(probe_rows, build, build_rows)).reduce(|a, b| &a & &b)
     }
 }
 
+/// A branchless filter: writes every row, and advances only past those that have a chain.
+fn cursors(links: impl ExactSizeIterator<Item = u32>) -> Vec<Cursor> {
+    let mut cursors = vec![Cursor::default(); links.len()];
+    let mut found = 0;
+    for (link, probe_row) in links.zip(0..) {
+        cursors[found] = Cursor { probe_row, link };
+        found += usize::from(link != END);
+    }
+    cursors.truncate(found);
+    cursors
+}
+
 impl ProbeKeys {
+    #[inline]
+    fn fingerprint(&self, row: u32) -> i64 {
+        self.fingerprints[self.codes.as_ref().map_or(row, |codes| codes[row as usize]) as usize]
+    }
+
     fn new(arrays: &[ArrayRef], rows: usize, packed_bits: Option<&[u32]>, nulls_match: bool) -> Result<Self> {
         let keys = KeyColumn::all(arrays)?;
         let mut nulls = None;
@@ -198,7 +233,7 @@ impl ProbeKeys {
                 Vec::from_iter(hash_columns(&keys, rows, 0).into_iter().map(|hash| hash as i64)).into()
             }
         };
-        Ok(Self { keys, fingerprints, nulls })
+        Ok(Self { keys, fingerprints, nulls, codes: None })
     }
 }
 
@@ -217,67 +252,15 @@ fn pack(keys: &[KeyColumn], bits: &[u32], rows: usize) -> Vec<i64> {
     packed
 }
 
-/// Two of the 32 high bits, chosen by bits of the hash that do not choose the slot.
-#[inline]
-fn bloom_tag(hash: u64) -> u64 {
-    1 << (32 + (hash & 31)) | 1 << (32 + (hash >> 5 & 31))
-}
-
-impl Directory {
-    fn new(fingerprints: &[i64], nulls: Option<&NullBuffer>, are_keys: bool) -> Self {
-        let widen = |(least, greatest): (i64, i64), key: i64| (least.min(key), greatest.max(key));
-        let (least, greatest) = match nulls {
-            _ if !are_keys => (i64::MIN, i64::MAX),
-            None => fingerprints.iter().copied().fold((i64::MAX, i64::MIN), widen),
-            Some(nulls) => {
-                nulls.valid_indices().map(|row| fingerprints[row]).fold((i64::MAX, i64::MIN), widen)
-            }
-        };
-        let range = if least > greatest { 0 } else { greatest.abs_diff(least) };
-        let rows = fingerprints.len() as u64;
-        // The array must also be quick to clear for a handful of rows.
-        if range <= (rows * MAX_DENSE_RATIO).max(MIN_DENSE_RANGE.min(rows * 256)) {
-            let heads = std::iter::repeat_with(AtomicU32::default).take(range as usize + 2).collect();
-            return Self::Dense { least, heads };
-        }
-        let slot_count = (rows as usize).next_power_of_two().max(2);
-        let slots = std::iter::repeat_with(AtomicU64::default).take(slot_count).collect();
-        Self::Hashed { shift: u64::BITS - slot_count.trailing_zeros(), slots }
-    }
-}
-
 impl Chains {
-    /// `is_shared` tells that other threads insert meanwhile, which takes slower, atomic updates.
-    fn insert(&self, rows: Range<usize>, nulls: Option<&NullBuffer>, is_shared: bool) {
+    /// Tells how many of the rows went in front of another.
+    fn insert(&self, rows: Range<usize>, nulls: Option<&NullBuffer>, is_shared: bool) -> usize {
+        let mut linked_rows = 0;
         for row in rows.rev().filter(|&row| nulls.is_none_or(|nulls| nulls.is_valid(row))) {
-            let link = row as u32 + 1;
-            let fingerprint = self.fingerprints[row];
-            let old_head = match &self.directory {
-                Directory::Dense { least, heads } => {
-                    let head = &heads[fingerprint.wrapping_sub(*least) as usize];
-                    if is_shared {
-                        head.swap(link, Relaxed)
-                    } else {
-                        let old = head.load(Relaxed);
-                        head.store(link, Relaxed);
-                        old
-                    }
-                }
-                Directory::Hashed { shift, slots } => {
-                    let hash = mix(fingerprint as u64);
-                    let slot = &slots[(hash >> shift) as usize];
-                    let with_row = |old: u64| old >> 32 << 32 | bloom_tag(hash) | u64::from(link);
-                    if is_shared {
-                        slot.fetch_update(Relaxed, Relaxed, |old| Some(with_row(old)))
-                            .unwrap_or_else(|old| old) as u32
-                    } else {
-                        let old = slot.load(Relaxed);
-                        slot.store(with_row(old), Relaxed);
-                        old as u32
-                    }
-                }
-            };
+            let old_head = self.directory.push(self.fingerprints[row], row as u32 + 1, is_shared);
             self.next[row].store(old_head, Relaxed);
+            linked_rows += usize::from(old_head != END);
         }
+        linked_rows
     }
 }

@@ -12,6 +12,7 @@
 //! | Grace hash join | A hash join for each partition on disk, when the build side is refused memory |
 
 mod as_of;
+mod directory;
 mod grace;
 mod hash;
 mod hash_table;

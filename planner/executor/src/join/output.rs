@@ -47,8 +47,9 @@ impl PairColumns {
         let keeps_probe_rows = probe.is_some_and(|(batch, positions)| {
             batch.rows == rows && positions.values().iter().zip(0..).all(|(&position, row)| position == row)
         });
-        let mut build =
-            build.filter(|(batch, _)| !batch.is_empty()).map(|(batch, rows)| (batch, Selector::new(rows)));
+        let mut build = build
+            .filter(|(batch, _)| !batch.is_empty())
+            .map(|(batch, rows)| (batch, Selector::repeating(rows)));
         let mut probe = probe.map(|(batch, rows)| (batch, Selector::new(rows)));
         let mut columns = Vec::with_capacity(self.columns.len());
         for PairColumn { side, position, layout } in &self.columns {

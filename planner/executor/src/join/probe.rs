@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::array::{RecordBatch, UInt32Array};
 use seine_plan::physical::{Join, JoinType, Side};
 use seine_plan::{JoinKind, Var};
-use seine_types::Result;
 use seine_types::memory::Reservation;
 use seine_types::vector::Batch;
+use seine_types::{Result, bits};
 
 use super::hash_table::{Cursor, JoinHashTable, ProbeKeys};
 use super::output::{PairColumns, PairFilter, Pairs};
@@ -153,7 +153,7 @@ impl Prober {
         probe_matched: Vec<bool>,
         is_last_table: bool,
     ) -> Result<Self> {
-        let keys = join.table.probe_keys(&batch.arrays(&join.joiner.probe.positions)?, batch.rows)?;
+        let keys = join.table.probe_keys_at(&batch, &join.joiner.probe.positions)?;
         let search = join.search.as_ref().map(|index| SearchWalk::new(index, &batch)).transpose()?;
         Ok(Self {
             cursors: if search.is_some() { Vec::new() } else { join.table.look_up(&keys) },
@@ -184,7 +184,11 @@ impl Prober {
 
     /// Inner and outer joins.
     fn next_pairs(&mut self) -> Result<Batch> {
-        let pairs = self.candidates(|_| true);
+        let pairs = if self.search.is_none() && self.join.table.is_unique() {
+            self.only_candidates()
+        } else {
+            self.candidates(|_| true)
+        };
         let pairs = self.keep_matches(pairs)?;
         let first_unsettled = self.settle();
         let gives_unmatched = self.is_last_table && !self.probe_matched.is_empty();
@@ -228,6 +232,9 @@ impl Prober {
         }
         let is_first_round = self.next_cursor == 0;
         self.next_cursor = 1;
+        if self.join.table.is_direct() && self.join.joiner.filter.is_none() {
+            self.cursors.drain(..).for_each(|cursor| self.probe_matched[cursor.probe_row as usize] = true);
+        }
         self.cursors.retain(|cursor| !cursor.has_ended() && !self.probe_matched[cursor.probe_row as usize]);
         if !self.cursors.is_empty() {
             let per_row = if is_first_round { 1 } else { (self.max_pairs / self.cursors.len()).max(1) };
@@ -242,12 +249,11 @@ impl Prober {
         }
         self.settled_rows = self.batch.rows;
         let wants_matched = self.join.joiner.join_type.kind == JoinKind::Semi;
-        let rows = self
-            .probe_matched
-            .iter()
-            .zip(0..)
-            .filter(|(matched, _)| **matched == wants_matched && self.is_last_table);
-        let given = UInt32Array::from_iter_values(rows.map(|(_, row)| row));
+        let is_given =
+            bits::pack(&self.probe_matched, |matched| matched == wants_matched && self.is_last_table);
+        let mut given = Vec::with_capacity(is_given.count_set_bits());
+        given.extend(is_given.set_indices_u32());
+        let given = UInt32Array::from(given);
         self.join.joiner.output.select(None, Some((&self.batch, &given)))
     }
 
@@ -273,6 +279,17 @@ impl Prober {
             self.next_cursor += 1;
         }
         pairs
+    }
+
+    /// The next pairs, from a table with one row for each key.
+    fn only_candidates(&mut self) -> Pairs {
+        let cursors = &self.cursors[self.next_cursor..];
+        let cursors = &cursors[..cursors.len().min(self.max_pairs)];
+        self.next_cursor += cursors.len();
+        Pairs {
+            probe_rows: cursors.iter().map(|cursor| cursor.probe_row).collect(),
+            build_rows: cursors.iter().map(|cursor| cursor.build_row()).collect(),
+        }
     }
 
     /// Keeps the candidates that pass the whole condition, and marks their rows as matched.

@@ -22,6 +22,8 @@ pub(crate) struct OperatorContext {
     /// The values of outer references, and the way to run subplans.
     pub(crate) bindings: Arc<dyn Bindings>,
     pub(crate) max_threads: usize,
+    /// See [`seine_plan::physical::PhysicalPlan::dealt_work_per_row`].
+    pub(crate) dealt_work_per_row: Option<usize>,
     /// `None` if this run is not measured.
     pub(crate) profile: Option<Arc<OperatorProfile>>,
 }

@@ -1,6 +1,7 @@
 //! What every operator runs on: pipelines of batches, the threads that pull them, and the meters over them.
 
 mod context;
+mod deal;
 mod gather;
 mod pipeline;
 mod pool;

@@ -26,6 +26,8 @@ pub struct OperatorProfile {
     first_phase: OnceLock<Arc<Meter>>,
     /// How often a subplan has run.
     runs: AtomicU64,
+    /// How many threads its single input stream was dealt to.
+    dealt_threads: OnceLock<usize>,
     subset: OnceLock<Arc<Subset>>,
     figures: OnceLock<Box<dyn Fn() -> Notes + Send + Sync>>,
 }
@@ -54,6 +56,7 @@ impl Profile {
             meter: Meter::new(),
             first_phase: OnceLock::new(),
             runs: AtomicU64::new(0),
+            dealt_threads: OnceLock::new(),
             subset: OnceLock::new(),
             figures: OnceLock::new(),
         };
@@ -81,7 +84,14 @@ impl OperatorProfile {
 
     /// What only its kind of operator counts.
     pub fn figures(&self) -> Notes {
-        self.figures.get().map(|read| read()).unwrap_or_default()
+        let mut figures = self.figures.get().map(|read| read()).unwrap_or_default();
+        figures
+            .extend(self.dealt_threads.get().map(|threads| ("Input Dealt To", format!("{threads} threads"))));
+        figures
+    }
+
+    pub(super) fn note_dealt(&self, threads: usize) {
+        self.dealt_threads.get_or_init(|| threads);
     }
 
     pub(crate) fn start_first_phase(&self, threads: usize) -> &Arc<Meter> {

@@ -14,15 +14,13 @@ use seine_types::vector::Batch;
 use super::SortColumn;
 use super::merge::merge_runs;
 use super::normalized_keys::sorted_rows;
-use super::top_n::Threshold;
+use super::top_n::TopN;
 use crate::runtime::{Batches, OperatorContext, Pipeline, coalesce_batches, holding};
 
 /// What sorting takes for a row, beside the row itself and a copy of it.
 const SORT_BYTES_PER_ROW: usize = 28;
 /// Smaller batches cost more to keep than their rows do.
 const MIN_KEPT_ROWS: usize = 256;
-/// A top-N drops the rows past its limit once it has twice the limit, and this many more.
-const TOP_N_SLACK_ROWS: usize = 1024;
 /// A top-N of up to this many rows needs little memory, and is no reason to queue.
 const SMALL_TOP_N_ROWS: usize = 16_384;
 
@@ -31,15 +29,15 @@ pub(crate) fn sort_all(
     context: &OperatorContext,
     input: Pipeline,
     order: Arc<[SortColumn]>,
-    limit: Option<usize>,
+    top_n: Option<TopN>,
 ) -> Result<Batches> {
     let threads = input.threads();
     let budget = context.budget(threads);
-    let input = match limit {
+    let input = match top_n {
         Some(_) => input,
         None => input.each_stream(Vec::new(), |stream| coalesce_batches(stream, MIN_KEPT_ROWS)),
     };
-    let start = || Ok(Sorter::new(context, &order, limit, &budget));
+    let start = || Ok(Sorter::new(context, &order, top_n.clone(), &budget));
     let sorters = input.drain(context, start, Sorter::add)?;
     finish(context, sorters, &order)
 }
@@ -78,7 +76,7 @@ struct Sorter {
     context: OperatorContext,
     order: Arc<[SortColumn]>,
     limit: Option<usize>,
-    threshold: Option<Threshold>,
+    top_n: Option<TopN>,
     batches: Vec<RecordBatch>,
     tally: Tally,
     rows: usize,
@@ -94,14 +92,14 @@ impl Sorter {
     fn new(
         context: &OperatorContext,
         order: &Arc<[SortColumn]>,
-        limit: Option<usize>,
+        top_n: Option<TopN>,
         budget: &Budget,
     ) -> Self {
         Self {
             context: context.clone(),
             order: order.clone(),
-            limit,
-            threshold: None,
+            limit: top_n.as_ref().map(|top_n| top_n.limit),
+            top_n,
             batches: Vec::new(),
             tally: Tally::default(),
             rows: 0,
@@ -114,8 +112,8 @@ impl Sorter {
     }
 
     fn add(&mut self, mut batch: Batch) -> Result<()> {
-        if let Some(threshold) = &self.threshold {
-            batch = threshold.filter(batch)?;
+        if let Some(top_n) = &self.top_n {
+            batch = top_n.filter(batch)?;
         }
         if batch.is_empty() {
             return Ok(());
@@ -127,8 +125,9 @@ impl Sorter {
             }
             _ => self.memory.try_resize(self.bytes)?,
         };
+        let lacks_threshold = self.top_n.as_ref().is_some_and(|top_n| top_n.threshold.lock().is_none());
         match self.limit {
-            Some(limit) if self.rows >= 2 * limit + if fits { TOP_N_SLACK_ROWS } else { 0 } => {
+            Some(limit) if self.rows >= 2 * limit || self.rows >= limit && lacks_threshold => {
                 self.drop_rows_past_limit()
             }
             _ if !fits || self.rows > u32::MAX as usize / (2 * self.context.max_threads) => self.spill(),
@@ -146,7 +145,7 @@ impl Sorter {
 
     fn drop_rows_past_limit(&mut self) -> Result<()> {
         let first = self.take_sorted(false)?.flattened()?;
-        self.threshold = self.order.first().map(|&key| Threshold::of_last_row(&first, key)).transpose()?;
+        self.top_n.iter().try_for_each(|top_n| top_n.tighten(&first))?;
         self.keep(&first)?;
         self.memory.overdraw_to(self.bytes);
         Ok(())

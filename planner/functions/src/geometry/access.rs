@@ -56,13 +56,15 @@ fn declare_properties(registry: &mut FunctionRegistry) {
         let line = Shape::Line(row.line(0)?);
         Ok((plane::is_closed(&line, false) && plane::is_simple(&line)).into())
     });
-    registry.dynamic("st_isvalid", "geometry -> bool", |row| {
-        let fault = plane::invalidity(&row.geometry(0)?.shape);
-        Ok(fault
-            .inspect(|fault| row.call.context.notice(err!(SUCCESSFUL_COMPLETION, "{fault}")))
-            .is_none()
-            .into())
-    });
+    registry
+        .dynamic("st_isvalid", "geometry -> bool", |row| {
+            let fault = plane::invalidity(&row.geometry(0)?.shape);
+            Ok(fault
+                .inspect(|fault| row.call.context.notice(err!(SUCCESSFUL_COMPLETION, "{fault}")))
+                .is_none()
+                .into())
+        })
+        .sends_notices();
     registry.dynamic("st_isvalidreason", "geometry -> text", |row| {
         Ok(plane::invalidity(&row.geometry(0)?.shape).unwrap_or_else(|| "Valid Geometry".into()).into())
     });

@@ -15,6 +15,9 @@ impl Planner<'_> {
         if let Some(summary) = self.catalog_summary(aggregate)? {
             return self.node(summary, Vec::new(), plan.columns());
         }
+        if let Some(extremes) = self.extremes(aggregate)? {
+            return Ok(extremes);
+        }
         let order = self.group_order(plan, aggregate)?;
         let mut aggregation = Aggregation {
             keys: aggregate.keys.iter().map(|(_, key)| key.clone()).collect(),

@@ -20,7 +20,7 @@ use crate::bounds::BoundFinder;
 /// Below this many rows the right side is built whatever the left's size, which keeps the left's order.
 const SMALL_HASH_BUILD_ROWS: f64 = 1_000.0;
 const SMALL_LOOP_BUILD_ROWS: f64 = 16_384.0;
-/// A build side of up to this many rows may filter the probe side's scans by its keys.
+/// The keys of a build side of up to this many rows are worth more to a scan than its stored order.
 const MAX_FILTERING_ROWS: f64 = 500_000.0;
 /// A side that is this many times smaller than the other does better in a hash join, where it filters the other.
 const MAX_MERGE_RATIO: f64 = 16.0;
@@ -31,6 +31,7 @@ pub(super) struct PendingJoinFilter {
     pub(super) join: NodeId,
     pub(super) key: usize,
     pub(super) column: VarId,
+    pub(super) is_small: bool,
 }
 
 struct JoinInput<'a> {
@@ -118,13 +119,14 @@ impl Planner<'_> {
         let mut probe_planner = self.clone();
         let may_filter =
             !nulls_match && !join_type.gives_unmatched(Side::Probe) && self.context().settings.rewrites;
-        if may_filter && build.rows < MAX_FILTERING_ROWS.min(probe.rows) {
+        if may_filter && build.rows < probe.rows {
             for (key, expr) in probe.keys.iter().enumerate() {
                 let column = expr.as_var().and_then(|id| probe.plan.scanned_as(id));
                 probe_planner.join_filters.extend(column.map(|column| PendingJoinFilter {
                     join: id,
                     key,
                     column,
+                    is_small: build.rows < MAX_FILTERING_ROWS,
                 }));
             }
         }

@@ -6,11 +6,13 @@
 
 mod aggregate;
 mod as_of;
+mod dealing;
 mod join;
 mod order;
 mod pacing;
 mod scan;
 mod scan_conditions;
+mod scan_top_n;
 mod spatial;
 mod subplan;
 
@@ -158,15 +160,20 @@ impl Planner<'_> {
             | Operator::Exchange(_) => 1,
             _ => most_threads,
         };
-        Ok(PhysicalPlan {
+        let mut node = PhysicalPlan {
             id: self.next_id(),
             operator,
             inputs: inputs.into_iter().map(Arc::new).collect(),
             columns,
             max_threads: self.threads,
             expected_threads,
+            dealt_work_per_row: None,
             estimated_rows: None,
-        })
+        };
+        if self.context().settings.rewrites && self.outer.is_empty() {
+            dealing::mark_dealt_inputs(&mut node);
+        }
+        Ok(node)
     }
 
     /// A node that gives its input's columns.
@@ -305,7 +312,7 @@ impl Planner<'_> {
         if limit.is_none() && unsorted.expected_threads > 1 {
             unsorted.estimated_rows = Some(self.estimate(input)?);
         }
-        self.above(Operator::Sort { keys: keys.to_vec(), limit }, unsorted)
+        self.with_scan_threshold(self.above(Operator::Sort { keys: keys.to_vec(), limit }, unsorted)?)
     }
 
     fn limit(

@@ -61,7 +61,7 @@ pub(super) struct OrderDemand {
 }
 
 /// The variable whose keys an expression has.
-fn keyed_var(expr: &Expr) -> Option<VarId> {
+pub(super) fn keyed_var(expr: &Expr) -> Option<VarId> {
     let inner = expr.unlabelled();
     inner.as_var().filter(|_| inner.ty.has_keys_of(&expr.ty))
 }
@@ -111,7 +111,11 @@ impl Planner<'_> {
         let table = snapshot.relation(first_member.copied().unwrap_or(scan.table()));
         let Some(table) = table.filter(|table| !table.options.sort_by.is_empty()) else { return Ok(None) };
         // A join's keys can spare the scan most of its rows, which is worth more than their order.
-        if self.join_filters.iter().any(|filter| scan.stored_position(filter.column).is_some()) {
+        if self
+            .join_filters
+            .iter()
+            .any(|filter| filter.is_small && scan.stored_position(filter.column).is_some())
+        {
             return Ok(None);
         }
 

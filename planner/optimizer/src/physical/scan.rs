@@ -41,6 +41,8 @@ impl Planner<'_> {
             members: finder.named_members(&rest).filter(|_| prunes),
             filter: rest,
             join_filters: self.usable_join_filters(&finder, &members)?,
+            threshold: None,
+            limit: wanted.first_rows.filter(|_| context.settings.rewrites),
             order: self.demanded_order(scan),
         };
 
@@ -54,6 +56,7 @@ impl Planner<'_> {
                 .into_iter()
                 .filter(|var| used.contains(&var.id) || columns.contains(var))
                 .collect();
+            table_scan.limit = None;
             paced_filter = Some(Expr::all(std::mem::take(&mut table_scan.filter)));
         }
 
@@ -81,9 +84,8 @@ impl Planner<'_> {
             let is_indexed = self.context().settings.use_indexes && members.is_indexed(column);
             let mut estimator = self.statement.estimator.borrow_mut();
             let max_values = estimator.useful_keys((finder.scan.table(), column), is_indexed)?;
-            if max_values > 0 {
-                filters.push(JoinFilter { join: pending.join, key: pending.key, column, max_values });
-            }
+            let max_values = if pending.is_small { max_values } else { 0 };
+            filters.push(JoinFilter { join: pending.join, key: pending.key, column, max_values });
         }
         Ok(filters)
     }
@@ -105,7 +107,8 @@ pub fn rows_to_scan(plan: &PhysicalPlan, enough: u64, context: &Arc<QueryContext
     let mut rows = 0;
     if let Operator::TableScan(scan) = &plan.operator {
         let members = context.snapshot.members(scan.scan.table())?;
-        let is_looked_up = scan.join_filters.iter().any(|filter| members.is_indexed(filter.column));
+        let is_looked_up =
+            scan.join_filters.iter().any(|filter| filter.max_values > 0 && members.is_indexed(filter.column));
         // A scan that the planner keeps to one thread, while others may have more, stops early.
         let stops_early = plan.max_threads < context.settings.threads;
         if !is_looked_up && !stops_early {

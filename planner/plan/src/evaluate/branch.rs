@@ -2,12 +2,12 @@
 
 use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::interleave;
+use arrow::compute::concat;
 use seine_functions::Operand;
 use seine_types::Result;
 use seine_types::vector::{Selector, Vector};
 
-use super::{Chunk, Compiler, Node, boolean, rows_equal};
+use super::{Chunk, Compiler, Node, VectorNode, boolean, into_vector, rows_equal};
 use crate::Expr;
 
 /// A test that cannot fail runs on every row, which saves picking rows out, unless fewer than one
@@ -35,8 +35,8 @@ impl Branch {
 
     /// Runs on some rows, which are in order and at least one.
     pub(super) fn on(&self, chunk: Chunk<'_>, rows: &[u32]) -> Result<Operand> {
-        if rows.len() == chunk.rows {
-            return (self.node)(chunk);
+        if rows.len() == chunk.rows || self.used.is_empty() {
+            return (self.node)(Chunk { rows: rows.len(), ..chunk });
         }
         (self.node)(Chunk {
             columns: &self.columns_at(chunk, rows)?,
@@ -65,28 +65,32 @@ impl Branch {
     }
 }
 
-/// Gathers a result whose rows come from several branches.
+/// Gathers a result whose rows come from several branches, as a dictionary of all their values.
 struct Merge {
     parts: Vec<ArrayRef>,
-    /// For each row, its part and its place there.
-    picks: Vec<(usize, usize)>,
+    entries: u32,
+    codes: Vec<u32>,
 }
 
 impl Merge {
     fn new(rows: usize) -> Self {
-        Self { parts: Vec::new(), picks: vec![(0, 0); rows] }
+        Self { parts: Vec::new(), entries: 0, codes: vec![0; rows] }
     }
 
-    fn add(&mut self, rows: &[u32], part: Operand) {
-        for (i, &row) in rows.iter().enumerate() {
-            self.picks[row as usize] = (self.parts.len(), part.index(i));
+    fn add(&mut self, rows: impl IntoIterator<Item = u32>, part: Operand) {
+        let step = u32::from(!part.constant);
+        let mut code = self.entries;
+        for row in rows {
+            self.codes[row as usize] = code;
+            code += step;
         }
+        self.entries += part.array.len() as u32;
         self.parts.push(part.array);
     }
 
-    fn finish(self) -> Result<Operand> {
+    fn finish(self) -> Result<Vector> {
         let parts: Vec<&dyn Array> = self.parts.iter().map(AsRef::as_ref).collect();
-        Ok(Operand::column(interleave(&parts, &self.picks)?))
+        Ok(Vector::dictionary(concat(&parts)?, self.codes.into()))
     }
 }
 
@@ -125,15 +129,20 @@ impl Compiler<'_> {
         }))
     }
 
-    pub(super) fn case(&mut self, arms: &[(Expr, Expr)], otherwise: &Expr) -> Result<Node> {
+    pub(super) fn case(&mut self, arms: &[(Expr, Expr)], otherwise: &Expr) -> Result<VectorNode> {
         let arms = arms.iter().map(|(when, then)| Ok((self.branch(when)?, self.branch(then)?)));
         let arms = arms.collect::<Result<Vec<_>>>()?;
+        let has_constant_default = otherwise.as_const().is_some();
         let otherwise = self.branch(otherwise)?;
         Ok(Box::new(move |chunk| {
             let mut open = BooleanBuffer::new_set(chunk.rows);
             let mut merge = Merge::new(chunk.rows);
-            for (when, then) in arms.iter().map(|(when, then)| (Some(when), then)).chain([(None, &otherwise)])
-            {
+            if has_constant_default {
+                // Every row has the first entry until an arm takes it.
+                merge.add([], (otherwise.node)(chunk)?);
+            }
+            let default = (!has_constant_default).then_some((None, &otherwise));
+            for (when, then) in arms.iter().map(|(when, then)| (Some(when), then)).chain(default) {
                 if open.count_set_bits() == 0 {
                     break;
                 }
@@ -141,12 +150,15 @@ impl Compiler<'_> {
                     Some(when) => when.test(chunk, &open, true)?,
                     None => [open.clone(), open.clone()],
                 };
-                let rows: Vec<_> = taken.set_indices_u32().collect();
-                if rows.len() == chunk.rows {
-                    return (then.node)(chunk);
+                let count = taken.count_set_bits();
+                if count == chunk.rows {
+                    return Ok(into_vector((then.node)(chunk)?, count));
                 }
-                if !rows.is_empty() {
-                    merge.add(&rows, then.on(chunk, &rows)?);
+                if count > 0 {
+                    let mut rows = Vec::with_capacity(count);
+                    rows.extend(taken.set_indices_u32());
+                    let part = then.on(chunk, &rows)?;
+                    merge.add(rows, part);
                     open = &open & &!&taken;
                 }
             }
@@ -166,13 +178,13 @@ impl Compiler<'_> {
                 }
                 let nulls = open.iter().enumerate().filter(|(i, _)| part.array.is_null(part.index(*i)));
                 let still_open: Vec<_> = nulls.map(|(_, &row)| row).collect();
-                merge.add(&open, part);
+                merge.add(open, part);
                 open = still_open;
                 if open.is_empty() {
                     break;
                 }
             }
-            merge.finish()
+            merge.finish()?.flat().map(Operand::column)
         }))
     }
 }

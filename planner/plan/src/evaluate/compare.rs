@@ -3,11 +3,11 @@
 use arrow::array::BooleanArray;
 use arrow::compute::kernels::cmp;
 use arrow::compute::or_kleene;
-use seine_functions::{Operand, keys};
+use seine_functions::{Operand, is_own_key, keys};
 use seine_types::{Result, Type, Value, err};
 
 use super::key_set::KeySet;
-use super::{Compiler, Node, boolean};
+use super::{Compiler, Node, boolean, into_operand, key_vector};
 use crate::{Comparison, Expr, QueryContext};
 
 /// Up to this many items, comparing with each is faster than hashing.
@@ -33,8 +33,12 @@ pub(super) fn compare_keys(comparison: Comparison, left: &Operand, right: &Opera
 
 impl Compiler<'_> {
     pub(super) fn key(&mut self, expr: &Expr) -> Result<Node> {
-        let (node, ty) = (self.node(expr)?, expr.ty.clone());
-        Ok(Box::new(move |chunk| key_operand(node(chunk)?, &ty, chunk.context)))
+        if is_own_key(&expr.ty) {
+            return self.node(expr);
+        }
+        let node = self.vector_node(expr)?;
+        let ty = expr.ty.clone();
+        Ok(Box::new(move |chunk| into_operand(&key_vector(&ty, &node(chunk)?, chunk.context)?)))
     }
 
     pub(super) fn compare(&mut self, comparison: Comparison, left: &Expr, right: &Expr) -> Result<Node> {

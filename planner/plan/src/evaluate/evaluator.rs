@@ -13,16 +13,15 @@ use seine_types::{EvalContext, Result, SqlState, Type, Value};
 
 use super::bindings::Standalone;
 use super::projection::row_by_row;
-use super::{Bindings, Chunk, Compiler, Node, into_vector, rows_equal};
+use super::repeated::with_shared_locals;
+use super::{Bindings, Chunk, Compiler, VectorNode, into_operand, rows_equal};
 use crate::{Expr, QueryContext, SideEffects, Var};
 
 /// Subqueries' answers of no fixed size are held for this many rows at a time.
 const ROWS_PER_WIDE_ANSWERS: usize = 32;
 
 pub struct Evaluator {
-    root: Node,
-    /// Set if the expression is just this column of the input.
-    column: Option<usize>,
+    root: VectorNode,
     ty: Type,
     width: usize,
     /// Computing it again for the same rows does no harm, and runs no subplan.
@@ -38,8 +37,7 @@ impl Compiler<'_> {
     fn evaluator(&mut self, expr: &Expr) -> Result<Evaluator> {
         let is_volatile = expr.is_volatile();
         Ok(Evaluator {
-            root: self.node(expr)?,
-            column: expr.unlabelled().as_var().and_then(|id| self.position(id)),
+            root: self.vector_node(with_shared_locals(expr, self.context).as_ref().unwrap_or(expr))?,
             has_wide_answers: std::mem::take(&mut self.has_wide_answers),
             ty: expr.ty.clone(),
             width: self.width,
@@ -93,23 +91,20 @@ impl Evaluator {
         self.operand(batch)?.expand(batch.rows)
     }
 
-    /// The result for each row, in whatever encoding costs least.
-    pub fn vector(&self, batch: &Batch) -> Result<Vector> {
-        match self.column {
-            Some(position) if !batch.is_empty() => Ok(batch.columns[position].clone()),
-            _ => Ok(into_vector(self.operand(batch)?, batch.rows)),
-        }
-    }
-
     /// The result, left as one value if it is the same for every row.
     pub fn operand(&self, batch: &Batch) -> Result<Operand> {
+        into_operand(&self.vector(batch)?)
+    }
+
+    /// The result for each row, in whatever encoding costs least.
+    pub fn vector(&self, batch: &Batch) -> Result<Vector> {
         self.context.cancel.check()?;
         let rows = batch.rows;
         if rows == 0 {
-            return Ok(Operand::column(new_empty_array(&self.ty.layout())));
+            return Ok(Vector::Flat(new_empty_array(&self.ty.layout())));
         }
         if self.needs_row_order && rows > 1 {
-            return Ok(Operand::column(row_by_row(&[self], batch)?.remove(0)));
+            return Ok(Vector::Flat(row_by_row(&[self], batch)?.remove(0)));
         }
         if self.has_wide_answers && rows > ROWS_PER_WIDE_ANSWERS {
             return self.by_slices(batch);
@@ -122,7 +117,7 @@ impl Evaluator {
         }
     }
 
-    fn by_slices(&self, batch: &Batch) -> Result<Operand> {
+    fn by_slices(&self, batch: &Batch) -> Result<Vector> {
         let mut meter = ResultMeter::new(&self.context.memory);
         let mut results = Vec::new();
         for slice in batch.clone().slices(ROWS_PER_WIDE_ANSWERS) {
@@ -131,16 +126,16 @@ impl Evaluator {
             meter.add(bytes)?;
             results.push(release_unused(&result, bytes));
         }
-        Ok(Operand::column(concat(&Vec::from_iter(results.iter().map(AsRef::<dyn Array>::as_ref)))?))
+        Ok(Vector::Flat(concat(&Vec::from_iter(results.iter().map(AsRef::<dyn Array>::as_ref)))?))
     }
 
     /// For when the values on the way to the results are too large for so many rows at once.
-    fn by_halves(&self, batch: &Batch) -> Result<Operand> {
+    fn by_halves(&self, batch: &Batch) -> Result<Vector> {
         let half = batch.rows / 2;
         let mut memory = self.context.memory.budget(1).reserve();
         let first = self.evaluate(&batch.slice(0, half))?;
         memory.grow(array_bytes(&first))?;
-        Ok(Operand::column(concat(&[&first, &self.evaluate(&batch.slice(half, batch.rows - half))?])?))
+        Ok(Vector::Flat(concat(&[&first, &self.evaluate(&batch.slice(half, batch.rows - half))?])?))
     }
 
     /// The results' keys: values in a form whose plain order and equality are SQL's.

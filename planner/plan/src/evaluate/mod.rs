@@ -2,6 +2,9 @@
 //!
 //! An expression is compiled once into a tree of closures. SQL promises that some parts are not computed for some
 //! rows (`CASE WHEN b <> 0 THEN a / b END`), so such a part is a `Branch`, which runs on just the rows that reach it.
+//!
+//! A part that reads one column runs once for each entry of its dictionary (`per_entry`), and a part that is written
+//! twice runs once (`repeated`).
 
 mod arrays;
 mod bindings;
@@ -10,7 +13,9 @@ mod compare;
 mod deferred;
 mod evaluator;
 mod key_set;
+mod per_entry;
 mod projection;
+mod repeated;
 mod subquery;
 
 use std::cell::RefCell;
@@ -41,6 +46,29 @@ struct Chunk<'a> {
 
 type Node = Box<dyn Fn(Chunk<'_>) -> Result<Operand> + Send + Sync>;
 
+/// A node whose result may stay a dictionary.
+type VectorNode = Box<dyn Fn(Chunk<'_>) -> Result<Vector> + Send + Sync>;
+
+fn flattened(node: VectorNode) -> Node {
+    Box::new(move |chunk| into_operand(&node(chunk)?))
+}
+
+/// Whether this node, given the same arguments, gives the same result and does nothing else.
+fn is_pure(expr: &Expr, context: &QueryContext) -> bool {
+    match &expr.kind {
+        ExprKind::Call(Call { function, arguments: _ }) => {
+            let is_steady = match function.volatility {
+                Volatility::Immutable => true,
+                Volatility::Stable => !context.calls.changes_settings,
+                Volatility::Volatile => false,
+            };
+            is_steady && function.effect.is_none() && !function.sends_notices
+        }
+        ExprKind::Subquery(_) | ExprKind::Subplan(_) => false,
+        _ => true,
+    }
+}
+
 /// The rows of a boolean operand that hold this value.
 fn rows_equal(operand: &Operand, value: bool, rows: usize) -> BooleanBuffer {
     let array = operand.array.as_boolean();
@@ -66,6 +94,8 @@ struct Compiler<'a> {
     used: RefCell<BTreeSet<usize>>,
     /// Of the expression being compiled. See [`Evaluator`].
     has_wide_answers: bool,
+    /// The part being compiled is within one that runs for each entry of a dictionary.
+    is_per_entry: bool,
 }
 
 impl<'a> Compiler<'a> {
@@ -78,6 +108,7 @@ impl<'a> Compiler<'a> {
             width: columns.len(),
             used: RefCell::default(),
             has_wide_answers: false,
+            is_per_entry: false,
         }
     }
 
@@ -109,7 +140,29 @@ impl<'a> Compiler<'a> {
         exprs.iter().map(|expr| self.node(expr)).collect()
     }
 
+    fn vector_node(&mut self, expr: &Expr) -> Result<VectorNode> {
+        if let Some(position) = expr.unlabelled().as_var().and_then(|id| self.position(id)) {
+            return Ok(Box::new(move |chunk| Ok(chunk.columns[position].clone())));
+        }
+        if let Some(node) = self.per_entry(expr)? {
+            return Ok(node);
+        }
+        if let ExprKind::Case { arms, otherwise } = &expr.unlabelled().kind {
+            return self.case(arms, otherwise);
+        }
+        let node = self.row_node(expr)?;
+        Ok(Box::new(move |chunk| Ok(into_vector(node(chunk)?, chunk.rows))))
+    }
+
     fn node(&mut self, expr: &Expr) -> Result<Node> {
+        match self.per_entry(expr)? {
+            Some(node) => Ok(flattened(node)),
+            None => self.row_node(expr),
+        }
+    }
+
+    /// Computes the outermost step of the expression for each row.
+    fn row_node(&mut self, expr: &Expr) -> Result<Node> {
         let ty = &expr.ty;
         match &expr.kind {
             ExprKind::Var(id) => self.variable(*id, ty),
@@ -132,7 +185,7 @@ impl<'a> Compiler<'a> {
             ExprKind::Or(terms) => self.junction(terms, true),
             ExprKind::Not(inner) => self.unary(inner, |array| Ok(Arc::new(not(array.as_boolean())?))),
             ExprKind::IsNull(inner) => self.unary(inner, |array| Ok(Arc::new(is_null(array)?))),
-            ExprKind::Case { arms, otherwise } => self.case(arms, otherwise),
+            ExprKind::Case { arms, otherwise } => self.case(arms, otherwise).map(flattened),
             ExprKind::Coalesce(items) => self.coalesce(items),
             ExprKind::Let { var, value, body } => self.bind(var, value, body),
             ExprKind::Array(items) => self.array(items, ty),
@@ -150,10 +203,7 @@ impl<'a> Compiler<'a> {
 
     fn variable(&self, id: VarId, ty: &Type) -> Result<Node> {
         if let Some(position) = self.position(id) {
-            return Ok(Box::new(move |chunk| match &chunk.columns[position] {
-                Vector::Constant { value, .. } => Ok(Operand::constant(value.clone())),
-                column => column.flat().map(Operand::column),
-            }));
+            return Ok(Box::new(move |chunk| into_operand(&chunk.columns[position])));
         }
         constant(
             self.bindings
@@ -180,14 +230,14 @@ impl<'a> Compiler<'a> {
             bail!(FEATURE_NOT_SUPPORTED, "set-valued function called in context that cannot accept a set");
         };
         let kernel = kernel.clone();
-        let volatile = function.volatility == Volatility::Volatile;
+        let runs_for_each_row = function.volatility == Volatility::Volatile || function.sends_notices;
         let follows_settings =
             function.volatility != Volatility::Immutable && self.context.calls.changes_settings;
         let types: Vec<_> = arguments.iter().map(|argument| argument.ty.clone()).collect();
         let (nodes, result) = (self.nodes(arguments)?, result.clone());
         Ok(Box::new(move |chunk| {
             let arguments = nodes.iter().map(|node| node(chunk)).collect::<Result<Vec<_>>>()?;
-            let constant = !volatile && arguments.iter().all(|argument| argument.constant);
+            let constant = !runs_for_each_row && arguments.iter().all(|argument| argument.constant);
             let rows = if constant { 1 } else { chunk.rows };
             let latest = follows_settings.then(|| chunk.context.query_host.with_latest_settings());
             let array = kernel(&Invocation {
@@ -202,10 +252,10 @@ impl<'a> Compiler<'a> {
     }
 
     fn bind(&mut self, var: &Var, value: &Expr, body: &Expr) -> Result<Node> {
-        let value = self.node(value)?;
+        let value = self.vector_node(value)?;
         let body = self.with_locals(std::slice::from_ref(var), |compiler| compiler.node(body))?;
         Ok(Box::new(move |chunk| {
-            let columns = [chunk.columns, &[into_vector(value(chunk)?, chunk.rows)]].concat();
+            let columns = [chunk.columns, &[value(chunk)?]].concat();
             body(Chunk { columns: &columns, ..chunk })
         }))
     }
@@ -214,6 +264,13 @@ impl<'a> Compiler<'a> {
 fn constant(value: &Value, ty: &Type) -> Result<Node> {
     let operand = Operand::constant(value.to_array(&ty.layout())?);
     Ok(Box::new(move |_| Ok(operand.clone())))
+}
+
+fn into_operand(vector: &Vector) -> Result<Operand> {
+    match vector {
+        Vector::Constant { value, .. } => Ok(Operand::constant(value.clone())),
+        column => column.flat().map(Operand::column),
+    }
 }
 
 fn into_vector(operand: Operand, rows: usize) -> Vector {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, UInt64Array};
 use arrow::compute::{concat, take};
 use seine_functions::State;
-use seine_types::Result;
 use seine_types::vector::{Batch, Vector};
+use seine_types::{Result, SqlState};
 
 use super::bindings::Standalone;
+use super::repeated::{FIRST_PROJECTION_VAR, Factored, factor};
 use super::{Bindings, Evaluator};
 use crate::{Draw, Expr, ExprKind, QueryContext, SideEffects, Var, VarId};
 
@@ -19,6 +20,12 @@ pub struct Projection {
 
 enum Method {
     ByColumn,
+    /// The parts that the expressions repeat are computed first, as further columns, which `rest` reads.
+    Factored {
+        shared: Vec<Evaluator>,
+        rest: Vec<Evaluator>,
+        input_width: usize,
+    },
     /// The expressions at these positions are computed row by row.
     ByRow(Vec<usize>),
     /// Each call interferes only with its own repeats, as in `random(), random()`. It is made for all rows
@@ -29,6 +36,24 @@ enum Method {
         calls: Vec<(Evaluator, usize)>,
         input_width: usize,
     },
+}
+
+impl Method {
+    fn factored(
+        Factored { shared: parts, exprs }: Factored,
+        columns: &[Var],
+        context: &Arc<QueryContext>,
+        bindings: &dyn Bindings,
+    ) -> Result<Self> {
+        let mut all_columns = columns.to_vec();
+        let mut shared = Vec::new();
+        for (var, part) in parts {
+            shared.push(Evaluator::compile(&part, &all_columns, context, bindings)?);
+            all_columns.push(var);
+        }
+        let rest = Evaluator::compile_all(&Vec::from_iter(&exprs), &all_columns, context, bindings)?;
+        Ok(Self::Factored { shared, rest, input_width: columns.len() })
+    }
 }
 
 impl Projection {
@@ -45,7 +70,12 @@ impl Projection {
     ) -> Result<Self> {
         if !SideEffects::of_exprs(exprs.iter().copied(), context).interfere() {
             let evaluators = Evaluator::compile_all(exprs, columns, context, bindings)?;
-            return Ok(Self { evaluators, method: Method::ByColumn });
+            let factored = (exprs.len() > 1).then(|| factor(exprs, FIRST_PROJECTION_VAR, context)).flatten();
+            let method = match factored {
+                Some(factored) => Method::factored(factored, columns, context, bindings)?,
+                None => Method::ByColumn,
+            };
+            return Ok(Self { evaluators, method });
         }
 
         let mut rest: Vec<Expr> = exprs.iter().copied().cloned().collect();
@@ -93,6 +123,22 @@ impl Projection {
                 self.evaluators.iter().enumerate().map(column).collect()
             }
             Method::ByColumn | Method::ByRow(_) => self.by_column(input),
+            Method::Factored { .. } if rows == 0 => self.by_column(input),
+            Method::Factored { shared, rest, input_width } => {
+                let mut widened = Batch::new(input.columns[..*input_width].to_vec(), rows);
+                for part in shared {
+                    match part.vector(&widened) {
+                        Ok(column) => widened.columns.push(column),
+                        // Within its expression, the part need not be held for all rows at once.
+                        Err(error) if error.state() == SqlState::OUT_OF_MEMORY => {
+                            drop(widened);
+                            return self.by_column(input);
+                        }
+                        Err(error) => return Err(error),
+                    }
+                }
+                rest.iter().map(|evaluator| evaluator.vector(&widened)).collect()
+            }
             Method::Dealt { calls, input_width } => {
                 let mut columns = input.columns[..*input_width].to_vec();
                 for &(ref call, times) in calls {

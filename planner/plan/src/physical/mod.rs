@@ -14,7 +14,7 @@ use seine_types::{Oid, Value};
 use serde::{Deserialize, Serialize};
 
 pub use join::{CandidateScan, Join, JoinType, Side, SpatialJoin};
-pub use scan::{ColumnTest, JoinFilter, ScanCondition, ScanOrder, ScanRegion, TableScan};
+pub use scan::{ColumnTest, JoinFilter, ScanCondition, ScanOrder, ScanRegion, ScanThreshold, TableScan};
 pub use search::{AsOfJoin, PairSearch, Quantity, SearchArm, SearchBound, SearchKey, SearchRange, SumTerm};
 
 use crate::{
@@ -47,6 +47,9 @@ pub struct PhysicalPlan {
     pub max_threads: usize,
     /// How many threads are expected to give its rows. The executor goes by the rows that it really meets.
     pub expected_threads: usize,
+    /// Set if the order of its streaming input cannot show, so that a single stream may be dealt to all threads. A
+    /// row costs it about this many times what a plain one does.
+    pub dealt_work_per_row: Option<usize>,
     pub estimated_rows: Option<f64>,
 }
 

@@ -25,6 +25,9 @@ pub struct TableScan {
     /// The members of a cluster that a term on `tableoid` names.
     pub members: Option<Vec<Oid>>,
     pub join_filters: Vec<JoinFilter>,
+    pub threshold: Option<ScanThreshold>,
+    /// No more rows than this are used, of those that pass the filter.
+    pub limit: Option<usize>,
     pub order: Option<ScanOrder>,
 }
 
@@ -98,8 +101,20 @@ pub struct JoinFilter {
     /// Which of the join's keys.
     pub key: usize,
     pub column: usize,
-    /// More values than this would cost more to test than they save.
+    /// Up to this many values may be looked up one by one. More are tested as a bitmap or a Bloom filter.
     pub max_values: usize,
+}
+
+/// A run-time filter: the scan skips the rows that sort after the best ones that a top-N has so far.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScanThreshold {
+    pub sort: NodeId,
+    /// The sort's first key.
+    pub column: usize,
+    pub descending: bool,
+    pub nulls_first: bool,
+    /// The sort has further keys.
+    pub keeps_ties: bool,
 }
 
 /// The scan gives its rows in their stored order. Each thread gives one range of the first column.

@@ -6,16 +6,46 @@ use arrow::datatypes::{
 };
 use seine_types::{Result, Type};
 
-use super::key_set::KeySet;
+use super::key_set::{KeySet, ZoneMatch};
 use super::selection::Mask;
 use crate::segment::chunk::{self, Chunk};
 use crate::segment::key::{self, INFINITY, Key, NAN};
+use crate::segment::{MAX_BLOCK_ROWS, ZoneMap};
 
 /// Many numbers within this distance of each other are looked up in a bitmap.
 const MAX_BITMAP_SPAN: i128 = 1 << 24;
 
 /// A bitmap is made only if it has no more bits than this for each edge, to keep it quick to make.
 const MAX_BITS_PER_EDGE: i128 = 4096;
+
+/// A test of one column's values. Each entry of a dictionary is tested once.
+pub(crate) trait ValueTest {
+    /// The column's position.
+    fn column(&self) -> usize;
+
+    fn zone_match(&self, zone_map: &ZoneMap) -> ZoneMatch;
+
+    fn values(&self, ty: &Type, values: &ArrayRef) -> Result<Mask>;
+
+    /// Which of a chunk's rows pass.
+    fn all_rows(&self, ty: &Type, chunk: &Chunk) -> Result<Mask> {
+        let passed = self.values(ty, &chunk.values)?;
+        Ok(match &chunk.codes {
+            Some(codes) => by_code(codes, &passed, chunk.values.len()),
+            None => passed,
+        })
+    }
+
+    /// A bit for each of `rows`: whether it passes.
+    fn some_rows(&self, ty: &Type, chunk: &Chunk, rows: &[u16]) -> Result<Mask> {
+        let positions = chunk.positions(rows);
+        if chunk.values.len() > positions.len() {
+            return self.values(ty, &chunk::take(&chunk.values, positions)?);
+        }
+        let passed = self.values(ty, &chunk.values)?;
+        Ok(Mask::of(&positions, |position| passed.get(position as usize)))
+    }
+}
 
 /// The condition on one column.
 #[derive(Debug)]
@@ -74,6 +104,13 @@ impl NumberMatcher {
         least: T,
         greatest: T,
     ) -> Mask {
+        // Within these limits, a difference that wraps around 64 bits cannot land in the bitmap.
+        if let Self::Bitmap { least: start, bits } = self
+            && size_of::<T>() <= size_of::<i64>()
+            && start.unsigned_abs() < 1 << 62
+        {
+            return bits.look_up(values, |value| (value.into() as u64).wrapping_sub(*start as u64));
+        }
         let &Self::Range(first, last) = self else {
             return Mask::of(values, |value| self.crosses(value.into()));
         };
@@ -113,43 +150,6 @@ impl ColumnFilter {
             (Some(Key::Number(_)), _) => 4 * search_steps,
             (Some(Key::Bytes(_)), _) => 10 * search_steps,
         }
-    }
-
-    /// Which of a chunk's rows pass.
-    pub(crate) fn all_rows(&self, ty: &Type, chunk: &Chunk) -> Result<Mask> {
-        let passed = self.values(ty, &chunk.values)?;
-        Ok(match &chunk.codes {
-            Some(codes) => by_code(codes, &passed, chunk.values.len()),
-            None => passed,
-        })
-    }
-
-    /// A bit for each of `rows`: whether it passes.
-    pub(crate) fn some_rows(&self, ty: &Type, chunk: &Chunk, rows: &[u16]) -> Result<Mask> {
-        let positions = chunk.positions(rows);
-        if chunk.values.len() > positions.len() {
-            return self.values(ty, &chunk::take(&chunk.values, positions)?);
-        }
-        let passed = self.values(ty, &chunk.values)?;
-        Ok(Mask::of(&positions, |position| passed.get(position as usize)))
-    }
-
-    fn values(&self, ty: &Type, values: &ArrayRef) -> Result<Mask> {
-        let crossed = match self.keys.edges[..] {
-            [] => Mask::none(values.len()),
-            _ => self.crossed(&key::key_array(ty, values)?)?,
-        };
-        let mut passed = if self.keys.starts_inside { crossed.inverted() } else { crossed };
-        if let Some(nulls) = values.nulls() {
-            let present = nulls.inner().bit_chunks();
-            let if_null = Mask::filled(values.len(), self.keys.has_null());
-            for ((word, present), if_null) in
-                passed.words.iter_mut().zip(present.iter_padded()).zip(if_null.words)
-            {
-                *word = *word & present | if_null & !present;
-            }
-        }
-        Ok(passed)
     }
 
     /// Which keys have an odd number of edges at or below them.
@@ -199,6 +199,25 @@ impl ColumnFilter {
     }
 }
 
+impl ValueTest for ColumnFilter {
+    fn column(&self) -> usize {
+        self.column
+    }
+
+    fn zone_match(&self, zone_map: &ZoneMap) -> ZoneMatch {
+        self.keys.zone_match(zone_map)
+    }
+
+    fn values(&self, ty: &Type, values: &ArrayRef) -> Result<Mask> {
+        let crossed = match self.keys.edges[..] {
+            [] => Mask::none(values.len()),
+            _ => self.crossed(&key::key_array(ty, values)?)?,
+        };
+        let passed = if self.keys.starts_inside { crossed.inverted() } else { crossed };
+        Ok(passed.with_nulls_as(values.nulls(), self.keys.has_null()))
+    }
+}
+
 /// Which rows have a code that `passed`, out of a dictionary of `entries`.
 fn by_code(codes: &[u16], passed: &Mask, entries: usize) -> Mask {
     let Some((first, last)) = passed.extent() else {
@@ -209,6 +228,8 @@ fn by_code(codes: &[u16], passed: &Mask, entries: usize) -> Mask {
         let first = first as u16;
         return Mask::of(codes, |code| code.wrapping_sub(first) <= span);
     }
-    let table: Vec<bool> = (0..entries).map(|code| passed.get(code)).collect();
+    // With a place for every possible code, a lookup needs no bounds check.
+    let mut table = [false; MAX_BLOCK_ROWS as usize];
+    table.iter_mut().take(entries).enumerate().for_each(|(code, passes)| *passes = passed.get(code));
     Mask::of(codes, |code| table[usize::from(code)])
 }

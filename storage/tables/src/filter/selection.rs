@@ -1,6 +1,9 @@
 //! The selected rows of one block: all of them, a selection vector if they are few, or a bitmap if they are
 //! many.
 
+use arrow::buffer::NullBuffer;
+use seine_types::bits::pack_words;
+
 /// A bit for each of `rows` rows. The bits past them are clear.
 #[derive(Clone, Debug)]
 pub struct Mask {
@@ -17,28 +20,34 @@ impl Mask {
         if bit { Self::none(rows).inverted() } else { Self::none(rows) }
     }
 
-    /// Tests every value. Results go through a byte array first, so that the compiler vectorises the loop.
+    /// Tests every value.
     #[inline]
     pub(crate) fn of<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> Self {
-        /// Multiplying by this gathers the low bits of eight bytes in the top byte.
-        const GATHER: u64 = 0x0102_0408_1020_4080;
-        let pack = |passed: [u8; 64]| {
-            let eights = passed.as_chunks().0;
-            u64::from_le_bytes(std::array::from_fn(|i| {
-                (u64::from_le_bytes(eights[i]).wrapping_mul(GATHER) >> 56) as u8
-            }))
-        };
-        let (groups, rest) = values.as_chunks::<64>();
-        let mut words = Vec::with_capacity(values.len().div_ceil(64));
-        for group in groups {
-            let mut passed = [0; 64];
-            passed.iter_mut().zip(group).for_each(|(passed, &value)| *passed = test(value).into());
-            words.push(pack(passed));
+        Self { words: pack_words(values, test), rows: values.len() }
+    }
+
+    /// For each value, the bit at its offset. Those past the end are clear.
+    #[inline]
+    pub(crate) fn look_up<T: Copy>(&self, values: &[T], offset: impl Fn(T) -> u64) -> Self {
+        let words = &self.words[..];
+        let Some(last) = words.len().checked_sub(1) else { return Self::none(values.len()) };
+        Self::of(values, |value| {
+            let offset = offset(value);
+            let word = (offset / 64) as usize;
+            (word <= last) & (words[word.min(last)] >> (offset % 64) & 1 == 1)
+        })
+    }
+
+    /// Gives the rows that are NULL this bit.
+    pub(crate) fn with_nulls_as(mut self, nulls: Option<&NullBuffer>, bit: bool) -> Self {
+        let Some(nulls) = nulls else { return self };
+        let present = nulls.inner().bit_chunks();
+        let if_null = Self::filled(self.rows, bit);
+        for ((word, present), if_null) in self.words.iter_mut().zip(present.iter_padded()).zip(if_null.words)
+        {
+            *word = *word & present | if_null & !present;
         }
-        if !rest.is_empty() {
-            words.push(rest.iter().rev().fold(0, |word, &value| word << 1 | u64::from(test(value))));
-        }
-        Self { words, rows: values.len() }
+        self
     }
 
     pub(crate) fn inverted(mut self) -> Self {
@@ -156,11 +165,11 @@ impl Selection {
         }
     }
 
-    /// The same rows, as a list if they are few.
-    pub(crate) fn listed_if_few(self) -> Self {
+    /// The same rows, as a list if they are no more than this many.
+    pub(crate) fn listed_if_at_most(self, rows: usize) -> Self {
         match &self {
             Self::Mask(mask) => match mask.count() {
-                count if count <= Self::most_listed(mask.rows) => Self::List(mask.list(count)),
+                count if count <= rows => Self::List(mask.list(count)),
                 _ => self,
             },
             _ => self,

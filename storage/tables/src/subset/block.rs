@@ -7,9 +7,10 @@ use roaring::RoaringBitmap;
 use seine_types::{Result, Type};
 
 use super::plan::FilterStep;
+use super::runtime::FilterHistory;
 use super::{ScanCounters, ScanSource};
 use crate::filter::key_set::ZoneMatch;
-use crate::filter::scan::ColumnFilter;
+use crate::filter::scan::ValueTest;
 use crate::filter::selection::Selection;
 use crate::segment::{FetchedChunk, RowWindows, Segment, Segments};
 
@@ -66,17 +67,27 @@ impl BlockScan<'_> {
         self.segments.windows(self.segment, columns, self.number, rows, open_blocks)
     }
 
-    /// The live rows that pass every step, and their number.
+    pub(super) fn zone_match(&self, test: &dyn ValueTest) -> Result<ZoneMatch> {
+        let Some(metadata) = self.segment.metadata(self.source.columns[test.column()].id) else {
+            return Ok(ZoneMatch::Unknown);
+        };
+        Ok(test.zone_match(&self.segments.directory(self.segment, metadata)?[self.number as usize].zone_map))
+    }
+
+    /// The live rows that pass every step, less some that fail the run-time tests, and their number.
     pub(super) fn matches(
         &mut self,
         steps: &[&FilterStep],
         deleted: Option<&RoaringBitmap>,
+        runtime_tests: &[Arc<dyn ValueTest>],
+        history: &mut FilterHistory,
     ) -> Result<(Selection, usize)> {
         let mut selection =
             steps.iter().try_fold(Selection::All, |within, step| self.select(step, within))?;
         if let Some(deleted) = deleted {
             selection = self.without_deleted(selection, deleted);
         }
+        let selection = history.narrow(runtime_tests, self, selection)?;
         let count = selection.count(self.rows().len());
         self.counters.rows_matched += count as u64;
         Ok((selection, count))
@@ -115,30 +126,31 @@ impl BlockScan<'_> {
                 let zone_map = directory.as_ref().map(|directory| &directory[self.number as usize].zone_map);
                 match zone_map.map_or(ZoneMatch::Unknown, |zone_map| test.keys.zone_match(zone_map)) {
                     ZoneMatch::None => Selection::NONE,
-                    ZoneMatch::Unknown => self.scan(test, within.listed_if_few())?,
+                    ZoneMatch::Unknown => self
+                        .scan(&**test, within.listed_if_at_most(Selection::most_listed(self.rows().len())))?,
                     ZoneMatch::All => within,
                 }
             }
         })
     }
 
-    fn scan(&mut self, test: &ColumnFilter, within: Selection) -> Result<Selection> {
-        let ty = &self.source.columns[test.column].ty;
+    pub(super) fn scan(&mut self, test: &dyn ValueTest, within: Selection) -> Result<Selection> {
+        let ty = &self.source.columns[test.column()].ty;
         let listed = match &within {
             Selection::List(rows) => Some(rows.as_slice()),
             Selection::All | Selection::Mask(_) => None,
         };
-        let fetched = if let Some(fetched) = self.fetch_if_cached(test.column, listed)? {
+        let fetched = if let Some(fetched) = self.fetch_if_cached(test.column(), listed)? {
             fetched
-        } else if let Some(windows) = self.windows([test.column].into_iter(), listed, 1)? {
+        } else if let Some(windows) = self.windows([test.column()].into_iter(), listed, 1)? {
             let mut passed = Vec::new();
             for rows in windows {
-                let fetched = self.fetch(test.column, Some(&rows))?;
+                let fetched = self.fetch(test.column(), Some(&rows))?;
                 passed.extend(passing_rows(test, ty, &fetched, rows)?);
             }
             return Ok(within.and(Selection::List(passed)));
         } else {
-            self.fetch(test.column, listed)?
+            self.fetch(test.column(), listed)?
         };
         Ok(match within {
             Selection::List(rows) => Selection::List(passing_rows(test, ty, &fetched, rows)?),
@@ -165,7 +177,7 @@ impl BlockScan<'_> {
 
 /// Those of `rows` that pass, given what was fetched for them.
 fn passing_rows(
-    test: &ColumnFilter,
+    test: &dyn ValueTest,
     ty: &Type,
     fetched: &FetchedChunk,
     mut rows: Vec<u16>,

@@ -46,8 +46,8 @@ impl BatchCoalescer {
         self.rows == 0
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.rows >= FULL_ROWS || self.blocks >= FULL_BLOCKS || self.bytes >= BATCH_BYTES
+    pub(super) fn is_full(&self, enough_rows: usize) -> bool {
+        self.rows >= enough_rows.min(FULL_ROWS) || self.blocks >= FULL_BLOCKS || self.bytes >= BATCH_BYTES
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -4,14 +4,16 @@
 //! their bytes. That covers values which are stored once and repeated, as a dictionary's and a column
 //! default are. A block that is too large to decode at once is fetched a window at a time.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array};
 use seine_types::Result;
 use seine_types::memory::BATCH_BYTES;
 use seine_types::memory::width::{self, NARROW_ROW_BYTES};
+use seine_types::vector::{Batch, Vector};
 
 use super::block::BlockScan;
 use super::{ScanRequest, SubsetColumn};
@@ -21,9 +23,16 @@ use crate::segment::{FetchedChunk, RowWindows};
 /// With fewer matches than this, a block's are copied, to share a batch with those of other blocks.
 const MIN_DENSE_ROWS: usize = 2048;
 
+/// Wide rows are copied out of a chunk that is larger than this.
+const MAX_PINNED_BYTES: usize = 2 * BATCH_BYTES;
+
 pub(super) fn batch(request: &ScanRequest, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(request.schema.clone(), columns, &options)?)
+}
+
+pub(super) fn flat_batch(request: &ScanRequest, rows: &Batch) -> Result<RecordBatch> {
+    batch(request, rows.columns.iter().map(Vector::flat).collect::<Result<_>>()?, rows.rows)
 }
 
 /// One wanted column of a block.
@@ -93,36 +102,56 @@ impl MatchedRows {
     }
 
     /// The matches that make up each batch.
-    fn cut(&self) -> VecDeque<Range<usize>> {
+    fn cut(&self, max_rows: usize) -> VecDeque<Range<usize>> {
+        let by_rows = |Range { start, end }| {
+            (start..end).step_by(max_rows).map(move |at: usize| at..end.min(at + max_rows))
+        };
         match &self.row_bytes {
-            Some(sizes) if self.bytes > BATCH_BYTES => width::cut(sizes).into(),
-            _ => std::iter::once(0..self.count).collect(),
+            Some(sizes) if self.bytes > BATCH_BYTES => {
+                width::cut(sizes).into_iter().flat_map(by_rows).collect()
+            }
+            _ => by_rows(0..self.count).collect(),
         }
     }
 
-    fn batch(&self, request: &ScanRequest, range: Range<usize>) -> Result<RecordBatch> {
+    /// Copies no value, unless the rows would keep a much larger chunk alive.
+    fn vectors(&self, range: Range<usize>) -> Result<Batch> {
         let rows = self.rows.as_ref().map(|rows| &rows[range.clone()]);
-        let is_small_share = self.row_bytes.is_some() || self.count < MIN_DENSE_ROWS;
-        let column = |values: &FetchedColumn| {
-            Ok(match (values, rows) {
-                (FetchedColumn::Stored(fetched), _) => match fetched.positions(rows) {
-                    Some(rows) if is_small_share => {
-                        let taken = fetched.chunk().take(rows)?;
-                        width::release_unused(&taken, width::array_bytes(&taken))
-                    }
-                    Some(rows) => fetched.chunk().take(rows)?,
-                    None => fetched.chunk().slice(range.clone())?,
-                },
-                (FetchedColumn::RowIds(first), Some(rows)) => {
-                    Arc::new(Int64Array::from_iter_values(rows.iter().map(|&row| first.0 + i64::from(row))))
+        let widened =
+            |numbers: &[u16]| UInt32Array::from(Vec::from_iter(numbers.iter().map(|&n| u32::from(n))));
+        let selection = OnceCell::new();
+        let stored = |fetched: &FetchedChunk| -> Result<Vector> {
+            let chunk = fetched.chunk();
+            let values = chunk.values.clone();
+            let is_small_share =
+                self.count < MIN_DENSE_ROWS || self.row_bytes.is_some() && chunk.bytes() > MAX_PINNED_BYTES;
+            Ok(match (fetched.positions(rows), &chunk.codes) {
+                (Some(rows), _) if is_small_share => {
+                    let taken = chunk.take(rows)?;
+                    width::release_unused(&taken, width::array_bytes(&taken)).into()
                 }
-                (FetchedColumn::RowIds(first), None) => {
-                    Arc::new(Int64Array::from_iter_values(range.clone().map(|row| first.0 + row as i64)))
+                (Some(rows), Some(_)) => Vector::shared_dictionary(values, chunk.positions(rows).into()),
+                (None, Some(codes)) => Vector::shared_dictionary(values, widened(&codes[range.clone()])),
+                (Some(rows), None) => {
+                    Vector::dictionary(values, selection.get_or_init(|| widened(rows)).clone())
                 }
-                (FetchedColumn::Table(table), _) => Arc::new(Int64Array::from_value(*table, range.len())),
+                (None, None) => chunk.slice(range.clone())?.into(),
             })
         };
-        batch(request, self.columns.iter().map(column).collect::<Result<_>>()?, range.len())
+        let column = |values: &FetchedColumn| {
+            let numbers = match (values, rows) {
+                (FetchedColumn::Stored(fetched), _) => return stored(fetched),
+                (FetchedColumn::RowIds(first), Some(rows)) => {
+                    Int64Array::from_iter_values(rows.iter().map(|&row| first.0 + i64::from(row)))
+                }
+                (FetchedColumn::RowIds(first), None) => {
+                    Int64Array::from_iter_values(range.clone().map(|row| first.0 + row as i64))
+                }
+                (FetchedColumn::Table(table), _) => Int64Array::from_value(*table, range.len()),
+            };
+            Ok(Vector::Flat(Arc::new(numbers)))
+        };
+        Ok(Batch::new(self.columns.iter().map(column).collect::<Result<_>>()?, range.len()))
     }
 }
 
@@ -194,7 +223,8 @@ impl BlockBatches {
         request: &ScanRequest,
         block: &mut BlockScan,
         from_end: bool,
-    ) -> Result<Option<RecordBatch>> {
+        max_rows: usize,
+    ) -> Result<Option<Batch>> {
         let matches = match self.fetched.take() {
             Some(matches) => matches,
             None => match pop(&mut self.windows, from_end) {
@@ -202,8 +232,8 @@ impl BlockBatches {
                 None => return Ok(None),
             },
         };
-        let mut batches = self.batches.take().unwrap_or_else(|| matches.cut());
-        let batch = pop(&mut batches, from_end).map(|range| matches.batch(request, range)).transpose()?;
+        let mut batches = self.batches.take().unwrap_or_else(|| matches.cut(max_rows));
+        let batch = pop(&mut batches, from_end).map(|range| matches.vectors(range)).transpose()?;
         if !batches.is_empty() {
             self.fetched = Some(matches);
             self.batches = Some(batches);

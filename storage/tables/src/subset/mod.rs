@@ -10,7 +10,8 @@
 //! 4. The wanted columns are fetched for the rows that remain, in batches that are bounded by
 //!    bytes as well as rows (`matches`, `coalesce`).
 //!
-//! All this happens as the query runs, so it serves keys that are known only then.
+//! All this happens as the query runs, so it serves keys that are known only then. Joins and top-Ns above
+//! the scan add filters of their own (`runtime`).
 
 mod block;
 mod coalesce;
@@ -25,6 +26,7 @@ mod predicate;
 mod progress;
 mod reader;
 mod region;
+mod runtime;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
@@ -35,12 +37,16 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use seine_types::{Cancel, Result};
 
+pub use crate::filter::join_keys::JoinKeyFilter;
 pub use crate::segment::{LiveSegment, ScanSource};
 pub use members::Members;
 pub use ordered::{OrderedReader, Overlap, SubsetOrder};
 pub use predicate::Predicate;
 pub use reader::SubsetReader;
+pub use runtime::{RuntimeFilters, SharedThreshold, TopNFilter};
 
+use crate::filter::key_set::ZoneMatch;
+use crate::filter::scan::ValueTest;
 use crate::id::{ColumnId, SegmentId};
 use crate::segment::{Segment, Segments};
 use block::BlockScan;
@@ -99,7 +105,8 @@ pub struct Subset {
     segments: Arc<Segments>,
     request: ScanRequest,
     condition: Condition,
-    /// One for each segment, in stored order.
+    filters: RuntimeFilters,
+    /// One for each segment, in stored order or, under a top-N, best first.
     tasks: Vec<SegmentTask>,
     next_task: AtomicUsize,
     task_by_id: OnceLock<HashMap<SegmentId, usize>>,
@@ -136,6 +143,14 @@ struct SegmentPlan {
 impl Subset {
     /// Reads no file.
     pub fn new(segments: &Arc<Segments>, request: ScanRequest) -> Result<Arc<Self>> {
+        Self::with_filters(segments, request, RuntimeFilters::default())
+    }
+
+    pub fn with_filters(
+        segments: &Arc<Segments>,
+        request: ScanRequest,
+        filters: RuntimeFilters,
+    ) -> Result<Arc<Self>> {
         let condition = match request.sources.first() {
             Some(source) => Condition::new(&request.predicate, &source.columns)?,
             None => Condition::And(Vec::new()),
@@ -149,7 +164,17 @@ impl Subset {
                 counters.blocks_total += u64::from(live.segment.blocks);
             }
         }
+        if let Some(top_n) = &filters.top_n {
+            let zone_map = |task: &SegmentTask| {
+                let source = &request.sources[task.source];
+                let metadata =
+                    source.segments[task.segment].segment.metadata(source.columns[top_n.column].id);
+                metadata.map(|metadata| &metadata.zone_map)
+            };
+            tasks.sort_by(|a, b| top_n.best_first(zone_map(a), zone_map(b)));
+        }
         Ok(Arc::new(Self {
+            filters,
             segments: segments.clone(),
             request,
             condition,
@@ -246,11 +271,26 @@ impl Subset {
             *progress = TaskState::Done;
             return Ok(None);
         }
+        let tests = self.filters.tests(&source.columns)?;
+        let rules_out_segment = |test: &Arc<dyn ValueTest>| {
+            let metadata = segment.metadata(source.columns[test.column()].id);
+            metadata.is_some_and(|metadata| test.zone_match(&metadata.zone_map) == ZoneMatch::None)
+        };
+        if use_indexes && tests.iter().any(rules_out_segment) {
+            *progress = TaskState::Done;
+            return Ok(None);
+        }
         let planner =
             SegmentPlanner { segments: &self.segments, segment, columns: &source.columns, use_indexes };
         let (step, mut candidates) = planner.plan(&self.condition)?;
         if let Some(deleted) = deleted {
             candidates.blocks.retain(|&block| !deleted.contains_range(segment.block_rows(block)));
+        }
+        for test in tests.iter().filter(|_| use_indexes) {
+            planner.narrow_by_zone_maps(&**test, &mut candidates)?;
+        }
+        if let Some(top_n) = &self.filters.top_n {
+            planner.sort_best_first(top_n, &mut candidates)?;
         }
         step.indexes(&mut |column, hits| {
             let mut index_hits = self.index_hits.lock();

@@ -24,8 +24,9 @@ use seine_types::memory::{BATCH_BYTES, width};
 use seine_types::{Result, Value, err};
 
 use super::condition::Condition;
-use super::matches::BlockBatches;
+use super::matches::{BlockBatches, flat_batch};
 use super::plan::{FilterStep, SegmentPlanner};
+use super::runtime::FilterHistory;
 use super::{Predicate, ScanCounters, ScanSource, SegmentPlan, Subset, SubsetColumn};
 use crate::segment::arrangement::{KeyColumn, sort_rows};
 use crate::segment::key::Key;
@@ -154,6 +155,7 @@ impl Subset {
             enough_rows: 1,
             has_wide_rows: false,
             ready: VecDeque::new(),
+            history: FilterHistory::default(),
             counters: ScanCounters::default(),
         };
         let Some(first) = self.request.sources.first() else { return Ok(reader) };
@@ -193,6 +195,7 @@ pub struct OrderedReader {
     has_wide_rows: bool,
     /// Merged rows that were too many bytes for one batch.
     ready: VecDeque<RecordBatch>,
+    history: FilterHistory,
     counters: ScanCounters,
 }
 
@@ -311,7 +314,10 @@ impl OrderedReader {
             request.cancel.check()?;
             if let Some(batches) = &mut cursor.batches {
                 let mut block = subset.block(cursor.task, batches.block_number, &mut self.counters);
-                if let Some(mut rows) = batches.next(request, &mut block, self.descending)? {
+                if let Some(rows) =
+                    batches.next(request, &mut block, self.descending, MAX_BLOCK_ROWS as usize)?
+                {
+                    let mut rows = flat_batch(request, &rows)?;
                     let count = rows.num_rows();
                     if self.descending {
                         let backward = UInt32Array::from_iter_values((0..count as u32).rev());
@@ -325,7 +331,9 @@ impl OrderedReader {
             let Some(number) = cursor.blocks.pop() else { return Ok(false) };
             let mut block = subset.block(cursor.task, number, &mut self.counters);
             let deleted = subset.live_segment(cursor.task).1.deleted.as_deref();
-            let (selection, count) = block.matches(&[&cursor.within, &cursor.plan.step], deleted)?;
+            let tests = subset.filters.tests(&block.source.columns)?;
+            let (selection, count) =
+                block.matches(&[&cursor.within, &cursor.plan.step], deleted, &tests, &mut self.history)?;
             if count > 0 {
                 let batches = BlockBatches::new(request, &mut block, selection.into_list(), open_blocks)?;
                 self.has_wide_rows |= batches.has_wide_rows();

@@ -10,8 +10,9 @@ use roaring::RoaringBitmap;
 use seine_types::Result;
 
 use super::condition::Condition;
+use super::runtime::TopNFilter;
 use crate::filter::key_set::ZoneMatch;
-use crate::filter::scan::ColumnFilter;
+use crate::filter::scan::{ColumnFilter, ValueTest};
 use crate::index::{Hits, Lookup};
 use crate::segment::key::Key;
 use crate::segment::{ChunkDirectory, ColumnMetadata, Segment, SegmentColumn, Segments};
@@ -77,6 +78,34 @@ impl<'a> SegmentPlanner<'a> {
         let mut candidates =
             Candidates { blocks: (0..self.segment.blocks).collect(), rows: self.segment.rows.into() };
         Ok((self.narrow(&residual, &mut candidates)?, candidates))
+    }
+
+    pub(super) fn narrow_by_zone_maps(
+        &self,
+        test: &dyn ValueTest,
+        candidates: &mut Candidates,
+    ) -> Result<()> {
+        if let Some(directory) = self.directory_for(test.column(), candidates)? {
+            self.keep(candidates, u64::MAX, |block| {
+                test.zone_match(&directory[block as usize].zone_map) != ZoneMatch::None
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn sort_best_first(&self, top_n: &TopNFilter, candidates: &mut Candidates) -> Result<()> {
+        if let Some(directory) = self.directory_for(top_n.column, candidates)? {
+            let zone_map = |block: u32| Some(&directory[block as usize].zone_map);
+            candidates.blocks.sort_by(|&a, &b| top_n.best_first(zone_map(a), zone_map(b)));
+        }
+        Ok(())
+    }
+
+    /// `None` if the segment is older than the column, or no block is left.
+    fn directory_for(&self, column: usize, candidates: &Candidates) -> Result<Option<Arc<ChunkDirectory>>> {
+        let metadata =
+            self.segment.metadata(self.columns[column].id).filter(|_| !candidates.blocks.is_empty());
+        metadata.map(|metadata| self.segments.directory(self.segment, metadata)).transpose()
     }
 
     /// Simplifies a condition by the segment's zone maps, without opening a file.
