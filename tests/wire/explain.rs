@@ -146,6 +146,25 @@ fn analyze_measures_each_operator_in_text_as_in_json() {
 }
 
 #[test]
+fn estimates_see_common_values_and_columns_that_go_together() {
+    let (_server, mut client) = with_events("512MB");
+    client.run("CREATE TABLE days AS SELECT g AS day, g / 73 AS season FROM generate_series(0, 3649) g");
+    for (query, operator) in [
+        ("SELECT id FROM events WHERE account = 0", "Scan on events"),
+        ("SELECT id FROM events WHERE day < 73 AND day % 2 = 0 AND day + 1 < 80", "Scan on events"),
+        ("SELECT id FROM events JOIN days USING (day) WHERE season = 2", "Hash Join"),
+        ("WITH c AS MATERIALIZED (SELECT code FROM events GROUP BY 1) SELECT count(*) FROM c", "CTE Scan"),
+    ] {
+        let plan = Explained::analyze(&mut client, query);
+        let rows = |key: &str| plan.operator(operator)[key].as_f64().unwrap();
+        assert!((0.7..1.4).contains(&(rows("Plan Rows") / rows("Actual Rows"))), "{query}: {:#}", plan.0);
+        assert!(plan.operators().iter().all(|operator| operator["Plan Rows"].is_u64()), "{:#}", plan.0);
+    }
+    assert!(client.one("EXPLAIN SELECT * FROM days").ends_with("(estimated rows=3650)"));
+    assert_eq!(client.one("EXPLAIN (COSTS OFF) SELECT * FROM days"), "Scan on days");
+}
+
+#[test]
 fn analyze_makes_a_change_once() {
     let server = Seine::start();
     let mut client = server.connect();

@@ -60,7 +60,8 @@ fn prepare(
     consumer: Consumer,
 ) -> Result<Execution> {
     let plan = optimize(plan, &mut vars, &context.query_context)?;
-    let query = distribute::plan_with_workers(plan, vars, context, Estimates::Needed)?;
+    let estimates = if context.query.is_analyzed() { Estimates::Analyzed } else { Estimates::Needed };
+    let query = distribute::plan_with_workers(plan, vars, context, estimates)?;
     let jobs = Arc::new(RemoteJobs::new(context));
     let site = Site { remote: Some(jobs.clone()), ..context.site() };
     if !context.query.records_plans() {

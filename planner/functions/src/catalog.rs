@@ -1,14 +1,14 @@
 //! The function catalog: finds functions, aggregates and window functions by name or by id.
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
 use seine_types::Type;
 use seine_types::ctype::Ctype;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::aggregates::{AggregateFunction, WindowOnlyFunction};
+use crate::aggregates::{AggregateFunction, MEMBER, WindowOnlyFunction};
 use crate::{
     AggregateHandle, CatalogId, FunctionHandle, FunctionRegistry, FunctionTag, Handle, Parameter,
     WindowOnlyHandle, cast,
@@ -115,7 +115,9 @@ impl<'de> Deserialize<'de> for FunctionHandle {
 
 impl<'de> Deserialize<'de> for AggregateHandle {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        decode(deserializer, |_| AggregateFunction::all())
+        static BY_ID: LazyLock<Vec<AggregateHandle>> =
+            LazyLock::new(|| AggregateFunction::all().iter().chain([&*MEMBER]).cloned().collect());
+        decode(deserializer, |_| &BY_ID[..])
     }
 }
 

@@ -107,6 +107,8 @@ pub enum FunctionTag {
     Like,
 
     StartsWith,
+    /// `date_trunc` by the session's clock, which keeps order except where that is set back.
+    TruncateTime,
     // Sequences.
     NextValue,
     CurrentValue,

@@ -2,16 +2,13 @@
 //!
 //! Each pass runs once, in a fixed order, so planning time is small and predictable:
 //!
-//! 1. `fold` computes constants.
-//! 2. `as_of` and then `flatten` turn subqueries of safe shapes into joins.
-//! 3. `push` moves filters towards the scans.
-//! 4. `reorder` orders inner joins by their expected sizes.
-//! 5. Spatial joins are recognised. No filter moves after that: pushing one into the candidates of a
-//!    nearest-neighbour join would change who is nearest.
-//! 6. `prune` drops the columns that nothing uses.
-//! 7. `stream` reads CTEs with side effects in place.
+//! 1. Constant folding.
+//! 2. The rules that place filters and joins: decorrelation, filter pushdown, join ordering and others.
+//! 3. Column pruning.
+//! 4. The rules that rework groupings and CTEs.
+//! 5. Physical planning, in [`plan_physical`], which chooses each node's algorithm.
 //!
-//! `SET seine.rewrites = off` skips 2 to 5, and is their oracle in tests.
+//! `rewrite/mod.rs` lists the rules. `SET seine.rewrites = off` skips them, and is their oracle in tests.
 
 mod as_of;
 mod bounds;
@@ -32,7 +29,7 @@ use seine_types::Result;
 pub use estimate::Estimator;
 pub use physical::{Estimates, plan_physical, rows_to_scan};
 pub use rewrite::constant_folding::fold;
-use rewrite::{column_pruning, cte_streaming, filter_pushdown};
+use rewrite::{column_pruning, cte_streaming};
 
 /// The result gives the same columns in the same order.
 pub fn optimize(mut plan: Plan, vars: &mut Vars, context: &Arc<QueryContext>) -> Result<Plan> {
@@ -57,17 +54,26 @@ struct Optimizer<'a> {
 impl Optimizer<'_> {
     fn rewrite(&mut self, mut plan: Plan, columns: &[Var]) -> Result<Plan> {
         if self.context.settings.rewrites {
-            as_of::recognize(&mut plan, self.vars, self.context)?;
-            self.flatten(&mut plan)?;
-            rewrite::null_safe_equality::rewrite(&mut plan);
-            plan = filter_pushdown::push(plan, Vec::new());
-            self.reorder(&mut plan)?;
-            crate::spatial::recognize(&mut plan, self.vars, &mut self.estimator, self.context)?;
+            self.estimator.uses_samples |= plan.has_join();
+            self.define_ctes(&plan)?;
+            self.apply(rewrite::BEFORE_PRUNING, &mut plan)?;
+            plan = column_pruning::without_unused_joins(plan, columns, self.context);
+            self.apply(rewrite::AFTER_PRUNING, &mut plan)?;
+        } else {
+            plan = column_pruning::exactly(plan, columns);
         }
-        plan = column_pruning::exactly(plan, columns);
         cte_streaming::stream_ctes(&mut plan, self.context);
         self.rewrite_subqueries(&mut plan)?;
         Ok(plan)
+    }
+
+    /// Gives the CTEs a first estimate, for the rules that come before join ordering.
+    fn define_ctes(&mut self, plan: &Plan) -> Result<()> {
+        if let Plan::With { id, definition, body } = plan {
+            self.estimator.define_cte(*id, definition)?;
+            return self.define_ctes(body);
+        }
+        plan.inputs().into_iter().try_for_each(|input| self.define_ctes(input))
     }
 
     fn rewrite_subqueries(&mut self, plan: &mut Plan) -> Result<()> {

@@ -178,12 +178,12 @@ fn varies(line: &str) -> bool {
     ["Usage: ", "Block Cache: "].iter().any(|label| line.trim_start().starts_with(label))
 }
 
-/// Shortens `(partitions=2 nodes=local output=gathered)` as `COSTS OFF` does.
+/// Shortens `(partitions=2 nodes=local output=gathered)  (estimated rows=7)` as `COSTS OFF` does.
 fn without_placement(line: &str) -> String {
     let Some((title, rest)) = line.split_once("  (partitions=") else { return line.to_owned() };
     let Some((partitions, rest)) = rest.split_once(" nodes=") else { return line.to_owned() };
     let shown = if partitions == "1" { String::new() } else { format!("  (partitions={partitions})") };
-    format!("{title}{shown}{}", rest.find("  (").map_or("", |at| &rest[at..]))
+    format!("{title}{shown}{}", rest.find("  (actual").or(rest.find("  (never")).map_or("", |at| &rest[at..]))
 }
 
 /// Turns `1.25 ms` into `# ms`.

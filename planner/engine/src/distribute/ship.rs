@@ -135,9 +135,10 @@ fn fragment(plan: &PhysicalPlan, output: Option<Vec<u8>>, context: &StatementCon
 /// collects values. Partial aggregates do not count: their states may differ, but are still routed by their keys.
 fn depends_on_order(operator: &Operator) -> bool {
     match operator {
-        Operator::Aggregate(aggregation) => {
-            aggregation.calls.iter().any(|call| !matches!(call.phase, Phase::Partial(_)))
-        }
+        Operator::Aggregate(aggregation) => aggregation
+            .calls
+            .iter()
+            .any(|call| !matches!(call.phase, Phase::Partial(_) | Phase::Intermediate(..))),
         _ => matches!(
             operator,
             Operator::Limit { .. } | Operator::Unique { .. } | Operator::Window(_) | Operator::SpatialJoin(_)

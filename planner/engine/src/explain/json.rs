@@ -35,6 +35,9 @@ fn operator(shown: &OperatorReport, depth: usize, options: &Options) -> String {
         "Sort Key" | "Group Key" => (*label, list(text)),
         _ => (*label, quoted(text)),
     }));
+    members.extend(
+        shown.estimated_rows.filter(|_| options.costs).map(|rows| ("Plan Rows", format!("{rows:.0}"))),
+    );
     match shown.actual {
         Some(actual) => members.extend(measured(actual, options)),
         None if options.analyze => members.push(("Actual Loops", "0".into())),

@@ -73,6 +73,12 @@ pub(super) fn describe(plan: &PhysicalPlan, printer: &Printer<'_>, report: &mut 
             report.wanted_order = wanted_order(&plan.inputs[0], &[], keys, printer.context);
             "Sort".into()
         }
+        Operator::GroupTopN(top) => {
+            note("Partition Key", printer.list(&top.partition, ", "));
+            note("Sort Key", printer.order(std::slice::from_ref(&top.key)));
+            note("Keeps", format!("first {} of each group, with ties", top.count));
+            "Group Top-N".into()
+        }
         Operator::Limit { .. } => "Limit".into(),
         Operator::Unique { keys } => {
             note("Key", printer.list(keys, ", "));

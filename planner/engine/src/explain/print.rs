@@ -43,6 +43,7 @@ fn heading(operator: &OperatorReport, options: &Options) -> String {
     let mut heading = format!("{title}{}", if operator.added { " [added]" } else { "" });
     if options.costs {
         heading += &format!("  (partitions={partitions} nodes={machines} output={output})");
+        heading.extend(operator.estimated_rows.map(|rows| format!("  (estimated rows={rows:.0})")));
     } else if *partitions > 1 {
         heading += &format!("  (partitions={partitions})");
     }

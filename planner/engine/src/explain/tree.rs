@@ -74,6 +74,7 @@ impl Reporter<'_> {
 
     fn operator(&self, plan: &PhysicalPlan) -> OperatorReport {
         let mut report = self.measured(plan.id, plan.expected_threads);
+        report.estimated_rows = plan.shown_rows;
         describe(plan, &self.printer, &mut report);
         let input = |position: usize| self.operator(&plan.inputs[position]);
         let threads = report.partitions;
@@ -115,6 +116,7 @@ impl Reporter<'_> {
         if let Some(actual) = &mut report.actual {
             actual.loops = self.profile(subplan.id).map(OperatorProfile::runs);
         }
+        report.estimated_rows = subplan.plan.shown_rows;
         report.inputs = vec![gathered(self.operator(&subplan.plan))];
         report
     }
@@ -132,6 +134,10 @@ impl Reporter<'_> {
         let meter = self.profile(plan.id).and_then(OperatorProfile::first_phase);
         let mut partial = OperatorReport::new(format!("Partial {}", whole.title), input.partitions);
         partial.actual = meter.map(|meter| Actual::new(meter.flow(), &meter.usage));
+        partial.estimated_rows = plan
+            .shown_rows
+            .zip(input.estimated_rows)
+            .map(|(groups, rows)| rows.min(groups * input.partitions as f64));
         partial.inputs = vec![input];
         match whole.partitions {
             1 => gathered(partial),
@@ -219,6 +225,7 @@ fn set_machines(report: &mut OperatorReport, machines: &str) {
 fn folded_into_input(mut report: OperatorReport) -> OperatorReport {
     let mut input = report.inputs.remove(0);
     input.notes.append(&mut report.notes);
+    input.estimated_rows = report.estimated_rows.or(input.estimated_rows);
     input.inputs.append(&mut report.inputs);
     if let (Some(own), Some(actual)) = (report.actual, &mut input.actual) {
         actual.flow = own.flow;
@@ -234,7 +241,7 @@ fn added(title: &str, input: OperatorReport, threads: usize) -> OperatorReport {
     let actual = input
         .actual
         .map(|actual| Actual { flow: RowFlow { skew: None, ..actual.flow }, ..Actual::default() });
-    OperatorReport { added: true, actual, inputs: vec![input], ..OperatorReport::new(title, threads) }
+    OperatorReport { added: true, estimated_rows: input.estimated_rows, actual, inputs: vec![input], ..OperatorReport::new(title, threads) }
 }
 
 fn exchange_if_parallel(input: OperatorReport, title: &str, output: &str) -> OperatorReport {

@@ -169,6 +169,10 @@ impl QueryRecord {
         self.is_traced || self.is_analyzed.load(Relaxed)
     }
 
+    pub(crate) fn is_analyzed(&self) -> bool {
+        self.is_analyzed.load(Relaxed)
+    }
+
     pub(crate) fn analyze(&self) {
         self.is_analyzed.store(true, Relaxed);
     }

@@ -25,6 +25,8 @@ pub(crate) struct OperatorReport {
     pub(crate) added: bool,
     /// How its rows reach their consumer.
     pub(crate) output: String,
+    /// Known only under EXPLAIN.
+    pub(crate) estimated_rows: Option<f64>,
     /// `None` if it never ran.
     pub(crate) actual: Option<Actual>,
     pub(crate) scan: Option<ScanFigures>,

@@ -9,6 +9,7 @@
 
 mod calls;
 mod group_table;
+mod group_top_n;
 mod grouping_sets;
 mod hash;
 mod set_operation;
@@ -27,6 +28,7 @@ use seine_types::vector::Batch;
 use seine_types::{Result, Type};
 
 pub(crate) use calls::{guarded, instance};
+pub(crate) use group_top_n::group_top_n;
 pub(crate) use set_operation::set_operation;
 
 use crate::runtime::{OperatorContext, Pipeline};

@@ -47,8 +47,12 @@ impl Executor {
     pub(super) fn cte_scan(&self, context: &OperatorContext, id: CteId, columns: &[Var]) -> Result<Pipeline> {
         let found = self.scope.ctes.iter().rfind(|(cte, _)| *cte == id);
         let rows = found.ok_or_else(|| err!(INTERNAL_ERROR, "the plan lacks CTE {}", id.0))?.1.get()?;
-        // One thread, since the definition's ORDER BY must show in the scan.
-        Ok(Pipeline::of_spool(columns.to_vec(), &rows, 1, context.batch_rows()))
+        Ok(Pipeline::of_spool(
+            columns.to_vec(),
+            &rows,
+            context.threads_for(rows.rows()),
+            context.batch_rows(),
+        ))
     }
 
     pub(super) fn recursive_union(

@@ -204,6 +204,7 @@ impl Executor {
                 context.expect_to_hold(&input, plan.inputs[0].estimated_rows.filter(|_| limit.is_none()))?;
                 sort::sort(context, input, keys, limit.map(|limit| (limit, threshold)))
             }
+            Operator::GroupTopN(top) => aggregate::group_top_n(context, top, input(0)?),
             Operator::GatherRanges => {
                 Ok(Pipeline::serial(columns.to_vec(), input(0)?.gather_in_order(context)))
             }

@@ -282,7 +282,7 @@ impl Fold for KeyedExtreme {
 }
 
 /// Gives a group's first value. It shows a real member of a group whose key is not itself a value.
-/// No plan names it, so its id lies past the catalog's.
+/// SQL cannot name it, so its id lies past the catalog's.
 pub static MEMBER: LazyLock<AggregateHandle> = LazyLock::new(|| {
     let member = AggregateFunction::new(
         "member",

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Accumulator, Groups, Instance};
 
-/// How much of an aggregate one call computes. It is split only to run on workers.
+/// How much of an aggregate one call computes. It is split to run on workers, before a join, or for grouping sets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
     Whole,
@@ -16,11 +16,14 @@ pub enum Phase {
     Partial(Type),
     /// Its one argument is such a state, made from arguments of these types.
     Final(Vec<Type>),
+    /// Takes states as `Final` does, and gives one as `Partial` does.
+    Intermediate(Vec<Type>, Type),
 }
 
 struct Half {
     whole: Box<dyn Accumulator>,
-    is_final: bool,
+    takes_states: bool,
+    gives_states: bool,
 }
 
 pub(super) fn start(call: &Instance) -> Result<Box<dyn Accumulator>> {
@@ -29,8 +32,16 @@ pub(super) fn start(call: &Instance) -> Result<Box<dyn Accumulator>> {
         Phase::Whole => {}
         Phase::Partial(result) => whole.result = result.clone(),
         Phase::Final(arguments) => whole.arguments = arguments.clone(),
+        Phase::Intermediate(arguments, result) => {
+            whole.arguments = arguments.clone();
+            whole.result = result.clone();
+        }
     }
-    Ok(Box::new(Half { whole: Arc::new(whole).start()?, is_final: matches!(call.phase, Phase::Final(_)) }))
+    Ok(Box::new(Half {
+        whole: Arc::new(whole).start()?,
+        takes_states: !matches!(call.phase, Phase::Partial(_)),
+        gives_states: !matches!(call.phase, Phase::Final(_)),
+    }))
 }
 
 impl Accumulator for Half {
@@ -39,7 +50,7 @@ impl Accumulator for Half {
     }
 
     fn update(&mut self, columns: &[ArrayRef], groups: Groups<'_>) -> Result<()> {
-        if !self.is_final {
+        if !self.takes_states {
             return self.whole.update(columns, groups);
         }
         let states: ArrayRef = Arc::new(LargeBinaryArray::from_iter(columns[0].as_binary_view()));
@@ -59,7 +70,7 @@ impl Accumulator for Half {
     }
 
     fn take_results(&mut self, groups: usize) -> Result<ArrayRef> {
-        if self.is_final {
+        if !self.gives_states {
             return self.whole.take_results(groups);
         }
         Ok(Arc::new(BinaryViewArray::from(self.whole.take_states(groups)?.as_binary::<i64>())))

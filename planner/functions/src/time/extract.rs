@@ -52,14 +52,6 @@ fn whole(value: i64) -> Extracted {
     Extracted::Finite(value.into(), 0)
 }
 
-fn counts_years(unit: Unit) -> bool {
-    matches!(unit, Unit::Year | Unit::Decade | Unit::Century | Unit::Millennium | Unit::IsoYear)
-}
-
-fn grows_with_time(unit: Unit) -> bool {
-    counts_years(unit) || matches!(unit, Unit::Epoch | Unit::Julian)
-}
-
 fn constant_unit(value: &Value) -> Option<Unit> {
     value.as_text().and_then(Unit::named)
 }
@@ -69,7 +61,7 @@ fn result_type(arguments: &[ArgumentInfo<'_>], free: Type) -> Result<Type> {
     let ty = arguments[1].ty;
     let may_be_infinite = !matches!(ty, Type::Interval(_) | Type::Time(_));
     let scale = match unit {
-        _ if may_be_infinite && grows_with_time(unit) => return Ok(free),
+        _ if may_be_infinite && unit.grows_with_time() => return Ok(free),
         Unit::Second | Unit::Epoch if *ty != Type::Date => 6,
         Unit::Millisecond => 3,
         _ => 0,
@@ -85,7 +77,7 @@ fn extract(call: &Invocation<'_>) -> Result<ArrayRef> {
         });
     }
     if call.arguments[0].constant
-        && constant_unit(&call.arguments[0].value(0)?).is_some_and(counts_years)
+        && constant_unit(&call.arguments[0].value(0)?).is_some_and(Unit::counts_years)
         && let Some(years) = few_years(call)?
     {
         return Ok(years);
@@ -156,7 +148,7 @@ fn map_fields<R: Output>(
 }
 
 fn of_infinity(unit: Unit, end: i64) -> Extracted {
-    if grows_with_time(unit) { Extracted::Infinite(end) } else { Extracted::Missing }
+    if unit.grows_with_time() { Extracted::Infinite(end) } else { Extracted::Missing }
 }
 
 #[inline]

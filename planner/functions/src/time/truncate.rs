@@ -10,7 +10,7 @@ use seine_types::time::{
 use seine_types::{Interval, Result, Type, bail};
 
 use super::{unit_for, unknown_unit, zone_of};
-use crate::{Fallibility, FunctionRegistry, Invocation, Monotonicity};
+use crate::{Fallibility, FunctionRegistry, FunctionTag, Invocation, Monotonicity};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     let in_session_zone = |call: &Invocation<'_>| {
@@ -24,6 +24,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
         .monotone(&[Monotonicity::Increasing { argument: 1 }]);
     registry
         .scalar("date_trunc", "text, timestamptz -> timestamptz", in_session_zone)
+        .tag(FunctionTag::TruncateTime)
         .fallibility(Fallibility::UnlessTextIsConstant)
         .stable();
     registry

@@ -7,8 +7,8 @@
 //! | Many and small, or with DISTINCT or ORDER BY | | the rows are shuffled by key |
 
 use seine_functions::aggregates::AggregateTag;
-use seine_plan::{Aggregate, AggregateCall, Expr, GroupingSets, Phase, Plan, Var};
-use seine_types::{Result, Type};
+use seine_plan::{Aggregate, AggregateCall, Expr, GroupingSets, Plan};
+use seine_types::Result;
 
 use super::cut::{Fragmenter, PlacedPlan};
 
@@ -25,7 +25,7 @@ impl Fragmenter<'_> {
         input: PlacedPlan,
         groups: f64,
     ) -> Result<PlacedPlan> {
-        let splits = node.calls.iter().all(|(_, call)| !call.distinct && call.order.is_empty());
+        let splits = node.calls.iter().all(|(_, call)| call.can_split());
         let is_keyless = node.keys.is_empty() && node.sets.is_none();
         let states = groups * self.tasks as f64;
         let input = match () {
@@ -53,26 +53,16 @@ impl Fragmenter<'_> {
         let mut partial =
             Aggregate { input: Box::new(input.plan), keys: Vec::new(), sets: None, calls: Vec::new() };
         for (var, key) in &mut node.keys {
-            let passed = self.fresh_like(var, var.ty.clone());
+            let passed = self.vars.twin(var, var.ty.clone());
             partial.keys.push((passed.clone(), std::mem::replace(key, passed.expr())));
         }
         if let Some(GroupingSets { sets, number }) = node.sets.take() {
-            let passed = self.fresh_like(&number, number.ty.clone());
+            let passed = self.vars.twin(&number, number.ty.clone());
             node.keys.push((number, passed.expr()));
             partial.sets = Some(GroupingSets { sets, number: passed });
         }
         for (var, call) in &mut node.calls {
-            let state = self.fresh_like(var, Type::Bytea);
-            let merge = AggregateCall {
-                function: call.function.clone(),
-                arguments: vec![state.expr()],
-                distinct: false,
-                order: Vec::new(),
-                filter: None,
-                phase: Phase::Final(call.arguments.iter().map(|argument| argument.ty.clone()).collect()),
-            };
-            let phase = Phase::Partial(var.ty.clone());
-            partial.calls.push((state, AggregateCall { phase, ..std::mem::replace(call, merge) }));
+            partial.calls.push(call.split_off_state(var, self.vars));
         }
         PlacedPlan {
             plan: Plan::Aggregate(partial),
@@ -101,11 +91,6 @@ impl Fragmenter<'_> {
         let groups = (input.rows / ROWS_PER_STATE / self.tasks as f64).floor();
         let values = self.aggregate(values, input, groups.max(1.0))?;
         self.aggregate(node, values, 1.0)
-    }
-
-    fn fresh_like(&mut self, var: &Var, ty: Type) -> Var {
-        let label = self.vars.label(var.id).to_owned();
-        self.vars.fresh(label, ty)
     }
 }
 

@@ -7,6 +7,8 @@
 mod aggregate;
 mod as_of;
 mod dealing;
+mod cte;
+mod group_top_n;
 mod join;
 mod order;
 mod pacing;
@@ -40,7 +42,9 @@ const MAX_TOP_N_ROWS: usize = 100_000;
 pub enum Estimates {
     /// Only those that decide between algorithms.
     Needed,
-    /// Also those that EXPLAIN shows. Indexes are asked how many rows each scan will touch.
+    /// Also each operator's rows, which EXPLAIN ANALYZE shows.
+    Analyzed,
+    /// Also all that EXPLAIN shows. Indexes are asked how many rows each scan will touch.
     Shown,
 }
 
@@ -51,10 +55,20 @@ pub fn plan_physical(
     context: &Arc<QueryContext>,
     estimates: Estimates,
 ) -> Result<PhysicalQuery> {
+    let estimator = |uses_samples| {
+        let mut estimator = Estimator::new(context);
+        estimator.uses_samples = uses_samples;
+        if uses_samples {
+            estimator.memoize(plan);
+        }
+        RefCell::new(estimator)
+    };
     let statement = Statement {
         context,
         estimates,
-        estimator: RefCell::new(Estimator::new(context)),
+        estimator: estimator(plan.has_join()),
+        shown_estimator: (estimates != Estimates::Needed).then(|| estimator(true)),
+        cte_threads: RefCell::default(),
         vars: RefCell::new(vars),
         node_count: Cell::new(0),
     };
@@ -82,6 +96,10 @@ struct Statement<'a> {
     context: &'a Arc<QueryContext>,
     estimates: Estimates,
     estimator: RefCell<Estimator>,
+    /// What is only shown is estimated apart, so that showing a plan cannot change it.
+    shown_estimator: Option<RefCell<Estimator>>,
+    /// How many threads are expected to compute each CTE.
+    cte_threads: RefCell<foldhash::HashMap<seine_plan::CteId, usize>>,
     vars: RefCell<Vars>,
     node_count: Cell<u32>,
 }
@@ -169,6 +187,7 @@ impl Planner<'_> {
             expected_threads,
             dealt_work_per_row: None,
             estimated_rows: None,
+            shown_rows: None,
         };
         if self.context().settings.rewrites && self.outer.is_empty() {
             dealing::mark_dealt_inputs(&mut node);
@@ -189,6 +208,14 @@ impl Planner<'_> {
 
     fn plan_wanted(&self, plan: &Plan, wanted: Wanted<'_>) -> Result<PhysicalPlan> {
         self.context().cancel.check()?;
+        let mut node = self.plan_node(plan, wanted)?;
+        if let Some(estimator) = &self.statement.shown_estimator {
+            node.shown_rows = Some(estimator.borrow_mut().rows(plan)?);
+        }
+        Ok(node)
+    }
+
+    fn plan_node(&self, plan: &Plan, wanted: Wanted<'_>) -> Result<PhysicalPlan> {
         match plan {
             Plan::Sort { .. } | Plan::Aggregate(_) | Plan::Window(_) | Plan::SetOperation { .. }
                 if !self.consumer.is_indifferent() =>
@@ -214,9 +241,7 @@ impl Planner<'_> {
             Plan::Window(window) => self.window(window),
             Plan::Sort { input, keys } => self.sort(input, keys, wanted),
             Plan::Limit { input, offset, count, ties } => self.limit(input, offset, count, ties),
-            Plan::DistinctOn { input, keys } => {
-                self.above(Operator::Unique { keys: keys.clone() }, self.plan(input)?)
-            }
+            Plan::DistinctOn { input, keys } => self.distinct_on(input, keys),
             Plan::Union { inputs, columns } => {
                 let inputs = inputs.iter().map(|input| self.plan(input)).collect::<Result<_>>()?;
                 self.node(
@@ -230,13 +255,8 @@ impl Planner<'_> {
                 self.node(Operator::HashSetOperation { kind, all }, inputs, columns.clone())
             }
             Plan::Expand { input, calls, ordinality } => self.project_set(input, calls, ordinality, wanted),
-            Plan::With { id, definition, body } => {
-                let definition = self.unpaced().plan(definition)?;
-                let body = self.plan_wanted(body, wanted)?;
-                let columns = body.columns.clone();
-                self.node(Operator::With(*id), vec![definition, body], columns)
-            }
-            Plan::CteScan { id, columns } => self.node(Operator::CteScan(*id), Vec::new(), columns.clone()),
+            Plan::With { id, definition, body } => self.with(*id, definition, body, wanted),
+            Plan::CteScan { id, columns } => self.cte_scan(*id, columns),
             &Plan::Recursive { id, ref seed, ref step, all, ref columns } => {
                 let seed = self.plan(seed)?;
                 let operator = Operator::RecursiveUnion { id, step: self.subplan(step)?, all };
@@ -268,7 +288,7 @@ impl Planner<'_> {
                 self.beneath(&effects)
                     .plan_wanted(input, Wanted { columns: used.as_ref(), first_rows: None })?
             }
-            _ => self.beneath(&effects).plan(input)?,
+            _ => self.with_rank_limit(self.beneath(&effects).plan(input)?, input, predicate)?,
         };
         self.filter_above(input, predicate.clone(), wanted)
     }

@@ -95,7 +95,7 @@ impl Planner<'_> {
         let morsel_rows = context.settings.morsel_rows as u64;
         let rows = match self.statement.estimates {
             _ if max_threads == 1 => 0,
-            Estimates::Needed => context.snapshot.rows(scan.scan.table())?,
+            Estimates::Needed | Estimates::Analyzed => context.snapshot.rows(scan.scan.table())?,
             Estimates::Shown => touched_rows(scan, morsel_rows * max_threads as u64, context)?,
         };
         Ok(((rows / morsel_rows) as usize).clamp(1, max_threads))

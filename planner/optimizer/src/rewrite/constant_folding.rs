@@ -187,7 +187,7 @@ fn simplify(expr: &mut Expr) {
 }
 
 /// Turns `x = 1 OR x = 2` into `x IN (1, 2)`.
-fn merge_equalities(arms: Vec<Expr>) -> Vec<Expr> {
+pub(super) fn merge_equalities(arms: Vec<Expr>) -> Vec<Expr> {
     let is_plain =
         |value: &Expr, item: &Expr| value.unlabelled().as_var().is_some() && item.as_const().is_some();
     let mut merged: Vec<Expr> = Vec::new();

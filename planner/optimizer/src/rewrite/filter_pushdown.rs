@@ -6,9 +6,19 @@
 use foldhash::HashMap;
 use seine_functions::is_own_key;
 use seine_plan::{Comparison, Expr, ExprKind, JoinKind, Plan, Var, VarId, VarSet};
+use seine_types::Result;
 
+use crate::Optimizer;
+
+/// Among this many terms, repeats are looked for. They come from inferring the same filter along several paths.
+const MAX_COMPARED_TERMS: usize = 64;
 /// A term could double at each projection that it passes, so it stops where it would grow by more.
 const MAX_ADDED_NODES: usize = 1_000;
+
+pub(super) fn push_down_filters(_: &mut Optimizer<'_>, plan: &mut Plan) -> Result<()> {
+    *plan = push(plan.take(), Vec::new());
+    Ok(())
+}
 
 /// Gives `plan` filtered by `terms`, none of which is volatile, with the same columns in the same order.
 pub(crate) fn push(mut plan: Plan, terms: Vec<Expr>) -> Plan {
@@ -89,6 +99,11 @@ pub(crate) fn push(mut plan: Plan, terms: Vec<Expr>) -> Plan {
 /// Puts the terms on top of the plan, cheapest first: those that call nothing, and subqueries last. As in
 /// PostgreSQL, a plain comparison then guards a call that was written before it.
 fn filter(plan: Plan, mut terms: Vec<Expr>) -> Plan {
+    for position in (1..terms.len().min(MAX_COMPARED_TERMS)).rev() {
+        if terms[..position].contains(&terms[position]) && !terms[position].is_volatile() {
+            terms.remove(position);
+        }
+    }
     terms.sort_by_cached_key(|term| (term.has_subquery(), !term.is_harmless()));
     plan.filter(terms)
 }
@@ -191,7 +206,7 @@ fn join(mut kind: JoinKind, left: Plan, right: Plan, on: Expr, terms: Vec<Expr>)
 }
 
 /// What comparisons of `key` with constants say of `other`, which equals it.
-fn implied(terms: &[Expr], key: &Expr, other: &Expr) -> Vec<Expr> {
+pub(super) fn implied(terms: &[Expr], key: &Expr, other: &Expr) -> Vec<Expr> {
     let restate = |term: &Expr| {
         let (value, constants) = match &term.kind {
             ExprKind::Compare(_, value, constant) => (value, std::slice::from_ref(&**constant)),

@@ -34,12 +34,26 @@ impl Var {
 #[derive(Clone, Debug, Default)]
 pub struct Vars {
     labels: Vec<String>,
+    /// How many CTEs the optimizer has made.
+    added_ctes: u32,
 }
 
 impl Vars {
     pub fn fresh(&mut self, label: impl Into<String>, ty: Type) -> Var {
         self.labels.push(label.into());
         Var { id: VarId(self.labels.len() as u32 - 1), ty }
+    }
+
+    /// A new variable with the same label as another.
+    pub fn twin(&mut self, var: &Var, ty: Type) -> Var {
+        self.fresh(self.label(var.id).to_owned(), ty)
+    }
+
+    /// An id for a CTE that the optimizer makes. These lie past all that the binder can give.
+    pub fn fresh_cte(&mut self) -> crate::CteId {
+        const FIRST_ADDED_CTE: u32 = 1_000_000;
+        self.added_ctes += 1;
+        crate::CteId(FIRST_ADDED_CTE + self.added_ctes)
     }
 
     pub fn label(&self, id: VarId) -> &str {

@@ -1,7 +1,10 @@
 //! The plan nodes that group rows: aggregates and windows.
 
+use crate::Vars;
 use seine_functions::AggregateHandle;
+use seine_functions::aggregates::AggregateTag;
 use seine_functions::aggregates::{Phase, WindowFunction};
+use seine_types::Type;
 use serde::{Deserialize, Serialize};
 
 use crate::{Expr, Plan, SortKey, Var};
@@ -33,6 +36,56 @@ pub struct AggregateCall {
     pub order: Vec<SortKey>,
     pub filter: Option<Expr>,
     pub phase: Phase,
+}
+
+impl AggregateCall {
+    pub fn plain(function: AggregateHandle, arguments: Vec<Expr>) -> Self {
+        Self { function, arguments, distinct: false, order: Vec::new(), filter: None, phase: Phase::Whole }
+    }
+
+    /// Whether it can be computed for parts of a group, and then from their partial results.
+    pub fn can_split(&self) -> bool {
+        !self.distinct && self.order.is_empty()
+    }
+
+    /// Gives the call that computes a part's partial result, and a variable for that. This call, whose result is
+    /// `result`, becomes the one that merges them.
+    pub fn split_off(&mut self, result: &Var, vars: &mut Vars) -> (Var, Self) {
+        let is_own_state = self.phase == Phase::Whole
+            && match self.function.tag {
+                Some(AggregateTag::Min | AggregateTag::Max) => true,
+                Some(AggregateTag::Sum) => matches!(self.arguments[0].ty, Type::Numeric(_) | Type::Float8),
+                _ => false,
+            };
+        self.split(result, vars, is_own_state)
+    }
+
+    /// Like [`AggregateCall::split_off`], but the partial result is a state even where a plain value would do.
+    pub fn split_off_state(&mut self, result: &Var, vars: &mut Vars) -> (Var, Self) {
+        self.split(result, vars, false)
+    }
+
+    fn split(&mut self, result: &Var, vars: &mut Vars, is_own_state: bool) -> (Var, Self) {
+        let arguments = match &self.phase {
+            Phase::Whole | Phase::Partial(_) => self.arguments.iter().map(|value| value.ty.clone()).collect(),
+            Phase::Final(arguments) | Phase::Intermediate(arguments, _) => arguments.clone(),
+        };
+        let whole_result = match &self.phase {
+            Phase::Whole | Phase::Final(_) => result.ty.clone(),
+            Phase::Partial(ty) | Phase::Intermediate(_, ty) => ty.clone(),
+        };
+        let intermediate = Phase::Intermediate(arguments.clone(), whole_result.clone());
+        let (first, second) = match &self.phase {
+            _ if is_own_state => (Phase::Whole, Phase::Whole),
+            Phase::Whole => (Phase::Partial(whole_result), Phase::Final(arguments)),
+            Phase::Partial(_) => (Phase::Partial(whole_result), intermediate),
+            Phase::Final(_) => (intermediate, Phase::Final(arguments)),
+            Phase::Intermediate(..) => (intermediate.clone(), intermediate),
+        };
+        let state = vars.twin(result, if is_own_state { result.ty.clone() } else { Type::Bytea });
+        let merge = Self { phase: second, ..Self::plain(self.function.clone(), vec![state.expr()]) };
+        (state, Self { phase: first, ..std::mem::replace(self, merge) })
+    }
 }
 
 /// Adds a column to its input for each call. All calls share one partitioning and order.

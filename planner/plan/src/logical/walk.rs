@@ -235,6 +235,30 @@ impl Plan {
     plan_children!(inputs, exprs);
     plan_children!(inputs_mut, exprs_mut, mut);
 
+    /// Visits every node, those in subqueries too. A node's first input comes right after it.
+    pub fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Plan)) {
+        fn within<'a>(expr: &'a Expr, visit: &mut dyn FnMut(&'a Plan)) {
+            expr.as_subquery().into_iter().for_each(|subquery| subquery.plan.visit(visit));
+            expr.children().into_iter().for_each(|child| within(child, visit));
+        }
+        visit(self);
+        self.inputs().into_iter().for_each(|input| input.visit(visit));
+        self.exprs().into_iter().for_each(|expr| within(expr, visit));
+    }
+
+    /// Visits every node after all that is in it, so what `visit` puts in its place is left alone.
+    pub fn visit_mut(&mut self, visit: &mut dyn FnMut(&mut Plan)) {
+        fn within(expr: &mut Expr, visit: &mut dyn FnMut(&mut Plan)) {
+            if let ExprKind::Subquery(subquery) = &mut expr.kind {
+                subquery.plan.visit_mut(visit);
+            }
+            expr.children_mut().into_iter().for_each(|child| within(child, visit));
+        }
+        self.exprs_mut().into_iter().for_each(|expr| within(expr, visit));
+        self.inputs_mut().into_iter().for_each(|input| input.visit_mut(visit));
+        visit(self);
+    }
+
     /// Whether any expression in the whole plan passes the test.
     pub fn contains(&self, test: &impl Fn(&Expr) -> bool) -> bool {
         self.exprs().into_iter().any(|expr| expr.contains(test))

@@ -50,7 +50,10 @@ pub struct PhysicalPlan {
     /// Set if the order of its streaming input cannot show, so that a single stream may be dealt to all threads. A
     /// row costs it about this many times what a plain one does.
     pub dealt_work_per_row: Option<usize>,
+    /// Set where the executor sizes something by it.
     pub estimated_rows: Option<f64>,
+    /// The estimate that EXPLAIN shows.
+    pub shown_rows: Option<f64>,
 }
 
 /// Each has one input, unless it says otherwise.
@@ -121,6 +124,8 @@ pub enum Operator {
         keys: Vec<SortKey>,
         limit: Option<usize>,
     },
+    /// Drops rows that cannot be among the first of their group. It may leave some, and keeps their order.
+    GroupTopN(GroupTopN),
     /// Joins the input's threads, each of which gives one range of a sorted result, in order.
     GatherRanges,
     Limit {
@@ -181,6 +186,16 @@ pub struct WindowAggregation {
     pub calls: Vec<WindowCall>,
     /// Each partition lies together and in order in one thread's stream, so nothing need be sorted.
     pub is_input_sorted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupTopN {
+    pub partition: Vec<Expr>,
+    /// A row may be dropped if `count` others of its group come before it by this key.
+    pub key: SortKey,
+    pub count: usize,
+    /// Those must have different keys, as for `dense_rank`.
+    pub counts_ties_once: bool,
 }
 
 /// A plan that an expression or an operator runs as often as it needs.

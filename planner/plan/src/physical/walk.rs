@@ -57,6 +57,10 @@ macro_rules! operator_exprs {
                     }
                 }
                 Self::Sort { keys, limit: _ } => found.extend(keys.into_iter().map(|key| & $($m)? key.expr)),
+                Self::GroupTopN(top) => {
+                    found.extend(& $($m)? top.partition);
+                    found.push(& $($m)? top.key.expr);
+                }
                 Self::Limit { offset, count, ties } => found.extend(offset.into_iter().chain(count).chain(ties)),
                 Self::SystemScan { .. }
                 | Self::CatalogSummary { .. }

@@ -33,6 +33,8 @@ const TYPICAL_ENTRY_BYTES: u64 = 128 << 10;
 pub(crate) enum CacheKey {
     /// A segment, a column and a block.
     Chunk(SegmentId, ColumnId, u32),
+    /// The part of a chunk that is in its table's sample, if the block was drawn this many times.
+    Sample(SegmentId, ColumnId, u32, u32),
     /// A blob and an offset in it.
     Span(SegmentId, u64),
 }
@@ -102,7 +104,9 @@ impl BlockCache {
 
     /// Drops all that came from one blob.
     pub(crate) fn forget(&self, blob: SegmentId) {
-        self.entries.retain(|(CacheKey::Chunk(id, ..) | CacheKey::Span(id, _)), _| *id != blob);
+        self.entries.retain(
+            |(CacheKey::Chunk(id, ..) | CacheKey::Sample(id, ..) | CacheKey::Span(id, _)), _| *id != blob,
+        );
     }
 
     pub(crate) fn bytes(&self) -> u64 {

@@ -27,6 +27,7 @@ mod progress;
 mod reader;
 mod region;
 mod runtime;
+mod sample;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;

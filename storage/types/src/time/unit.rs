@@ -28,6 +28,15 @@ pub enum Unit {
 }
 
 impl Unit {
+    pub fn counts_years(self) -> bool {
+        matches!(self, Self::Year | Self::Decade | Self::Century | Self::Millennium | Self::IsoYear)
+    }
+
+    /// Whether a later moment never has less of it. The other units go round, as the month does.
+    pub fn grows_with_time(self) -> bool {
+        self.counts_years() || matches!(self, Self::Epoch | Self::Julian)
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         Some(match name.to_ascii_lowercase().as_str() {
             "us" | "usec" | "usecs" | "usecond" | "useconds" | "microsecond" | "microseconds" => {
