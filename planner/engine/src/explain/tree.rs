@@ -241,7 +241,13 @@ fn added(title: &str, input: OperatorReport, threads: usize) -> OperatorReport {
     let actual = input
         .actual
         .map(|actual| Actual { flow: RowFlow { skew: None, ..actual.flow }, ..Actual::default() });
-    OperatorReport { added: true, estimated_rows: input.estimated_rows, actual, inputs: vec![input], ..OperatorReport::new(title, threads) }
+    OperatorReport {
+        added: true,
+        estimated_rows: input.estimated_rows,
+        actual,
+        inputs: vec![input],
+        ..OperatorReport::new(title, threads)
+    }
 }
 
 fn exchange_if_parallel(input: OperatorReport, title: &str, output: &str) -> OperatorReport {

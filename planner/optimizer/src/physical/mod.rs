@@ -6,8 +6,8 @@
 
 mod aggregate;
 mod as_of;
-mod dealing;
 mod cte;
+mod dealing;
 mod group_top_n;
 mod join;
 mod order;

@@ -6,9 +6,9 @@
 //! results, each as often as the joins repeat it. It pays where many rows share their join keys.
 
 use seine_functions::aggregates::AggregateTag;
-use seine_functions::is_own_key;
-use seine_plan::{Aggregate, AggregateCall, Expr, JoinKind, Plan, Var, VarSet};
-use seine_types::{Result, Type};
+use seine_functions::{FunctionTag, is_own_key};
+use seine_plan::{Aggregate, AggregateCall, Expr, ExprKind, JoinKind, Plan, Var, VarSet};
+use seine_types::{NumericForm, Result, Type, Value};
 
 use super::column_pruning::exactly;
 use super::filter_pushdown::restated;
@@ -17,8 +17,12 @@ use crate::join_order::is_renaming;
 
 /// The early grouping must make the rows at least this many times fewer.
 const MIN_ROWS_PER_GROUP: f64 = 8.0;
+/// Or this many, if the grouping on top has several keys of text, which are slow to hash.
+const MIN_ROWS_PER_GROUP_BY_TEXT: f64 = 4.0;
 /// And the joins above it must keep at least this fraction of them, or they are the cheaper way to lose rows.
 const MIN_KEPT_FRACTION: f64 = 0.5;
+/// A value this long leaves room for the sum of any number of rows.
+const MAX_SAFE_DIGITS: i32 = 26;
 /// Each level of the tree is estimated anew, so the search ends here.
 const MAX_DEPTH: usize = 32;
 
@@ -32,14 +36,17 @@ pub(super) fn group_before_join(optimizer: &mut Optimizer<'_>, plan: &mut Plan) 
         return Ok(());
     }
     let rows = optimizer.estimator.rows(&aggregate.input)?;
-    if !optimizer.is_large(rows) || plan.is_volatile() || plan.is_ordered() {
+    if !optimizer.is_large(rows) || plan.is_volatile() {
         return Ok(());
     }
     let columns = plan.columns();
     let mut rewritten = plan.clone();
     skip_renamings(&mut rewritten);
     let Plan::Aggregate(Aggregate { input, keys, calls, .. }) = &mut rewritten else { return Ok(()) };
-    let mut search = Search { optimizer, calls, arguments: VarSet::new(), joined_rows: rows };
+    let text_keys =
+        keys.iter().filter(|(var, _)| matches!(var.ty, Type::Text | Type::Varchar(_) | Type::Char(_)));
+    let min_reduction = if text_keys.count() > 2 { MIN_ROWS_PER_GROUP_BY_TEXT } else { MIN_ROWS_PER_GROUP };
+    let mut search = Search { min_reduction, optimizer, calls, arguments: VarSet::new(), joined_rows: rows };
     for (_, call) in search.calls.iter() {
         call.arguments.iter().chain(&call.filter).for_each(|expr| expr.add_free_vars(&mut search.arguments));
     }
@@ -53,15 +60,52 @@ pub(super) fn group_before_join(optimizer: &mut Optimizer<'_>, plan: &mut Plan) 
 
 /// It will see rows that the joins would have dropped, so it must not fail on any.
 fn can_run_early(call: &AggregateCall) -> bool {
+    // A sum of decimals fails past 38 digits, which the dropped rows' values could reach if they may be long.
+    let is_short = |value: &Expr| match &value.ty {
+        Type::Numeric(form) => form.fixed_scale().is_none() || whole_digits(value).is_some(),
+        ty => matches!(ty, Type::Int2 | Type::Int4 | Type::Int8),
+    };
     let never_fails = match call.function.tag {
         Some(AggregateTag::Count | AggregateTag::Min | AggregateTag::Max) => true,
-        Some(AggregateTag::Sum | AggregateTag::Average) => {
-            matches!(call.arguments[0].ty, Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric(_))
-        }
+        Some(AggregateTag::Sum | AggregateTag::Average) => is_short(&call.arguments[0]),
         _ => false,
     };
-    let is_safe = |expr: &Expr| !expr.may_fail() && !expr.has_subquery();
+    let is_safe = |expr: &Expr| (!expr.may_fail() && !expr.has_subquery()) || is_short_arithmetic(expr);
     never_fails && call.can_split() && call.arguments.iter().chain(&call.filter).all(is_safe)
+}
+
+/// Whether it is decimal arithmetic, such as `price * (1 - discount)`, whose operands are too short to overflow.
+fn is_short_arithmetic(expr: &Expr) -> bool {
+    if let ExprKind::Call(call) = &expr.kind
+        && let (Some(FunctionTag::Divide), [dividend, divisor]) = (call.function.tag, &call.arguments[..])
+    {
+        let is_nonzero = matches!(divisor.as_const(), Some(Value::Decimal(digits)) if *digits != 0);
+        return is_nonzero && whole_digits(dividend).is_some();
+    }
+    whole_digits(expr).is_some()
+}
+
+/// The most digits before the point of a sum or product of decimal columns and constants. `None` for anything else,
+/// and if a step could have more than [`MAX_SAFE_DIGITS`] in all.
+fn whole_digits(expr: &Expr) -> Option<i32> {
+    let Type::Numeric(form) = &expr.ty else { return None };
+    let scale = i32::from(form.fixed_scale()?);
+    let digits = match (&expr.kind, form) {
+        (ExprKind::Relabel(inner), _) => whole_digits(inner)?,
+        (ExprKind::Var(_), NumericForm::Declared { precision, scale }) => {
+            i32::from(*precision) - i32::from(*scale)
+        }
+        (ExprKind::Const(Value::Decimal(digits)), _) => {
+            digits.unsigned_abs().max(1).ilog10() as i32 + 1 - scale
+        }
+        (ExprKind::Call(call), _) => match (call.function.tag?, &call.arguments[..]) {
+            (FunctionTag::Add | FunctionTag::Subtract, [a, b]) => whole_digits(a)?.max(whole_digits(b)?) + 1,
+            (FunctionTag::Multiply, [a, b]) => whole_digits(a)? + whole_digits(b)?,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Some(digits.max(0)).filter(|digits| digits + scale <= MAX_SAFE_DIGITS)
 }
 
 /// Takes out the projections just below an aggregate that only rename columns.
@@ -85,6 +129,7 @@ struct Search<'a, 'o> {
     arguments: VarSet,
     /// The rows of the whole tree.
     joined_rows: f64,
+    min_reduction: f64,
 }
 
 impl Search<'_, '_> {
@@ -145,8 +190,8 @@ impl Search<'_, '_> {
         let rows = self.optimizer.estimator.rows(plan)?;
         let groups = self.optimizer.estimator.groups(&keys, rows)?;
         // A join that multiplies rows makes even a small reduction worth while.
-        let saved_rows = rows.max(self.joined_rows.min(rows * MIN_ROWS_PER_GROUP / 2.0));
-        if groups * MIN_ROWS_PER_GROUP > saved_rows || self.joined_rows < rows * MIN_KEPT_FRACTION {
+        let saved_rows = rows.max(self.joined_rows.min(rows * self.min_reduction / 2.0));
+        if groups * self.min_reduction > saved_rows || self.joined_rows < rows * MIN_KEPT_FRACTION {
             return Ok(false);
         }
         let vars = &mut *self.optimizer.vars;

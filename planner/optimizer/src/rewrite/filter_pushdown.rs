@@ -143,7 +143,7 @@ pub(crate) fn size(expr: &Expr) -> usize {
     1 + expr.children().into_iter().map(size).sum::<usize>()
 }
 
-fn join(mut kind: JoinKind, left: Plan, right: Plan, on: Expr, terms: Vec<Expr>) -> Plan {
+fn join(mut kind: JoinKind, mut left: Plan, mut right: Plan, on: Expr, terms: Vec<Expr>) -> Plan {
     let (left_ids, right_ids) = (left.column_ids(), right.column_ids());
     // An outer join whose padded rows are all filtered out need not make them.
     let rejects = |nulls| terms.iter().any(|term| term.rejects_nulls(nulls));
@@ -202,7 +202,32 @@ fn join(mut kind: JoinKind, left: Plan, right: Plan, on: Expr, terms: Vec<Expr>)
         to_left.extend(kept.iter().filter_map(|term| implied_by_arms(term, &right_ids)));
         to_right.extend(kept.iter().filter_map(|term| implied_by_arms(term, &left_ids)));
     }
+    // A term that may fail could pass into such a join, and then meet rows that the outer join kept from it.
+    if kind == JoinKind::Inner && !kept.iter().chain(&to_left).chain(&to_right).any(Expr::may_fail) {
+        simplify_outer_joins(&mut left, &kept);
+        simplify_outer_joins(&mut right, &kept);
+    }
     filter(push(left, to_left).join(kind, push(right, to_right), Expr::all(kept)), above)
+}
+
+/// Makes an inner join of each LEFT JOIN in a tree of joins whose padded rows cannot pass the terms of a join above.
+fn simplify_outer_joins(plan: &mut Plan, terms: &[Expr]) {
+    let Plan::Join { kind: kind @ (JoinKind::Inner | JoinKind::Left), left, right, on } = plan else {
+        return;
+    };
+    if terms.is_empty() || on.may_fail() || on.is_volatile() {
+        return;
+    }
+    if *kind == JoinKind::Left {
+        let padded = right.column_ids();
+        if terms.iter().any(|term| term.rejects_nulls(&padded)) {
+            *kind = JoinKind::Inner;
+        }
+    }
+    simplify_outer_joins(left, terms);
+    if *kind == JoinKind::Inner {
+        simplify_outer_joins(right, terms);
+    }
 }
 
 /// What comparisons of `key` with constants say of `other`, which equals it.
