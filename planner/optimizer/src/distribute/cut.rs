@@ -38,7 +38,7 @@ pub(super) struct Fragmenter<'a> {
     pub(super) context: &'a Arc<QueryContext>,
     pub(super) vars: &'a mut Vars,
     pub(super) estimator: Estimator,
-    /// How many tasks each spread fragment has.
+    /// How many tasks each partitioned fragment has.
     pub(super) tasks: usize,
     pub(super) min_rows: u64,
     pub(super) stripe: Option<[Var; 2]>,
