@@ -195,7 +195,7 @@ fn the_advised_index_spares_most_blocks() {
 #[test]
 fn the_advised_order_removes_the_sort() {
     let (_server, mut client) = with_events("1GB");
-    let query = "SELECT day, id FROM events ORDER BY day, id LIMIT 10";
+    let query = "SELECT day, id FROM events ORDER BY day, id LIMIT 10 OFFSET 20000";
     let before = Explained::analyze(&mut client, query);
     let after = before.follow(&mut client, query);
     assert!(before.find("Sort").is_some() && after.find("Sort").is_none());

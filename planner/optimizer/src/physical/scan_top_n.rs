@@ -64,7 +64,12 @@ impl Planner<'_> {
         };
         let Some(sort_keys) = calls.iter().map(sort_key).collect::<Option<Vec<_>>>() else { return Ok(None) };
         let finder = ConditionFinder { scan, context };
-        let is_cheap = |filter: &Expr| !filter.has_subquery() && finder.exact_test(filter, true).is_some();
+        let members = context.snapshot.members(scan.table())?;
+        // A second scan repeats the filter's work, which is most of the work if an index answers it.
+        let is_cheap = |filter: &Expr| {
+            let test = finder.exact_test(filter, true).filter(|_| !filter.has_subquery());
+            test.is_some_and(|test| !test.uses_column(&|column| members.is_indexed(column)))
+        };
         let applies = keys.is_empty()
             && sets.is_none()
             && scan.sample.is_none()
