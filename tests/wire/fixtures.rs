@@ -63,6 +63,22 @@ fn ask(client: &mut Client, question: &str) -> Vec<String> {
     [vec![format!("{PROMPT}{question}")], answer].concat()
 }
 
+#[test]
+fn jsonb_of_format_1_equals_new_values() {
+    let copy = tempfile::tempdir().unwrap();
+    copy_data(&fixtures().join("format-1/data"), copy.path());
+    let server = Seine::start_on(copy.path(), &[]);
+    let mut client = server.connect();
+    client.run("CREATE TABLE mixed AS SELECT tree FROM every_type UNION ALL SELECT tree::text::jsonb FROM every_type");
+    let groups =
+        "SELECT tree, tree #> '{b,2}', count(*) % 2, bool_and(tree @> '{\"b\": [1.5]}' AND tree ? 'b')
+        FROM mixed WHERE tree < '{\"b\": [1.5, null, 2]}' GROUP BY tree ORDER BY tree";
+    assert_eq!(
+        client.run(groups),
+        [r#"{"b": [1.50, null, 0]} | 0 | 0 | t"#, r#"{"b": [1.50, null, 1]} | 1 | 0 | t"#]
+    );
+}
+
 fn make() {
     let (mut server, inbox) = (Seine::start(), tempfile::tempdir().unwrap());
     INBOX.into_iter().for_each(|(name, text)| fs::write(inbox.path().join(name), text).unwrap());

@@ -153,6 +153,11 @@ fn endless_statements() -> Vec<String> {
         format!("CREATE TABLE u WITH (index_on = 'i') AS SELECT i FROM {ENDLESS} i"),
         format!("COPY (SELECT i FROM {ENDLESS} i) TO '/dev/null'"),
         "SELECT pg_sleep(100000)".into(),
+        // One call of one function.
+        "SELECT length(regexp_replace(repeat('a', 2000000), 'a*b|a', 'x', 'g'))".into(),
+        "SELECT count(*) FROM regexp_matches(repeat('a', 200000), '(a+)+b|(a)', 'g')".into(),
+        "SELECT repeat('a', 2000000) LIKE '%' || repeat('a_', 100000) || 'b%'".into(),
+        "SELECT jsonb_agg(i) @> jsonb_agg(300001 - i) FROM generate_series(1, 300000) i".into(),
     ]
 }
 
@@ -194,4 +199,60 @@ fn every_way_of_stopping_stops_any_work() {
         assert!(began.elapsed() < STOP_LIMIT, "{sql}");
     }
     assert!(spill_files(&server.data_folder().join("scratch")).is_empty());
+}
+
+/// These calls can't be interrupted, so the statement leaves each to finish by itself.
+#[test]
+fn a_timeout_does_not_wait_for_a_long_call() {
+    let zigzag = |x: &str, y: &str| {
+        format!("(SELECT ST_MakeLine(ST_MakePoint({x}, {y}) ORDER BY i) FROM generate_series(1, 60000) i)")
+    };
+    let upright = zigzag("i / 1000.0", "i % 2 * 60");
+    let level = zigzag("i % 2 * 60", "i / 1000.0");
+    let distant = zigzag("100 + i % 2 * 60", "i / 1000.0");
+    let calls = [
+        "ST_Buffer(c, 0.01)",
+        "ST_Union(a, b)",
+        "ST_Union(ST_Collect(a, b))",
+        "ST_Relate(a, b)",
+        "ST_HausdorffDistance(a, b)",
+        "ST_Distance(a::geography, c::geography)",
+        "regexp_match(repeat('a', 200000), '(?:(?=(?:a|b)*$)a)*(a)')",
+    ];
+    for call in calls {
+        // A server of its own, so that the call ends with it.
+        let server = Seine::start();
+        let mut client = server.connect();
+        client.run(&format!(
+            "CREATE EXTENSION postgis; CREATE TABLE t AS SELECT {upright} a, {level} b, {distant} c"
+        ));
+        let began = Instant::now();
+        assert_eq!(
+            client.fail(&format!("SET statement_timeout = 300; SELECT {call} FROM t")).state,
+            "57014",
+            "{call}"
+        );
+        client.run("DROP TABLE t");
+        assert!(began.elapsed() < STOP_LIMIT, "{call}");
+    }
+}
+
+#[test]
+fn two_long_arguments_do_not_multiply_the_work() {
+    let server = Seine::start();
+    let mut client = server.connect();
+    client.run("SET statement_timeout = '60s'");
+    let long = "repeat('é', 1000000)";
+    let set = "repeat('ü', 1000000) || 'é'";
+    let numbers = "(SELECT array_agg(i) FROM generate_series(1, 300000) i)";
+    let answers = [
+        (format!("length(translate({long}, {set}, ''))"), "0"),
+        (format!("length(btrim({long}, {set}))"), "0"),
+        (format!("{numbers} @> {numbers}"), "t"),
+        (format!("to_jsonb({numbers}::text[]) - {numbers}::text[]"), "[]"),
+        ("length(to_char(1, repeat('9', 300000)))".into(), "300001"),
+    ];
+    for (expression, answer) in answers {
+        assert_eq!(client.one(&format!("SELECT {expression}")), answer, "{expression}");
+    }
 }

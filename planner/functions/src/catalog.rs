@@ -76,6 +76,17 @@ impl FunctionCatalog {
         WindowOnlyFunction::overloads(name)
     }
 
+    /// Whether this name leads to a function with this tag.
+    pub fn has_tagged(&self, name: &str, tag: FunctionTag) -> bool {
+        self.overloads(name).iter().any(|function| function.tag == Some(tag))
+    }
+
+    /// Whether this name leads to a function, operator or aggregate of PostGIS's.
+    pub fn has_in_postgis(&self, name: &str) -> bool {
+        self.overloads(name).iter().any(|function| function.is_postgis)
+            || self.aggregates(name).iter().any(|aggregate| aggregate.is_postgis)
+    }
+
     /// The functions and operators that SQL can name.
     pub fn listed(&self) -> impl Iterator<Item = &FunctionHandle> {
         self.by_name.values().flatten().filter(|function| !function.internal)

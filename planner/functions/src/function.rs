@@ -12,7 +12,7 @@ use crate::kernel::{Invocation, SetRows};
 use crate::properties::{Cost, Effect, Fallibility, FunctionTag, Monotonicity, RowEstimate, Volatility};
 use crate::signature::Signature;
 
-type Kernel<T> = Arc<dyn Fn(&Invocation<'_>) -> Result<T> + Send + Sync>;
+pub(crate) type Kernel<T> = Arc<dyn Fn(&Invocation<'_>) -> Result<T> + Send + Sync>;
 
 pub enum Body {
     /// Gives an array of `Invocation::rows` rows in the result type's layout.
@@ -64,6 +64,10 @@ pub struct Function {
     pub ignores_collation: bool,
     /// Only the binder may call it: SQL cannot name it, and the catalogs do not list it.
     pub internal: bool,
+    /// It lives in the schema of the PostGIS extension.
+    pub is_postgis: bool,
+    /// It compares text as bytes, so its arguments need no common collation.
+    pub compares_bytes: bool,
     pub body: Body,
 }
 
@@ -90,6 +94,8 @@ impl Function {
             ctype: None,
             ignores_collation: false,
             internal: false,
+            is_postgis: false,
+            compares_bytes: false,
             body,
         }
     }
@@ -151,6 +157,11 @@ impl Function {
 
     pub fn under_default_collation(&mut self) -> &mut Self {
         self.ignores_collation = true;
+        self
+    }
+
+    pub fn compares_bytes(&mut self) -> &mut Self {
+        self.compares_bytes = true;
         self
     }
 

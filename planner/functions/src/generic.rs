@@ -25,6 +25,13 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
         call.map_with_nulls(|()| Ok(Value::from(seine_types::oid(&call.types[0], call.context))))
     };
     registry.scalar("pg_typeof", "any -> regtype", type_of).tag(FunctionTag::TypeOf).takes_nulls().stable();
+    let unbound =
+        |_: &Invocation<'_>| Err(err!(INTERNAL_ERROR, "pg_collation_for was left for the executor"));
+    registry
+        .scalar("pg_collation_for", "any -> text", unbound)
+        .tag(FunctionTag::CollationOf)
+        .takes_nulls()
+        .stable();
     registry
         .scalar("enum_first", "anyenum -> anyenum", |call| end_label(call, <[_]>::first))
         .takes_nulls()

@@ -56,5 +56,5 @@ fn declare(registry: &mut FunctionRegistry) {
     registry.with_cost(Cost::High, template::declare);
     series::declare(registry);
     generic::declare(registry);
-    registry.with_cost(Cost::High, geometry::declare);
+    registry.with_cost(Cost::High, |registry| registry.in_postgis(geometry::declare));
 }

@@ -105,7 +105,6 @@ pub enum FunctionTag {
     PeriodsOverlap,
     // Tests of text.
     Like,
-
     StartsWith,
     /// `date_trunc` by the session's clock, which keeps order except where that is set back.
     TruncateTime,
@@ -126,4 +125,8 @@ pub enum FunctionTag {
     Relates(Predicate),
     /// `pg_typeof`, which the binder answers for a literal of unknown type.
     TypeOf,
+    /// `pg_collation_for`, which the binder always answers, since only it knows collations.
+    CollationOf,
+    /// In FROM, `unnest` takes several arrays.
+    Unnest,
 }

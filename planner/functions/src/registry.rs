@@ -6,8 +6,9 @@ use arrow::array::ArrayRef;
 use seine_types::ctype::Ctype;
 use seine_types::{Result, Type};
 
-use crate::function::{Body, Function};
+use crate::function::{Body, Function, Kernel};
 use crate::kernel::{Invocation, RowKernel, SetKernel, SetRows, dynamic_rows, dynamic_set};
+use crate::kernel::{LARGE_VALUE_BYTES, interruptible};
 use crate::properties::{Cost, Fallibility};
 use crate::signature::Parameter;
 
@@ -20,6 +21,10 @@ pub struct FunctionRegistry {
     /// What is being declared looks at case or classes in this way.
     ctype: Option<Ctype>,
     cost: Cost,
+    /// What is being declared differs from the usual in how large a value makes a long call.
+    large_bytes: Option<usize>,
+    /// What is being declared belongs to PostGIS.
+    for_postgis: bool,
 }
 
 impl FunctionRegistry {
@@ -39,6 +44,35 @@ impl FunctionRegistry {
         let outer = std::mem::replace(&mut self.cost, cost);
         declare(self);
         self.cost = outer;
+    }
+
+    /// Declares functions whose calls are long from this size of argument on. See `kernel::interrupt`.
+    pub(super) fn long_from(&mut self, large_bytes: usize, declare: fn(&mut Self)) {
+        let outer = self.large_bytes.replace(large_bytes);
+        declare(self);
+        self.large_bytes = outer;
+    }
+
+    /// Declares functions whose time does not grow with the size of their arguments.
+    pub(super) fn in_constant_time(&mut self, declare: fn(&mut Self)) {
+        self.long_from(usize::MAX, declare);
+    }
+
+    pub(super) fn in_postgis(&mut self, declare: fn(&mut Self)) {
+        self.for_postgis = true;
+        declare(self);
+        self.for_postgis = false;
+    }
+
+    /// Functions that need the server may change its state, so a statement always waits for them.
+    fn kernel<T: Send + 'static>(
+        &self,
+        kernel: impl Fn(&Invocation<'_>) -> Result<T> + Send + Sync + 'static,
+    ) -> Kernel<T> {
+        match self.large_bytes.unwrap_or(LARGE_VALUE_BYTES) {
+            large_bytes if large_bytes < usize::MAX && !self.for_server => interruptible(kernel, large_bytes),
+            _ => Arc::new(kernel),
+        }
     }
 
     /// Declares functions whose results depend on the collation of their arguments.
@@ -62,7 +96,7 @@ impl FunctionRegistry {
         signature: &str,
         kernel: impl Fn(&Invocation<'_>) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> &mut Function {
-        self.add(name, signature, Body::Scalar(Arc::new(kernel)))
+        self.add(name, signature, Body::Scalar(self.kernel(kernel)))
     }
 
     /// Declares a set-returning function: `set("json_each", "json -> (key text, value json)", kernel)`.
@@ -72,7 +106,7 @@ impl FunctionRegistry {
         signature: &str,
         kernel: impl Fn(&Invocation<'_>) -> Result<SetRows> + Send + Sync + 'static,
     ) -> &mut Function {
-        self.add(name, signature, Body::Set(Arc::new(kernel)))
+        self.add(name, signature, Body::Set(self.kernel(kernel)))
     }
 
     /// Declares a strict function whose kernel takes a dynamically typed row.
@@ -124,6 +158,7 @@ impl FunctionRegistry {
             needs_server: self.for_server,
             ctype: self.ctype,
             cost: self.cost,
+            is_postgis: self.for_postgis,
             ..Function::new(name, signature, body)
         };
         // A built-in predicate counts as such a test unless it says otherwise, so that scans can use it to skip rows.

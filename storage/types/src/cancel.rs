@@ -36,10 +36,15 @@ impl Cancel {
         self.check()
     }
 
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.0.raised.load(Ordering::Acquire)
+    }
+
     /// Cheap enough to call once for every few thousand rows.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if !self.0.raised.load(Ordering::Acquire) {
+        if !self.is_raised() {
             return Ok(());
         }
         self.0.reason.lock().clone().map_or(Ok(()), Err)

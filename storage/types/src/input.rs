@@ -249,7 +249,7 @@ impl<'a> Field<'a> {
         match ty {
             Type::Text => Ok(text.into()),
             Type::Json => json::validate(text).map(|()| text.into()),
-            Type::Jsonb => json::normalize(text).map(Cow::Owned),
+            Type::Jsonb => json::to_jsonb(text).map(Cow::Owned),
             Type::Void => Ok("".into()),
             _ => scalar::fit_text(text, ty, false),
         }

@@ -13,6 +13,7 @@ const MICROS_PER_DAY: i128 = 86_400_000_000;
 
 impl Interval {
     /// The stored form, which is also PostgreSQL's binary form: microseconds, days, months; big-endian.
+    #[inline]
     pub fn to_bytes(self) -> [u8; 16] {
         let micros = self.micros as u64;
         let days = self.days as u32;
@@ -20,6 +21,7 @@ impl Interval {
         (u128::from(micros) << 64 | u128::from(days) << 32 | u128::from(months)).to_be_bytes()
     }
 
+    #[inline]
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let bytes = bytes
             .try_into()
@@ -29,6 +31,7 @@ impl Interval {
     }
 
     /// The length that comparisons use, with 30 days to a month and 24 hours to a day.
+    #[inline]
     pub fn span_micros(self) -> i128 {
         (i128::from(self.months) * 30 + i128::from(self.days)) * MICROS_PER_DAY + i128::from(self.micros)
     }

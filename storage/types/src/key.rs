@@ -7,7 +7,7 @@
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryViewArray, Decimal128Array, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Decimal128Array, StringViewArray};
 use arrow::datatypes::{Float32Type, Float64Type};
 
 use crate::{DECIMAL_DIGITS, Interval, NumericForm, Result, Type, Value};
@@ -59,9 +59,11 @@ impl Type {
                 Arc::new(trimmed.collect::<StringViewArray>())
             }
             Self::Interval(_) => {
-                let span = |bytes| Interval::from_bytes(bytes).map(Interval::span_micros);
-                let spans = values.as_binary_view().iter().map(|bytes| bytes.map(span).transpose());
-                let spans = spans.collect::<Result<Decimal128Array>>()?;
+                let mut spans = Vec::with_capacity(values.len());
+                for bytes in values.as_binary_view() {
+                    spans.push(bytes.map(Interval::from_bytes).transpose()?.map_or(0, Interval::span_micros));
+                }
+                let spans = Decimal128Array::new(spans.into(), values.nulls().cloned());
                 Arc::new(spans.with_precision_and_scale(DECIMAL_DIGITS, 0)?)
             }
             Self::Numeric(form) if form.fixed_scale().is_none() => {

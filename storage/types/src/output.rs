@@ -7,6 +7,7 @@ use arrow::datatypes::{
 };
 
 use crate::input::JSONB_VERSION;
+use crate::json::Json;
 use crate::scalar::{self, write_integer};
 use crate::settings::ByteaOutput;
 use crate::time::{self, format};
@@ -91,6 +92,15 @@ fn verbatim(array: &ArrayRef) -> Writer<'_> {
     })
 }
 
+fn jsonb_texts<'a>(array: &'a ArrayRef, prefix: &'static [u8]) -> Writer<'a> {
+    let documents = array.as_string_view();
+    Box::new(move |row, out| {
+        out.extend_from_slice(prefix);
+        out.extend_from_slice(Json::new(documents.value(row)).to_text().as_bytes());
+        Ok(())
+    })
+}
+
 fn shapes<'a>(array: &'a ArrayRef, ty: &Type, binary: bool) -> Writer<'a> {
     let ty = ty.clone();
     each_view(array, move |value, out| geometry::write(value, &ty, binary, out))
@@ -144,7 +154,8 @@ fn text_writer<'a>(array: &'a ArrayRef, ty: &Type, context: &'a EvalContext) -> 
         Type::Float8 => each::<Float64Type>(array, move |value, out| float::write(value, extra_digits, out)),
         Type::Numeric(form) => numerics(array, form, Decimal::write_text),
         Type::Text | Type::Varchar(_) | Type::Char(_) | Type::Name | Type::SingleChar => verbatim(array),
-        Type::Json | Type::Jsonb | Type::Unknown | Type::Void => verbatim(array),
+        Type::Json | Type::Unknown | Type::Void => verbatim(array),
+        Type::Jsonb => jsonb_texts(array, &[]),
         Type::Bytea => each_view(array, move |bytes, out| {
             scalar::write_bytea(bytes, settings.bytea_output == ByteaOutput::Escape, out);
             Ok(())
@@ -205,11 +216,7 @@ fn binary_writer<'a>(array: &'a ArrayRef, ty: &Type, context: &'a EvalContext) -
             out.push(scalar::single_char_byte(scalar::utf8(text)?));
             Ok(())
         }),
-        Type::Jsonb => each_view(array, |text, out| {
-            out.push(JSONB_VERSION);
-            out.extend_from_slice(text);
-            Ok(())
-        }),
+        Type::Jsonb => jsonb_texts(array, &[JSONB_VERSION]),
         Type::Date => {
             each::<Int32Type>(array, |date, out| out.extend(time::date_to_wire(date).to_be_bytes()))
         }

@@ -239,10 +239,11 @@ pub(crate) fn parse_uuid(text: &[u8]) -> Result<[u8; 16]> {
 }
 
 pub(crate) fn write_uuid(bytes: &[u8], out: &mut Vec<u8>) {
-    for (position, pair) in bytes.chunks(2).enumerate() {
-        if (2..=5).contains(&position) {
-            out.push(b'-');
-        }
-        write_hex(pair, out);
+    const PLACES: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
+    let mut text = [b'-'; 36];
+    for (place, byte) in PLACES.into_iter().zip(bytes) {
+        text[place] = HEX_DIGITS[usize::from(byte >> 4)];
+        text[place + 1] = HEX_DIGITS[usize::from(byte & 15)];
     }
+    out.extend_from_slice(&text);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::json::write_string;
+use crate::json::{Json, write_string};
 use crate::settings::Settings;
 use crate::time::format;
 use crate::{EvalContext, Result, Type, Value, to_text};
@@ -23,7 +23,11 @@ pub fn write_separated(
     match (value, ty) {
         (Value::Null, _) => out.push_str("null"),
         (Value::Bool(truth), _) => out.push_str(if *truth { "true" } else { "false" }),
-        (Value::Text(json), Type::Json | Type::Jsonb) => out.push_str(json),
+        (Value::Text(json), Type::Json) => out.push_str(json),
+        (Value::Text(jsonb), Type::Jsonb) => Json::new(jsonb).write_text(out),
+        (&Value::Int(number), Type::Int2 | Type::Int4 | Type::Int8) => {
+            out.push_str(itoa::Buffer::new().format(number))
+        }
         (Value::Text(text), _) => write_string(text, out),
         (Value::Bytes(shape), Type::Geometry(_)) => out.push_str(&crate::geometry::to_json(shape)?),
         (Value::List(values), Type::Record(fields)) => {

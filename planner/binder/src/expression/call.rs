@@ -1,11 +1,11 @@
 //! Calls of functions and operators, and the choice between a function, an aggregate and a window.
 
 use seine_functions::{
-    Body, Effect, FunctionCatalog, FunctionHandle, FunctionTag, Parameter, Signature, State, geometry,
+    Body, Effect, FunctionCatalog, FunctionHandle, FunctionTag, Parameter, Signature, State,
 };
 use seine_parser::syntax::{self, Name, QualifiedName};
 use seine_plan::{Expr, ExprKind, SetCall, cast};
-use seine_types::{Error, RegKind, Result, Type, Value, bail, err};
+use seine_types::{BUILTINS, Error, RegKind, Result, Type, Value, bail, err, geometry};
 
 use super::coerce::at_literal;
 use super::overload::{self, Arguments, Overload, Unresolved};
@@ -57,7 +57,9 @@ impl Binder<'_> {
             let oid = seine_types::oid(&Type::Unknown, self.context);
             return Ok(Expr::constant(oid, Type::Reg(RegKind::Type)));
         }
-        if let ("pg_collation_for", [argument]) = (function, &arguments[..]) {
+        if let [argument] = &arguments[..]
+            && self.context.functions.has_tagged(function, FunctionTag::CollationOf)
+        {
             return self.collation_for(argument);
         }
         let names: Vec<_> = argument_names.iter().map(|name| name.text.as_str()).collect();
@@ -99,7 +101,9 @@ impl Binder<'_> {
             }
         }
         let name = call.name.name.text.as_str();
-        let is_postgis = geometry::is_postgis_name(name);
+        // A type's name can be called as a cast.
+        let is_postgis = self.context.functions.has_in_postgis(name)
+            || BUILTINS.iter().any(|builtin| builtin.name == name && geometry::is_postgis(&builtin.ty));
         if is_postgis {
             self.record_postgis_name(&call.name);
         }

@@ -1,5 +1,6 @@
 //! The items of FROM. Each gives a plan, and adds a range entry that names its columns.
 
+use seine_functions::FunctionTag;
 use seine_parser::syntax::{self, Alias, FromFunction, FromItem};
 use seine_plan::{Expr, JoinKind, Plan, SetCall};
 use seine_types::{Error, Result, Type, bail, err};
@@ -108,7 +109,10 @@ impl Binder<'_> {
     fn table_function(&mut self, function: &FromFunction) -> Result<Vec<Expr>> {
         let FromFunction { call: written, definitions } = function;
         let mut call = match &written.kind {
-            syntax::ExprKind::Call(call) if call.name.name.text == "unnest" && call.arguments.len() > 1 => {
+            syntax::ExprKind::Call(call)
+                if call.arguments.len() > 1
+                    && self.context.functions.has_tagged(&call.name.name.text, FunctionTag::Unnest) =>
+            {
                 if !definitions.is_empty() {
                     bail!(
                         SYNTAX_ERROR,
@@ -116,7 +120,10 @@ impl Binder<'_> {
                     );
                 }
                 let arrays = self.exprs(&call.arguments)?;
-                return arrays.into_iter().map(|array| self.builtin("unnest", vec![array])).collect();
+                return arrays
+                    .into_iter()
+                    .map(|array| self.builtin(&call.name.name.text, vec![array]))
+                    .collect();
             }
             syntax::ExprKind::Call(call)
                 if call.over.is_none() && !is_aggregate(call, &self.context.functions) =>

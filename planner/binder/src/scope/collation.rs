@@ -155,8 +155,7 @@ pub(crate) fn derive(
         // Rows compare a field at a time, and have more than two operands.
         (ExprKind::Operator { name, .. }, Type::Bool) if operands.len() == 2 => {
             let derived = Derivation::combine(operands)?;
-            // LIKE compares bytes, and needs no collation.
-            if !matches!(name.as_str(), "~~" | "!~~") {
+            if !context.functions.overloads(name).iter().any(|operator| operator.compares_bytes) {
                 derived.require(name)?;
             }
             Derivation::None

@@ -34,7 +34,8 @@ pub use host::{
 };
 pub(crate) use ranges::are_disjoint;
 pub(crate) use rows::{
-    EarlierRows, MAX_KEPT_HASHES, Mismatch, RowTracker, hash_rows, is_fully_sampled, sampled_hashes,
+    EarlierRows, MAX_KEPT_HASHES, Mismatch, RowTracker, as_hashed, hash_rows, is_fully_sampled,
+    sampled_hashes,
 };
 pub(crate) use watch::{PendingState, SourceTotals, SourceWatcher, duplicate_entry, is_duplicate};
 

@@ -4,12 +4,15 @@
 //! It sees values, not bytes, so it works alike for every format, encoding and compression. The hashes are stored:
 //! changing how they are made makes every loaded file look rewritten.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StringViewArray};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
 };
 use foldhash::HashSet;
 use seine_tables::catalog::{Relation, RowSummary};
+use seine_types::json::Json;
 use seine_types::{EvalContext, Result, Type, Value, err};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -107,7 +110,8 @@ impl RowTracker {
                 )
             });
         }
-        let values: Vec<_> = self.places.iter().map(|&place| batch.column(place).clone()).collect();
+        let values: Vec<_> =
+            self.places.iter().map(|&place| as_hashed(batch.column(place), &columns[place].1)).collect();
         ranges::widen(&mut self.summary.ranges, &values);
         for hash in hash_rows(&values, batch.num_rows())? {
             self.add_row(hash);
@@ -173,6 +177,22 @@ pub(crate) fn is_fully_sampled(rows: &RowSummary) -> bool {
     rows.count <= SAMPLE_ROWS as u64 || rows.sample.len() < SAMPLE_ROWS
 }
 
+/// The stored hashes are of jsonb's text, whichever form a value has.
+pub(crate) fn as_hashed(column: &ArrayRef, ty: &Type) -> ArrayRef {
+    match ty {
+        Type::Jsonb => {
+            let texts = column.as_string_view().iter().map(|jsonb| Some(Json::new(jsonb?).to_text()));
+            Arc::new(texts.collect::<StringViewArray>())
+        }
+        Type::Array(element) if **element == Type::Jsonb => {
+            let (field, offsets, elements, nulls) = column.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::new(field, offsets, as_hashed(&elements, element), nulls))
+        }
+        _ => column.clone(),
+    }
+}
+
+/// Takes columns from [`as_hashed`].
 pub(crate) fn hash_rows(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
     let mut hashes = vec![0; rows];
     for column in columns {

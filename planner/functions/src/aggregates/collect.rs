@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryViewArray};
-use seine_types::json::normalize;
+use seine_types::json::to_jsonb;
 use seine_types::{Result, Type, Value, bail, err};
 use serde::{Deserialize, Serialize};
 
@@ -74,7 +74,7 @@ impl Fold for Collect {
 
 fn json_result(call: &Instance, text: String) -> Result<Value> {
     check_length(text.len())?;
-    Ok(if call.result == Type::Jsonb { normalize(&text)? } else { text }.into())
+    Ok(if call.result == Type::Jsonb { to_jsonb(&text)? } else { text }.into())
 }
 
 fn json_array(call: &Instance, values: Vec<Value>) -> Result<Value> {

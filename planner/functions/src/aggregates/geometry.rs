@@ -6,7 +6,7 @@ use seine_types::{Result, Type, Value};
 
 use super::fold::{Buffer, Fold, Groups};
 use super::{AggregateRegistry, Instance};
-use crate::check_length;
+use crate::kernel::{COSTLY_VALUE_BYTES, check_length, run_detached};
 
 pub(super) fn declare(registry: &mut AggregateRegistry) {
     registry.add("st_extent", "geometry -> box2d", Enclose);
@@ -100,7 +100,13 @@ impl Fold for Gather {
                 shapes.push(Stored::new(shape).decode()?);
                 rest = after;
             }
-            Ok(Value::from(self.0(shapes)?.map(|whole| whole.to_stored())))
+            let Self(combine) = *self;
+            let finish = move || Ok(Value::from(combine(shapes)?.map(|whole| whole.to_stored())));
+            if kept.len() < COSTLY_VALUE_BYTES {
+                finish()
+            } else {
+                run_detached(&call.context.cancel, finish)
+            }
         }))
     }
 

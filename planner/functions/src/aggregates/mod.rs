@@ -67,6 +67,7 @@ pub struct AggregateFunction {
     /// Its state holds every row, so partial aggregation saves nothing.
     pub keeps_rows: bool,
     pub tag: Option<AggregateTag>,
+    pub is_postgis: bool,
     start: StartAccumulator,
 }
 
@@ -76,7 +77,9 @@ static AGGREGATES: LazyLock<Vec<AggregateHandle>> = LazyLock::new(|| {
     collect::declare(&mut registry);
     count::declare(&mut registry);
     extreme::declare(&mut registry);
+    let first_of_postgis = registry.0.len();
     geometry::declare(&mut registry);
+    registry.0[first_of_postgis..].iter_mut().for_each(|function| function.is_postgis = true);
     ordered_set::declare(&mut registry);
     statistics::declare(&mut registry);
     sum::declare(&mut registry);
@@ -94,6 +97,7 @@ impl AggregateFunction {
             ignores_order: false,
             keeps_rows: false,
             tag: None,
+            is_postgis: false,
             start,
         }
     }

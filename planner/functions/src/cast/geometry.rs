@@ -29,7 +29,7 @@ pub(super) fn run(call: &Invocation<'_>) -> Result<ArrayRef> {
     let to = call.result;
     match to {
         Json => return call.map(geometry::to_json),
-        Jsonb => return call.map(|value: &[u8]| json::normalize(&geometry::to_json(value)?)),
+        Jsonb => return call.map(|value: &[u8]| json::to_jsonb(&geometry::to_json(value)?)),
         _ => {}
     }
     map_shapes(call, |value: &[u8], out| {

@@ -9,11 +9,11 @@ use arrow::compute::take;
 use seine_types::scalar::{fit_text, single_char_byte, single_char_text};
 use seine_types::time::{self, DAY, fit_precision, zone};
 use seine_types::{
-    ColumnInput, ColumnOutput, Interval, IntervalModifier, Result, Type, bail, builtin_name, err, json,
-    unmodified,
+    ColumnInput, Interval, IntervalModifier, Result, Type, bail, builtin_name, err, json, unmodified,
 };
 
 use super::{is_string, keeps_bits, number, number_rank};
+use crate::kernel::{Native, output_texts};
 use crate::{Invocation, Operand};
 
 pub(super) fn run(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
@@ -32,7 +32,10 @@ pub(super) fn run(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
                 .map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "OID out of range"))
         }),
         (Oid | Reg(_), Int4) => call.map(|oid: i64| Ok(oid as i32)),
-        (Bool, Int4) => call.map(|value: bool| Ok(i32::from(value))),
+        (Bool, Int4) => {
+            let integers: Vec<_> = array.as_boolean().values().iter().map(i32::from).collect();
+            Ok(i32::array(integers, call.nulls(), to))
+        }
         (Int4, Bool) => call.map(|value: i32| Ok(value != 0)),
         (SingleChar, Int4) => call.map(|text: &str| Ok(i32::from(single_char_byte(text) as i8))),
         (Int4, SingleChar) => call.map(|value: i32| match i8::try_from(value) {
@@ -46,12 +49,17 @@ pub(super) fn run(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
             call.map(|text: &str| fit_text(text.trim_end_matches(' '), to, explicit))
         }
         _ if is_string(from) && is_string(to) => call.map(|text: &str| fit_text(text, to, explicit)),
-        _ if is_string(to) => to_string(call, explicit),
+        _ if is_string(to) => step(call, to_texts(call)?, &Text, to, explicit),
         (_, Array(to)) if let Some(from) = from.element() => {
             elements(call, array.as_list(), from, to, explicit)
         }
         (Record(from), Record(to)) => fields(call, array.as_struct(), from, to, explicit),
         (Geometry(_) | Geography(_) | Box2d | Box3d | Bytea, _) => super::geometry::run(call),
+        (Jsonb, Json) => to_texts(call),
+        (Text | Varchar(_) | Json, Jsonb) => {
+            let mut encoder = json::JsonbEncoder::default();
+            call.append_text(|text: &str, out| encoder.encode(text, out))
+        }
         (Jsonb, Bool) => from_text(call, &|jsonb| json::scalar_text(jsonb, "boolean", "boolean")),
         (Jsonb, _) => {
             let read = Invocation { result: &Type::NUMERIC, ..*call };
@@ -80,25 +88,20 @@ fn step(call: &Invocation<'_>, array: ArrayRef, from: &Type, to: &Type, explicit
     )
 }
 
-fn to_string(call: &Invocation<'_>, explicit: bool) -> Result<ArrayRef> {
-    let output = ColumnOutput::text(&call.arguments[0].array, &call.types[0], call.context)?;
-    let mut texts = ColumnInput::new(&Type::Text, call.rows, call.context);
-    let mut text = Vec::new();
-    for row in 0..call.rows {
-        if output.is_null(row) {
-            texts.push_null();
-            continue;
-        }
-        text.clear();
-        output.write(row, &mut text)?;
-        texts.push_text(&text)?;
-    }
-    step(call, texts.finish()?, &Type::Text, call.result, explicit)
+/// One of a call's arguments, cast to text.
+pub(crate) fn argument_as_text(call: &Invocation<'_>, position: usize) -> Result<Operand> {
+    let Operand { array, constant } = call.arguments[position].clone();
+    Ok(Operand { array: step(call, array, &call.types[position], &Type::Text, false)?, constant })
+}
+
+fn to_texts(call: &Invocation<'_>) -> Result<ArrayRef> {
+    output_texts(&call.arguments[0].array, &call.types[0], call.context)
 }
 
 fn from_text(call: &Invocation<'_>, prepare: &dyn Fn(&str) -> Result<&str>) -> Result<ArrayRef> {
     let mut input = ColumnInput::new(call.result, call.rows, call.context);
     for text in call.arguments[0].array.as_string_view() {
+        call.context.cancel.check()?;
         match text {
             Some(text) => input.push_text(prepare(text)?.as_bytes())?,
             None => input.push_null(),
@@ -154,7 +157,8 @@ fn temporal(call: &Invocation<'_>) -> Result<ArrayRef> {
         (Date, TimestampTz(_)) => {
             call.map(|date: i32| zone::to_instant(session, time::date_to_timestamp(date)?))
         }
-        (Timestamp(_) | TimestampTz(_), Date) => call.map(|at: i64| local(at).map(time::timestamp_to_date)),
+        (Timestamp(_), Date) => call.map_infallible(time::timestamp_to_date),
+        (TimestampTz(_), Date) => call.map(|at: i64| local(at).map(time::timestamp_to_date)),
         (Timestamp(_) | TimestampTz(_), Time(_)) => call
             .map(|at: i64| Ok(time::is_finite(at).then_some(fit_precision(local(at)?.rem_euclid(DAY), to)))),
         (Timestamp(_), TimestampTz(_)) => {

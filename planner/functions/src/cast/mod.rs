@@ -7,11 +7,14 @@ mod geometry;
 mod kernel;
 mod number;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use seine_types::{NumericForm, RegKind, Type, unmodified};
 
-use crate::{Body, Function, FunctionHandle, Handle, Volatility};
+pub(crate) use self::kernel::argument_as_text;
+
+use crate::kernel::{LARGE_VALUE_BYTES, interruptible};
+use crate::{Body, Function, FunctionHandle, Handle, Invocation, Volatility};
 
 /// Where a cast may happen. Each allows those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,7 +86,8 @@ pub fn context(from: &Type, to: &Type) -> Option<Context> {
 pub(crate) static FUNCTIONS: LazyLock<Vec<FunctionHandle>> = LazyLock::new(|| {
     Handle::numbered([Volatility::Immutable, Volatility::Stable].into_iter().flat_map(|volatility| {
         [false, true].map(|explicit| {
-            let body = Body::Scalar(Arc::new(move |call| kernel::run(call, explicit)));
+            let cast = move |call: &Invocation<'_>| kernel::run(call, explicit);
+            let body = Body::Scalar(interruptible(cast, LARGE_VALUE_BYTES));
             Function { volatility, ..Function::new("cast", "any -> any", body) }
         })
     }))
@@ -105,11 +109,8 @@ pub fn keeps_bits(from: &Type, to: &Type) -> bool {
     use Type::*;
     match (from, to) {
         _ if from == to => true,
-        (
-            Text | Varchar(_) | Name | SingleChar | Json | Jsonb | Unknown,
-            Text | Varchar(None) | Char(None),
-        ) => true,
-        (Char(_), Char(None)) | (Jsonb, Json) => true,
+        (Text | Varchar(_) | Name | SingleChar | Json | Unknown, Text | Varchar(None) | Char(None)) => true,
+        (Char(_), Char(None)) => true,
         (Interval(_), Interval(None)) => true,
         (Varchar(Some(from)), Varchar(Some(to))) => from <= to,
         (Time(_), Time(None)) | (Timestamp(_), Timestamp(None)) | (TimestampTz(_), TimestampTz(None)) => true,

@@ -59,6 +59,8 @@ fn declare_properties(registry: &mut FunctionRegistry) {
     registry
         .dynamic("st_isvalid", "geometry -> bool", |row| {
             let fault = plane::invalidity(&row.geometry(0)?.shape);
+            // After a cancel, the notice could reach a later statement.
+            row.call.context.cancel.check()?;
             Ok(fault
                 .inspect(|fault| row.call.context.notice(err!(SUCCESSFUL_COMPLETION, "{fault}")))
                 .is_none()

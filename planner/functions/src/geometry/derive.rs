@@ -59,6 +59,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
         Ok(row.flat(Shape::Point(Some(sphere::project(from, row.float(1)?, row.float(2)?)?))))
     });
     declare_overlays(registry);
+    registry.long_from(0, declare_buffers);
     declare_moves(registry);
 }
 
@@ -72,6 +73,10 @@ fn declare_overlays(registry: &mut FunctionRegistry) {
     registry.dynamic("st_symdifference", BINARY, |row| apply(row, Operation::SymmetricDifference));
     registry.dynamic("st_makevalid", UNARY, |row| Ok(overlay::make_valid(row.geometry(0)?)?.into()));
     registry.dynamic("st_unaryunion", UNARY, |row| Ok(overlay::union_all(vec![row.geometry(0)?])?.into()));
+}
+
+/// A style can ask for any number of vertices, so even a small shape can take long.
+fn declare_buffers(registry: &mut FunctionRegistry) {
     for_both(registry, "st_buffer", &["shape, float8 -> shape", "shape, float8, text -> shape"], |row| {
         buffer(row, BufferStyle::parse(row.optional_text(2).unwrap_or_default())?)
     });

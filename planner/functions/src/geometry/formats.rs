@@ -45,7 +45,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
         "st_geomfromgeojson",
         &["text -> geometry", "json -> geometry", "jsonb -> geometry"],
         |row| {
-            let read = geojson::read(row.text(0))?;
+            let read = geojson::read(&row.shown(0)?.unwrap_or_default())?;
             Ok(Geometry { srid: if read.srid == 0 { WGS84 } else { read.srid }, ..read }.into())
         },
     );

@@ -14,36 +14,22 @@ mod metadata;
 mod relate;
 
 use std::cell::RefCell;
-use std::sync::LazyLock;
 
 use arrow::array::ArrayRef;
-use foldhash::HashSet;
 use seine_geometry::{Coord, Geometry, Kind, Shape, Stored};
 use seine_types::{Result, bail};
 
-use crate::aggregates::AggregateFunction;
-use crate::kernel::{Argument, Cell, Row, RowKernel};
+use crate::kernel::{Argument, COSTLY_VALUE_BYTES, Cell, Row, RowKernel};
 use crate::{FunctionRegistry, Invocation};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
-    access::declare(registry);
-    construct::declare(registry);
-    derive::declare(registry);
+    registry.long_from(COSTLY_VALUE_BYTES, access::declare);
+    registry.long_from(COSTLY_VALUE_BYTES, construct::declare);
+    registry.long_from(COSTLY_VALUE_BYTES, derive::declare);
     formats::declare(registry);
-    measure::declare(registry);
+    registry.long_from(COSTLY_VALUE_BYTES, measure::declare);
     registry.on_server(metadata::declare);
-    relate::declare(registry);
-}
-
-/// Whether PostGIS has a function, aggregate or operator of this name.
-pub fn is_postgis_name(name: &str) -> bool {
-    static OWN: LazyLock<HashSet<&str>> = LazyLock::new(|| {
-        let mut registry = FunctionRegistry::default();
-        declare(&mut registry);
-        registry.into_functions().iter().map(|function| function.name).collect()
-    });
-    let is_cast = matches!(name, "geometry" | "geography" | "box2d" | "box3d");
-    is_cast || OWN.contains(name) || name.starts_with("st_") && !AggregateFunction::overloads(name).is_empty()
+    registry.long_from(COSTLY_VALUE_BYTES, relate::declare);
 }
 
 /// Declares each signature for geometry and for geography, which it calls `shape`.

@@ -1,10 +1,11 @@
-//! Making JSON from SQL values. Everything is written as json, and normalised afterwards for jsonb.
+//! Making JSON from SQL values. Everything is written as json, and encoded afterwards for jsonb.
 
-use seine_types::json::{normalize, write_separated, write_string, write_value};
+use arrow::array::ArrayRef;
+use seine_types::json::{JsonbEncoder, to_jsonb, write_separated, write_string, write_value};
 use seine_types::{EvalContext, Result, Type, Value, bail, err};
 
-use crate::FunctionRegistry;
-use crate::kernel::{Cell, Row};
+use crate::kernel::{Cell, Row, check_length};
+use crate::{FunctionRegistry, Invocation};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     let families = [
@@ -14,8 +15,8 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     for (ty, [convert, array, object, from_texts]) in families {
         registry.dynamic(convert, &format!("anyelement -> {ty}"), to_json).stable();
         for parameters in ["", "any..."] {
-            registry.dynamic_with_nulls(array, &format!("{parameters} -> {ty}"), build_array).stable();
-            registry.dynamic_with_nulls(object, &format!("{parameters} -> {ty}"), build_object).stable();
+            registry.scalar(array, &format!("{parameters} -> {ty}"), build_array).takes_nulls().stable();
+            registry.scalar(object, &format!("{parameters} -> {ty}"), build_object).takes_nulls().stable();
         }
         for parameters in ["text[]", "text[], text[]"] {
             registry.dynamic(from_texts, &format!("{parameters} -> {ty}"), object_of_texts);
@@ -42,7 +43,7 @@ pub fn write_key(key: &Value, ty: &Type, context: &EvalContext, out: &mut String
 }
 
 fn finish(row: Row<'_>, json: String) -> Result<Cell<'_>> {
-    Ok(if *row.call.result == Type::Jsonb { normalize(&json)? } else { json }.into())
+    Ok(if *row.call.result == Type::Jsonb { to_jsonb(&json)? } else { json }.into())
 }
 
 fn to_json(row: Row<'_>) -> Result<Cell<'_>> {
@@ -52,31 +53,72 @@ fn to_json(row: Row<'_>) -> Result<Cell<'_>> {
     finish(row, out)
 }
 
-fn build_array(row: Row<'_>) -> Result<Cell<'_>> {
-    let mut out = String::from("[");
-    for (argument, ty) in row.call.types.iter().enumerate() {
-        out.push_str(if argument > 0 { ", " } else { "" });
-        write_value(&row.value(argument)?, ty, row.call.context, &mut out)?;
-    }
-    finish(row, out + "]")
+/// Makes a column of either JSON type from the text that `write` appends for each row.
+fn map_documents<'a>(
+    call: &'a Invocation<'a>,
+    mut write: impl FnMut(Row<'a>, &mut String) -> Result<()>,
+) -> Result<ArrayRef> {
+    let mut encoder = JsonbEncoder::default();
+    let mut text = String::new();
+    call.map_text(None, |row, out| {
+        if matches!(call.result, Type::Json) {
+            write(row, out)?;
+        } else {
+            text.clear();
+            write(row, &mut text)?;
+            encoder.encode(&text, out)?;
+        }
+        Ok(true)
+    })
 }
 
-fn build_object(row: Row<'_>) -> Result<Cell<'_>> {
-    let (pairs, []) = row.call.types.as_chunks() else {
+/// Appends an argument as a value, or with `write_key` as a key. Plain text needs no `Value` for either.
+fn write_argument(
+    row: Row<'_>,
+    argument: usize,
+    write: fn(&Value, &Type, &EvalContext, &mut String) -> Result<()>,
+    out: &mut String,
+) -> Result<()> {
+    match &row.call.types[argument] {
+        Type::Text | Type::Varchar(_) | Type::Unknown if row.has(argument) => {
+            write_string(row.text(argument), out)
+        }
+        ty => write(&row.value(argument)?, ty, row.call.context, out)?,
+    }
+    check_length(out.len())
+}
+
+fn build_array(call: &Invocation<'_>) -> Result<ArrayRef> {
+    map_documents(call, |row, out| {
+        out.push('[');
+        for argument in 0..call.types.len() {
+            out.push_str(if argument > 0 { ", " } else { "" });
+            write_argument(row, argument, write_value, out)?;
+        }
+        out.push(']');
+        Ok(())
+    })
+}
+
+fn build_object(call: &Invocation<'_>) -> Result<ArrayRef> {
+    if !call.types.len().is_multiple_of(2) {
         let error = err!(INVALID_PARAMETER_VALUE, "argument list must have even number of elements");
         return Err(error.hint("Give a key and then a value for each member."));
-    };
-    let mut out = String::from("{");
-    for (pair, [key_type, value_type]) in pairs.iter().enumerate() {
-        if !row.has(2 * pair) {
-            bail!(INVALID_PARAMETER_VALUE, "argument {}: key must not be null", 2 * pair + 1);
-        }
-        out.push_str(if pair > 0 { ", " } else { "" });
-        write_key(&row.value(2 * pair)?, key_type, row.call.context, &mut out)?;
-        out.push_str(" : ");
-        write_value(&row.value(2 * pair + 1)?, value_type, row.call.context, &mut out)?;
     }
-    finish(row, out + "}")
+    map_documents(call, |row, out| {
+        out.push('{');
+        for key in (0..call.types.len()).step_by(2) {
+            if !row.has(key) {
+                bail!(INVALID_PARAMETER_VALUE, "argument {}: key must not be null", key + 1);
+            }
+            out.push_str(if key > 0 { ", " } else { "" });
+            write_argument(row, key, write_key, out)?;
+            out.push_str(" : ");
+            write_argument(row, key + 1, write_value, out)?;
+        }
+        out.push('}');
+        Ok(())
+    })
 }
 
 /// From one array in which keys and values alternate, or from an array of each.

@@ -1,12 +1,13 @@
-//! Functions that give a changed copy of a document. They rewrite only the containers along the
-//! way, and leave it to normalising to put keys in order and let the last of equal ones win.
+//! Functions that give a changed copy of a document. They write it as text, and encoding that as jsonb puts the
+//! keys in order and lets the last of equal keys win.
 
 use std::borrow::Cow;
 
-use seine_types::json::{Json, Kind, normalize, write_string};
+use foldhash::HashSet;
+use seine_types::json::{Json, Kind, to_jsonb, write_string};
 use seine_types::{Result, Type, Value, bail, err};
 
-use super::{index_of, is_string, json, twins};
+use super::{index_of, json, twins};
 use crate::FunctionRegistry;
 use crate::kernel::{Cell, Row};
 
@@ -20,12 +21,12 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry.dynamic("-", "jsonb, text[] -> jsonb", |row| remove_keys(json(row, 0), &row.list(1)?));
     registry.dynamic("-", "jsonb, int4 -> jsonb", |row| {
         let array = super::require(json(row, 0), Kind::Array, "delete by position from")?;
-        Ok(normalize(&edit(array, &[row.int(1).to_string().into()], 0, Edit::Remove)?)?.into())
+        Ok(to_jsonb(&edit(array, &[row.int(1).to_string().into()], 0, Edit::Remove)?)?.into())
     });
     registry.dynamic("#-", "jsonb, text[] -> jsonb", |row| edit_document(row, Edit::Remove));
     registry
         .dynamic("jsonb_set", "jsonb, text[], jsonb, bool -> jsonb", |row| {
-            edit_document(row, Edit::Set { value: row.text(2), creates: row.bool(3) })
+            edit_document(row, Edit::Set { value: &json(row, 2).to_text(), creates: row.bool(3) })
         })
         .names(&["jsonb_in", "path", "replacement", "create_if_missing"])
         .defaults([true.into()]);
@@ -35,7 +36,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
         .defaults([true.into(), "use_json_null".into()]);
     registry
         .dynamic("jsonb_insert", "jsonb, text[], jsonb, bool -> jsonb", |row| {
-            edit_document(row, Edit::Insert { value: row.text(2), after: row.bool(3) })
+            edit_document(row, Edit::Insert { value: &json(row, 2).to_text(), after: row.bool(3) })
         })
         .names(&["jsonb_in", "path", "replacement", "insert_after"])
         .defaults([false.into()]);
@@ -43,7 +44,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     for (ty, name) in twins!("strip_nulls") {
         registry.dynamic(name, &format!("{ty} -> {ty}"), |row| {
             let stripped = without_nulls(json(row, 0))?;
-            Ok(if *row.call.result == Type::Jsonb { normalize(&stripped)? } else { stripped }.into())
+            Ok(if *row.call.result == Type::Jsonb { to_jsonb(&stripped)? } else { stripped }.into())
         });
     }
     registry.dynamic("jsonb_pretty", "jsonb -> text", |row| Ok(pretty(json(row, 0), "\n")?.into()));
@@ -67,12 +68,12 @@ fn container(kind: Kind, items: &[String]) -> String {
 fn concatenate(row: Row<'_>) -> Result<Cell<'_>> {
     let sides = [json(row, 0), json(row, 1)];
     let kind = if sides.iter().all(|side| side.kind() == Kind::Object) { Kind::Object } else { Kind::Array };
-    let insides = sides.map(|side| match side.source() {
-        source if side.kind() == kind => &source[1..source.len() - 1],
-        source => source,
+    let insides = sides.map(|side| match side.to_text() {
+        text if side.kind() == kind => text[1..text.len() - 1].to_owned(),
+        text => text.into_owned(),
     });
-    let items: Vec<_> = insides.into_iter().filter(|inside| !inside.is_empty()).map(str::to_owned).collect();
-    Ok(normalize(&container(kind, &items))?.into())
+    let items: Vec<_> = insides.into_iter().filter(|inside| !inside.is_empty()).collect();
+    Ok(to_jsonb(&container(kind, &items))?.into())
 }
 
 /// Removes an object's members with these keys, or an array's elements that are these strings.
@@ -80,17 +81,18 @@ fn remove_keys<'a>(json: Json<'_>, keys: &[Value]) -> Result<Cell<'a>> {
     if json.kind().is_scalar() {
         bail!(INVALID_PARAMETER_VALUE, "cannot delete from scalar");
     }
-    let (keys, mut items): (Vec<_>, _) = (keys.iter().filter_map(Value::as_text).collect(), Vec::new());
+    let keys: HashSet<_> = keys.iter().filter_map(Value::as_text).collect();
+    let mut items = Vec::new();
     for found in json.members() {
         let (key, value) = found?;
-        items.extend((!keys.contains(&&*key)).then(|| member(&key, value.source())));
+        items.extend((!keys.contains(&*key)).then(|| member(&key, &value.to_text())));
     }
     for element in json.elements() {
-        if !super::any(keys.iter(), |key| is_string(element, key))? {
-            items.push(element.source().into());
+        if element.kind() != Kind::String || !keys.contains(&*element.text()?.unwrap_or_default()) {
+            items.push(element.to_text().into());
         }
     }
-    Ok(normalize(&container(json.kind(), &items))?.into())
+    Ok(to_jsonb(&container(json.kind(), &items))?.into())
 }
 
 #[derive(Clone, Copy)]
@@ -118,12 +120,12 @@ fn edit_document<'a>(row: Row<'a>, change: Edit<'_>) -> Result<Cell<'a>> {
     if matches!(row.text(0), "[]" | "{}") && change.created().is_none() {
         return Ok(row.text(0).into());
     }
-    Ok(normalize(&edit(json(row, 0), &row.list(1)?, 0, change)?)?.into())
+    Ok(to_jsonb(&edit(json(row, 0), &row.list(1)?, 0, change)?)?.into())
 }
 
 /// A path that leads nowhere before its last step changes nothing.
 fn edit(json: Json<'_>, path: &[Value], depth: usize, change: Edit<'_>) -> Result<String> {
-    let Some(step) = path.get(depth) else { return Ok(json.source().into()) };
+    let Some(step) = path.get(depth) else { return Ok(json.to_text().into()) };
     let position = depth + 1;
     let is_last = depth + 1 == path.len();
     let step = step
@@ -134,7 +136,7 @@ fn edit(json: Json<'_>, path: &[Value], depth: usize, change: Edit<'_>) -> Resul
         Kind::Object => {
             for found in json.members() {
                 let (key, value) = found?;
-                items.extend((key != step).then(|| member(&key, value.source())));
+                items.extend((key != step).then(|| member(&key, &value.to_text())));
             }
             let new = match (json.member(step)?, change) {
                 (None, _) => change.created().filter(|_| is_last).map(str::to_owned),
@@ -156,7 +158,7 @@ fn edit(json: Json<'_>, path: &[Value], depth: usize, change: Edit<'_>) -> Resul
                     "path element at position {position} is not an integer: \"{step}\""
                 );
             };
-            items.extend(json.elements().map(|element| element.source().to_owned()));
+            items.extend(json.elements().map(|element| element.to_text().into_owned()));
             let count = items.len() as i64;
             let at = (if index < 0 { index + count } else { index }).clamp(0, count) as usize;
             match (json.element(index), change) {
@@ -169,7 +171,7 @@ fn edit(json: Json<'_>, path: &[Value], depth: usize, change: Edit<'_>) -> Resul
                 (_, Edit::Insert { value, after }) => items.insert(at + usize::from(after), value.into()),
             }
         }
-        _ => return Ok(json.source().into()),
+        _ => return Ok(json.to_text().into()),
     }
     Ok(container(json.kind(), &items))
 }
@@ -183,7 +185,8 @@ fn assign(row: Row<'_>) -> Result<Cell<'_>> {
     let path = (2..row.call.arguments.len()).map(step).collect::<Result<Vec<_>>>()?;
     let empty = if matches!(row.call.types[2], Type::Int2 | Type::Int4) { "[]" } else { "{}" };
     let document = Json::new(row.optional_text(0).unwrap_or(empty));
-    Ok(normalize(&assigned(Some(document), &path, row.optional_text(1).unwrap_or("null"))?)?.into())
+    let value = Json::new(row.optional_text(1).unwrap_or("null")).to_text();
+    Ok(to_jsonb(&assigned(Some(document), &path, &value)?)?.into())
 }
 
 /// Unlike `edit`, this makes the containers that are missing, and pads arrays with nulls.
@@ -195,7 +198,7 @@ fn assigned(json: Option<Json<'_>>, path: &[Cow<'_, str>], value: &str) -> Resul
         Kind::Object => {
             for found in json.members() {
                 let (key, old) = found?;
-                items.push(member(&key, old.source()));
+                items.push(member(&key, &old.to_text()));
             }
             items.push(member(step, &assigned(json.member(step)?, rest, value)?));
         }
@@ -203,7 +206,7 @@ fn assigned(json: Option<Json<'_>>, path: &[Cow<'_, str>], value: &str) -> Resul
             let Some(index) = index_of(step) else {
                 bail!(INVALID_TEXT_REPRESENTATION, "path element is not an integer: \"{step}\"");
             };
-            items.extend(json.elements().map(|element| element.source().to_owned()));
+            items.extend(json.elements().map(|element| element.to_text().into_owned()));
             let Ok(at) = usize::try_from(if index < 0 { index + items.len() as i64 } else { index }) else {
                 bail!(INVALID_PARAMETER_VALUE, "path element is out of range: {index}");
             };
@@ -239,7 +242,7 @@ fn set_lax(row: Row<'_>) -> Result<Cell<'_>> {
             "null_value_treatment must be \"delete_key\", \"return_target\", \"use_json_null\" or \"raise_exception\""
         ),
     };
-    edit_document(row, Edit::Set { value, creates: row.bool(3) })
+    edit_document(row, Edit::Set { value: &Json::new(value).to_text(), creates: row.bool(3) })
 }
 
 fn without_nulls(json: Json<'_>) -> Result<String> {
@@ -250,17 +253,16 @@ fn without_nulls(json: Json<'_>) -> Result<String> {
             .filter(|found| !matches!(found, Ok((_, value)) if value.kind() == Kind::Null))
             .map(|found| found.and_then(|(key, value)| Ok(member(&key, &without_nulls(value)?))))
             .collect::<Result<_>>()?,
-        Kind::String => return normalize(json.source()),
-        _ => return Ok(json.source().into()),
+        Kind::String => return to_jsonb(json.source()),
+        _ => return Ok(json.to_text().into()),
     };
     Ok(container(json.kind(), &items))
 }
 
 /// `newline` is a line break with the value's own indent.
 fn pretty(json: Json<'_>, newline: &str) -> Result<String> {
-    let source = json.source();
     if json.kind().is_scalar() {
-        return Ok(source.into());
+        return Ok(json.source().into());
     }
     let inner = format!("{newline}    ");
     let elements = json.elements().map(|element| Ok(inner.clone() + &pretty(element, &inner)?));
@@ -268,5 +270,6 @@ fn pretty(json: Json<'_>, newline: &str) -> Result<String> {
         found.and_then(|(key, value)| Ok(format!("{inner}{}: {}", quoted(&key), pretty(value, &inner)?)))
     });
     let items = elements.chain(members).collect::<Result<Vec<_>>>()?;
-    Ok([&source[..1], &items.join(","), newline, &source[source.len() - 1..]].concat())
+    let (open, close) = if json.kind() == Kind::Object { ("{", "}") } else { ("[", "]") };
+    Ok([open, &items.join(","), newline, close].concat())
 }

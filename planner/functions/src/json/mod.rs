@@ -5,14 +5,15 @@ mod edit;
 mod path;
 mod records;
 
+use arrow::array::ArrayRef;
 use seine_types::json::{Json, Kind, sort_key};
-use seine_types::{Result, Type, Value, bail};
+use seine_types::{Cancel, Result, Value, bail};
 
 pub use build::write_key;
 pub(crate) use seine_types::json::write_value;
 
-use crate::FunctionRegistry;
-use crate::kernel::{Cell, Row};
+use crate::kernel::{Cell, Row, TextList};
+use crate::{FunctionRegistry, Invocation};
 
 /// The name of a function for json, and of its twin for jsonb.
 macro_rules! twins {
@@ -46,14 +47,33 @@ fn declare_lookups(registry: &mut FunctionRegistry) {
                 .member(key)?
                 .map_or(Ok(None), Json::text)),
         );
-        registry.dynamic("->", &format!("{ty}, int4 -> {ty}"), |row| as_json(element(row)));
-        registry.dynamic("->>", &format!("{ty}, int4 -> text"), |row| as_text(element(row)));
-        registry.dynamic("#>", &format!("{ty}, text[] -> {ty}"), |row| {
-            as_json(follow(json(row, 0), &row.list(1)?)?)
-        });
-        registry.dynamic("#>>", &format!("{ty}, text[] -> text"), |row| {
-            as_text(follow(json(row, 0), &row.list(1)?)?)
-        });
+        let is_jsonb = ty == "jsonb";
+        registry.scalar(
+            "->",
+            &format!("{ty}, int4 -> {ty}"),
+            kernel!(|document: &str, index: i32| Ok(element(document, index, is_jsonb).map(Json::source))),
+        );
+        registry.scalar(
+            "->>",
+            &format!("{ty}, int4 -> text"),
+            kernel!(
+                |document: &str, index: i32| element(document, index, is_jsonb).map_or(Ok(None), Json::text)
+            ),
+        );
+        registry.scalar(
+            "#>",
+            &format!("{ty}, text[] -> {ty}"),
+            kernel!(|document: &str, path: TextList<'_>| {
+                Ok(follow(Json::new(document), path.iter())?.map(Json::source))
+            }),
+        );
+        registry.scalar(
+            "#>>",
+            &format!("{ty}, text[] -> text"),
+            kernel!(|document: &str, path: TextList<'_>| {
+                follow(Json::new(document), path.iter())?.map_or(Ok(None), Json::text)
+            }),
+        );
     }
     for (ty, name) in twins!("extract_path") {
         registry.dynamic(name, &format!("{ty}, text... -> {ty}"), |row| as_json(follow_arguments(row)?));
@@ -78,8 +98,7 @@ fn declare_lookups(registry: &mut FunctionRegistry) {
             name,
             &format!("{ty} -> int4"),
             kernel!(|document: &str| {
-                Ok(require(Json::new(document), Kind::Array, "get array length of")?.elements().count()
-                    as i32)
+                Ok(require(Json::new(document), Kind::Array, "get array length of")?.count() as i32)
             }),
         );
     }
@@ -115,14 +134,14 @@ fn declare_tests(registry: &mut FunctionRegistry) {
         registry.scalar(
             name,
             "jsonb, jsonb -> bool",
-            kernel!(|outer: &str, inner: &str| document_contains(Json::new(outer), Json::new(inner))),
+            kernel!(call, |outer: &str, inner: &str| document_contains(outer, inner, &call.context.cancel)),
         );
     }
     for name in ["<@", "jsonb_contained"] {
         registry.scalar(
             name,
             "jsonb, jsonb -> bool",
-            kernel!(|inner: &str, outer: &str| document_contains(Json::new(outer), Json::new(inner))),
+            kernel!(call, |inner: &str, outer: &str| document_contains(outer, inner, &call.context.cancel)),
         );
     }
     // The names serve drivers that take `?` for a parameter.
@@ -134,10 +153,10 @@ fn declare_tests(registry: &mut FunctionRegistry) {
         );
     }
     for name in ["?|", "jsonb_exists_any"] {
-        registry.dynamic(name, "jsonb, text[] -> bool", |row| Ok(has_keys(row)?.contains(&true).into()));
+        registry.scalar(name, "jsonb, text[] -> bool", |call| has_keys(call, true));
     }
     for name in ["?&", "jsonb_exists_all"] {
-        registry.dynamic(name, "jsonb, text[] -> bool", |row| Ok((!has_keys(row)?.contains(&false)).into()));
+        registry.scalar(name, "jsonb, text[] -> bool", |call| has_keys(call, false));
     }
 }
 
@@ -169,11 +188,10 @@ fn require<'a>(json: Json<'a>, wanted: Kind, action: &str) -> Result<Json<'a>> {
 }
 
 /// A jsonb scalar acts as an array of itself, as it does in PostgreSQL.
-fn element(row: Row<'_>) -> Option<Json<'_>> {
-    let document = json(row, 0);
-    let index = row.int(1);
-    let is_wrapped = document.kind().is_scalar() && row.call.types[0] == Type::Jsonb;
-    if is_wrapped { matches!(index, 0 | -1).then_some(document) } else { document.element(index) }
+fn element(document: &str, index: i32, is_jsonb: bool) -> Option<Json<'_>> {
+    let document = Json::new(document);
+    let is_wrapped = is_jsonb && document.kind().is_scalar();
+    if is_wrapped { matches!(index, 0 | -1).then_some(document) } else { document.element(index.into()) }
 }
 
 /// A step of a path names an array's element only if it is an integer.
@@ -189,15 +207,15 @@ fn step<'a>(json: Json<'a>, name: &str) -> Result<Option<Json<'a>>> {
     }
 }
 
-fn follow<'a>(json: Json<'a>, path: &[Value]) -> Result<Option<Json<'a>>> {
-    path.iter().try_fold(Some(json), |json, name| {
-        json.zip(name.as_text()).map_or(Ok(None), |(json, name)| step(json, name))
-    })
+fn follow<'a, 'p>(
+    json: Json<'a>,
+    mut path: impl Iterator<Item = Option<&'p str>>,
+) -> Result<Option<Json<'a>>> {
+    path.try_fold(Some(json), |json, name| json.zip(name).map_or(Ok(None), |(json, name)| step(json, name)))
 }
 
 fn follow_arguments(row: Row<'_>) -> Result<Option<Json<'_>>> {
-    let path = (1..row.call.arguments.len()).map(|argument| row.value(argument));
-    follow(json(row, 0), &path.collect::<Result<Vec<_>>>()?)
+    follow(json(row, 0), (1..row.call.arguments.len()).map(|argument| row.optional_text(argument)))
 }
 
 fn elements(row: Row<'_>) -> Result<impl Iterator<Item = Json<'_>>> {
@@ -225,8 +243,15 @@ fn has_key(json: Json<'_>, key: &str) -> Result<bool> {
     }
 }
 
-fn has_keys(row: Row<'_>) -> Result<Vec<bool>> {
-    row.list(1)?.iter().filter_map(Value::as_text).map(|key| has_key(json(row, 0), key)).collect()
+/// Whether a document has any of the keys, or else all of them.
+fn has_keys(call: &Invocation<'_>, any_will_do: bool) -> Result<ArrayRef> {
+    call.map(|(document, keys): (&str, TextList<'_>)| {
+        let is_decisive = |key| {
+            call.context.cancel.check()?;
+            Ok(has_key(Json::new(document), key)? == any_will_do)
+        };
+        Ok(any(keys.iter().flatten(), is_decisive)? == any_will_do)
+    })
 }
 
 fn any<T>(mut items: impl Iterator<Item = T>, mut test: impl FnMut(T) -> Result<bool>) -> Result<bool> {
@@ -234,27 +259,44 @@ fn any<T>(mut items: impl Iterator<Item = T>, mut test: impl FnMut(T) -> Result<
 }
 
 /// Only at the top level does an array contain a bare scalar.
-fn document_contains(outer: Json<'_>, inner: Json<'_>) -> Result<bool> {
+fn document_contains(outer: &str, inner: &str, cancel: &Cancel) -> Result<bool> {
+    let outer = Json::new(outer);
+    let inner = Json::new(inner);
     if outer.kind() == Kind::Array && inner.kind().is_scalar() {
-        return any(outer.elements(), |element| contains(element, inner));
+        return any(outer.elements(), |element| contains(element, inner, cancel));
     }
-    contains(outer, inner)
+    contains(outer, inner, cancel)
 }
 
-fn contains(outer: Json<'_>, inner: Json<'_>) -> Result<bool> {
-    let lacks = match inner.kind() {
-        kind if kind != outer.kind() => true,
+fn contains(outer: Json<'_>, inner: Json<'_>, cancel: &Cancel) -> Result<bool> {
+    /// Equal jsonb numbers differ only in the zeros that end their fractions.
+    fn significant(number: &str) -> &str {
+        if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
+    }
+    match inner.kind() {
+        kind if kind != outer.kind() => Ok(false),
         Kind::Array => {
-            any(inner.elements(), |wanted| Ok(!any(outer.elements(), |element| contains(element, wanted))?))?
+            for wanted in inner.elements() {
+                cancel.check()?;
+                if !any(outer.elements(), |element| contains(element, wanted, cancel))? {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
         }
-        Kind::Object => any(inner.members(), |member| {
-            let (key, wanted) = member?;
-            Ok(!outer.member(&key)?.map_or(Ok(false), |value| contains(value, wanted))?)
-        })?,
-        Kind::Number => key_of(outer)? != key_of(inner)?,
-        _ => outer.source() != inner.source(),
-    };
-    Ok(!lacks)
+        Kind::Object => {
+            for member in inner.members() {
+                cancel.check()?;
+                let (key, wanted) = member?;
+                if !outer.member(&key)?.map_or(Ok(false), |value| contains(value, wanted, cancel))? {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        }
+        Kind::Number => Ok(significant(outer.source()) == significant(inner.source())),
+        _ => Ok(outer.source() == inner.source()),
+    }
 }
 
 fn key_of(jsonb: Json<'_>) -> Result<Vec<u8>> {

@@ -70,7 +70,7 @@ fn fields(
 fn convert(json: Json<'_>, ty: &Type, context: &EvalContext) -> Result<Value> {
     let Some(text) = json.text()? else { return Ok(Value::Null) };
     match (json.kind(), ty) {
-        (_, Type::Json | Type::Jsonb) => parse_text(json.source(), ty, context),
+        (_, Type::Json | Type::Jsonb) => parse_text(&json.to_text(), ty, context),
         (Kind::Array, Type::Array(element)) => {
             // The first element settles the number of dimensions.
             if json.elements().next().is_some_and(|first| first.kind() == Kind::Array) {

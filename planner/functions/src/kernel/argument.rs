@@ -18,9 +18,10 @@ use seine_types::{Decimal, DecimalColumn, Interval, Result, Type, Value};
 
 use super::{Invocation, Operand};
 
-/// The most rows, and roughly the most bytes of one argument, between two looks for a cancel.
+/// The most rows between two looks for a cancel.
 const CHUNK_ROWS: usize = 1024;
-const CHUNK_BYTES: usize = 16 << 10;
+/// For a column with values that are too long to be inline.
+const LONG_VIEW_CHUNK_ROWS: usize = 8;
 /// Arithmetic on long numerics is slow.
 const DECIMAL_CHUNK_ROWS: usize = 16;
 
@@ -72,11 +73,7 @@ arguments! {
 }
 
 fn view_chunk_rows<T: ByteViewType + ?Sized>(column: &&GenericByteViewArray<T>) -> usize {
-    if column.data_buffers().is_empty() {
-        return CHUNK_ROWS;
-    }
-    let longest = column.views().iter().map(|&view| view as u32).max().unwrap_or(0);
-    (CHUNK_BYTES / longest.max(1) as usize).clamp(1, CHUNK_ROWS)
+    if column.data_buffers().is_empty() { CHUNK_ROWS } else { LONG_VIEW_CHUNK_ROWS }
 }
 
 /// A value of fixed width, whose columns are plain slices.

@@ -8,6 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use seine_types::ctype::Ctype;
+use seine_types::json::Json;
 use seine_types::{Result, Type, Value, bail};
 
 use super::output::ValueBuilder;
@@ -23,7 +24,7 @@ pub(crate) type SetKernel = fn(Row<'_>) -> Result<Vec<Vec<Value>>>;
 pub(crate) struct Row<'a> {
     pub(crate) call: &'a Invocation<'a>,
     pub(crate) ctype: Ctype,
-    number: usize,
+    pub(crate) number: usize,
 }
 
 impl<'a> Argument<'a> for Row<'a> {
@@ -52,15 +53,18 @@ impl<'a> Row<'a> {
     }
 
     /// Whether the call has this argument, and it is not NULL.
+    #[inline]
     pub(crate) fn has(self, argument: usize) -> bool {
         self.call.arguments.get(argument).is_some_and(|given| given.array.is_valid(given.index(self.number)))
     }
 
+    #[inline]
     pub(crate) fn text(self, argument: usize) -> &'a str {
         let (array, at) = self.slot(argument);
         array.as_string_view().value(at)
     }
 
+    #[inline]
     pub(crate) fn optional_text(self, argument: usize) -> Option<&'a str> {
         self.has(argument).then(|| self.text(argument))
     }
@@ -71,6 +75,7 @@ impl<'a> Row<'a> {
         array.as_binary_view_opt().map_or_else(|| self.text(argument).as_bytes(), |bytes| bytes.value(at))
     }
 
+    #[inline]
     pub(crate) fn int(self, argument: usize) -> i64 {
         let (array, at) = self.slot(argument);
         match array.as_primitive_opt::<Int32Type>() {
@@ -109,6 +114,7 @@ impl<'a> Row<'a> {
         }
         let (array, at) = self.slot(argument);
         Ok(Some(match array.as_string_view_opt() {
+            Some(texts) if self.call.types[argument] == Type::Jsonb => Json::new(texts.value(at)).to_text(),
             Some(texts) => texts.value(at).into(),
             None => {
                 seine_types::to_text(&self.value(argument)?, &self.call.types[argument], self.call.context)?

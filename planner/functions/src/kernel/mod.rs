@@ -10,23 +10,31 @@
 //! [`kernel!`] is short for `|call| call.map(...)`. Write that out to do something once for a batch, such as
 //! to choose a loop, or to parse a constant pattern or unit with [`Invocation::prepare`].
 //!
+//! A kernel that builds text, or an array of texts, appends to the result in place: see `texts`.
 //! Arithmetic on fixed-width values has loops without branches, in `vectorized`. Polymorphic and variadic
 //! functions take a [`Row`], whose types are known only at run time.
 
 mod argument;
 mod dynamic;
+mod interrupt;
+mod lists;
 mod output;
+mod texts;
 mod vectorized;
 mod views;
 
 use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, Datum, UInt32Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
+use seine_types::memory::ResultMeter;
 use seine_types::{EvalContext, Result, Type, Value};
 
 pub(crate) use argument::{Argument, Native};
 pub(crate) use dynamic::{Cell, Row, RowKernel, SetKernel, dynamic_rows, dynamic_set};
+pub(crate) use interrupt::{COSTLY_VALUE_BYTES, LARGE_VALUE_BYTES, interruptible, run_detached};
+pub(crate) use lists::{List, TextList};
 pub(crate) use output::Output;
+pub(crate) use texts::{list_array, output_texts};
 pub use views::check_length;
 pub(crate) use views::{ViewBuilder, write_text};
 
@@ -139,26 +147,60 @@ impl<'a> Invocation<'a> {
         skipped: Option<NullBuffer>,
         mut compute: impl FnMut(A) -> Result<R>,
     ) -> Result<ArrayRef> {
+        let mut builder = R::builder(self);
+        let nulls = self.for_each_row(skipped, |_, arguments| match arguments {
+            Some(arguments) => compute(arguments)?.append_to(&mut builder),
+            None => {
+                R::push_placeholder(&mut builder);
+                Ok(true)
+            }
+        })?;
+        R::finish(builder, nulls, self.result)
+    }
+
+    /// Visits each row with its arguments, or with `None` if it is `skipped`. Gives the result's NULLs: the skipped
+    /// rows, and those for which `visit` returned false.
+    #[inline]
+    pub(crate) fn for_each_row<A: Argument<'a>>(
+        &'a self,
+        skipped: Option<NullBuffer>,
+        mut visit: impl FnMut(usize, Option<A>) -> Result<bool>,
+    ) -> Result<Option<NullBuffer>> {
         let columns = A::open(self, 0);
         let chunk_rows = A::chunk_rows(&columns);
-        let mut builder = R::builder(self);
         let mut null_results = Vec::new();
         for start in (0..self.rows).step_by(chunk_rows) {
             self.context.cancel.check()?;
             for row in start..self.rows.min(start + chunk_rows) {
-                if skipped.as_ref().is_some_and(|skipped| skipped.is_null(row)) {
-                    R::push_placeholder(&mut builder);
-                } else if !compute(A::read(&columns, row)?)?.append_to(&mut builder)? {
+                let is_skipped = skipped.as_ref().is_some_and(|skipped| skipped.is_null(row));
+                if !visit(row, if is_skipped { None } else { Some(A::read(&columns, row)?) })? {
                     null_results.push(row);
                 }
             }
         }
-        R::finish(builder, with_nulls_at(skipped, &null_results, self.rows), self.result)
+        Ok(with_nulls_at(skipped, &null_results, self.rows))
+    }
+
+    /// Refuses a result that is too long, or that would not fit in memory, before it is made.
+    #[inline]
+    pub(crate) fn check_size(&self, bytes: usize) -> Result<()> {
+        if bytes < LARGE_VALUE_BYTES {
+            return Ok(());
+        }
+        check_length(bytes)?;
+        self.context.cancel.check()?;
+        ResultMeter::new(&self.context.memory).add(bytes)
     }
 
     /// The prepare step for one argument, such as a pattern, a unit or a format.
     pub fn prepare<T, F>(&self, position: usize, prepare: F) -> PreparedArgument<T, F> {
         PreparedArgument { constant: self.arguments[position].constant, last: None, prepare }
+    }
+
+    /// The prepare step for the arguments from this one on, which may be none.
+    pub fn prepare_rest<T, F>(&self, position: usize, prepare: F) -> PreparedArgument<T, F> {
+        let constant = self.arguments[position..].iter().all(|argument| argument.constant);
+        PreparedArgument { constant, last: None, prepare }
     }
 }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::cell::RefMut;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, GenericByteViewArray, make_view};
+use arrow::array::{ArrayRef, AsArray, GenericByteViewArray};
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::{BinaryViewType, ByteViewType, StringViewType};
 use seine_types::memory::ResultMeter;
@@ -27,6 +27,26 @@ pub fn check_length(bytes: usize) -> Result<()> {
         bail!(PROGRAM_LIMIT_EXCEEDED, "requested length too large: a value can have at most 1 GB");
     }
     Ok(())
+}
+
+/// Arrow's view of a value that is at this place, if it is not inline. Arrow's own `make_view` jumps on the exact
+/// length, which is mispredicted where lengths vary. This reads two words that may overlap.
+#[inline]
+fn view_of(bytes: &[u8], buffer: u32, offset: u32) -> u128 {
+    let length = bytes.len();
+    let word = |word: &[u8; 4]| u64::from(u32::from_le_bytes(*word));
+    let content = match (bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(first), _) if length > INLINE_BYTES => {
+            u128::from(word(first)) | u128::from(buffer) << 32 | u128::from(offset) << 64
+        }
+        (_, Some(last)) if let Some(first) = bytes.first_chunk() => {
+            u128::from(u64::from_le_bytes(*first))
+                | u128::from(word(last) >> (8 * (INLINE_BYTES - length))) << 64
+        }
+        (Some(first), Some(last)) => u128::from(word(first) | word(last) << (8 * (length - 4))),
+        _ => u128::from(bytes.iter().rev().fold(0, |content, &byte| content << 8 | u32::from(byte))),
+    };
+    content << 32 | length as u128
 }
 
 /// The block being filled. Text goes in a `String`, so that it is UTF-8 by construction.
@@ -95,17 +115,23 @@ impl<'a, B: Block> ViewBuilder<'a, B> {
 
     #[inline]
     pub(crate) fn push(&mut self, value: &B::Slice) -> Result<()> {
+        self.push_from_row(value, self.views.len())
+    }
+
+    /// Adds a value that may be a slice of this row of the first argument.
+    #[inline]
+    pub(super) fn push_from_row(&mut self, value: &B::Slice, row: usize) -> Result<()> {
         let bytes = value.as_ref();
         if bytes.len() <= INLINE_BYTES {
-            self.views.push(make_view(bytes, 0, 0));
+            self.views.push(view_of(bytes, 0, 0));
             return Ok(());
         }
-        if let Some((buffer, offset)) = self.find_in_source(bytes) {
+        if let Some((buffer, offset)) = self.find_in_source(bytes, row) {
             let first = match self.shared_from {
                 Some(first) => first,
                 None => self.share_source()?,
             };
-            self.views.push(make_view(bytes, (first + buffer) as u32, offset));
+            self.views.push(view_of(bytes, (first + buffer) as u32, offset));
             return Ok(());
         }
         check_length(bytes.len())?;
@@ -119,9 +145,9 @@ impl<'a, B: Block> ViewBuilder<'a, B> {
 
     /// The buffer and offset of these bytes, if they lie in the buffer of this row's first argument.
     #[inline]
-    fn find_in_source(&self, bytes: &[u8]) -> Option<(usize, u32)> {
+    fn find_in_source(&self, bytes: &[u8], row: usize) -> Option<(usize, u32)> {
         let source = self.source?;
-        let index = (source.views()[self.views.len()] >> 64) as u32 as usize;
+        let index = (source.views()[row] >> 64) as u32 as usize;
         let buffer = source.data_buffers().get(index)?;
         let offset = u32::try_from(bytes.as_ptr().addr().checked_sub(buffer.as_ptr().addr())?).ok()?;
         (offset as usize + bytes.len() <= buffer.len()).then_some((index, offset))
@@ -137,18 +163,18 @@ impl<'a, B: Block> ViewBuilder<'a, B> {
 
     /// The next value is whatever `append` adds to the block.
     #[inline]
-    fn write(&mut self, append: impl FnOnce(&mut B)) -> Result<()> {
+    pub(super) fn write<T>(&mut self, append: impl FnOnce(&mut B) -> T) -> Result<T> {
         let start = self.block.as_ref().len();
-        append(&mut self.block);
+        let outcome = append(&mut self.block);
         let bytes = &self.block.as_ref()[start..];
-        self.views.push(make_view(bytes, self.sealed.len() as u32, start as u32));
+        self.views.push(view_of(bytes, self.sealed.len() as u32, start as u32));
         if bytes.len() <= INLINE_BYTES {
             self.block.truncate(start);
         } else if start + bytes.len() >= BLOCK_BYTES {
             check_length(bytes.len())?;
             self.seal()?;
         }
-        Ok(())
+        Ok(outcome)
     }
 
     #[cold]
@@ -164,8 +190,9 @@ impl<'a, B: Block> ViewBuilder<'a, B> {
 
     pub(crate) fn finish(mut self, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         self.seal()?;
-        // SAFETY: `make_view` made each view from the bytes that it points to, and blocks are only appended
-        // to. For text, those bytes were a whole `str`. Checking would read every result a second time.
+        // SAFETY: `view_of` made each view from the bytes that it points to, and blocks are only appended
+        // to. For text, those bytes were a whole `str`. Checking takes over a quarter of the time of
+        // `max(upper(name))` and `max(left(name, 5))`.
         Ok(Arc::new(unsafe {
             GenericByteViewArray::<B::Layout>::new_unchecked(self.views.into(), self.sealed, nulls)
         }))
@@ -214,5 +241,7 @@ outputs! {
     {} Vec<u8>, &[u8]: |bytes, builder| builder.push(bytes);
     {} Vec<u8>, Vec<u8>: |bytes, builder| builder.push(&bytes);
     {} Vec<u8>, RefMut<'_, Vec<u8>>: |bytes, builder| builder.push(&bytes);
-    {} Vec<u8>, Interval: |interval, builder| builder.push(&interval.to_bytes());
+    {const N: usize} Vec<u8>, [u8; N]: |bytes, builder| builder.push(&bytes);
+    {} Vec<u8>, Cow<'_, [u8]>: |bytes, builder| builder.push(&bytes);
+    {} Vec<u8>, Interval: |interval, builder| builder.write(|block| block.extend_from_slice(&interval.to_bytes()));
 }

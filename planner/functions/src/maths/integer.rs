@@ -1,6 +1,5 @@
 //! Integer arithmetic and bit operators. Overflow is an error, but for shifts.
 
-use num_integer::{gcd, lcm};
 use seine_types::numeric::division_by_zero;
 use seine_types::scalar::out_of_range;
 use seine_types::{Result, Type};
@@ -88,7 +87,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     integer_functions!(registry, i16, "int2", Type::Int2);
     integer_functions!(registry, i32, "int4", Type::Int4);
     integer_functions!(registry, i64, "int8", Type::Int8);
-    for (name, compute) in [("gcd", gcd as fn(i128, i128) -> i128), ("lcm", lcm)] {
+    for (name, compute) in [("gcd", gcd as fn(i64, i64) -> u128), ("lcm", lcm)] {
         registry.scalar(
             name,
             "int4, int4 -> int4",
@@ -100,8 +99,19 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
             name,
             "int8, int8 -> int8",
             kernel!(call, |a: i64, b: i64| {
-                i64::try_from(compute(a.into(), b.into())).map_err(|_| out_of_range(call.result))
+                i64::try_from(compute(a, b)).map_err(|_| out_of_range(call.result))
             }),
         );
     }
+}
+
+/// One step of Euclid's algorithm first, since the binary algorithm is slow where the sizes differ much.
+fn gcd(a: i64, b: i64) -> u128 {
+    let smaller = a.unsigned_abs().min(b.unsigned_abs());
+    let larger = a.unsigned_abs().max(b.unsigned_abs());
+    num_integer::gcd(smaller, larger.checked_rem(smaller).unwrap_or(larger)).into()
+}
+
+fn lcm(a: i64, b: i64) -> u128 {
+    (u128::from(a.unsigned_abs()) * u128::from(b.unsigned_abs())).checked_div(gcd(a, b)).unwrap_or(0)
 }

@@ -8,8 +8,9 @@ use std::ops::Range;
 use regex_automata::{Anchored, Input, meta};
 use seine_types::Result;
 
-use super::regex::longest_regex;
+use super::automaton::longest_regex;
 use super::translate::Translation;
+use super::tree::Subject;
 
 pub(super) struct Parts(Vec<Part>);
 
@@ -36,18 +37,30 @@ impl Parts {
         parts.collect::<Result<_>>().map(Self)
     }
 
-    pub(super) fn groups(&self, text: &str, mut rest: Range<usize>) -> Option<Vec<Option<Range<usize>>>> {
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.0.iter().map(|part| part.own.memory_usage() + part.following.memory_usage()).sum()
+    }
+
+    pub(super) fn groups(
+        &self,
+        Subject { text, cancel }: Subject<'_>,
+        mut rest: Range<usize>,
+    ) -> Option<Vec<Option<Range<usize>>>> {
         let mut groups = Vec::new();
         for Part { own, following, shortest } in &self.0 {
             let lets_rest_match =
                 |&end: &usize| longest_end(following, text, end..rest.end) == Some(rest.end);
             let end = if *shortest {
-                let ends = (rest.start..=rest.end).filter(|&end| text.is_char_boundary(end));
+                let ends = (rest.start..=rest.end)
+                    .take_while(|_| !cancel.is_raised())
+                    .filter(|&end| text.is_char_boundary(end));
                 ends.filter(lets_rest_match)
                     .find(|&end| longest_end(own, text, rest.start..end) == Some(end))?
             } else {
-                let shorter =
-                    |&end: &usize| (end > rest.start).then(|| longest_end(own, text, rest.start..end - 1))?;
+                let shorter = |&end: &usize| {
+                    (end > rest.start && !cancel.is_raised())
+                        .then(|| longest_end(own, text, rest.start..end - 1))?
+                };
                 std::iter::successors(longest_end(own, text, rest.clone()), shorter).find(lets_rest_match)?
             };
             let mut captures = own.create_captures();

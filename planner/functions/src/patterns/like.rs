@@ -7,14 +7,14 @@
 use arrow::array::ArrayRef;
 use memchr::memmem::Finder;
 use seine_types::ctype::Ctype;
-use seine_types::{Result, Type, bail};
+use seine_types::{Cancel, Result, Type, bail};
 
 use crate::{FunctionRegistry, FunctionTag, Invocation};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     for (name, negated, tag) in [("~~", false, Some(FunctionTag::Like)), ("!~~", true, None)] {
         for signature in super::TESTS.iter().chain(&["bytea, bytea -> bool"]) {
-            registry.scalar(name, signature, move |call| like(call, negated)).tag(tag);
+            registry.scalar(name, signature, move |call| like(call, negated)).tag(tag).compares_bytes();
         }
     }
     registry.for_each_ctype(|registry| {
@@ -137,8 +137,9 @@ impl LikePattern {
         Some(text)
     }
 
-    /// What follows the earliest match of a piece.
-    fn skip_past<'a>(&self, piece: &FixedPiece, mut text: &'a [u8]) -> Option<&'a [u8]> {
+    /// What follows the earliest match of a piece. One with a `_` can fail late at every place, so this gives up
+    /// on a cancel.
+    fn skip_past<'a>(&self, piece: &FixedPiece, mut text: &'a [u8], cancel: &Cancel) -> Option<&'a [u8]> {
         loop {
             text = &text[piece.first_run.find(text)?..];
             if text.first().is_none_or(|&byte| self.starts_character(byte))
@@ -146,25 +147,29 @@ impl LikePattern {
             {
                 return Some(rest);
             }
-            text = text.get(1..)?;
+            text = text.get(1..).filter(|_| !cancel.is_raised())?;
         }
     }
 
     #[inline]
-    fn test(&self, text: &[u8]) -> Result<bool> {
-        let matched = self.matches(text);
+    fn test(&self, text: &[u8], cancel: &Cancel) -> Result<bool> {
+        let matched = self.matches(text, cancel);
+        cancel.check()?;
         if matched && self.unfinished {
             bail!(INVALID_ESCAPE_SEQUENCE, "LIKE pattern must not end with escape character");
         }
         Ok(matched)
     }
 
-    fn matches(&self, text: &[u8]) -> bool {
+    #[inline]
+    fn matches(&self, text: &[u8], cancel: &Cancel) -> bool {
         match self.pieces.as_slice() {
             [first, between @ .., last] => self
                 .strip_prefix(first, text)
                 .and_then(|rest| self.strip_suffix(last, rest))
-                .and_then(|rest| between.iter().try_fold(rest, |rest, piece| self.skip_past(piece, rest)))
+                .and_then(|rest| {
+                    between.iter().try_fold(rest, |rest, piece| self.skip_past(piece, rest, cancel))
+                })
                 .is_some(),
             only => self.strip_prefix(&only[0], text).is_some_and(<[u8]>::is_empty),
         }
@@ -174,8 +179,9 @@ impl LikePattern {
 fn like(call: &Invocation<'_>, negated: bool) -> Result<ArrayRef> {
     let binary = call.types[0] == Type::Bytea;
     let mut compiled = call.prepare(1, |pattern: &[u8]| Ok(LikePattern::new(pattern, binary)));
-    let mut test =
-        |text: &[u8], pattern: &[u8]| -> Result<bool> { Ok(compiled.get(pattern)?.test(text)? != negated) };
+    let mut test = |text: &[u8], pattern: &[u8]| -> Result<bool> {
+        Ok(compiled.get(pattern)?.test(text, &call.context.cancel)? != negated)
+    };
     if binary {
         return call.map(|(bytes, pattern)| test(bytes, pattern));
     }
@@ -190,6 +196,6 @@ fn ilike(call: &Invocation<'_>, negated: bool, ctype: Ctype) -> Result<ArrayRef>
     call.map(|(text, pattern): (&str, &str)| {
         lowered.clear();
         ctype.push_lower(text, &mut lowered);
-        Ok(compiled.get(pattern)?.test(lowered.as_bytes())? != negated)
+        Ok(compiled.get(pattern)?.test(lowered.as_bytes(), &call.context.cancel)? != negated)
     })
 }

@@ -1,5 +1,7 @@
 //! Pattern matching: LIKE, SIMILAR TO, and the operators and functions of regular expressions.
 
+mod automaton;
+mod cache;
 mod groups;
 mod like;
 mod regex;
@@ -8,16 +10,19 @@ mod similar;
 mod translate;
 mod tree;
 
-use std::rc::Rc;
+use std::ops::Range;
 
+use arrow::array::ArrayRef;
 use seine_types::ctype::Ctype;
 use seine_types::{Result, Value, bail, err};
 
-use self::regex::{Match, Regex};
+use self::cache::Matcher;
+use self::regex::Wanted;
 use self::translate::Flags;
-use crate::kernel::{Cell, Row, check_length};
+use self::tree::Match;
+use crate::kernel::{COSTLY_VALUE_BYTES, Cell, Row};
 use crate::strings::byte_offset;
-use crate::{Cost, FunctionRegistry};
+use crate::{Cost, Function, FunctionRegistry, Invocation};
 
 /// A `char(n)` is tested with its padding.
 const TESTS: &[&str] = &["text, text -> bool", "bpchar, text -> bool", "name, text -> bool"];
@@ -27,7 +32,24 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry.dynamic_overloads("similar_to_escape", &["text -> text", "text, text -> text"], |row| {
         Ok(similar::to_regex(row.text(0), row.optional_text(1).unwrap_or("\\"))?.into())
     });
-    registry.with_cost(Cost::High, |registry| registry.for_each_ctype(declare_regular_expressions));
+    registry.with_cost(Cost::High, |registry| {
+        registry
+            .long_from(COSTLY_VALUE_BYTES, |registry| registry.for_each_ctype(declare_regular_expressions));
+    });
+}
+
+/// Declares a strict function whose first two arguments are a text and a pattern.
+fn declare_search<'r>(
+    registry: &'r mut FunctionRegistry,
+    name: &'static str,
+    signature: &str,
+    kernel: for<'a> fn(Row<'a>, &mut Matcher<'a>) -> Result<Cell<'a>>,
+) -> &'r mut Function {
+    let ctype = registry.ctype();
+    registry.scalar(name, signature, move |call| {
+        let mut matcher = Matcher::new(ctype, call.context);
+        call.map(|row| kernel(row, &mut matcher))
+    })
 }
 
 fn declare_regular_expressions(registry: &mut FunctionRegistry) {
@@ -37,60 +59,87 @@ fn declare_regular_expressions(registry: &mut FunctionRegistry) {
         for signature in TESTS {
             registry.scalar(name, signature, move |call| {
                 let flags = Flags::without_global(flags)?;
+                let mut matcher = Matcher::new(ctype, call.context);
                 call.map(|(text, pattern): (&str, &str)| {
-                    // A search with back references can be slow even on a short text.
-                    call.context.cancel.check()?;
-                    Ok(Regex::get(pattern, flags, ctype, text)?.is_match(text)? != negated)
+                    let (regex, subject) = matcher.get(pattern, flags, text)?;
+                    Ok(regex.is_match(subject)? != negated)
                 })
             });
         }
     }
-    registry.dynamic("substring", "text, text -> text", |row| substring(row, row.text(1)));
+    registry.scalar("substring", "text, text -> text", move |call| {
+        let mut matcher = Matcher::new(ctype, call.context);
+        call.map(|(text, pattern): (&str, &str)| substring(&mut matcher, text, pattern))
+    });
     registry
-        .dynamic("substring", "text, text, text -> text", |row| {
-            substring(row, &similar::to_regex(row.text(1), row.text(2))?)
+        .scalar("substring", "text, text, text -> text", move |call| {
+            let mut matcher = Matcher::new(ctype, call.context);
+            let mut translated = call.prepare_rest(1, |(pattern, escape)| similar::to_regex(pattern, escape));
+            call.map(|(text, pattern, escape): (&str, &str, &str)| {
+                substring(&mut matcher, text, translated.get((pattern, escape))?)
+            })
         })
         .under_default_collation();
     for given in with_optional(&["text"]) {
-        registry.dynamic("regexp_like", &format!("{given} -> bool"), |row| {
-            Ok(test(row, flags_at(row, 2))?.into())
+        declare_search(registry, "regexp_like", &format!("{given} -> bool"), |row, matcher| {
+            let (regex, subject) =
+                matcher.get(row.text(1), Flags::without_global(flags_at(row, 2))?, row.text(0))?;
+            Ok(regex.is_match(subject)?.into())
         });
-        registry.dynamic("regexp_match", &format!("{given} -> text[]"), |row| {
-            let found = compiled(row, Flags::without_global(flags_at(row, 2))?)?.find(row.text(0), 0)?;
-            Ok(found.map(|found| captured(row.text(0), &found)).into())
-        });
+        registry.scalar("regexp_match", &format!("{given} -> text[]"), move |call| first_match(call, ctype));
         registry.dynamic_set("regexp_matches", &format!("{given} -> text[]"), matches);
-        registry.dynamic(
-            "regexp_split_to_array",
-            &format!("{given} -> text[]"),
-            |row| Ok(split(row)?.into()),
-        );
-        registry
-            .dynamic_set("regexp_split_to_table", &format!("{given} -> text"), |row| Ok(vec![split(row)?]));
+        registry.scalar("regexp_split_to_array", &format!("{given} -> text[]"), move |call| {
+            let mut matcher = Matcher::new(ctype, call.context);
+            call.map_text_lists(call.nulls(), |arguments, elements| {
+                split(&mut matcher, arguments, |part| elements.push(Some(part))).map(|()| true)
+            })
+        });
+        registry.dynamic_set("regexp_split_to_table", &format!("{given} -> text"), |row| {
+            let mut parts = Vec::new();
+            let arguments = (row.text(0), row.text(1), row.optional_text(2));
+            split(&mut Matcher::new(row.ctype, row.call.context), arguments, |part| {
+                parts.push(Value::from(part));
+                Ok(())
+            })?;
+            Ok(vec![parts])
+        });
     }
     for given in with_optional(&["int4", "text"]) {
-        registry.dynamic("regexp_count", &format!("{given} -> int4"), |row| {
-            let regex = compiled(row, Flags::without_global(flags_at(row, 3))?)?;
-            Ok(regex.find_all(row.text(0), start(row, 2)?, usize::MAX)?.len().into())
+        declare_search(registry, "regexp_count", &format!("{given} -> int4"), |row, matcher| {
+            let (regex, subject) =
+                matcher.get(row.text(1), Flags::without_global(flags_at(row, 3))?, row.text(0))?;
+            Ok(regex
+                .for_each_match(subject, Wanted { from: start(row, 2)?, ..Wanted::ALL }, |_| Ok(()))?
+                .into())
         });
     }
     for given in with_optional(&["int4", "int4", "int4", "text", "int4"]) {
-        registry.dynamic("regexp_instr", &format!("{given} -> int4"), instr);
+        declare_search(registry, "regexp_instr", &format!("{given} -> int4"), instr);
     }
     for given in with_optional(&["int4", "int4", "text", "int4"]) {
-        registry.dynamic("regexp_substr", &format!("{given} -> text"), |row| {
-            Ok(nth_group(row, 4)?.map(|span| &row.text(0)[span]).into())
+        declare_search(registry, "regexp_substr", &format!("{given} -> text"), |row, matcher| {
+            Ok(nth_group(row, matcher, 4)?.map(|span| &row.text(0)[span]).into())
         });
     }
-    registry.dynamic_overloads(
-        "regexp_replace",
-        &["text, text, text -> text", "text, text, text, text -> text"],
-        |row| replace(row, 0, None, flags_at(row, 3)),
-    );
+    for more in ["", ", text"] {
+        registry.scalar("regexp_replace", &format!("text, text, text{more} -> text"), move |call| {
+            let mut matcher = Matcher::new(ctype, call.context);
+            let mut flags = call.prepare_rest(3, Flags::parse);
+            call.append_text(|(text, pattern, with, letters): (&str, &str, &str, Option<&str>), out| {
+                let flags = *flags.get(letters.unwrap_or(""))?;
+                Replacement { text, pattern, with, flags, from: 0, nth: None }.write(call, &mut matcher, out)
+            })
+        });
+    }
     for more in ["int4", "int4, int4", "int4, int4, text"] {
-        registry.dynamic("regexp_replace", &format!("text, text, text, {more} -> text"), |row| {
-            let nth = row.has(4).then(|| at_least(row, 4, 0, "n")).transpose()?;
-            replace(row, start(row, 3)?, nth, flags_at(row, 5))
+        registry.scalar("regexp_replace", &format!("text, text, text, {more} -> text"), move |call| {
+            let mut matcher = Matcher::new(ctype, call.context);
+            call.append_text(|(text, pattern, with, row): (&str, &str, &str, Row<'_>), out| {
+                let nth = row.has(4).then(|| at_least(row, 4, 0, "n")).transpose()?;
+                let from = start(row, 3)?;
+                let flags = Flags::parse(flags_at(row, 5))?;
+                Replacement { text, pattern, with, flags, from, nth }.write(call, &mut matcher, out)
+            })
         });
     }
 }
@@ -129,100 +178,130 @@ fn start(row: Row<'_>, argument: usize) -> Result<usize> {
     Ok(if skipped > text.chars().count() { text.len() + 1 } else { byte_offset(text, skipped) })
 }
 
-/// The pattern in the second argument, for searching the first.
-fn compiled(row: Row<'_>, flags: Flags) -> Result<Rc<Regex>> {
-    Regex::get(row.text(1), flags, row.ctype, row.text(0))
-}
-
-fn test(row: Row<'_>, flags: &str) -> Result<bool> {
-    compiled(row, Flags::without_global(flags)?)?.is_match(row.text(0))
-}
-
-pub(super) fn is_match(text: &str, pattern: &str, flags: &str, ctype: Ctype) -> Result<bool> {
-    Regex::get(pattern, Flags::without_global(flags)?, ctype, text)?.is_match(text)
+pub(super) fn is_match(row: Row<'_>, text: &str, pattern: &str, flags: &str) -> Result<bool> {
+    let mut matcher = Matcher::new(row.ctype, row.call.context);
+    let (regex, subject) = matcher.get(pattern, Flags::without_global(flags)?, text)?;
+    regex.is_match(subject)
 }
 
 /// The first group if the pattern has one, else the whole match.
-fn substring<'a>(row: Row<'a>, pattern: &str) -> Result<Cell<'a>> {
-    let text = row.text(0);
-    let found = Regex::get(pattern, Flags::default(), row.ctype, text)?.find(text, 0)?;
-    let span = found.and_then(|found| found.groups.into_iter().next().unwrap_or(Some(found.whole)));
-    Ok(span.map(|span| &text[span]).into())
+fn substring<'a>(matcher: &mut Matcher<'a>, text: &'a str, pattern: &str) -> Result<Option<&'a str>> {
+    let (regex, subject) = matcher.get(pattern, Flags::default(), text)?;
+    let found = regex.last_match(subject, Wanted::FIRST_WITH_GROUPS)?;
+    Ok(found.and_then(|found| captured(text, &found).next()?))
 }
 
-fn captured(text: &str, found: &Match) -> Vec<Value> {
-    if found.groups.is_empty() {
-        return vec![text[found.whole.clone()].into()];
-    }
-    found.groups.iter().map(|group| group.clone().map(|span| &text[span]).into()).collect()
+/// Every group if the pattern has any, else the whole match.
+fn captured<'a>(text: &'a str, found: &Match) -> impl Iterator<Item = Option<&'a str>> {
+    (found.groups.len().min(1)..=found.groups.len()).map(|number| found.group(number).map(|span| &text[span]))
+}
+
+fn first_match(call: &Invocation<'_>, ctype: Ctype) -> Result<ArrayRef> {
+    let mut matcher = Matcher::new(ctype, call.context);
+    call.map_text_lists(call.nulls(), |(text, pattern, flags): (&str, &str, Option<&str>), elements| {
+        let (regex, subject) = matcher.get(pattern, Flags::without_global(flags.unwrap_or(""))?, text)?;
+        let Some(found) = regex.last_match(subject, Wanted::FIRST_WITH_GROUPS)? else { return Ok(false) };
+        captured(text, &found).try_for_each(|group| elements.push(group)).map(|()| true)
+    })
 }
 
 fn matches(row: Row<'_>) -> Result<Vec<Vec<Value>>> {
     let flags = Flags::parse(flags_at(row, 2))?;
-    let found = compiled(row, flags)?.find_all(row.text(0), 0, if flags.global { usize::MAX } else { 1 })?;
-    Ok(vec![found.iter().map(|found| captured(row.text(0), found).into()).collect()])
+    let mut matcher = Matcher::new(row.ctype, row.call.context);
+    let (regex, subject) = matcher.get(row.text(1), flags, row.text(0))?;
+    let wanted = Wanted { from: 0, limit: if flags.global { usize::MAX } else { 1 }, groups: true };
+    let mut arrays = Vec::new();
+    regex.for_each_match(subject, wanted, |found| {
+        arrays.push(Value::List(captured(subject.text, &found).map(Value::from).collect()));
+        Ok(())
+    })?;
+    Ok(vec![arrays])
 }
 
-fn split(row: Row<'_>) -> Result<Vec<Value>> {
-    let text = row.text(0);
-    let regex = compiled(row, Flags::without_global(flags_at(row, 2))?)?;
-    let mut parts = Vec::new();
+fn split<'a>(
+    matcher: &mut Matcher<'a>,
+    (text, pattern, flags): (&'a str, &'a str, Option<&'a str>),
+    mut visit: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
+    let (regex, subject) = matcher.get(pattern, Flags::without_global(flags.unwrap_or(""))?, text)?;
     let mut done = 0;
-    for Match { whole, .. } in regex.find_all(text, 0, usize::MAX)? {
+    regex.for_each_match(subject, Wanted::ALL, |Match { whole, .. }| {
         // An empty match at either end, or straight after another match, splits nothing.
         if whole.start < text.len() && whole.end > done {
-            parts.push(text[done..whole.start].into());
+            visit(&text[done..whole.start])?;
             done = whole.end;
         }
-    }
-    parts.push(text[done..].into());
-    Ok(parts)
+        Ok(())
+    })?;
+    visit(&text[done..])
 }
 
 /// For a call with a start and an occurrence after the pattern, and a group number after the flags.
-fn nth_group(row: Row<'_>, flags: usize) -> Result<Option<std::ops::Range<usize>>> {
+fn nth_group<'a>(row: Row<'a>, matcher: &mut Matcher<'a>, flags: usize) -> Result<Option<Range<usize>>> {
     let from = start(row, 2)?;
     let nth = at_least(row, 3, 1, "n")?;
     let group = at_least(row, flags + 1, 0, "subexpr")?;
-    let regex = compiled(row, Flags::without_global(flags_at(row, flags))?)?;
-    let found = regex.find_all(row.text(0), from, nth)?.into_iter().nth(nth - 1);
+    let (regex, subject) =
+        matcher.get(row.text(1), Flags::without_global(flags_at(row, flags))?, row.text(0))?;
+    let found = regex.last_match(subject, Wanted { from, limit: nth, groups: group > 0 })?;
     Ok(found.and_then(|found| found.group(if group == 1 && found.groups.is_empty() { 0 } else { group })))
 }
 
-fn instr(row: Row<'_>) -> Result<Cell<'_>> {
+fn instr<'a>(row: Row<'a>, matcher: &mut Matcher<'a>) -> Result<Cell<'a>> {
     let at_end = match row.optional_int(4).unwrap_or(0) {
         option @ (0 | 1) => option == 1,
         other => bail!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"endoption\": {other}"),
     };
-    let byte = nth_group(row, 5)?.map(|span| if at_end { span.end } else { span.start });
+    let byte = nth_group(row, matcher, 5)?.map(|span| if at_end { span.end } else { span.start });
     Ok(byte.map_or(0, |byte| row.text(0)[..byte].chars().count() + 1).into())
 }
 
-/// Replaces the `nth` match, or all for 0. Without it the flags choose between the first and all.
-fn replace<'a>(row: Row<'a>, from: usize, nth: Option<usize>, flags: &str) -> Result<Cell<'a>> {
-    let text = row.text(0);
-    let flags = Flags::parse(flags)?;
-    let nth = nth.unwrap_or(usize::from(!flags.global));
-    let found = compiled(row, flags)?.find_all(text, from, if nth == 0 { usize::MAX } else { nth })?;
-    let mut out = String::new();
-    let mut done = 0;
-    for found in found.iter().skip(nth.saturating_sub(1)) {
-        out.push_str(&text[done..found.whole.start]);
-        done = found.whole.end;
-        let mut rest = row.text(2);
-        while let Some((literal, escape)) = rest.split_once('\\') {
-            let group = |number| found.group(number).map_or("", |span| &text[span]);
-            let (inserted, used) = match escape.bytes().next() {
-                Some(digit @ b'1'..=b'9') => (group(usize::from(digit - b'0')), 1),
-                Some(b'&') => (group(0), 1),
-                next => ("\\", usize::from(next == Some(b'\\'))),
-            };
-            out.extend([literal, inserted]);
-            check_length(out.len())?;
-            rest = &escape[used..];
-        }
-        out.push_str(rest);
-        check_length(out.len())?;
+/// The arguments of `regexp_replace`.
+struct Replacement<'a> {
+    text: &'a str,
+    pattern: &'a str,
+    with: &'a str,
+    flags: Flags,
+    /// The byte at which the search starts.
+    from: usize,
+    /// The match to replace, or 0 for all. Without it the flags choose between the first and all.
+    nth: Option<usize>,
+}
+
+impl<'a> Replacement<'a> {
+    fn write(self, call: &Invocation<'_>, matcher: &mut Matcher<'a>, out: &mut String) -> Result<()> {
+        let Self { text, pattern, with, flags, from, nth } = self;
+        let nth = nth.unwrap_or(usize::from(!flags.global));
+        let has_escapes = with.bytes().any(|byte| byte == b'\\');
+        let wanted = Wanted { from, limit: if nth == 0 { usize::MAX } else { nth }, groups: has_escapes };
+        let (regex, subject) = matcher.get(pattern, flags, text)?;
+        let start = out.len();
+        let mut seen = 0;
+        let mut done = 0;
+        regex.for_each_match(subject, wanted, |found| {
+            seen += 1;
+            if seen < nth {
+                return Ok(());
+            }
+            out.push_str(&text[done..found.whole.start]);
+            done = found.whole.end;
+            let mut rest = with;
+            while has_escapes && let Some((literal, escape)) = rest.split_once('\\') {
+                let group = |number| found.group(number).map_or("", |span| &text[span]);
+                let (inserted, used) = match escape.bytes().next() {
+                    Some(digit @ b'1'..=b'9') => (group(usize::from(digit - b'0')), 1),
+                    Some(b'&') => (group(0), 1),
+                    next => ("\\", usize::from(next == Some(b'\\'))),
+                };
+                call.make_room(out, start, literal.len() + inserted.len())?;
+                out.extend([literal, inserted]);
+                rest = &escape[used..];
+            }
+            call.make_room(out, start, rest.len())?;
+            out.push_str(rest);
+            Ok(())
+        })?;
+        out.push_str(&text[done..]);
+        Ok(())
     }
-    Ok((out + &text[done..]).into())
 }

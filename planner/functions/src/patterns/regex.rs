@@ -2,145 +2,75 @@
 //!
 //! Rust's engines take the first alternative that works. PostgreSQL takes, of the matches that start
 //! earliest, the longest, or the shortest if the pattern's first quantifier is lazy. So one search
-//! finds where the match starts, and a second, anchored there, finds where it ends. Patterns whose
-//! groups nest or repeat, or that look around or refer back, leave the second search to [`super::tree`].
+//! finds where the match starts, and a second, anchored there, finds where it ends. An unambiguous pattern needs
+//! only the first. Patterns that look around or refer back, or whose groups nest or repeat, leave the second
+//! search to [`super::tree`].
 
-use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
-use std::rc::Rc;
 
-use regex_automata::nfa::thompson::pikevm::{Cache, PikeVM};
-use regex_automata::{Anchored, Input, MatchKind, meta};
+use regex_automata::Input;
 use seine_types::ctype::Ctype;
-use seine_types::{Error, Result, err};
+use seine_types::{Result, err};
 
+use super::automaton::{Automaton, EndSearch, MAX_AUTOMATON_BYTES, too_complex, without_groups};
 use super::groups::Parts;
 use super::repertoire::Repertoire;
-use super::translate::{Flags, Settings, Translation, translate};
-use super::tree::Places;
-
-/// How many compiled patterns each thread keeps.
-const KEPT_PATTERNS: usize = 32;
-/// Room for a few Unicode classes at the greatest repetition count, as in `\w{1,255}`.
-const MAX_AUTOMATON_BYTES: usize = 64 << 20;
-
-thread_local! {
-    /// The most recently used comes first.
-    static RECENT: RefCell<Vec<Rc<Regex>>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Spans are in bytes.
-pub(super) struct Match {
-    pub(super) whole: Range<usize>,
-    pub(super) groups: Vec<Option<Range<usize>>>,
-}
-
-impl Match {
-    /// Group 0 is the whole match.
-    pub(super) fn group(&self, number: usize) -> Option<Range<usize>> {
-        match number.checked_sub(1) {
-            Some(index) => self.groups.get(index)?.clone(),
-            None => Some(self.whole.clone()),
-        }
-    }
-
-    fn from_spans(mut spans: impl Iterator<Item = Option<Range<usize>>>) -> Option<Self> {
-        Some(Self { whole: spans.next()??, groups: spans.collect() })
-    }
-}
+use super::translate::{Settings, Translation, translate};
+use super::tree::{Match, Places, Subject};
 
 pub(super) struct Regex {
-    pattern: String,
-    settings: Settings,
     translation: Translation,
+    ctype: Ctype,
     is_flat: bool,
+    is_unambiguous: bool,
+    class: Option<AsciiClass>,
     engine: Engine,
-    /// The same pattern for the common and the full repertoire, compiled on first use.
-    wider: [OnceCell<Result<Rc<Regex>>>; 2],
 }
 
 enum Engine {
-    /// The second search is compiled on first use, since a mere test never needs it.
-    Automata { start: meta::Regex, end: OnceCell<Result<(EndSearch, Parts)>> },
+    /// The second search and its parts are compiled on first use, since a mere test never needs them.
+    Automata { start: Box<Automaton>, end: Option<EndSearch>, parts: Option<Parts> },
     /// For back references and lookaround.
     Backtracking(fancy_regex::Regex),
 }
 
-enum EndSearch {
-    Longest(meta::Regex),
-    Shortest(PikeVM, Box<RefCell<Cache>>),
+/// A pattern such as `[0-9]+` or `\s`, which a table finds in ASCII text.
+struct AsciiClass {
+    members: [bool; 128],
+    repeats: bool,
 }
 
-fn too_complex<E>(_: E) -> Error {
-    err!(INVALID_REGULAR_EXPRESSION, "invalid regular expression: regular expression is too complex")
-}
-
-fn automaton(syntax: &str, kind: MatchKind) -> Result<meta::Regex> {
-    let config = meta::Config::new().match_kind(kind).nfa_size_limit(Some(MAX_AUTOMATON_BYTES));
-    meta::Builder::new().configure(config).build(syntax).map_err(too_complex)
-}
-
-/// A regex whose anchored searches give the longest match.
-pub(super) fn longest_regex(syntax: &str) -> Result<meta::Regex> {
-    automaton(syntax, MatchKind::All)
-}
-
-impl EndSearch {
-    fn new(translation: &Translation) -> Result<Self> {
-        if translation.shortest {
-            let machine = PikeVM::new(&translation.syntax).map_err(too_complex)?;
-            let cache = Box::new(RefCell::new(machine.create_cache()));
-            return Ok(Self::Shortest(machine, cache));
-        }
-        longest_regex(&translation.syntax).map(Self::Longest)
+impl AsciiClass {
+    #[inline]
+    fn find(&self, text: &[u8], from: usize) -> Option<Range<usize>> {
+        let is_member = |byte: &u8| self.members[usize::from(byte & 0x7f)];
+        let start = from + text[from..].iter().position(is_member)?;
+        let more = if self.repeats {
+            text[start + 1..].iter().take_while(|byte| is_member(byte)).count()
+        } else {
+            0
+        };
+        Some(start..start + 1 + more)
     }
+}
 
-    fn run(&self, text: &str, start: usize) -> Option<Match> {
-        let input = Input::new(text).range(start..).anchored(Anchored::Yes);
-        let mut captures;
-        match self {
-            Self::Longest(regex) => {
-                captures = regex.create_captures();
-                regex.search_captures(&input, &mut captures);
-            }
-            Self::Shortest(machine, cache) => {
-                captures = machine.create_captures();
-                machine.search(&mut cache.borrow_mut(), &input.earliest(true), &mut captures);
-            }
-        }
-        Match::from_spans(captures.iter().map(|span| span.map(|span| span.range())))
-    }
+/// Which matches a caller wants.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    /// The byte to start at. Anchors and lookbehind still see the text before it.
+    pub(super) from: usize,
+    pub(super) limit: usize,
+    /// If false, a match may lack its groups.
+    pub(super) groups: bool,
+}
+
+impl Wanted {
+    pub(super) const ALL: Self = Self { from: 0, limit: usize::MAX, groups: false };
+    pub(super) const FIRST_WITH_GROUPS: Self = Self { from: 0, limit: 1, groups: true };
 }
 
 impl Regex {
-    /// A pattern that is compiled for searching `text`, and no other.
-    pub(super) fn get(pattern: &str, flags: Flags, ctype: Ctype, text: &str) -> Result<Rc<Self>> {
-        let narrowest = Self::recent(pattern, Settings { flags, ctype, repertoire: Repertoire::Ascii })?;
-        let repertoire = Repertoire::of(text, narrowest.translation.widest);
-        let wider = match repertoire {
-            Repertoire::Ascii => return Ok(narrowest),
-            Repertoire::Common => &narrowest.wider[0],
-            Repertoire::Full => &narrowest.wider[1],
-        };
-        wider
-            .get_or_init(|| Self::compile(pattern, Settings { flags, ctype, repertoire }).map(Rc::new))
-            .clone()
-    }
-
-    fn recent(pattern: &str, settings: Settings) -> Result<Rc<Self>> {
-        RECENT.with_borrow_mut(|recent| {
-            match recent.iter().position(|regex| regex.settings == settings && regex.pattern == pattern) {
-                Some(position) => recent[..=position].rotate_right(1),
-                None => {
-                    recent.insert(0, Rc::new(Self::compile(pattern, settings)?));
-                    recent.truncate(KEPT_PATTERNS);
-                }
-            }
-            Ok(recent[0].clone())
-        })
-    }
-
-    fn compile(pattern: &str, settings: Settings) -> Result<Self> {
+    pub(super) fn compile(pattern: &str, settings: Settings) -> Result<Self> {
         let translation = translate(pattern, settings)?;
         let engine = if translation.backtracks {
             let unsupported = |cause| err!(FEATURE_NOT_SUPPORTED, "unsupported regular expression: {cause}");
@@ -149,112 +79,166 @@ impl Regex {
                 .build();
             Engine::Backtracking(built.map_err(unsupported)?)
         } else {
-            Engine::Automata {
-                start: automaton(&translation.syntax, MatchKind::LeftmostFirst)?,
-                end: OnceCell::new(),
-            }
+            let start = Box::new(Automaton::leftmost_first(&translation.syntax)?);
+            Engine::Automata { start, end: None, parts: None }
         };
         Ok(Self {
-            pattern: pattern.to_owned(),
-            settings,
+            ctype: settings.ctype,
             is_flat: translation.tree.is_flat(),
+            is_unambiguous: translation.tree.is_unambiguous(),
+            class: translation.tree.as_class().map(|(members, repeats)| AsciiClass { members, repeats }),
             translation,
             engine,
-            wider: Default::default(),
         })
     }
 
-    pub(super) fn is_match(&self, text: &str) -> Result<bool> {
+    /// No wider repertoire would change it.
+    pub(super) fn widest(&self) -> Repertoire {
+        self.translation.widest
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        let own = self.translation.syntax.len();
         match &self.engine {
-            Engine::Automata { start, .. } if self.translation.omits_boundaries => {
-                Ok(!self.true_starts(start, text, 0).is_empty())
+            Engine::Automata { start, end, parts } => {
+                let end = end.as_ref().map_or(0, EndSearch::memory_bytes);
+                own + start.memory_bytes() + end + parts.as_ref().map_or(0, Parts::memory_bytes)
             }
-            Engine::Automata { start, .. } => Ok(start.is_match(text)),
-            Engine::Backtracking(_) if self.translation.tree.refers_back => Ok(self.find(text, 0)?.is_some()),
-            Engine::Backtracking(regex) => regex.is_match(text).map_err(too_complex),
+            Engine::Backtracking(_) => own + self.translation.tree.estimated_bytes().min(MAX_AUTOMATON_BYTES),
         }
     }
 
-    /// The first match at or after a byte. Anchors and lookbehind still see the text before it.
-    pub(super) fn find(&self, text: &str, from: usize) -> Result<Option<Match>> {
-        self.search(text, from, self.may_miss_repeats(text))
+    #[inline]
+    pub(super) fn is_match(&mut self, subject: Subject<'_>) -> Result<bool> {
+        match &mut self.engine {
+            Engine::Automata { start, .. } if !self.translation.omits_boundaries => {
+                Ok(start.is_match(subject.text))
+            }
+            Engine::Backtracking(regex) if !self.translation.tree.refers_back => {
+                subject.cancel.check()?;
+                regex.is_match(subject.text).map_err(too_complex)
+            }
+            _ => Ok(self.last_match(subject, Wanted { limit: 1, ..Wanted::ALL })?.is_some()),
+        }
+    }
+
+    /// The match that reaches the limit, if there are that many.
+    #[inline]
+    pub(super) fn last_match(&mut self, subject: Subject<'_>, wanted: Wanted) -> Result<Option<Match>> {
+        let mut last = None;
+        let count = self.for_each_match(subject, wanted, |found| {
+            last = Some(found);
+            Ok(())
+        })?;
+        Ok(last.filter(|_| count == wanted.limit))
+    }
+
+    /// Visits matches that do not overlap, and counts them. An empty one may come straight after another.
+    #[inline]
+    pub(super) fn for_each_match(
+        &mut self,
+        subject: Subject<'_>,
+        Wanted { mut from, limit, groups }: Wanted,
+        mut visit: impl FnMut(Match) -> Result<()>,
+    ) -> Result<usize> {
+        let text = subject.text;
+        let wants_groups = groups && self.translation.groups > 0;
+        let uses_class = self.class.is_some() && text.is_ascii();
+        let starts = self.true_starts(subject, from);
+        let tries_every_start = self.may_miss_repeats(text);
+        let mut count = 0;
+        while count < limit && from <= text.len() {
+            let found = match (&self.class, &starts) {
+                (Some(class), _) if uses_class => class.find(text.as_bytes(), from).map(without_groups),
+                (_, Some(starts)) => {
+                    starts.range(from..).next().and_then(|&start| self.walk_at(subject, start))
+                }
+                _ if tries_every_start => {
+                    let starts = (from..=text.len()).take_while(|_| !subject.cancel.is_raised());
+                    starts
+                        .filter(|&at| text.is_char_boundary(at))
+                        .find_map(|start| self.walk_at(subject, start))
+                }
+                _ => self.search(subject, from, wants_groups)?,
+            };
+            // A search that gave up has found nothing, or something wrong.
+            subject.cancel.check()?;
+            let Some(found) = found else { break };
+            from =
+                if found.whole.is_empty() { after_character(text, found.whole.end) } else { found.whole.end };
+            count += 1;
+            visit(found)?;
+        }
+        Ok(count)
+    }
+
+    fn walk_at(&self, subject: Subject<'_>, start: usize) -> Option<Match> {
+        self.translation.tree.match_at(subject, start, self.translation.groups)
     }
 
     /// The backtracking engine takes a back reference to be as many bytes long as its group, but the two
     /// cases of a few letters, such as `İ` and `i`, differ in length.
+    #[inline]
     fn may_miss_repeats(&self, text: &str) -> bool {
-        let changes_length = |c: char| self.settings.ctype.to_lower(c).len_utf8() != c.len_utf8();
+        let changes_length = |c: char| self.ctype.to_lower(c).len_utf8() != c.len_utf8();
         self.translation.tree.refers_back && self.translation.any_case && text.chars().any(changes_length)
     }
 
-    fn search(&self, text: &str, from: usize, tries_every_start: bool) -> Result<Option<Match>> {
-        let Translation { tree, groups, .. } = &self.translation;
-        match &self.engine {
-            _ if self.translation.omits_boundaries => Ok(self.find_all(text, from, 1)?.pop()),
-            Engine::Automata { start, end } => {
-                let Some(first) = start.find(Input::new(text).range(from..)) else { return Ok(None) };
-                if !self.is_flat {
-                    return Ok(tree.match_at(text, first.start(), *groups));
-                }
-                let compile = || Ok((EndSearch::new(&self.translation)?, Parts::new(&self.translation)?));
-                let (end, parts) = end.get_or_init(compile).as_ref().map_err(Error::clone)?;
-                Ok(end.run(text, first.start()).map(|Match { whole, groups }| {
-                    let shared =
-                        parts.groups(text, whole.clone()).filter(|shared| shared.len() == groups.len());
-                    Match { whole, groups: shared.unwrap_or(groups) }
-                }))
+    /// Where the automaton lacks the word boundaries: every byte from `from` on at which a match starts.
+    #[inline]
+    fn true_starts(&mut self, subject: Subject<'_>, from: usize) -> Option<Places> {
+        let Engine::Automata { start, .. } = &mut self.engine else { return None };
+        (self.translation.omits_boundaries && from <= subject.text.len()).then(|| {
+            let first = start.find(&Input::new(subject.text).range(from..), false);
+            first.map_or_else(Places::new, |first| self.translation.tree.starts(subject, first.whole.start))
+        })
+    }
+
+    fn search(&mut self, subject: Subject<'_>, mut from: usize, wants_groups: bool) -> Result<Option<Match>> {
+        let text = subject.text;
+        let Translation { syntax, shortest, tree, groups, .. } = &self.translation;
+        match &mut self.engine {
+            Engine::Automata { start, .. } if self.is_unambiguous => {
+                Ok(start.find(&Input::new(text).range(from..), wants_groups))
             }
-            Engine::Backtracking(_) if tries_every_start => {
-                let mut starts = (from..=text.len()).filter(|&at| text.is_char_boundary(at));
-                Ok(starts.find_map(|start| tree.match_at(text, start, *groups)))
+            Engine::Automata { start, end, parts } => {
+                let Some(first) = start.find(&Input::new(text).range(from..), false) else { return Ok(None) };
+                if wants_groups && !self.is_flat {
+                    return Ok(tree.match_at(subject, first.whole.start, *groups));
+                }
+                let end = match end {
+                    Some(end) => end,
+                    None => end.insert(EndSearch::new(syntax, *shortest)?),
+                };
+                let Some(mut found) = end.run(text, first.whole.start, wants_groups) else { return Ok(None) };
+                if wants_groups {
+                    let parts = match parts {
+                        Some(parts) => parts,
+                        None => parts.insert(Parts::new(&self.translation)?),
+                    };
+                    let shared = parts.groups(subject, found.whole.clone());
+                    found.groups = shared.filter(|shared| shared.len() == *groups).unwrap_or(found.groups);
+                }
+                Ok(Some(found))
             }
             Engine::Backtracking(regex) => {
                 // The engines disagree on a few back references, and then the search goes on from the next character.
-                let mut from = from;
                 while from <= text.len()
                     && let Some(first) = regex.find_from_pos(text, from).map_err(too_complex)?
                 {
-                    if let Some(found) = tree.match_at(text, first.start(), *groups) {
+                    if let Some(found) = tree.match_at(subject, first.start(), *groups) {
                         return Ok(Some(found));
                     }
-                    from = first.start() + text[first.start()..].chars().next().map_or(1, char::len_utf8);
+                    subject.cancel.check()?;
+                    from = after_character(text, first.start());
                 }
                 Ok(None)
             }
         }
     }
+}
 
-    /// Every byte from `from` on at which a match starts, where `candidates` lacks the word boundaries.
-    fn true_starts(&self, candidates: &meta::Regex, text: &str, from: usize) -> Places {
-        let first = (from <= text.len()).then(|| candidates.find(Input::new(text).range(from..))).flatten();
-        first.map_or_else(Places::new, |first| self.translation.tree.starts(text, first.start()))
-    }
-
-    /// Up to `limit` matches that do not overlap. An empty one may come straight after another.
-    pub(super) fn find_all(&self, text: &str, mut from: usize, limit: usize) -> Result<Vec<Match>> {
-        let Translation { tree, groups, omits_boundaries, .. } = &self.translation;
-        let starts = match &self.engine {
-            Engine::Automata { start, .. } if *omits_boundaries => Some(self.true_starts(start, text, from)),
-            _ => None,
-        };
-        let tries_every_start = self.may_miss_repeats(text);
-        let find = |from: usize| match &starts {
-            Some(starts) => {
-                Ok(starts.range(from..).next().and_then(|&start| tree.match_at(text, start, *groups)))
-            }
-            None => self.search(text, from, tries_every_start),
-        };
-        let mut all = Vec::new();
-        while all.len() < limit
-            && from <= text.len()
-            && let Some(found) = find(from)?
-        {
-            from = found.whole.end;
-            if found.whole.is_empty() {
-                from += text[from..].chars().next().map_or(1, char::len_utf8);
-            }
-            all.push(found);
-        }
-        Ok(all)
-    }
+/// The byte after the character that starts at `at`. Past the end, it is the next byte.
+fn after_character(text: &str, at: usize) -> usize {
+    at + text[at..].chars().next().map_or(1, char::len_utf8)
 }

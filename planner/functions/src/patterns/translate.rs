@@ -4,7 +4,7 @@
 //! written as a code point, and each class as its members. Classes and case are those of the collation.
 
 use std::fmt::Write;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use seine_types::ctype::{Ctype, LAST_CASED};
 use seine_types::{Error, Result, bail, err};
@@ -147,7 +147,7 @@ struct Translator<'a> {
     backtracks: bool,
     omits_boundaries: bool,
     /// For each group so far, what it holds, once it has been closed.
-    groups: Vec<Option<Rc<Node>>>,
+    groups: Vec<Option<Arc<Node>>>,
     /// Groups inside lookaround capture nothing.
     lookaround_depth: usize,
     parts: Vec<(usize, bool)>,
@@ -395,7 +395,7 @@ impl Translator<'_> {
             }),
             None if captures => Atom::Repeatable(Node::new(Kind::Group(
                 number,
-                self.groups[number].insert(Rc::new(node)).clone(),
+                self.groups[number].insert(Arc::new(node)).clone(),
             ))),
             None => Atom::Repeatable(node),
         })

@@ -4,15 +4,36 @@
 //! reach from them, forwards or backwards. A span is then shared out from the top. The left part of a
 //! sequence takes the longest (or shortest) piece that ends where the rest can begin.
 
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 
 use regex_automata::{Anchored, Input, meta};
+use seine_types::Cancel;
 use seine_types::ctype::Ctype;
 
-use super::regex::Match;
+/// The text being searched. Once the cancel is raised a search gives up, and its result means nothing.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub(super) text: &'a str,
+    pub(super) cancel: &'a Cancel,
+}
+
+/// Spans are in bytes.
+pub(super) struct Match {
+    pub(super) whole: Range<usize>,
+    pub(super) groups: GroupSpans,
+}
+
+impl Match {
+    /// Group 0 is the whole match.
+    pub(super) fn group(&self, number: usize) -> Option<Range<usize>> {
+        match number.checked_sub(1) {
+            Some(index) => self.groups.get(index)?.clone(),
+            None => Some(self.whole.clone()),
+        }
+    }
+}
 
 /// Whether part of a pattern prefers the longest match or the shortest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +61,7 @@ pub(super) enum Kind {
     Sequence(Vec<Node>),
     Alternatives(Vec<Node>),
     /// Numbered from 0.
-    Group(usize, Rc<Node>),
+    Group(usize, Arc<Node>),
     Repeat(Box<Node>, Count),
     Lookaround {
         node: Box<Node>,
@@ -50,7 +71,7 @@ pub(super) enum Kind {
     /// `group` is the pattern that the text must at least match.
     BackReference {
         number: usize,
-        group: Rc<Node>,
+        group: Arc<Node>,
         any_case: Option<Ctype>,
     },
 }
@@ -66,11 +87,11 @@ pub(super) struct Count {
 }
 
 /// A piece of a pattern in the syntax of Rust's engines, compiled on first use.
-pub(super) struct Test(String, OnceCell<Option<meta::Regex>>);
+pub(super) struct Test(String, OnceLock<Option<meta::Regex>>);
 
 impl Test {
     pub(super) fn new(syntax: &str) -> Self {
-        Self(syntax.to_owned(), OnceCell::new())
+        Self(syntax.to_owned(), OnceLock::new())
     }
 
     fn holds(&self, text: &str, span: Range<usize>) -> bool {
@@ -161,20 +182,77 @@ impl Node {
         !self.captures || is_sequence && !self.is_mixed && self.kind.children().iter().all(is_flat_part)
     }
 
+    /// Whether a match's start and length settle all of it, and the longest is wanted. That is so if there are no
+    /// alternatives, and only one character can repeat a varying number of times. Rust's first match is then
+    /// PostgreSQL's too.
+    pub(super) fn is_unambiguous(&self) -> bool {
+        fn varying_parts(node: &Node) -> usize {
+            match &node.kind {
+                Kind::Repeat(_, count) if node.is_simple() => usize::from(count.most != Some(count.least)),
+                _ if node.is_simple() => 0,
+                Kind::Sequence(_) | Kind::Group(..) => node.kind.children().iter().map(varying_parts).sum(),
+                _ => 2,
+            }
+        }
+        self.preference != Some(Preference::Shortest) && !self.is_mixed && varying_parts(self) <= 1
+    }
+
+    /// If the pattern is one class of characters, alone or with `+`: its ASCII members, and whether it repeats.
+    pub(super) fn as_class(&self) -> Option<([bool; 128], bool)> {
+        match &self.kind {
+            Kind::Sequence(nodes) if let [only] = &nodes[..] => only.as_class(),
+            Kind::Character(test) => {
+                let is_member = |code: usize| test.holds(char::from(code as u8).encode_utf8(&mut [0]), 0..1);
+                Some((std::array::from_fn(is_member), false))
+            }
+            Kind::Repeat(node, Count { least: 1, most: None, preference: Some(Preference::Longest) })
+                if self.is_simple() =>
+            {
+                node.as_class().map(|(members, _)| (members, true))
+            }
+            _ => None,
+        }
+    }
+
+    /// A rough size of its automata, for engines that do not report theirs.
+    pub(super) fn estimated_bytes(&self) -> usize {
+        const UNICODE_CLASS_BYTES: usize = 32 << 10;
+        const CLASS_BYTES: usize = 1 << 10;
+        match &self.kind {
+            Kind::Character(Test(syntax, _)) if syntax.contains("\\p{") => UNICODE_CLASS_BYTES,
+            Kind::Repeat(node, count) => {
+                node.estimated_bytes().saturating_mul(count.most.unwrap_or(count.least).max(1) as usize)
+            }
+            Kind::Lookaround { node, .. } => node.estimated_bytes(),
+            other => {
+                other.children().iter().map(Self::estimated_bytes).fold(CLASS_BYTES, usize::saturating_add)
+            }
+        }
+    }
+
     /// Every byte from `from` on at which a match starts, in one pass backwards. It must not refer back.
-    pub(super) fn starts(&self, text: &str, from: usize) -> Places {
-        let [_, backward] = walks(text, &(from..text.len()));
-        backward.reach(self, (from..=text.len()).filter(|&at| text.is_char_boundary(at)).collect())
+    pub(super) fn starts(&self, subject: Subject<'_>, from: usize) -> Places {
+        let [_, backward] = walks(subject, &(from..subject.text.len()));
+        backward.reach(
+            self,
+            (from..=subject.text.len()).filter(|&at| subject.text.is_char_boundary(at)).collect(),
+        )
     }
 
     /// The match that starts at a byte, of a pattern with this many groups.
-    pub(super) fn match_at(&self, text: &str, start: usize, groups: usize) -> Option<Match> {
-        let walk = Walk { text, bounds: start..text.len(), forward: true, tests_places: true };
+    pub(super) fn match_at(&self, subject: Subject<'_>, start: usize, groups: usize) -> Option<Match> {
+        let walk = Walk {
+            text: subject.text,
+            cancel: subject.cancel,
+            bounds: start..subject.text.len(),
+            forward: true,
+            tests_places: true,
+        };
         let mut groups = vec![None; groups];
         let ends = in_order(walk.reach(self, [start].into()), self.preference);
         let end = ends
             .into_iter()
-            .find(|&end| attempt(&mut groups, |groups| share(self, text, start..end, groups)))?;
+            .find(|&end| attempt(&mut groups, |groups| share(self, subject, start..end, groups)))?;
         Some(Match { whole: start..end, groups })
     }
 }
@@ -185,6 +263,7 @@ type GroupSpans = Vec<Option<Range<usize>>>;
 #[derive(Clone)]
 struct Walk<'a> {
     text: &'a str,
+    cancel: &'a Cancel,
     bounds: Range<usize>,
     forward: bool,
     /// False within a back reference, whose text need not stand in the same kind of place as its group's.
@@ -195,8 +274,12 @@ impl Walk<'_> {
     /// A back reference is taken to match whatever its group could.
     fn reach(&self, node: &Node, mut from: Places) -> Places {
         match &node.kind {
-            _ if from.is_empty() => from,
-            Kind::Character(test) => from.into_iter().filter_map(|at| self.step(test, at)).collect(),
+            _ if from.is_empty() || self.cancel.is_raised() => Places::new(),
+            Kind::Character(test) => from
+                .into_iter()
+                .take_while(|_| !self.cancel.is_raised())
+                .filter_map(|at| self.step(test, at))
+                .collect(),
             Kind::Place(_) | Kind::WordBoundary(_) | Kind::Lookaround { .. } if !self.tests_places => from,
             Kind::Place(test) => {
                 from.retain(|&at| test.holds(self.text, at..at));
@@ -253,8 +336,14 @@ impl Walk<'_> {
 }
 
 /// A walk forwards and a walk backwards, which both stay within a span.
-fn walks<'a>(text: &'a str, span: &Range<usize>) -> [Walk<'a>; 2] {
-    [true, false].map(|forward| Walk { text, bounds: span.clone(), forward, tests_places: true })
+fn walks<'a>(subject: Subject<'a>, span: &Range<usize>) -> [Walk<'a>; 2] {
+    [true, false].map(|forward| Walk {
+        text: subject.text,
+        cancel: subject.cancel,
+        bounds: span.clone(),
+        forward,
+        tests_places: true,
+    })
 }
 
 fn in_order(places: Places, preference: Option<Preference>) -> Vec<usize> {
@@ -274,32 +363,33 @@ fn attempt(groups: &mut GroupSpans, share: impl FnOnce(&mut GroupSpans) -> bool)
 }
 
 /// Gives the groups in a node their parts of a span that it reaches over. Only a back reference can fail.
-fn share(node: &Node, text: &str, span: Range<usize>, groups: &mut GroupSpans) -> bool {
+fn share(node: &Node, subject: Subject<'_>, span: Range<usize>, groups: &mut GroupSpans) -> bool {
     match &node.kind {
+        _ if subject.cancel.is_raised() => false,
         _ if !node.captures => true,
         Kind::Group(number, inner) => {
             groups[*number] = Some(span.clone());
-            share(inner, text, span, groups)
+            share(inner, subject, span, groups)
         }
         Kind::BackReference { number, any_case, .. } => groups[*number].clone().is_some_and(|earlier| {
-            let earlier = &text[earlier];
-            let own = &text[span];
+            let earlier = &subject.text[earlier];
+            let own = &subject.text[span];
             earlier == own || any_case.is_some_and(|ctype| ctype.lower(earlier) == ctype.lower(own))
         }),
         Kind::Alternatives(branches) => branches.iter().any(|branch| {
-            let [forward, _] = walks(text, &span);
+            let [forward, _] = walks(subject, &span);
             forward.reach(branch, [span.start].into()).contains(&span.end)
-                && attempt(groups, |groups| share(branch, text, span.clone(), groups))
+                && attempt(groups, |groups| share(branch, subject, span.clone(), groups))
         }),
-        Kind::Sequence(nodes) => share_sequence(nodes, text, span, groups),
-        Kind::Repeat(inner, count) => share_repeat(inner, *count, text, span, groups),
+        Kind::Sequence(nodes) => share_sequence(nodes, subject, span, groups),
+        Kind::Repeat(inner, count) => share_repeat(inner, *count, subject, span, groups),
         Kind::Character(_) | Kind::Place(_) | Kind::WordBoundary(_) | Kind::Lookaround { .. } => true,
     }
 }
 
-fn share_sequence(nodes: &[Node], text: &str, span: Range<usize>, groups: &mut GroupSpans) -> bool {
+fn share_sequence(nodes: &[Node], subject: Subject<'_>, span: Range<usize>, groups: &mut GroupSpans) -> bool {
     if let [only] = nodes {
-        return share(only, text, span, groups);
+        return share(only, subject, span, groups);
     }
     if !nodes.iter().any(|node| node.captures) {
         return true;
@@ -312,12 +402,12 @@ fn share_sequence(nodes: &[Node], text: &str, span: Range<usize>, groups: &mut G
         joins
     };
     let (left, rest) = nodes.split_at(nodes.iter().take_while(joins).count().max(1));
-    let [forward, backward] = walks(text, &span);
+    let [forward, backward] = walks(subject, &span);
     let middles = &forward.through(left, [span.start].into()) & &backward.through(rest, [span.end].into());
     in_order(middles, preference.or(left[0].preference)).into_iter().any(|middle| {
         attempt(groups, |groups| {
-            share(&left[0], text, span.start..middle, groups)
-                && share_sequence(rest, text, middle..span.end, groups)
+            share(&left[0], subject, span.start..middle, groups)
+                && share_sequence(rest, subject, middle..span.end, groups)
         })
     })
 }
@@ -326,11 +416,11 @@ fn share_sequence(nodes: &[Node], text: &str, span: Range<usize>, groups: &mut G
 fn share_repeat(
     node: &Node,
     mut count: Count,
-    text: &str,
+    subject: Subject<'_>,
     span: Range<usize>,
     groups: &mut GroupSpans,
 ) -> bool {
-    let [forward, backward] = walks(text, &span);
+    let [forward, backward] = walks(subject, &span);
     if count.most == Some(0) {
         return true;
     }
@@ -342,14 +432,14 @@ fn share_repeat(
         let earlier = forward.repeated(node, count.one_less(), [span.start].into());
         let middles = &earlier & &backward.reach(node, [span.end].into());
         let middle = in_order(middles, count.preference.or(node.preference)).into_iter().next();
-        return middle.is_some_and(|middle| share(node, text, middle..span.end, groups));
+        return middle.is_some_and(|middle| share(node, subject, middle..span.end, groups));
     }
     let outside = groups.clone();
     let mut at = span.start;
     if span.is_empty() {
         let is_lazy = node.preference == Some(Preference::Shortest);
         let takes_round = (count.least > 0 || !is_lazy) && !forward.reach(node, [at].into()).is_empty();
-        return takes_round && attempt(groups, |groups| share(node, text, at..at, groups))
+        return takes_round && attempt(groups, |groups| share(node, subject, at..at, groups))
             || count.least == 0;
     }
     let mut viable = Places::new();
@@ -370,7 +460,7 @@ fn share_repeat(
             let Some((start, count, ends)) = rounds.last_mut() else { return false };
             let takes = |&end: &usize| {
                 groups.clone_from(&outside);
-                share(node, text, *start..end, groups)
+                share(node, subject, *start..end, groups)
             };
             match ends.find(takes) {
                 Some(end) => break (end, count.one_less()),

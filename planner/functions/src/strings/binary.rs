@@ -2,15 +2,16 @@
 
 use std::fmt::Write;
 
+use arrow::array::ArrayRef;
 use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use md5::{Digest, Md5};
+use seine_types::scalar::utf8;
 use seine_types::{Encoding, Error, Result, bail, err};
 use sha2::{Sha224, Sha256, Sha384, Sha512};
 
 use super::{overlaid, span};
-use crate::FunctionRegistry;
-use crate::kernel::{Output, write_text};
+use crate::{FunctionRegistry, Invocation};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -66,21 +67,48 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
         .leakproof();
     declare_bits(registry);
 
-    registry.scalar("md5", "text -> text", kernel!(|text: &str| Ok(md5(text.as_bytes())))).leakproof();
-    registry.scalar("md5", "bytea -> text", kernel!(|bytes: &[u8]| Ok(md5(bytes)))).leakproof();
-    registry.scalar("sha224", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha224::digest(bytes).to_vec())));
-    registry.scalar("sha256", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha256::digest(bytes).to_vec())));
-    registry.scalar("sha384", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha384::digest(bytes).to_vec())));
-    registry.scalar("sha512", "bytea -> bytea", kernel!(|bytes: &[u8]| Ok(Sha512::digest(bytes).to_vec())));
+    registry
+        .scalar("md5", "text -> text", |call| {
+            call.append_text(|text: &str, out| push_hex(&Md5::digest(text), out))
+        })
+        .leakproof();
+    registry
+        .scalar("md5", "bytea -> text", |call| {
+            call.append_text(|bytes: &[u8], out| push_hex(&Md5::digest(bytes), out))
+        })
+        .leakproof();
+    registry.scalar(
+        "sha224",
+        "bytea -> bytea",
+        kernel!(|bytes: &[u8]| Ok(<[u8; 28]>::from(Sha224::digest(bytes)))),
+    );
+    registry.scalar(
+        "sha256",
+        "bytea -> bytea",
+        kernel!(|bytes: &[u8]| Ok(<[u8; 32]>::from(Sha256::digest(bytes)))),
+    );
+    registry.scalar(
+        "sha384",
+        "bytea -> bytea",
+        kernel!(|bytes: &[u8]| Ok(<[u8; 48]>::from(Sha384::digest(bytes)))),
+    );
+    registry.scalar(
+        "sha512",
+        "bytea -> bytea",
+        kernel!(|bytes: &[u8]| Ok(<[u8; 64]>::from(Sha512::digest(bytes)))),
+    );
 
-    registry.scalar("encode", "bytea, text -> text", kernel!(|bytes, format| encode(bytes, format)));
+    registry.scalar("encode", "bytea, text -> text", encode);
     registry.scalar("decode", "text, text -> bytea", kernel!(|text, format| decode(text, format)));
     registry.scalar(
         "convert_from",
         "bytea, name -> text",
         kernel!(|bytes, charset| from_charset(bytes, charset)),
     );
-    registry.scalar("convert_to", "text, name -> bytea", kernel!(|text, charset| to_charset(text, charset)));
+    registry.scalar("convert_to", "text, name -> bytea", |call| {
+        let mut encoding = call.prepare(1, encoding_named);
+        call.map(|(text, charset): (&str, &str)| encoding.get(charset)?.encode(text))
+    });
     registry.scalar(
         "convert",
         "bytea, name, name -> bytea",
@@ -137,21 +165,58 @@ fn declare_bits(registry: &mut FunctionRegistry) {
     );
 }
 
-fn md5(bytes: &[u8]) -> impl Output {
-    let digest = u128::from_be_bytes(Md5::digest(bytes).into());
-    write_text(move |out| _ = write!(out, "{digest:032x}"))
+fn push_hex(bytes: &[u8], out: &mut String) -> Result<()> {
+    let digit = |half: u8| half + if half < 10 { b'0' } else { b'a' - 10 };
+    let mut pairs = [[0; 2]; 32];
+    for chunk in bytes.chunks(pairs.len()) {
+        for (pair, byte) in pairs.iter_mut().zip(chunk) {
+            *pair = [digit(byte >> 4), digit(byte & 15)];
+        }
+        out.push_str(utf8(pairs[..chunk.len()].as_flattened())?);
+    }
+    Ok(())
+}
+
+fn push_base64(bytes: &[u8], out: &mut String) -> Result<()> {
+    let mut characters = [0; BASE64_LINE_BYTES / 3 * 4];
+    for line in bytes.chunks(BASE64_LINE_BYTES) {
+        let length =
+            BASE64.encode_slice(line, &mut characters).map_err(|cause| err!(INTERNAL_ERROR, "{cause}"))?;
+        out.push_str(utf8(&characters[..length])?);
+        out.extend((line.len() == BASE64_LINE_BYTES).then_some('\n'));
+    }
+    Ok(())
+}
+
+fn push_escaped(bytes: &[u8], out: &mut String) -> Result<()> {
+    for &byte in bytes {
+        match byte {
+            0 | 128.. => _ = write!(out, "\\{byte:03o}"),
+            b'\\' => out.push_str("\\\\"),
+            _ => out.push(byte as char),
+        }
+    }
+    Ok(())
 }
 
 fn cut(bytes: &[u8], at: usize) -> (&[u8], &[u8]) {
     bytes.split_at(at.min(bytes.len()))
 }
 
+fn byte_set(members: &[u8]) -> impl Fn(&u8) -> bool {
+    let mut is_member = [false; 256];
+    members.iter().for_each(|&member| is_member[usize::from(member)] = true);
+    move |&byte| is_member[usize::from(byte)]
+}
+
 fn trim_start<'a>(bytes: &'a [u8], set: &[u8]) -> &'a [u8] {
-    &bytes[bytes.iter().take_while(|byte| set.contains(byte)).count()..]
+    let is_trimmed = byte_set(set);
+    &bytes[bytes.iter().take_while(|byte| is_trimmed(byte)).count()..]
 }
 
 fn trim_end<'a>(bytes: &'a [u8], set: &[u8]) -> &'a [u8] {
-    &bytes[..bytes.iter().rposition(|byte| !set.contains(byte)).map_or(0, |last| last + 1)]
+    let is_trimmed = byte_set(set);
+    &bytes[..bytes.iter().rposition(|byte| !is_trimmed(byte)).map_or(0, |last| last + 1)]
 }
 
 /// Checks an index among `count` bytes or bits.
@@ -167,24 +232,17 @@ fn unknown_encoding(name: &str) -> Error {
     err!(INVALID_PARAMETER_VALUE, "unrecognized encoding: \"{name}\"")
 }
 
-fn encode(bytes: &[u8], format: &str) -> Result<String> {
-    let mut text = String::new();
-    match format.to_ascii_lowercase().as_str() {
-        "hex" => text = hex::encode(bytes),
-        "base64" => {
-            for line in bytes.chunks(BASE64_LINE_BYTES) {
-                BASE64.encode_string(line, &mut text);
-                text.push_str(if line.len() == BASE64_LINE_BYTES { "\n" } else { "" });
-            }
+fn encode(call: &Invocation<'_>) -> Result<ArrayRef> {
+    type Encoder = fn(&[u8], &mut String) -> Result<()>;
+    let mut encoder = call.prepare(1, |format: &str| -> Result<Encoder> {
+        match format.to_ascii_lowercase().as_str() {
+            "hex" => Ok(push_hex),
+            "base64" => Ok(push_base64),
+            "escape" => Ok(push_escaped),
+            _ => Err(unknown_encoding(format)),
         }
-        "escape" => bytes.iter().for_each(|&byte| match byte {
-            0 | 128.. => _ = write!(text, "\\{byte:03o}"),
-            b'\\' => text.push_str("\\\\"),
-            _ => text.push(byte as char),
-        }),
-        _ => return Err(unknown_encoding(format)),
-    }
-    Ok(text)
+    });
+    call.append_text(|(bytes, format): (&[u8], &str), out| encoder.get(format)?(bytes, out))
 }
 
 fn decode(text: &str, format: &str) -> Result<Vec<u8>> {

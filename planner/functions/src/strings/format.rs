@@ -2,44 +2,32 @@
 
 use std::borrow::Cow;
 
-use seine_types::{Result, Type, Value, bail, err, quote_identifier};
+use arrow::array::{Array, ArrayRef, AsArray};
+use seine_types::{Result, Value, bail, err, quote_identifier};
 
-use crate::FunctionRegistry;
-use crate::kernel::{Cell, Row, check_length, write_text};
+use crate::cast::argument_as_text;
+use crate::kernel::{Cell, Row, output_texts};
+use crate::{FunctionRegistry, Invocation, Operand};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     for name in ["||", "textcat"] {
-        registry
-            .scalar(
-                name,
-                "text, text -> text",
-                kernel!(|left: &str, right: &str| Ok(write_text(move |out| out.extend([left, right])))),
-            )
-            .infallible();
+        registry.scalar(name, "text, text -> text", concatenate).infallible();
     }
     for signature in ["anynonarray, text -> text", "text, anynonarray -> text"] {
-        registry
-            .dynamic("||", signature, |row| Ok([cast(row, 0)?, cast(row, 1)?].concat().into()))
-            .infallible()
-            .stable();
+        registry.scalar("||", signature, |call| on_casts(call, concatenate)).infallible().stable();
     }
-    registry.dynamic_with_nulls("concat", "any... -> text", |row| join(row, 0, "")).stable();
-    registry
-        .dynamic_with_nulls("concat_ws", "text, any... -> text", |row| {
-            row.optional_text(0).map_or(Ok(Cell::NULL), |separator| join(row, 1, separator))
-        })
-        .stable();
+    registry.scalar("concat", "any... -> text", |call| join(call, false)).takes_nulls().stable();
+    registry.scalar("concat_ws", "text, any... -> text", |call| join(call, true)).takes_nulls().stable();
     for signature in ["text -> text", "text, any... -> text"] {
-        registry.dynamic_with_nulls("format", signature, format).stable();
+        registry.scalar("format", signature, format).takes_nulls().stable();
     }
     registry.scalar("quote_ident", "text -> text", kernel!(|name: &str| Ok(quote_identifier(name))));
     for signature in ["text -> text", "anyelement -> text"] {
-        registry.dynamic("quote_literal", signature, |row| Ok(quote(Some(&cast(row, 0)?)).into())).stable();
-        registry
-            .dynamic_with_nulls("quote_nullable", signature, |row| {
-                Ok(quote(row.has(0).then(|| cast(row, 0)).transpose()?.as_deref()).into())
-            })
-            .stable();
+        let literal = |call: &Invocation<'_>| on_casts(call, kernel!(|text: &str| Ok(quote(Some(text)))));
+        let nullable =
+            |call: &Invocation<'_>| on_casts(call, |call| call.map_with_nulls(|text| Ok(quote(text))));
+        registry.scalar("quote_literal", signature, literal).stable();
+        registry.scalar("quote_nullable", signature, nullable).takes_nulls().stable();
     }
     registry
         .dynamic("parse_ident", "text, bool -> text[]", parse_ident)
@@ -48,18 +36,58 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry.scalar("unistr", "text -> text", kernel!(|text| unistr(text)));
 }
 
-/// An argument cast to text, which for two types is not what a client sees.
-fn cast(row: Row<'_>, argument: usize) -> Result<Cow<'_, str>> {
-    Ok(match row.call.types[argument] {
-        Type::Bool => if row.bool(argument) { "true" } else { "false" }.into(),
-        Type::Char(_) => row.text(argument).trim_end_matches(' ').into(),
-        _ => row.shown(argument)?.unwrap_or_default(),
+/// Runs a kernel on the arguments cast to text, which for booleans and `char(n)` is not what a client sees.
+fn on_casts(call: &Invocation<'_>, kernel: fn(&Invocation<'_>) -> Result<ArrayRef>) -> Result<ArrayRef> {
+    let texts = (0..call.arguments.len()).map(|position| argument_as_text(call, position));
+    kernel(&Invocation { arguments: &texts.collect::<Result<Vec<_>>>()?, ..*call })
+}
+
+/// The arguments as a client would see them.
+fn outputs(call: &Invocation<'_>) -> Result<Vec<Operand>> {
+    let output = |(Operand { array, constant }, ty): (&Operand, _)| {
+        Ok(Operand { array: output_texts(array, ty, call.context)?, constant: *constant })
+    };
+    call.arguments.iter().zip(call.types).map(output).collect()
+}
+
+/// Reads a row of each operand of text.
+fn text_reader<'a>(operands: &'a [Operand]) -> impl Fn(usize, usize) -> Option<&'a str> {
+    let columns: Vec<_> = operands.iter().map(|operand| operand.array.as_string_view()).collect();
+    move |argument, row| {
+        let at = operands[argument].index(row);
+        columns[argument].is_valid(at).then(|| columns[argument].value(at))
+    }
+}
+
+fn concatenate(call: &Invocation<'_>) -> Result<ArrayRef> {
+    call.append_text(|(left, right): (&str, &str), out| {
+        call.check_size(left.len() + right.len())?;
+        out.push_str(left);
+        out.push_str(right);
+        Ok(())
     })
 }
 
-fn join<'a>(row: Row<'a>, first: usize, separator: &str) -> Result<Cell<'a>> {
-    let parts = (first..row.call.arguments.len()).filter_map(|argument| row.shown(argument).transpose());
-    Ok(parts.collect::<Result<Vec<_>>>()?.join(separator).into())
+/// Joins the arguments that are not NULL. If the first is a separator, a NULL there gives NULL.
+fn join(call: &Invocation<'_>, has_separator: bool) -> Result<ArrayRef> {
+    let operands = outputs(call)?;
+    let text = text_reader(&operands);
+    call.map_text(None, |row: Row<'_>, out| {
+        let Some(separator) = (if has_separator { text(0, row.number) } else { Some("") }) else {
+            return Ok(false);
+        };
+        let start = out.len();
+        let parts =
+            (usize::from(has_separator)..operands.len()).filter_map(|argument| text(argument, row.number));
+        for (position, part) in parts.enumerate() {
+            call.check_size(out.len() - start + separator.len() + part.len())?;
+            if position > 0 && has_separator {
+                out.push_str(separator);
+            }
+            out.push_str(part);
+        }
+        Ok(true)
+    })
 }
 
 fn quote(text: Option<&str>) -> String {
@@ -70,12 +98,14 @@ fn quote(text: Option<&str>) -> String {
 
 /// Reads `%[position$][-][width]type`, where a width may be `*` or `*position$`.
 struct Specifiers<'a> {
-    row: Row<'a>,
+    call: &'a Invocation<'a>,
+    /// This row's arguments, the format included.
+    arguments: &'a [Option<&'a str>],
     rest: &'a str,
     next_argument: usize,
 }
 
-impl Specifiers<'_> {
+impl<'a> Specifiers<'a> {
     fn eat(&mut self, mark: char) -> bool {
         self.rest.strip_prefix(mark).map(|rest| self.rest = rest).is_some()
     }
@@ -99,13 +129,13 @@ impl Specifiers<'_> {
         Ok(None)
     }
 
-    fn argument(&mut self, position: Option<usize>) -> Result<Option<String>> {
+    fn argument(&mut self, position: Option<usize>) -> Result<Option<&'a str>> {
         let argument = position.unwrap_or(self.next_argument);
-        if argument >= self.row.call.arguments.len() {
+        if argument >= self.arguments.len() {
             bail!(INVALID_PARAMETER_VALUE, "too few arguments for format()");
         }
         self.next_argument = argument + 1;
-        Ok(self.row.shown(argument)?.map(Cow::into_owned))
+        Ok(self.arguments[argument])
     }
 
     fn width(&mut self) -> Result<i32> {
@@ -119,43 +149,55 @@ impl Specifiers<'_> {
         text.trim().parse().map_err(invalid)
     }
 
-    fn write(&mut self, out: &mut String) -> Result<()> {
+    /// This row's result begins at `start`.
+    fn write(&mut self, out: &mut String, start: usize) -> Result<()> {
         let position = self.position()?;
         let mut on_left = false;
         while self.eat('-') {
             on_left = true;
         }
         let width = self.width()?;
-        let text = if self.eat('s') {
-            self.argument(position)?.unwrap_or_default()
+        let text: Cow<'_, str> = if self.eat('s') {
+            self.argument(position)?.unwrap_or_default().into()
         } else if self.eat('L') {
-            quote(self.argument(position)?.as_deref())
+            quote(self.argument(position)?).into()
         } else if self.eat('I') {
             let null =
                 || err!(NULL_VALUE_NOT_ALLOWED, "null values cannot be formatted as an SQL identifier");
-            quote_identifier(&self.argument(position)?.ok_or_else(null)?).to_string()
+            quote_identifier(self.argument(position)?.ok_or_else(null)?).to_string().into()
         } else {
             let error = err!(INVALID_PARAMETER_VALUE, "unrecognized format() type specifier");
             return Err(error.hint("Write %s, %I or %L, or %% for a percent sign."));
         };
-        let fill = (width.unsigned_abs() as usize).saturating_sub(text.chars().count());
-        check_length(out.len() + fill)?;
-        let fill = " ".repeat(fill);
-        out.extend(if on_left || width < 0 { [text, fill] } else { [fill, text] });
+        let fill =
+            if width == 0 { 0 } else { (width.unsigned_abs() as usize).saturating_sub(text.chars().count()) };
+        self.call.check_size(out.len() - start + text.len() + fill)?;
+        let (before, after) = if on_left || width < 0 { (0, fill) } else { (fill, 0) };
+        out.extend(std::iter::repeat_n(' ', before));
+        out.push_str(&text);
+        out.extend(std::iter::repeat_n(' ', after));
         Ok(())
     }
 }
 
-fn format(row: Row<'_>) -> Result<Cell<'_>> {
-    let Some(rest) = row.optional_text(0) else { return Ok(Cell::NULL) };
-    let mut specifiers = Specifiers { row, rest, next_argument: 1 };
-    let mut out = String::new();
-    while let Some((literal, rest)) = specifiers.rest.split_once('%') {
-        out.push_str(literal);
-        specifiers.rest = rest;
-        if specifiers.eat('%') { out.push('%') } else { specifiers.write(&mut out)? }
-    }
-    Ok((out + specifiers.rest).into())
+fn format(call: &Invocation<'_>) -> Result<ArrayRef> {
+    let operands = outputs(call)?;
+    let text = text_reader(&operands);
+    let mut arguments = Vec::new();
+    call.map_text(None, |row: Row<'_>, out| {
+        arguments.clear();
+        arguments.extend((0..operands.len()).map(|argument| text(argument, row.number)));
+        let Some(rest) = arguments[0] else { return Ok(false) };
+        let start = out.len();
+        let mut specifiers = Specifiers { call, arguments: &arguments, rest, next_argument: 1 };
+        while let Some(at) = specifiers.rest.bytes().position(|byte| byte == b'%') {
+            out.push_str(&specifiers.rest[..at]);
+            specifiers.rest = &specifiers.rest[at + 1..];
+            if specifiers.eat('%') { out.push('%') } else { specifiers.write(out, start)? }
+        }
+        out.push_str(specifiers.rest);
+        Ok(true)
+    })
 }
 
 /// Splits off the quoted or plain identifier that `text` starts with.

@@ -3,14 +3,16 @@
 mod binary;
 mod format;
 mod hash;
+mod rewrite;
+mod search;
 mod unicode;
 
-use std::fmt::Write;
-
+use arrow::array::ArrayRef;
 use seine_types::{Result, Value, bail, err};
 
-use crate::kernel::{Output, Row, check_length, write_text};
-use crate::{FunctionRegistry, FunctionTag};
+use self::search::CharacterMap;
+use crate::kernel::write_text;
+use crate::{FunctionRegistry, FunctionTag, Invocation};
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     binary::declare(registry);
@@ -19,7 +21,8 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     unicode::declare(registry);
     declare_measures(registry);
     declare_parts(registry);
-    declare_rewrites(registry);
+    rewrite::declare(registry);
+    registry.in_constant_time(declare_sizes);
     registry.for_each_ctype(declare_case);
 }
 
@@ -59,18 +62,12 @@ fn declare_measures(registry: &mut FunctionRegistry) {
             )
             .leakproof();
     }
-    for signature in ["text -> int4", "bpchar -> int4"] {
-        registry.scalar("octet_length", signature, kernel!(|text: &str| Ok(text.len() as i32)));
-    }
-    registry.scalar("octet_length", "bytea -> int4", kernel!(|bytes: &[u8]| Ok(bytes.len() as i32)));
-    registry.scalar("bit_length", "text -> int4", kernel!(|text: &str| bit_length(text.len())));
-    registry.scalar("bit_length", "bytea -> int4", kernel!(|bytes: &[u8]| bit_length(bytes.len())));
     for name in ["position", "strpos"] {
         registry.scalar(
             name,
             "text, text -> int4",
             kernel!(|text: &str, part: &str| {
-                Ok(text.find(part).map_or(0, |at| text[..at].chars().count() as i32 + 1))
+                Ok(search::find(text, part).map_or(0, |at| text[..at].chars().count() as i32 + 1))
             }),
         );
     }
@@ -93,6 +90,15 @@ fn declare_measures(registry: &mut FunctionRegistry) {
         "int4 -> text",
         kernel!(|code: i32| chr(code).map(|c| write_text(move |out| out.push(c)))),
     );
+}
+
+fn declare_sizes(registry: &mut FunctionRegistry) {
+    for signature in ["text -> int4", "bpchar -> int4"] {
+        registry.scalar("octet_length", signature, kernel!(|text: &str| Ok(text.len() as i32)));
+    }
+    registry.scalar("octet_length", "bytea -> int4", kernel!(|bytes: &[u8]| Ok(bytes.len() as i32)));
+    registry.scalar("bit_length", "text -> int4", kernel!(|text: &str| bit_length(text.len())));
+    registry.scalar("bit_length", "bytea -> int4", kernel!(|bytes: &[u8]| bit_length(bytes.len())));
 }
 
 fn declare_parts(registry: &mut FunctionRegistry) {
@@ -123,30 +129,18 @@ fn declare_parts(registry: &mut FunctionRegistry) {
             "right",
             "text, int4 -> text",
             kernel!(|text: &str, count: i32| {
-                let count = i64::from(count);
-                let skip = if count < 0 { -count } else { text.chars().count() as i64 - count };
-                Ok(tail(text, skip.max(0) as usize))
+                Ok(match usize::try_from(count) {
+                    Ok(0) => "",
+                    Ok(count) => &text[text.char_indices().nth_back(count - 1).map_or(0, |(at, _)| at)..],
+                    Err(_) => tail(text, count.unsigned_abs() as usize),
+                })
             }),
         )
         .leakproof();
     for signature in ["text -> text", "text, text -> text"] {
-        registry
-            .scalar(
-                "btrim",
-                signature,
-                kernel!(|text: &str, set: Option<&str>| Ok(text.trim_matches(trimmed(set)))),
-            )
-            .leakproof();
-        registry.scalar(
-            "ltrim",
-            signature,
-            kernel!(|text: &str, set: Option<&str>| Ok(text.trim_start_matches(trimmed(set)))),
-        );
-        registry.scalar(
-            "rtrim",
-            signature,
-            kernel!(|text: &str, set: Option<&str>| Ok(text.trim_end_matches(trimmed(set)))),
-        );
+        registry.scalar("btrim", signature, |call| trim(call, true, true)).leakproof();
+        registry.scalar("ltrim", signature, |call| trim(call, true, false));
+        registry.scalar("rtrim", signature, |call| trim(call, false, true));
     }
     registry.scalar(
         "split_part",
@@ -154,105 +148,35 @@ fn declare_parts(registry: &mut FunctionRegistry) {
         kernel!(|text, separator, field| split_part(text, separator, field)),
     );
     for parameters in ["text, text", "text, text, text"] {
-        registry.dynamic_with_nulls("string_to_array", &format!("{parameters} -> text[]"), |row| {
-            Ok(split(row).into())
-        });
+        let to_array = |call: &Invocation<'_>| {
+            call.map_text_lists(None, |(text, separator, null): (Option<&str>, _, _), elements| {
+                let Some(text) = text else { return Ok(false) };
+                for_each_part(text, separator, null, |part| elements.push(part)).map(|()| true)
+            })
+        };
+        registry.scalar("string_to_array", &format!("{parameters} -> text[]"), to_array).takes_nulls();
         registry.dynamic_set_with_nulls("string_to_table", &format!("{parameters} -> text"), |row| {
-            Ok(vec![split(row).unwrap_or_default()])
+            let mut parts = Vec::new();
+            for_each_part(
+                row.optional_text(0).unwrap_or(""),
+                row.optional_text(1),
+                row.optional_text(2),
+                |part| {
+                    parts.push(Value::from(part));
+                    Ok(())
+                },
+            )?;
+            Ok(vec![parts])
         });
     }
-}
-
-fn declare_rewrites(registry: &mut FunctionRegistry) {
-    registry.scalar(
-        "reverse",
-        "text -> text",
-        kernel!(|text: &str| Ok(write_text(move |out| out.extend(text.chars().rev())))),
-    );
-    registry.scalar(
-        "repeat",
-        "text, int4 -> text",
-        kernel!(|text: &str, times: i32| repeat(text, times.max(0) as usize)),
-    );
-    registry.scalar("replace", "text, text, text -> text", kernel!(|text, from, to| replace(text, from, to)));
-    registry.scalar(
-        "translate",
-        "text, text, text -> text",
-        kernel!(|text: &str, from: &str, to: &str| {
-            let translate =
-                move |c| from.chars().position(|old| old == c).map_or(Some(c), |at| to.chars().nth(at));
-            Ok(write_text(move |out| out.extend(text.chars().filter_map(translate))))
-        }),
-    );
-    for (name, on_left) in [("lpad", true), ("rpad", false)] {
-        for signature in ["text, int4 -> text", "text, int4, text -> text"] {
-            registry.scalar(
-                name,
-                signature,
-                kernel!(|text: &str, length: i32, fill: Option<&str>| {
-                    pad(text, length.max(0) as usize, fill.unwrap_or(" "), on_left)
-                }),
-            );
-        }
-    }
-    for signature in ["text, text, int4 -> text", "text, text, int4, int4 -> text"] {
-        registry.scalar(
-            "overlay",
-            signature,
-            kernel!(|text: &str, placed: &str, start: i32, length: Option<i32>| {
-                let (keep, resume) = overlaid(start, length, placed.chars().count())?;
-                Ok(write_text(move |out| out.extend([head(text, keep), placed, tail(text, resume)])))
-            }),
-        );
-    }
-    registry.scalar(
-        "to_hex",
-        "int4 -> text",
-        kernel!(|number: i32| Ok(write_text(move |out| _ = write!(out, "{number:x}")))),
-    );
-    registry.scalar(
-        "to_hex",
-        "int8 -> text",
-        kernel!(|number: i64| Ok(write_text(move |out| _ = write!(out, "{number:x}")))),
-    );
 }
 
 fn bit_length(bytes: usize) -> Result<i32> {
     i32::try_from(bytes * 8).map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "integer out of range"))
 }
 
-/// Doubles what it has written until that is long enough.
-fn repeat(text: &str, times: usize) -> Result<impl Output> {
-    let length = text.len() * times;
-    check_length(length)?;
-    Ok(write_text(move |out| {
-        let start = out.len();
-        out.reserve(length);
-        out.push_str(if times > 0 { text } else { "" });
-        while out.len() - start < length {
-            let written = out.len() - start;
-            out.extend_from_within(start..start + written.min(length - written));
-        }
-    }))
-}
-
-fn replace(text: &str, from: &str, to: &str) -> Result<impl Output> {
-    if !from.is_empty() && check_length(text.len() * to.len()).is_err() {
-        check_length(text.matches(from).count() * to.len())?;
-    }
-    Ok(write_text(move |out| {
-        let mut done = 0;
-        if !from.is_empty() {
-            for (at, _) in text.match_indices(from) {
-                out.extend([&text[done..at], to]);
-                done = at + from.len();
-            }
-        }
-        out.push_str(&text[done..]);
-    }))
-}
-
 /// The byte at which a character starts, or the end.
+#[inline]
 pub(super) fn byte_offset(text: &str, characters: usize) -> usize {
     if characters >= text.len() {
         return text.len();
@@ -296,20 +220,16 @@ fn overlaid(start: i32, length: Option<i32>, placed_length: usize) -> Result<(us
     Ok((keep as usize, resume.max(0) as usize))
 }
 
-fn trimmed(set: Option<&str>) -> impl Fn(char) -> bool {
-    move |c| set.map_or(c == ' ', |set| set.contains(c))
-}
-
-/// Cuts the text to `length` characters, or fills it out to them.
-fn pad(text: &str, length: usize, fill: &str, on_left: bool) -> Result<impl Output> {
-    check_length(length * char::MAX_LEN_UTF8)?;
-    let text = head(text, length);
-    let (before, after) = if on_left { ("", text) } else { (text, "") };
-    Ok(write_text(move |out| {
-        out.push_str(before);
-        out.extend(fill.chars().cycle().take(length - text.chars().count()));
-        out.push_str(after);
-    }))
+/// Drops the characters of a set, or spaces, from one end or both.
+fn trim(call: &Invocation<'_>, at_start: bool, at_end: bool) -> Result<ArrayRef> {
+    let mut trimmed =
+        call.prepare_rest(1, |set: &str| Ok(CharacterMap::new(set.chars().map(|member| (member, ())))));
+    call.map(|(text, set): (&str, Option<&str>)| {
+        let trimmed = trimmed.get(set.unwrap_or(" "))?;
+        let is_trimmed = |character| trimmed.get(character).is_some();
+        let text = if at_start { text.trim_start_matches(is_trimmed) } else { text };
+        Ok(if at_end { text.trim_end_matches(is_trimmed) } else { text })
+    })
 }
 
 fn chr(code: i32) -> Result<char> {
@@ -328,24 +248,28 @@ fn split_part<'a>(text: &'a str, separator: &str, field: i32) -> Result<&'a str>
     let part = match field {
         0 => bail!(INVALID_PARAMETER_VALUE, "field position must not be zero"),
         _ if separator.is_empty() => (field.abs() == 1).then_some(text),
-        1.. => text.split(separator).nth(field as usize - 1),
+        1.. => search::split(text, separator).nth(field as usize - 1),
         // Splitting from the right would differ where separators overlap.
-        _ => usize::try_from(text.split(separator).count() as i64 + field)
+        _ => usize::try_from(search::split(text, separator).count() as i64 + field)
             .ok()
-            .and_then(|index| text.split(separator).nth(index)),
+            .and_then(|index| search::split(text, separator).nth(index)),
     };
     Ok(part.unwrap_or(""))
 }
 
 /// A NULL separator splits into characters. Parts that equal the third argument become NULL.
-fn split(row: Row<'_>) -> Option<Vec<Value>> {
-    let text = row.optional_text(0)?;
-    let null = row.optional_text(2);
-    let value = |part: &str| if Some(part) == null { Value::Null } else { part.into() };
-    Some(match row.optional_text(1) {
-        _ if text.is_empty() => Vec::new(),
-        None => text.split_inclusive(|_| true).map(value).collect(),
-        Some("") => vec![value(text)],
-        Some(separator) => text.split(separator).map(value).collect(),
-    })
+#[inline]
+fn for_each_part(
+    text: &str,
+    separator: Option<&str>,
+    null: Option<&str>,
+    mut visit: impl FnMut(Option<&str>) -> Result<()>,
+) -> Result<()> {
+    let mut visit = |part: &str| visit(Some(part).filter(|&part| Some(part) != null));
+    match separator {
+        _ if text.is_empty() => Ok(()),
+        None => text.split_inclusive(|_| true).try_for_each(visit),
+        Some("") => visit(text),
+        Some(separator) => search::split(text, separator).try_for_each(visit),
+    }
 }

@@ -61,27 +61,30 @@ fn write_times<'a, A: Argument<'a>>(
     fields: impl Fn(A) -> Option<Fields<'a>>,
 ) -> Result<ArrayRef> {
     let mut parsed = call.prepare(1, time_template);
-    call.map(|(value, template): (A, &str)| {
+    call.map_text(call.nulls(), |(value, template): (A, &str), out| {
         // Only a template of no characters gives NULL. One such as `""` gives an empty text.
-        let fields = fields(value).filter(|_| !template.is_empty());
-        fields.map(|fields| fields.write(parsed.get(template)?)).transpose()
+        let Some(fields) = fields(value).filter(|_| !template.is_empty()) else { return Ok(false) };
+        fields.write(parsed.get(template)?, out).map(|()| true)
     })
 }
 
 fn write_numbers(call: &Invocation<'_>) -> Result<ArrayRef> {
     let mut parsed = call.prepare(1, NumberTemplate::parse);
     match call.types[0] {
-        Type::Int4 => {
-            call.map(|(value, template): (i32, &str)| parsed.get(template)?.write(&i64::from(value).into()))
-        }
-        Type::Int8 => call.map(|(value, template): (i64, &str)| parsed.get(template)?.write(&value.into())),
-        Type::Float4 => call.map(|(value, template): (f32, &str)| {
-            parsed.get(template)?.write_float(value.into(), f32::DIGITS)
+        Type::Int4 => call.append_text(|(value, template): (i32, &str), out| {
+            parsed.get(template)?.write_integer(value.into(), out)
         }),
-        Type::Float8 => {
-            call.map(|(value, template): (f64, &str)| parsed.get(template)?.write_float(value, f64::DIGITS))
-        }
-        _ => call.map(|(value, template): (Decimal, &str)| parsed.get(template)?.write(&value)),
+        Type::Int8 => call.append_text(|(value, template): (i64, &str), out| {
+            parsed.get(template)?.write_integer(value, out)
+        }),
+        Type::Float4 => call.append_text(|(value, template): (f32, &str), out| {
+            parsed.get(template)?.write_float(value.into(), f32::DIGITS, out)
+        }),
+        Type::Float8 => call.append_text(|(value, template): (f64, &str), out| {
+            parsed.get(template)?.write_float(value, f64::DIGITS, out)
+        }),
+        _ => call
+            .append_text(|(value, template): (Decimal, &str), out| parsed.get(template)?.write(&value, out)),
     }
 }
 

@@ -3,6 +3,8 @@
 //! Each `9` or `0` is a place for one digit. A number is aligned on the point; unused places before
 //! it are spaces, or zeros from the first `0` on. The sign floats up against the first digit.
 
+use std::borrow::Cow;
+
 use seine_types::{Decimal, Result, bail, err};
 
 use super::{Piece, ordinal_suffix, pieces, roman, take_word};
@@ -23,12 +25,10 @@ enum Symbol {
     Plus,
     FixedSign,
     Brackets,
-    Roman {
-        upper: bool,
-    },
-    Ordinal {
-        upper: bool,
-    },
+    UpperRoman,
+    LowerRoman,
+    UpperOrdinal,
+    LowerOrdinal,
     /// `V`: the places after it multiply the number by ten each.
     Shift,
     Exponent,
@@ -39,6 +39,8 @@ enum Symbol {
 #[derive(Default)]
 pub(super) struct NumberTemplate {
     pieces: Vec<Piece<Symbol>>,
+    /// A bit for each symbol that it has.
+    symbols: u32,
     /// The places before and after the point.
     whole: usize,
     fraction: usize,
@@ -50,6 +52,33 @@ pub(super) struct NumberTemplate {
     sign_leads: bool,
 }
 
+/// What fills the places of a template: blanks, zeros, the whole digits, the point and the fraction.
+struct Places<'a> {
+    blanks: usize,
+    /// The number of places before the point.
+    width: usize,
+    whole: Cow<'a, str>,
+    has_point: bool,
+    fraction: Cow<'a, str>,
+}
+
+impl Places<'_> {
+    fn count(&self) -> usize {
+        self.width + usize::from(self.has_point) + self.fraction.len()
+    }
+
+    /// For a place after the blanks.
+    fn character(&self, place: usize) -> char {
+        char::from(match place.checked_sub(self.width) {
+            None => (place + self.whole.len())
+                .checked_sub(self.width)
+                .map_or(b'0', |at| self.whole.as_bytes()[at]),
+            Some(0) if self.has_point => b'.',
+            Some(after) => self.fraction.as_bytes()[after - usize::from(self.has_point)],
+        })
+    }
+}
+
 fn symbol(text: &mut &str) -> Option<Symbol> {
     use Symbol::*;
     let upper = text.starts_with(char::is_uppercase);
@@ -57,7 +86,8 @@ fn symbol(text: &mut &str) -> Option<Symbol> {
     let spellings = [
         ("9", Nine), ("0", Zero), (".", Point), ("D", Point), (",", Comma), ("G", Comma), ("L", Currency),
         ("SG", FixedSign), ("SP", Ignored), ("S", Sign), ("MI", Minus), ("PL", Plus), ("PR", Brackets),
-        ("RN", Roman { upper }), ("TH", Ordinal { upper }), ("V", Shift), ("EEEE", Exponent), ("FM", Unpadded),
+        ("RN", if upper { UpperRoman } else { LowerRoman }), ("TH", if upper { UpperOrdinal } else { LowerOrdinal }),
+        ("V", Shift), ("EEEE", Exponent), ("FM", Unpadded),
         ("B", Ignored), ("C", Ignored),
     ];
     spellings.into_iter().find(|(spelling, _)| take_word(text, spelling)).map(|(_, symbol)| symbol)
@@ -83,6 +113,7 @@ impl NumberTemplate {
                 } else if symbol == Zero {
                     template.first_zero.get_or_insert((template.whole + template.shift).saturating_sub(1));
                 }
+                template.symbols |= 1 << symbol as u32;
             }
             template.pieces.push(piece);
         }
@@ -92,7 +123,7 @@ impl NumberTemplate {
     }
 
     fn has(&self, wanted: Symbol) -> bool {
-        self.pieces.iter().any(|piece| matches!(piece, Piece::Pattern(symbol) if *symbol == wanted))
+        self.symbols & 1 << wanted as u32 != 0
     }
 
     fn has_any(&self, wanted: &[Symbol]) -> bool {
@@ -122,40 +153,54 @@ impl NumberTemplate {
     }
 
     fn is_roman(&self) -> bool {
-        self.has_any(&[Symbol::Roman { upper: true }, Symbol::Roman { upper: false }])
+        self.has_any(&[Symbol::UpperRoman, Symbol::LowerRoman])
     }
 
     /// A float shows no more than its `sure_digits`, and rounds as its binary value does.
-    pub(super) fn write_float(&self, value: f64, sure_digits: u32) -> Result<String> {
+    pub(super) fn write_float(&self, value: f64, sure_digits: u32, out: &mut String) -> Result<()> {
         if !value.is_finite() && self.has(Symbol::Exponent) {
-            return self.write(&Decimal::from_f64(value)?);
+            return self.write(&Decimal::from_f64(value)?, out);
         }
+        let places_after =
+            |whole: &str| self.fraction.min((sure_digits as usize).saturating_sub(whole.len()));
         if !value.is_finite() {
             let word = if value.is_nan() { "NaN" } else { "Infinity" };
-            return Ok(self.lay_out(
-                word,
-                self.fraction.min((sure_digits as usize).saturating_sub(word.len())),
-                value < 0.0,
-            ));
-        }
-        if self.has(Symbol::Exponent) {
+            self.lay_out(word, places_after(word), value < 0.0, out);
+        } else if self.has(Symbol::Exponent) {
             let rounded = Decimal::parse(format!("{value:.0$e}", self.fraction.min(u16::MAX.into())))?;
-            return self.scientific(&rounded, value.is_sign_negative());
+            out.push_str(&self.scientific(&rounded, value.is_sign_negative())?);
+        } else {
+            let factor = 10_f64.powi(self.shift as i32);
+            let value = if sure_digits == f32::DIGITS {
+                f64::from(value as f32 * factor as f32)
+            } else {
+                value * factor
+            };
+            let places = places_after(&format!("{:.0}", value.abs()));
+            self.lay_out(&format!("{:.places$}", value.abs()), places, value.is_sign_negative(), out);
         }
-        let factor = 10_f64.powi(self.shift as i32);
-        let value =
-            if sure_digits == f32::DIGITS { f64::from(value as f32 * factor as f32) } else { value * factor };
-        let places =
-            self.fraction.min((sure_digits as usize).saturating_sub(format!("{:.0}", value.abs()).len()));
-        Ok(self.lay_out(&format!("{:.places$}", value.abs()), places, value.is_sign_negative()))
+        Ok(())
     }
 
-    pub(super) fn write(&self, number: &Decimal) -> Result<String> {
-        if self.has(Symbol::Exponent) {
-            return self.scientific(number, number.signum() < 0);
+    pub(super) fn write_integer(&self, number: i64, out: &mut String) -> Result<()> {
+        if self.has(Symbol::Exponent) || self.shift > 0 || self.fraction > 0 {
+            return self.write(&number.into(), out);
         }
-        let number = (number * &Decimal::parse(format!("1e{}", self.shift))?).round(self.fraction as i32);
-        Ok(self.lay_out(&number.abs().to_string(), self.fraction, number.signum() < 0))
+        self.lay_out(itoa::Buffer::new().format(number.unsigned_abs()), 0, number < 0, out);
+        Ok(())
+    }
+
+    pub(super) fn write(&self, number: &Decimal, out: &mut String) -> Result<()> {
+        if self.has(Symbol::Exponent) {
+            out.push_str(&self.scientific(number, number.signum() < 0)?);
+            return Ok(());
+        }
+        let number = match self.shift {
+            0 => number.round(self.fraction as i32),
+            shift => (number * &Decimal::parse(format!("1e{shift}"))?).round(self.fraction as i32),
+        };
+        self.lay_out(&number.abs().to_string(), self.fraction, number.signum() < 0, out);
+        Ok(())
     }
 
     fn scientific(&self, number: &Decimal, negative: bool) -> Result<String> {
@@ -169,88 +214,92 @@ impl NumberTemplate {
     }
 
     /// Puts the digits of a magnitude, already rounded to `decimals` places, into the template.
-    fn lay_out(&self, digits: &str, decimals: usize, negative: bool) -> String {
+    fn lay_out(&self, digits: &str, decimals: usize, negative: bool, out: &mut String) {
         use Symbol::*;
-        let padding = if self.has(Unpadded) { "" } else { " " };
-        let places = self.places(digits, decimals, negative);
-        let mut places = places.iter();
-        let mut text = String::new();
-        let mut begun = false;
+        let padding = (!self.has(Unpadded)).then_some(' ');
+        let places = self.places(digits, decimals);
+        let (sign_before, sign_after) = self.clinging_signs(negative);
         let is_roman = self.is_roman();
+        let start = out.len();
+        let mut place = 0;
+        let mut begun = false;
         for piece in &self.pieces {
             match *piece {
-                Piece::Literal { character, .. } => text.push(character),
+                Piece::Literal { character, .. } => out.push(character),
                 Piece::Pattern(symbol) => match symbol {
                     // With no digit to follow the point, PostgreSQL's text ends there.
                     Point if !is_roman && !digits.contains('.') && digits.len() <= self.whole => break,
-                    Nine | Zero | Point if !is_roman => {
-                        let place = places.next().map_or("", String::as_str);
-                        begun |= place.contains(|c: char| c.is_ascii_alphanumeric() || c == '#');
-                        text += place;
+                    Nine | Zero | Point if !is_roman && place < places.count() => {
+                        if place < places.blanks {
+                            out.extend(padding);
+                        } else {
+                            out.extend(sign_before.filter(|_| place == places.blanks));
+                            let character = places.character(place);
+                            begun |= character != '.';
+                            out.push(character);
+                        }
+                        place += 1;
+                        out.extend(sign_after.filter(|_| place == places.count()));
                     }
-                    Comma => text += if begun { "," } else { padding },
-                    Currency => text.push(' '),
-                    Minus | FixedSign if negative => text.push('-'),
-                    Plus | FixedSign if !negative => text.push('+'),
-                    Minus | Plus => text += padding,
-                    Ordinal { upper }
-                        if !negative && !is_roman && !self.has(Point) && !text.contains('#') =>
+                    Comma => out.extend(if begun { Some(',') } else { padding }),
+                    Currency => out.push(' '),
+                    Minus | FixedSign if negative => out.push('-'),
+                    Plus | FixedSign if !negative => out.push('+'),
+                    Minus | Plus => out.extend(padding),
+                    UpperOrdinal | LowerOrdinal
+                        if !negative && !is_roman && !self.has(Point) && !out[start..].contains('#') =>
                     {
-                        text += &ordinal_suffix(digits, upper);
+                        out.push_str(&ordinal_suffix(digits, symbol == UpperOrdinal));
                     }
-                    Roman { upper } => {
+                    UpperRoman | LowerRoman => {
                         let number =
                             digits.parse().ok().filter(|number| !negative && (1..4000).contains(number));
                         let letters = number.map_or("#".repeat(ROMAN_WIDTH), roman);
-                        let letters = if upper { letters } else { letters.to_lowercase() };
-                        text += &format!("{letters:>0$}", ROMAN_WIDTH * padding.len());
+                        let letters = if symbol == UpperRoman { letters } else { letters.to_lowercase() };
+                        out.push_str(&format!("{letters:>0$}", padding.map_or(0, |_| ROMAN_WIDTH)));
                     }
                     _ => {}
                 },
             }
         }
-        text
     }
 
-    /// The text of each place and of the point, with the signs that cling to them.
-    fn places(&self, digits: &str, decimals: usize, negative: bool) -> Vec<String> {
-        use Symbol::*;
-        let unpadded = self.has(Unpadded);
+    fn places<'a>(&self, digits: &'a str, decimals: usize) -> Places<'a> {
+        let unpadded = self.has(Symbol::Unpadded);
         let width = self.whole + self.shift;
         let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-        let mut whole = whole.to_owned();
-        let mut fraction = fraction.to_owned();
-        if whole.len() > width {
-            (whole, fraction) = ("#".repeat(width), "#".repeat(decimals));
-        }
-        if unpadded {
-            fraction.truncate(fraction.trim_end_matches('0').len().max(self.kept_fraction));
-        }
+        let overflows = whole.len() > width;
+        let mut whole = if overflows { "#".repeat(width).into() } else { Cow::from(whole) };
+        let fraction = match (overflows, unpadded) {
+            (true, _) => "#".repeat(decimals).into(),
+            (_, true) => {
+                let kept = fraction.trim_end_matches('0').len().max(self.kept_fraction);
+                fraction[..kept.min(fraction.len())].into()
+            }
+            _ => Cow::from(fraction),
+        };
         // A lone zero before the point is left out, unless nothing else would show.
         if whole == "0" && self.fraction > 0 && !(unpadded && fraction.is_empty()) {
-            whole.clear();
+            whole = "".into();
         }
-        let point = (self.has(Point) && !whole.starts_with(char::is_alphabetic)).then_some('.');
-        let start = self.first_zero.unwrap_or(width).min(width - whole.len());
-        let mut places = vec![if unpadded { "" } else { " " }.to_owned(); start];
-        places.resize(width - whole.len(), "0".into());
-        places.extend(whole.chars().chain(point).chain(fraction.chars()).map(String::from));
-        let blank = if unpadded { "" } else { " " };
-        let (before, after) = match (self.has(Sign), self.has(Brackets), negative) {
-            (true, ..) if self.sign_leads => (if negative { "-" } else { "+" }, ""),
-            (true, ..) => ("", if negative { "-" } else { "+" }),
-            (_, true, true) => ("<", ">"),
+        let has_point = self.has(Symbol::Point) && !whole.starts_with(char::is_alphabetic);
+        let blanks = self.first_zero.unwrap_or(width).min(width - whole.len());
+        Places { blanks, width, whole, has_point, fraction }
+    }
+
+    /// The signs that go just before the first place in use, and just after the last.
+    fn clinging_signs(&self, negative: bool) -> (Option<char>, Option<char>) {
+        use Symbol::*;
+        let blank = (!self.has(Unpadded)).then_some(' ');
+        let sign = Some(if negative { '-' } else { '+' });
+        match (self.has(Sign), self.has(Brackets), negative) {
+            (true, ..) if self.sign_leads => (sign, None),
+            (true, ..) => (None, sign),
+            (_, true, true) => (Some('<'), Some('>')),
             (_, true, false) => (blank, blank),
-            _ if self.has_any(&[Minus, FixedSign]) => ("", ""),
-            _ => (if negative { "-" } else { blank }, ""),
-        };
-        if let Some(first) = places.get_mut(start) {
-            first.insert_str(0, before);
+            _ if self.has_any(&[Minus, FixedSign]) => (None, None),
+            _ => (if negative { sign } else { blank }, None),
         }
-        if let Some(last) = places.last_mut() {
-            last.push_str(after);
-        }
-        places
     }
 
     /// Each place takes one character of the text, and keeps it if it is a digit, a point or a sign.
@@ -288,7 +337,9 @@ impl NumberTemplate {
                     negative |= input.next_if(|c| !is_data(c) || "+-".contains(*c)) == Some('-');
                 }
                 Piece::Pattern(Currency) => _ = input.next_if(|c| !is_data(c)),
-                Piece::Pattern(Ordinal { .. }) => (0..2).for_each(|_| _ = input.next_if(|c| !is_data(c))),
+                Piece::Pattern(UpperOrdinal | LowerOrdinal) => {
+                    (0..2).for_each(|_| _ = input.next_if(|c| !is_data(c)))
+                }
                 Piece::Pattern(_) => {}
                 Piece::Literal { .. } => _ = input.next(),
             }

@@ -9,6 +9,9 @@ use seine_types::{Interval, Result, err};
 use super::time_pattern::{Case, Field, Item, Pattern};
 use super::{Piece, ordinal_suffix, roman};
 
+/// Names of months and days are padded to the length of "September" and "Wednesday".
+const LONGEST_NAME: usize = 9;
+
 pub(super) struct Fields<'a> {
     /// An interval's years, months and days, which may be zero or negative.
     civil: Civil,
@@ -29,18 +32,17 @@ impl<'a> Fields<'a> {
         Self { civil, micros, days: None, zone: None }
     }
 
-    pub(super) fn write(&self, template: &[Item]) -> Result<String> {
-        let mut text = String::new();
+    pub(super) fn write(&self, template: &[Item], out: &mut String) -> Result<()> {
         for item in template {
             match item {
-                Piece::Literal { character, .. } => text.push(*character),
+                Piece::Literal { character, .. } => out.push(*character),
                 Piece::Pattern(pattern) => match self.number(pattern.field)? {
-                    Some((value, width)) => write_number(value, width, pattern, &mut text),
-                    None => text += &self.words(pattern)?,
+                    Some((value, width)) => write_number(value, width, pattern, out),
+                    None => self.write_words(pattern, out)?,
                 },
             }
         }
-        Ok(text)
+        Ok(())
     }
 
     fn days(&self) -> Result<i64> {
@@ -55,8 +57,10 @@ impl<'a> Fields<'a> {
     }
 
     /// A numeric field's value and its usual number of digits.
+    #[inline]
     fn number(&self, field: Field) -> Result<Option<(i64, u8)>> {
-        let (Civil { year, month, day }, clock) = (self.civil, Clock::of(self.micros));
+        let Civil { year, month, day } = self.civil;
+        let clock = || Clock::of(self.micros);
         let day_of_year =
             || self.days.map_or((year * 12 + month) * DAYS_PER_MONTH + day, |_| self.civil.day_of_year());
         let last_digits = |year: i64, digits: u8| match self.shown_year(year) {
@@ -64,12 +68,12 @@ impl<'a> Fields<'a> {
             year => (year, digits),
         };
         Ok(Some(match field {
-            Field::Hour12 => (if clock.hour % 12 == 0 { 12 } else { clock.hour % 12 }, 2),
-            Field::Hour24 => (clock.hour, 2),
-            Field::Minute => (clock.minute, 2),
-            Field::Second => (clock.second, 2),
+            Field::Hour12 => (if clock().hour % 12 == 0 { 12 } else { clock().hour % 12 }, 2),
+            Field::Hour24 => (clock().hour, 2),
+            Field::Minute => (clock().minute, 2),
+            Field::Second => (clock().second, 2),
             Field::SecondOfDay => (self.micros / SECOND, 1),
-            Field::Fraction(digits) => (clock.micro / 10_i64.pow(6 - u32::from(digits)), digits),
+            Field::Fraction(digits) => (clock().micro / 10_i64.pow(6 - u32::from(digits)), digits),
             Field::Year(digits) => last_digits(year, digits),
             Field::IsoYear(digits) => last_digits(iso_week(self.days()?).0, digits),
             Field::Century if self.days.is_none() => (year / 100, 2),
@@ -89,10 +93,37 @@ impl<'a> Fields<'a> {
         }))
     }
 
+    fn write_words(&self, pattern: &Pattern, out: &mut String) -> Result<()> {
+        let start = out.len();
+        let mut write_name = |name: &str, short: bool| {
+            out.push_str(if short { &name[..3] } else { name });
+            if !short && !pattern.unpadded {
+                out.extend(std::iter::repeat_n(' ', LONGEST_NAME - name.len()));
+            }
+        };
+        match pattern.field {
+            Field::MonthName { short } => write_name(self.days().map(|_| self.civil.month_name())?, short),
+            Field::DayName { short } => write_name(WEEKDAYS[weekday(self.days()?) as usize], short),
+            Field::YearWithComma => {
+                let year = self.shown_year(self.civil.year);
+                let digits = format!("{},{:03}", year / 1000, year % 1000);
+                out.push_str(&digits);
+                out.extend(pattern.ordinal.map(|upper| ordinal_suffix(&digits, upper)));
+                return Ok(());
+            }
+            _ => out.push_str(&self.words(pattern)?),
+        }
+        match pattern.case {
+            Case::Upper => out[start..].make_ascii_uppercase(),
+            Case::Capitalised => {}
+            Case::Lower => out[start..].make_ascii_lowercase(),
+        }
+        Ok(())
+    }
+
     fn words(&self, pattern: &Pattern) -> Result<String> {
         let padded =
             |word: &str, width: usize| format!("{word:0$}", if pattern.unpadded { 0 } else { width });
-        let name = |name: &str, short: bool| if short { name[..3].to_owned() } else { padded(name, 9) };
         let initials = |word: &str, dotted: bool| {
             if dotted { format!("{}.{}.", &word[..1], &word[1..]) } else { word.into() }
         };
@@ -101,26 +132,18 @@ impl<'a> Fields<'a> {
             format!("{}{:0width$}", if seconds < 0 { '-' } else { '+' }, seconds.abs() / 3600)
         };
         let Civil { year, month, .. } = self.civil;
-        let words = match pattern.field {
+        Ok(match pattern.field {
             Field::Meridiem { dotted } => {
                 initials(if Clock::of(self.micros).hour % 24 >= 12 { "PM" } else { "AM" }, dotted)
             }
             Field::Era { dotted } => {
                 self.days().map(|_| initials(if year <= 0 { "BC" } else { "AD" }, dotted))?
             }
-            Field::MonthName { short } => self.days().map(|_| name(self.civil.month_name(), short))?,
-            Field::DayName { short } => name(WEEKDAYS[weekday(self.days()?) as usize], short),
             Field::RomanMonth => match month {
                 0 if year == 0 => String::new(),
                 0 => padded(if year > 0 { "XII" } else { "I" }, 4),
                 _ => padded(&roman(if month < 0 { 13 + month } else { month }), 4),
             },
-            Field::YearWithComma => {
-                let digits = format!("{},{:03}", self.shown_year(year) / 1000, self.shown_year(year) % 1000);
-                return Ok(pattern
-                    .ordinal
-                    .map_or(digits.clone(), |upper| digits.clone() + &ordinal_suffix(&digits, upper)));
-            }
             Field::ZoneName => {
                 self.days().map(|_| self.zone.map(|(zone, at)| zone::label_at(zone, at)))?.unwrap_or_default()
             }
@@ -134,16 +157,22 @@ impl<'a> Fields<'a> {
                 }
             }
             _ => String::new(),
-        };
-        Ok(match pattern.case {
-            Case::Upper => words.to_uppercase(),
-            Case::Capitalised => words,
-            Case::Lower => words.to_lowercase(),
         })
     }
 }
 
+#[inline]
 fn write_number(value: i64, digits: u8, pattern: &Pattern, text: &mut String) {
+    let two_digits =
+        |value: i64| [value / 10, value % 10].map(|digit| char::from((b'0' + digit as u8) & 0x7f));
+    match (digits, value) {
+        _ if pattern.unpadded || pattern.ordinal.is_some() => {}
+        (2, 0..100) => return text.extend(two_digits(value)),
+        (4, 0..10_000) => {
+            return text.extend(two_digits(value / 100).into_iter().chain(two_digits(value % 100)));
+        }
+        _ => {}
+    }
     let width = match pattern.field {
         Field::Fraction(_) => digits,
         _ if pattern.unpadded => 0,

@@ -135,6 +135,12 @@ fn map_fields<R: Output>(
     };
     let mut unit = call.prepare(0, |name: &str| unit_for(name, ty, is_supported));
     let zone = zone_of(call);
+    let known = super::known_unit(call).filter(|&unit| is_supported(unit));
+    if *ty == Type::Date {
+        return_for_common_unit!(known, |UNIT| call.map(|((), date)| convert(of_date(UNIT, date))));
+    } else if matches!(ty, Type::Timestamp(_) | Type::TimestampTz(_)) {
+        return_for_common_unit!(known, |UNIT| call.map(|((), at)| convert(of_timestamp(UNIT, at, zone))));
+    }
     match ty {
         Type::Date => call.map(|(name, date): (&str, i32)| convert(of_date(*unit.get(name)?, date))),
         Type::Interval(_) => {
@@ -151,7 +157,7 @@ fn of_infinity(unit: Unit, end: i64) -> Extracted {
     if unit.grows_with_time() { Extracted::Infinite(end) } else { Extracted::Missing }
 }
 
-#[inline]
+#[inline(always)]
 fn of_date(unit: Unit, date: i32) -> Extracted {
     let days = i64::from(date);
     let civil = || Civil::of(days);
@@ -179,7 +185,7 @@ fn of_date(unit: Unit, date: i32) -> Extracted {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn of_clock(unit: Unit, micros: i64) -> Extracted {
     let in_minute = i128::from(micros % MINUTE);
     match unit {
@@ -191,7 +197,7 @@ fn of_clock(unit: Unit, micros: i64) -> Extracted {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn of_timestamp(unit: Unit, at: i64, zone: Option<&TimeZone>) -> Extracted {
     let local = || zone::local_day_and_time(zone, at);
     let offset = || zone.map_or(0, |zone| zone::offset_at(zone, at));

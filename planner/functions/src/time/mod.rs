@@ -3,6 +3,23 @@
 //! A kernel that serves both timestamp types takes an optional zone: with one, the calendar is that
 //! zone's. Such a function is stable, since the zone is the session's.
 
+/// If `$known` is one of the commonest units, returns `$body` with `$unit` as that constant. Each then has a loop of
+/// its own, without a choice of unit for each row.
+macro_rules! return_for_common_unit {
+    ($known:expr, |$unit:ident| $body:expr) => {
+        return_for_common_unit!($known, $unit, $body, Minute Hour Day Week Month Year DayOfWeek Epoch)
+    };
+    ($known:expr, $unit:ident, $body:expr, $($name:ident)+) => {
+        match $known {
+            $(Some(Unit::$name) => {
+                const $unit: Unit = Unit::$name;
+                return $body;
+            })+
+            _ => {}
+        }
+    };
+}
+
 mod arithmetic;
 mod construct;
 mod extract;
@@ -36,6 +53,12 @@ pub(super) fn for_timestamps(
 /// The session's zone, if the call has a timestamptz argument.
 pub(super) fn zone_of<'a>(call: &Invocation<'a>) -> Option<&'a TimeZone> {
     call.types.iter().any(|ty| matches!(ty, Type::TimestampTz(_))).then_some(&call.context.settings.time_zone)
+}
+
+/// The unit that the first argument names, if it is a constant.
+fn known_unit(call: &Invocation<'_>) -> Option<Unit> {
+    let name = Some(&call.arguments[0]).filter(|name| name.constant)?.value(0).ok()?;
+    Unit::named(name.as_text()?)
 }
 
 fn unknown_unit(name: &str, ty: &Type) -> Error {

@@ -16,6 +16,8 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     let in_session_zone = |call: &Invocation<'_>| {
         let mut unit = call.prepare(0, |name: &str| truncation_unit(name, &call.types[1]));
         let zone = zone_of(call);
+        let known = super::known_unit(call).filter(|&unit| unit <= Unit::Millennium);
+        return_for_common_unit!(known, |UNIT| call.map(|((), at)| truncate(at, UNIT, zone)));
         call.map(|(name, at): (&str, i64)| truncate(at, *unit.get(name)?, zone))
     };
     registry
@@ -70,7 +72,7 @@ fn excess(micros: i64, unit: Unit) -> i64 {
 }
 
 /// Within a day the zone's offset is kept, so that each of two repeated hours has its own start.
-#[inline]
+#[inline(always)]
 fn truncate(at: i64, unit: Unit, zone: Option<&TimeZone>) -> Result<i64> {
     if !is_finite(at) {
         return Ok(at);

@@ -89,6 +89,7 @@ impl Civil {
         Self { day: moved.day.min(moved.days_in_month()), ..moved }
     }
 
+    #[inline]
     pub fn day_of_year(self) -> i64 {
         self.days() - Self::new(self.year, 1, 0).days()
     }
@@ -117,6 +118,7 @@ pub fn week_start(days: i64) -> i64 {
 }
 
 /// The ISO year and week: a week belongs to the year that has its Thursday.
+#[inline]
 pub fn iso_week(days: i64) -> (i64, i64) {
     let thursday = Civil::of(week_start(days) + 3);
     (thursday.year, (thursday.day_of_year() + 6) / 7)

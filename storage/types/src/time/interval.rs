@@ -9,11 +9,13 @@ use crate::{Error, Interval, IntervalField, Result, err};
 
 pub const DAYS_PER_MONTH: i64 = 30;
 
+#[cold]
 pub fn out_of_range() -> Error {
     err!(DATETIME_FIELD_OVERFLOW, "interval out of range")
 }
 
 /// Checks that each part fits.
+#[inline]
 pub fn new(months: i64, days: i64, micros: i128) -> Result<Interval> {
     match (months.try_into(), days.try_into(), micros.try_into()) {
         (Ok(months), Ok(days), Ok(micros)) => Ok(Interval { months, days, micros }),
@@ -21,25 +23,38 @@ pub fn new(months: i64, days: i64, micros: i128) -> Result<Interval> {
     }
 }
 
+#[inline]
 fn combine(a: Interval, b: Interval, sign: i64) -> Result<Interval> {
     let part = |a: i32, b: i32| i64::from(a) + sign * i64::from(b);
     let micros = i128::from(a.micros) + i128::from(sign) * i128::from(b.micros);
     new(part(a.months, b.months), part(a.days, b.days), micros)
 }
 
+#[inline]
 pub fn add(a: Interval, b: Interval) -> Result<Interval> {
     combine(a, b, 1)
 }
 
+#[inline]
 pub fn subtract(a: Interval, b: Interval) -> Result<Interval> {
     combine(a, b, -1)
 }
 
+#[inline]
 pub fn negate(interval: Interval) -> Result<Interval> {
     subtract(Interval::default(), interval)
 }
 
+#[inline]
 pub fn multiply(interval: Interval, factor: f64) -> Result<Interval> {
+    // A whole factor leaves no fraction to spill, and a float holds so small a product exactly.
+    let times = i64::from(factor as i32);
+    if times as f64 == factor
+        && let Some(micros) = interval.micros.checked_mul(times)
+        && micros.unsigned_abs() < 1 << f64::MANTISSA_DIGITS
+    {
+        return new(i64::from(interval.months) * times, i64::from(interval.days) * times, micros.into());
+    }
     scale(interval, &|part| part * factor)
 }
 

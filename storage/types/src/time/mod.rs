@@ -44,6 +44,7 @@ pub fn is_finite_date(date: i32) -> bool {
     date != i32::MIN && date != i32::MAX
 }
 
+#[cold]
 fn timestamp_out_of_range() -> Error {
     err!(DATETIME_FIELD_OVERFLOW, "timestamp out of range")
 }

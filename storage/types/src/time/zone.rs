@@ -155,6 +155,9 @@ fn stand_in(seconds: i64) -> Timestamp {
 /// The zone's offset at an instant, in seconds east.
 #[inline]
 pub fn offset_at(zone: &TimeZone, instant: i64) -> i64 {
+    if *zone == TimeZone::UTC {
+        return 0;
+    }
     zone.to_offset(stand_in(instant.div_euclid(SECOND))).seconds().into()
 }
 

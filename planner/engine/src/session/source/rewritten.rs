@@ -113,7 +113,7 @@ impl<'a> RewriteCheck<'a> {
         let request = ScanRequest {
             sources: self.snapshot.sources(self.table)?,
             wanted: read.positions.iter().copied().map(SubsetColumn::Column).collect(),
-            schema: schema(columns.map(|column| column.ty.layout())),
+            schema: schema(columns.clone().map(|column| column.ty.layout())),
             predicate: Predicate::TRUE,
             use_indexes: false,
             cancel: context.cancel.clone(),
@@ -123,7 +123,10 @@ impl<'a> RewriteCheck<'a> {
         let mut scan = TableScanResult::default();
         for batch in Subset::new(context.transaction.store().segments(), request)?.reader() {
             let batch = batch?;
-            let hashes = sources::hash_rows(batch.columns(), batch.num_rows())?;
+            let typed = batch.columns().iter().zip(columns.clone());
+            let values: Vec<_> =
+                typed.map(|(values, column)| sources::as_hashed(values, &column.ty)).collect();
+            let hashes = sources::hash_rows(&values, batch.num_rows())?;
             scan.rows += hashes.len() as u64;
             scan.sampled_found.extend(hashes.iter().filter(|hash| sampled.contains(*hash)));
             scan.has_repeat = hashes.iter().any(|hash| new_rows.contains(hash));

@@ -8,7 +8,7 @@ mod parse;
 
 use std::ops::RangeInclusive;
 
-use seine_types::json::{Json, Kind};
+use seine_types::json::{Json, Kind, to_jsonb};
 use seine_types::numeric::Rounding;
 use seine_types::{Decimal, Error, Result, SqlState, Value, bail, err};
 
@@ -44,7 +44,9 @@ fn declare_searches(registry: &mut FunctionRegistry) {
         Ok(query(row)?.0.into_iter().next().into())
     }));
     optional(registry.dynamic("jsonb_path_query_array", &signature("jsonb"), |row| {
-        Ok(format!("[{}]", query(row)?.0.join(", ")).into())
+        let (items, _) = query(row)?;
+        let texts: Vec<_> = items.iter().map(|item| Json::new(item).to_text()).collect();
+        Ok(to_jsonb(&format!("[{}]", texts.join(",")))?.into())
     }));
 }
 
@@ -364,7 +366,7 @@ impl Search<'_> {
                 let once = PathNode::Items(Start::Literal("null".into()), Vec::new());
                 self.any_pair([subject, &once], current, &|subject, _| {
                     string(subject)?
-                        .map(|text| patterns::is_match(&text, pattern, flags, self.row.ctype))
+                        .map(|text| patterns::is_match(self.row, &text, pattern, flags))
                         .transpose()
                 })
             }

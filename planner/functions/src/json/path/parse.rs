@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use seine_types::json::{Json, normalize};
+use seine_types::json::{Json, to_jsonb};
 use seine_types::numeric::Rounding;
 use seine_types::{Decimal, Error, Result, bail, err};
 
@@ -135,7 +135,7 @@ impl<'a> Parser<'a> {
             json.push_str(self.take_while(|c| c != '"' && c != '\\'));
             let mut characters = self.rest.chars();
             match (characters.next(), characters.next()) {
-                (Some('"'), _) => return self.expect("\"").and_then(|()| normalize(&(json + "\""))),
+                (Some('"'), _) => return self.expect("\"").and_then(|()| to_jsonb(&(json + "\""))),
                 (_, Some('x' | 'v')) => return Err(unsupported("this escape")),
                 (_, Some(escaped)) => {
                     json.extend("\"\\bfnrtu".contains(escaped).then_some('\\').into_iter().chain([escaped]))
@@ -293,7 +293,7 @@ impl<'a> Parser<'a> {
         }
         let before = self.rest;
         let digits = self.take_while(|c| matches!(c, '0'..='9' | '.' | 'e' | 'E'));
-        normalize(digits).map(Start::Literal).map_err(|_| {
+        to_jsonb(digits).map(Start::Literal).map_err(|_| {
             self.rest = before;
             self.unexpected()
         })
