@@ -170,6 +170,25 @@ fn sorts_aggregates_and_set_operations_spill() {
 }
 
 #[test]
+fn distinct_calls_and_the_percentiles_of_one_group_spill() {
+    let mut pair = Pair::start(TABLES);
+    let calls = [
+        "count(DISTINCT s), sum(DISTINCT i) FILTER (WHERE k > 9), avg(DISTINCT f), count(DISTINCT (k, s)), max(i)",
+        "sum(DISTINCT i / 7.0), count(DISTINCT make_interval(secs => i)), stddev(DISTINCT k)",
+        "mode() WITHIN GROUP (ORDER BY s DESC), mode() WITHIN GROUP (ORDER BY f)",
+        "percentile_cont(ARRAY[0, 0.333, 1]) WITHIN GROUP (ORDER BY sin(i) DESC),
+         percentile_disc(0.5) WITHIN GROUP (ORDER BY k), percentile_disc(0.1) WITHIN GROUP (ORDER BY i % 3)",
+        "percentile_disc(0.9) WITHIN GROUP (ORDER BY s), percentile_disc(0.2) WITHIN GROUP (ORDER BY i * 0.01),
+         percentile_cont(0.4) WITHIN GROUP (ORDER BY make_interval(secs => i))",
+    ];
+    for calls in calls {
+        pair.spills(&format!("SELECT {calls} FROM a"));
+        pair.spills(&format!("SELECT i < 9, {calls} FROM a GROUP BY 1 ORDER BY 1"));
+    }
+    pair.assert_clean();
+}
+
+#[test]
 fn a_small_state_is_granted_while_its_input_holds_more_than_the_limit() {
     let mut pair = Pair::start(
         "CREATE TABLE a AS SELECT i, 'a long enough text ' || i AS s FROM generate_series(1, 8000) i",
@@ -237,7 +256,6 @@ fn what_cannot_spill_fails_alone() {
     for sql in [
         format!("SELECT array_agg(i) FROM {series}"),
         format!("SELECT string_agg(i::text, ',') FROM {series} GROUP BY i < 0"),
-        format!("SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY i) FROM {series}"),
         format!("SELECT lag(i) OVER () FROM {series}"),
         format!("SELECT ARRAY(SELECT i FROM {series})"),
         "WITH RECURSIVE r (n) AS (SELECT generate_series(1, 9999) UNION SELECT n + 9999 FROM r) SELECT max(n) FROM r".into(),

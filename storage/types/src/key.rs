@@ -7,20 +7,11 @@
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Decimal128Array, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder, Decimal128Array, StringViewArray};
 use arrow::datatypes::{Float32Type, Float64Type};
 
+use crate::numeric::{is_own_numeric_key, numeric_key};
 use crate::{DECIMAL_DIGITS, Interval, NumericForm, Result, Type, Value};
-
-/// Splits a numeric's bytes into its key and, if it shows trailing zeros, its display scale. The scale is stored as
-/// two bytes and a zero byte, and no key ends in a zero byte.
-#[inline]
-pub fn split_numeric(bytes: &[u8]) -> (&[u8], Option<u16>) {
-    match bytes {
-        [key @ .., high, low, 0] => (key, Some(u16::from_be_bytes([*high, *low]))),
-        key => (key, None),
-    }
-}
 
 impl Type {
     /// The type of this type's keys; `None` if storage cannot order or compare its values.
@@ -68,12 +59,18 @@ impl Type {
             }
             Self::Numeric(form) if form.fixed_scale().is_none() => {
                 let numbers = values.as_binary_view();
-                if numbers.iter().flatten().all(|bytes| split_numeric(bytes).1.is_none()) {
+                if numbers.iter().flatten().all(is_own_numeric_key) {
                     return Ok(values.clone());
                 }
-                Arc::new(
-                    numbers.iter().map(|bytes| Some(split_numeric(bytes?).0)).collect::<BinaryViewArray>(),
-                )
+                let mut keys = BinaryViewBuilder::with_capacity(values.len());
+                let mut scratch = Vec::new();
+                for bytes in numbers {
+                    match bytes {
+                        Some(bytes) => keys.append_value(numeric_key(bytes, &mut scratch)),
+                        None => keys.append_null(),
+                    }
+                }
+                Arc::new(keys.finish())
             }
             _ => values.clone(),
         })
@@ -87,7 +84,7 @@ impl Type {
             (Self::Interval(_), Value::Bytes(bytes)) => {
                 Value::Decimal(Interval::from_bytes(bytes)?.span_micros())
             }
-            (Self::Numeric(_), Value::Bytes(bytes)) => split_numeric(bytes).0.into(),
+            (Self::Numeric(_), Value::Bytes(bytes)) => numeric_key(bytes, &mut Vec::new()).into(),
             _ => value.clone(),
         })
     }

@@ -44,7 +44,6 @@ pub use error::{Error, ErrorFields, Result, SqlState, contain_panic, is_out_of_d
 pub use escape::escaped_byte;
 pub use input::{ColumnInput, parse_binary, parse_text};
 pub use interval::Interval;
-pub use key::split_numeric;
 pub use keywords::quote_identifier;
 pub use names::{
     BUILTINS, Builtin, Category, bare_name, builtin_name, category, enum_labels, from_oid, is_preferred,

@@ -1,292 +1,236 @@
-//! The hash table that numbers groups, from 0 in the order in which they first appear.
+//! The table that numbers groups, from 0 in the order in which they first appear.
 //!
-//! A row's keys are packed into a few 64-bit words, with each string replaced by a number, so a lookup hashes and
-//! compares only words. A small word indexes an array, and is not hashed at all.
+//! A row's keys are packed into a few words, with each string replaced by a number, so a lookup hashes and
+//! compares only words. If few different words are possible, they index an array and are not hashed at all.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Decimal128Array, UInt32Array};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
-use hashbrown::HashTable;
-use seine_types::Result;
 use seine_types::vector::Vector;
+use seine_types::{Result, bail};
 
+use super::hash_index::{CHUNK_KEYS, HashIndex, tag_of};
+use super::packing::{Lane, Packing};
 use super::string_ids::{NULL_ID, StringIds};
-use crate::keys::{KeyColumn, KeyValues, mix, narrow_array, narrow_bits};
+use crate::keys::{KeyColumn, KeyValues, mix, narrow_array};
 
-/// A single word below this indexes an array.
-const MAX_DIRECT_WORD: u64 = 1 << 16;
-const NO_GROUP: u32 = u32::MAX;
+/// An array may have this many cells for each group. Up to a size that the cache holds, it may have as many for
+/// each row so far.
+const CELLS_PER_GROUP: usize = 16;
+const CELLS_PER_ROW: usize = 64;
+const CACHED_CELLS: usize = 1 << 20;
+/// An array of groups that is mostly empty takes no more than this part of the memory.
+const SPARSE_ARRAY_DIVISOR: usize = 16;
+/// Hashed keys gain little by a tight packing, so they are given room to spread before they are packed again.
+const SPARE_HASHED_BITS: u32 = 5;
 
 pub(super) struct GroupTable {
-    codecs: Vec<KeyCodec>,
-    /// How many words a row's keys take.
-    width: usize,
+    keys: Vec<KeyCodec>,
+    packing: Packing,
     /// The words of each group.
     words: Vec<u64>,
     index: GroupIndex,
     /// The words of the last batch.
     batch_words: Vec<u64>,
+    rows: usize,
+    max_sparse_cells: usize,
 }
 
 enum GroupIndex {
-    /// A lone key has no bit for NULL, whose group is kept apart.
-    OneWord {
-        direct: Vec<u32>,
-        direct_limit: u64,
-        hashed: HashTable<(u64, u32)>,
-        null_group: Option<u32>,
-    },
-    TwoWords(HashTable<([u64; 2], u32)>),
-    /// Holds each group's hash and number.
-    ManyWords(HashTable<(u64, u32)>),
+    /// For each possible word, one more than its group's number, or 0.
+    Direct(Vec<u32>),
+    Hashed(HashIndex),
 }
 
-/// How one key column is packed.
-struct KeyCodec {
-    layout: DataType,
-    value: BitField,
-    /// Set in a row whose key is NULL. The value's bits are then 0.
-    null: Option<BitField>,
-    strings: Option<StringIds>,
-}
-
-/// Some bits of one word. A 128-bit field is that word and the next.
-#[derive(Clone, Copy)]
-struct BitField {
-    word: usize,
-    shift: u32,
-    bits: u32,
-}
-
-impl BitField {
-    /// Takes the first place that has room. `used` has the number of bits that are taken in each word.
-    fn allocate(used: &mut Vec<u32>, bits: u32) -> Self {
-        let word = used.iter().position(|used| used + bits <= u64::BITS).unwrap_or(used.len());
-        used.resize(
-            used.len().max(word + bits.div_ceil(u64::BITS) as usize),
-            u64::BITS * u32::from(bits > u64::BITS),
-        );
-        let field = Self { word, shift: used[word] % u64::BITS, bits };
-        used[word] = (used[word] + bits).min(u64::BITS);
-        field
-    }
-
-    fn mask(self) -> u64 {
-        u64::MAX >> (u64::BITS - self.bits.min(u64::BITS))
-    }
-
-    fn read(self, row: &[u64]) -> u64 {
-        row[self.word] >> self.shift & self.mask()
-    }
+/// How one key column becomes lanes.
+enum KeyCodec {
+    Narrow(DataType),
+    /// The low and the high half.
+    Wide(DataType),
+    Strings(Box<StringIds>),
 }
 
 impl GroupTable {
-    pub(super) fn new(layouts: &[DataType]) -> Self {
-        let mut used = Vec::new();
-        let mut codec = |layout: &DataType| {
-            let is_string = matches!(layout, DataType::Utf8View | DataType::BinaryView);
-            let bits = narrow_bits(layout).unwrap_or(if is_string { u32::BITS } else { u128::BITS });
-            let has_null_bit = !is_string && (layouts.len() > 1 || bits > u64::BITS);
-            KeyCodec {
-                layout: layout.clone(),
-                value: BitField::allocate(&mut used, bits),
-                null: has_null_bit.then(|| BitField::allocate(&mut used, 1)),
-                strings: is_string.then(StringIds::default),
-            }
+    /// `most_bytes` is the most memory that it could be granted.
+    pub(super) fn new(layouts: &[DataType], most_bytes: usize) -> Self {
+        let codec = |layout: &DataType| match layout {
+            DataType::Utf8View | DataType::BinaryView => KeyCodec::Strings(Box::default()),
+            DataType::Decimal128(..) => KeyCodec::Wide(layout.clone()),
+            _ => KeyCodec::Narrow(layout.clone()),
         };
-        let codecs: Vec<_> = layouts.iter().map(&mut codec).collect();
-        let index = match used.len() {
-            1 => {
-                // A lone string's ids are dense, however many there are.
-                let is_dense = matches!(&codecs[..], [KeyCodec { strings: Some(_), .. }]);
-                let direct_limit = if is_dense { u64::MAX } else { MAX_DIRECT_WORD };
-                GroupIndex::OneWord {
-                    direct: Vec::new(),
-                    direct_limit,
-                    hashed: HashTable::new(),
-                    null_group: None,
-                }
-            }
-            2 => GroupIndex::TwoWords(HashTable::new()),
-            _ => GroupIndex::ManyWords(HashTable::new()),
-        };
-        Self { codecs, width: used.len(), words: Vec::new(), index, batch_words: Vec::new() }
+        let keys = Vec::from_iter(layouts.iter().map(codec));
+        let lanes = keys.iter().map(|key| if matches!(key, KeyCodec::Wide(_)) { 2 } else { 1 }).sum();
+        Self {
+            keys,
+            packing: Packing::new(lanes),
+            words: Vec::new(),
+            index: GroupIndex::Direct(Vec::new()),
+            batch_words: Vec::new(),
+            rows: 0,
+            max_sparse_cells: most_bytes / SPARSE_ARRAY_DIVISOR / size_of::<u32>(),
+        }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.words.len() / self.width
+        self.words.len() / self.packing.width()
+    }
+
+    pub(super) fn is_hashed(&self) -> bool {
+        matches!(self.index, GroupIndex::Hashed(_))
+            || self.keys.iter().any(|key| matches!(key, KeyCodec::Strings(_)))
     }
 
     pub(super) fn bytes(&self) -> usize {
         let index_bytes = match &self.index {
-            GroupIndex::OneWord { direct, hashed, .. } => size_of_val(&direct[..]) + hashed.allocation_size(),
-            GroupIndex::TwoWords(table) => table.allocation_size(),
-            GroupIndex::ManyWords(table) => table.allocation_size(),
+            GroupIndex::Direct(cells) => size_of_val(&cells[..]),
+            GroupIndex::Hashed(index) => index.bytes(),
         };
-        let string_bytes: usize =
-            self.codecs.iter().flat_map(|codec| &codec.strings).map(StringIds::bytes).sum();
-        index_bytes + string_bytes + size_of_val(&self.words[..])
+        let string_bytes = |key: &KeyCodec| if let KeyCodec::Strings(ids) = key { ids.bytes() } else { 0 };
+        index_bytes + self.keys.iter().map(string_bytes).sum::<usize>() + size_of_val(&self.words[..])
     }
 
-    /// Puts each row's group in `groups`, and adds those that are new.
-    pub(super) fn find_or_add(
-        &mut self,
-        keys: &[&Vector],
-        rows: usize,
-        groups: &mut Vec<usize>,
-    ) -> Result<()> {
-        let Self { codecs, width, words, index, batch_words } = self;
-        let width = *width;
-        batch_words.clear();
-        batch_words.resize(rows * width, 0);
-        let mut unpacked_nulls = None;
-        for (codec, key) in codecs.iter_mut().zip(keys) {
-            unpacked_nulls = codec.pack(key, batch_words, width)?;
+    /// Puts each row's group in `groups`, and adds those that are new. There must be at least one row.
+    pub(super) fn find_or_add(&mut self, keys: &[&Vector], rows: usize, groups: &mut Vec<u32>) -> Result<()> {
+        let mut lanes = Vec::new();
+        for (codec, key) in self.keys.iter_mut().zip(keys) {
+            codec.encode(key, &mut lanes)?;
         }
+        self.rows += rows;
+        let is_hashed = matches!(self.index, GroupIndex::Hashed(_));
+        let mut words = std::mem::take(&mut self.batch_words);
+        if !self.packing.pack(&lanes, rows, &mut words) {
+            self.repack(self.packing.widened(&lanes, if is_hashed { SPARE_HASHED_BITS } else { 0 }), groups);
+            self.packing.pack(&lanes, rows, &mut words);
+        } else if is_hashed && self.direct_cells().is_some() {
+            self.reindex(groups);
+        }
+        self.number(&words, groups);
+        self.batch_words = words;
+        Ok(())
+    }
 
-        let mut add = |key: &[u64]| {
-            words.extend_from_slice(key);
-            (words.len() / width - 1) as u32
+    /// The size of an array with a cell for each possible word, if that is small enough.
+    fn direct_cells(&self) -> Option<usize> {
+        let for_rows = (CELLS_PER_ROW * self.rows).min(CACHED_CELLS).min(self.max_sparse_cells);
+        let allowed = for_rows.max(CELLS_PER_GROUP * self.len());
+        1usize.checked_shl(self.packing.bits()).filter(|&cells| cells <= allowed)
+    }
+
+    fn repack(&mut self, packing: Packing, scratch: &mut Vec<u32>) {
+        let groups = self.len();
+        let lanes = Vec::from_iter(self.packing.unpack(&self.words));
+        packing.pack(&lanes, groups, &mut self.words);
+        drop(lanes);
+        self.packing = packing;
+        self.reindex(scratch);
+    }
+
+    /// The groups are distinct and come in order, so each gets its number again.
+    fn reindex(&mut self, scratch: &mut Vec<u32>) {
+        self.index = match self.direct_cells() {
+            Some(cells) => GroupIndex::Direct(vec![0; cells]),
+            None => GroupIndex::Hashed(HashIndex::default()),
         };
-        groups.clear();
-        match index {
-            GroupIndex::OneWord { direct, direct_limit, hashed, null_group } => {
-                groups.extend(batch_words.iter().enumerate().map(|(row, &word)| {
-                    if unpacked_nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                        return *null_group.get_or_insert_with(|| add(&[0])) as usize;
+        let room = Vec::with_capacity(self.words.capacity());
+        let words = std::mem::replace(&mut self.words, room);
+        self.number(&words, scratch);
+    }
+
+    fn number(&mut self, batch: &[u64], groups: &mut Vec<u32>) {
+        let width = self.packing.width();
+        let words = &mut self.words;
+        groups.resize(batch.len() / width, 0);
+        match &mut self.index {
+            GroupIndex::Direct(cells) => {
+                let cells = &mut cells[..];
+                for (group, &word) in groups.iter_mut().zip(batch) {
+                    let cell = &mut cells[word as usize];
+                    if *cell == 0 {
+                        words.push(word);
+                        *cell = words.len() as u32;
                     }
-                    if word >= *direct_limit {
-                        return find_or_insert(hashed, word, |word| mix(*word), || add(&[word]));
-                    }
-                    if word as usize >= direct.len() {
-                        direct.resize((word as usize + 1).next_power_of_two(), NO_GROUP);
-                    }
-                    let group = &mut direct[word as usize];
-                    if *group == NO_GROUP {
-                        *group = add(&[word]);
-                    }
-                    *group as usize
-                }));
+                    *group = *cell - 1;
+                }
             }
-            GroupIndex::TwoWords(table) => {
-                let (keys, _) = batch_words.as_chunks::<2>();
-                groups.extend(
-                    keys.iter().map(|key| find_or_insert(table, *key, |key| hash_words(key), || add(key))),
-                );
-            }
-            GroupIndex::ManyWords(table) => {
-                groups.extend(batch_words.chunks_exact(width).map(|key| {
-                    let hash = hash_words(key);
-                    let is_same = |&(other, group): &(u64, u32)| {
-                        other == hash && words[group as usize * width..][..width].iter().eq(key)
-                    };
-                    if let Some(&(_, group)) = table.find(hash, is_same) {
-                        return group as usize;
-                    }
-                    let group = words.len() / width;
-                    words.extend_from_slice(key);
-                    table.insert_unique(hash, (hash, group as u32), |(hash, _)| *hash);
-                    group
-                }));
-            }
+            // The usual widths get loops of their own.
+            GroupIndex::Hashed(index) => match width {
+                1 => number_by_hash(index, words, 1, batch, groups),
+                2 => number_by_hash(index, words, 2, batch, groups),
+                3 => number_by_hash(index, words, 3, batch, groups),
+                _ => number_by_hash(index, words, width, batch, groups),
+            },
+        }
+    }
+
+    /// A column for each key, with a row for each group. Text is given as bytes.
+    pub(super) fn into_keys(self) -> Result<Vec<ArrayRef>> {
+        drop(self.index);
+        let mut lanes = self.packing.unpack(&self.words);
+        self.keys.into_iter().map(|key| key.decode(&mut lanes)).collect()
+    }
+}
+
+#[inline(always)]
+fn number_by_hash(
+    index: &mut HashIndex,
+    words: &mut Vec<u64>,
+    width: usize,
+    batch: &[u64],
+    groups: &mut [u32],
+) {
+    for (keys, groups) in batch.chunks(CHUNK_KEYS * width).zip(groups.chunks_mut(CHUNK_KEYS)) {
+        // Each row's place holds its tag until its group is known.
+        for (tag, key) in groups.iter_mut().zip(keys.chunks_exact(width)) {
+            *tag = tag_of(key.iter().fold(0, |hash, word| mix(hash ^ word)));
+        }
+        index.prepare(groups, |known| words[known * width]);
+        for (group, key) in groups.iter_mut().zip(keys.chunks_exact(width)) {
+            let found = index.find_or_insert(*group, |known| words[known * width..][..width].iter().eq(key));
+            *group = found.unwrap_or_else(|new| {
+                words.extend_from_slice(key);
+                new
+            });
+        }
+    }
+}
+
+impl KeyCodec {
+    fn encode(&mut self, key: &Vector, lanes: &mut Vec<Lane>) -> Result<()> {
+        if let Self::Strings(strings) = self {
+            lanes.push(Lane { values: strings.number(key)?.into(), nulls: None });
+            return Ok(());
+        }
+        let KeyColumn { values, nulls } = KeyColumn::new(&key.flat()?)?;
+        match values {
+            KeyValues::Narrow(values) => lanes.push(Lane { values, nulls }),
+            KeyValues::Wide(values) => lanes.extend([0, u64::BITS].map(|shift| {
+                let halves = Vec::from_iter(values.iter().map(|value| (value >> shift) as i64));
+                Lane { values: halves.into(), nulls: nulls.clone() }
+            })),
+            KeyValues::Bytes(_) => bail!(INTERNAL_ERROR, "a key of numbers has strings"),
         }
         Ok(())
     }
 
-    /// A column for each key, with a row for each group.
-    pub(super) fn into_keys(self) -> Result<Vec<ArrayRef>> {
-        let Self { codecs, width, words, index, batch_words: _ } = self;
-        let null_group = if let GroupIndex::OneWord { null_group, .. } = index { null_group } else { None };
-        drop(index);
-        codecs.into_iter().map(|codec| codec.unpack(&words, width, null_group)).collect()
-    }
-}
-
-#[inline]
-fn find_or_insert<K: Copy + Eq>(
-    table: &mut HashTable<(K, u32)>,
-    key: K,
-    hash: impl Fn(&K) -> u64,
-    new_group: impl FnOnce() -> u32,
-) -> usize {
-    let key_hash = hash(&key);
-    if let Some((_, group)) = table.find(key_hash, |(other, _)| *other == key) {
-        return *group as usize;
-    }
-    let group = new_group();
-    table.insert_unique(key_hash, (key, group), |(key, _)| hash(key));
-    group as usize
-}
-
-#[inline]
-fn hash_words(words: &[u64]) -> u64 {
-    words.iter().fold(0, |hash, word| mix(hash ^ word))
-}
-
-impl KeyCodec {
-    /// Sets its bits in each row's words. Gives the key's NULLs if it has no bit for them.
-    fn pack(&mut self, key: &Vector, words: &mut [u64], width: usize) -> Result<Option<NullBuffer>> {
-        let BitField { word, shift, bits: _ } = self.value;
-        if let Some(strings) = &mut self.strings {
-            strings.number(key, |row, id| words[row * width + word] |= u64::from(id) << shift)?;
-            return Ok(None);
-        }
-        let KeyColumn { values, nulls } = KeyColumn::new(&key.flat()?)?;
-        let mask = self.value.mask();
-        match &values {
-            KeyValues::Narrow(values) => {
-                let rows = words.chunks_exact_mut(width).zip(values);
-                rows.for_each(|(row, &value)| row[word] |= (value as u64 & mask) << shift);
+    fn decode(self, lanes: &mut impl Iterator<Item = Lane>) -> Result<ArrayRef> {
+        let Some(Lane { values, nulls }) = lanes.next() else { bail!(INTERNAL_ERROR, "a key has no lane") };
+        Ok(match self {
+            Self::Narrow(layout) => narrow_array(&layout, values.iter().map(|&value| value as u64), nulls),
+            Self::Wide(layout) => {
+                let Some(high) = lanes.next() else { bail!(INTERNAL_ERROR, "a wide key has one lane") };
+                let join =
+                    |(&low, &high): (&i64, &i64)| i128::from(low as u64) | i128::from(high) << u64::BITS;
+                let wide = Vec::from_iter(values.iter().zip(high.values.iter()).map(join));
+                Arc::new(Decimal128Array::new(wide.into(), nulls).with_data_type(layout))
             }
-            KeyValues::Wide(values) => {
-                for (row, &value) in words.chunks_exact_mut(width).zip(values) {
-                    row[word] = value as u64;
-                    row[word + 1] = (value >> 64) as u64;
-                }
+            Self::Strings(strings) => {
+                let positions = Vec::from_iter(values.iter().map(|&id| (id as u32).saturating_sub(1)));
+                let nulls =
+                    values.contains(&NULL_ID).then(|| values.iter().map(|&id| id != NULL_ID).collect());
+                take(&strings.into_strings()?, &UInt32Array::new(positions.into(), nulls), None)?
             }
-            KeyValues::Bytes(_) => {}
-        }
-        let (Some(null), Some(nulls)) = (self.null, &nulls) else {
-            return Ok(nulls.filter(|_| self.null.is_none()));
-        };
-        for row in (!nulls.inner()).set_indices() {
-            let row = &mut words[row * width..];
-            row[word] &= !(mask << shift);
-            if matches!(values, KeyValues::Wide(_)) {
-                row[word + 1] = 0;
-            }
-            row[null.word] |= 1 << null.shift;
-        }
-        Ok(None)
-    }
-
-    fn unpack(self, words: &[u64], width: usize, null_group: Option<u32>) -> Result<ArrayRef> {
-        let rows = words.chunks_exact(width);
-        let values = rows.clone().map(|row| self.value.read(row));
-        if let Some(strings) = self.strings {
-            let positions: UInt32Array =
-                values.map(|id| (id as u32 != NULL_ID).then(|| id as u32 - 1)).collect();
-            let strings = strings.into_strings();
-            let strings: ArrayRef = match self.layout {
-                DataType::Utf8View => Arc::new(strings.to_string_view()?),
-                _ => Arc::new(strings),
-            };
-            return Ok(take(&strings, &positions, None)?);
-        }
-        let is_valid = |group: usize| match self.null {
-            Some(null) => null.read(&words[group * width..]) == 0,
-            None => null_group != Some(group as u32),
-        };
-        let nulls = Some(NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), is_valid)));
-        let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
-        if self.value.bits <= u64::BITS {
-            return Ok(narrow_array(&self.layout, values, nulls));
-        }
-        let wide =
-            rows.map(|row| i128::from(row[self.value.word]) | i128::from(row[self.value.word + 1]) << 64);
-        Ok(Arc::new(Decimal128Array::new(wide.collect(), nulls).with_data_type(self.layout)))
+        })
     }
 }

@@ -31,7 +31,7 @@ pub(crate) fn group_top_n(context: &OperatorContext, plan: &GroupTopN, input: Pi
     let budget = context.budget(input.threads());
     let width = columns.len();
     Ok(input.each_stream(columns, |input| {
-        let groups = (!layouts.is_empty()).then(|| GroupTable::new(&layouts));
+        let groups = (!layouts.is_empty()).then(|| GroupTable::new(&layouts, budget.most_bytes()));
         let heaps = Heaps { keys: Vec::new(), count: plan.count, counts_ties_once: plan.counts_ties_once };
         Box::new(TopNFilter {
             input: Box::new(input.fuse()),
@@ -139,7 +139,7 @@ impl TopNFilter {
             table.find_or_add(&keys, batch.rows, &mut groups)?;
         }
         let keys = ordered_words(&batch.columns[self.key], self.options)?;
-        let ranks = Vec::from_iter(groups.into_iter().map(|group| group as u32).zip(keys));
+        let ranks = Vec::from_iter(groups.into_iter().zip(keys));
         batch.columns.truncate(self.width);
         let (group_count, group_bytes) =
             self.groups.as_ref().map_or((1, 0), |table| (table.len(), table.bytes()));

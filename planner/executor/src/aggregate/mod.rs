@@ -6,18 +6,22 @@
 //!     grouped input:     each run of equal keys, as it passes            (`streaming`)
 //!     otherwise:         a hash table in each thread, then by partition  (`hash`)
 //! ```
+//!
+//! Calls with DISTINCT first find their values by a grouping of their own (`distinct`).
 
 mod calls;
+mod distinct;
 mod group_table;
 mod group_top_n;
 mod grouping_sets;
 mod hash;
+mod hash_index;
+mod packing;
 mod set_operation;
 mod streaming;
 mod string_ids;
+mod table;
 mod ungrouped;
-
-use std::sync::Arc;
 
 use seine_functions::aggregates::{Instance, MEMBER};
 use seine_functions::{is_own_key, key_layout};
@@ -33,7 +37,7 @@ pub(crate) use set_operation::set_operation;
 
 use crate::runtime::{OperatorContext, Pipeline};
 use crate::streaming::compute;
-use calls::BoundAggregate;
+use calls::{Binding, BoundAggregate, Inputs};
 
 pub(crate) fn aggregate(
     context: &OperatorContext,
@@ -53,8 +57,8 @@ pub(crate) fn aggregate(
     for (number, &key) in inputs.keys_with_values.iter().enumerate() {
         shown[key] = key_count + calls.len();
         let ty = &keys[key].ty;
-        let instance = Arc::new(instance(context, MEMBER.clone(), vec![ty.clone()], ty));
-        calls.push(BoundAggregate { instance, inputs: vec![keys.len() + number], filter: None });
+        let member = instance(context, MEMBER.clone(), vec![ty.clone()], ty);
+        calls.push(BoundAggregate::new(member, vec![keys.len() + number], None));
     }
 
     let mut rows = inputs.compute(context, input)?;
@@ -68,11 +72,18 @@ pub(crate) fn aggregate(
         rows = grouping_sets::copy_for_each_set(rows, &key_layouts, &sets.sets, key_of_column);
         key_layouts.push(Type::Int4.layout());
     }
-    let key_layouts = key_positions.iter().map(|&position| key_layouts[position].clone()).collect();
+    let key_layouts = Vec::from_iter(key_positions.iter().map(|&position| key_layouts[position].clone()));
+    let binding = Binding { keys: key_positions, calls };
+    if *is_input_grouped && key_count > 0 {
+        return Ok(streaming::aggregate(context, rows, binding)?.project(shown, columns.to_vec()));
+    }
+    let inputs = match context.query.settings.rewrites {
+        true => distinct::split_inputs(context, rows, binding, &key_layouts)?,
+        false => Inputs::single(rows, binding),
+    };
     let groups = match key_count {
-        0 => ungrouped::aggregate(context, rows, calls)?,
-        _ if *is_input_grouped => streaming::aggregate(context, rows, key_count, calls)?,
-        _ => hash::aggregate(context, rows, key_positions, key_layouts, calls)?,
+        0 => ungrouped::aggregate(context, inputs)?,
+        _ => hash::aggregate(context, inputs, key_layouts)?,
     };
     Ok(groups.project(shown, columns.to_vec()))
 }
@@ -125,11 +136,7 @@ impl InputColumns {
             phase: phase.clone(),
             ..instance(context, function.clone(), types, result)
         };
-        BoundAggregate {
-            instance: Arc::new(instance),
-            inputs,
-            filter: filter.clone().map(|filter| self.add(filter)),
-        }
+        BoundAggregate::new(instance, inputs, filter.clone().map(|filter| self.add(filter)))
     }
 
     fn layouts(&self) -> Vec<arrow::datatypes::DataType> {

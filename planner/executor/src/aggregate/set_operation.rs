@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, UInt32Array};
 use arrow::datatypes::Int64Type;
-use seine_functions::aggregates::{AggregateFunction, AggregateTag, MEMBER};
+use seine_functions::aggregates::MEMBER;
 use seine_plan::{Expr, SetKind, Var};
+use seine_types::Result;
 use seine_types::vector::{Batch, Vector};
-use seine_types::{Result, Type, err};
 
-use super::calls::{BoundAggregate, instance};
+use super::calls::{Binding, BoundAggregate, Inputs, count_rows, instance};
 use super::hash;
 use crate::runtime::{OperatorContext, Pipeline};
 
@@ -65,19 +65,16 @@ fn count_sides(
     for (position, Var { ty, .. }) in columns.iter().enumerate().filter(|(at, _)| shape.positions[*at] != *at)
     {
         shown[position] = keys.len() + calls.len();
-        let instance = Arc::new(instance(context, MEMBER.clone(), vec![ty.clone()], ty));
-        calls.push(BoundAggregate { instance, inputs: vec![position], filter: Some(is_left) });
+        let member = instance(context, MEMBER.clone(), vec![ty.clone()], ty);
+        calls.push(BoundAggregate::new(member, vec![position], Some(is_left)));
     }
-    let count =
-        AggregateFunction::tagged(AggregateTag::Count).find(|count| count.signature.parameters.is_empty());
-    let count = count.ok_or_else(|| err!(INTERNAL_ERROR, "count(*) is not declared"))?;
     for side in [is_left, is_left + 1] {
         shown.push(keys.len() + calls.len());
-        let instance = Arc::new(instance(context, count.clone(), Vec::new(), &Type::Int8));
-        calls.push(BoundAggregate { instance, inputs: Vec::new(), filter: Some(side) });
+        calls.push(BoundAggregate::new(count_rows(context)?, Vec::new(), Some(side)));
     }
     let key_layouts = shape.positions.iter().map(|&key| shape.layouts[key].clone()).collect();
-    Ok(hash::aggregate(context, rows, shape.positions, key_layouts, calls)?.project(shown, Vec::new()))
+    let inputs = Inputs::single(rows, Binding { keys: shape.positions, calls });
+    Ok(hash::aggregate(context, inputs, key_layouts)?.project(shown, Vec::new()))
 }
 
 /// Adds two columns: whether a row is from the left, and whether it is from the right.

@@ -6,28 +6,24 @@ use arrow::array::{ArrayRef, UInt32Array, make_comparator};
 use arrow::compute::{SortOptions, concat, partition, take};
 use seine_functions::aggregates::Groups;
 use seine_types::Result;
-use seine_types::memory::Reservation;
+use seine_types::memory::{Budget, Reservation};
 use seine_types::vector::Batch;
 
-use super::calls::{AggregateStates, BoundAggregate};
+use super::calls::{AggregateStates, Binding};
 use crate::runtime::{Batches, OperatorContext, Pipeline};
 
-/// The first `key_count` columns are the keys. Gives them and then the calls' results.
-pub(super) fn aggregate(
-    context: &OperatorContext,
-    input: Pipeline,
-    key_count: usize,
-    calls: Vec<BoundAggregate>,
-) -> Result<Pipeline> {
-    let calls = Arc::from(calls);
+/// Gives the keys and then the calls' results.
+pub(super) fn aggregate(context: &OperatorContext, input: Pipeline, binding: Binding) -> Result<Pipeline> {
+    let binding = Arc::new(binding);
     let budget = context.budget(input.threads());
     let stream = |input| {
         let mut groups = StreamingAggregate {
             input,
-            keys: Vec::from_iter(0..key_count),
-            states: AggregateStates::new(&calls)?,
+            binding: binding.clone(),
+            states: AggregateStates::new(&binding.instances())?,
             open_keys: None,
             memory: budget.reserve(),
+            budget: budget.clone(),
         };
         Ok(Box::new(std::iter::from_fn(move || groups.next_batch().transpose())) as Batches)
     };
@@ -39,12 +35,13 @@ pub(super) fn aggregate(
 
 struct StreamingAggregate {
     input: Batches,
-    keys: Vec<usize>,
+    binding: Arc<Binding>,
     /// Group 0 is the open one.
     states: AggregateStates,
     /// The keys of the last group so far, which the next batch may go on with.
     open_keys: Option<Vec<ArrayRef>>,
     memory: Reservation,
+    budget: Budget,
 }
 
 impl StreamingAggregate {
@@ -61,7 +58,7 @@ impl StreamingAggregate {
         let count = finished_keys[0].len();
         if count == 0 {
             // Only a group that spans batches can grow without bound.
-            self.memory.resize(self.states.peak_bytes())?;
+            self.states.fit(&mut self.memory, &self.budget)?;
             return Ok(Some(Batch::empty()));
         }
         Ok(Some(Batch::of_arrays(finished_keys.into_iter().chain(self.states.take_results(count)?), count)))
@@ -69,7 +66,7 @@ impl StreamingAggregate {
 
     /// Gives the keys of the groups that are now finished.
     fn add(&mut self, batch: &Batch) -> Result<Vec<ArrayRef>> {
-        let keys = batch.arrays(&self.keys)?;
+        let keys = batch.arrays(&self.binding.keys)?;
         let runs = partition(&keys)?.ranges();
         let mut ended_keys = None;
         for (open, key) in self.open_keys.iter().flatten().zip(&keys) {
@@ -81,11 +78,11 @@ impl StreamingAggregate {
         let first_group = usize::from(ended_keys.is_some());
         self.states.reserve(first_group + runs.len());
         if first_group + runs.len() == 1 {
-            self.states.update(batch, Groups::One { rows: batch.rows })?;
+            self.states.update(&self.binding, batch, Groups::One { rows: batch.rows })?;
         } else {
             let mut groups = Vec::with_capacity(batch.rows);
-            runs.iter().zip(first_group..).for_each(|(run, group)| groups.resize(run.end, group));
-            self.states.update(batch, Groups::Each(&groups))?;
+            runs.iter().zip(first_group as u32..).for_each(|(run, group)| groups.resize(run.end, group));
+            self.states.update(&self.binding, batch, Groups::Each(&groups))?;
         }
 
         let starts = UInt32Array::from_iter_values(runs[..runs.len() - 1].iter().map(|run| run.start as u32));

@@ -1,47 +1,40 @@
 //! Aggregation without keys: no hashing, and always exactly one row.
 
-use std::sync::Arc;
-
 use seine_functions::aggregates::Groups;
 use seine_types::Result;
-use seine_types::memory::Reservation;
-use seine_types::vector::{Batch, Vector};
+use seine_types::memory::{Budget, Reservation};
+use seine_types::vector::Batch;
 
-use super::calls::{AggregateStates, BoundAggregate};
+use super::calls::{AggregateStates, Binding, Inputs};
 use crate::runtime::{OperatorContext, Pipeline, holding};
 
 struct PartialAggregate {
     states: AggregateStates,
     memory: Reservation,
+    budget: Budget,
 }
 
 impl PartialAggregate {
-    fn add(&mut self, batch: Batch) -> Result<()> {
-        self.states.update(&batch, Groups::One { rows: batch.rows })?;
-        self.memory.resize(self.states.peak_bytes())
+    fn add(&mut self, binding: &Binding, batch: Batch) -> Result<()> {
+        self.states.update(binding, &batch, Groups::One { rows: batch.rows })?;
+        self.states.fit(&mut self.memory, &self.budget)
     }
 }
 
-pub(super) fn aggregate(
-    context: &OperatorContext,
-    input: Pipeline,
-    calls: Vec<BoundAggregate>,
-) -> Result<Pipeline> {
-    let calls = Arc::from(calls);
-    let budget = context.budget(input.threads());
+pub(super) fn aggregate(context: &OperatorContext, inputs: Inputs) -> Result<Pipeline> {
+    let calls = inputs.binding().instances();
+    let budget = context.budget(inputs.threads());
     let start = || {
         let mut states = AggregateStates::new(&calls)?;
         states.reserve(1);
-        Ok(PartialAggregate { states, memory: budget.reserve() })
+        Ok(PartialAggregate { states, memory: budget.reserve(), budget: budget.clone() })
     };
-    let mut partials =
-        context.first_phase(input.threads(), || input.drain(context, start, PartialAggregate::add), |_| 1)?;
+    let mut partials = inputs.drain(context, start, PartialAggregate::add, |_| 1)?;
     let mut whole = partials.remove(0);
     for mut partial in partials {
-        let states: Vec<_> = partial.states.take_states(1)?.into_iter().map(Vector::Flat).collect();
+        whole.states.absorb(partial.states.take_all(), Groups::One { rows: 1 })?;
         drop(partial);
-        whole.states.merge(&states, Groups::One { rows: 1 })?;
-        whole.memory.resize(whole.states.peak_bytes())?;
+        whole.states.fit(&mut whole.memory, &budget)?;
     }
     let row = Batch::of_arrays(whole.states.take_results(1)?, 1);
     Ok(Pipeline::serial(Vec::new(), holding(std::iter::once(Ok(row)), whole.memory)))

@@ -172,7 +172,7 @@ pub fn hash_rows(keys: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
 
 /// Not mixed yet.
 #[inline]
-pub(crate) fn hash_bytes_view(values: &BinaryViewArray, row: usize) -> u64 {
+fn hash_bytes_view(values: &BinaryViewArray, row: usize) -> u64 {
     let view = values.views()[row];
     if view as u32 <= MAX_INLINE_BYTES { fold_128(view) } else { xxh3_64(values.value(row)) }
 }

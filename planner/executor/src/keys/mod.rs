@@ -8,8 +8,6 @@ mod partitions;
 mod row_keys;
 
 pub use column::hash_rows;
-pub(crate) use column::{
-    KeyColumn, KeyValues, hash_bytes_view, hash_columns, mix, narrow_array, narrow_bits, ordered_64,
-};
-pub(crate) use partitions::{MAX_PARTITION_DEPTH, Partition, Partitioner, merge_partitions};
+pub(crate) use column::{KeyColumn, KeyValues, hash_columns, mix, narrow_array, narrow_bits, ordered_64};
+pub(crate) use partitions::{Division, MAX_PARTITION_DEPTH, Partition, Partitioner, merge_partitions};
 pub(crate) use row_keys::RowKeys;

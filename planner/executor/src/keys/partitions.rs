@@ -4,9 +4,10 @@
 //! partition at a time: by any thread, within the cache, and within the memory limit. A partition that is still too
 //! large is divided again, with another hash.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
 use seine_types::Result;
 use seine_types::memory::{Budget, Page, Reservation, ScratchFile, Tally};
@@ -25,6 +26,43 @@ const MAX_DIVIDED_ROWS: usize = 65_536;
 const MAX_WAITING_BYTES: usize = 1 << 20;
 /// What a piece of one column takes beside its values.
 const PIECE_OVERHEAD_BYTES: usize = 128;
+
+/// The partition of each of some rows.
+pub(crate) struct Division {
+    pub(crate) partition_of_row: Vec<u8>,
+    /// Where each partition starts, once the rows are in order.
+    starts: [usize; PARTITIONS + 1],
+}
+
+impl Division {
+    /// `depth` is how often the rows have been divided before.
+    pub(crate) fn new(keys: &[ArrayRef], rows: usize, depth: u64) -> Result<Self> {
+        let hashes = hash_columns(&KeyColumn::all(keys)?, rows, depth + 1);
+        let partition_of_row =
+            Vec::from_iter(hashes.iter().map(|hash| (hash >> (u64::BITS - PARTITION_BITS)) as u8));
+        let mut starts = [0; PARTITIONS + 1];
+        partition_of_row.iter().for_each(|&partition| starts[usize::from(partition) + 1] += 1);
+        (0..PARTITIONS).for_each(|partition| starts[partition + 1] += starts[partition]);
+        Ok(Self { partition_of_row, starts })
+    }
+
+    /// The rows in the order of their partitions, by a counting sort.
+    pub(crate) fn order(&self) -> UInt32Array {
+        let mut next = self.starts;
+        let mut order = vec![0; self.partition_of_row.len()];
+        for (&partition, row) in self.partition_of_row.iter().zip(0..) {
+            let place = &mut next[usize::from(partition)];
+            order[*place] = row;
+            *place += 1;
+        }
+        order.into()
+    }
+
+    /// Each partition's part of that order.
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.starts.windows(2).map(|pair| pair[0]..pair[1])
+    }
+}
 
 /// One thread's rows, divided.
 pub(crate) struct Partitioner {
@@ -96,25 +134,13 @@ impl Partitioner {
         self.divide(concat_batches(first.schema_ref(), &waiting)?.into())
     }
 
-    /// Orders the rows by partition with a counting sort, and gives each partition its slice.
+    /// Orders the rows by partition, and gives each partition its slice.
     fn divide(&mut self, batch: Batch) -> Result<()> {
-        let hashes = hash_columns(&KeyColumn::all(&batch.arrays(&self.keys)?)?, batch.rows, self.depth + 1);
-        let partition_of = |hash: &u64| (hash >> (u64::BITS - PARTITION_BITS)) as usize;
-        let mut starts = [0; PARTITIONS + 1];
-        hashes.iter().for_each(|hash| starts[partition_of(hash) + 1] += 1);
-        (0..PARTITIONS).for_each(|partition| starts[partition + 1] += starts[partition]);
-        let mut next = starts;
-        let mut order = vec![0; batch.rows];
-        for (hash, row) in hashes.iter().zip(0..) {
-            let place = &mut next[partition_of(hash)];
-            order[*place] = row;
-            *place += 1;
-        }
-
-        let (ordered, bytes) = self.tally.add(&batch.select(&UInt32Array::from(order))?.to_arrow()?)?;
-        for (partition, range) in self.partitions.iter_mut().zip(starts.windows(2)) {
-            if range[1] > range[0] {
-                partition.batches.push(ordered.slice(range[0], range[1] - range[0]));
+        let division = Division::new(&batch.arrays(&self.keys)?, batch.rows, self.depth)?;
+        let (ordered, bytes) = self.tally.add(&batch.select(&division.order())?.to_arrow()?)?;
+        for (partition, rows) in self.partitions.iter_mut().zip(division.ranges()) {
+            if !rows.is_empty() {
+                partition.batches.push(ordered.slice(rows.start, rows.len()));
             }
         }
         let overhead_bytes = PARTITIONS * ordered.num_columns() * PIECE_OVERHEAD_BYTES;
@@ -139,6 +165,10 @@ impl Partitioner {
         self.tally = Tally::default();
         self.memory.free();
         Ok(())
+    }
+
+    pub(crate) fn has_spilled(&self) -> bool {
+        self.file.is_some()
     }
 
     /// Every partition, empty ones included.

@@ -11,7 +11,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::compute::take;
 use seine_functions::aggregates::{Accumulator, Groups, Instance};
 use seine_types::{Cancel, Result};
@@ -35,7 +35,7 @@ pub(super) fn compute(
     let mut result_of_row = Vec::with_capacity(chunk.len());
     if framing.is_whole_partition() {
         for (number, partition) in chunk.partitions.iter().enumerate() {
-            result_of_row.resize(partition.end, number);
+            result_of_row.resize(partition.end, number as u32);
         }
         accumulator.reserve(chunk.partitions.len());
         accumulator.update_where(arguments, Groups::Each(&result_of_row), filter)?;
@@ -43,7 +43,11 @@ pub(super) fn compute(
         // There are at most as many results as rows, so the rows' own states come after that many.
         let rows = chunk.len();
         accumulator.reserve(2 * rows);
-        accumulator.update_where(arguments, Groups::Each(&Vec::from_iter(rows..2 * rows)), filter)?;
+        accumulator.update_where(
+            arguments,
+            Groups::Each(&Vec::from_iter(rows as u32..2 * rows as u32)),
+            filter,
+        )?;
         let mut combiner = Combiner {
             accumulator: &mut *accumulator,
             levels: vec![rows],
@@ -57,20 +61,16 @@ pub(super) fn compute(
                 Some((result, known)) if *known == frame => *result,
                 _ => combiner.frame(&frame, previous.as_ref())?,
             };
-            result_of_row.push(result);
+            result_of_row.push(result as u32);
             previous = Some((result, frame));
         }
         combiner.flush()?;
     }
-    let results = accumulator.take_results(result_of_row.last().map_or(0, |last| last + 1))?;
+    let results = accumulator.take_results(result_of_row.last().map_or(0, |last| *last as usize + 1))?;
     if results.len() == chunk.len() {
         return Ok(results);
     }
-    Ok(take(
-        &results,
-        &UInt64Array::from_iter_values(result_of_row.into_iter().map(|result| result as u64)),
-        None,
-    )?)
+    Ok(take(&results, &UInt32Array::from(result_of_row), None)?)
 }
 
 struct Combiner<'a> {

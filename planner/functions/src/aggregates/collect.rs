@@ -1,26 +1,31 @@
 //! Aggregates whose result holds all of their input: strings, arrays and JSON.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, ListArray, NullBufferBuilder, PrimitiveArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
+};
 use seine_types::json::to_jsonb;
 use seine_types::{Result, Type, Value, bail, err};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::fold::{Buffer, Fold, Groups, byte_views};
+use super::fold::{self, Accumulator, Buffer, Fold, Groups, byte_views};
 use super::{AggregateRegistry, AggregateTag, Instance};
 use crate::{check_length, json};
 
 pub(super) fn declare(registry: &mut AggregateRegistry) {
     registry.add("string_agg", "text, text -> text", Join).keeps_rows();
     registry.add("string_agg", "bytea, bytea -> bytea", Join).keeps_rows();
-    let array = Collect(|_, values| Ok(values.into()));
     registry
-        .add("array_agg", "anynonarray -> anyarray", array.clone())
+        .add_custom("array_agg", "anynonarray -> anyarray", Box::new(|call| Ok(start_array(call))))
         .keeps_rows()
         .tag(AggregateTag::ArrayAgg);
     registry
-        .add("array_agg", "anyarray -> anyarray", array)
+        .add_custom("array_agg", "anyarray -> anyarray", Box::new(|call| Ok(start_array(call))))
         .keeps_rows()
         .tag(AggregateTag::ArrayAgg)
         .refine =
@@ -69,6 +74,84 @@ impl Fold for Collect {
     fn heap_bytes(values: &Vec<Value>) -> usize {
         let sample = values.last().map_or(0, seine_types::memory::value_bytes);
         values.capacity() * size_of::<Value>() + values.len() * sample
+    }
+}
+
+fn start_array(call: &Arc<Instance>) -> Box<dyn Accumulator> {
+    match call.arguments[0].layout() {
+        DataType::Int16 => fold::start(CollectNumbers::<Int16Type>(PhantomData), call),
+        DataType::Int32 => fold::start(CollectNumbers::<Int32Type>(PhantomData), call),
+        DataType::Int64 => fold::start(CollectNumbers::<Int64Type>(PhantomData), call),
+        DataType::Float32 => fold::start(CollectNumbers::<Float32Type>(PhantomData), call),
+        DataType::Float64 => fold::start(CollectNumbers::<Float64Type>(PhantomData), call),
+        DataType::Decimal128(..) => fold::start(CollectNumbers::<Decimal128Type>(PhantomData), call),
+        _ => fold::start(Collect(|_, values| Ok(values.into())), call),
+    }
+}
+
+/// `array_agg` of values of a fixed width.
+struct CollectNumbers<T>(PhantomData<fn() -> T>);
+
+#[derive(Default, Serialize, Deserialize)]
+struct Numbers<N> {
+    values: Vec<N>,
+    null_positions: Vec<usize>,
+}
+
+impl<T: ArrowPrimitiveType<Native: Serialize + DeserializeOwned>> Fold for CollectNumbers<T> {
+    type State = Numbers<T::Native>;
+
+    fn update(
+        &self,
+        _: &Instance,
+        states: &mut [Self::State],
+        columns: &[ArrayRef],
+        groups: Groups<'_>,
+    ) -> Result<()> {
+        let column = columns[0].as_primitive::<T>();
+        for (row, &value) in column.values().iter().enumerate() {
+            let numbers = &mut states[groups.of(row)];
+            if column.is_null(row) {
+                numbers.null_positions.push(numbers.values.len());
+            }
+            numbers.values.push(value);
+        }
+        Ok(())
+    }
+
+    fn combine(&self, numbers: &mut Self::State, later: &Self::State) -> Result<()> {
+        numbers
+            .null_positions
+            .extend(later.null_positions.iter().map(|position| numbers.values.len() + position));
+        numbers.values.extend_from_slice(&later.values);
+        Ok(())
+    }
+
+    fn finish(&self, call: &Instance, states: Vec<Self::State>) -> Result<ArrayRef> {
+        let DataType::List(field) = call.result.layout() else {
+            bail!(INTERNAL_ERROR, "array_agg gives no array")
+        };
+        let count: usize = states.iter().map(|numbers| numbers.values.len()).sum();
+        if i32::try_from(count).is_err() {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "array size exceeds the maximum allowed");
+        }
+        let offsets = OffsetBuffer::from_lengths(states.iter().map(|numbers| numbers.values.len()));
+        let has_rows = states.iter().map(|numbers| !numbers.values.is_empty()).collect();
+        let mut values = Vec::with_capacity(count);
+        let mut valid = NullBufferBuilder::new(count);
+        for numbers in states {
+            valid.append_n_non_nulls(numbers.values.len());
+            numbers.null_positions.iter().for_each(|position| valid.set_bit(values.len() + position, false));
+            values.extend(numbers.values);
+        }
+        let values =
+            PrimitiveArray::<T>::new(values.into(), valid.finish()).with_data_type(field.data_type().clone());
+        Ok(Arc::new(ListArray::try_new(field, offsets, Arc::new(values), Some(has_rows))?))
+    }
+
+    fn heap_bytes(numbers: &Self::State) -> usize {
+        numbers.values.capacity() * size_of::<T::Native>()
+            + numbers.null_positions.capacity() * size_of::<usize>()
     }
 }
 

@@ -38,10 +38,11 @@ impl Fold for CountRows {
             (Groups::One { rows }, nulls) => {
                 counts[0] += (rows - nulls.map_or(0, |nulls| nulls.null_count())) as i64
             }
-            (Groups::Each(groups), None) => groups.iter().for_each(|&group| counts[group] += 1),
-            (Groups::Each(groups), Some(nulls)) => {
-                nulls.valid_indices().for_each(|row| counts[groups[row]] += 1)
-            }
+            (Groups::Each(groups), None) => groups.iter().for_each(|&group| counts[group as usize] += 1),
+            (Groups::Each(groups), Some(nulls)) => groups
+                .iter()
+                .zip(&nulls)
+                .for_each(|(&group, is_valid)| counts[group as usize] += i64::from(is_valid)),
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, PrimitiveArray};
+use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
 use arrow::compute::cast;
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
@@ -330,15 +330,16 @@ impl Fold for FirstMember {
 
 /// Booleans count as the integers 0 and 1.
 #[derive(Clone)]
-struct Bits(fn(i64, i64) -> i64);
+struct Bits<F: Fn(i64, i64) -> i64>(F);
 
-impl Bits {
+impl<F: Fn(i64, i64) -> i64> Bits<F> {
+    #[inline]
     fn add(&self, state: &mut Option<i64>, value: i64) {
         *state = Some(state.map_or(value, |bits| (self.0)(bits, value)));
     }
 }
 
-impl Fold for Bits {
+impl<F: Fn(i64, i64) -> i64 + Send + 'static> Fold for Bits<F> {
     type State = Option<i64>;
 
     fn update(
@@ -348,8 +349,23 @@ impl Fold for Bits {
         columns: &[ArrayRef],
         groups: Groups<'_>,
     ) -> Result<()> {
-        let column = cast(&columns[0], &DataType::Int64)?;
-        each_value::<Int64Type, _>(&column, groups, states, |state, value| self.add(state, value));
+        let column = &columns[0];
+        let add = |state: &mut Self::State, value: i64| self.add(state, value);
+        match column.data_type() {
+            DataType::Int16 => {
+                each_value::<Int16Type, _>(column, groups, states, |state, value| add(state, value.into()))
+            }
+            DataType::Int32 => {
+                each_value::<Int32Type, _>(column, groups, states, |state, value| add(state, value.into()))
+            }
+            DataType::Int64 => each_value::<Int64Type, _>(column, groups, states, add),
+            _ => {
+                let values = column.as_boolean().values();
+                groups
+                    .valid(column.nulls())
+                    .for_each(|(row, group)| add(&mut states[group], values.value(row).into()));
+            }
+        }
         Ok(())
     }
 

@@ -1,12 +1,14 @@
 //! The two faces of an aggregate: the [`Fold`] that defines it, and the [`Accumulator`] that
 //! operators drive, a batch at a time, without knowing the state's type.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBinaryArray, PrimitiveArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{filter, prep_null_mask_filter};
 use arrow::datatypes::ArrowPrimitiveType;
+use seine_types::memory::Budget;
 use seine_types::{Error, Result, Value, err};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -20,7 +22,7 @@ pub enum Groups<'a> {
     One {
         rows: usize,
     },
-    Each(&'a [usize]),
+    Each(&'a [u32]),
 }
 
 impl Groups<'_> {
@@ -35,7 +37,7 @@ impl Groups<'_> {
     pub(super) fn of(self, row: usize) -> usize {
         match self {
             Self::One { .. } => 0,
-            Self::Each(groups) => groups[row],
+            Self::Each(groups) => groups[row] as usize,
         }
     }
 
@@ -52,6 +54,15 @@ pub trait Accumulator: Send {
     fn reserve(&mut self, groups: usize);
 
     fn update(&mut self, columns: &[ArrayRef], groups: Groups<'_>) -> Result<()>;
+
+    /// Removes all the groups, and gives their states as they are.
+    fn take_all(&mut self) -> Box<dyn MovedStates>;
+
+    /// Adds states that `take_all` gave. A group that is one past the last is added.
+    fn absorb(&mut self, states: Box<dyn MovedStates>, groups: Groups<'_>) -> Result<()>;
+
+    /// Moves what it can of its large states to scratch files.
+    fn spill(&mut self, budget: &Budget) -> Result<()>;
 
     /// Adds states that `take_states` gave.
     fn merge(&mut self, states: &ArrayRef, groups: Groups<'_>) -> Result<()>;
@@ -70,6 +81,20 @@ pub trait Accumulator: Send {
     fn bytes(&self) -> usize;
 }
 
+/// The states of some groups, on their way from one accumulator to another of the same call.
+pub trait MovedStates: Any + Send {
+    /// Puts each state in its part, given how many each part gets.
+    fn divide(self: Box<Self>, part_of_state: &[u8], sizes: &[usize]) -> Vec<Box<dyn MovedStates>>;
+}
+
+impl<S: Send + 'static> MovedStates for Vec<S> {
+    fn divide(self: Box<Self>, part_of_state: &[u8], sizes: &[usize]) -> Vec<Box<dyn MovedStates>> {
+        let mut parts = Vec::from_iter(sizes.iter().map(|&size| Self::with_capacity(size)));
+        self.into_iter().zip(part_of_state).for_each(|(state, &part)| parts[usize::from(part)].push(state));
+        parts.into_iter().map(|part| Box::new(part) as Box<dyn MovedStates>).collect()
+    }
+}
+
 impl dyn Accumulator {
     /// Updates with the rows for which `kept` is true.
     pub fn update_where(
@@ -78,7 +103,9 @@ impl dyn Accumulator {
         groups: Groups<'_>,
         kept: Option<&BooleanArray>,
     ) -> Result<()> {
-        let Some(kept) = kept else { return self.update(columns, groups) };
+        let Some(kept) = kept.filter(|kept| kept.true_count() < kept.len()) else {
+            return self.update(columns, groups);
+        };
         let kept = if kept.null_count() > 0 { prep_null_mask_filter(kept) } else { kept.clone() };
         let columns = columns.iter().map(|column| filter(column, &kept)).collect::<Result<Vec<_>, _>>()?;
         match groups {
@@ -93,7 +120,7 @@ impl dyn Accumulator {
 
 pub(super) trait Fold: Send + 'static {
     /// The default is the state of no rows.
-    type State: Default + Serialize + DeserializeOwned + Send;
+    type State: Default + Serialize + DeserializeOwned + Send + 'static;
 
     fn update(
         &self,
@@ -111,6 +138,11 @@ pub(super) trait Fold: Send + 'static {
     /// Roughly what a state holds outside itself. Must take constant time.
     fn heap_bytes(_state: &Self::State) -> usize {
         0
+    }
+
+    /// Moves a state's values to the call's scratch pages, if it is able to and they are many.
+    fn spill(_call: &Instance, _state: &mut Self::State, _budget: &Budget) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -162,7 +194,7 @@ impl<F: Fold> Folding<F> {
     }
 }
 
-fn broken_state(cause: impl std::fmt::Display) -> Error {
+pub(super) fn broken_state(cause: impl std::fmt::Display) -> Error {
     err!(INTERNAL_ERROR, "could not pass on an aggregate's state: {cause}")
 }
 
@@ -174,6 +206,29 @@ impl<F: Fold> Accumulator for Folding<F> {
     fn update(&mut self, columns: &[ArrayRef], groups: Groups<'_>) -> Result<()> {
         self.fold.update(&self.call, &mut self.states, columns, groups)?;
         self.measure(groups.rows());
+        Ok(())
+    }
+
+    fn take_all(&mut self) -> Box<dyn MovedStates> {
+        Box::new(self.take(self.states.len()))
+    }
+
+    fn absorb(&mut self, states: Box<dyn MovedStates>, groups: Groups<'_>) -> Result<()> {
+        let states = (states as Box<dyn Any>).downcast::<Vec<F::State>>();
+        for (row, later) in states.map_err(|_| broken_state("it is of another call"))?.into_iter().enumerate()
+        {
+            match self.states.get_mut(groups.of(row)) {
+                Some(state) => self.fold.combine(state, &later)?,
+                None => self.states.push(later),
+            }
+        }
+        self.measure(groups.rows());
+        Ok(())
+    }
+
+    fn spill(&mut self, budget: &Budget) -> Result<()> {
+        self.states.iter_mut().try_for_each(|state| F::spill(&self.call, state, budget))?;
+        self.measure(self.states.len());
         Ok(())
     }
 
@@ -232,7 +287,7 @@ pub(super) fn each_value<T: ArrowPrimitiveType, S>(
     let values = column.values().as_ref();
     match (groups, column.nulls().filter(|nulls| nulls.null_count() > 0)) {
         (Groups::Each(groups), None) => {
-            values.iter().zip(groups).for_each(|(&value, &group)| add(&mut states[group], value))
+            values.iter().zip(groups).for_each(|(&value, &group)| add(&mut states[group as usize], value))
         }
         (_, Some(nulls)) => {
             nulls.valid_indices().for_each(|row| add(&mut states[groups.of(row)], values[row]))

@@ -6,11 +6,14 @@
 
 mod collect;
 mod count;
+mod exact;
 mod extreme;
 mod fold;
 mod geometry;
 mod ordered_set;
+mod percentile;
 mod phase;
+mod scratch;
 mod sorted;
 mod statistics;
 mod sum;
@@ -23,8 +26,10 @@ use arrow::compute::SortOptions;
 use seine_types::{EvalContext, Result, Type};
 
 pub use extreme::MEMBER;
-pub use fold::{Accumulator, Groups};
+pub use fold::{Accumulator, Groups, MovedStates};
+pub use ordered_set::MOST_FREQUENT;
 pub use phase::Phase;
+pub use scratch::ScratchPages;
 pub use window::{WindowFunction, WindowKind, WindowOnlyFunction, WindowOnlyHandle};
 
 use crate::{Handle, Refine, Signature};
@@ -50,6 +55,7 @@ pub enum AggregateTag {
     Min,
     Max,
     ArrayAgg,
+    Mode,
 }
 
 pub type AggregateHandle = Handle<AggregateFunction>;
@@ -81,6 +87,7 @@ static AGGREGATES: LazyLock<Vec<AggregateHandle>> = LazyLock::new(|| {
     geometry::declare(&mut registry);
     registry.0[first_of_postgis..].iter_mut().for_each(|function| function.is_postgis = true);
     ordered_set::declare(&mut registry);
+    percentile::declare(&mut registry);
     statistics::declare(&mut registry);
     sum::declare(&mut registry);
     registry.0.sort_by_key(|function| function.name);
@@ -176,6 +183,7 @@ pub struct Instance {
     pub phase: Phase,
     pub result: Type,
     pub context: Arc<EvalContext>,
+    pub scratch: Arc<ScratchPages>,
 }
 
 impl Instance {

@@ -1,40 +1,28 @@
-//! WITHIN GROUP: percentiles, the mode, and the rank that a row would have.
+//! WITHIN GROUP: the mode, and the rank that a row would have.
 //!
 //! Direct arguments arrive as columns like any other, and are the same throughout a group.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::Float64Type;
+use arrow::datatypes::Int64Type;
 use arrow::row::{RowConverter, SortField};
 use foldhash::HashSet;
-use seine_types::time::interval;
-use seine_types::{Interval, Result, Type, Value, bail};
+use seine_types::memory::value_bytes;
+use seine_types::{Result, Type, Value};
 use serde::{Deserialize, Serialize};
 
 use super::collect::Collect;
 use super::fold::{self, Fold, Groups};
-use super::{AggregateKind, AggregateRegistry, Instance, WindowKind, sorted};
-use crate::{key_layout, keys};
+use super::{
+    AggregateFunction, AggregateKind, AggregateRegistry, AggregateTag, Instance, WindowKind, sorted,
+};
+use crate::{AggregateHandle, CatalogId, Handle, key_layout, keys};
 
 pub(super) fn declare(registry: &mut AggregateRegistry) {
-    for signature in ["float8, float8 -> float8", "float8[], float8 -> float8[]"] {
-        registry.add("percentile_cont", signature, Continuous).kind = AggregateKind::OrderedSet { direct: 1 };
-    }
-    let sorting = [
-        ("percentile_cont", "float8, interval -> interval", 1, Collect(continuous_interval)),
-        ("percentile_cont", "float8[], interval -> interval[]", 1, Collect(continuous_interval)),
-        ("percentile_disc", "float8, anyelement -> anyelement", 1, Collect(discrete)),
-        ("percentile_disc", "float8[], anyelement -> anyarray", 1, Collect(discrete)),
-        ("mode", "anyelement -> anyelement", 0, Collect(mode)),
-    ];
-    for (name, signature, direct, collect) in sorting {
-        let start = move |call: &Arc<Instance>| {
-            let collect = collect.clone();
-            sorted::start(call, move |call| Ok(fold::start(collect.clone(), call)))
-        };
-        registry.add_custom(name, signature, Box::new(start)).kind = AggregateKind::OrderedSet { direct };
-    }
+    let start = |call: &Arc<Instance>| sorted::start(call, |call| Ok(fold::start(Collect(mode), call)));
+    registry.add_custom("mode", "anyelement -> anyelement", Box::new(start)).tag(AggregateTag::Mode).kind =
+        AggregateKind::OrderedSet { direct: 0 };
     let ranks = [
         ("rank", "any... -> int8", WindowKind::Rank),
         ("dense_rank", "any... -> int8", WindowKind::DenseRank),
@@ -46,44 +34,6 @@ pub(super) fn declare(registry: &mut AggregateRegistry) {
     }
 }
 
-/// Gives the percentile at a fraction, or at each of an array of them, among `count` values.
-fn percentiles(fractions: &Value, count: usize, at: &mut dyn FnMut(f64) -> Result<Value>) -> Result<Value> {
-    match *fractions {
-        Value::Float(fraction) if !(0.0..=1.0).contains(&fraction) => {
-            bail!(NUMERIC_VALUE_OUT_OF_RANGE, "percentile value {fraction} is not between 0 and 1")
-        }
-        _ if count == 0 => Ok(Value::Null),
-        Value::Float(fraction) => at(fraction),
-        Value::List(ref list) => {
-            Ok(list.iter().map(|each| percentiles(each, count, at)).collect::<Result<Vec<_>>>()?.into())
-        }
-        _ => Ok(Value::Null),
-    }
-}
-
-/// The values that are not NULL, from rows of a fraction and a value.
-fn ordered_values(rows: &[Value]) -> Vec<&Value> {
-    rows.iter().skip(1).step_by(2).filter(|value| !value.is_null()).collect()
-}
-
-fn discrete(_: &Instance, rows: Vec<Value>) -> Result<Value> {
-    let values = ordered_values(&rows);
-    percentiles(&rows[0], values.len(), &mut |fraction| {
-        Ok(values[((fraction * values.len() as f64).ceil() as usize).saturating_sub(1)].clone())
-    })
-}
-
-fn continuous_interval(_: &Instance, rows: Vec<Value>) -> Result<Value> {
-    let values = ordered_values(&rows);
-    percentiles(&rows[0], values.len(), &mut |fraction| {
-        let place = fraction * (values.len() - 1) as f64;
-        let at = |place: f64| Interval::from_bytes(values[place as usize].as_bytes().unwrap_or_default());
-        let (low, high) = (at(place.floor())?, at(place.ceil())?);
-        let between = interval::add(interval::multiply(interval::subtract(high, low)?, place.fract())?, low)?;
-        Ok(between.to_bytes().as_slice().into())
-    })
-}
-
 /// Of equally frequent values, the first in the order.
 fn mode(call: &Instance, mut values: Vec<Value>) -> Result<Value> {
     values.retain(|value| !value.is_null());
@@ -93,53 +43,75 @@ fn mode(call: &Instance, mut values: Vec<Value>) -> Result<Value> {
     Ok(runs.iter().rev().max_by_key(|run| run.len()).map_or(Value::Null, |run| values[run.start].clone()))
 }
 
-/// `percentile_cont` of floats, which selects the values it needs instead of sorting.
-#[derive(Clone)]
-struct Continuous;
+/// The mode of distinct values that have been counted: the counts are its last column. No plan names it.
+pub static MOST_FREQUENT: LazyLock<AggregateHandle> = LazyLock::new(|| {
+    let start = |call: &Arc<Instance>| {
+        let is_descending = call.order.iter().any(|(_, options)| options.descending);
+        Ok(fold::start(MostFrequent { is_descending }, call))
+    };
+    let mut function = AggregateFunction::new("mode", "anyelement -> anyelement", Box::new(start));
+    function.kind = AggregateKind::OrderedSet { direct: 0 };
+    Handle::new(CatalogId(AggregateFunction::all().len() + 1), function)
+});
 
-impl Fold for Continuous {
-    /// The fractions, and the values.
-    type State = (Option<Value>, Vec<f64>);
+struct MostFrequent {
+    is_descending: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Candidate {
+    count: i64,
+    key: Value,
+    value: Value,
+}
+
+impl MostFrequent {
+    fn beats(&self, count: i64, key: &Value, best: &Option<Candidate>) -> bool {
+        best.as_ref().is_none_or(|best| {
+            count > best.count || count == best.count && (*key < best.key) != self.is_descending
+        })
+    }
+}
+
+impl Fold for MostFrequent {
+    type State = Option<Candidate>;
 
     fn update(
         &self,
-        _: &Instance,
+        call: &Instance,
         states: &mut [Self::State],
         columns: &[ArrayRef],
         groups: Groups<'_>,
     ) -> Result<()> {
-        let values = columns[1].as_primitive::<Float64Type>();
-        for (row, group) in groups.valid(values.nulls()) {
-            let (fractions, kept) = &mut states[group];
-            if fractions.is_none() {
-                *fractions = Some(Value::at(&columns[0], row)?);
+        let keys = call.keys(columns, 0)?;
+        let counts = columns[columns.len() - 1].as_primitive::<Int64Type>().values();
+        for (row, group) in groups.valid(keys.nulls()) {
+            let best = &mut states[group];
+            let count = counts[row];
+            if best.as_ref().is_some_and(|best| best.count > count) {
+                continue;
             }
-            kept.push(values.value(row));
+            let key = Value::at(&keys, row)?;
+            if self.beats(count, &key, best) {
+                *best = Some(Candidate { count, key, value: Value::at(&columns[0], row)? });
+            }
         }
         Ok(())
     }
 
-    fn combine(&self, state: &mut Self::State, later: &Self::State) -> Result<()> {
-        state.0 = state.0.take().or_else(|| later.0.clone());
-        state.1.extend_from_slice(&later.1);
+    fn combine(&self, best: &mut Self::State, later: &Self::State) -> Result<()> {
+        if later.as_ref().is_some_and(|later| self.beats(later.count, &later.key, best)) {
+            best.clone_from(later);
+        }
         Ok(())
     }
 
     fn finish(&self, call: &Instance, states: Vec<Self::State>) -> Result<ArrayRef> {
-        let descending = call.order.iter().any(|(_, options)| options.descending);
-        let order = move |a: &f64, b: &f64| if descending { b.total_cmp(a) } else { a.total_cmp(b) };
-        call.results(&mut states.into_iter().map(|(fractions, mut values)| {
-            percentiles(&fractions.into(), values.len(), &mut |fraction| {
-                let place = fraction * (values.len() - 1) as f64;
-                let (_, &mut low, after) = values.select_nth_unstable_by(place as usize, order);
-                let high = after.iter().copied().min_by(order).filter(|_| place.fract() > 0.0);
-                Ok(high.map_or(low, |high| low + place.fract() * (high - low)).into())
-            })
-        }))
+        call.results(&mut states.into_iter().map(|best| Ok(best.map(|best| best.value).into())))
     }
 
-    fn heap_bytes(state: &Self::State) -> usize {
-        state.1.capacity() * size_of::<f64>()
+    fn heap_bytes(best: &Self::State) -> usize {
+        best.as_ref().map_or(0, |best| value_bytes(&best.key) + value_bytes(&best.value))
     }
 }
 

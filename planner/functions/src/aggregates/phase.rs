@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryViewArray, LargeBinaryArray};
+use seine_types::memory::Budget;
 use seine_types::{Result, Type};
 use serde::{Deserialize, Serialize};
 
-use super::{Accumulator, Groups, Instance};
+use super::{Accumulator, Groups, Instance, MovedStates};
 
 /// How much of an aggregate one call computes. It is split to run on workers, before a join, or for grouping sets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +56,19 @@ impl Accumulator for Half {
         }
         let states: ArrayRef = Arc::new(LargeBinaryArray::from_iter(columns[0].as_binary_view()));
         self.whole.merge(&states, groups)
+    }
+
+    fn take_all(&mut self) -> Box<dyn MovedStates> {
+        self.whole.take_all()
+    }
+
+    fn absorb(&mut self, states: Box<dyn MovedStates>, groups: Groups<'_>) -> Result<()> {
+        self.whole.absorb(states, groups)
+    }
+
+    /// Another machine could not read this one's scratch files.
+    fn spill(&mut self, _: &Budget) -> Result<()> {
+        Ok(())
     }
 
     fn merge(&mut self, states: &ArrayRef, groups: Groups<'_>) -> Result<()> {

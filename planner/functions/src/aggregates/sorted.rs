@@ -105,7 +105,7 @@ impl Fold for Sorted {
             if call.distinct {
                 rows.dedup_by_key(|&mut (key, _)| key);
             }
-            groups.resize(groups.len() + rows.len(), group);
+            groups.resize(groups.len() + rows.len(), group as u32);
             arguments.extend(rows.drain(..).map(|(_, row)| parser.parse(row)));
         }
         inner.update(&self.arguments.convert_rows(arguments)?, Groups::Each(&groups))?;

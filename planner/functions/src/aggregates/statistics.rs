@@ -1,15 +1,16 @@
 //! Variances, covariances and linear regression.
 //!
-//! Exact numbers keep exact sums and sums of squares. Floats would lose their digits that way, so
+//! Exact numbers keep exact sums and sums of squares, in `exact`. Floats would lose their digits that way, so
 //! they keep sums of squared distances from the mean, updated by Youngs and Cramer's method.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
-use seine_types::{DECIMAL_DIGITS, Decimal, DecimalColumn, Result, Type, Value};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use seine_types::{Result, Type};
+use serde::{Deserialize, Serialize};
 
+use super::exact::{ExactMoments, ExactStatistic, Spread};
 use super::fold::{Fold, Groups};
 use super::sum::float_overflow;
 use super::{AggregateRegistry, Instance};
@@ -52,102 +53,6 @@ pub(super) fn declare(registry: &mut AggregateRegistry) {
     }
 }
 
-/// A variance, or with `root` a standard deviation.
-#[derive(Clone, Copy)]
-pub(super) struct Spread {
-    sample: bool,
-    root: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum ExactStatistic {
-    Sum,
-    Mean,
-    Spread(Spread),
-}
-
-#[derive(Clone)]
-pub(super) struct ExactMoments(pub(super) ExactStatistic);
-
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct ExactSums {
-    count: i64,
-    #[serde(serialize_with = "write_decimal", deserialize_with = "read_decimal")]
-    sum: Decimal,
-    #[serde(serialize_with = "write_decimal", deserialize_with = "read_decimal")]
-    squares: Decimal,
-}
-
-/// As text, which keeps the scale.
-fn write_decimal<S: Serializer>(number: &Decimal, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&number.to_string())
-}
-
-fn read_decimal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Decimal, D::Error> {
-    Decimal::parse(<&str>::deserialize(deserializer)?).map_err(serde::de::Error::custom)
-}
-
-impl ExactSums {
-    fn spread(&self, Spread { sample, root }: Spread) -> Result<Option<Decimal>> {
-        let (count, freedom) = (Decimal::from(self.count), self.count - i64::from(sample));
-        if freedom == 0 || !self.sum.is_finite() {
-            return Ok((freedom > 0).then_some(Decimal::NaN));
-        }
-        let numerator = &(&count * &self.squares) - &(&self.sum * &self.sum);
-        if numerator.is_zero() {
-            return Ok(Some(Decimal::ZERO));
-        }
-        let variance = numerator.divide(&(&count * &freedom.into()))?;
-        Ok(Some(if root { variance.sqrt_to(variance.scale())? } else { variance }))
-    }
-}
-
-impl Fold for ExactMoments {
-    type State = ExactSums;
-
-    fn update(
-        &self,
-        _: &Instance,
-        states: &mut [ExactSums],
-        columns: &[ArrayRef],
-        groups: Groups<'_>,
-    ) -> Result<()> {
-        let column = match columns[0].data_type().is_integer() {
-            true => cast(&columns[0], &DataType::Decimal128(DECIMAL_DIGITS, 0))?,
-            false => columns[0].clone(),
-        };
-        let values = DecimalColumn::new(&column);
-        for (row, group) in groups.valid(column.nulls()) {
-            let (sums, value) = (&mut states[group], values.value(row)?);
-            sums.count += 1;
-            sums.sum = &sums.sum + &value;
-            if let ExactStatistic::Spread(_) = self.0 {
-                sums.squares = &sums.squares + &(&value * &value);
-            }
-        }
-        Ok(())
-    }
-
-    fn combine(&self, sums: &mut ExactSums, later: &ExactSums) -> Result<()> {
-        sums.count += later.count;
-        sums.sum = &sums.sum + &later.sum;
-        sums.squares = &sums.squares + &later.squares;
-        Ok(())
-    }
-
-    fn finish(&self, call: &Instance, states: Vec<ExactSums>) -> Result<ArrayRef> {
-        call.results(&mut states.into_iter().map(|sums| {
-            let result = match self.0 {
-                _ if sums.count == 0 => None,
-                ExactStatistic::Sum => Some(sums.sum),
-                ExactStatistic::Mean => Some(sums.sum.divide(&sums.count.into())?),
-                ExactStatistic::Spread(spread) => sums.spread(spread)?,
-            };
-            result.map_or(Ok(Value::Null), |number| number.to_value(&call.result))
-        }))
-    }
-}
-
 /// Is given at least one row.
 type PairStatistic = fn(&Moments) -> Option<f64>;
 
@@ -178,8 +83,39 @@ impl Moments {
 }
 
 impl FloatMoments {
-    /// The order of the operations is chosen to round as PostgreSQL does.
-    #[inline]
+    /// What one more row adds to `xx`, `yy` and `xy`. The order of the operations makes it round as in PostgreSQL.
+    #[inline(always)]
+    fn terms_of_row(self, before: &Moments, x: f64, y: f64) -> (f64, f64, f64) {
+        let count = before.count + 1.0;
+        let dx = x * count - (before.x + x);
+        if let Self::Spread(_) = self {
+            return (dx * dx / (count * before.count), 0.0, 0.0);
+        }
+        let dy = y * count - (before.y + y);
+        let scale = 1.0 / (count * before.count);
+        (dx * dx * scale, dy * dy * scale, dx * dy * scale)
+    }
+
+    /// The usual case of `add`. Returns false, and changes nothing, for a first row or if a sum is not finite.
+    #[inline(always)]
+    fn try_add_row(self, sums: &mut Moments, x: f64, y: f64) -> bool {
+        let (xx, yy, xy) = self.terms_of_row(sums, x, y);
+        let after = Moments {
+            count: sums.count + 1.0,
+            x: sums.x + x,
+            y: sums.y + y,
+            xx: sums.xx + xx,
+            yy: sums.yy + yy,
+            xy: sums.xy + xy,
+        };
+        // A first row divides by zero, and a sum that is not finite makes its squares so too.
+        let is_usual = (after.xx + after.yy).is_finite();
+        if is_usual {
+            *sums = after;
+        }
+        is_usual
+    }
+
     fn add(self, sums: &mut Moments, later: &Moments) -> Result<()> {
         let before = *sums;
         if before.count == 0.0 || later.count == 0.0 {
@@ -192,12 +128,8 @@ impl FloatMoments {
             let dy = before.y / before.count - later.y / later.count;
             let term = |a: f64, b: f64| before.count * later.count * a * b / count;
             (term(dx, dx), term(dy, dy), term(dx, dy))
-        } else if let Self::Pair(_) = self {
-            let (dx, dy, scale) = (later.x * count - x, later.y * count - y, 1.0 / (count * before.count));
-            (dx * dx * scale, dy * dy * scale, dx * dy * scale)
         } else {
-            let dx = later.x * count - x;
-            (dx * dx / (count * before.count), 0.0, 0.0)
+            self.terms_of_row(&before, later.x, later.y)
         };
         let (xx, yy, xy) = (before.xx + later.xx + xx, before.yy + later.yy + yy, before.xy + later.xy + xy);
         *sums = Moments { count, x, y, xx, yy, xy };
@@ -225,9 +157,13 @@ impl Fold for FloatMoments {
         let xs = if call.arguments.len() > 1 { &columns[1] } else { &ys };
         let nulls = NullBuffer::union(xs.nulls(), ys.nulls());
         let (xs, ys) = (xs.as_primitive::<Float64Type>(), ys.as_primitive::<Float64Type>());
-        groups.valid(nulls.as_ref()).try_for_each(|(row, group)| {
-            self.add(&mut states[group], &Moments::of_row(xs.value(row), ys.value(row)))
-        })
+        for (row, group) in groups.valid(nulls.as_ref()) {
+            let sums = &mut states[group];
+            if !self.try_add_row(sums, xs.value(row), ys.value(row)) {
+                self.add(sums, &Moments::of_row(xs.value(row), ys.value(row)))?;
+            }
+        }
+        Ok(())
     }
 
     fn combine(&self, sums: &mut Moments, later: &Moments) -> Result<()> {

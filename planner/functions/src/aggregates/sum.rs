@@ -1,11 +1,12 @@
 //! Sums and averages.
 //!
 //! Integers and numerics of a fixed scale add up in 128 bits, and are checked against the result's
-//! type only at the end. Other numerics take the path in `statistics`.
+//! type only at the end. Other numerics take the path in `exact`.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float32Array, Float64Array, Int64Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
 };
@@ -14,8 +15,8 @@ use seine_types::time::interval;
 use seine_types::{Decimal, DecimalBuilder, Error, Interval, NumericForm, Result, Type, err};
 use serde::{Deserialize, Serialize};
 
+use super::exact::{ExactMoments, ExactStatistic, push_mean};
 use super::fold::{self, Fold, Groups, dense, each_value, reduce};
-use super::statistics::{ExactMoments, ExactStatistic};
 use super::{AggregateRegistry, AggregateTag, Instance};
 use crate::ArgumentInfo;
 
@@ -74,7 +75,9 @@ struct WholeSum {
     average: bool,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+/// Packed, to take 24 bytes and not 32.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[repr(Rust, packed(8))]
 struct WholeTotal {
     sum: i128,
     count: i64,
@@ -147,20 +150,24 @@ impl Fold for WholeSum {
             for total in totals {
                 match total.count {
                     0 => averages.push_null(),
-                    count => averages.push(&Decimal::new(total.sum, scale).divide(&count.into())?)?,
+                    count => push_mean(&mut averages, &Decimal::new(total.sum, scale), count)?,
                 }
             }
             return Ok(averages.finish());
         }
-        let sums = totals.iter().map(|total| (total.count > 0).then_some(total.sum));
+        let valid = BooleanBuffer::collect_bool(totals.len(), |group| totals[group].count > 0);
+        let nulls = Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0);
+        let sums = totals.iter().map(|total| total.sum);
         if call.result == Type::Int8 {
-            let sums: Result<Int64Array, _> = sums.map(|sum| sum.map(i64::try_from).transpose()).collect();
-            return Ok(Arc::new(sums.map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "bigint out of range"))?));
+            if !sums.clone().all(|sum| i64::try_from(sum).is_ok()) {
+                return Err(err!(NUMERIC_VALUE_OUT_OF_RANGE, "bigint out of range"));
+            }
+            return Ok(Arc::new(Int64Array::new(sums.map(|sum| sum as i64).collect(), nulls)));
         }
-        if !totals.iter().all(|total| fits_fixed(total.sum)) {
+        if !sums.clone().all(fits_fixed) {
             return Err(too_many_digits());
         }
-        Ok(Arc::new(sums.collect::<Decimal128Array>().with_data_type(call.result.layout())))
+        Ok(Arc::new(Decimal128Array::new(sums.collect(), nulls).with_data_type(call.result.layout())))
     }
 }
 

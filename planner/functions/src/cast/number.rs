@@ -3,7 +3,7 @@
 
 use arrow::array::ArrayRef;
 use seine_types::float::{self, Float};
-use seine_types::numeric::POWERS_OF_TEN;
+use seine_types::numeric::{POWERS_OF_TEN, Rounding, ShortDecimal};
 use seine_types::scalar::out_of_range;
 use seine_types::{DECIMAL_DIGITS, Decimal, NumericForm, Result, Type, bail, builtin_name};
 
@@ -66,23 +66,26 @@ fn from_float<F: Native + for<'a> Argument<'a> + Float>(call: &Invocation<'_>) -
             narrow => Ok(narrow),
         }),
         Type::Float8 => call.map_infallible(|value: F| value.wide().canonical()),
-        _ => call.map(|value: F| Decimal::from_float(value.wide(), F::SURE_DIGITS as u32)),
+        _ => {
+            let significant_digits = F::SURE_DIGITS as u32;
+            let keeps_own_scale = *to == Type::NUMERIC;
+            call.map(|value: F| {
+                let short = ShortDecimal::from_float(value.wide(), significant_digits);
+                match short.and_then(|short| if keeps_own_scale { short.trimmed() } else { Some(short) }) {
+                    Some(short) => Ok(short.into()),
+                    None => Decimal::from_float(value.wide(), significant_digits),
+                }
+            })
+        }
     }
 }
 
 fn from_numeric(call: &Invocation<'_>, form: NumericForm) -> Result<ArrayRef> {
-    fn round<R: TryFrom<i128>>(number: &Decimal, ty: &Type) -> Result<R> {
-        if !number.is_finite() {
-            let what = if number.is_nan() { "NaN" } else { "infinity" };
-            bail!(FEATURE_NOT_SUPPORTED, "cannot convert {what} to {}", builtin_name(ty));
-        }
-        number.to_integer().ok_or_else(|| out_of_range(ty))
-    }
     let to = call.result;
     match (to, form.fixed_scale()) {
-        (Type::Int2, _) => call.map(|number: Decimal| round::<i16>(&number, to)),
-        (Type::Int4, _) => call.map(|number: Decimal| round::<i32>(&number, to)),
-        (Type::Int8, _) => call.map(|number: Decimal| round::<i64>(&number, to)),
+        (Type::Int2, scale) => to_integer::<i16>(call, scale),
+        (Type::Int4, scale) => to_integer::<i32>(call, scale),
+        (Type::Int8, scale) => to_integer::<i64>(call, scale),
         (Type::Float4, _) => call.map(|number: Decimal| float::parse::<f32>(number.to_string().as_bytes())),
         (Type::Float8, Some(scale @ ..=MAX_QUICK_SHIFT)) => {
             let unit = POWERS_OF_TEN[usize::from(scale)] as f64;
@@ -98,8 +101,29 @@ fn from_numeric(call: &Invocation<'_>, form: NumericForm) -> Result<ArrayRef> {
         (_, Some(scale)) if let Some(rescale) = Rescale::new(scale, to) => {
             call.map_flagged(|digits| rescale.fast(digits), &|digits| rescale.exact(digits))
         }
-        _ => call.map(|number: Decimal| Ok(number)),
+        _ => call.map_decimals(|[number]| Some(number), &|[number]| Ok(number)),
     }
+}
+
+fn to_integer<R: Native + Output + TryFrom<i128>>(
+    call: &Invocation<'_>,
+    scale: Option<u8>,
+) -> Result<ArrayRef> {
+    let exact = |number: Decimal| {
+        if !number.is_finite() {
+            let what = if number.is_nan() { "NaN" } else { "infinity" };
+            bail!(FEATURE_NOT_SUPPORTED, "cannot convert {what} to {}", builtin_name(call.result));
+        }
+        number.to_integer::<R>().ok_or_else(|| out_of_range(call.result))
+    };
+    let Some(scale) = scale else { return call.map(exact) };
+    let fast = |digits| {
+        let whole = ShortDecimal { digits, scale: scale.into() }.rescale(0, Rounding::Nearest);
+        whole
+            .and_then(|whole| R::try_from(whole.digits).ok())
+            .map_or((R::default(), true), |fits| (fits, false))
+    };
+    call.map_flagged(fast, &|digits| exact(Decimal::new(digits, scale)))
 }
 
 /// Moves a Decimal128's digits to a scale that is no smaller.

@@ -15,6 +15,7 @@
 //! functions take a [`Row`], whose types are known only at run time.
 
 mod argument;
+mod decimal;
 mod dynamic;
 mod interrupt;
 mod lists;

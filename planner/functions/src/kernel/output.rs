@@ -86,8 +86,13 @@ impl Output for Decimal {
         DecimalBuilder::new(call.result, call.rows)
     }
 
+    #[inline(always)]
     fn append_to(self, builder: &mut DecimalBuilder) -> Result<bool> {
-        builder.push(&self).map(|()| true)
+        match self.to_short() {
+            Some(short) => builder.push_short(short)?,
+            None => builder.push(&self)?,
+        }
+        Ok(true)
     }
 
     fn push_placeholder(builder: &mut DecimalBuilder) {
@@ -134,7 +139,7 @@ impl<T: Output> Output for Option<T> {
         T::builder(call)
     }
 
-    #[inline]
+    #[inline(always)]
     fn append_to(self, builder: &mut Self::Builder<'_>) -> Result<bool> {
         let Some(value) = self else {
             T::push_placeholder(builder);

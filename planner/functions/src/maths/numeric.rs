@@ -1,16 +1,17 @@
 //! Arithmetic and functions on numerics.
 //!
 //! Where the operands' scales fix the result's, a `refine` step gives it a Decimal128, and the kernel
-//! is a loop over integers. Everything else goes through [`Decimal`], whatever the operands' forms.
+//! is a loop over integers. Everything else is computed as a [`ShortDecimal`] in each row where that can be
+//! done, and as a [`Decimal`] in the others.
 
 use arrow::array::ArrayRef;
-use seine_types::numeric::{AMPLE_WHOLE_DIGITS, POWERS_OF_TEN, Rounding};
+use seine_types::numeric::{AMPLE_WHOLE_DIGITS, POWERS_OF_TEN, Rounding, ShortDecimal};
 use seine_types::scalar::out_of_range;
-use seine_types::{DECIMAL_DIGITS, Decimal, NumericForm, Result, Type, Value, bail};
+use seine_types::{Cancel, DECIMAL_DIGITS, Decimal, NumericForm, Result, Type, Value, bail};
 
 use super::check_buckets;
 use crate::type_shape::{fixed_shape, loosened};
-use crate::{ArgumentInfo, FunctionRegistry, FunctionTag, Invocation, Refine};
+use crate::{ArgumentInfo, FunctionRegistry, FunctionTag, Invocation};
 
 const UNARY: &str = "numeric -> numeric";
 const BINARY: &str = "numeric, numeric -> numeric";
@@ -22,55 +23,65 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry.scalar("-", BINARY, |call| sum(call, -1)).tag(FunctionTag::Subtract).refine(sum_type);
     registry.scalar("*", BINARY, product).tag(FunctionTag::Multiply).refine(product_type);
     registry.scalar("+", UNARY, |call| Ok(call.arguments[0].array.clone())).refine(same_scale);
-    unary(registry, &["-"], same_scale, |a| Ok(-a));
+    registry.scalar("-", UNARY, unary(ShortDecimal::negated, |a| Ok(-a))).refine(same_scale);
     for name in ["@", "abs"] {
-        registry
-            .scalar(name, UNARY, kernel!(|a: Decimal| Ok(a.abs())))
-            .refine(same_scale)
-            .tag(FunctionTag::Absolute);
+        let abs = unary(ShortDecimal::abs, |a| Ok(a.abs()));
+        registry.scalar(name, UNARY, abs).refine(same_scale).tag(FunctionTag::Absolute);
     }
     registry
-        .scalar("/", BINARY, kernel!(|a: Decimal, b: Decimal| a.divide(&b)))
+        .scalar("/", BINARY, binary(ShortDecimal::divide, Decimal::divide))
         .refine(free)
         .tag(FunctionTag::Divide);
-    binary(registry, &["%", "mod"], sum_type, Decimal::remainder);
-    binary(registry, &["div"], free, |a, b| a.divide_to(b, 0, Rounding::TowardZero));
-    for name in ["^", "pow", "power"] {
-        registry
-            .scalar(name, BINARY, kernel!(|base: Decimal, exponent: Decimal| base.power(&exponent)))
-            .refine(free)
-            .tag(FunctionTag::Power);
+    for name in ["%", "mod"] {
+        registry.scalar(name, BINARY, binary(ShortDecimal::remainder, Decimal::remainder)).refine(sum_type);
     }
-    binary(registry, &["log"], free, |base, a| a.log(base));
-    binary(registry, &["gcd"], sum_type, gcd);
-    binary(registry, &["lcm"], free, |a, b| match gcd(a, b)? {
-        divisor if divisor.is_zero() => Ok(divisor),
-        divisor => Ok((&a.divide_to(&divisor, 0, Rounding::TowardZero)? * b).abs().round(divisor.scale())),
-    });
-    registry.scalar("sqrt", UNARY, kernel!(|a: Decimal| a.sqrt())).refine(free).tag(FunctionTag::SquareRoot);
-    unary(registry, &["exp"], free, Decimal::exp);
-    unary(registry, &["ln"], free, Decimal::ln);
-    unary(registry, &["log", "log10"], free, |a| a.log(&10.into()));
-    unary(registry, &["trim_scale"], free, |a| Ok(a.trimmed()));
-    unary(registry, &["sign"], rounded_type, |a| {
-        Ok(if a.is_nan() { a.clone() } else { i64::from(a.signum()).into() })
-    });
-    for (name, rounding) in [
+    let div = binary(
+        |a, b| a.divide_to(b, 0, Rounding::TowardZero),
+        |a, b| a.divide_to(b, 0, Rounding::TowardZero),
+    );
+    registry.scalar("div", BINARY, div).refine(free);
+    for name in ["^", "pow", "power"] {
+        let power = binary(ShortDecimal::power, Decimal::power);
+        registry.scalar(name, BINARY, power).refine(free).tag(FunctionTag::Power);
+    }
+    registry.scalar("log", BINARY, binary(|base, a| a.log(base), |base, a| a.log(base))).refine(free);
+    registry
+        .scalar("gcd", BINARY, kernel!(call, |a: Decimal, b: Decimal| gcd(&a, &b, &call.context.cancel)))
+        .refine(sum_type);
+    registry
+        .scalar("lcm", BINARY, kernel!(call, |a: Decimal, b: Decimal| lcm(&a, &b, &call.context.cancel)))
+        .refine(free);
+    registry
+        .scalar("sqrt", UNARY, unary(ShortDecimal::sqrt, Decimal::sqrt))
+        .refine(free)
+        .tag(FunctionTag::SquareRoot);
+    registry.scalar("exp", UNARY, unary(ShortDecimal::exp, Decimal::exp)).refine(free);
+    registry.scalar("ln", UNARY, unary(ShortDecimal::ln, Decimal::ln)).refine(free);
+    for name in ["log", "log10"] {
+        registry.scalar(name, UNARY, unary(|a| a.log(10.into()), |a| a.log(&10.into()))).refine(free);
+    }
+    registry.scalar("trim_scale", UNARY, unary(ShortDecimal::trimmed, |a| Ok(a.trimmed()))).refine(free);
+    let sign = unary(
+        |a| Some((a.digits.signum() as i64).into()),
+        |a| Ok(if a.is_nan() { a.clone() } else { i64::from(a.signum()).into() }),
+    );
+    registry.scalar("sign", UNARY, sign).refine(rounded_type);
+    let roundings = [
         ("floor", Rounding::Down),
         ("ceil", Rounding::Up),
         ("ceiling", Rounding::Up),
         ("round", Rounding::Nearest),
         ("trunc", Rounding::TowardZero),
-    ] {
-        let kernel = move |call: &Invocation<'_>| call.map(|a: Decimal| Ok(a.rescale(0, rounding)));
-        registry.scalar(name, UNARY, kernel).refine(rounded_type).tag(FunctionTag::Round);
+    ];
+    for (name, rounding) in roundings {
+        registry
+            .scalar(name, UNARY, move |call| round_to(call, 0, rounding))
+            .refine(rounded_type)
+            .tag(FunctionTag::Round);
     }
     for (name, rounding) in [("round", Rounding::Nearest), ("trunc", Rounding::TowardZero)] {
-        let kernel = move |call: &Invocation<'_>| {
-            call.map(|(a, scale): (Decimal, i32)| Ok(a.rescale(scale, rounding)))
-        };
         registry
-            .scalar(name, "numeric, int4 -> numeric", kernel)
+            .scalar(name, "numeric, int4 -> numeric", move |call| round(call, rounding))
             .refine(rounded_type)
             .tag(FunctionTag::Round);
     }
@@ -85,10 +96,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     registry.scalar(
         "factorial",
         "int8 -> numeric",
-        kernel!(call, |number: i64| {
-            call.context.cancel.check()?;
-            factorial(number)
-        }),
+        kernel!(call, |number: i64| factorial(number, &call.context.cancel)),
     );
     registry.scalar(
         "width_bucket",
@@ -100,25 +108,29 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
 }
 
 fn unary(
-    registry: &mut FunctionRegistry,
-    names: &[&'static str],
-    refine: Refine,
-    compute: fn(&Decimal) -> Result<Decimal>,
-) {
-    for name in names {
-        registry.scalar(name, UNARY, kernel!(|a: Decimal| compute(&a))).refine(refine);
-    }
+    short: impl Fn(ShortDecimal) -> Option<ShortDecimal> + Copy,
+    exact: fn(&Decimal) -> Result<Decimal>,
+) -> impl Fn(&Invocation<'_>) -> Result<ArrayRef> {
+    move |call| call.map_decimals(|[a]| short(a), &|[a]| exact(&a))
 }
 
 fn binary(
-    registry: &mut FunctionRegistry,
-    names: &[&'static str],
-    refine: Refine,
-    compute: fn(&Decimal, &Decimal) -> Result<Decimal>,
-) {
-    for name in names {
-        registry.scalar(name, BINARY, kernel!(|a: Decimal, b: Decimal| compute(&a, &b))).refine(refine);
+    short: impl Fn(ShortDecimal, ShortDecimal) -> Option<ShortDecimal> + Copy,
+    exact: fn(&Decimal, &Decimal) -> Result<Decimal>,
+) -> impl Fn(&Invocation<'_>) -> Result<ArrayRef> {
+    move |call| call.map_decimals(|[a, b]| short(a, b), &|[a, b]| exact(&a, &b))
+}
+
+fn round(call: &Invocation<'_>, rounding: Rounding) -> Result<ArrayRef> {
+    let places = &call.arguments[1];
+    match places.value(0)?.as_int().filter(|_| places.constant).and_then(|places| u8::try_from(places).ok()) {
+        Some(scale) => round_to(call, scale, rounding),
+        None => call.map(|(a, scale): (Decimal, i32)| Ok(a.rescale(scale, rounding))),
     }
+}
+
+fn round_to(call: &Invocation<'_>, scale: u8, rounding: Rounding) -> Result<ArrayRef> {
+    call.map_decimals(|[a]| a.rescale(scale.into(), rounding), &|[a]| Ok(a.rescale(scale.into(), rounding)))
 }
 
 /// Keeps the declared result. The step is there so that the operands arrive with their scales.
@@ -203,7 +215,8 @@ fn short_product(a: i128, b: i128) -> (i128, bool) {
 fn sum(call: &Invocation<'_>, sign: i64) -> Result<ArrayRef> {
     let exact = |a: Decimal, b: Decimal| if sign < 0 { &a - &b } else { &a + &b };
     let Some([a_scale, b_scale, scale]) = fixed_scales(call) else {
-        return call.map(|(a, b)| Ok(exact(a, b)));
+        let short = |[a, b]: [ShortDecimal; 2]| a.plus(if sign < 0 { b.negated()? } else { b });
+        return call.map_decimals(short, &|[a, b]| Ok(exact(a, b)));
     };
     let a_factor = POWERS_OF_TEN[usize::from(scale - a_scale)];
     let b_factor = POWERS_OF_TEN[usize::from(scale - b_scale)] * i128::from(sign);
@@ -218,14 +231,14 @@ fn sum(call: &Invocation<'_>, sign: i64) -> Result<ArrayRef> {
 
 fn product(call: &Invocation<'_>) -> Result<ArrayRef> {
     let Some([a_scale, b_scale, _]) = fixed_scales(call) else {
-        return call.map(|(a, b): (Decimal, Decimal)| Ok(&a * &b));
+        return call.map_decimals(|[a, b]| a.times(b), &|[a, b]| Ok(&a * &b));
     };
     call.map_flagged(|(a, b)| short_product(a, b), &|(a, b)| {
         fixed_digits(&(&Decimal::new(a, a_scale) * &Decimal::new(b, b_scale)), call.result)
     })
 }
 
-fn gcd(a: &Decimal, b: &Decimal) -> Result<Decimal> {
+fn gcd(a: &Decimal, b: &Decimal, cancel: &Cancel) -> Result<Decimal> {
     if !a.is_finite() || !b.is_finite() {
         return Ok(Decimal::NaN);
     }
@@ -233,15 +246,35 @@ fn gcd(a: &Decimal, b: &Decimal) -> Result<Decimal> {
     let mut a = a.abs();
     let mut b = b.abs();
     while !b.is_zero() {
+        cancel.check()?;
         (b, a) = (a.remainder(&b)?, b);
     }
     Ok(a.round(scale))
 }
 
-fn factorial(number: i64) -> Result<Decimal> {
+fn lcm(a: &Decimal, b: &Decimal, cancel: &Cancel) -> Result<Decimal> {
+    match gcd(a, b, cancel)? {
+        divisor if divisor.is_zero() => Ok(divisor),
+        divisor => Ok((&a.divide_to(&divisor, 0, Rounding::TowardZero)? * b).abs().round(divisor.scale())),
+    }
+}
+
+/// The product of the integers from `first` to `last`, by binary splitting: long factors are of equal length.
+fn range_product(first: i64, last: i64, cancel: &Cancel) -> Result<Decimal> {
+    /// The product of this many factors fits 128 bits.
+    const SHORT_RANGE: i64 = 8;
+    if last - first < SHORT_RANGE {
+        return Ok(Decimal::new((first..=last).map(i128::from).product(), 0));
+    }
+    cancel.check()?;
+    let middle = first.midpoint(last);
+    Ok(&range_product(first, middle, cancel)? * &range_product(middle + 1, last, cancel)?)
+}
+
+fn factorial(number: i64, cancel: &Cancel) -> Result<Decimal> {
     match number {
         ..0 => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "factorial of a negative number is undefined"),
-        0..=MAX_FACTORIAL => Ok((2..=number).fold(1.into(), |product, factor| &product * &factor.into())),
+        0..=MAX_FACTORIAL => range_product(2, number, cancel),
         _ => bail!(NUMERIC_VALUE_OUT_OF_RANGE, "value overflows numeric format"),
     }
 }

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::{max, min, take};
 use arrow::datatypes::{Int64Type, UInt32Type};
 use jiff::tz::TimeZone;
-use seine_types::numeric::POWERS_OF_TEN;
+use seine_types::numeric::{POWERS_OF_TEN, ShortDecimal};
 use seine_types::time::calendar::{iso_week, signed_year, weekday};
 use seine_types::time::unit::Unit;
 use seine_types::time::{self, Civil, DAY, HOUR, JULIAN_1970, MINUTE, SECOND, zone};
@@ -82,6 +82,9 @@ fn extract(call: &Invocation<'_>) -> Result<ArrayRef> {
     {
         return Ok(years);
     }
+    if let Some(epochs) = finite_epochs(call)? {
+        return Ok(epochs);
+    }
     map_fields(call, |field| {
         Ok(match field {
             Extracted::Finite(digits, scale) => Some(Decimal::new(digits, scale)),
@@ -91,6 +94,25 @@ fn extract(call: &Invocation<'_>) -> Result<ArrayRef> {
             Extracted::Missing => None,
         })
     })
+}
+
+/// The epoch of a finite timestamp has the timestamp's own digits.
+fn finite_epochs(call: &Invocation<'_>) -> Result<Option<ArrayRef>> {
+    let [unit, moments] = call.arguments else { return Ok(None) };
+    let is_epoch = unit.constant && constant_unit(&unit.value(0)?) == Some(Unit::Epoch);
+    if !is_epoch || !matches!(call.types[1], Type::Timestamp(_) | Type::TimestampTz(_)) {
+        return Ok(None);
+    }
+    let mut epochs = DecimalBuilder::new(call.result, call.rows);
+    let moments = moments.expand(call.rows)?;
+    for at in moments.as_primitive::<Int64Type>() {
+        match at {
+            Some(at) if !time::is_finite(at) => return Ok(None),
+            Some(at) => epochs.push_short(ShortDecimal { digits: at.into(), scale: 6 })?,
+            None => epochs.push_null(),
+        }
+    }
+    Ok(Some(epochs.finish()))
 }
 
 /// Encodes each year in the batch's range once, if that is less work than encoding every row's.

@@ -3,7 +3,7 @@
 use seine_functions::aggregates::AggregateTag;
 use seine_functions::is_own_key;
 use seine_plan::physical::{Aggregation, Operator, PhysicalPlan, WindowAggregation};
-use seine_plan::{Aggregate, AggregateCall, Expr, Phase, Plan, Scan, Var, Window};
+use seine_plan::{Aggregate, AggregateCall, Phase, Plan, Scan, Window};
 use seine_tables::segment::Statistics;
 use seine_tables::subset::ScanSource;
 use seine_types::{Result, Type, Value};
@@ -19,7 +19,7 @@ impl Planner<'_> {
             return Ok(extremes);
         }
         let order = self.group_order(plan, aggregate)?;
-        let mut aggregation = Aggregation {
+        let aggregation = Aggregation {
             keys: aggregate.keys.iter().map(|(_, key)| key.clone()).collect(),
             sets: aggregate.sets.clone(),
             calls: aggregate.calls.iter().map(|(_, call)| call.clone()).collect(),
@@ -30,42 +30,12 @@ impl Planner<'_> {
         let input = planner
             .beneath(&effects)
             .plan_wanted(&aggregate.input, Wanted::only(&free_vars(plan.exprs())))?;
-        let mut input = self.pace(input, &effects)?;
-        if let Some(argument) = shared_distinct_argument(&aggregation).cloned() {
-            input = self.group_by_distinct_argument(&mut aggregation, argument, input)?;
-        }
+        let input = self.pace(input, &effects)?;
         let mut node = self.node(Operator::Aggregate(aggregation), vec![input], plan.columns())?;
         if node.expected_threads > 1 {
             node.estimated_rows = Some(self.estimate(plan)?);
         }
         Ok(node)
-    }
-
-    /// Removes the repeats of DISTINCT by grouping on the argument first, which runs in parallel and can spill.
-    /// Gives that grouping, and changes `aggregation` to read from it.
-    fn group_by_distinct_argument(
-        &self,
-        aggregation: &mut Aggregation,
-        argument: Expr,
-        input: PhysicalPlan,
-    ) -> Result<PhysicalPlan> {
-        let mut keys = aggregation.keys.clone();
-        keys.push(argument);
-        let columns: Vec<_> = keys.iter().map(|key| self.column_for(key)).collect();
-        aggregation.keys = columns[..keys.len() - 1].iter().map(Var::expr).collect();
-        for call in &mut aggregation.calls {
-            call.arguments = vec![columns[keys.len() - 1].expr()];
-            call.distinct = false;
-        }
-        let distinct = Aggregation { keys, sets: None, calls: Vec::new(), is_input_grouped: false };
-        self.node(Operator::Aggregate(distinct), vec![input], columns)
-    }
-
-    /// A new variable for an expression's value, under the same label if it is a column.
-    fn column_for(&self, expr: &Expr) -> Var {
-        let mut vars = self.statement.vars.borrow_mut();
-        let label = expr.unlabelled().as_var().map_or("?column?", |id| vars.label(id)).to_owned();
-        vars.fresh(label, expr.ty.clone())
     }
 
     pub(super) fn window(&self, window: &Window) -> Result<PhysicalPlan> {
@@ -147,23 +117,6 @@ impl Planner<'_> {
             _ => None,
         })
     }
-}
-
-/// The argument, if every call counts or adds the distinct values of the same one.
-fn shared_distinct_argument(aggregation: &Aggregation) -> Option<&Expr> {
-    let [argument] = &aggregation.calls.first()?.arguments[..] else { return None };
-    let suits = |call: &AggregateCall| {
-        let ignores_order = matches!(
-            call.function.tag,
-            Some(AggregateTag::Count | AggregateTag::Sum | AggregateTag::Average)
-        ) && call.order.is_empty();
-        call.distinct
-            && ignores_order
-            && call.filter.is_none()
-            && call.arguments == std::slice::from_ref(argument)
-    };
-    let can_group = aggregation.sets.is_none() && is_own_key(&argument.ty) && !argument.is_volatile();
-    (can_group && aggregation.calls.iter().all(suits)).then_some(argument)
 }
 
 /// A column's statistics, unless deleted rows are counted in them.

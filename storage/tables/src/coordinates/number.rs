@@ -2,7 +2,8 @@
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
-use seine_types::{Result, bail, split_numeric};
+use seine_types::numeric::numeric_key;
+use seine_types::{Result, bail};
 
 /// Base-100 digits past these are below a float8's precision.
 const SIGNIFICANT_PAIRS: usize = 10;
@@ -30,7 +31,8 @@ pub(crate) fn floats(array: &dyn Array) -> Result<Vec<f64>> {
 /// Decodes a numeric of any scale: a class, an exponent of 100, and digits. `seine_types::numeric` defines
 /// the form.
 pub(crate) fn of_numeric(bytes: &[u8]) -> f64 {
-    let (sign, flip, body) = match split_numeric(bytes).0 {
+    let mut scratch = Vec::new();
+    let (sign, flip, body) = match numeric_key(bytes, &mut scratch) {
         [1] => return f64::NEG_INFINITY,
         [2, body @ .., _] => (-1.0, u8::MAX, body),
         [3] => return 0.0,

@@ -35,6 +35,12 @@ impl Budget {
         &self.account
     }
 
+    /// The most that one partition could be granted of what can spill.
+    pub fn most_bytes(&self) -> usize {
+        let limit = if self.spill_bytes > 0 { self.spill_bytes } else { self.account.pool.limit_bytes() / 2 };
+        limit / self.partitions
+    }
+
     /// The same budget, cut in another number of parts.
     pub fn among(&self, partitions: usize) -> Self {
         Self { partitions: partitions.max(1), ..self.clone() }

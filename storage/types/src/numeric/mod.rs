@@ -3,8 +3,12 @@
 //! A [`Decimal`] is a whole number and a scale, so 1.50 is 150 at scale 2. Operations choose their
 //! result's scale as PostgreSQL does, which decides how many digits a quotient gets. In a column a
 //! numeric is either a Decimal128, whose type has the scale, or bytes with a scale of their own (see `stored`).
+//! Numbers of ordinary size are computed as a [`ShortDecimal`].
 
+mod approximate;
+mod column;
 mod integer;
+mod short;
 mod stored;
 mod text;
 mod transcendental;
@@ -12,8 +16,11 @@ mod transcendental;
 use std::cmp::Ordering;
 use std::ops::{Add, Mul, Neg, Sub};
 
+pub use column::{DecimalBuilder, DecimalColumn};
 pub use integer::POWERS_OF_TEN;
-pub use stored::{DecimalBuilder, DecimalColumn};
+pub use short::ShortDecimal;
+pub(crate) use stored::is_own_numeric_key;
+pub use stored::numeric_key;
 pub use transcendental::Undefined;
 
 use crate::{Error, Result, bail, err};
@@ -52,6 +59,7 @@ impl Decimal {
     pub const ZERO: Self = Self::Finite(Integer::Small(0), 0);
 
     /// `digits / 10^scale`, as a Decimal128 holds it.
+    #[inline]
     pub fn new(digits: i128, scale: u8) -> Self {
         Self::Finite(Integer::Small(digits), scale.into())
     }
@@ -134,29 +142,11 @@ impl Decimal {
 
     #[inline]
     pub fn rescale(&self, scale: i32, rounding: Rounding) -> Self {
-        match self.rescale_short(scale, rounding) {
-            Some(digits) => Self::Finite(Integer::Small(digits), scale),
+        let short = self.to_short().filter(|_| (0..=MAX_SCALE).contains(&scale));
+        match short.and_then(|short| short.rescale(scale as u32, rounding)) {
+            Some(rescaled) => rescaled.into(),
             None => self.rescale_any(scale, rounding),
         }
-    }
-
-    /// The usual case, in 64 bits: a number of up to 18 digits, moved by as many places at most.
-    #[inline]
-    fn rescale_short(&self, scale: i32, rounding: Rounding) -> Option<i128> {
-        let (Self::Finite(Integer::Small(digits), own), 0..=MAX_SCALE) = (self, scale) else { return None };
-        let digits = i64::try_from(*digits).ok()?;
-        let unit = i64::try_from(*POWERS_OF_TEN.get(own.abs_diff(scale) as usize)?).ok()?;
-        if scale >= *own {
-            return Some(i128::from(digits) * i128::from(unit));
-        }
-        let remainder = digits % unit;
-        let step = match rounding {
-            Rounding::Nearest => i64::from(remainder.abs() * 2 >= unit) * remainder.signum(),
-            Rounding::TowardZero => 0,
-            Rounding::Down => remainder.signum().min(0),
-            Rounding::Up => remainder.signum().max(0),
-        };
-        Some((digits / unit + step).into())
     }
 
     fn rescale_any(&self, scale: i32, rounding: Rounding) -> Self {
@@ -194,12 +184,9 @@ impl Decimal {
 
     /// The quotient to at least 16 significant digits.
     pub fn divide(&self, divisor: &Self) -> Result<Self> {
-        // PostgreSQL estimates the quotient's size from leading groups of four digits.
-        let ((weight, leading), (divisor_weight, divisor_leading)) =
-            (self.leading_group(), divisor.leading_group());
-        let quotient_weight = weight - divisor_weight - i32::from(leading <= divisor_leading);
-        let scale = (MIN_SIGNIFICANT_DIGITS - quotient_weight * 4).max(self.scale()).max(divisor.scale());
-        self.divide_to(divisor, scale.min(MAX_INEXACT_SCALE), Rounding::Nearest)
+        let scale =
+            quotient_scale(self.leading_group(), divisor.leading_group(), self.scale().max(divisor.scale()));
+        self.divide_to(divisor, scale, Rounding::Nearest)
     }
 
     /// The quotient at a scale that is not negative, rounded to the nearest or else toward zero.
@@ -263,6 +250,13 @@ impl Decimal {
             Self::NaN => 2,
         }
     }
+}
+
+/// PostgreSQL estimates a quotient's size from the position and value of each operand's leading group of four digits.
+#[inline(always)]
+fn quotient_scale(dividend: (i32, u32), divisor: (i32, u32), least_scale: i32) -> i32 {
+    let weight = dividend.0 - divisor.0 - i32::from(dividend.1 <= divisor.1);
+    (MIN_SIGNIFICANT_DIGITS - weight * 4).max(least_scale).min(MAX_INEXACT_SCALE)
 }
 
 /// Whether the digits are few enough for a Decimal128.

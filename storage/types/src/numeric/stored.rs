@@ -1,6 +1,10 @@
-//! How a numeric lies in a column: as a Decimal128, or as a key that sorts as the numbers do and a scale.
+//! How a numeric lies in a column: as a Decimal128, or as bytes in one of two forms, which a column may mix.
 //!
-//! The key is a class, and for a finite number other than zero, an exponent and digits:
+//! The *packed* form is what arithmetic gives. Its first byte is 128, plus 64 for a negative number, plus the scale.
+//! The digits follow as a little-endian integer of up to 11 bytes, so the whole lies within an Arrow view.
+//!
+//! The *sorted* form is what input gives, and holds any number. It is a key that sorts as the numbers do, and a
+//! scale. The key is a class, and for a finite number other than zero, an exponent and digits:
 //!
 //! | Part | Bytes |
 //! |---|---|
@@ -13,13 +17,11 @@
 //!
 //! A number that shows trailing zeros, such as 1.50, has its scale after the key: two bytes and a zero.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, Decimal128Builder};
-use arrow::datatypes::{DataType, Decimal128Type};
-
-use super::{AMPLE_WHOLE_DIGITS, Decimal, Integer, MAX_SCALE, MAX_WHOLE_DIGITS, POWERS_OF_TEN, too_large};
-use crate::{DECIMAL_DIGITS, Error, NumericForm, Result, Type, Value, err, split_numeric};
+use super::short::{shifted, with_sign};
+use super::{
+    AMPLE_WHOLE_DIGITS, Decimal, Integer, MAX_SCALE, MAX_WHOLE_DIGITS, POWERS_OF_TEN, ShortDecimal, too_large,
+};
+use crate::{DECIMAL_DIGITS, Error, NumericForm, Result, Type, Value, err};
 
 const NEGATIVE_INFINITY: u8 = 1;
 const NEGATIVE: u8 = 2;
@@ -30,6 +32,96 @@ const NAN: u8 = 6;
 /// This many base-100 digits fit an `i64`.
 const MAX_SHORT_PAIRS: usize = 9;
 const LONG_EXPONENT_BIAS: i32 = 1 << 23;
+const PACKED: u8 = 0x80;
+const PACKED_NEGATIVE: u8 = 0x40;
+const MAX_PACKED_SCALE: u8 = 0x3F;
+const MAX_PACKED_BYTES: usize = 12;
+/// A view starts with its value's length.
+const LENGTH_BITS: u32 = u32::BITS;
+
+/// Parts the sorted form into its key and, if it shows trailing zeros, its scale. No key ends in a zero.
+#[inline]
+fn split_sorted(bytes: &[u8]) -> (&[u8], Option<u16>) {
+    match bytes {
+        [key @ .., high, low, 0] => (key, Some(u16::from_be_bytes([*high, *low]))),
+        key => (key, None),
+    }
+}
+
+#[inline]
+pub(crate) fn is_own_numeric_key(bytes: &[u8]) -> bool {
+    bytes.first().is_none_or(|first| *first < PACKED) && split_sorted(bytes).1.is_none()
+}
+
+/// The key of a numeric in either form. It is built in `scratch` if need be.
+#[inline]
+pub fn numeric_key<'a>(bytes: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    let Some(short) = ShortDecimal::from_packed(bytes) else { return split_sorted(bytes).0 };
+    scratch.clear();
+    // Only a number of far more digits can fail.
+    _ = Decimal::from(short).encode_key(scratch);
+    scratch
+}
+
+impl ShortDecimal {
+    /// The view that holds its packed form, if it has one.
+    #[inline(always)]
+    pub(super) fn to_view(self) -> Option<u128> {
+        let magnitude = self.digits.unsigned_abs();
+        let bytes = 1 + (u128::BITS - magnitude.leading_zeros()).div_ceil(u8::BITS);
+        let first = PACKED | (u8::from(self.digits < 0) * PACKED_NEGATIVE) | self.scale as u8;
+        let fits = bytes as usize <= MAX_PACKED_BYTES && self.scale <= MAX_PACKED_SCALE.into();
+        fits.then_some((magnitude << u8::BITS | u128::from(first)) << LENGTH_BITS | u128::from(bytes))
+    }
+
+    /// Reads a view that holds the packed form. The view of a longer value has that value's first byte too.
+    #[inline(always)]
+    pub(super) fn from_view(view: u128) -> Option<Self> {
+        let first = (view >> LENGTH_BITS) as u8;
+        (first >= PACKED).then(|| Self {
+            digits: with_sign(view >> (LENGTH_BITS + u8::BITS), first & PACKED_NEGATIVE != 0),
+            scale: (first & MAX_PACKED_SCALE).into(),
+        })
+    }
+
+    #[inline]
+    fn from_packed(bytes: &[u8]) -> Option<Self> {
+        if *bytes.first()? < PACKED || bytes.len() > MAX_PACKED_BYTES {
+            return None;
+        }
+        Self::from_view(
+            bytes.iter().rfold(0, |view, &byte| view << u8::BITS | u128::from(byte)) << LENGTH_BITS,
+        )
+    }
+
+    /// Reads the packed form, or the sorted form of a number of up to 18 digits.
+    #[inline]
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        if let Some(packed) = Self::from_packed(bytes) {
+            return Some(packed);
+        }
+        let (key, shown_scale) = split_sorted(bytes);
+        let (flip, exponent, pairs) = match key {
+            [ZERO] => return Some(Self { digits: 0, scale: shown_scale.unwrap_or(0).into() }),
+            [POSITIVE, exponent @ 1..=254, pairs @ ..] => (0, exponent, pairs),
+            [NEGATIVE, exponent @ 1..=254, pairs @ .., 255] => (255, exponent, pairs),
+            _ => return None,
+        };
+        if pairs.len() > MAX_SHORT_PAIRS {
+            return None;
+        }
+        let mut digits =
+            pairs.iter().fold(0, |sum, byte| sum * 100 + u64::from((byte ^ flip).wrapping_sub(1)));
+        let mut scale = (pairs.len() as i32 - (i32::from(exponent ^ flip) - 128)) * 2;
+        if scale > 0 && digits % 10 == 0 {
+            digits /= 10;
+            scale -= 1;
+        }
+        let shown_scale = shown_scale.map_or(scale.max(0), i32::from);
+        let digits = shifted(with_sign(digits.into(), flip != 0), u32::try_from(shown_scale - scale).ok()?)?;
+        Some(Self { digits, scale: shown_scale as u32 })
+    }
+}
 
 impl Decimal {
     /// Appends the key, and the scale unless the key implies it.
@@ -92,7 +184,10 @@ impl Decimal {
 
     #[inline]
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        match split_numeric(bytes) {
+        if let Some(short) = ShortDecimal::decode(bytes) {
+            return Ok(short.into());
+        }
+        match split_sorted(bytes) {
             (key, None) => Self::decode_key(key),
             (key, Some(scale)) => Ok(Self::decode_key(key)?.round(scale.into())),
         }
@@ -118,13 +213,6 @@ impl Decimal {
         let pairs = pairs.iter().map(|byte| (byte ^ flip).wrapping_sub(1));
         let last = pairs.clone().next_back().ok_or_else(malformed)?;
         let mut scale = (pairs.len() as i32 - exponent) * 2;
-        if pairs.len() <= MAX_SHORT_PAIRS {
-            let mut digits = pairs.fold(0, |sum, pair| sum * 100 + i64::from(pair));
-            if scale > 0 && last % 10 == 0 {
-                (digits, scale) = (digits / 10, scale - 1);
-            }
-            return Ok(Self::scaled(Integer::Small(if flip == 0 { digits } else { -digits }.into()), scale));
-        }
         let mut digits = Integer::from_digits(pairs, 100);
         if scale > 0 && last % 10 == 0 {
             (digits, scale) = (digits.div_rem(&Integer::Small(10)).0, scale - 1);
@@ -168,15 +256,12 @@ impl Decimal {
     }
 
     #[inline]
-    fn fit_fixed(&self, form: NumericForm, scale: u8) -> Result<i128> {
-        let limit = match form {
-            NumericForm::Declared { precision, .. } => POWERS_OF_TEN[usize::from(precision)],
-            _ => POWERS_OF_TEN[usize::from(DECIMAL_DIGITS)],
-        };
-        self.to_fixed(scale).filter(|digits| digits.abs() < limit).ok_or_else(|| self.misfit(form))
+    pub(super) fn fit_fixed(&self, form: NumericForm, scale: u8) -> Result<i128> {
+        let fits = |digits: &i128| digits.unsigned_abs() < digits_limit(form);
+        self.to_fixed(scale).filter(fits).ok_or_else(|| self.misfit(form))
     }
 
-    fn fit_bytes(&self, form: NumericForm, out: &mut Vec<u8>) -> Result<()> {
+    pub(super) fn fit_bytes(&self, form: NumericForm, out: &mut Vec<u8>) -> Result<()> {
         let NumericForm::Declared { precision, scale } = form else { return self.encode(out) };
         let rounded = self.round(scale.into());
         let too_long = !rounded.is_zero() && rounded.whole_digits() > i32::from(precision) - i32::from(scale);
@@ -207,89 +292,19 @@ impl Decimal {
     }
 }
 
-fn form_of(ty: &Type) -> NumericForm {
+/// The digits of a form that has a fixed scale are below this in magnitude.
+#[inline]
+pub(super) fn digits_limit(form: NumericForm) -> u128 {
+    match form {
+        NumericForm::Declared { precision, .. } => POWERS_OF_TEN[usize::from(precision)] as u128,
+        _ => POWERS_OF_TEN[usize::from(DECIMAL_DIGITS)] as u128,
+    }
+}
+
+pub(super) fn form_of(ty: &Type) -> NumericForm {
     if let Type::Numeric(form) = ty { *form } else { NumericForm::Free }
 }
 
 fn malformed() -> Error {
     err!(DATA_CORRUPTED, "a stored numeric is malformed")
-}
-
-/// A numeric column in either layout.
-pub enum DecimalColumn<'a> {
-    Fixed(&'a [i128], u8),
-    Free(&'a BinaryViewArray),
-}
-
-impl<'a> DecimalColumn<'a> {
-    pub fn new(array: &'a ArrayRef) -> Self {
-        match array.data_type() {
-            DataType::Decimal128(_, scale) => {
-                Self::Fixed(array.as_primitive::<Decimal128Type>().values(), *scale as u8)
-            }
-            _ => Self::Free(array.as_binary_view()),
-        }
-    }
-
-    /// The row must not be NULL.
-    #[inline]
-    pub fn value(&self, row: usize) -> Result<Decimal> {
-        match self {
-            Self::Fixed(digits, scale) => Ok(Decimal::new(digits[row], *scale)),
-            Self::Free(array) => Decimal::decode(array.value(row)),
-        }
-    }
-}
-
-/// Builds a column of a numeric type, rounding each value and checking that it fits.
-pub struct DecimalBuilder {
-    form: NumericForm,
-    values: Values,
-}
-
-enum Values {
-    Fixed { digits: Decimal128Builder, scale: u8 },
-    Free { views: BinaryViewBuilder, scratch: Vec<u8> },
-}
-
-impl DecimalBuilder {
-    pub fn new(ty: &Type, rows: usize) -> Self {
-        let form = form_of(ty);
-        let values = match form.fixed_scale() {
-            Some(scale) => Values::Fixed {
-                digits: Decimal128Builder::with_capacity(rows).with_data_type(ty.layout()),
-                scale,
-            },
-            None => Values::Free { views: BinaryViewBuilder::with_capacity(rows), scratch: Vec::new() },
-        };
-        Self { form, values }
-    }
-
-    #[inline]
-    pub fn push(&mut self, number: &Decimal) -> Result<()> {
-        match &mut self.values {
-            Values::Fixed { digits, scale } => digits.append_value(number.fit_fixed(self.form, *scale)?),
-            Values::Free { views, scratch } => {
-                scratch.clear();
-                number.fit_bytes(self.form, scratch)?;
-                views.append_value(scratch);
-            }
-        }
-        Ok(())
-    }
-
-    pub fn push_null(&mut self) {
-        match &mut self.values {
-            Values::Fixed { digits, .. } => digits.append_null(),
-            Values::Free { views, .. } => views.append_null(),
-        }
-    }
-
-    /// Takes the rows so far, and starts again.
-    pub fn finish(&mut self) -> ArrayRef {
-        match &mut self.values {
-            Values::Fixed { digits, .. } => Arc::new(digits.finish()),
-            Values::Free { views, .. } => Arc::new(views.finish()),
-        }
-    }
 }
