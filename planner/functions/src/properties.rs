@@ -108,6 +108,8 @@ pub enum FunctionTag {
     StartsWith,
     /// `date_trunc` by the session's clock, which keeps order except where that is set back.
     TruncateTime,
+    /// `array[index]`.
+    ArraySubscript,
     // Sequences.
     NextValue,
     CurrentValue,

@@ -77,7 +77,8 @@ fn extreme_order(Aggregate { input: _, keys, sets, calls }: &Aggregate) -> Optio
 impl RankedSubquery {
     fn of(subquery: &Plan, outer: &VarSet) -> Option<Self> {
         let mut parts = Parts { outputs: own_columns(subquery), ..Parts::default() };
-        let (candidates, ranking) = parts.take_limit(subquery, outer)?;
+        let (candidates, ranking) =
+            parts.take_limit(subquery, outer).filter(|_| parts.reranking.is_none())?;
         Some(Self { parts, candidates, ranking, always_has_row: false })
     }
 
@@ -152,7 +153,7 @@ impl LateralRewriter for AsOfRecognizer<'_> {
             return Ok(None);
         }
         let RankedSubquery { parts, mut candidates, ranking, always_has_row } = found;
-        let Parts { mut outputs, mut after, order, terms } = parts;
+        let Parts { mut outputs, mut after, order, terms, reranking: _ } = parts;
         let condition = Expr::all(Expr::all(terms).into_conjuncts());
         let finder = BoundFinder { build: &candidates.column_ids(), probe: &outer, context: self.context };
         let is_own = |key: &SortKey| key.expr.free_vars().is_disjoint(&outer) && !key.expr.has_subquery();

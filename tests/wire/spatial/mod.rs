@@ -5,6 +5,7 @@
 mod clouds;
 mod points;
 mod shapes;
+mod spellings;
 mod spilled;
 mod stored;
 

@@ -3,7 +3,7 @@
 use seine_plan::physical::{
     ColumnTest, Join, JoinFilter, Operator, PhysicalPlan, Quantity, SearchArm, Side, SpatialJoin, TableScan,
 };
-use seine_plan::{Comparison, Expr, Ranking, Relation, ScanColumn, SortKey};
+use seine_plan::{Comparison, Expr, Ranking, ScanColumn, SortKey};
 use seine_tables::spatial::RegionFilter;
 use seine_tables::subset::Members;
 
@@ -245,7 +245,7 @@ fn spatial_join(
     if let Some((index, _)) = candidate_scan.as_ref().and_then(|scan| scan.index.as_ref()) {
         note("Stored Index", index.clone());
     }
-    if let Some((position, Relation::Holds(_) | Relation::BoxesOverlap)) = join.relation {
+    if let Some((position, _)) = join.relation.filter(|(_, relation)| relation.tests_shapes()) {
         note("Shapes", printer.show(&join.on.clone().into_conjuncts()[position]));
     } else if let Some(radius) = &join.radius {
         note(if radius.is_squared { "Squared Radius" } else { "Radius" }, printer.show(&radius.limit));
@@ -256,7 +256,7 @@ fn spatial_join(
     if join.is_filtered {
         note("Join Filter", printer.show(&join.on));
     }
-    if let Some(Ranking { order, is_by_distance, offset, count, ties, after }) = &join.nearest {
+    if let Some(Ranking { order, is_by_distance, offset, count, ties, after, then }) = &join.nearest {
         let skipped = if *offset > 0 { format!(" after {offset}") } else { String::new() };
         note(
             if *is_by_distance { "Nearest" } else { "First" },
@@ -267,6 +267,9 @@ fn spatial_join(
         }
         if *after != Expr::boolean(true) {
             note("Filter On Nearest", printer.show(after));
+        }
+        if let Some(then) = then {
+            note("Of Those", format!("{} by {}", then.count, printer.order(&then.order)));
         }
     }
     format!("Spatial {}Join", join.kind.word())

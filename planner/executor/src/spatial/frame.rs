@@ -1,6 +1,6 @@
 //! How a distance's operands become positions, and how far those can be trusted.
 
-use seine_geometry::{Metric, Stored, sphere};
+use seine_geometry::{Metric, Predicate, Stored, sphere};
 use seine_plan::Relation;
 use seine_tables::spatial::{Extent, RowLocation, Space, greatest};
 
@@ -29,7 +29,11 @@ impl Frame {
             Some(Metric::Spheroid) => (1.0 + sphere::SPHEROID_SLACK) / (1.0 - sphere::SPHEROID_SLACK),
             _ => 1.0,
         };
-        Self { metric, relation, precision: Precision { resolution, interchangeable_below, distortion } }
+        Self {
+            metric,
+            relation,
+            precision: Precision { resolution, interchangeable_below, distortion, ..Precision::PLAIN },
+        }
     }
 
     #[inline]
@@ -54,7 +58,7 @@ impl Frame {
 
     /// Whether it asks how shapes lie, which no distance between points can tell.
     pub(super) fn tests_shapes(&self) -> bool {
-        matches!(self.relation, Some(Relation::Holds(_) | Relation::BoxesOverlap))
+        self.relation.is_some_and(Relation::tests_shapes)
     }
 
     /// A shape of another SRID than the one given is remote, so the query's own function sees it.
@@ -62,6 +66,10 @@ impl Frame {
     pub(super) fn place(&self, shape: Stored<'_>, srid: Option<i32>) -> RowLocation {
         match self.space().place(shape) {
             _ if srid.is_some_and(|srid| srid != shape.srid()) => RowLocation::Remote,
+            // Empty shapes have no place, and yet equal each other.
+            _ if self.relation == Some(Relation::Holds(Predicate::Equals)) && shape.is_empty() => {
+                RowLocation::Remote
+            }
             RowLocation::Point([x, y, _]) if self.is_flat() => RowLocation::Point([x, y, 0.0]),
             place => place,
         }

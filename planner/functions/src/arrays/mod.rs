@@ -35,7 +35,9 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
 }
 
 fn declare_shape(registry: &mut FunctionRegistry) {
-    registry.scalar("array_subscript", "anyarray, int4 -> anyelement", subscript);
+    registry
+        .scalar("array_subscript", "anyarray, int4 -> anyelement", subscript)
+        .tag(crate::FunctionTag::ArraySubscript);
     registry.scalar("cardinality", "anyarray -> int4", kernel!(|list: List| Ok(list.len() as i32)));
     registry.scalar("array_ndims", "anyarray -> int4", |call| map_bounds(call, |_, _| 1));
     registry.scalar("array_dims", "anyarray -> text", |call| {

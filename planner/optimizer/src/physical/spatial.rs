@@ -2,7 +2,7 @@
 
 use seine_plan::cast::convert;
 use seine_plan::physical::{CandidateScan, Operator, PhysicalPlan, ScanRegion, SpatialJoin};
-use seine_plan::{Expr, ExprKind, Relation, Spatial, Var, VarSet};
+use seine_plan::{Expr, ExprKind, Spatial, Var, VarSet};
 use seine_tables::catalog::IndexMethod;
 use seine_types::settings::SpatialStrategy;
 use seine_types::{Result, Type};
@@ -42,7 +42,7 @@ impl Planner<'_> {
     fn candidate_scan(&self, source: CoordinateSource<'_>, join: &mut Spatial<()>) -> Result<CandidateScan> {
         let mut found =
             CandidateScan { scan: source.scan.clone(), axis_columns: source.columns, index: None };
-        let tests_shapes = matches!(join.relation, Some((_, Relation::Holds(_) | Relation::BoxesOverlap)));
+        let tests_shapes = join.relation.is_some_and(|(_, relation)| relation.tests_shapes());
         let may_use_index = self.context().settings.spatial_strategy != SpatialStrategy::Grid
             && join.groups.is_empty()
             && !tests_shapes;
@@ -60,6 +60,9 @@ impl Planner<'_> {
             let Some(order) = index.columns().map(axis_of).collect::<Option<Vec<_>>>() else { continue };
             if order.len() == join.axes.len() && (0..order.len()).all(|axis| order.contains(&axis)) {
                 join.axes = order.iter().map(|&axis| join.axes[axis].clone()).collect();
+                if let Some(narrowing) = &mut join.narrowing {
+                    narrowing.axis = order.iter().take_while(|&&axis| axis != narrowing.axis).count();
+                }
                 found.axis_columns = order.iter().map(|&axis| found.axis_columns[axis]).collect();
                 found.index = Some((relation.name.clone(), outputs));
                 break;
@@ -78,8 +81,9 @@ impl Planner<'_> {
         let mut subplans = Vec::new();
         self.hide_subplans(finder, &mut term, &mut subplans);
         let own = finder.scan.columns.iter().map(|(var, _)| var.id).collect();
-        let Limited { distance, limit, relation } =
-            conjuncts(term).iter().find_map(|term| Distance::limited(term, &VarSet::new(), &own))?;
+        let limited =
+            conjuncts(term).iter().find_map(|term| Limited::of(term, &VarSet::new(), &own, self.context()));
+        let Limited { distance, radius, relation } = limited.filter(|limited| limited.distance.is_plain())?;
 
         let restored = |expr: &Expr| {
             let mut expr = expr.clone();
@@ -98,8 +102,8 @@ impl Planner<'_> {
                 .map(|(_, axis)| stored_column(axis, finder.scan))
                 .collect::<Option<_>>()?,
             origin: origin.collect::<Option<_>>()?,
-            radius: float(&limit)?,
-            is_radius_squared: distance.is_squared,
+            radius: restored(&radius)?,
+            is_radius_squared: distance.growth.is_squared,
             metric: distance.metric,
             relation,
             resolution: distance.resolution,

@@ -18,7 +18,8 @@ pub(crate) struct CoordinateSource<'a> {
 impl<'a> CoordinateSource<'a> {
     pub(crate) fn of(plan: &'a Plan, mut axes: Vec<Expr>) -> Option<Self> {
         let mut outputs: Vec<_> = plan.columns().iter().map(|var| var.expr()).collect();
-        let (mut below, mut is_plain) = (plan, true);
+        let mut below = plan;
+        let mut is_plain = true;
         let scan = loop {
             match below {
                 Plan::Scan(scan) if scan.sample.is_none() && !plan.is_volatile() => break scan,

@@ -1,5 +1,5 @@
 //! `ORDER BY d LIMIT k` for each outer row, in a LATERAL or a scalar subquery. Any other order, or none,
-//! will do if the rows are within a radius.
+//! will do if the rows are within a radius. A second ORDER BY and LIMIT may choose among those few.
 //!
 //! The subquery is taken apart from the top. Whatever uses the outer row moves into the join, and
 //! what is left at the bottom is the same for every probe: those are the candidates.
@@ -7,10 +7,7 @@
 use seine_plan::{Expr, ExprKind, JoinKind, Plan, Ranking, SortKey, Var, VarSet};
 use seine_types::{Result, Type};
 
-use super::{
-    Found, Recognizer, conjuncts, is_lateral, is_repeatable, leading_distance, limited_distance, limits,
-    restate,
-};
+use super::{Found, Recognizer, conjuncts, is_lateral, is_repeatable, leading_distance, limits, restate};
 
 /// The parts of a subquery, as expressions over the outer row and what has not been taken apart.
 #[derive(Default)]
@@ -21,6 +18,8 @@ pub(crate) struct Parts {
     pub(crate) order: Vec<SortKey>,
     /// The filters below it.
     pub(crate) terms: Vec<Expr>,
+    /// A second ORDER BY and LIMIT, above all of those.
+    pub(crate) reranking: Option<Ranking>,
 }
 
 impl Parts {
@@ -28,8 +27,12 @@ impl Parts {
     fn restate(&mut self, columns: &[(Var, Expr)]) -> Option<()> {
         let outputs = self.outputs.iter_mut().map(|(_, expr)| expr);
         let order = self.order.iter_mut().map(|key| &mut key.expr);
+        let reranking = self.reranking.iter_mut().flat_map(|ranking| {
+            ranking.order.iter_mut().map(|key| &mut key.expr).chain([&mut ranking.after])
+        });
         outputs
             .chain(order)
+            .chain(reranking)
             .chain(&mut self.after)
             .chain(&mut self.terms)
             .for_each(|expr| restate(expr, columns));
@@ -50,7 +53,26 @@ impl Parts {
             Plan::Limit { input, offset, count, ties } => {
                 let (offset, count) = limits(offset, count)?;
                 let ranking = Ranking { offset, ..Ranking::nearest(Vec::new(), count, !ties.is_empty()) };
+                if self.reranking.is_none() && limits_again(input, outer) {
+                    let after = Expr::all(Expr::all(std::mem::take(&mut self.after)).into_conjuncts());
+                    self.reranking = Some(Ranking { is_by_distance: false, after, ..ranking });
+                    return self.take_reranking(input, outer);
+                }
                 Some((self.take_sort(input, outer)?, ranking))
+            }
+            _ => None,
+        }
+    }
+
+    fn take_reranking(&mut self, plan: &Plan, outer: &VarSet) -> Option<(Plan, Ranking)> {
+        match plan {
+            Plan::Project { input, columns } => {
+                self.restate(columns)?;
+                self.take_reranking(input, outer)
+            }
+            Plan::Sort { input, keys } if is_repeatable(keys) => {
+                self.reranking.as_mut()?.order.clone_from(keys);
+                self.take_limit(input, outer)
             }
             _ => None,
         }
@@ -86,7 +108,8 @@ impl Parts {
             }
             Plan::Join { kind: JoinKind::Inner, left, right, on } if !is_lateral(left, right) => {
                 self.terms.push(on.clone());
-                let (left, right) = (self.take_correlated(left, outer)?, self.take_correlated(right, outer)?);
+                let left = self.take_correlated(left, outer)?;
+                let right = self.take_correlated(right, outer)?;
                 left.join(JoinKind::Inner, right, Expr::boolean(true))
             }
             _ => return None,
@@ -101,6 +124,16 @@ impl Parts {
             }
             base => base.filter(own),
         })
+    }
+}
+
+/// Whether the rows are the first few for each outer row.
+fn limits_again(plan: &Plan, outer: &VarSet) -> bool {
+    match plan {
+        Plan::Project { input, .. } | Plan::Filter { input, .. } | Plan::Sort { input, .. } => {
+            limits_again(input, outer)
+        }
+        other => matches!(other, Plan::Limit { .. }) && !other.free_vars().is_disjoint(outer),
     }
 }
 
@@ -128,19 +161,22 @@ impl Recognizer<'_> {
         let Some((mut candidates, ranking)) = parts.take_limit(subquery, &probes.column_ids()) else {
             return self.filtered_summary(kind, probes, subquery, on);
         };
-        let Parts { mut outputs, after, order, terms } = parts;
+        let Parts { mut outputs, after, order, terms, reranking } = parts;
         let terms = conjuncts(Expr::all(terms));
         let distance = leading_distance(&order, probes, &candidates);
         let is_by_distance = distance.is_some();
         let distance = distance
-            .or_else(|| limited_distance(&terms, probes, &candidates).filter(|_| is_repeatable(&order)));
-        let Some(distance) = distance.filter(|_| accepts(&ranking) && !subquery.is_volatile()) else {
+            .or_else(|| self.limited_distance(&terms, probes, &candidates).filter(|_| is_repeatable(&order)));
+        let Some(distance) =
+            distance.filter(|_| accepts(reranking.as_ref().unwrap_or(&ranking)) && !subquery.is_volatile())
+        else {
             return Ok(None);
         };
 
         if kind == JoinKind::Left {
             // What the subquery computes is NULL for a probe without a match, as its columns are.
-            let (ids, matched) = (candidates.column_ids(), self.vars.fresh("matched", Type::Bool));
+            let ids = candidates.column_ids();
+            let matched = self.vars.fresh("matched", Type::Bool);
             for (_, expr) in
                 outputs.iter_mut().filter(|(_, expr)| !expr.as_var().is_some_and(|id| ids.contains(&id)))
             {
@@ -150,7 +186,8 @@ impl Recognizer<'_> {
             candidates = candidates.extend(vec![(matched, Expr::boolean(true))]);
         }
         let after = Expr::all(Expr::all(after).into_conjuncts());
-        let nearest = Some(Ranking { order, is_by_distance, after, ..ranking });
+        let nearest =
+            Some(Ranking { order, is_by_distance, after, then: reranking.map(Box::new), ..ranking });
         let joined =
             self.node(Found { kind, probes: probes.clone(), candidates, terms, distance, nearest })?;
         Ok(Some(joined.project([own_columns(probes), outputs].concat())))

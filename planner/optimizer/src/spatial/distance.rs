@@ -1,37 +1,64 @@
 //! Reads a distance out of an expression, however it is spelled.
+//!
+//! | Module | Reads |
+//! |---|---|
+//! | `squares` | A sum of squared differences |
+//! | `great_circle` | The haversine formula and the law of cosines |
+//! | `shapes` | PostGIS's distances |
+//! | `monotone` | Any of those scaled, shifted, rounded, squared or under a root |
 
 use seine_functions::FunctionTag;
 use seine_geometry::Metric;
-use seine_plan::{Comparison, Expr, ExprKind, Relation, VarSet};
-use seine_tables::spatial::AXES;
-use seine_types::Type;
+use seine_plan::cast::convert;
+use seine_plan::{Expr, Narrowing, QueryContext, VarSet};
+use seine_types::{Result, Type, err};
 
-use super::shapes;
-use crate::bounds::arithmetic::{call, is_number, number, uncast};
+use super::great_circle::{self, Globe};
+use super::monotone::{self, Growth};
+use super::{shapes, squares};
+use crate::bounds::arithmetic::{call, number, uncast};
 
-/// A sum of two or three squared differences, its root, or a distance between two shapes.
+/// An expression that grows with the distance between two points or shapes.
 #[derive(Clone, Debug)]
 pub(crate) struct Distance {
     /// The two sides of each difference, or the two shapes.
     pub(crate) axes: Vec<(Expr, Expr)>,
+    pub(crate) embedding: Embedding,
     pub(crate) metric: Option<Metric>,
-    pub(crate) is_squared: bool,
+    pub(crate) growth: Growth,
+    pub(crate) narrowing: Option<Narrowing>,
     /// See [`seine_plan::Spatial::resolution`].
     pub(crate) resolution: f64,
 }
 
-/// A condition that no pair passes whose distance is beyond a limit.
-pub(crate) struct Limited {
-    pub(crate) distance: Distance,
-    /// The same for all candidates.
-    pub(crate) limit: Expr,
-    pub(crate) relation: Option<Relation>,
+/// How the axes become the coordinates that are searched.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Embedding {
+    Plain,
+    /// Each is multiplied by its weight.
+    Weighted(Vec<f64>),
+    Globe(Globe),
+}
+
+impl Default for Distance {
+    fn default() -> Self {
+        Self {
+            axes: Vec::new(),
+            embedding: Embedding::Plain,
+            metric: None,
+            growth: Growth::plain(false),
+            narrowing: None,
+            resolution: 0.0,
+        }
+    }
 }
 
 impl Distance {
-    /// Whether it is a square, or a call on two shapes. Without one there is no distance.
+    /// Whether it is a square, a cosine, or a call on two shapes. Without one there is no distance.
     pub(crate) fn is_part(expr: &Expr) -> bool {
-        squared(expr).is_some() || shapes::operands(expr).is_some()
+        squared(expr).is_some()
+            || shapes::operands(expr).is_some()
+            || matches!(call(expr), Some((FunctionTag::Cosine(_), _)))
     }
 
     /// Puts the probe's side of each axis first. `None` unless each axis has a side of each kind.
@@ -56,44 +83,18 @@ impl Distance {
     }
 
     pub(super) fn of(expr: &Expr) -> Option<Self> {
-        if let Some(mut distance) = shapes::distance(uncast(expr)) {
-            distance.resolution = distance.resolution.max(resolution(expr));
-            return Some(distance);
-        }
-        let root = match call(expr) {
-            Some((FunctionTag::SquareRoot, [sum])) => Some(sum),
-            _ => base_of_power(expr, 0.5),
-        };
-        let mut distance =
-            Self { axes: Vec::new(), metric: None, is_squared: root.is_none(), resolution: resolution(expr) };
-        distance.add_terms(root.unwrap_or(expr))?;
-        (distance.axes.len() >= 2 && !expr.is_volatile() && !expr.has_subquery()).then_some(distance)
+        let distance = Self::read(expr).filter(|_| !expr.is_volatile() && !expr.has_subquery())?;
+        let Growth { is_squared, factor, .. } = distance.growth;
+        // The expression may lose its digits before it is scaled, or after.
+        let shrinkage = if is_squared { factor } else { factor.powi(2) }.min(1.0);
+        Some(Self { resolution: distance.resolution.max(resolution(expr) / shrinkage), ..distance })
     }
 
-    fn add_terms(&mut self, sum: &Expr) -> Option<()> {
-        if let Some((FunctionTag::Add, [left, right])) = call(sum) {
-            self.add_terms(left)?;
-            return self.add_terms(right);
-        }
-        let (a, b) = squared_difference(sum).filter(|_| self.axes.len() < AXES)?;
-        self.axes.push((a.clone(), b.clone()));
-        Some(())
-    }
-
-    /// Reads `distance < limit`, or a test of two shapes.
-    pub(crate) fn limited(term: &Expr, probes: &VarSet, candidates: &VarSet) -> Option<Limited> {
-        let limited = match &term.kind {
-            ExprKind::Compare(Comparison::Less | Comparison::LessOrEqual, distance, limit)
-            | ExprKind::Compare(Comparison::Greater | Comparison::GreaterOrEqual, limit, distance) => {
-                let distance = Self::between(distance, probes, candidates)?;
-                Limited { distance, limit: Expr::clone(limit), relation: None }
-            }
-            _ => shapes::limited(term, probes, candidates)?,
-        };
-        let limit = &limited.limit;
-        let is_fixed =
-            limit.free_vars().is_disjoint(candidates) && !limit.is_volatile() && !limit.has_subquery();
-        is_fixed.then_some(limited)
+    pub(super) fn read(expr: &Expr) -> Option<Self> {
+        shapes::distance(uncast(expr))
+            .or_else(|| squares::distance(expr))
+            .or_else(|| great_circle::distance(expr))
+            .or_else(|| monotone::beneath(expr))
     }
 
     /// Whether one search serves both. The sphere and the spheroid differ by less than its slack.
@@ -102,14 +103,50 @@ impl Distance {
         if self.metric != other.metric && !(is_on_globe(self.metric) && is_on_globe(other.metric)) {
             return false;
         }
+        if !(self.is_plain() && other.is_plain()) {
+            return self.axes == other.axes
+                && self.embedding == other.embedding
+                && self.narrowing == other.narrowing;
+        }
         let count = |axes: &[(Expr, Expr)], axis| axes.iter().filter(|&other| other == axis).count();
         self.axes.len() == other.axes.len()
             && self.axes.iter().all(|axis| count(&self.axes, axis) == count(&other.axes, axis))
     }
 
+    /// Whether it grows with the straight distance along its own axes.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.embedding == Embedding::Plain && self.narrowing.is_none()
+    }
+
+    /// See [`seine_plan::Spatial::axes`].
+    pub(super) fn searched_axes(&self, context: &QueryContext) -> Result<Vec<(Expr, Expr)>> {
+        if self.metric.is_some() {
+            return Ok(self.axes.clone());
+        }
+        let float = |axis: &Expr| convert(axis.clone(), &Type::Float8, context);
+        let position = |axes: Vec<&Expr>| -> Result<Vec<Expr>> {
+            let built = match &self.embedding {
+                Embedding::Plain => return axes.into_iter().map(float).collect(),
+                Embedding::Globe(globe) => globe.position(axes[0], axes[1], context),
+                Embedding::Weighted(weights) => {
+                    let multiply = context.functions.tagged(FunctionTag::Multiply, &[&Type::Float8; 2]);
+                    let weighted = axes.into_iter().zip(weights).map(|(axis, &weight)| {
+                        let arguments = vec![float(axis).ok()?, Expr::constant(weight, Type::Float8)];
+                        Some(Expr::call(multiply.clone()?, arguments, Type::Float8))
+                    });
+                    weighted.collect()
+                }
+            };
+            built.ok_or_else(|| err!(INTERNAL_ERROR, "a function on float8 is missing"))
+        };
+        let (probe, candidate) = self.axes.iter().map(|(probe, candidate)| (probe, candidate)).unzip();
+        Ok(position(probe)?.into_iter().zip(position(candidate)?).collect())
+    }
+
     /// See [`seine_plan::Spatial::exact_below`].
     pub(super) fn exact_below(&self) -> f64 {
         let limit = |coordinate: &Expr| match &coordinate.ty {
+            _ if self.embedding != Embedding::Plain => 0.0,
             Type::Int8 => (1_u64 << f64::MANTISSA_DIGITS) as f64,
             Type::Numeric(form) => {
                 form.fixed_scale().map_or(0.0, |scale| 10_f64.powi(f64::DIGITS as i32 - i32::from(scale)))
@@ -120,34 +157,31 @@ impl Distance {
     }
 }
 
-/// The two numbers in `(a - b) ^ 2`, `power(a - b, 2)` or `(a - b) * (a - b)`.
-pub(super) fn squared_difference(expr: &Expr) -> Option<(&Expr, &Expr)> {
-    let mut difference = squared(expr)?;
-    if let Some((FunctionTag::Absolute, [inner])) = call(difference) {
-        difference = inner;
-    }
-    match call(difference)? {
-        (FunctionTag::Subtract, [a, b]) if is_number(&a.ty) && is_number(&b.ty) => Some((a, b)),
-        _ => None,
-    }
-}
-
 /// The `a` in `a ^ 2`, `power(a, 2)` or `a * a`.
 pub(super) fn squared(expr: &Expr) -> Option<&Expr> {
     match call(expr)? {
         (FunctionTag::Multiply, [a, b]) if uncast(a) == uncast(b) => Some(a),
-        _ => base_of_power(expr, 2.0),
+        (FunctionTag::Power, [base, exponent]) if number(exponent)? == 2.0 => Some(base),
+        _ => None,
     }
 }
 
-fn base_of_power(expr: &Expr, exponent: f64) -> Option<&Expr> {
-    let (FunctionTag::Power, [base, given]) = call(expr)? else { return None };
-    (number(given)? == exponent).then_some(base)
+/// The `a` in `sqrt(a)` or `a ^ 0.5`.
+pub(super) fn root(expr: &Expr) -> Option<&Expr> {
+    match call(expr)? {
+        (FunctionTag::SquareRoot, [operand]) => Some(operand),
+        (FunctionTag::Power, [base, exponent]) if number(exponent)? == 0.5 => Some(base),
+        _ => None,
+    }
 }
 
 /// Near zero a float loses its digits, and a numeric power is rounded to 16 places.
 fn resolution(expr: &Expr) -> f64 {
-    if expr.contains(&|part| matches!(part.ty, Type::Numeric(_))) {
+    let rounds_numerics = |part: &Expr| {
+        let tag = call(part).map(|(tag, _)| tag);
+        matches!(uncast(part).ty, Type::Numeric(_)) && tag.is_some_and(|tag| tag != FunctionTag::Round)
+    };
+    if expr.contains(&rounds_numerics) {
         1e-14
     } else if expr.contains(&|part| part.ty == Type::Float4) {
         f32::MIN_POSITIVE.into()

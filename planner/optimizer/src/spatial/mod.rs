@@ -10,22 +10,28 @@
 //! | `summarized` | A `LATERAL` with aggregates of the k nearest, or of the rows within a radius |
 //! | `scalar` | Those two as subqueries in expressions |
 //! | `point` | A ranking by the distance from one point, which is a join with one probe |
+//! | `two_pass` | A `FULL JOIN`, an OR of different distances, and a radius that depends on the candidate |
 //! | this one | `ON d < r` or a test of two shapes, which is also what `EXISTS` and a plain `LATERAL` have become |
 
 mod coordinates;
 mod correlated;
 mod distance;
 mod fallback;
+mod great_circle;
+mod limit;
+mod monotone;
 mod point;
 mod ranked;
 mod scalar;
 mod shapes;
+mod spellings;
+mod squares;
 mod summarized;
+mod two_pass;
 
 use std::sync::Arc;
 
-use seine_geometry::Metric;
-use seine_plan::cast::convert;
+use seine_geometry::{Metric, Predicate};
 use seine_plan::{
     Comparison, Expr, ExprKind, JoinKind, Plan, QueryContext, Radius, Ranking, Relation, SortKey, Spatial,
     Var, Vars,
@@ -35,7 +41,8 @@ use seine_types::{Result, Type};
 
 pub(crate) use coordinates::{CoordinateSource, stored_column};
 pub(crate) use correlated::{Parts, own_columns};
-pub(crate) use distance::{Distance, Limited};
+pub(crate) use distance::Distance;
+pub(crate) use limit::Limited;
 pub(crate) use scalar::LateralRewriter;
 
 use crate::Estimator;
@@ -51,18 +58,23 @@ pub(crate) fn recognize(
     context: &Arc<QueryContext>,
 ) -> Result<()> {
     let has_distance = plan.contains(&Distance::is_part);
-    if !has_distance || context.settings.spatial_strategy == SpatialStrategy::NestedLoop {
+    if context.settings.spatial_strategy == SpatialStrategy::NestedLoop {
         return Ok(());
     }
-    let mut recognizer = Recognizer { vars, estimator, context };
-    recognizer.rewrite(plan)?;
-    recognizer.report_fallbacks(plan, &[])
+    let mut recognizer = Recognizer { vars, estimator, context, has_distance };
+    if has_distance {
+        spellings::restate_conditions(plan, context);
+        recognizer.rewrite(plan)?;
+    }
+    recognizer.report_fallbacks(plan, &mut Vec::new())
 }
 
 struct Recognizer<'a> {
     vars: &'a mut Vars,
     estimator: &'a mut Estimator,
     context: &'a QueryContext,
+    /// Whether the plan has any part of a distance.
+    has_distance: bool,
 }
 
 /// A join that has been found to be spatial.
@@ -82,6 +94,7 @@ impl Recognizer<'_> {
             Plan::Filter { .. } => self.filtered_window(plan)?,
             Plan::DistinctOn { .. } => self.distinct_on(plan)?,
             Plan::Aggregate(_) => self.least_distances(plan)?,
+            Plan::Project { .. } => self.first_elements(plan)?,
             Plan::Limit { .. } => self.closest_pairs(plan)?,
             Plan::Join { left, right, .. } if is_lateral(left, right) => self.lateral(plan)?,
             Plan::Join { .. } => self.within_radius(plan)?,
@@ -94,13 +107,11 @@ impl Recognizer<'_> {
     fn within_radius(&mut self, plan: &mut Plan) -> Result<()> {
         let Plan::Join { kind, left, right, on } = &*plan else { return Ok(()) };
         let terms = conjuncts(on.clone());
-        let limited = |probes: &Plan, candidates: &Plan| limited_distance(&terms, probes, candidates);
-        let forward = limited(left, right).filter(|_| *kind != JoinKind::Full);
-        let backward = limited(right, left).filter(|_| *kind == JoinKind::Inner);
-        if (forward.is_none() && backward.is_none()) || on.is_volatile() {
+        if !on.contains(&Distance::is_part) || on.is_volatile() {
             return Ok(());
         }
-        let (left_rows, right_rows) = (self.estimator.rows(left)?, self.estimator.rows(right)?);
+        let left_rows = self.estimator.rows(left)?;
+        let right_rows = self.estimator.rows(right)?;
         let keys = equalities(&terms, left, right);
         if !keys.is_empty() {
             let hashed = left.clone().join(JoinKind::Inner, Plan::clone(right), Expr::all(keys));
@@ -108,43 +119,82 @@ impl Recognizer<'_> {
                 return Ok(());
             }
         }
+        if let Some(split) = self.split_join(plan) {
+            *plan = split;
+            return Ok(());
+        }
         // The larger side makes the better candidates, since those out of reach are never sorted.
-        let (distance, probes, candidates) = match (forward, backward) {
-            (Some(distance), backward) if backward.is_none() || left_rows <= right_rows => {
-                (distance, left, right)
-            }
-            (_, Some(distance)) => (distance, right, left),
+        let orientations = match kind {
+            JoinKind::Inner if left_rows <= right_rows => vec![(left, right), (right, left)],
+            JoinKind::Inner => vec![(right, left), (left, right)],
+            JoinKind::Left | JoinKind::Semi | JoinKind::Anti => vec![(left, right)],
             _ => return Ok(()),
         };
-        let (probes, candidates) = (Plan::clone(probes), Plan::clone(candidates));
-        let found = Found { kind: *kind, probes, candidates, terms, distance, nearest: None };
-        *plan = self.node(found)?.select(&plan.columns());
+        let found = |distance, probes, candidates: &Plan| Found {
+            kind: *kind,
+            probes,
+            candidates: candidates.clone(),
+            terms: terms.clone(),
+            distance,
+            nearest: None,
+        };
+        let with_own_radius = orientations.iter().find_map(|(probes, candidates)| {
+            Some(found(self.limited_distance(&terms, probes, candidates)?, Plan::clone(probes), candidates))
+        });
+        let (probes, candidates) = orientations[0];
+        let node = match with_own_radius {
+            Some(found) => self.node(found)?,
+            None => {
+                let Some((limit, probes)) = self.widest_limit(&terms, probes, candidates) else {
+                    return Ok(());
+                };
+                self.node_within(found(limit.distance.clone(), probes, candidates), Some(limit))?
+            }
+        };
+        *plan = node.select(&plan.columns());
         Ok(())
     }
 
+    /// The distance that one of the terms limits.
+    fn limited_distance(&self, terms: &[Expr], probes: &Plan, candidates: &Plan) -> Option<Distance> {
+        let probes = probes.column_ids();
+        let candidates = candidates.column_ids();
+        terms.iter().find_map(|term| Some(Limited::of(term, &probes, &candidates, self.context)?.distance))
+    }
+
     fn node(&self, found: Found) -> Result<Plan> {
+        self.node_within(found, None)
+    }
+
+    /// `implied` is a limit that follows from the terms, though none of them states it.
+    fn node_within(&self, found: Found, implied: Option<Limited>) -> Result<Plan> {
         let Found { kind, probes, candidates, terms, distance, nearest } = found;
-        let (probe_ids, candidate_ids) = (probes.column_ids(), candidates.column_ids());
-        let float = |expr: &Expr| convert(expr.clone(), &Type::Float8, self.context);
+        let probe_ids = probes.column_ids();
+        let candidate_ids = candidates.column_ids();
         let is_by_distance = nearest.as_ref().is_some_and(|nearest| nearest.is_by_distance);
         let limits = terms.iter().enumerate().filter_map(|(position, term)| {
-            let limited = Distance::limited(term, &probe_ids, &candidate_ids)?;
-            // A search for the nearest knows nothing of rounded boxes.
-            let suits = !(is_by_distance && limited.relation == Some(Relation::BoxesOverlap));
-            (suits && limited.distance.has_axes_of(&distance)).then_some((position, limited))
+            let limited = Limited::of(term, &probe_ids, &candidate_ids, self.context)?;
+            // A search for the nearest knows nothing of rounded boxes, or of empty shapes that are equal.
+            let needs_own_search =
+                matches!(limited.relation, Some(Relation::BoxesOverlap | Relation::Holds(Predicate::Equals)));
+            let suits = !(is_by_distance && needs_own_search) && limited.distance.has_axes_of(&distance);
+            suits.then_some((Some(position), limited))
         });
         // `a && b AND ST_Contains(a, b)` is best searched by its costly term.
-        let searched = limits.min_by_key(|(_, limited)| limited.relation == Some(Relation::BoxesOverlap));
-        let (mut radius, mut relation, mut groups, mut is_filtered) = (None, None, Vec::new(), false);
-        let (mut metric, mut resolution) = (distance.metric, distance.resolution);
+        let stated = limits.min_by_key(|(_, limited)| limited.relation == Some(Relation::BoxesOverlap));
+        let (searched, limit) = stated.or(implied.map(|limited| (None, limited))).unzip();
+        let searched = searched.flatten();
+        let relation = limit.as_ref().and_then(|limit| limit.relation);
+
+        let mut groups = Vec::new();
+        let mut is_filtered = false;
         for (position, term) in terms.iter().enumerate() {
-            if let Some((_, limited)) = searched.as_ref().filter(|(searched, _)| *searched == position) {
-                resolution = resolution.max(limited.distance.resolution);
-                metric = limited.distance.metric.filter(|metric| *metric == Metric::Spheroid).or(metric);
-                radius =
-                    Some(Radius { limit: float(&limited.limit)?, is_squared: limited.distance.is_squared });
-                relation = limited.relation.filter(|_| !is_by_distance).map(|relation| (position, relation));
-                is_filtered |= is_by_distance && matches!(limited.relation, Some(Relation::Holds(_)));
+            if searched == Some(position) {
+                // These may fail for one pair and hold for a farther one.
+                is_filtered |= match relation {
+                    Some(relation) => is_by_distance && relation.tests_shapes(),
+                    None => matches!(term.kind, ExprKind::Or(_) | ExprKind::Compare(Comparison::Equal, ..)),
+                };
             } else if let Some((probe, candidate)) =
                 term.as_join_key(Comparison::Equal, &probe_ids, &candidate_ids)
                 && !term.has_subquery()
@@ -154,22 +204,29 @@ impl Recognizer<'_> {
                 is_filtered = true;
             }
         }
-        let axis = |side: &Expr| if metric.is_some() { Ok(side.clone()) } else { float(side) };
-        let axes = distance.axes.iter().map(|(probe, candidate)| Ok((axis(probe)?, axis(candidate)?)));
+
+        // Where any of the rows that tie will do, the nearest of them will.
+        let sees_ties = nearest.as_ref().is_some_and(|nearest| nearest.ties || nearest.order.len() > 1);
+        let step = if is_by_distance && sees_ties { distance.growth.step } else { 0.0 };
+        let (squared_step, step) = if distance.growth.is_squared { (step, 0.0) } else { (0.0, step) };
+        let limited = limit.as_ref().map_or(&distance, |limit| &limit.distance);
         Ok(Plan::Spatial(Box::new(Spatial {
             kind,
             probes,
             candidates,
             on: Expr::all(terms),
             nearest,
-            axes: axes.collect::<Result<_>>()?,
-            metric,
-            relation,
-            radius,
+            axes: distance.searched_axes(self.context)?,
+            metric: limited.metric.filter(|metric| *metric == Metric::Spheroid).or(distance.metric),
+            relation: searched.zip(relation).filter(|_| !is_by_distance),
             groups,
             is_filtered,
-            resolution,
+            resolution: distance.resolution.max(limited.resolution) + squared_step,
             exact_below: distance.exact_below(),
+            step,
+            narrowing: distance.narrowing,
+            radius: limit
+                .map(|limit| Radius { limit: limit.radius, is_squared: limit.distance.growth.is_squared }),
         })))
     }
 }
@@ -198,18 +255,13 @@ pub(crate) fn is_lateral(left: &Plan, right: &Plan) -> bool {
 
 /// The terms that a hash join could take.
 fn equalities(terms: &[Expr], left: &Plan, right: &Plan) -> Vec<Expr> {
-    let (left, right) = (left.column_ids(), right.column_ids());
+    let left = left.column_ids();
+    let right = right.column_ids();
     terms
         .iter()
         .filter(|term| term.as_join_key(Comparison::Equal, &left, &right).is_some())
         .cloned()
         .collect()
-}
-
-/// The distance that one of the terms limits.
-fn limited_distance(terms: &[Expr], probes: &Plan, candidates: &Plan) -> Option<Distance> {
-    let (probes, candidates) = (probes.column_ids(), candidates.column_ids());
-    terms.iter().find_map(|term| Some(Distance::limited(term, &probes, &candidates)?.distance))
 }
 
 /// Whether its keys may be computed twice.

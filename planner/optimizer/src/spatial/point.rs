@@ -20,7 +20,8 @@ impl Recognizer<'_> {
         count: usize,
         ties: bool,
     ) -> Result<bool> {
-        let (mut order, mut hoisted) = (order.to_vec(), Vec::new());
+        let mut order = order.to_vec();
+        let mut hoisted = Vec::new();
         let Some(first) = order.first_mut() else { return Ok(false) };
         if count > MAX_NEAREST || !first.expr.free_vars().is_subset(&plan.column_ids()) {
             return Ok(false);
@@ -33,7 +34,8 @@ impl Recognizer<'_> {
         });
         let Some(distance) = leading_distance(&order, &Plan::unit(), plan) else { return Ok(false) };
         let probes = if hoisted.is_empty() { Plan::unit() } else { Plan::unit().project(hoisted) };
-        let (columns, nearest) = (plan.columns(), Some(Ranking::nearest(order, count, ties)));
+        let columns = plan.columns();
+        let nearest = Some(Ranking::nearest(order, count, ties));
         let found = Found {
             kind: JoinKind::Inner,
             probes,

@@ -4,14 +4,16 @@
 //! that wins in its group also wins among its own probe's pairs, and so does every pair ahead of it.
 //! The join may therefore give only each probe's winners, and the ranking above it stays as written.
 
+use seine_functions::FunctionTag;
 use seine_functions::aggregates::{AggregateTag, WindowKind};
 use seine_plan::{
     Aggregate, AggregateCall, Comparison, Expr, ExprKind, Frame, FrameBound, FrameExclusion, FrameUnit,
     JoinKind, Plan, Ranking, SortKey, Var, Window, WindowCall,
 };
-use seine_types::Result;
+use seine_types::{Result, Value};
 
 use super::{Found, Recognizer, conjuncts, is_lateral, leading_distance, limits, restate};
+use crate::bounds::arithmetic::call;
 
 /// What a ranking keeps of each group.
 struct Winners {
@@ -49,6 +51,32 @@ impl Recognizer<'_> {
         self.thin(input, Winners { groups, order, count: 1, ties: false, skips_nulls: false })
     }
 
+    /// `(array_agg(w.id ORDER BY d))[1]`, perhaps beside `min(d)`.
+    pub(super) fn first_elements(&mut self, plan: &mut Plan) -> Result<()> {
+        let Plan::Project { input, columns } = plan else { return Ok(()) };
+        let Plan::Aggregate(Aggregate { input, keys, sets: _, calls }) = &mut **input else { return Ok(()) };
+        let is_array = |call: &AggregateCall| call.function.tag == Some(AggregateTag::ArrayAgg);
+        let Some((_, AggregateCall { order, .. })) = calls.iter().find(|(_, call)| is_array(call)) else {
+            return Ok(());
+        };
+        let mut count = 1;
+        for entry @ (var, call) in &*calls {
+            if is_array(call) && call.order == *order && !call.distinct && call.filter.is_none() {
+                let needed = columns.iter().map(|(_, expr)| last_element_used(expr, var));
+                count = needed.fold(count, usize::max);
+            } else if order_of_minimum(std::slice::from_ref(entry))
+                .is_none_or(|least| !order.starts_with(&least))
+            {
+                return Ok(());
+            }
+        }
+        if count == usize::MAX {
+            return Ok(());
+        }
+        let groups = keys.iter().map(|(_, key)| key.clone()).collect();
+        self.thin(input, Winners { groups, order: order.clone(), count, ties: false, skips_nulls: false })
+    }
+
     /// `ORDER BY d LIMIT k` over a whole join, which is one group.
     pub(super) fn closest_pairs(&mut self, plan: &mut Plan) -> Result<()> {
         let Plan::Limit { input, offset, count, ties } = plan else { return Ok(()) };
@@ -56,7 +84,8 @@ impl Recognizer<'_> {
         else {
             return Ok(());
         };
-        let (order, ties) = (keys.clone(), !ties.is_empty());
+        let order = keys.clone();
+        let ties = !ties.is_empty();
         self.thin(
             input,
             Winners { groups: Vec::new(), order, count: offset + count, ties, skips_nulls: false },
@@ -73,14 +102,25 @@ impl Recognizer<'_> {
         if winners.groups.is_empty() && self.near_point(plan, &winners.order, winners.count, winners.ties)? {
             return Ok(());
         }
-        let Some((left, right, on)) = as_inner_join(plan) else { return Ok(()) };
         let fits = |probes: &Plan, candidates: &Plan| {
             let candidate_ids = candidates.column_ids();
             let is_of_probe = |key: &Expr| key.free_vars().is_disjoint(&candidate_ids) && !key.is_volatile();
             leading_distance(&winners.order, probes, candidates)
                 .filter(|_| winners.groups.iter().all(is_of_probe))
         };
-        let (distance, mut probes, candidates) = match (fits(&left, &right), fits(&right, &left)) {
+        let (kind, left, right, on) = match &*plan {
+            Plan::Join { kind: JoinKind::Left, left, right, on }
+                if fits(left, right).is_some() && !is_lateral(left, right) && !on.is_volatile() =>
+            {
+                (JoinKind::Left, Plan::clone(left), Plan::clone(right), on.clone())
+            }
+            _ => match as_inner_join(plan) {
+                Some((left, right, on)) => (JoinKind::Inner, left, right, on),
+                None => return Ok(()),
+            },
+        };
+        let swapped = fits(&right, &left).filter(|_| kind == JoinKind::Inner);
+        let (distance, mut probes, candidates) = match (fits(&left, &right), swapped) {
             (Some(distance), swapped)
                 if swapped.is_none() || self.estimator.rows(&left)? <= self.estimator.rows(&right)? =>
             {
@@ -89,15 +129,14 @@ impl Recognizer<'_> {
             (_, Some(distance)) => (distance, right, left),
             _ => return Ok(()),
         };
-        if winners.skips_nulls {
+        if winners.skips_nulls && distance.is_plain() {
             // Such a probe would tie with every candidate, only to lose above.
             probes =
                 filtered(probes, distance.axes.iter().map(|(probe, _)| probe.clone().null_test().negated()));
         }
         let Winners { order, count, ties, .. } = winners;
         let nearest = Some(Ranking::nearest(order, count, ties));
-        let found =
-            Found { kind: JoinKind::Inner, probes, candidates, terms: conjuncts(on), distance, nearest };
+        let found = Found { kind, probes, candidates, terms: conjuncts(on), distance, nearest };
         *plan = self.node(found)?.select(&plan.columns());
         Ok(())
     }
@@ -111,6 +150,23 @@ pub(super) fn order_of_minimum(calls: &[(Var, AggregateCall)]) -> Option<Vec<Sor
             Some(ascending(value))
         }
         _ => None,
+    }
+}
+
+/// The greatest constant subscript of an array, or `usize::MAX` if the array is used in any other way.
+fn last_element_used(expr: &Expr, array: &Var) -> usize {
+    match call(expr) {
+        Some((FunctionTag::ArraySubscript, [value, index])) if value.as_var() == Some(array.id) => {
+            index.as_const().and_then(Value::as_int).map_or(usize::MAX, |index| index.max(1) as usize)
+        }
+        _ if !expr.free_vars().contains(&array.id) => 0,
+        _ if expr.has_subquery() => usize::MAX,
+        _ => expr
+            .children()
+            .into_iter()
+            .map(|child| last_element_used(child, array))
+            .max()
+            .unwrap_or(usize::MAX),
     }
 }
 

@@ -135,7 +135,8 @@ pub(crate) trait LateralRewriter {
 
     /// Gives the subquery's value, if `input` has been joined to it.
     fn join_subquery(&mut self, subquery: &Subquery, ty: &Type, input: &mut Plan) -> Result<Option<Expr>> {
-        let (rows, always) = (Box::new(subquery.plan.clone()), Expr::boolean(true));
+        let rows = Box::new(subquery.plan.clone());
+        let always = Expr::boolean(true);
         let (one_row, value) = match (&subquery.kind, &rows.columns()[..]) {
             (SubqueryKind::Scalar, [column]) => (*rows, relabelled(column.expr(), ty)),
             (SubqueryKind::Exists, _) => {

@@ -2,10 +2,11 @@
 
 use seine_functions::FunctionTag;
 use seine_geometry::{Metric, Predicate};
-use seine_plan::{Expr, ExprKind, Relation, VarSet};
+use seine_plan::{Expr, ExprKind, Relation, VarSet, cast};
 use seine_types::{Type, Value};
 
-use super::distance::{Distance, Limited};
+use super::distance::Distance;
+use super::limit::Limited;
 
 /// In square metres. Far more than the globe's trigonometry loses, or PostGIS rounds to zero.
 const GLOBE_RESOLUTION: f64 = 1e-4;
@@ -26,11 +27,11 @@ fn measured(metric: Metric, a: &Expr, b: &Expr) -> Option<Distance> {
     is_repeatable.then(|| Distance {
         axes: vec![(a.unlabelled().clone(), b.unlabelled().clone())],
         metric: Some(metric),
-        is_squared: false,
         resolution: match metric {
             Metric::Plane | Metric::Space => f64::MIN_POSITIVE,
             Metric::Sphere | Metric::Spheroid => GLOBE_RESOLUTION,
         },
+        ..Distance::default()
     })
 }
 
@@ -48,6 +49,10 @@ pub(super) fn distance(expr: &Expr) -> Option<Distance> {
     let metric = match tag? {
         FunctionTag::Distance(Metric::Spheroid) => on_globe(rest)?,
         FunctionTag::Distance(metric) => metric,
+        FunctionTag::DistanceOnGlobe(metric) => {
+            let geography = |shape: &Expr| cast::known(shape.clone(), &Type::Geography(None));
+            return measured(metric, &geography(a), &geography(b));
+        }
         _ => return None,
     };
     measured(metric, a, b)
@@ -64,8 +69,8 @@ pub(super) fn limited(term: &Expr, probes: &VarSet, candidates: &VarSet) -> Opti
         }
         (FunctionTag::WithinDistance(metric), [radius]) => (metric, radius, Relation::WithinRadius),
         (FunctionTag::BoxesOverlap, []) => (surface, &touching, Relation::BoxesOverlap),
-        // The other tests are false of two shapes whose boxes lie apart, or of which one is empty.
-        (FunctionTag::Relates(Predicate::Disjoint | Predicate::Equals), _) => return None,
+        // The other tests are false of two shapes whose boxes lie apart.
+        (FunctionTag::Relates(Predicate::Disjoint), _) => return None,
         (FunctionTag::Relates(predicate), []) => (surface, &touching, Relation::Holds(predicate)),
         _ => return None,
     };
@@ -75,5 +80,5 @@ pub(super) fn limited(term: &Expr, probes: &VarSet, candidates: &VarSet) -> Opti
     {
         *predicate = predicate.flipped()?;
     }
-    Some(Limited { distance, limit: limit.clone(), relation: Some(relation) })
+    Some(Limited { distance, radius: limit.clone(), relation: Some(relation) })
 }

@@ -14,7 +14,7 @@ use seine_types::{Result, Type};
 
 use super::correlated::{Parts, own_columns};
 use super::ranked::order_of_minimum;
-use super::{Found, Recognizer, conjuncts, is_repeatable, leading_distance, limited_distance, restate};
+use super::{Found, Recognizer, conjuncts, is_repeatable, leading_distance, restate};
 
 impl Recognizer<'_> {
     /// The lateral join of `probes` and a subquery that gives one row of aggregates, if it is spatial.
@@ -25,7 +25,8 @@ impl Recognizer<'_> {
         subquery: &Plan,
         on: &Expr,
     ) -> Result<Option<Plan>> {
-        let (mut terms, mut subquery) = (on.clone().into_conjuncts(), subquery);
+        let mut terms = on.clone().into_conjuncts();
+        let mut subquery = subquery;
         if let Plan::Filter { input, predicate } = subquery {
             terms.insert(0, predicate.clone());
             subquery = input;
@@ -50,7 +51,8 @@ impl Recognizer<'_> {
             return Ok(None);
         }
         let whole = || Parts { outputs: own_columns(input), ..Parts::default() };
-        let (mut parts, outer) = (whole(), probes.column_ids());
+        let mut parts = whole();
+        let outer = probes.column_ids();
         let (candidates, limit) = match parts.take_limit(input, &outer) {
             Some((candidates, limit)) => (candidates, Some(limit)),
             None => {
@@ -60,7 +62,7 @@ impl Recognizer<'_> {
             }
         };
         let terms = conjuncts(Expr::all(parts.terms));
-        let limited = limited_distance(&terms, probes, &candidates).filter(|_| limit.is_none());
+        let limited = self.limited_distance(&terms, probes, &candidates).filter(|_| limit.is_none());
         let mut order = order_of_minimum(calls).unwrap_or_default();
         order.iter_mut().for_each(|key| restate(&mut key.expr, &parts.outputs));
         let ranking = match limit {
@@ -68,14 +70,14 @@ impl Recognizer<'_> {
             None => Ranking::nearest(order, 1, false),
         };
         let (distance, nearest) = match (leading_distance(&ranking.order, probes, &candidates), limited) {
-            _ if !is_repeatable(&parts.order) => return Ok(None),
+            _ if !is_repeatable(&parts.order) || parts.reranking.is_some() => return Ok(None),
             (Some(distance), _) => (distance, Some(ranking)),
             (None, Some(distance)) => (distance, None),
             (None, None) => return Ok(None),
         };
 
-        let (number, matched) =
-            (self.vars.fresh("probe", Type::Int8), self.vars.fresh("matched", Type::Bool));
+        let number = self.vars.fresh("probe", Type::Int8);
+        let matched = self.vars.fresh("matched", Type::Bool);
         let numbered = numbered(probes.clone(), number);
         let columns = numbered.columns();
         let candidates = candidates.extend(vec![(matched.clone(), Expr::boolean(true))]);

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use aggregate::*;
 pub use exchange::{Exchange, Route};
-pub use spatial::{Radius, Ranking, Relation, Spatial};
+pub use spatial::{Narrowing, Radius, Ranking, Relation, Spatial};
 pub use walk::VarSet;
 
 use crate::{Expr, QueryContext, SideEffects, Var, VarId};

@@ -33,6 +33,9 @@ pub struct Spatial<Input = Plan> {
     pub resolution: f64,
     /// Candidates' coordinates that are smaller than this stay distinct as float8.
     pub exact_below: f64,
+    /// Distances that differ by this much may tie in the ranking, which rounds them.
+    pub step: f64,
+    pub narrowing: Option<Narrowing>,
 }
 
 impl Spatial {
@@ -52,6 +55,8 @@ impl Spatial {
             is_filtered: true,
             resolution: 0.0,
             exact_below: 0.0,
+            step: 0.0,
+            narrowing: None,
         }
     }
 
@@ -76,8 +81,19 @@ impl Spatial {
             is_filtered: self.is_filtered,
             resolution: self.resolution,
             exact_below: self.exact_below,
+            step: self.step,
+            narrowing: self.narrowing,
         }
     }
+}
+
+/// The query's distance multiplies one difference by the cosine of an angle that lies between the probe's and the
+/// candidate's coordinates on another axis, as it would a difference of longitudes by the cosine of a latitude.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Narrowing {
+    /// The axis that gives the angle.
+    pub axis: usize,
+    pub radians_per_unit: f64,
 }
 
 /// ORDER BY, OFFSET and LIMIT among each probe's pairs.
@@ -93,12 +109,14 @@ pub struct Ranking {
     pub ties: bool,
     /// Tests the pairs that are left. Unlike `on`, it lets no farther pair take a failed one's place.
     pub after: Expr,
+    /// Ranks the pairs that are then left once more. It has no further ranking itself.
+    pub then: Option<Box<Ranking>>,
 }
 
 impl Ranking {
     /// The first pairs in an order that starts with the distance.
     pub fn nearest(order: Vec<SortKey>, count: usize, ties: bool) -> Self {
-        Self { order, is_by_distance: true, offset: 0, count, ties, after: Expr::boolean(true) }
+        Self { order, is_by_distance: true, offset: 0, count, ties, after: Expr::boolean(true), then: None }
     }
 }
 
@@ -115,8 +133,24 @@ pub struct Radius {
 pub enum Relation {
     /// Of the probe and the candidate, in that order.
     Holds(Predicate),
+    /// At least one of these holds, in the plane. The last may be repeated.
+    HoldsAny([Predicate; 4]),
     /// `&&`, which rounds the boxes outwards first.
     BoxesOverlap,
     /// `ST_DWithin` or `ST_3DDWithin`.
     WithinRadius,
+}
+
+impl Relation {
+    /// `None` if they are too many.
+    pub fn any_of(predicates: &[Predicate]) -> Option<Self> {
+        let mut padded = [*predicates.last()?; 4];
+        padded.get_mut(..predicates.len())?.copy_from_slice(predicates);
+        Some(Self::HoldsAny(padded))
+    }
+
+    /// Whether it asks how shapes lie, which no distance between points can tell.
+    pub fn tests_shapes(self) -> bool {
+        self != Self::WithinRadius
+    }
 }

@@ -135,6 +135,10 @@ macro_rules! spatial_exprs {
             if let Some(nearest) = & $($m)? self.nearest {
                 found.extend((& $($m)? nearest.order).into_iter().map(|key| & $($m)? key.expr));
                 found.push(& $($m)? nearest.after);
+                if let Some(then) = & $($m)? nearest.then {
+                    found.extend((& $($m)? then.order).into_iter().map(|key| & $($m)? key.expr));
+                    found.push(& $($m)? then.after);
+                }
             }
             let pairs = (& $($m)? self.axes).into_iter().chain(& $($m)? self.groups);
             found.extend(pairs.flat_map(|(probe, candidate)| [probe, candidate]));

@@ -136,7 +136,8 @@ impl Held {
         probes: &Arc<Probes>,
         workers: Workers<'_>,
     ) -> Result<Arc<Prepared>> {
-        let (mut prepared, mut memory) = (Prepared::new(join, probes, self.batches, workers)?, self.memory);
+        let mut prepared = Prepared::new(join, probes, self.batches, workers)?;
+        let mut memory = self.memory;
         let dropped = prepared.candidates.count() - prepared.kept();
         memory.shrink_to(memory.bytes() - dropped * BYTES_PER_ROW[CANDIDATES]);
         prepared.memory = Some(memory);

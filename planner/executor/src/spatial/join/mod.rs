@@ -124,7 +124,9 @@ pub(crate) fn spatial_join(
     };
     let relation = node.relation.map(|(_, relation)| relation);
     let interchangeable_below = if takes_any_of_equals { node.exact_below } else { 0.0 };
-    let frame = Frame::new(node.metric, relation, node.resolution, interchangeable_below);
+    let mut frame = Frame::new(node.metric, relation, node.resolution, interchangeable_below);
+    frame.precision.step = node.step;
+    frame.precision.narrowing = node.narrowing;
 
     let scan = candidate_scan.as_ref().map(|candidates| {
         (

@@ -125,8 +125,9 @@ impl Scanned {
 
     /// `None` if it would leave out too little.
     fn first_reach(&self, join: &Join, probes: &Probes) -> Result<Option<Reach>> {
-        let (context, workers, is_many) =
-            (&join.context, join.workers(), probes.queue.len() > PROBES_PER_TASK);
+        let context = &join.context;
+        let workers = join.workers();
+        let is_many = probes.queue.len() > PROBES_PER_TASK;
         if !join.is_by_distance && !is_many {
             return Reach::first(join, probes, None, 1, workers);
         }

@@ -83,12 +83,14 @@ impl Prepared {
     ) -> Result<Self> {
         let side = Side::new(join, CANDIDATES, candidates, probes.side.srid, workers)?;
         let are_points = are_points(&join.frame, [&probes.side.kinds, &side.kinds]);
-        let (extents, half_widths) = (Arc::new(side.extents(workers)?), probes.half_widths());
+        let extents = Arc::new(side.extents(workers)?);
+        let half_widths = probes.half_widths();
         // Behind a filter, there is no telling how far a probe must look.
         let wanted =
             join.wanted.filter(|_| !join.is_filtered && (are_points || join.frame.relation.is_none()));
         let arrange = |points: &[Point], cloud: &dyn Cloud, workers| {
-            let (squared_radii, precision) = (&probes.squared_radii[..], join.frame.precision);
+            let squared_radii = &probes.squared_radii[..];
+            let precision = join.frame.precision;
             let goal = Goal { probes: points, wanted, squared_radii, half_widths: &half_widths, precision };
             match are_points {
                 true => Searcher::new(cloud, &goal, join.strategy, workers),

@@ -154,7 +154,8 @@ impl Prober {
     /// Takes waiting probes until they have about a batch of pairs, and gives the probes that need
     /// no further search, with their bounds, and their leading pairs.
     fn settle_some(&mut self) -> Result<(Vec<Settled>, Vec<Pair>)> {
-        let (mut pairs, mut attempts) = (Vec::new(), Vec::new());
+        let mut pairs = Vec::new();
+        let mut attempts = Vec::new();
         let mut proposal = Proposal { is_searched: true, is_related: true };
         while pairs.len() < MAX_BATCH_ROWS
             && let Some((probe, wanted)) = self.waiting.pop_front()
@@ -162,13 +163,15 @@ impl Prober {
             self.join.context.cancel.check()?;
             attempts.push(self.propose(probe, wanted, &mut pairs, &mut proposal)?);
         }
-        let (join, prepared) = (&self.join, &self.prepared);
+        let join = &self.join;
+        let prepared = &self.prepared;
         join.figures.note_searches(&mut self.nearest);
 
         let is_related = proposal.is_related && proposal.is_searched;
         let test = if is_related { &join.beyond_relation } else { &join.on };
         let passes = Test::passes(test.as_ref(), &pairs, prepared)?;
-        let (mut settled, mut passed) = (Vec::with_capacity(attempts.len()), Vec::with_capacity(pairs.len()));
+        let mut settled = Vec::with_capacity(attempts.len());
+        let mut passed = Vec::with_capacity(pairs.len());
         for Attempt { probe, pairs: own, cut_at, bound } in attempts {
             match cut_at.filter(|_| join.is_filtered) {
                 Some(asked) if Some(passes.slice(own.start, asked).count_set_bits()) < join.wanted => {
@@ -195,8 +198,11 @@ impl Prober {
         proposal: &mut Proposal,
     ) -> Result<Attempt> {
         let Prepared { probes, candidates, searchers, outlines, .. } = &*self.prepared;
-        let (start, pair) = (pairs.len(), |candidate| Pair { probe: probe.row, candidate });
-        let (mut cut_at, mut bound, mut searched) = (None, 0.0, 0);
+        let start = pairs.len();
+        let pair = |candidate| Pair { probe: probe.row, candidate };
+        let mut cut_at = None;
+        let mut bound = 0.0;
+        let mut searched = 0;
         match probe.partners {
             Partners::None => {}
             Partners::Any => pairs.extend(candidates.rows().take(1).map(pair)),
@@ -206,8 +212,8 @@ impl Prober {
                 bound = f64::INFINITY;
             }
             Partners::Near { at, group } => {
-                let (searcher, squared_radius) =
-                    (&searchers[group as usize], probes.squared_radius(probe.row));
+                let searcher = &searchers[group as usize];
+                let squared_radius = probes.squared_radius(probe.row);
                 self.nearest.start(at, wanted, squared_radius);
                 proposal.is_related &= match (searcher.boxes(), candidates) {
                     (Some(boxes), Candidates::Held(candidates)) => {

@@ -123,7 +123,8 @@ impl Probes {
 
     /// Queues the probes that a search cannot help, and gives the points of the rest.
     fn triage(&mut self, join: &Join, workers: Workers<'_>) -> Result<Vec<Point>> {
-        let (side, mut others) = (&self.side, Vec::new());
+        let side = &self.side;
+        let mut others = Vec::new();
         let mut points = Vec::with_capacity(side.rows());
         for rows in side.starts.windows(2) {
             workers.cancel.check()?;

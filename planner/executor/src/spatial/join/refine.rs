@@ -124,12 +124,13 @@ pub(super) struct Ranker {
     /// Whether the order is the search's own, but for rounding.
     is_by_distance_alone: bool,
     after: Option<Test>,
+    then: Option<Box<Ranker>>,
     cancel: Cancel,
 }
 
 impl Ranker {
     pub(super) fn new(context: &OperatorContext, ranking: &Ranking, sides: [&[Var]; 2]) -> Result<Self> {
-        let Ranking { order, is_by_distance, offset, count, ties, after } = ranking;
+        let Ranking { order, is_by_distance, offset, count, ties, after, then } = ranking;
         let columns = PairColumns::new(&order.iter().flat_map(|key| key.expr.free_vars()).collect(), sides);
         let fields = order.iter().map(|key| {
             let options = SortOptions { descending: key.descending, nulls_first: key.nulls_first };
@@ -145,6 +146,7 @@ impl Ranker {
             cancel: context.query.cancel.clone(),
             ties: *ties,
             after: Test::new(context, after, sides)?,
+            then: then.as_ref().map(|then| Self::new(context, then, sides).map(Box::new)).transpose()?,
         })
     }
 
@@ -171,7 +173,8 @@ impl Ranker {
             false => 0,
         };
         // A probe may have more pairs than fit a batch, so its leaders go on into the next.
-        let (mut leaders, mut rest) = (Vec::with_capacity(pairs.len().min(MAX_BATCH_ROWS)), pairs);
+        let mut leaders = Vec::with_capacity(pairs.len().min(MAX_BATCH_ROWS));
+        let mut rest = pairs;
         while let Some(next) = rest.first() {
             self.cancel.check()?;
             let carried = leaders.iter().rev().take_while(|pair| same_probe(pair, next)).count();
@@ -188,10 +191,12 @@ impl Ranker {
     pub(super) fn winners(&self, leaders: &[Pair], prepared: &Prepared) -> Result<Vec<Pair>> {
         let ranked: Vec<_> =
             leaders.chunk_by(same_probe).flat_map(|own| own.iter().skip(self.offset)).copied().collect();
-        Ok(Test::passes(self.after.as_ref(), &ranked, prepared)?
-            .set_indices()
-            .map(|pair| ranked[pair])
-            .collect())
+        let passes = Test::passes(self.after.as_ref(), &ranked, prepared)?;
+        let winners: Vec<_> = passes.set_indices().map(|pair| ranked[pair]).collect();
+        match &self.then {
+            Some(then) => then.winners(&then.leaders(&winners, false, prepared)?, prepared),
+            None => Ok(winners),
+        }
     }
 
     fn add_leaders(
@@ -212,7 +217,8 @@ impl Ranker {
             let columns = self.keys.iter().map(|key| key.keys(&rows.into())).collect::<Result<Vec<_>>>()?;
             Ok(self.converter.append(&mut keys, &columns)?)
         })?;
-        let (mut keys, mut ranked) = (keys.iter(), Vec::new());
+        let mut keys = keys.iter();
+        let mut ranked = Vec::new();
         for own in pairs.chunk_by(same_probe) {
             if own.len() <= uncontested {
                 leaders.extend(own);

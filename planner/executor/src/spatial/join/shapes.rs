@@ -67,7 +67,8 @@ impl ShapeSearch<'_> {
         nearest: &mut Nearest,
         scratch: &mut Scratch,
     ) -> Result<bool> {
-        let (frame, Scratch { waiting, point }) = (&self.join.frame, scratch);
+        let frame = &self.join.frame;
+        let Scratch { waiting, point } = scratch;
         let from = frame.searched(self.probes.extent(row, at));
         let Some(probe) = self.probes.side.shape(row).filter(|shape| !shape.is_empty()) else {
             // It is equally far from them all.
@@ -78,7 +79,8 @@ impl ShapeSearch<'_> {
             return Ok(false);
         };
         let metric = frame.metric.unwrap_or(Metric::Plane);
-        let (mut pairer, mut outcome) = (Pairer { search: self, probe, outline: None, point }, Ok(()));
+        let mut pairer = Pairer { search: self, probe, outline: None, point };
+        let mut outcome = Ok(());
         let mut failed = |error| {
             outcome = Err(error);
             STOP
@@ -86,7 +88,9 @@ impl ShapeSearch<'_> {
         let cancel = &self.join.context.cancel;
         match frame.relation {
             Some(relation) => {
-                let (radius, bound, mut missing) = (self.probes.radii[row as usize], nearest.bound, wanted);
+                let radius = self.probes.radii[row as usize];
+                let bound = nearest.bound;
+                let mut missing = wanted;
                 self.boxes.each_within(&from, bound, |center, _| {
                     nearest.compared += 1;
                     match cancel
@@ -134,7 +138,8 @@ impl Pairer<'_> {
     fn holds(&mut self, relation: Relation, metric: Metric, radius: f64, center: &Point) -> Answer<bool> {
         match relation {
             Relation::Holds(_) | Relation::BoxesOverlap if metric != Metric::Plane => {
-                let (probe, candidate) = (self.probe, candidate(self.search, center, self.point));
+                let probe = self.probe;
+                let candidate = candidate(self.search, center, self.point);
                 match relation {
                     Relation::Holds(Predicate::Covers) => sphere::covers(probe, candidate),
                     Relation::Holds(Predicate::CoveredBy) => sphere::covers(candidate, probe),
@@ -144,8 +149,8 @@ impl Pairer<'_> {
             }
             Relation::BoxesOverlap => {
                 let rounded = |shape: Stored<'_>| shape.bounds().map(|bounds| bounds.rounded_out());
-                let (probe, candidate) =
-                    (rounded(self.probe), rounded(candidate(self.search, center, self.point)));
+                let probe = rounded(self.probe);
+                let candidate = rounded(candidate(self.search, center, self.point));
                 Ok(probe.zip(candidate).is_some_and(|(probe, candidate)| probe.intersects(&candidate)))
             }
             Relation::WithinRadius => match self.pair(center, metric == Metric::Plane, true)? {
@@ -154,6 +159,14 @@ impl Pairer<'_> {
                     outline.within(other, radius)
                 }
             },
+            Relation::HoldsAny(predicates) => {
+                for repeats in predicates.chunk_by(PartialEq::eq) {
+                    if self.holds(Relation::Holds(repeats[0]), metric, radius, center)? {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            }
             Relation::Holds(predicate) => {
                 let flipped: Option<Predicate> = predicate.flipped();
                 match self.pair(center, true, flipped.is_some())? {
@@ -174,7 +187,8 @@ impl Pairer<'_> {
 
     #[inline]
     fn pair(&mut self, center: &Point, may_prepare: bool, may_flip: bool) -> Answer<Pairing<'_>> {
-        let (probe, kept) = (self.probe, self.search.outlines.0.get(center.row as usize));
+        let probe = self.probe;
+        let kept = self.search.outlines.0.get(center.row as usize);
         let kept = kept.filter(|_| may_prepare && may_flip);
         let is_point = probe.kind() == Kind::Point;
         if let Some(outline) = kept.and_then(OnceLock::get).filter(|_| is_point) {

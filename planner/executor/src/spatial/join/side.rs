@@ -96,8 +96,10 @@ impl Side {
         srid: Option<i32>,
         workers: Workers<'_>,
     ) -> Result<Self> {
-        let ((schema, axes), frame) = (&join.sides[side], join.frame);
-        let (mut starts, mut rows) = (vec![0], 0);
+        let (schema, axes) = &join.sides[side];
+        let frame = join.frame;
+        let mut starts = vec![0];
+        let mut rows = 0;
         for batch in &batches {
             rows += batch.num_rows();
             starts.push(rows);
@@ -134,7 +136,8 @@ impl Side {
     }
 
     fn kinds_in(&self, batch: usize) -> Kinds {
-        let (coordinates, mut kinds) = (&self.coordinates[batch], Kinds::default());
+        let coordinates = &self.coordinates[batch];
+        let mut kinds = Kinds::default();
         if matches!(coordinates, Coordinates::Numbers { all_searchable: true, .. }) {
             return kinds;
         }
@@ -254,7 +257,8 @@ impl Cloud for Side {
     fn read(&self, mut slots: Range<usize>, step: usize, points: &mut Vec<Point>) {
         while !slots.is_empty() {
             let batch = self.batch_of(slots.start);
-            let (first, end) = (self.starts[batch], self.starts[batch + 1].min(slots.end));
+            let first = self.starts[batch];
+            let end = self.starts[batch + 1].min(slots.end);
             self.read_batch(batch, slots.start - first..end - first, step, points);
             slots.start += (end - slots.start).next_multiple_of(step);
         }

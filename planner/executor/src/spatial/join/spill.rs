@@ -50,7 +50,8 @@ impl Join {
         srid: Option<i32>,
         mut rest: Option<InputBatches>,
     ) -> Result<Vec<Piece>> {
-        let (file, mut pieces) = (ScratchFile::create(&self.budget)?, Vec::new());
+        let file = ScratchFile::create(&self.budget)?;
+        let mut pieces = Vec::new();
         while let Some(rest) = &mut rest
             && let Some(batch) = rest.next().transpose()?
         {
@@ -211,7 +212,8 @@ impl Share {
 
     /// Joins the probes with their winners. `None` if those are too many.
     fn thinned(&self, probes: &Arc<Probes>, extents: &[Extent]) -> Result<Option<Turn>> {
-        let (join, workers) = (&self.join, self.workers());
+        let join = &self.join;
+        let workers = self.workers();
         let (mut held, mut is_read) = (self.held(CANDIDATES), vec![false; extents.len()]);
         let mut read = |held: &mut Held, reach| -> Result<bool> {
             for piece in pieces_in(reach, extents) {

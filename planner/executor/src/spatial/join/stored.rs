@@ -91,7 +91,8 @@ impl Indexed {
 
     /// `None` if these probes are better served by a scan.
     pub(super) fn prepare(&self, join: &Join, probes: &Arc<Probes>) -> Result<Option<Prepared>> {
-        let (table, segments) = (&self.table, &join.context.segments);
+        let table = &self.table;
+        let segments = &join.context.segments;
         let mut kinds = Kinds { lacks_z: self.cover.lacks_z, ..Kinds::default() };
         let rows: usize = table.segments.iter().map(|(_, live)| live.segment.rows as usize).sum();
         let widths = table.scan.columns.iter().map(|(var, _)| var.ty.layout().primitive_width());

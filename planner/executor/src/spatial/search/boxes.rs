@@ -117,7 +117,8 @@ impl<F: FnMut(&Point, f64) -> f64> Seeker for Walk<'_, F> {
     }
 
     fn leaf(&mut self, centers: &[Point]) {
-        let (extents, from) = (self.extents, self.from);
+        let extents = self.extents;
+        let from = self.from;
         let gap = |center: &Point| match extents.get(center.row as usize) {
             Some(extent) => from.squared_gap(extent),
             None => from.squared_distance(&center.at),

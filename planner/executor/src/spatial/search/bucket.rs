@@ -110,11 +110,14 @@ impl Builder {
     /// Makes a node of the cells that begin at `starts`, whose last item is their end.
     fn split(&mut self, points: &mut [Point], first: u32, starts: &[u32]) -> Node {
         let cells = starts.len() - 1;
-        let (start, middle, end) = (starts[0], starts[cells / 2], starts[cells]);
+        let start = starts[0];
+        let middle = starts[cells / 2];
+        let end = starts[cells];
         if cells == 1 || (end - start) as usize <= LEAF_POINTS {
             return self.sort(&mut points[start as usize..end as usize], first + start);
         }
-        let (low, high) = (&starts[..=cells / 2], &starts[cells / 2..]);
+        let low = &starts[..=cells / 2];
+        let high = &starts[cells / 2..];
         if middle == start || middle == end {
             return self.split(points, first, if middle == start { high } else { low });
         }

@@ -41,7 +41,8 @@ impl<'a> Survey<'a> {
     pub(super) fn new(sampled: &'a Tree, weight: usize, kept: &[Point]) -> Self {
         let radii =
             |count| pivots(kept).map(|pivot| radius(sampled, pivot.at, count + 1)).collect::<Vec<_>>();
-        let (near, far) = (radii(NEAR), radii(FAR));
+        let near = radii(NEAR);
+        let far = radii(FAR);
         let growth = median(far.iter().zip(&near).map(|(far, near)| far / near)).unwrap_or(1.0);
         let dimension = ((FAR as f64 / NEAR as f64).ln() / growth.ln()).clamp(1.0, AXES as f64);
         Self { sampled, weight: weight as f64, dimension, radii: near }
@@ -74,7 +75,8 @@ impl<'a> Survey<'a> {
         let later_rounds =
             pivots(goal.probes).map(later_rounds).sum::<f64>() / pivots(goal.probes).count() as f64;
 
-        let (candidates, probes) = (candidates as f64, goal.probes.len() as f64);
+        let candidates = candidates as f64;
+        let probes = goal.probes.len() as f64;
         let tree = candidates * TREE_PER_CANDIDATE + probes * candidates.log2() * TREE_PER_PROBE_AND_LEVEL;
         let grid = candidates * (GRID_PER_CANDIDATE + crowded * GRID_PER_CROWDED_CANDIDATE)
             + probes * (GRID_PER_PROBE + later_rounds * GRID_PER_LATER_ROUND);

@@ -190,7 +190,8 @@ impl Shard {
         }
 
         for tile in &mut tiles {
-            let (first, cells) = (tile.first_cell as usize, tile.occupied.count_ones() as usize);
+            let first = tile.first_cell as usize;
+            let cells = tile.occupied.count_ones() as usize;
             tile.bounds = Extent::of(&points[starts[first] as usize..starts[first + cells] as usize]);
         }
         let tiles = numbers.into_iter().map(|(key, number)| (key, tiles[number as usize])).collect();
@@ -312,7 +313,8 @@ impl Search<'_> {
         let searched = (level == self.round).then(|| self.home_at(level - 1));
 
         let mut waiting = [(0.0, 0); u64::BITS as usize];
-        let (mut count, mut occupied) = (0, tile.occupied);
+        let mut count = 0;
+        let mut occupied = tile.occupied;
         while occupied != 0 {
             let bit = occupied.trailing_zeros();
             occupied &= occupied - 1;

@@ -96,7 +96,8 @@ impl Merged {
                     }
                 }));
             }
-            let (mut top, leaves) = (Top::default(), entries.len());
+            let mut top = Top::default();
+            let leaves = entries.len();
             let root = top.cut(entries);
             top.nodes.push(root);
             let bytes =

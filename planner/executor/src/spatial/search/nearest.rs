@@ -7,6 +7,8 @@
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
+use seine_plan::Narrowing;
+
 use super::bucket::LEAF_POINTS;
 use super::point::{Extent, Point, Position, greatest, least, squared_distance};
 use super::tree::Seeker;
@@ -15,6 +17,8 @@ use super::tree::Seeker;
 const RELATIVE_SLACK: f64 = 5e-6;
 /// Of a probe's largest coordinate. It covers the rounding of bigint and numeric coordinates to float8.
 const POSITION_SLACK: f64 = 1e-12;
+/// Of an angle. It covers computing that in `real`.
+const ANGLE_SLACK: f64 = 1e-6;
 
 /// What the query's types let a search assume.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,11 +30,19 @@ pub(crate) struct Precision {
     pub(crate) interchangeable_below: f64,
     /// The query's distances, as shares of the search's, differ by at most this factor. It is 1 but on a spheroid.
     pub(crate) distortion: f64,
+    /// Distances that differ by this much may tie.
+    pub(crate) step: f64,
+    pub(crate) narrowing: Option<Narrowing>,
 }
 
 impl Precision {
-    pub(crate) const PLAIN: Self =
-        Self { resolution: 0.0, interchangeable_below: f64::INFINITY, distortion: 1.0 };
+    pub(crate) const PLAIN: Self = Self {
+        resolution: 0.0,
+        interchangeable_below: f64::INFINITY,
+        distortion: 1.0,
+        step: 0.0,
+        narrowing: None,
+    };
 
     /// What multiplies a squared distance from a position to widen it, and what is then added.
     #[inline]
@@ -42,7 +54,22 @@ impl Precision {
     /// A squared distance from a position that holds all that the query may find within this one.
     pub(crate) fn widened(&self, at: &Position, squared_distance: f64) -> f64 {
         let [factor, added] = self.slack(at);
-        squared_distance * factor + added
+        self.stretched(at, squared_distance * factor + added)
+    }
+
+    /// Allows for the step and the narrowing, which few queries have.
+    #[inline]
+    fn stretched(&self, at: &Position, squared_distance: f64) -> f64 {
+        if self.step == 0.0 && self.narrowing.is_none() {
+            return squared_distance;
+        }
+        let distance = squared_distance.sqrt() + self.step;
+        // A cosine changes no faster than its angle.
+        let least_cosine = self.narrowing.map_or(1.0, |Narrowing { axis, radians_per_unit }| {
+            let angle = at[axis] * radians_per_unit;
+            angle.cos().abs() - distance * radians_per_unit - angle.abs().max(1.0) * ANGLE_SLACK
+        });
+        if least_cosine > 0.0 { (distance / least_cosine).powi(2) } else { f64::INFINITY }
     }
 }
 
@@ -100,7 +127,7 @@ impl Nearest {
 
     #[inline]
     fn widened(&self, squared_distance: f64) -> f64 {
-        squared_distance * self.slack[0] + self.slack[1]
+        self.precision.stretched(&self.at, squared_distance * self.slack[0] + self.slack[1])
     }
 
     #[inline]
@@ -119,7 +146,8 @@ impl Nearest {
     fn compare_copies(&mut self, copies: &[Point]) {
         let interchangeable = magnitude(&copies[0].at) < self.precision.interchangeable_below;
         let enough = self.wanted.filter(|_| interchangeable).unwrap_or(usize::MAX);
-        let (before, mut rest) = (self.found.len(), copies);
+        let before = self.found.len();
+        let mut rest = copies;
         // All of them are kept or none, but for those that have been deleted.
         while !rest.is_empty()
             && self.found.len() - before < enough

@@ -22,7 +22,8 @@ pub(super) fn bulk_of(sample: &[Point]) -> Extent {
         let low = *values.select_nth_unstable_by(outliers, f64::total_cmp).1;
         let high = *values.select_nth_unstable_by(sample.len() - 1 - outliers, f64::total_cmp).1;
         // The rest of the cloud reaches a little past any sample of it.
-        let (far, near) = ((high - low) / 4.0, (high - low) / 64.0);
+        let far = (high - low) / 4.0;
+        let near = (high - low) / 64.0;
         bulk.low[axis] = greatest(bulk.low[axis] - near, low - far);
         bulk.high[axis] = least(bulk.high[axis] + near, high + far);
     }

@@ -69,10 +69,12 @@ impl<'a> Reached<'a> {
                 .flat_map(|halves| halves.iter())
                 .for_each(|half| self.copy_marks(half));
         }
-        let (first, last) = (region.first, region.last);
+        let first = region.first;
+        let last = region.last;
         for z in first[2]..=last[2] {
             for y in first[1]..=last[1] {
-                let (mut bit, end) = (self.bit([first[0], y, z]), self.bit([last[0], y, z]) + 1);
+                let mut bit = self.bit([first[0], y, z]);
+                let end = self.bit([last[0], y, z]) + 1;
                 while bit < end {
                     let run = (64 - bit % 64).min(end - bit);
                     self.marks[bit / 64] |= (u64::MAX >> (64 - run)) << (bit % 64);
@@ -134,7 +136,8 @@ impl Region {
         };
         let halves = (sampled.len() > SAMPLED_PER_REGION && first != last).then(|| {
             let axis = (0..AXES).max_by_key(|&axis| last[axis] - first[axis]).unwrap_or(0);
-            let (mut low_last, mut high_first) = (last, first);
+            let mut low_last = last;
+            let mut high_first = first;
             low_last[axis] = first[axis].midpoint(last[axis]);
             high_first[axis] = low_last[axis] + 1;
             let mut lower = 0;
