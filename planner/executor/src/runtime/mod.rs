@@ -3,6 +3,7 @@
 mod context;
 mod deal;
 mod gather;
+mod in_order;
 mod pipeline;
 mod pool;
 mod profile;

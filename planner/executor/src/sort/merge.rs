@@ -1,18 +1,22 @@
 //! The k-way merge of an external sort. If a page of every run would not fit in memory, it takes several passes.
+//!
+//! It merges a batch at a time. Of the pages at hand, one has the least last row, and no later page has a row before
+//! that. So all the rows up to it are taken from every page, and sorted together on normalized keys.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
-use arrow::compute::interleave;
-use arrow::row::{RowConverter, Rows, SortField};
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::concat_batches;
 use seine_types::Result;
 use seine_types::memory::{Budget, Page, ScratchFile};
 use seine_types::vector::Batch;
 
 use super::SortColumn;
-use crate::runtime::{Batches, OperatorContext, holding};
+use super::normalized_keys::SortKeys;
+use crate::runtime::{Batches, OperatorContext, flatten_results, holding};
 
-/// A merge holds this many pages' worth for each run: one, the one before, and their keys.
+/// A merge holds this many pages' worth for each run: one, its keys, and the copy that is sorted.
 const PAGES_PER_RUN: usize = 3;
 const MIN_FAN_IN: usize = 4;
 const MAX_FAN_IN: usize = 256;
@@ -46,108 +50,79 @@ pub(super) fn merge_runs(
         runs.insert(next, merged);
         next += 1;
     }
-    Ok(holding(Merge::new(context, runs, order)?, memory))
+    let batch_rows = context.batch_rows();
+    let merged = Merge::new(context, runs, order)?.map(move |batch| Ok(batch?.slices(batch_rows).map(Ok)));
+    Ok(holding(flatten_results(merged), memory))
 }
 
 struct Merge {
     order: Arc<[SortColumn]>,
-    converter: Option<RowConverter>,
-    /// A binary min-heap of the runs that have rows left.
-    heap: Vec<RunCursor>,
-    batch_rows: usize,
+    /// The runs that have rows left, in order.
+    cursors: Vec<RunCursor>,
+    context: OperatorContext,
 }
 
 struct RunCursor {
-    run: usize,
     pages: std::vec::IntoIter<Page>,
     page: RecordBatch,
-    keys: Rows,
+    keys: SortKeys,
     row: usize,
-    /// The page's place among those that the batch being made takes rows from.
-    source: Option<usize>,
 }
 
 impl RunCursor {
-    fn precedes(&self, other: &Self) -> bool {
-        (self.keys.row(self.row), self.run) < (other.keys.row(other.row), other.run)
+    /// At the start of the next page.
+    fn open(mut pages: std::vec::IntoIter<Page>, order: &[SortColumn]) -> Result<Option<Self>> {
+        let Some(page) = pages.next().map(|page| page.read()).transpose()? else { return Ok(None) };
+        Ok(Some(Self { pages, keys: SortKeys::new(&page, order)?, page, row: 0 }))
+    }
+
+    fn compare_with_last(&self, row: usize, other: &Self) -> Ordering {
+        self.keys.compare(row, &other.keys, other.page.num_rows() - 1)
+    }
+
+    /// The end of the rows that precede the last row of another's page, and perhaps of those that tie with it.
+    fn end_before(&self, other: &Self, takes_ties: bool) -> usize {
+        let mut open = self.row..self.page.num_rows();
+        while !open.is_empty() {
+            let middle = open.start + open.len() / 2;
+            match self.compare_with_last(middle, other) {
+                Ordering::Less => open.start = middle + 1,
+                Ordering::Equal if takes_ties => open.start = middle + 1,
+                _ => open.end = middle,
+            }
+        }
+        open.start
     }
 }
 
 impl Merge {
     fn new(context: &OperatorContext, runs: Vec<Vec<Page>>, order: &Arc<[SortColumn]>) -> Result<Self> {
-        // A batch pins the pages that its rows came from, so it is no larger than one.
-        let pages = runs.iter().flatten();
-        let page_rows = pages.clone().map(Page::rows).sum::<usize>() / pages.count().max(1);
-        let batch_rows = page_rows.clamp(1, context.batch_rows());
-        let mut merge = Self { order: order.clone(), converter: None, heap: Vec::new(), batch_rows };
-        for (run, pages) in runs.into_iter().enumerate() {
-            let cursor = merge.open(run, pages.into_iter())?;
-            merge.heap.extend(cursor);
-        }
-        (0..merge.heap.len()).rev().for_each(|position| merge.sift_down(position));
-        Ok(merge)
-    }
-
-    /// A cursor at the start of the next page.
-    fn open(&mut self, run: usize, mut pages: std::vec::IntoIter<Page>) -> Result<Option<RunCursor>> {
-        let Some(page) = pages.next().map(|page| page.read()).transpose()? else { return Ok(None) };
-        let columns: Vec<_> = self.order.iter().map(|key| page.column(key.position).clone()).collect();
-        let fields = columns.iter().zip(&*self.order);
-        let fields =
-            fields.map(|(column, key)| SortField::new_with_options(column.data_type().clone(), key.options));
-        let converter = match &self.converter {
-            Some(converter) => converter,
-            None => self.converter.insert(RowConverter::new(fields.collect())?),
-        };
-        let keys = converter.convert_columns(&columns)?;
-        Ok(Some(RunCursor { run, pages, page, keys, row: 0, source: None }))
-    }
-
-    fn sift_down(&mut self, mut parent: usize) {
-        loop {
-            let children = (2 * parent + 1..2 * parent + 3).take_while(|&child| child < self.heap.len());
-            let least = children.fold(parent, |least, child| {
-                if self.heap[child].precedes(&self.heap[least]) { child } else { least }
-            });
-            if least == parent {
-                return;
-            }
-            self.heap.swap(parent, least);
-            parent = least;
-        }
+        let cursors = runs.into_iter().filter_map(|pages| RunCursor::open(pages.into_iter(), order).transpose());
+        Ok(Self { order: order.clone(), cursors: cursors.collect::<Result<_>>()?, context: context.clone() })
     }
 
     fn next_batch(&mut self) -> Result<Option<Batch>> {
-        let mut sources: Vec<RecordBatch> = Vec::new();
-        let mut picks = Vec::with_capacity(self.batch_rows);
-        self.heap.iter_mut().for_each(|cursor| cursor.source = None);
-        while picks.len() < self.batch_rows
-            && let Some(least) = self.heap.first_mut()
-        {
-            let source = *least.source.get_or_insert(sources.len());
-            if source == sources.len() {
-                sources.push(least.page.clone());
-            }
-            picks.push((source, least.row));
-            least.row += 1;
-            if least.row == least.page.num_rows() {
-                let run = least.run;
-                let pages = std::mem::take(&mut least.pages);
-                match self.open(run, pages)? {
-                    Some(cursor) => self.heap[0] = cursor,
-                    None => _ = self.heap.swap_remove(0),
-                }
-            }
-            self.sift_down(0);
-        }
-        let Some(first) = sources.first() else { return Ok(None) };
-        let column = |position: usize| {
-            let arrays: Vec<&dyn Array> =
-                sources.iter().map(|source| source.column(position).as_ref()).collect();
-            interleave(&arrays, &picks)
+        let by_last_row = |&a: &usize, &b: &usize| {
+            self.cursors[a].compare_with_last(self.cursors[a].page.num_rows() - 1, &self.cursors[b])
         };
-        let columns = (0..first.num_columns()).map(column).collect::<Result<Vec<_>, _>>()?;
-        Ok(Some(Batch::of_arrays(columns, picks.len())))
+        let Some(least) = (0..self.cursors.len()).min_by(by_last_row) else { return Ok(None) };
+        let mut parts = Vec::new();
+        for run in 0..self.cursors.len() {
+            let end = self.cursors[run].end_before(&self.cursors[least], run <= least);
+            let cursor = &mut self.cursors[run];
+            parts.extend((end > cursor.row).then(|| cursor.page.slice(cursor.row, end - cursor.row)));
+            cursor.row = end;
+        }
+        match RunCursor::open(std::mem::take(&mut self.cursors[least].pages), &self.order)? {
+            Some(next) => self.cursors[least] = next,
+            None => _ = self.cursors.remove(least),
+        }
+        let rows = concat_batches(parts[0].schema_ref(), &parts)?;
+        if parts.len() == 1 {
+            return Ok(Some(rows.into()));
+        }
+        let order = SortKeys::new(&rows, &self.order)?.sorted_rows(false, &self.context.query.cancel)?;
+        Batch::from(rows).select(&UInt32Array::from(order)).map(Some)
     }
 }
 

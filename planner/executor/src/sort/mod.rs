@@ -2,6 +2,7 @@
 
 mod merge;
 mod normalized_keys;
+mod radix;
 mod sorter;
 mod top_n;
 

@@ -1,57 +1,33 @@
 //! Finds the order of rows by sorting integers.
 //!
 //! The first bits of each row's keys are packed into one integer, above the row's number, in such a way that the
-//! integers order as the rows do (*normalized keys*). A number takes only the bits that its range needs, and a
-//! string skips the bytes that all strings share. Rows that tie in those bits are then sorted by the next bits, as
-//! in a most-significant-digit radix sort. The row's number decides last, so the sort is stable.
+//! integers order as the rows do (*normalized keys*). A number takes only the bits that its range needs. A string
+//! is replaced by its rank if there are few distinct ones, and otherwise skips the bytes that all strings share. Rows
+//! that tie in those bits are then sorted by the next bits. The row's number decides last, so the sort is stable.
 
-use arrow::array::{Array, ArrayRef, BinaryViewArray};
+use std::cmp::Ordering;
+
+use arrow::array::{Array, BinaryViewArray, RecordBatch};
 use arrow::compute::SortOptions;
-use rayon::slice::ParallelSliceMut;
+use foldhash::HashMap;
 use seine_types::{Cancel, Result};
 
+use super::SortColumn;
+use super::radix::RadixSort;
 use crate::keys::{KeyColumn, KeyValues};
 
-/// How many bits of the keys one pass takes. The rest of a `u128` is the row's number.
-const PREFIX_BITS: u32 = u128::BITS - u32::BITS;
 /// Fewer rows than this are compared directly, which costs less than packing their keys.
-const MIN_PACKED_ROWS: usize = 24;
-const MIN_PARALLEL_ROWS: usize = 1 << 16;
+const MIN_PACKED_ROWS: usize = 12;
+/// A key is left to the next pass unless there is this much room for it.
+const MIN_KEY_BITS: u32 = 14;
+/// Strings are ranked if there are this many rows for each distinct one, and not too many of those.
+const MIN_ROWS_PER_RANK: usize = 16;
+const MAX_RANKS: usize = 1 << 12;
 
-/// The positions of the rows, in order.
-pub(crate) fn sorted_rows(
-    keys: &[(ArrayRef, SortOptions)],
+/// The key columns of some rows.
+pub(super) struct SortKeys {
+    keys: Vec<SortedKey>,
     rows: usize,
-    is_parallel: bool,
-    cancel: &Cancel,
-) -> Result<Vec<u32>> {
-    let keys = keys
-        .iter()
-        .map(|(array, options)| Ok(SortedKey { column: KeyColumn::new(array)?, options: *options }));
-    let keys = keys.collect::<Result<Vec<_>>>()?;
-    let mut order = Vec::from_iter(0..rows as u32);
-    let mut unsorted = vec![(0..rows, Progress::default())];
-    while let Some((range, progress)) = unsorted.pop() {
-        cancel.check()?;
-        let rows = &mut order[range.clone()];
-        if rows.len() < MIN_PACKED_ROWS {
-            rows.sort_by(|&a, &b| compare(&keys[progress.key.min(keys.len())..], a as usize, b as usize));
-            continue;
-        }
-        let mut prefixes = Prefixes { values: vec![0; rows.len()], bits: 0 };
-        let next = prefixes.fill(&keys, rows, progress);
-        prefixes.sort(rows, is_parallel && rows.len() >= MIN_PARALLEL_ROWS, next.is_some());
-        if let Some(next) = next {
-            let mut start = range.start;
-            for ties in prefixes.values.chunk_by(|a, b| a >> u32::BITS == b >> u32::BITS) {
-                if ties.len() > 1 {
-                    unsorted.push((start..start + ties.len(), next));
-                }
-                start += ties.len();
-            }
-        }
-    }
-    Ok(order)
 }
 
 struct SortedKey {
@@ -68,92 +44,190 @@ struct Progress {
     bytes: usize,
 }
 
-fn compare(keys: &[SortedKey], a: usize, b: usize) -> std::cmp::Ordering {
-    let compare_key = |SortedKey { column, options }: &SortedKey| {
-        if column.is_null(a) || column.is_null(b) {
-            let nulls_last = column.is_null(a).cmp(&column.is_null(b));
+impl SortKeys {
+    pub(super) fn new(rows: &RecordBatch, order: &[SortColumn]) -> Result<Self> {
+        let key = |key: &SortColumn| {
+            Ok(SortedKey { column: KeyColumn::new(rows.column(key.position))?, options: key.options })
+        };
+        Ok(Self { keys: order.iter().map(key).collect::<Result<_>>()?, rows: rows.num_rows() })
+    }
+
+    pub(super) fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
+        compare(&self.keys, row, &other.keys, other_row)
+    }
+
+    /// The positions of the rows, in order.
+    pub(super) fn sorted_rows(&self, is_parallel: bool, cancel: &Cancel) -> Result<Vec<u32>> {
+        let compare_rows = |rows: &mut [u32], from: Progress| {
+            let keys = &self.keys[from.key..];
+            rows.sort_by(|&a, &b| compare(keys, a as usize, keys, b as usize));
+        };
+        let mut order = Vec::from_iter(0..self.rows as u32);
+        if self.rows < MIN_PACKED_ROWS {
+            compare_rows(&mut order, Progress::default());
+            return Ok(order);
+        }
+        // Each range's rows are in ascending order, as the sort is stable.
+        let mut unsorted = vec![(0..self.rows, Progress::default())];
+        while let Some((range, progress)) = unsorted.pop() {
+            let rows = &mut order[range.clone()];
+            let row_bits = u32::BITS - rows[rows.len() - 1].leading_zeros();
+            let mut prefixes = Prefixes { values: vec![0; rows.len()], free_bits: u64::BITS - row_bits };
+            let next = prefixes.fill(&self.keys, rows, progress, cancel)?;
+            let mut values = prefixes.values;
+            values.iter_mut().zip(&*rows).for_each(|(value, &row)| *value = *value << row_bits | u64::from(row));
+            RadixSort { lowest_bit: row_bits, is_parallel, cancel }.sort(&mut values)?;
+            rows.iter_mut().zip(&values).for_each(|(row, value)| *row = (value & ((1 << row_bits) - 1)) as u32);
+
+            let Some(next) = next else { continue };
+            let mut start = range.start;
+            for ties in values.chunk_by(|a, b| (a ^ b) >> row_bits == 0) {
+                let tied = start..start + ties.len();
+                start = tied.end;
+                if tied.len() >= MIN_PACKED_ROWS {
+                    unsorted.push((tied, next));
+                } else if tied.len() > 1 {
+                    cancel.check()?;
+                    compare_rows(&mut order[tied], next);
+                }
+            }
+        }
+        Ok(order)
+    }
+}
+
+fn compare(keys: &[SortedKey], a: usize, other_keys: &[SortedKey], b: usize) -> Ordering {
+    let compare_key = |(SortedKey { column, options }, other): (&SortedKey, &SortedKey)| {
+        let other = &other.column;
+        if column.is_null(a) || other.is_null(b) {
+            let nulls_last = column.is_null(a).cmp(&other.is_null(b));
             return if options.nulls_first { nulls_last.reverse() } else { nulls_last };
         }
-        let ascending = match &column.values {
-            KeyValues::Narrow(values) => values[a].cmp(&values[b]),
-            KeyValues::Wide(values) => values[a].cmp(&values[b]),
-            KeyValues::Bytes(values) => values.value(a).cmp(values.value(b)),
+        let ascending = match (&column.values, &other.values) {
+            (KeyValues::Narrow(left), KeyValues::Narrow(right)) => left[a].cmp(&right[b]),
+            (KeyValues::Wide(left), KeyValues::Wide(right)) => left[a].cmp(&right[b]),
+            (KeyValues::Bytes(left), KeyValues::Bytes(right)) => left.value(a).cmp(right.value(b)),
+            _ => unreachable!("a key has one layout"),
         };
         if options.descending { ascending.reverse() } else { ascending }
     };
-    keys.iter().map(compare_key).find(|order| order.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
+    keys.iter().zip(other_keys).map(compare_key).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
 
 /// The first bits of some rows' keys.
 struct Prefixes {
-    values: Vec<u128>,
-    bits: u32,
+    values: Vec<u64>,
+    free_bits: u32,
 }
 
 impl Prefixes {
     /// Packs as much as fits. Tells how far rows with the same prefix are equal, unless that is entirely.
-    fn fill(&mut self, keys: &[SortedKey], rows: &[u32], from: Progress) -> Option<Progress> {
+    fn fill(
+        &mut self,
+        keys: &[SortedKey],
+        rows: &[u32],
+        from: Progress,
+        cancel: &Cancel,
+    ) -> Result<Option<Progress>> {
         let mut skipped_bytes = from.bytes;
         for (position, key) in keys.iter().enumerate().skip(from.key) {
+            cancel.check()?;
             let unfinished = Progress { key: position, bytes: skipped_bytes };
-            if self.bits + u8::BITS * 2 > PREFIX_BITS {
-                return Some(unfinished);
+            if self.free_bits < MIN_KEY_BITS {
+                return Ok(Some(unfinished));
             }
             if key.column.nulls.is_some() {
                 let nulls_last = !key.options.nulls_first;
-                self.push(rows, 1, |row| u128::from(key.column.is_null(row) == nulls_last));
+                self.push(rows, 1, |_, row| u64::from(key.column.is_null(row) == nulls_last));
             }
             let is_whole = match &key.column.values {
-                KeyValues::Narrow(values) => self.push_numbers(key, rows, |row| values[row].into()),
-                KeyValues::Wide(values) => self.push_numbers(key, rows, |row| values[row]),
+                KeyValues::Narrow(values) => {
+                    self.push_numbers(key, rows, values, |number, least| number.abs_diff(least).into())
+                }
+                KeyValues::Wide(values) => self.push_numbers(key, rows, values, i128::abs_diff),
+                KeyValues::Bytes(strings) if self.push_ranks(key, strings, rows) => true,
                 KeyValues::Bytes(strings) => match self.push_strings(key, strings, rows, skipped_bytes) {
-                    Some(bytes) => return Some(Progress { key: position, bytes }),
+                    Some(bytes) => return Ok(Some(Progress { key: position, bytes })),
                     None => true,
                 },
             };
             if !is_whole {
                 // The ties have a narrower range, so the next pass gets further.
-                return Some(unfinished);
+                return Ok(Some(unfinished));
             }
             skipped_bytes = 0;
         }
-        None
+        Ok(None)
     }
 
-    fn push(&mut self, rows: &[u32], bits: u32, field: impl Fn(usize) -> u128) {
-        self.values
-            .iter_mut()
-            .zip(rows)
-            .for_each(|(value, &row)| *value = *value << bits | field(row as usize));
-        self.bits += bits;
+    /// `field` is given a place in `rows`, and the row there.
+    fn push(&mut self, rows: &[u32], bits: u32, field: impl Fn(usize, usize) -> u64) {
+        for (place, (value, &row)) in self.values.iter_mut().zip(rows).enumerate() {
+            *value = *value << bits | field(place, row as usize);
+        }
+        self.free_bits -= bits;
     }
 
     /// Like `push`, in the key's direction, and with 0 for NULL.
-    fn push_value(&mut self, key: &SortedKey, rows: &[u32], bits: u32, field: impl Fn(usize) -> u128) {
+    fn push_value(&mut self, key: &SortedKey, rows: &[u32], bits: u32, field: impl Fn(usize, usize) -> u64) {
         let flip = if key.options.descending { (1 << bits) - 1 } else { 0 };
         match &key.column.nulls {
-            None => self.push(rows, bits, |row| field(row) ^ flip),
+            None => self.push(rows, bits, |place, row| field(place, row) ^ flip),
             Some(nulls) => {
-                self.push(rows, bits, |row| if nulls.is_null(row) { 0 } else { field(row) ^ flip })
+                self.push(rows, bits, |place, row| if nulls.is_null(row) { 0 } else { field(place, row) ^ flip })
             }
         }
     }
 
     /// Tells whether all their bits fitted.
-    fn push_numbers(&mut self, key: &SortedKey, rows: &[u32], number: impl Fn(usize) -> i128) -> bool {
-        let numbers =
-            rows.iter().map(|&row| row as usize).filter(|&row| !key.column.is_null(row)).map(&number);
-        let (least, greatest) =
-            numbers.fold((i128::MAX, i128::MIN), |(least, greatest), n| (least.min(n), greatest.max(n)));
-        if least >= greatest {
-            return true;
+    fn push_numbers<T: Copy + Ord>(
+        &mut self,
+        key: &SortedKey,
+        rows: &[u32],
+        numbers: &[T],
+        distance: impl Fn(T, T) -> u128,
+    ) -> bool {
+        let valid = rows.iter().map(|&row| row as usize).filter(|&row| !key.column.is_null(row));
+        let range = valid.map(|row| (numbers[row], numbers[row])).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let Some((least, greatest)) = range.filter(|(least, greatest)| least < greatest) else { return true };
+        let needed = u128::BITS - distance(greatest, least).leading_zeros();
+        let dropped = needed.saturating_sub(self.free_bits);
+        if dropped == 0 {
+            self.push_value(key, rows, needed, |_, row| distance(numbers[row], least) as u64);
+        } else {
+            self.push_value(key, rows, needed - dropped, |_, row| (distance(numbers[row], least) >> dropped) as u64);
         }
-        let needed = u128::BITS - greatest.abs_diff(least).leading_zeros();
-        let dropped = needed.saturating_sub(PREFIX_BITS - self.bits);
-        self.push_value(key, rows, needed - dropped, |row| {
-            number(row).wrapping_sub(least) as u128 >> dropped
-        });
         dropped == 0
+    }
+
+    /// Packs each string's rank among the distinct ones, unless they are many.
+    fn push_ranks(&mut self, key: &SortedKey, strings: &BinaryViewArray, rows: &[u32]) -> bool {
+        let most_ranks = (rows.len() / MIN_ROWS_PER_RANK).min(MAX_RANKS);
+        let mut ids: HashMap<&[u8], u16> = HashMap::default();
+        let mut id_at = Vec::with_capacity(rows.len());
+        let mut previous = None;
+        for &row in rows {
+            let view = strings.views()[row as usize];
+            let id = match previous {
+                Some((previous_view, id)) if previous_view == view => id,
+                _ => {
+                    let new_id = ids.len() as u16;
+                    *ids.entry(strings.value(row as usize)).or_insert(new_id)
+                }
+            };
+            if ids.len() > most_ranks {
+                return false;
+            }
+            id_at.push(id);
+            previous = Some((view, id));
+        }
+        let mut distinct = Vec::from_iter(ids);
+        distinct.sort_unstable();
+        let mut ranks = vec![0; distinct.len()];
+        distinct.iter().zip(0..).for_each(|((_, id), rank)| ranks[usize::from(*id)] = rank);
+        let bits = ranks.len().next_power_of_two().ilog2();
+        self.push_value(key, rows, bits, |place, _| ranks[usize::from(id_at[place])]);
+        true
     }
 
     /// Packs some bytes, padded with zeros, and then how many of them the string has. Tells how many bytes of
@@ -165,7 +239,7 @@ impl Prefixes {
         rows: &[u32],
         skipped: usize,
     ) -> Option<usize> {
-        const LENGTH_BITS: u32 = 4;
+        const LENGTH_BITS: u32 = 3;
         let rest = |row: usize| strings.value(row).get(skipped..).unwrap_or_default();
         let mut valid = rows.iter().map(|&row| row as usize).filter(|&row| strings.is_valid(row)).map(rest);
         let first = valid.next()?;
@@ -175,40 +249,17 @@ impl Prefixes {
             shared = first[..shared].iter().zip(string).take_while(|(a, b)| a == b).count();
             longest = longest.max(string.len());
         }
-        let bytes = (longest - shared).min(((PREFIX_BITS - self.bits - LENGTH_BITS) / u8::BITS) as usize);
+        let bytes = (longest - shared).min(((self.free_bits - LENGTH_BITS) / u8::BITS) as usize);
         if bytes > 0 {
-            self.push_value(key, rows, bytes as u32 * u8::BITS + LENGTH_BITS, |row| {
+            self.push_value(key, rows, bytes as u32 * u8::BITS + LENGTH_BITS, |_, row| {
                 let string = &rest(row)[shared..];
-                let length = string.len().min(bytes);
-                let mut padded = [0; 16];
-                padded[..length].copy_from_slice(&string[..length]);
-                u128::from_be_bytes(padded) >> ((16 - bytes) * 8) << LENGTH_BITS | length as u128
+                let first_bytes = match string.first_chunk() {
+                    Some(&word) => u64::from_be_bytes(word),
+                    None => string.iter().rev().fold(0, |word, &byte| word >> 8 | u64::from(byte) << 56),
+                };
+                first_bytes >> ((8 - bytes) * 8) << LENGTH_BITS | string.len().min(bytes) as u64
             });
         }
         (shared + bytes < longest).then_some(skipped + shared + bytes)
-    }
-
-    /// Sorts the rows. If `keeps_values`, each value is afterwards a prefix above a row's number, in order.
-    fn sort(&mut self, rows: &mut [u32], is_parallel: bool, keeps_values: bool) {
-        fn sort_integers<T: Ord + Send>(values: &mut [T], is_parallel: bool) {
-            if is_parallel { values.par_sort_unstable() } else { values.sort_unstable() }
-        }
-        let row_bits = u32::BITS - rows.iter().fold(0, |all, row| all | row).leading_zeros();
-        if !keeps_values && self.bits + row_bits <= u64::BITS {
-            let values = std::mem::take(&mut self.values).into_iter().zip(&*rows);
-            let mut narrow: Vec<_> =
-                values.map(|(prefix, &row)| (prefix as u64) << row_bits | u64::from(row)).collect();
-            sort_integers(&mut narrow, is_parallel);
-            rows.iter_mut()
-                .zip(narrow)
-                .for_each(|(row, value)| *row = (value & ((1 << row_bits) - 1)) as u32);
-            return;
-        }
-        self.values
-            .iter_mut()
-            .zip(&*rows)
-            .for_each(|(value, &row)| *value = *value << u32::BITS | u128::from(row));
-        sort_integers(&mut self.values, is_parallel);
-        rows.iter_mut().zip(&self.values).for_each(|(row, &value)| *row = value as u32);
     }
 }

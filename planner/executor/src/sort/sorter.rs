@@ -9,11 +9,12 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
 use seine_types::Result;
 use seine_types::memory::{Budget, Page, Reservation, ScratchFile, Tally, view_bytes};
+use seine_types::repeats::Constants;
 use seine_types::vector::Batch;
 
 use super::SortColumn;
 use super::merge::merge_runs;
-use super::normalized_keys::sorted_rows;
+use super::normalized_keys::SortKeys;
 use super::top_n::TopN;
 use crate::runtime::{Batches, OperatorContext, Pipeline, coalesce_batches, holding};
 
@@ -23,6 +24,7 @@ const SORT_BYTES_PER_ROW: usize = 28;
 const MIN_KEPT_ROWS: usize = 256;
 /// A top-N of up to this many rows needs little memory, and is no reason to queue.
 const SMALL_TOP_N_ROWS: usize = 16_384;
+const STREAM_BATCHES: usize = 8;
 
 /// Sorts all the threads' rows into one stream. With a limit, it need give only that many.
 pub(crate) fn sort_all(
@@ -39,10 +41,10 @@ pub(crate) fn sort_all(
     };
     let start = || Ok(Sorter::new(context, &order, top_n.clone(), &budget));
     let sorters = input.drain(context, start, Sorter::add)?;
-    finish(context, sorters, &order)
+    finish(context, sorters, &order, context.batch_rows())
 }
 
-/// Sorts one stream on this thread.
+/// Sorts one stream on this thread. Its batches are larger than usual, so that fewer runs of equal keys are cut.
 pub(crate) fn sort_stream(
     context: &OperatorContext,
     input: Batches,
@@ -51,10 +53,10 @@ pub(crate) fn sort_stream(
 ) -> Result<Batches> {
     let mut sorter = Sorter::new(&OperatorContext { max_threads: 1, ..context.clone() }, order, None, budget);
     coalesce_batches(input, MIN_KEPT_ROWS).try_for_each(|batch| sorter.add(batch?))?;
-    finish(context, vec![sorter], order)
+    finish(context, vec![sorter], order, STREAM_BATCHES * context.batch_rows())
 }
 
-fn finish(context: &OperatorContext, mut sorters: Vec<Sorter>, order: &Arc<[SortColumn]>) -> Result<Batches> {
+fn finish(context: &OperatorContext, mut sorters: Vec<Sorter>, order: &Arc<[SortColumn]>, batch_rows: usize) -> Result<Batches> {
     if sorters.iter().any(|sorter| !sorter.runs.is_empty()) {
         let budget = sorters[0].budget.among(1);
         let threads = sorters.len();
@@ -67,9 +69,13 @@ fn finish(context: &OperatorContext, mut sorters: Vec<Sorter>, order: &Arc<[Sort
         all.batches.append(&mut sorter.batches);
         all.rows += sorter.rows;
     }
-    let is_parallel = all.context.threads_for(all.rows) > 1;
-    let sorted = all.take_sorted(is_parallel)?;
-    Ok(holding(sorted.slices(context.batch_rows()).map(Ok), (all, sorters)))
+    let threads = all.context.threads_for(all.rows);
+    let sorted = all.take_sorted(threads > 1)?.slices(batch_rows);
+    if threads == 1 || all.limit.is_some() {
+        return Ok(holding(sorted.map(Ok), (all, sorters)));
+    }
+    let bounded = sorted.flat_map(|batch| batch.bounded_slices(Constants::Flattened));
+    Ok(holding(context.map_in_order(bounded, threads, |batch| Ok(vec![batch.flattened()?])), (all, sorters)))
 }
 
 struct Sorter {
@@ -160,9 +166,7 @@ impl Sorter {
         let Some(first) = batches.first() else { return Ok(Batch::empty()) };
         let rows = concat_batches(first.schema_ref(), &batches)?;
         drop(batches);
-        let keys: Vec<_> =
-            self.order.iter().map(|key| (rows.column(key.position).clone(), key.options)).collect();
-        let mut order = sorted_rows(&keys, rows.num_rows(), is_parallel, &self.context.query.cancel)?;
+        let mut order = SortKeys::new(&rows, &self.order)?.sorted_rows(is_parallel, &self.context.query.cancel)?;
         order.truncate(self.limit.unwrap_or(usize::MAX));
         Batch::from(rows).select(&UInt32Array::from(order))
     }
