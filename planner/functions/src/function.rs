@@ -8,7 +8,7 @@ use seine_types::ctype::Ctype;
 use seine_types::{Result, Type, Value};
 
 use crate::handle::Handle;
-use crate::kernel::{Invocation, SetRows};
+use crate::kernel::{Invocation, SetBatch, SetRows};
 use crate::properties::{Cost, Effect, Fallibility, FunctionTag, Monotonicity, RowEstimate, Volatility};
 use crate::signature::Signature;
 
@@ -68,6 +68,8 @@ pub struct Function {
     pub is_postgis: bool,
     /// It compares text as bytes, so its arguments need no common collation.
     pub compares_bytes: bool,
+    /// Of a set-returning function: gives the same rows as its body, for many rows of arguments at once.
+    pub set_batches: Option<Kernel<SetBatch>>,
     pub body: Body,
 }
 
@@ -96,6 +98,7 @@ impl Function {
             internal: false,
             is_postgis: false,
             compares_bytes: false,
+            set_batches: None,
             body,
         }
     }

@@ -36,7 +36,7 @@ pub use catalog::FunctionCatalog;
 pub use comparison::Comparison;
 pub use function::{ArgumentInfo, Body, Function, FunctionHandle, Refine};
 pub use handle::{CatalogId, Handle};
-pub use kernel::{Invocation, Operand, SetRows, check_length};
+pub use kernel::{Invocation, Operand, SetBatch, SetRows, check_length};
 pub use key::{has_keys, is_own_key, key_layout, keys};
 pub use properties::{
     AngleUnit, Cost, Effect, Fallibility, FunctionTag, Monotonicity, RowEstimate, State, Volatility,

@@ -7,7 +7,7 @@ use seine_types::ctype::Ctype;
 use seine_types::{Result, Type};
 
 use crate::function::{Body, Function, Kernel};
-use crate::kernel::{Invocation, RowKernel, SetKernel, SetRows, dynamic_rows, dynamic_set};
+use crate::kernel::{Invocation, RowKernel, SetBatch, SetKernel, SetRows, dynamic_rows, dynamic_set};
 use crate::kernel::{LARGE_VALUE_BYTES, interruptible};
 use crate::properties::{Cost, Fallibility};
 use crate::signature::Parameter;
@@ -109,6 +109,20 @@ impl FunctionRegistry {
         self.add(name, signature, Body::Set(self.kernel(kernel)))
     }
 
+    /// Declares a set-returning function whose kernel takes many rows of arguments, and always at least one.
+    pub(super) fn batched_set(
+        &mut self,
+        name: &'static str,
+        signature: &str,
+        kernel: impl Fn(&Invocation<'_>) -> Result<SetBatch> + Copy + Send + Sync + 'static,
+    ) -> &mut Function {
+        let batches = self.kernel(kernel);
+        let function = self
+            .set(name, signature, move |call| Ok(Box::new(std::iter::once(Ok(kernel(call)?.columns)))));
+        function.set_batches = Some(batches);
+        function
+    }
+
     /// Declares a strict function whose kernel takes a dynamically typed row.
     pub(super) fn dynamic(
         &mut self,
@@ -144,12 +158,13 @@ impl FunctionRegistry {
         kernel: SetKernel,
     ) -> &mut Function {
         let ctype = self.ctype();
-        self.set(name, signature, move |call| dynamic_set(call, true, ctype, kernel))
+        self.batched_set(name, signature, move |call| dynamic_set(call, true, ctype, kernel))
     }
 
     pub(super) fn dynamic_set_with_nulls(&mut self, name: &'static str, signature: &str, kernel: SetKernel) {
         let ctype = self.ctype();
-        self.set(name, signature, move |call| dynamic_set(call, false, ctype, kernel)).takes_nulls();
+        self.batched_set(name, signature, move |call| dynamic_set(call, false, ctype, kernel))
+            .takes_nulls();
     }
 
     fn add(&mut self, name: &'static str, signature: &str, body: Body) -> &mut Function {

@@ -2,21 +2,28 @@
 
 use std::cmp::Ordering;
 use std::iter;
+use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
 use seine_types::time::interval::shift;
 use seine_types::{Decimal, Interval, Result, Type, Value, bail};
 
 use crate::kernel::Native;
 use crate::time::zone_of;
-use crate::{FunctionRegistry, Invocation, SetRows};
+use crate::{FunctionRegistry, Invocation, SetBatch, SetRows};
 
 const CHUNK_ROWS: usize = 8192;
 
 pub(super) fn declare(registry: &mut FunctionRegistry) {
     for count in [2, 3] {
         let signature = |ty: &str| format!("{} -> {ty}", vec![ty; count].join(", "));
-        registry.set("generate_series", &signature("int4"), integers).row_estimate(estimate_rows);
-        registry.set("generate_series", &signature("int8"), integers).row_estimate(estimate_rows);
+        for ty in ["int4", "int8"] {
+            let function =
+                registry.set("generate_series", &signature(ty), integers).row_estimate(estimate_rows);
+            function.set_batches = Some(Arc::new(short_series));
+        }
         registry.set("generate_series", &signature("numeric"), numerics).row_estimate(estimate_rows);
     }
     registry
@@ -48,12 +55,47 @@ fn past_end(step: Ordering) -> Result<Ordering> {
     Ok(step)
 }
 
+fn series_length(start: i64, end: i64, step: i64) -> Result<u128> {
+    let is_empty = start.cmp(&end) == past_end(step.cmp(&0))?;
+    Ok(if is_empty { 0 } else { u128::from(start.abs_diff(end) / step.unsigned_abs()) + 1 })
+}
+
+/// Takes rows up to the first whose series is longer than a chunk.
+fn short_series(call: &Invocation<'_>) -> Result<SetBatch> {
+    let rows = CHUNK_ROWS.min(call.rows);
+    let mut arguments = Vec::new();
+    for argument in call.arguments {
+        let array = argument.array.slice(0, if argument.constant { 1 } else { rows });
+        arguments.push(cast(&array, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone());
+    }
+    let nulls = call.nulls();
+    let mut lengths = Vec::new();
+    let mut values = Vec::new();
+    for row in 0..rows {
+        let argument = |position: usize| {
+            arguments.get(position).map_or(1, |values| values[call.arguments[position].index(row)])
+        };
+        let [start, end, step] = [0, 1, 2].map(argument);
+        let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+        let length = if is_null { 0 } else { series_length(start, end, step)? };
+        if length > CHUNK_ROWS as u128 || values.len() >= SetBatch::FULL_ROWS {
+            break;
+        }
+        lengths.push(length as usize);
+        values.extend((0..length as i64).map(|steps| start.wrapping_add(step.wrapping_mul(steps))));
+    }
+    let column = match call.result {
+        Type::Int4 => i32::array(values.into_iter().map(|value| value as i32).collect(), None, call.result),
+        _ => i64::array(values, None, call.result),
+    };
+    Ok(SetBatch { lengths, columns: vec![column] })
+}
+
 fn integers(call: &Invocation<'_>) -> Result<SetRows> {
     let Some(values) = arguments(call)? else { return Ok(Box::new(iter::empty())) };
     let [mut next, end, step] =
         [0, 1, 2].map(|position| values.get(position).and_then(Value::as_int).unwrap_or(1));
-    let is_empty = next.cmp(&end) == past_end(step.cmp(&0))?;
-    let mut left = if is_empty { 0 } else { u128::from(next.abs_diff(end) / step.unsigned_abs()) + 1 };
+    let mut left = series_length(next, end, step)?;
     let ty = call.result.clone();
     Ok(Box::new(iter::from_fn(move || {
         let rows = left.min(CHUNK_ROWS as u128) as usize;

@@ -28,6 +28,7 @@ pub mod numeric;
 mod output;
 mod random;
 mod record;
+pub mod repeats;
 pub mod row_type;
 pub mod scalar;
 pub mod settings;

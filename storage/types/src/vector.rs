@@ -15,7 +15,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use crate::memory::width::{BATCH_BYTES, widest_value_bytes};
+use crate::memory::width::{BATCH_BYTES, check_repeats, widest_value_bytes};
 use crate::{Result, Value, bits};
 
 #[derive(Clone, Debug)]
@@ -132,11 +132,15 @@ impl Vector {
             Self::Constant { value, rows } if value.is_null(0) => {
                 Ok(new_null_array(value.data_type(), *rows))
             }
-            Self::Constant { value, rows } => Ok(take(value, &UInt32Array::from(vec![0; *rows]), None)?),
+            Self::Constant { value, rows } => {
+                check_repeats(value, std::iter::repeat_n(0, *rows))?;
+                Ok(take(value, &UInt32Array::from(vec![0; *rows]), None)?)
+            }
             Self::Dictionary(dictionary) => {
                 if let Some(flat) = dictionary.flat.get() {
                     return Ok(flat.clone());
                 }
+                check_repeats(&dictionary.values, dictionary.codes.iter().flatten().map(|code| code as usize))?;
                 let flat = dictionary.decode()?;
                 Ok(dictionary.flat.get_or_init(|| flat).clone())
             }
@@ -300,6 +304,13 @@ impl Batch {
     pub fn to_arrow(&self) -> Result<RecordBatch> {
         let schema = schema(self.columns.iter().map(|column| column.layout().clone()));
         record_batch(&schema, self.columns.iter().map(Vector::flat).collect::<Result<_>>()?, self.rows)
+    }
+
+    /// As [`Batch::max_repeated_rows`], for a batch that is selected from this one. A single value stays one.
+    pub fn max_selected_rows(&self) -> usize {
+        let varying =
+            self.columns.iter().filter(|column| column.layout().is_nested() && column.values().len() > 1);
+        Self::new(varying.cloned().collect(), self.rows).max_repeated_rows()
     }
 
     /// How many rows may go in a batch that repeats any row of this one. Repeated text is shared when the batch

@@ -15,6 +15,7 @@ use super::column_names::output_name;
 use super::order::TargetList;
 use crate::expression::coerce::UnknownLiterals;
 use crate::privileges;
+use crate::scope::pending::PendingWindow;
 use crate::scope::{Binder, BoundQuery, Clause, Column, ScannedRelation};
 use crate::steps::TableLock;
 
@@ -73,7 +74,7 @@ impl Binder<'_> {
             };
         }
         plan = plan.filter(having);
-        for window in std::mem::take(&mut self.level.windows) {
+        for window in PendingWindow::grouped_by_sort(std::mem::take(&mut self.level.windows)) {
             plan = window.over(plan);
         }
         self.plan_output(plan, targets, arrangement, unknowns)

@@ -56,6 +56,7 @@ impl Variables {
 /// Changes one setting; no value resets it.
 pub(crate) fn set(context: &StatementContext, name: &str, value: Option<&str>, local: bool) -> Result<()> {
     let name = name.to_lowercase();
+    check_may_set(&name, context.is_superuser())?;
     let mut variables = context.backend.variables.lock();
     let initial = variables.initial.clone();
     let value = value.unwrap_or_else(|| initial.get(&name).unwrap_or_default());
@@ -79,6 +80,13 @@ pub(crate) fn set(context: &StatementContext, name: &str, value: Option<&str>, l
         variables.kept = Arc::new(kept);
     }
     variables.current = Arc::new(current);
+    Ok(())
+}
+
+pub(crate) fn check_may_set(name: &str, is_superuser: bool) -> Result<()> {
+    if !is_superuser && Definition::needs_superuser(name) {
+        bail!(INSUFFICIENT_PRIVILEGE, "permission denied to set parameter \"{name}\"");
+    }
     Ok(())
 }
 

@@ -239,7 +239,7 @@ impl CatalogEditor {
                 self.lock(cluster.members.iter().copied(), LockMode::Exclusive)?;
                 self.extend_index(oid, &cluster.members)?;
             }
-            None => self.context.transaction.build_indexes(table.oid, &self.context.cancel)?,
+            None => self.context.transaction.build_indexes(table.oid, &self.context.memory)?,
         }
         self.refresh()?;
         if unique {

@@ -259,6 +259,8 @@ impl CatalogEditor {
         name: Option<&str>,
         values: &[SetValue],
     ) -> Result<()> {
+        let is_superuser = self.context.is_superuser();
+        name.into_iter().try_for_each(|name| variables::check_may_set(name, is_superuser))?;
         let value = name.map(|name| variables::set_value_text(name, values)).transpose()?.flatten();
         if let (Some(name), Some(value)) = (name, &value) {
             if ["role", "session_authorization"].contains(&name) {
@@ -272,7 +274,10 @@ impl CatalogEditor {
         }
         let holder = role.as_ref().map_or(oids::EVERY, |role| role.oid);
         let change = |settings: &mut Vec<StoredSetting>| {
-            settings.retain(|old| old.role != holder || name.is_some_and(|name| name != old.name));
+            settings.retain(|old| {
+                let is_protected = variables::check_may_set(&old.name, is_superuser).is_err();
+                old.role != holder || is_protected || name.is_some_and(|name| name != old.name)
+            });
             let new = name.zip(value.clone());
             settings.extend(new.map(|(name, value)| StoredSetting {
                 role: holder,

@@ -68,6 +68,7 @@ impl Session {
             }
         }
         for (name, value) in asked {
+            variables::check_may_set(name, role.superuser)?;
             variables::assign(&mut settings, &name.to_lowercase(), value, &snapshot, role.oid)?;
         }
         variables::take_default_modes(&mut settings)?;

@@ -161,6 +161,7 @@ impl Session {
     fn run_cancellable<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.cancel = Cancel::default();
         self.memory = self.engine.memory.account(&self.cancel);
+        self.memory.limit_scratch(self.backend.settings().temp_file_bytes);
         self.backend.show_running(&self.cancel, &self.memory);
         let timeout = self.backend.settings().statement_timeout;
         let timeout_guard = timeout.map(|after| self.engine.timeouts.set(&self.backend, after));

@@ -23,6 +23,7 @@ impl Session {
         let login = Login { user, database, settings: Vec::new(), client: nowhere, server: nowhere };
         let mut session = Self::open(engine, &login)?;
         session.memory = engine.memory.account(&cancel);
+        session.memory.limit_scratch(session.backend.settings().temp_file_bytes);
         session.cancel = cancel;
         let state = session.statement_state()?;
         contain_panic(|| work(state))

@@ -213,7 +213,11 @@ fn settings(context: &StatementContext) -> Result<RowList> {
             setting,
             unit,
             definition.description,
-            if definition.access == Access::User { "user" } else { "internal" },
+            match definition.access {
+                Access::User => "user",
+                Access::Superuser => "superuser",
+                Access::Fixed => "internal",
+            },
             kind.name(),
             if value == initial { "default" } else { "session" },
             bounds.map(|(min, _)| min.to_string()),

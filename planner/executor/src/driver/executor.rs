@@ -9,6 +9,7 @@ use seine_plan::physical::{Join, NodeId, Operator, PhysicalPlan, RemoteExchange,
 use seine_plan::{CteId, SystemRows, VarId};
 use seine_tables::spatial::RegionFilter;
 use seine_tables::subset::{Predicate, SharedThreshold};
+use seine_types::repeats::Constants;
 use seine_types::vector::{Batch, record_batch, schema};
 use seine_types::{Cancel, Result, Value, err};
 
@@ -118,6 +119,10 @@ impl Executor {
     }
 
     pub(super) fn start(&self, plan: &PhysicalPlan) -> Result<Pipeline> {
+        Ok(self.start_unbounded(plan)?.bound_repeats(|| Constants::Flattened))
+    }
+
+    fn start_unbounded(&self, plan: &PhysicalPlan) -> Result<Pipeline> {
         let profile = self
             .shared
             .profile
@@ -153,7 +158,10 @@ impl Executor {
 
     fn start_operator(&self, plan: &PhysicalPlan, context: &OperatorContext) -> Result<Pipeline> {
         let columns = &plan.columns[..];
-        let input = |position: usize| context.deal(self.start(&plan.inputs[position])?, 1);
+        let input = |position: usize| {
+            let rows = self.start_unbounded(&plan.inputs[position])?;
+            context.deal(rows.bound_repeats(|| streaming::constants_in(&plan.operator)), 1)
+        };
         match &plan.operator {
             Operator::TableScan(scan) => {
                 table_scan(context, scan, columns, self.runtime_inputs(scan, context)?)

@@ -91,7 +91,7 @@ impl BuiltJoin {
         Ok(Arc::new(Self {
             search: search.transpose()?.flatten(),
             build_matched: std::iter::repeat_with(AtomicBool::default).take(tracked_rows).collect(),
-            max_batch_rows: joiner.context.batch_rows().min(table.rows.max_repeated_rows()),
+            max_batch_rows: joiner.context.batch_rows().min(table.rows.max_selected_rows()),
             joiner,
             table,
             _memory: memory,
@@ -158,7 +158,7 @@ impl Prober {
         Ok(Self {
             cursors: if search.is_some() { Vec::new() } else { join.table.look_up(&keys) },
             search,
-            max_pairs: join.max_batch_rows.min(batch.max_repeated_rows()),
+            max_pairs: join.max_batch_rows.min(batch.max_selected_rows()),
             join: join.clone(),
             batch,
             keys,

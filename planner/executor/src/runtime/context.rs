@@ -7,6 +7,7 @@ use seine_plan::evaluate::{Bindings, Evaluator};
 use seine_plan::{Expr, QueryContext, Var};
 use seine_types::memory::Budget;
 use seine_types::meter::Pull;
+use seine_types::repeats::Constants;
 use seine_types::vector::Vector;
 use seine_types::{Result, Value};
 
@@ -125,7 +126,11 @@ impl OperatorContext {
             }
             Ok(batch)
         });
-        Ok((pipeline, rows))
+        if !rows.layouts[pipeline.columns.len()..].iter().any(|layout| layout.is_nested()) {
+            return Ok((pipeline, rows));
+        }
+        let columns = pipeline.columns.clone();
+        Ok((pipeline.flat_map(columns, |batch| Ok(batch.bounded_slices(Constants::Flattened).map(Ok))), rows))
     }
 }
 

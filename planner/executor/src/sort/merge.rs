@@ -97,7 +97,8 @@ impl RunCursor {
 
 impl Merge {
     fn new(context: &OperatorContext, runs: Vec<Vec<Page>>, order: &Arc<[SortColumn]>) -> Result<Self> {
-        let cursors = runs.into_iter().filter_map(|pages| RunCursor::open(pages.into_iter(), order).transpose());
+        let cursors =
+            runs.into_iter().filter_map(|pages| RunCursor::open(pages.into_iter(), order).transpose());
         Ok(Self { order: order.clone(), cursors: cursors.collect::<Result<_>>()?, context: context.clone() })
     }
 

@@ -75,9 +75,14 @@ impl SortKeys {
             let mut prefixes = Prefixes { values: vec![0; rows.len()], free_bits: u64::BITS - row_bits };
             let next = prefixes.fill(&self.keys, rows, progress, cancel)?;
             let mut values = prefixes.values;
-            values.iter_mut().zip(&*rows).for_each(|(value, &row)| *value = *value << row_bits | u64::from(row));
+            values
+                .iter_mut()
+                .zip(&*rows)
+                .for_each(|(value, &row)| *value = *value << row_bits | u64::from(row));
             RadixSort { lowest_bit: row_bits, is_parallel, cancel }.sort(&mut values)?;
-            rows.iter_mut().zip(&values).for_each(|(row, value)| *row = (value & ((1 << row_bits) - 1)) as u32);
+            rows.iter_mut()
+                .zip(&values)
+                .for_each(|(row, value)| *row = (value & ((1 << row_bits) - 1)) as u32);
 
             let Some(next) = next else { continue };
             let mut start = range.start;
@@ -173,9 +178,8 @@ impl Prefixes {
         let flip = if key.options.descending { (1 << bits) - 1 } else { 0 };
         match &key.column.nulls {
             None => self.push(rows, bits, |place, row| field(place, row) ^ flip),
-            Some(nulls) => {
-                self.push(rows, bits, |place, row| if nulls.is_null(row) { 0 } else { field(place, row) ^ flip })
-            }
+            Some(nulls) => self
+                .push(rows, bits, |place, row| if nulls.is_null(row) { 0 } else { field(place, row) ^ flip }),
         }
     }
 
@@ -195,7 +199,9 @@ impl Prefixes {
         if dropped == 0 {
             self.push_value(key, rows, needed, |_, row| distance(numbers[row], least) as u64);
         } else {
-            self.push_value(key, rows, needed - dropped, |_, row| (distance(numbers[row], least) >> dropped) as u64);
+            self.push_value(key, rows, needed - dropped, |_, row| {
+                (distance(numbers[row], least) >> dropped) as u64
+            });
         }
         dropped == 0
     }

@@ -56,7 +56,12 @@ pub(crate) fn sort_stream(
     finish(context, vec![sorter], order, STREAM_BATCHES * context.batch_rows())
 }
 
-fn finish(context: &OperatorContext, mut sorters: Vec<Sorter>, order: &Arc<[SortColumn]>, batch_rows: usize) -> Result<Batches> {
+fn finish(
+    context: &OperatorContext,
+    mut sorters: Vec<Sorter>,
+    order: &Arc<[SortColumn]>,
+    batch_rows: usize,
+) -> Result<Batches> {
     if sorters.iter().any(|sorter| !sorter.runs.is_empty()) {
         let budget = sorters[0].budget.among(1);
         let threads = sorters.len();
@@ -166,7 +171,8 @@ impl Sorter {
         let Some(first) = batches.first() else { return Ok(Batch::empty()) };
         let rows = concat_batches(first.schema_ref(), &batches)?;
         drop(batches);
-        let mut order = SortKeys::new(&rows, &self.order)?.sorted_rows(is_parallel, &self.context.query.cancel)?;
+        let mut order =
+            SortKeys::new(&rows, &self.order)?.sorted_rows(is_parallel, &self.context.query.cancel)?;
         order.truncate(self.limit.unwrap_or(usize::MAX));
         Batch::from(rows).select(&UInt32Array::from(order))
     }

@@ -3,9 +3,11 @@
 mod limit;
 mod project;
 mod project_set;
+mod repeats;
 mod values;
 
 pub(crate) use limit::{limit, unique};
 pub(crate) use project::{compute, filter, pace, project};
 pub(crate) use project_set::project_set;
+pub(crate) use repeats::constants_in;
 pub(crate) use values::values;

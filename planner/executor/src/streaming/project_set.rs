@@ -1,4 +1,6 @@
 //! Set-returning functions. Several advance in lockstep, and the shorter ones are padded with NULL.
+//!
+//! A single function is given many input rows at once if it can take them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +9,7 @@ use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, UInt32Array, new_n
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
-use seine_functions::{Body, Function, FunctionHandle, Invocation, Operand, SetRows};
+use seine_functions::{Body, Function, FunctionHandle, Invocation, Operand, SetBatch, SetRows};
 use seine_plan::evaluate::Evaluator;
 use seine_plan::{ExprKind, QueryContext, SetCall, Var};
 use seine_types::vector::{Batch, Vector};
@@ -72,10 +74,23 @@ impl Cursor {
             (self.chunk, self.given) = (chunk?, 0);
             if self.chunk.len() < self.width {
                 let rows = self.chunk.first().map_or(0, |column| column.len());
-                self.chunk.push(Arc::new(BooleanArray::new(BooleanBuffer::new_set(rows), None)));
+                self.chunk.push(matched(rows));
             }
         }
     }
+}
+
+/// The column that tells a function's rows from padding.
+fn matched(rows: usize) -> ArrayRef {
+    Arc::new(BooleanArray::new(BooleanBuffer::new_set(rows), None))
+}
+
+/// One function's rows for several input rows.
+struct Sets {
+    /// How many each input row has, from `first_row` on.
+    lengths: Vec<usize>,
+    first_row: usize,
+    rest: Batch,
 }
 
 struct Expander {
@@ -96,8 +111,9 @@ struct Expansion {
     /// The kept columns of the rows whose arguments are.
     input: Batch,
     arguments: Vec<Operand>,
-    max_rows: usize,
     row: usize,
+    /// What is left of the rows that the function made for `row` and those after it.
+    sets: Option<Sets>,
     /// Empty between input rows.
     cursors: Vec<Cursor>,
     ordinal: i64,
@@ -106,7 +122,12 @@ struct Expansion {
 impl Expansion {
     fn next_batch(&mut self) -> Result<Option<Batch>> {
         loop {
-            if let Some(rows) = self.fill()? {
+            while self.sets.is_none()
+                && self.cursors.is_empty()
+                && self.row < self.input.rows
+                && self.call_at_once()?
+            {}
+            if let Some(rows) = if self.sets.is_some() { self.take_sets()? } else { self.fill()? } {
                 return Ok(Some(rows));
             }
             let Expander { arguments, slicer, kept, .. } = &*self.expander;
@@ -115,18 +136,82 @@ impl Expansion {
             let Some((part, arguments)) = next else { return Ok(None) };
             self.input = part.project(kept);
             self.arguments = arguments;
-            self.max_rows = self.expander.context.settings.batch_rows.min(self.input.max_repeated_rows());
             self.row = 0;
         }
+    }
+
+    /// Tells whether the function took any rows.
+    fn call_at_once(&mut self) -> Result<bool> {
+        let [source] = &self.expander.sources[..] else { return Ok(false) };
+        let Some(kernel) = source.function.as_ref().and_then(|function| function.set_batches.as_ref()) else {
+            return Ok(false);
+        };
+        let context = &self.expander.context;
+        context.cancel.check()?;
+        let rows = self.input.rows - self.row;
+        let rest = |operand: &Operand| match operand.constant {
+            true => operand.clone(),
+            false => Operand::column(operand.array.slice(self.row, rows)),
+        };
+        let arguments: Vec<_> = self.arguments.iter().map(rest).collect();
+        let call = Invocation {
+            arguments: &arguments,
+            types: &source.types,
+            result: &source.result,
+            rows,
+            context,
+        };
+        let SetBatch { lengths, mut columns } = kernel(&call)?;
+        let took_rows = !lengths.is_empty();
+        let rows = lengths.iter().sum();
+        if rows == 0 {
+            self.row += lengths.len();
+            return Ok(took_rows);
+        }
+        columns.resize_with(source.layouts.len(), || matched(rows));
+        self.sets = Some(Sets { lengths, first_row: self.row, rest: Batch::of_arrays(columns, rows) });
+        Ok(true)
+    }
+
+    fn take_sets(&mut self) -> Result<Option<Batch>> {
+        let Some(Sets { lengths, first_row, rest }) = &mut self.sets else { return Ok(None) };
+        let Expander { ordinality, context, .. } = &*self.expander;
+        let rows = rest.rows.min(context.settings.batch_rows);
+        let mut parents = Vec::new();
+        let mut ordinals = Vec::new();
+        let mut left = rows;
+        while left > 0 {
+            let unread = lengths[self.row - *first_row] - self.ordinal as usize;
+            let taken = unread.min(left);
+            if !self.input.columns.is_empty() {
+                parents.resize(parents.len() + taken, self.row as u32);
+            }
+            if *ordinality {
+                ordinals.extend(self.ordinal + 1..=self.ordinal + taken as i64);
+            }
+            left -= taken;
+            self.ordinal = if taken == unread { 0 } else { self.ordinal + taken as i64 };
+            self.row += usize::from(taken == unread);
+        }
+        let mut columns = self.input.select(&UInt32Array::from(parents))?.columns;
+        columns.extend(rest.slice(0, rows).columns);
+        columns.extend(ordinality.then(|| Vector::Flat(Arc::new(Int64Array::from(ordinals)))));
+        *rest = rest.slice(rows, rest.rows - rows);
+        if rest.is_empty() {
+            self.row = *first_row + lengths.len();
+            self.sets = None;
+        }
+        Ok(Some(Batch::new(columns, rows)))
     }
 
     /// `None` once the rows of `input` are all expanded.
     fn fill(&mut self) -> Result<Option<Batch>> {
         let Expander { sources, ordinality, context, .. } = &*self.expander;
+        let max_rows = context.settings.batch_rows;
         let mut pieces =
             vec![Vec::<ArrayRef>::new(); sources.iter().map(|source| source.layouts.len()).sum()];
         let (mut parents, mut ordinals) = (Vec::new(), Vec::new());
-        while parents.len() < self.max_rows && self.row < self.input.rows {
+        while parents.len() < max_rows && self.row < self.input.rows {
             context.cancel.check()?;
             if self.cursors.is_empty() {
                 for source in sources {
@@ -145,7 +230,7 @@ impl Expansion {
                 (self.row, self.ordinal) = (self.row + 1, 0);
                 continue;
             };
-            let rows = rows.min(self.max_rows - parents.len());
+            let rows = rows.min(max_rows - parents.len());
             let mut outputs = pieces.iter_mut();
             for ((cursor, source), available) in self.cursors.iter_mut().zip(sources).zip(available) {
                 for ((i, layout), output) in source.layouts.iter().enumerate().zip(&mut outputs) {
@@ -220,7 +305,7 @@ pub(crate) fn project_set(
             input: Batch::empty(),
             rest,
             arguments: Vec::new(),
-            max_rows: 0,
+            sets: None,
             row: 0,
             cursors: Vec::new(),
             ordinal: 0,

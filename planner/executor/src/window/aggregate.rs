@@ -52,8 +52,9 @@ struct States {
 }
 
 impl WindowAggregate {
+    /// Whether a state grows with its rows.
     pub(super) fn collects(&self) -> bool {
-        self.instance.function.collects
+        self.instance.function.keeps_rows || matches!(self.instance.result, Type::Geometry(..))
     }
 
     fn has_floats(&self) -> bool {
@@ -61,7 +62,12 @@ impl WindowAggregate {
     }
 
     /// For a frame that is the whole partition. Each partition's result stays one value.
-    pub(super) fn of_partitions(&self, chunk: &Chunk, rows: Range<usize>, shared: &SharedStates) -> Result<Vector> {
+    pub(super) fn of_partitions(
+        &self,
+        chunk: &Chunk,
+        rows: Range<usize>,
+        shared: &SharedStates,
+    ) -> Result<Vector> {
         let results = shared.of_partitions.get_or_init(|| {
             let mut states = self.start(chunk.partitions.len())?;
             for piece in chunk.pieces_in(0..chunk.rows()) {
@@ -91,7 +97,8 @@ impl WindowAggregate {
         }
         let mut row_bytes = 0;
         for &argument in &self.arguments {
-            row_bytes += COLLECTED_VALUE_BYTES + array_bytes(&chunk.column(argument, rows.clone())?) / rows.len();
+            row_bytes +=
+                COLLECTED_VALUE_BYTES + array_bytes(&chunk.column(argument, rows.clone())?) / rows.len();
         }
         let mut bytes = 0;
         let too_many = (1..forward).find(|&row| {
@@ -103,7 +110,12 @@ impl WindowAggregate {
         Ok(too_many.unwrap_or(forward))
     }
 
-    pub(super) fn of_frames(&self, chunk: &Chunk, mut parts: Vec<Frames>, shared: &SharedStates) -> Result<Vector> {
+    pub(super) fn of_frames(
+        &self,
+        chunk: &Chunk,
+        mut parts: Vec<Frames>,
+        shared: &SharedStates,
+    ) -> Result<Vector> {
         let codes = remove_repeats(&mut parts);
         let results = parts[0].len();
         let mut states = self.start(results)?;
@@ -127,7 +139,8 @@ impl WindowAggregate {
                     self.update(&mut states, chunk, &piece, Groups::Each(&groups))?;
                 }
             }
-            let frames = frames.iter().map(|frame| first + leaves.at(frame.start)..first + leaves.at(frame.end));
+            let frames =
+                frames.iter().map(|frame| first + leaves.at(frame.start)..first + leaves.at(frame.end));
             let is_running = self.framing.starts_unbounded() && !self.framing.excludes();
             let most_leaves = if self.has_floats() { MAX_DIRECT_FLOATS } else { MAX_DIRECT_LEAVES };
             let combiner = Combiner::new(&mut *states.accumulator, &self.instance.context.cancel);
@@ -185,7 +198,8 @@ impl WindowAggregate {
         let mut states = self.start(1)?;
         let mut prefixes = shared.of_prefixes.lock();
         let mut rest = rows.clone();
-        if let Some((&(_, end), state)) = prefixes.range((rows.start, 0)..=(rows.start, rows.end)).next_back() {
+        if let Some((&(_, end), state)) = prefixes.range((rows.start, 0)..=(rows.start, rows.end)).next_back()
+        {
             states.accumulator.merge(state, Groups::Each(&[0]))?;
             rest.start = end;
         }

@@ -20,7 +20,11 @@ use crate::runtime::OperatorContext;
 pub(super) enum Call {
     /// The first pass computes it, as the rank of this number.
     Rank(usize),
-    Only { kind: WindowKind, arguments: Vec<usize>, framing: Option<Framing> },
+    Only {
+        kind: WindowKind,
+        arguments: Vec<usize>,
+        framing: Option<Framing>,
+    },
     Aggregate(WindowAggregate),
 }
 
@@ -83,7 +87,9 @@ impl Call {
         match self {
             Self::Rank(_) => None,
             Self::Only { framing, .. } => framing.as_ref(),
-            Self::Aggregate(aggregate) => Some(&aggregate.framing).filter(|framing| !framing.is_whole_partition()),
+            Self::Aggregate(aggregate) => {
+                Some(&aggregate.framing).filter(|framing| !framing.is_whole_partition())
+            }
         }
     }
 }
@@ -131,7 +137,9 @@ impl Computation {
         let chunk = &self.chunk;
         match call {
             Call::Rank(number) => Ok(input.columns[self.input.first_rank() + number].clone()),
-            Call::Aggregate(aggregate) if parts.is_empty() => aggregate.of_partitions(chunk, rows, &shared.states),
+            Call::Aggregate(aggregate) if parts.is_empty() => {
+                aggregate.of_partitions(chunk, rows, &shared.states)
+            }
             Call::Aggregate(aggregate) => aggregate.of_frames(chunk, parts, &shared.states),
             Call::Only { kind, arguments, framing: _ } => {
                 let slice = Slice { chunk, rows, arguments };

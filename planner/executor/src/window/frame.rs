@@ -51,16 +51,24 @@ impl Framing {
         let start = bound(&frame.start)?;
         let end = bound(&frame.end)?;
         let has_offset = [&start, &end].iter().any(|bound| matches!(bound, Bound::Offset { .. }));
-        let searched = order.filter(|_| has_offset && frame.unit == FrameUnit::Range).map(|key| -> Result<_> {
-            Ok(Order {
-                column: input.add_value(context, &key.expr)?,
-                ty: key.expr.ty.clone(),
-                descending: key.descending,
-                nulls_first: key.nulls_first,
-            })
-        });
+        let searched =
+            order.filter(|_| has_offset && frame.unit == FrameUnit::Range).map(|key| -> Result<_> {
+                Ok(Order {
+                    column: input.add_value(context, &key.expr)?,
+                    ty: key.expr.ty.clone(),
+                    descending: key.descending,
+                    nulls_first: key.nulls_first,
+                })
+            });
         let is_ordered = order.is_some();
-        Ok(Self { unit: frame.unit, start, end, exclude: frame.exclude, is_ordered, order: searched.transpose()? })
+        Ok(Self {
+            unit: frame.unit,
+            start,
+            end,
+            exclude: frame.exclude,
+            is_ordered,
+            order: searched.transpose()?,
+        })
     }
 
     pub(super) fn is_whole_partition(&self) -> bool {
@@ -85,7 +93,12 @@ impl Framing {
     }
 
     /// The frames of some rows. EXCLUDE cuts each in two or three *parts*, and there is a list for each part.
-    pub(super) fn frames(&self, chunk: &Chunk, rows: Range<usize>, settings: &Settings) -> Result<Vec<Frames>> {
+    pub(super) fn frames(
+        &self,
+        chunk: &Chunk,
+        rows: Range<usize>,
+        settings: &Settings,
+    ) -> Result<Vec<Frames>> {
         let starts = self.edges(chunk, rows.clone(), settings, false)?;
         let ends = self.edges(chunk, rows.clone(), settings, true)?;
         let frames: Frames = starts.into_iter().zip(ends).map(|(start, end)| start..end.max(start)).collect();
@@ -110,7 +123,13 @@ impl Framing {
     }
 
     /// For each row, the first row of its frame, or with `is_end` the first after it.
-    fn edges(&self, chunk: &Chunk, rows: Range<usize>, settings: &Settings, is_end: bool) -> Result<Vec<usize>> {
+    fn edges(
+        &self,
+        chunk: &Chunk,
+        rows: Range<usize>,
+        settings: &Settings,
+        is_end: bool,
+    ) -> Result<Vec<usize>> {
         let side = if is_end { "ending" } else { "starting" };
         let bound = if is_end { &self.end } else { &self.start };
         let steps = match bound {

@@ -84,7 +84,8 @@ impl Slice<'_> {
         for partition in self.chunk.partitions_in(self.rows.clone()) {
             sources.extend(partition.rows.map(|row| {
                 let steps = direction * count_at(counts.as_ref(), row - self.rows.start)?;
-                Some(row.wrapping_add_signed(steps as isize)).filter(|source| partition.whole.contains(source))
+                Some(row.wrapping_add_signed(steps as isize))
+                    .filter(|source| partition.whole.contains(source))
             }));
         }
         let (values, places) = self.chunk.gather(self.arguments[0], &sources)?;

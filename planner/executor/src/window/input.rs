@@ -42,7 +42,10 @@ impl InputPlan {
         self.columns.len() + self.values.len()
     }
 
-    pub(super) fn mark(self: &Arc<Self>, sorted: Batches) -> impl Iterator<Item = Result<MarkedRows>> + use<> {
+    pub(super) fn mark(
+        self: &Arc<Self>,
+        sorted: Batches,
+    ) -> impl Iterator<Item = Result<MarkedRows>> + use<> {
         let plan = self.clone();
         // Until they are marked, batches have the keys as their last columns.
         let with_values = flatten_results(sorted.map(move |batch| {
@@ -61,7 +64,9 @@ impl InputPlan {
         for value in &self.values {
             columns.push(value.vector(batch)?);
         }
-        columns.extend(self.partition_keys.iter().chain(&self.order_keys).map(|&key| batch.columns[key].clone()));
+        columns.extend(
+            self.partition_keys.iter().chain(&self.order_keys).map(|&key| batch.columns[key].clone()),
+        );
         Ok(Batch::new(columns, batch.rows))
     }
 }
@@ -100,7 +105,8 @@ impl Marker {
                 if let Some(last_keys) = &last_keys {
                     first |= distinct(&last_keys[position], &key.slice(0, 1))?.value(0);
                 }
-                others = &others | distinct(&key.slice(0, rows.rows - 1), &key.slice(1, rows.rows - 1))?.values();
+                others =
+                    &others | distinct(&key.slice(0, rows.rows - 1), &key.slice(1, rows.rows - 1))?.values();
             }
             let mut starts = BooleanBufferBuilder::new(rows.rows);
             starts.append(first);
@@ -129,7 +135,8 @@ impl MarkedRows {
     /// One of the ranks for each row, and all of them for the last.
     fn ranks(&self, mut last: Ranks, pick: impl Fn(Ranks) -> i64) -> (Vec<i64>, Ranks) {
         let mut values = vec![0; self.rows.rows];
-        let words = self.partition_starts.bit_chunks().iter_padded().zip(self.peer_starts.bit_chunks().iter_padded());
+        let words =
+            self.partition_starts.bit_chunks().iter_padded().zip(self.peer_starts.bit_chunks().iter_padded());
         for (values, (partition_starts, peer_starts)) in values.chunks_mut(u64::BITS as usize).zip(words) {
             for (bit, value) in values.iter_mut().enumerate() {
                 // Masks stand in for branches, which short partitions would make unpredictable.

@@ -59,7 +59,8 @@ pub(crate) fn window(
         ranks: Vec::new(),
     };
     let results = calls.iter().zip(&columns[input.columns.len()..]);
-    let calls = results.map(|(call, result)| Call::new(context, order.first(), call, result, &mut first_pass));
+    let calls =
+        results.map(|(call, result)| Call::new(context, order.first(), call, result, &mut first_pass));
     let calls: Arc<[Call]> = calls.collect::<Result<_>>()?;
     if calls.iter().any(|call| call.uses_peers(&first_pass)) {
         first_pass.order_keys = shape.positions[partition.len()..].to_vec();
@@ -139,7 +140,8 @@ impl Windowing {
             let computation = computation.clone();
             let query = query.clone();
             std::iter::from_fn(move || {
-                let batch = (!rows.is_empty()).then(|| computation.first_rows(rows.clone(), &query.settings))?;
+                let batch =
+                    (!rows.is_empty()).then(|| computation.first_rows(rows.clone(), &query.settings))?;
                 rows.start += batch.as_ref().map_or(rows.len(), |batch: &Batch| batch.rows);
                 Some(batch)
             })

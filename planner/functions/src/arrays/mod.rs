@@ -4,12 +4,12 @@
 mod edit;
 mod search;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, UInt32Array};
 use arrow::compute::{is_null, nullif, take};
 use seine_types::{Error, Result, Type, Value, bail, err};
 
 use crate::kernel::{Cell, List, Output, Row, output_texts};
-use crate::{FunctionRegistry, FunctionTag, Invocation, SetRows};
+use crate::{FunctionRegistry, FunctionTag, Invocation, SetBatch};
 
 /// The most elements that a function may make from nothing.
 const MAX_FILLED_ELEMENTS: i64 = 1 << 24;
@@ -19,7 +19,7 @@ pub(super) fn declare(registry: &mut FunctionRegistry) {
     edit::declare(registry);
     declare_assignments(registry);
     search::declare(registry);
-    registry.set("unnest", "anyarray -> anyelement", unnest).tag(FunctionTag::Unnest);
+    registry.batched_set("unnest", "anyarray -> anyelement", unnest).tag(FunctionTag::Unnest);
     for signature in ["anyarray, int4 -> int4", "anyarray, int4, bool -> int4"] {
         registry.dynamic_set("generate_subscripts", signature, |row| {
             let mut subscripts: Vec<_> =
@@ -99,13 +99,41 @@ fn subscript(call: &Invocation<'_>) -> Result<ArrayRef> {
     Ok(take(call.arguments[0].array.as_list::<i32>().values(), &sources, None)?)
 }
 
-fn unnest(call: &Invocation<'_>) -> Result<SetRows> {
-    let elements = call.arguments[0].array.as_list::<i32>().iter().flatten();
-    let columns = elements.map(|elements| match call.result {
-        Type::Record(fields) => (0..fields.len()).map(|position| field(&elements, position)).collect(),
-        _ => Ok(vec![elements]),
-    });
-    Ok(Box::new(columns.collect::<Vec<_>>().into_iter()))
+fn unnest(call: &Invocation<'_>) -> Result<SetBatch> {
+    let arrays = call.arguments[0].array.as_list::<i32>();
+    let offsets = arrays.value_offsets();
+    let range_at = |row: usize| {
+        let at = call.arguments[0].index(row);
+        offsets[at] as u32..offsets[at + usize::from(arrays.is_valid(at))] as u32
+    };
+    let mut lengths = Vec::new();
+    let mut rows = 0;
+    let start = range_at(0).start as usize;
+    let mut is_contiguous = true;
+    for range in (0..call.rows).map(range_at) {
+        is_contiguous &= range.start as usize == start + rows;
+        lengths.push(range.len());
+        rows += range.len();
+        if rows >= SetBatch::FULL_ROWS {
+            break;
+        }
+    }
+    let elements = if is_contiguous {
+        arrays.values().slice(start, rows)
+    } else {
+        take(
+            arrays.values(),
+            &UInt32Array::from_iter_values((0..lengths.len()).flat_map(range_at)),
+            None,
+        )?
+    };
+    let columns = match call.result {
+        Type::Record(fields) => {
+            (0..fields.len()).map(|position| field(&elements, position)).collect::<Result<_>>()?
+        }
+        _ => vec![elements],
+    };
+    Ok(SetBatch { lengths, columns })
 }
 
 /// NULL elements are left out, unless there is a text for them.

@@ -9,10 +9,11 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use seine_types::ctype::Ctype;
 use seine_types::json::Json;
+use seine_types::memory::{BATCH_BYTES, value_bytes};
 use seine_types::{Result, Type, Value, bail};
 
 use super::output::ValueBuilder;
-use super::{Argument, Invocation, Output, SetRows, ViewBuilder};
+use super::{Argument, Invocation, Output, SetBatch, ViewBuilder};
 
 pub(crate) type RowKernel = for<'a> fn(Row<'a>) -> Result<Cell<'a>>;
 
@@ -220,15 +221,29 @@ pub(crate) fn dynamic_set(
     strict: bool,
     ctype: Ctype,
     kernel: SetKernel,
-) -> Result<SetRows> {
-    if strict && call.nulls().is_some_and(|nulls| nulls.is_null(0)) {
-        return Ok(Box::new(std::iter::empty()));
-    }
+) -> Result<SetBatch> {
     let layouts = match call.result.layout() {
         DataType::Struct(fields) => fields.iter().map(|field| field.data_type().clone()).collect(),
         single => vec![single],
     };
-    let values = kernel(Row { call, ctype, number: 0 })?;
-    let arrays = layouts.iter().zip(&values).map(|(layout, values)| Value::array(layout, values));
-    Ok(Box::new(std::iter::once(arrays.collect())))
+    let skipped = call.nulls().filter(|_| strict);
+    let mut columns = vec![Vec::new(); layouts.len()];
+    let mut lengths = Vec::new();
+    let mut rows = 0;
+    let mut bytes = 0;
+    for number in 0..call.rows {
+        call.context.cancel.check()?;
+        let is_skipped = skipped.as_ref().is_some_and(|nulls| nulls.is_null(number));
+        let set = if is_skipped { Vec::new() } else { kernel(Row { call, ctype, number })? };
+        let length = set.first().map_or(0, Vec::len);
+        lengths.push(length);
+        rows += length;
+        bytes += set.iter().flatten().map(value_bytes).sum::<usize>();
+        columns.iter_mut().zip(set).for_each(|(column, values)| column.extend(values));
+        if rows >= SetBatch::FULL_ROWS || bytes >= BATCH_BYTES {
+            break;
+        }
+    }
+    let columns = layouts.iter().zip(&columns).map(|(layout, values)| Value::array(layout, values));
+    Ok(SetBatch { lengths, columns: columns.collect::<Result<_>>()? })
 }

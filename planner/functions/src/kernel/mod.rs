@@ -24,10 +24,10 @@ mod texts;
 mod vectorized;
 mod views;
 
-use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, Datum, UInt32Array};
+use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, Datum};
 use arrow::buffer::NullBuffer;
-use arrow::compute::take;
 use seine_types::memory::ResultMeter;
+use seine_types::vector::Vector;
 use seine_types::{EvalContext, Result, Type, Value};
 
 pub(crate) use argument::{Argument, Native};
@@ -59,6 +59,18 @@ macro_rules! kernel {
 
 /// The rows of a set-returning function for one row of arguments, a chunk of columns at a time.
 pub type SetRows = Box<dyn Iterator<Item = Result<Vec<ArrayRef>>> + Send>;
+
+/// The rows of a set-returning function for some of the first rows of its arguments.
+pub struct SetBatch {
+    /// How many rows each row of arguments gives. Empty if the first gives too many to make at once.
+    pub lengths: Vec<usize>,
+    pub columns: Vec<ArrayRef>,
+}
+
+impl SetBatch {
+    /// A kernel takes no more rows of arguments once it has made this many rows.
+    pub(crate) const FULL_ROWS: usize = 8192;
+}
 
 /// A column of arguments, or one value that stands for every row.
 #[derive(Clone, Debug)]
@@ -92,7 +104,7 @@ impl Operand {
         if !self.constant || rows == 1 {
             return Ok(self.array.clone());
         }
-        Ok(take(&self.array, &UInt32Array::from(vec![0; rows]), None)?)
+        Vector::Constant { value: self.array.clone(), rows }.flat()
     }
 }
 

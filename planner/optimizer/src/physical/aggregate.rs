@@ -40,7 +40,11 @@ impl Planner<'_> {
 
     pub(super) fn window(&self, window: &Window) -> Result<PhysicalPlan> {
         let Window { input, partition, order, calls } = window;
-        let presorted = self.presorted(input, partition, order, None)?;
+        let presorted = if self.context().settings.rewrites && shares_sort(window) {
+            Some(self.plan(input)?)
+        } else {
+            self.presorted(input, partition, order, None)?
+        };
         let aggregation = WindowAggregation {
             partition: partition.clone(),
             order: order.clone(),
@@ -131,4 +135,16 @@ fn exact_statistics(sources: &[ScanSource], position: usize) -> Result<Option<St
         }
     }
     Ok(Some(merged))
+}
+
+/// Whether the windows right below this one leave their rows in an order that serves it.
+fn shares_sort(window: &Window) -> bool {
+    sorting_window(&window.input).is_some_and(|sorter| sorter.window_order().serves(window.window_order()))
+}
+
+/// If a plan is a stack of windows, the last of them that sorts.
+fn sorting_window(plan: &Plan) -> Option<&Window> {
+    let Plan::Window(window) = plan else { return None };
+    let below = sorting_window(&window.input);
+    below.filter(|sorter| sorter.window_order().serves(window.window_order())).or(Some(window))
 }

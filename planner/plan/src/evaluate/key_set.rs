@@ -7,6 +7,9 @@ use arrow::datatypes::{DataType, Int64Type};
 use foldhash::HashSet;
 use seine_types::{Result, Value};
 
+/// What a member of a [`KeySet`] takes beside its bytes, roughly.
+pub(super) const MEMBER_OVERHEAD_BYTES: usize = 32;
+
 pub(super) struct KeySet {
     members: Members,
     has_null: bool,

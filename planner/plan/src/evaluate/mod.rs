@@ -11,6 +11,7 @@ mod bindings;
 mod branch;
 mod compare;
 mod deferred;
+mod element_set;
 mod evaluator;
 mod key_set;
 mod per_entry;
@@ -164,6 +165,7 @@ impl<'a> Compiler<'a> {
     /// Computes the outermost step of the expression for each row.
     fn row_node(&mut self, expr: &Expr) -> Result<Node> {
         let ty = &expr.ty;
+        self.has_wide_answers |= arrays::repeats_subquery(expr);
         match &expr.kind {
             ExprKind::Var(id) => self.variable(*id, ty),
             ExprKind::Const(value) => constant(value, ty),

@@ -8,13 +8,10 @@ use seine_types::memory::batch_bytes;
 use seine_types::vector::Vector;
 use seine_types::{Result, Type, Value, bail};
 
-use super::key_set::KeySet;
+use super::key_set::{KeySet, MEMBER_OVERHEAD_BYTES};
 use super::{Chunk, Compiler, Evaluator, Node, SubplanRunner, boolean};
 use crate::physical::SubplanCall;
 use crate::{Comparison, Expr, ExprKind, SubqueryKind, Var, VarSet};
-
-/// What a member of a [`KeySet`] takes beside its bytes, roughly.
-const MEMBER_OVERHEAD_BYTES: usize = 32;
 
 fn scalar(rows: &RecordBatch) -> Result<Value> {
     match rows.num_rows() {

@@ -97,6 +97,34 @@ pub struct Window {
     pub calls: Vec<(Var, WindowCall)>,
 }
 
+/// The order that a window needs, and that it leaves its rows in.
+#[derive(Clone, Copy, Debug)]
+pub struct WindowOrder<'a> {
+    pub partition: &'a [Expr],
+    pub order: &'a [SortKey],
+}
+
+impl WindowOrder<'_> {
+    /// Whether rows in this order need no sorting for another window. Its partitions must be these, perhaps divided
+    /// by the first keys of this order, and its own order must follow those keys.
+    pub fn serves(self, other: Self) -> bool {
+        let dividing = self.order.iter().take_while(|key| other.partition.contains(&key.expr)).count();
+        let (dividing, following) = self.order.split_at(dividing);
+        let grouped = || self.partition.iter().chain(dividing.iter().map(|key| &key.expr));
+        let mut keys = other.partition.iter().chain(other.order.iter().map(|key| &key.expr));
+        self.partition.iter().all(|key| other.partition.contains(key))
+            && other.partition.iter().all(|key| grouped().any(|own| own == key))
+            && following.starts_with(other.order)
+            && !keys.any(|key| key.is_volatile() || key.has_subquery())
+    }
+}
+
+impl Window {
+    pub fn window_order(&self) -> WindowOrder<'_> {
+        WindowOrder { partition: &self.partition, order: &self.order }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WindowCall {
     pub function: WindowFunction,

@@ -43,6 +43,8 @@ pub(crate) struct IndexBuilder {
     strings: HashMap<Box<[u8]>, u32>,
     string_bytes: usize,
     most_string_bytes: usize,
+    /// Numbers are kept as strings, which is slower but can be done in passes.
+    hashes_numbers: bool,
     /// Earlier passes have written the strings up to this one.
     written_up_to: Option<Box<[u8]>>,
     /// The strings past this one are left to a later pass.
@@ -60,6 +62,7 @@ impl IndexBuilder {
             strings: HashMap::default(),
             string_bytes: 0,
             most_string_bytes: usize::MAX,
+            hashes_numbers: matches!(ty.key_type().map(|ty| ty.layout()), Some(DataType::Decimal128(..))),
             written_up_to: None,
             kept_up_to: None,
             next_id: FIRST_KEY,
@@ -71,6 +74,7 @@ impl IndexBuilder {
     /// add all of the column's blocks.
     pub(crate) fn build_in_passes(
         ty: &Type,
+        rows: usize,
         most_string_bytes: usize,
         blob: &mut BlobWriter,
         add_blocks: impl Fn(&mut Self) -> Result<()>,
@@ -79,6 +83,7 @@ impl IndexBuilder {
         let mut written_up_to = None;
         loop {
             let mut pass = Self { most_string_bytes, written_up_to, ..Self::new(ty) };
+            pass.hashes_numbers |= rows * ROW_BYTES / 2 > most_string_bytes;
             add_blocks(&mut pass)?;
             written_up_to = pass.kept_up_to.take();
             pass.write_leaves(&mut writer, blob)?;
@@ -103,11 +108,10 @@ impl IndexBuilder {
         let Some(keys) = Keys::new(&self.ty, &chunk.values)? else {
             bail!(INTERNAL_ERROR, "{:?} cannot be indexed", self.ty);
         };
-        let is_wide = matches!(self.ty.key_type().map(|ty| ty.layout()), Some(DataType::Decimal128(..)));
         let nulls = chunk.values.nulls();
         let ids = (0..chunk.values.len()).map(|position| match &keys {
             _ if nulls.is_some_and(|nulls| nulls.is_null(position)) => NULL,
-            Keys::Numbers(numbers) if is_wide => self.string_id(&number_bytes(numbers[position])),
+            Keys::Numbers(numbers) if self.hashes_numbers => self.string_id(&number_bytes(numbers[position])),
             Keys::Numbers(numbers) => self.number_id(numbers[position]),
             Keys::Bytes(strings) => self.string_id(strings.value(position)),
         });

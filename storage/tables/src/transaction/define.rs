@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use rayon::prelude::*;
+use seine_types::memory::Account;
 use seine_types::{Cancel, Oid, Result, SqlState};
 
 use super::budget::LoadBudget;
@@ -166,7 +168,7 @@ impl Transaction {
     }
 
     /// Builds the indexes that a table's segments lack, for as many segments at once as memory allows.
-    pub fn build_indexes(&self, table: Oid, cancel: &Cancel) -> Result<()> {
+    pub fn build_indexes(&self, table: Oid, memory: &Arc<Account>) -> Result<()> {
         self.require_current_rows(table)?;
         let view = self.snapshot();
         let columns = view.segment_columns(view.require(table)?);
@@ -177,11 +179,19 @@ impl Transaction {
         let build_bytes = needs.try_reduce(|| 0, |a, b| Ok(a.max(b)))?;
         let budget = LoadBudget(self.store.load_bytes.load(Ordering::Relaxed));
         let builds = budget.index_builds(build_bytes);
+        // It takes its turn among heavy statements, and leaves those that can spill less.
+        let held_bytes =
+            build_bytes.min(budget.key_bytes()) * builds.min(lacking.len()).min(rayon::current_num_threads());
+        memory.expect(held_bytes)?;
+        let mut held = memory.budget(1).reserve();
+        held.overdraw_to(held_bytes);
         let per_task =
             if builds >= rayon::current_num_threads() { 1 } else { lacking.len().div_ceil(builds) };
         let build = |part: &&Part| {
             let side = self.store.new_segment_id();
-            let indexed = segments.add_indexes(&part.segment, &columns, side, budget.key_bytes(), cancel)?;
+            let indexed =
+                segments.add_indexes(&part.segment, &columns, side, budget.key_bytes(), &memory.cancel)?;
+            memory.progress(Instant::now())?;
             Ok(part.with_segment(indexed, segments))
         };
         let tasks = lacking.par_chunks(per_task.max(1)).with_max_len(1);

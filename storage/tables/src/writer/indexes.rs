@@ -29,12 +29,18 @@ impl Segments {
                 continue;
             };
             let layout = column.ty.layout();
-            let index = IndexBuilder::build_in_passes(&column.ty, most_key_bytes, &mut blob, |pass| {
-                (0..segment.blocks).try_for_each(|block| {
-                    cancel.check()?;
-                    pass.add_block(&*self.read_once(segment, metadata, block, &layout)?)
-                })
-            })?;
+            let index = IndexBuilder::build_in_passes(
+                &column.ty,
+                segment.rows as usize,
+                most_key_bytes,
+                &mut blob,
+                |pass| {
+                    (0..segment.blocks).try_for_each(|block| {
+                        cancel.check()?;
+                        pass.add_block(&*self.read_once(segment, metadata, block, &layout)?)
+                    })
+                },
+            )?;
             metadata.index = Some(index);
         }
         self.add_spatial_indexes(&mut indexed, columns, &mut blob, cancel)?;

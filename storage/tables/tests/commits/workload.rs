@@ -219,7 +219,10 @@ fn build_indexes(transaction: &Transaction, mut table: Relation) -> Result<()> {
         transaction.put(index)?;
     }
     transaction.put(table)?;
-    transaction.build_indexes(oid, &Cancel::default())
+    transaction.build_indexes(
+        oid,
+        &seine_types::memory::Pool::new(1 << 30, 1, Vec::new()).account(&Cancel::default()),
+    )
 }
 
 /// Makes the source too, if need be.

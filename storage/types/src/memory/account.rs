@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::scratch::ScratchUsage;
 use super::{Budget, Pool};
 use crate::{Cancel, Result};
 
@@ -95,11 +96,17 @@ pub struct Account {
     pub pool: Arc<Pool>,
     pub(super) standing: Arc<Standing>,
     pub cancel: Cancel,
+    pub(super) scratch: Arc<ScratchUsage>,
 }
 
 impl Account {
     pub(super) fn new(pool: Arc<Pool>, cancel: Cancel) -> Self {
-        Self { pool, standing: Arc::default(), cancel }
+        Self { pool, standing: Arc::default(), cancel, scratch: Arc::default() }
+    }
+
+    /// Limits the total size of the statement's scratch files. Only the first call counts.
+    pub fn limit_scratch(&self, bytes: u64) {
+        self.scratch.limit_bytes.get_or_init(|| bytes);
     }
 
     pub fn usage(&self) -> &Usage {

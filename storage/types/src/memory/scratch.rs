@@ -5,8 +5,8 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
@@ -15,10 +15,17 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 
 use super::{Budget, batch_bytes, compacted};
-use crate::{Error, Result, err};
+use crate::{Error, Result, bail, err};
 
 /// Only the server's own user may read what its queries spill.
 const FILE_MODE: u32 = 0o600;
+
+/// The size of one statement's scratch files, and `temp_file_limit`.
+#[derive(Debug, Default)]
+pub(super) struct ScratchUsage {
+    bytes: AtomicU64,
+    pub(super) limit_bytes: OnceLock<u64>,
+}
 
 #[derive(Clone, Debug)]
 pub struct ScratchFile {
@@ -31,6 +38,7 @@ struct OpenFile {
     file: File,
     path: PathBuf,
     end: AtomicU64,
+    usage: Arc<ScratchUsage>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,7 +58,11 @@ impl ScratchFile {
         let path = folder.join(format!("spill-{:016x}", rand::random::<u64>()));
         let file = File::options().read(true).write(true).create_new(true).mode(FILE_MODE).open(&path);
         let file = file.map_err(|cause| Error::io(format_args!("create {}", path.display()), &cause))?;
-        Ok(Self { open: Arc::new(OpenFile { file, path, end: AtomicU64::new(0) }), budget: budget.clone() })
+        let usage = budget.account.scratch.clone();
+        Ok(Self {
+            open: Arc::new(OpenFile { file, path, end: AtomicU64::new(0), usage }),
+            budget: budget.clone(),
+        })
     }
 
     pub fn write(&self, batch: &RecordBatch) -> Result<Page> {
@@ -58,7 +70,7 @@ impl ScratchFile {
         let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
         writer.write(&compacted(batch)?)?;
         let bytes = writer.into_inner()?;
-        let offset = self.open.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        let offset = self.open.extend(bytes.len() as u64)?;
         self.open.file.write_all_at(&bytes, offset).map_err(|cause| self.open.failed("write", &cause))?;
         crate::meter::spilled(bytes.len() as u64);
         Ok(Page { open: self.open.clone(), offset, bytes: bytes.len(), rows: batch.num_rows() })
@@ -94,6 +106,20 @@ impl Page {
 }
 
 impl OpenFile {
+    /// Makes room at the end, and tells its offset.
+    fn extend(&self, bytes: u64) -> Result<u64> {
+        let offset = self.end.fetch_add(bytes, Ordering::Relaxed);
+        let total = self.usage.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        if let Some(limit) = self.usage.limit_bytes.get().filter(|&&limit| total > limit) {
+            bail!(
+                CONFIGURATION_LIMIT_EXCEEDED,
+                "temporary file size exceeds temp_file_limit ({}kB)",
+                limit >> 10
+            );
+        }
+        Ok(offset)
+    }
+
     fn failed(&self, action: &str, cause: &std::io::Error) -> Error {
         Error::io(format_args!("{action} {}", self.path.display()), cause)
     }
@@ -101,6 +127,7 @@ impl OpenFile {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
+        self.usage.bytes.fetch_sub(*self.end.get_mut(), Ordering::Relaxed);
         if let Err(cause) = fs::remove_file(&self.path) {
             tracing::warn!("{}", self.failed("remove", &cause));
         }

@@ -1,5 +1,6 @@
 //! Rows that are kept to be read again: in memory while that is granted, and then all in a scratch file.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -90,6 +91,10 @@ impl Spool {
         };
         let before = self.ends[number] - batch.num_rows();
         Ok((batch, before))
+    }
+
+    pub fn piece_rows(&self, number: usize) -> Range<usize> {
+        number.checked_sub(1).map_or(0, |previous| self.ends[previous])..self.ends[number]
     }
 
     /// The number of the piece that has a row, counting both from 0.

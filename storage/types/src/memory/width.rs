@@ -9,11 +9,15 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, ListArray, RecordBatch};
 use arrow::datatypes::{ByteViewType, DataType};
 
+use crate::{Result, err};
+
 /// A batch of wide rows has at most this many bytes, unless it is one row.
 pub const BATCH_BYTES: usize = 4 << 20;
 
 /// Rows up to this wide are never measured one by one: a limit on their number bounds them well enough.
 pub const NARROW_ROW_BYTES: usize = 256;
+
+const MAX_REPEATED_BYTES: usize = 8 * BATCH_BYTES;
 
 const VIEW_BYTES: usize = size_of::<u128>();
 
@@ -43,6 +47,35 @@ fn list_bytes(lists: &ListArray, rows: Range<usize>) -> usize {
         None => array_bytes(&lists.values().slice(first, items)),
     };
     item_bytes + rows.len() * size_of::<i32>()
+}
+
+/// What a copy of some rows takes. It shares their text.
+pub fn copied_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
+    match array.data_type() {
+        DataType::List(_) => {
+            let lists = array.as_list::<i32>();
+            let items = lists.offsets()[rows.start] as usize..lists.offsets()[rows.end] as usize;
+            rows.len() * size_of::<i32>() + copied_bytes(lists.values(), items)
+        }
+        DataType::Struct(_) => {
+            array.as_struct().columns().iter().map(|field| copied_bytes(field, rows.clone())).sum()
+        }
+        layout => rows.len() * layout.primitive_width().unwrap_or(VIEW_BYTES),
+    }
+}
+
+/// Refuses to copy the arrays or records at these positions if their repeats would take far more than a batch may.
+/// An expression that fails so is computed again for fewer rows.
+pub fn check_repeats(values: &dyn Array, positions: impl Iterator<Item = usize>) -> Result<()> {
+    if !values.data_type().is_nested() {
+        return Ok(());
+    }
+    let bytes: usize = positions.map(|at| copied_bytes(values, at..at + 1)).sum();
+    if bytes > copied_bytes(values, 0..values.len()) + MAX_REPEATED_BYTES {
+        return Err(err!(OUT_OF_MEMORY, "out of memory")
+            .detail(format!("Repeating a large value for many rows needs {} kB at once.", bytes >> 10)));
+    }
+    Ok(())
 }
 
 /// The size of a batch's own rows.

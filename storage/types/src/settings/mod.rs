@@ -35,6 +35,8 @@ pub struct Settings {
     pub morsel_rows: usize,
     /// An operator that can spill does so once it holds this much. Zero leaves that to `memory_limit`.
     pub operator_memory_bytes: usize,
+    /// The most that a statement's scratch files may take.
+    pub temp_file_bytes: u64,
     /// Seconds, seconds and a count. Zero stands for the server's setting.
     pub tcp_keepalives_idle: u32,
     pub tcp_keepalives_interval: u32,
@@ -135,6 +137,7 @@ impl Default for Settings {
             batch_rows: 16_384,
             morsel_rows: 100_000,
             operator_memory_bytes: 0,
+            temp_file_bytes: u64::MAX,
             tcp_keepalives_idle: 0,
             tcp_keepalives_interval: 0,
             tcp_keepalives_count: 0,

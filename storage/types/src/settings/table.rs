@@ -8,6 +8,7 @@ use crate::{Result, bail};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     User,
+    Superuser,
     /// SHOW reads it, and only the server sets it.
     Fixed,
 }
@@ -36,6 +37,10 @@ impl Definition {
         Self::position(name).map(|position| &DEFINITIONS[position])
     }
 
+    pub fn needs_superuser(name: &str) -> bool {
+        Self::find(name).is_some_and(|definition| definition.access == Access::Superuser)
+    }
+
     /// Whether SET takes several values for it, and whether it then quotes each as a name.
     pub fn list(&self) -> (bool, bool) {
         (matches!(self.kind, Kind::Names | Kind::DateStyle), matches!(self.kind, Kind::Names))
@@ -43,6 +48,10 @@ impl Definition {
 
     const fn reported(self) -> Self {
         Self { reported: true, ..self }
+    }
+
+    const fn for_superusers(self) -> Self {
+        Self { access: Access::Superuser, ..self }
     }
 
     const fn applies(self, apply: Apply) -> Self {
@@ -203,6 +212,14 @@ pub static DEFINITIONS: &[Definition] = &[
         .reported(),
     setting("statement_timeout", Kind::Milliseconds, "0", "Cancels a statement that runs longer.")
         .applies(store!(statement_timeout, |text| values::timeout(text))),
+    setting(
+        "temp_file_limit",
+        Kind::KilobytesOrUnlimited,
+        "-1",
+        "Fails a statement whose scratch files take more.",
+    )
+    .applies(store!(temp_file_bytes, |text| if text == "-1" { u64::MAX } else { values::bytes(text) as u64 }))
+    .for_superusers(),
     setting("lock_timeout", Kind::Milliseconds, "0", "Cancels a statement that waits longer for a lock.")
         .applies(store!(lock_timeout, |text| values::timeout(text))),
     setting(

@@ -16,6 +16,8 @@ pub enum Kind {
     /// Takes a unit, and is shown without one.
     Seconds,
     Kilobytes,
+    /// Or -1.
+    KilobytesOrUnlimited,
     Choice(&'static [&'static str]),
     Text,
     /// Names with commas between. SET quotes each of its arguments.
@@ -38,7 +40,11 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Bool => "bool",
-            Self::Integer(..) | Self::Milliseconds | Self::Seconds | Self::Kilobytes => "integer",
+            Self::Integer(..)
+            | Self::Milliseconds
+            | Self::Seconds
+            | Self::Kilobytes
+            | Self::KilobytesOrUnlimited => "integer",
             Self::Real => "real",
             Self::Choice(_) => "enum",
             Self::Text | Self::Names | Self::DateStyle | Self::TimeZone | Self::Encoding => "string",
@@ -49,7 +55,7 @@ impl Kind {
     pub fn in_base_unit(self, text: &str) -> (String, Option<&'static str>) {
         let (units, unit) = match self {
             Self::Milliseconds => (TIME_UNITS, "ms"),
-            Self::Kilobytes => (SIZE_UNITS, "kB"),
+            Self::Kilobytes | Self::KilobytesOrUnlimited => (SIZE_UNITS, "kB"),
             Self::Seconds => return (text.into(), Some("s")),
             _ => return (text.into(), None),
         };
@@ -86,7 +92,8 @@ impl Kind {
                     TIME_UNITS.iter().map(|&(unit, millis)| (unit, millis / 1000.0)).collect();
                 Ok(within(quantity(value, &units).ok_or_else(invalid)?, 0, i32::MAX.into())?.to_string())
             }
-            Self::Kilobytes => with_unit(SIZE_UNITS),
+            Self::KilobytesOrUnlimited if quantity(value, SIZE_UNITS) == Some(-1) => Ok("-1".into()),
+            Self::Kilobytes | Self::KilobytesOrUnlimited => with_unit(SIZE_UNITS),
             Self::Choice(choices) => {
                 let switch = boolean(value).map(|on| if on { "on" } else { "off" });
                 let found = choices.iter().find(|c| c.eq_ignore_ascii_case(value) || Some(**c) == switch);
