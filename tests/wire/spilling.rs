@@ -211,6 +211,34 @@ fn ranks_that_hold_no_rows_equal_those_of_whole_partitions() {
 }
 
 #[test]
+fn one_window_partition_spills() {
+    let mut pair = Pair::start(TABLES);
+    for call in [
+        "sum(i) OVER ()",
+        "sum(f) OVER (ORDER BY i)",
+        "max(length(s) * k) OVER (ORDER BY s, i ROWS BETWEEN 90000 PRECEDING AND 10 FOLLOWING)",
+        "count(*) OVER (ORDER BY k RANGE BETWEEN 30000 PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE TIES)",
+        "length(lag(s, k) OVER (PARTITION BY i % 2 ORDER BY i))",
+        "ntile(1000) OVER (ORDER BY s, i)",
+        "(cume_dist() OVER (ORDER BY k) * 1000)::int",
+    ] {
+        pair.spills(&format!("SELECT sum(v::numeric * i), max(s) FROM (SELECT i, s, {call} v FROM a) t"));
+    }
+    pair.assert_clean();
+}
+
+#[test]
+fn temp_file_limit_counts_all_the_files_of_a_statement() {
+    let mut pair = Pair::start(TABLES);
+    let sort = "SELECT max(s), max(n) FROM (SELECT s, row_number() OVER (ORDER BY s) n FROM a) t";
+    pair.tight.run("SET temp_file_limit = '2MB'");
+    assert_eq!(pair.tight.fail(sort).state, "53400");
+    pair.assert_clean();
+    pair.tight.run("SET temp_file_limit = '100MB'");
+    pair.spills(sort);
+}
+
+#[test]
 fn kept_rows_spill() {
     let mut pair = Pair::start(TABLES);
     pair.spills("WITH c AS MATERIALIZED (SELECT * FROM a) SELECT max(s), (SELECT sum(i) FROM c) FROM c");
@@ -256,7 +284,6 @@ fn what_cannot_spill_fails_alone() {
     for sql in [
         format!("SELECT array_agg(i) FROM {series}"),
         format!("SELECT string_agg(i::text, ',') FROM {series} GROUP BY i < 0"),
-        format!("SELECT lag(i) OVER () FROM {series}"),
         format!("SELECT ARRAY(SELECT i FROM {series})"),
         "WITH RECURSIVE r (n) AS (SELECT generate_series(1, 9999) UNION SELECT n + 9999 FROM r) SELECT max(n) FROM r".into(),
         "SELECT repeat('x', 100000000 + i) FROM generate_series(1, 1000) i".into(),

@@ -110,7 +110,11 @@ pub(crate) fn table_scan(
 
     let threads = match context.max_threads {
         1 => 1,
-        most => context.threads_for(subset.work((most * query.settings.morsel_rows) as u64)? as usize),
+        most => {
+            let rows = subset.work((most * query.settings.morsel_rows) as u64)? as usize;
+            query.memory.expect_rows(rows)?;
+            context.threads_for(rows)
+        }
     };
     let mut pipeline = match &plan.order {
         Some(order) => ordered_ranges(context, &subset, order, threads, &inputs.range_bounds, read_columns)?,

@@ -117,8 +117,8 @@ impl FunctionRegistry {
         kernel: impl Fn(&Invocation<'_>) -> Result<SetBatch> + Copy + Send + Sync + 'static,
     ) -> &mut Function {
         let batches = self.kernel(kernel);
-        let function = self
-            .set(name, signature, move |call| Ok(Box::new(std::iter::once(Ok(kernel(call)?.columns)))));
+        let function =
+            self.set(name, signature, move |call| Ok(Box::new(std::iter::once(Ok(kernel(call)?.columns)))));
         function.set_batches = Some(batches);
         function
     }
@@ -163,8 +163,7 @@ impl FunctionRegistry {
 
     pub(super) fn dynamic_set_with_nulls(&mut self, name: &'static str, signature: &str, kernel: SetKernel) {
         let ctype = self.ctype();
-        self.batched_set(name, signature, move |call| dynamic_set(call, false, ctype, kernel))
-            .takes_nulls();
+        self.batched_set(name, signature, move |call| dynamic_set(call, false, ctype, kernel)).takes_nulls();
     }
 
     fn add(&mut self, name: &'static str, signature: &str, body: Body) -> &mut Function {

@@ -140,7 +140,10 @@ impl Vector {
                 if let Some(flat) = dictionary.flat.get() {
                     return Ok(flat.clone());
                 }
-                check_repeats(&dictionary.values, dictionary.codes.iter().flatten().map(|code| code as usize))?;
+                check_repeats(
+                    &dictionary.values,
+                    dictionary.codes.iter().flatten().map(|code| code as usize),
+                )?;
                 let flat = dictionary.decode()?;
                 Ok(dictionary.flat.get_or_init(|| flat).clone())
             }

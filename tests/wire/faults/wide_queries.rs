@@ -45,6 +45,52 @@ fn a_large_array_is_paired_with_many_rows() {
 }
 
 #[test]
+fn a_large_array_stays_one_value() {
+    let setup = "CREATE TABLE s AS SELECT array_agg(i) AS a FROM generate_series(1, 100000) i;
+                 CREATE VIEW pairs AS SELECT g, a FROM generate_series(1, 3000) g, s";
+    check(
+        setup,
+        &[
+            ("SELECT count(*) FROM generate_series(1, 200000) g, s WHERE g = ANY (a)", "100000"),
+            (
+                "SELECT count(*) FROM generate_series(1, 1000) g WHERE g < ANY ((SELECT a FROM s)::int[])",
+                "1000",
+            ),
+            (
+                "SELECT sum(a[g]) FROM (SELECT g, array_agg(g) OVER () a FROM generate_series(1, 100000) g) t",
+                "5000050000",
+            ),
+            (
+                "SELECT sum(cardinality(a)) FROM (SELECT array_agg(g) OVER (ORDER BY g) a FROM generate_series(1, 6000) g) t",
+                "18003000",
+            ),
+            ("SELECT sum(a[i]) FROM s, generate_subscripts(a, 1) i", "5000050000"),
+            ("SELECT sum((CASE WHEN g % 2 = 0 THEN a END)[g]) FROM pairs", "2251500"),
+            (
+                "SELECT sum((CASE WHEN g % 2 = 0 THEN (SELECT a FROM s) END)[g]) FROM generate_series(1, 3000) g",
+                "2251500",
+            ),
+            ("SELECT sum(a[g]) FROM generate_series(1, 3000) g LEFT JOIN s ON g % 2 = 0", "2251500"),
+        ],
+    );
+}
+
+#[test]
+fn many_connections_scan_at_once() {
+    let server = Seine::start_with(SMALL);
+    server.connect().run("CREATE TABLE t AS SELECT md5(i::text) AS s FROM generate_series(1, 40000) i");
+    let mut clients: Vec<_> = (0..100).map(|_| server.connect()).collect();
+    let before = peak_megabytes(&server);
+    std::thread::scope(|scope| {
+        for client in &mut clients {
+            scope.spawn(|| assert_eq!(client.one("SELECT length(max(s || s || s)) FROM t"), "96"));
+        }
+    });
+    let grown = peak_megabytes(&server) - before;
+    assert!(grown < 200, "the server grew by {grown} MB");
+}
+
+#[test]
 fn large_values_are_made_a_few_at_a_time() {
     let late = "repeat('x', CASE WHEN i > 100 THEN 200000 ELSE 0 END)";
     check(

@@ -149,7 +149,9 @@ impl Iterator for CheckedStream {
         let scope = self.meter.as_ref().map(|(meter, _)| meter.enter());
         let asked = scope.as_ref().map_or_else(Instant::now, |scope| scope.entered);
         let batch = match self.memory.progress(asked).and_then(|()| self.closed.check()) {
-            Ok(()) => input.next(),
+            Ok(()) => input
+                .next()
+                .map(|batch| batch.and_then(|batch| self.memory.expect_rows(batch.rows).map(|()| batch))),
             Err(error) => Some(Err(error)),
         };
         if !matches!(batch, Some(Ok(_))) {

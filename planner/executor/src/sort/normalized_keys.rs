@@ -7,7 +7,7 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::{Array, BinaryViewArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, BinaryViewArray, RecordBatch};
 use arrow::compute::SortOptions;
 use foldhash::HashMap;
 use seine_types::{Cancel, Result};
@@ -23,6 +23,17 @@ const MIN_KEY_BITS: u32 = 14;
 /// Strings are ranked if there are this many rows for each distinct one, and not too many of those.
 const MIN_ROWS_PER_RANK: usize = 16;
 const MAX_RANKS: usize = 1 << 12;
+
+/// The positions of the rows, in order.
+pub(crate) fn sorted_rows(
+    keys: &[(ArrayRef, SortOptions)],
+    rows: usize,
+    is_parallel: bool,
+    cancel: &Cancel,
+) -> Result<Vec<u32>> {
+    SortKeys::of_arrays(keys.iter().map(|(array, options)| (array, *options)), rows)?
+        .sorted_rows(is_parallel, cancel)
+}
 
 /// The key columns of some rows.
 pub(super) struct SortKeys {
@@ -46,10 +57,12 @@ struct Progress {
 
 impl SortKeys {
     pub(super) fn new(rows: &RecordBatch, order: &[SortColumn]) -> Result<Self> {
-        let key = |key: &SortColumn| {
-            Ok(SortedKey { column: KeyColumn::new(rows.column(key.position))?, options: key.options })
-        };
-        Ok(Self { keys: order.iter().map(key).collect::<Result<_>>()?, rows: rows.num_rows() })
+        Self::of_arrays(order.iter().map(|key| (rows.column(key.position), key.options)), rows.num_rows())
+    }
+
+    fn of_arrays<'a>(keys: impl Iterator<Item = (&'a ArrayRef, SortOptions)>, rows: usize) -> Result<Self> {
+        let keys = keys.map(|(array, options)| Ok(SortedKey { column: KeyColumn::new(array)?, options }));
+        Ok(Self { keys: keys.collect::<Result<_>>()?, rows })
     }
 
     pub(super) fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {

@@ -154,13 +154,8 @@ impl Expansion {
             false => Operand::column(operand.array.slice(self.row, rows)),
         };
         let arguments: Vec<_> = self.arguments.iter().map(rest).collect();
-        let call = Invocation {
-            arguments: &arguments,
-            types: &source.types,
-            result: &source.result,
-            rows,
-            context,
-        };
+        let call =
+            Invocation { arguments: &arguments, types: &source.types, result: &source.result, rows, context };
         let SetBatch { lengths, mut columns } = kernel(&call)?;
         let took_rows = !lengths.is_empty();
         let rows = lengths.iter().sum();

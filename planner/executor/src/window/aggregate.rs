@@ -74,7 +74,7 @@ impl WindowAggregate {
                 if chunk.partitions.len() == 1 {
                     self.update_first(&mut states, chunk, &piece)?;
                 } else {
-                    let partitions = partition_numbers(chunk, piece.rows.clone(), |number| number);
+                    let partitions = partition_numbers(chunk, piece.rows.clone());
                     self.update(&mut states, chunk, &piece, Groups::Each(&partitions))?;
                 }
             }
@@ -83,7 +83,7 @@ impl WindowAggregate {
             Ok((results, states.memory))
         });
         let (results, _) = results.as_ref().map_err(Clone::clone)?;
-        Ok(Vector::dictionary(results.clone(), partition_numbers(chunk, rows, |number| number as u32).into()))
+        Ok(Vector::dictionary(results.clone(), partition_numbers(chunk, rows).into()))
     }
 
     /// How many of the first frames can be computed together: at least one.
@@ -116,24 +116,25 @@ impl WindowAggregate {
         mut parts: Vec<Frames>,
         shared: &SharedStates,
     ) -> Result<Vector> {
+        let slice_rows = parts[0].len();
         let codes = remove_repeats(&mut parts);
         let results = parts[0].len();
         let mut states = self.start(results)?;
         for (number, frames) in parts.iter().enumerate() {
-            let Some(leaves) = Leaves::new(frames) else { continue };
+            let Some(leaves) = Leaves::new(frames, slice_rows) else { continue };
             let first = states.accumulator.groups();
             states.accumulator.reserve(first + leaves.count());
             let mut rest = leaves.head.start..leaves.end;
             if number == 0 && self.framing.starts_unbounded() && leaves.head.len() > 1 {
                 let prefix = self.prefix_state(chunk, leaves.head.clone(), shared)?;
-                states.accumulator.merge(&prefix, Groups::Each(&[first]))?;
+                states.accumulator.merge(&prefix, Groups::Each(&[first as u32]))?;
                 rest.start = leaves.head.end;
             }
             for piece in chunk.pieces_in(rest) {
                 let leaf = leaves.at(piece.rows.start);
                 if piece.rows == piece.whole && leaf == leaves.at(piece.rows.end - 1) && !self.collects() {
                     let state = self.piece_state(chunk, &piece, shared)?;
-                    states.accumulator.merge(&state, Groups::Each(&[first + leaf]))?;
+                    states.accumulator.merge(&state, Groups::Each(&[(first + leaf) as u32]))?;
                 } else {
                     let groups = leaves.states_of(piece.rows.clone(), first);
                     self.update(&mut states, chunk, &piece, Groups::Each(&groups))?;
@@ -213,10 +214,10 @@ impl WindowAggregate {
     }
 }
 
-fn partition_numbers<T: Clone>(chunk: &Chunk, rows: Range<usize>, convert: impl Fn(usize) -> T) -> Vec<T> {
+fn partition_numbers(chunk: &Chunk, rows: Range<usize>) -> Vec<u32> {
     let mut numbers = Vec::with_capacity(rows.len());
     for partition in chunk.partitions_in(rows.clone()) {
-        numbers.resize(partition.rows.end - rows.start, convert(partition.number));
+        numbers.resize(partition.rows.end - rows.start, partition.number as u32);
     }
     numbers
 }

@@ -39,6 +39,7 @@ use input::InputPlan;
 
 /// Smaller batches cost more to keep than their rows do.
 const MIN_PIECE_ROWS: usize = 1024;
+const MAX_BATCHES_PER_PIECE: usize = 32;
 /// The states and frames of a slice should stay in the cache.
 const MAX_SLICE_ROWS: usize = 4096;
 
@@ -116,7 +117,8 @@ impl Windowing {
             let ranked = self.input.mark(sorted);
             return flatten_results(ranked.map(move |marked| Ok(marked?.rows.slices(batch_rows).map(Ok))));
         }
-        let marked = self.input.mark(coalesce_batches(sorted, MIN_PIECE_ROWS.min(batch_rows)));
+        let marked =
+            self.input.mark(coalesce_batches(sorted, MIN_PIECE_ROWS.min(MAX_BATCHES_PER_PIECE * batch_rows)));
         let windowing = self.clone();
         flatten_results(chunks(marked, budget.clone()).map(move |chunk| Ok(windowing.compute(chunk?))))
     }

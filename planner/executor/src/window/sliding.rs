@@ -9,8 +9,10 @@ use std::ops::Range;
 use seine_functions::aggregates::Accumulator;
 use seine_types::{Cancel, Result};
 
-/// Up to this many rows each get a leaf, which costs less than finding the longest leaves.
-const MAX_SINGLE_ROWS: usize = 1 << 16;
+/// Each row gets a leaf, which costs less than finding the longest leaves, if the frames span no more than this many
+/// rows for each row of the slice, and this many more.
+const MAX_LEAVES_PER_ROW: usize = 16;
+const MAX_EXTRA_LEAVES: usize = 1024;
 /// How many combinations are handed to the accumulator at once.
 const PAIRS_PER_CALL: usize = 1024;
 
@@ -24,12 +26,12 @@ pub(super) struct Leaves {
 
 impl Leaves {
     /// `None` if the frames have no rows between them.
-    pub(super) fn new(frames: &[Range<usize>]) -> Option<Self> {
+    pub(super) fn new(frames: &[Range<usize>], slice_rows: usize) -> Option<Self> {
         let start = frames.first()?.start;
         let end = frames.last()?.end;
         let edges = || frames.iter().map(|frame| frame.start).chain(frames.iter().map(|frame| frame.end));
         let head = start..edges().filter(|&edge| edge > start).min()?;
-        let cuts = (end - head.end > MAX_SINGLE_ROWS).then(|| {
+        let cuts = (end - head.end > slice_rows * MAX_LEAVES_PER_ROW + MAX_EXTRA_LEAVES).then(|| {
             let mut cuts: Vec<_> = edges().filter(|&edge| edge > start).collect();
             // The stable sort merges the two sorted runs in one pass.
             cuts.sort();
@@ -53,11 +55,13 @@ impl Leaves {
     }
 
     /// The state for each of some rows, if that of the first leaf is `first_state`.
-    pub(super) fn states_of(&self, rows: Range<usize>, first_state: usize) -> Vec<usize> {
-        let Some(cuts) = &self.cuts else { return rows.map(|row| first_state + self.at(row)).collect() };
+    pub(super) fn states_of(&self, rows: Range<usize>, first_state: usize) -> Vec<u32> {
+        let Some(cuts) = &self.cuts else {
+            return rows.map(|row| (first_state + self.at(row)) as u32).collect();
+        };
         let mut states = Vec::with_capacity(rows.len());
         for leaf in self.at(rows.start)..=self.at(rows.end - 1) {
-            states.resize(cuts[leaf].min(rows.end) - rows.start, first_state + leaf);
+            states.resize(cuts[leaf].min(rows.end) - rows.start, (first_state + leaf) as u32);
         }
         states
     }

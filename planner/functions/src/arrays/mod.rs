@@ -121,11 +121,7 @@ fn unnest(call: &Invocation<'_>) -> Result<SetBatch> {
     let elements = if is_contiguous {
         arrays.values().slice(start, rows)
     } else {
-        take(
-            arrays.values(),
-            &UInt32Array::from_iter_values((0..lengths.len()).flat_map(range_at)),
-            None,
-        )?
+        take(arrays.values(), &UInt32Array::from_iter_values((0..lengths.len()).flat_map(range_at)), None)?
     };
     let columns = match call.result {
         Type::Record(fields) => {

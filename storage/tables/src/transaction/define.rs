@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rayon::prelude::*;
 use seine_types::memory::Account;
-use seine_types::{Cancel, Oid, Result, SqlState};
+use seine_types::{Oid, Result, SqlState};
 
 use super::budget::LoadBudget;
 use super::{Isolation, Transaction, TransactionState};

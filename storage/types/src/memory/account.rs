@@ -15,6 +15,8 @@ use crate::{Cancel, Result};
 const MAX_AWAY_MILLIS: u64 = 1_000;
 /// A statement that has moved no rows for this long is taken to wait for something, such as a lock.
 const MAX_STILL_MILLIS: u64 = 2_000;
+/// Fewer rows than this take too little on their way to be worth a turn.
+const MIN_QUEUED_ROWS: usize = 4096;
 
 /// What a statement or an operator holds.
 #[derive(Debug, Default)]
@@ -48,6 +50,9 @@ pub(super) struct Standing {
     pub(super) usage: Usage,
     pub(super) admitted: AtomicBool,
     pub(super) queued: AtomicBool,
+    /// It has, or waits for, a turn in the scan queue.
+    pub(super) scans: AtomicBool,
+    pub(super) awaits_scan: AtomicBool,
     /// How many of its threads wait for others to free memory.
     pub(super) starved: AtomicUsize,
     pub(super) evict: Mutex<Option<Weak<dyn Evict>>>,
@@ -118,6 +123,9 @@ impl Account {
         if self.standing.queued.load(Relaxed) {
             return Some("HeavyQueue");
         }
+        if self.standing.awaits_scan.load(Relaxed) {
+            return Some("ScanQueue");
+        }
         (self.standing.starved.load(Relaxed) > 0).then_some("FreeMemory")
     }
 
@@ -130,6 +138,15 @@ impl Account {
     /// turns out to be.
     pub fn expect(&self, bytes: usize) -> Result<()> {
         if bytes > self.pool.small_bytes() { self.pool.admit(self) } else { Ok(()) }
+    }
+
+    /// Queues a statement that is about to move this many rows, if they are many and too many others do so.
+    pub fn expect_rows(&self, rows: usize) -> Result<()> {
+        let passes = rows < MIN_QUEUED_ROWS || self.standing.scans.load(Relaxed) || self.has_turn();
+        if passes || rayon::current_thread_index().is_some() {
+            return Ok(());
+        }
+        self.pool.scans.enter(&self.standing, &self.cancel)
     }
 
     /// `memory_limit`, which all statements share.
@@ -172,6 +189,9 @@ impl Account {
     pub fn end_turn(&self) {
         if self.standing.admitted.load(Relaxed) || self.standing.queued.load(Relaxed) {
             self.pool.dismiss(&self.standing);
+        }
+        if self.standing.scans.load(Relaxed) || self.standing.awaits_scan.load(Relaxed) {
+            self.pool.scans.leave(&self.standing);
         }
     }
 }

@@ -9,12 +9,13 @@
 //! spill. One that cannot spill may take the whole limit, waits for other statements to make room, and
 //! otherwise fails alone. A statement that holds more than a little is *heavy*, and heavy ones queue.
 //!
-//! The few batches that are on their way between operators are not counted.
+//! The few batches that are on their way between operators are not counted, but only so many statements may have them.
 
 mod account;
 mod budget;
 mod pool;
 mod results;
+mod scan_queue;
 mod scratch;
 mod size;
 mod spool;

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::account::{Account, Standing};
+use super::scan_queue::ScanQueue;
 use crate::{Cancel, Error, Result, STACK_BYTES, err};
 
 /// A statement is small while it holds at most this part of the limit, or [`MIN_SMALL_BYTES`].
@@ -30,7 +31,7 @@ const MIN_MOST_TURNS: usize = 4;
 /// beyond the limit, and what statements that are held back may keep before they are evicted.
 const MARGIN_DIVISOR: usize = 8;
 /// How often a waiting statement looks for a cancel, and at whether others still move.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub struct Pool {
@@ -39,6 +40,7 @@ pub struct Pool {
     pub(super) scratch_dirs: Vec<PathBuf>,
     state: Mutex<State>,
     changed: Condvar,
+    pub(super) scans: ScanQueue,
 }
 
 #[derive(Debug, Default)]
@@ -53,7 +55,14 @@ struct State {
 impl Pool {
     pub fn new(limit_bytes: usize, threads: usize, scratch_dirs: Vec<PathBuf>) -> Arc<Self> {
         let turns = (limit_bytes / BYTES_PER_TURN).clamp(MIN_TURNS, threads.max(MIN_MOST_TURNS));
-        Arc::new(Self { limit_bytes, turns, scratch_dirs, state: Mutex::default(), changed: Condvar::new() })
+        Arc::new(Self {
+            limit_bytes,
+            turns,
+            scratch_dirs,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            scans: ScanQueue::new(limit_bytes),
+        })
     }
 
     /// For a new statement, whose waits `cancel` ends.
