@@ -125,6 +125,7 @@ impl Connection {
         self.skipping = false;
         self.frontend.ready(self.session.mark_idle())?;
         self.idle_limit = self.session.idle_limit().map(|(limit, error)| (Instant::now() + limit, error));
+        super::thread_heap::release_free_pages();
         Ok(())
     }
 

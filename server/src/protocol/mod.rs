@@ -15,6 +15,7 @@ mod login;
 mod scram;
 mod stream;
 mod tag;
+pub(crate) mod thread_heap;
 mod tls;
 
 use std::net::TcpStream;

@@ -5,6 +5,7 @@
 //! the limit, freed memory goes back to the system at once, and new pages are small.
 
 use std::ffi::{c_int, c_long};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fs, thread};
@@ -12,6 +13,8 @@ use std::{fs, thread};
 use mimalloc as _;
 use seine_engine::Engine;
 use seine_types::Result;
+
+use crate::protocol::thread_heap::IS_THRIFTY;
 
 const BUSY_INTERVAL: Duration = Duration::from_millis(10);
 const IDLE_INTERVAL: Duration = Duration::from_millis(50);
@@ -57,6 +60,7 @@ fn watch(engine: &Weak<Engine>, roomy_bytes: u64) {
                 allow_huge_pages(true);
             }
         }
+        IS_THRIFTY.store(thrifty_looks > 0, Ordering::Relaxed);
         thread::sleep(if holds_memory || bytes != last_bytes { BUSY_INTERVAL } else { IDLE_INTERVAL });
         last_bytes = bytes;
     }
