@@ -29,6 +29,11 @@ pub(crate) fn start(plan: Plan, vars: Vars, context: &Arc<StatementContext>) -> 
     Ok(prepare(plan, vars, context, Consumer::Serial)?.rows())
 }
 
+/// Like [`start`], for a plan that has been optimized.
+pub(crate) fn start_optimized(plan: Plan, vars: Vars, context: &Arc<StatementContext>) -> Result<Rows> {
+    Ok(prepare_optimized(plan, vars, context, Consumer::Serial)?.rows())
+}
+
 /// Runs a plan to its end, and hands each batch to `sink` on the thread that made it. A plan that is sorted, or
 /// small, has one thread.
 pub(crate) fn feed(
@@ -60,6 +65,15 @@ fn prepare(
     consumer: Consumer,
 ) -> Result<Execution> {
     let plan = optimize(plan, &mut vars, &context.query_context)?;
+    prepare_optimized(plan, vars, context, consumer)
+}
+
+fn prepare_optimized(
+    plan: Plan,
+    vars: Vars,
+    context: &Arc<StatementContext>,
+    consumer: Consumer,
+) -> Result<Execution> {
     let estimates = if context.query.is_analyzed() { Estimates::Analyzed } else { Estimates::Needed };
     let query = distribute::plan_with_workers(plan, vars, context, estimates)?;
     let jobs = Arc::new(RemoteJobs::new(context));

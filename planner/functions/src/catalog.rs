@@ -1,14 +1,14 @@
 //! The function catalog: finds functions, aggregates and window functions by name or by id.
 
 use std::cell::RefCell;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use seine_types::Type;
 use seine_types::ctype::Ctype;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::aggregates::{AggregateFunction, MEMBER, WindowOnlyFunction};
+use crate::aggregates::{AggregateFunction, WindowOnlyFunction};
 use crate::{
     AggregateHandle, CatalogId, FunctionHandle, FunctionRegistry, FunctionTag, Handle, Parameter,
     WindowOnlyHandle, cast,
@@ -126,9 +126,7 @@ impl<'de> Deserialize<'de> for FunctionHandle {
 
 impl<'de> Deserialize<'de> for AggregateHandle {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        static BY_ID: LazyLock<Vec<AggregateHandle>> =
-            LazyLock::new(|| AggregateFunction::all().iter().chain([&*MEMBER]).cloned().collect());
-        decode(deserializer, |_| &BY_ID[..])
+        decode(deserializer, |_| AggregateFunction::all())
     }
 }
 

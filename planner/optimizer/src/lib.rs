@@ -12,14 +12,14 @@
 
 mod as_of;
 mod bounds;
+mod decorrelate;
 pub mod distribute;
 mod estimate;
-mod flatten;
+mod generic;
 mod join_order;
 mod physical;
 mod rewrite;
 mod spatial;
-mod speculate;
 
 use std::sync::Arc;
 
@@ -27,6 +27,7 @@ use seine_plan::{Expr, ExprKind, Plan, QueryContext, SubqueryKind, Var, Vars};
 use seine_types::Result;
 
 pub use estimate::Estimator;
+pub use generic::GenericPlan;
 pub use physical::{Estimates, plan_physical, rows_to_scan};
 pub use rewrite::constant_folding::fold;
 use rewrite::{column_pruning, cte_streaming};

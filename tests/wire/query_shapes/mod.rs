@@ -4,6 +4,7 @@
 //! `SHAPES=20000` runs that many seeds, and `SHAPES_FROM` sets the first.
 
 mod generator;
+mod subqueries;
 
 use generator::Generator;
 
@@ -61,10 +62,22 @@ fn generated_queries_match_postgres_on_workers() {
     assert_eq!(nodes.forced().one("SELECT count(*) FROM sys.nodes WHERE tasks_done > 20"), "2");
 }
 
+/// PostgreSQL is given harmless values in place of those that would raise errors, so it never fails on one.
+#[test]
+fn generated_subqueries_raise_no_error_from_rows_that_are_not_asked_for() {
+    let seine = Seine::start();
+    // Without rewrites, a filter stays above the derived table whose errors it would prevent.
+    let modes = Mode::chosen(&Mode::ALL).into_iter().filter(|&mode| mode != Mode::NoRewrites);
+    let mut clients: Vec<_> = modes.map(|mode| (mode, seine.connect_in(mode))).collect();
+    seine.connect().run(&subqueries::setup(0));
+    let postgres = Postgres::start();
+    let mut oracle = postgres.connect(&postgres.create_database());
+    oracle.run(&format!("SET jit = off; {}", subqueries::setup(1)));
+    compare_seeds(&mut clients, &mut oracle, DEFAULT_SEEDS, subqueries::statements);
+}
+
 /// The clients are sessions of one server. Gives the number of seeds.
 fn compare(clients: &mut [(Mode, Client)], default_seeds: u64) -> u64 {
-    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
-    let (first, seeds) = (setting("SHAPES_FROM").unwrap_or(0), setting("SHAPES").unwrap_or(default_seeds));
     let postgres = Postgres::start();
     let mut oracle = postgres.connect(&postgres.create_database());
     oracle.run(&format!("SET jit = off; {SETUP}; {LARGE_ROWS}; ANALYZE large0, large1"));
@@ -77,13 +90,25 @@ fn compare(clients: &mut [(Mode, Client)], default_seeds: u64) -> u64 {
         "2"
     );
 
-    let statements = (first..first + seeds)
-        .flat_map(|seed| Generator::statements(seed).into_iter().map(move |sql| (seed, sql)));
+    compare_seeds(clients, &mut oracle, default_seeds, Generator::statements)
+}
+
+fn compare_seeds(
+    clients: &mut [(Mode, Client)],
+    oracle: &mut Client,
+    default_seeds: u64,
+    generate: fn(u64) -> Vec<String>,
+) -> u64 {
+    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    let first = setting("SHAPES_FROM").unwrap_or(0);
+    let seeds = setting("SHAPES").unwrap_or(default_seeds);
+    let statements =
+        (first..first + seeds).flat_map(|seed| generate(seed).into_iter().map(move |sql| (seed, sql)));
     let mut compared = 0;
     let mut differences = Vec::new();
     for (seed, sql) in statements {
         // PostgreSQL refuses a few, such as a FULL JOIN whose condition it cannot hash.
-        let Ok(wanted) = answer(&mut oracle, &sql) else { continue };
+        let Ok(wanted) = answer(oracle, &sql) else { continue };
         compared += 1;
         let mut found = clients.iter_mut().filter_map(|(mode, client)| {
             let difference = match answer(client, &sql) {

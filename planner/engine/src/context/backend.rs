@@ -56,6 +56,14 @@ pub(crate) struct PreparedInfo {
     pub(crate) parameter_oids: Vec<Oid>,
     pub(crate) from_sql: bool,
     pub(crate) prepared_micros: i64,
+    pub(crate) plans: Arc<PlanCounts>,
+}
+
+/// How often a prepared query has run with its kept plan, and how often with one made for the occasion.
+#[derive(Debug, Default)]
+pub(crate) struct PlanCounts {
+    pub(crate) generic: std::sync::atomic::AtomicI64,
+    pub(crate) custom: std::sync::atomic::AtomicI64,
 }
 
 /// A row of `pg_cursors`.

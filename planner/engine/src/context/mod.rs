@@ -32,7 +32,7 @@ use seine_types::settings::Settings;
 use seine_types::{Cancel, EvalContext, Oid, Result, Type, Value};
 
 pub use backend::{Backend, CopyProgress, SessionStatus};
-pub(crate) use backend::{CursorInfo, PreparedInfo};
+pub(crate) use backend::{CursorInfo, PlanCounts, PreparedInfo};
 pub use engine::{BackupTargets, Engine, EngineOptions};
 pub(crate) use engine::{cancelled, terminated};
 pub(crate) use flow::{FlowState, retry_micros};

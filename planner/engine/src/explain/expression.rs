@@ -100,7 +100,7 @@ impl Printer<'_> {
             ExprKind::Record(fields) => format!("ROW({})", self.list(fields, ", ")),
             ExprKind::Field(record, index) => format!("({}).f{}", show(record), index + 1),
             ExprKind::Catch(attempted) => format!("CATCH({})", show(attempted)),
-            ExprKind::Rethrow { error, value } => format!("RETHROW({}, {})", show(error), show(value)),
+            ExprKind::OnlyRow { rows, value } => format!("ONLY_ROW({}, {})", show(rows), show(value)),
             ExprKind::Subquery(_) => "(SubQuery)".to_owned(),
             ExprKind::Subplan(call) => match &call.kind {
                 SubqueryKind::Scalar => "(SubPlan)".to_owned(),

@@ -90,7 +90,13 @@ pub(super) fn describe(plan: &PhysicalPlan, printer: &Printer<'_>, report: &mut 
         }
         Operator::With(id) => format!("With CTE {}", id.0),
         Operator::CteScan(id) => format!("CTE Scan on CTE {}", id.0),
-        Operator::RecursiveUnion { id, .. } => format!("Recursive Union of CTE {}", id.0),
+        Operator::RecursiveUnion { id, preparation, .. } => {
+            note(
+                "Prepared After Rounds",
+                preparation.map_or_else(String::new, |plan| plan.after_rounds.to_string()),
+            );
+            format!("Recursive Union of CTE {}", id.0)
+        }
     };
 }
 

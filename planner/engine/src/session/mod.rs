@@ -18,6 +18,7 @@ mod flow;
 mod lock;
 mod locked_rows;
 mod login;
+mod plan_cache;
 mod portal;
 mod prepared;
 mod record;
@@ -98,7 +99,13 @@ impl Session {
             let running = self.start_record(&statement.node, &statement.text);
             let work = |session: &mut Self| {
                 session.begin()?.in_batch |= statements.len() > 1;
-                let call = StatementCall { statement: &statement.node, text, types: &[], parameters: &[] };
+                let call = StatementCall {
+                    statement: &statement.node,
+                    text,
+                    types: &[],
+                    parameters: &[],
+                    plans: None,
+                };
                 let tag = match session.run(call, client)? {
                     StatementResult::Done(tag) => tag,
                     StatementResult::Rows(mut rows) => {

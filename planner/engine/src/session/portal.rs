@@ -222,8 +222,13 @@ impl Session {
     ) -> Result<Option<StatementResult>> {
         let Some(statement) = &prepared.statement else { return Ok(None) };
         self.source = prepared.text.clone();
-        let call =
-            StatementCall { statement, text: &prepared.text, types: &prepared.parameter_types, parameters };
+        let call = StatementCall {
+            statement,
+            text: &prepared.text,
+            types: &prepared.parameter_types,
+            parameters,
+            plans: prepared.plans.as_ref(),
+        };
         let mut outcome = self.run(call, client)?;
         if let StatementResult::Rows(rows) = &mut outcome {
             let expected = self.portal_fields(name)?.unwrap_or_default();
@@ -299,6 +304,7 @@ impl Session {
                     text: &prepared.text,
                     types,
                     parameters: &parameters,
+                    plans: None,
                 })?;
                 let (bound, context) =
                     write::bind_and_lock(query, types, &context).map_err(Error::without_position)?;

@@ -6,10 +6,11 @@ use seine_binder::resolve_type;
 use seine_parser::syntax::{CopyDirection, Expr, Name, Statement, TypeName, WithSource};
 use seine_types::{Error, Oid, Result, Type, bail, err};
 
+use super::plan_cache::PlanCache;
 use super::run::StatementCall;
 use super::{ResultField, Session, explain};
 use crate::clock::now_micros;
-use crate::context::PreparedInfo;
+use crate::context::{PlanCounts, PreparedInfo};
 use crate::explain::Options;
 
 /// Drivers know this message, and prepare the statement again when they get it.
@@ -26,6 +27,8 @@ pub struct Prepared {
     pub parameter_oids: Vec<Oid>,
     /// The result's columns, as the client was or will be told.
     fields: Option<Vec<ResultField>>,
+    /// Set for a query.
+    pub(super) plans: Option<PlanCache>,
 }
 
 impl Session {
@@ -76,7 +79,7 @@ impl Session {
     ) -> Result<()> {
         let (parameter_types, fields) = match &statement {
             Some(statement) => {
-                self.infer(StatementCall { statement, text: &text, types, parameters: &[] })?
+                self.infer(StatementCall { statement, text: &text, types, parameters: &[], plans: None })?
             }
             None => (types.to_vec(), None),
         };
@@ -96,16 +99,19 @@ impl Session {
                 "a session can hold at most {MAX_PREPARED_STATEMENTS} prepared statements"
             );
         }
+        let counts = Arc::new(PlanCounts::default());
         if !name.is_empty() {
             let info = PreparedInfo {
                 text: text.clone(),
                 parameter_oids: parameter_oids.clone(),
                 from_sql,
                 prepared_micros: now_micros(),
+                plans: counts.clone(),
             };
             self.backend.prepared.lock().insert(name.into(), info);
         }
-        let prepared = Prepared { text, statement, parameter_types, parameter_oids, fields };
+        let plans = matches!(statement, Some(Statement::Query(_))).then(|| PlanCache::new(counts));
+        let prepared = Prepared { text, statement, parameter_types, parameter_oids, fields, plans };
         all.insert(name.into(), Arc::new(prepared));
         Ok(())
     }
@@ -209,8 +215,17 @@ impl Session {
         let values =
             arguments.iter().zip(types).map(|(argument, ty)| seine_binder::value(argument, ty, &context));
         let parameters = &values.collect::<Result<Vec<_>>>()?;
-        work(self, StatementCall { statement, text: &prepared.text, types, parameters })
-            .map_err(Error::without_position)
+        work(
+            self,
+            StatementCall {
+                statement,
+                text: &prepared.text,
+                types,
+                parameters,
+                plans: prepared.plans.as_ref(),
+            },
+        )
+        .map_err(Error::without_position)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use seine_binder::{BoundStatement, OutputColumn};
-use seine_plan::SideEffects;
+use seine_plan::{Plan, SideEffects, Vars};
 use seine_types::{Result, Type, bail};
 
 use super::{Client, Format, RESULT_TYPE_CHANGED, ResultField, locked_rows};
@@ -60,6 +60,23 @@ impl ResultRows {
         let fields = ResultField::all(&bound.columns, &context);
         let batches = Box::new(execute::start(bound.plan, bound.vars, &context)?);
         Ok(Self { fields, context, batches, tag, leftover: None, has_row_ids: false })
+    }
+
+    pub(super) fn of_optimized(
+        plan: Plan,
+        vars: Vars,
+        fields: Vec<ResultField>,
+        context: Arc<StatementContext>,
+    ) -> Result<Self> {
+        let batches = Box::new(execute::start_optimized(plan, vars, &context)?);
+        Ok(Self {
+            fields,
+            context,
+            batches,
+            tag: CommandTag::Counted("SELECT"),
+            leftover: None,
+            has_row_ids: false,
+        })
     }
 
     /// Starts a query that the client may not read to its end, so side effects must happen only for rows that it does

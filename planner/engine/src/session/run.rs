@@ -4,6 +4,7 @@ use seine_parser::syntax::{DdlStatement, Discard, ObjectKind, Statement};
 use seine_types::{Result, Type, Value, bail};
 
 use super::lock::lock_tables;
+use super::plan_cache::PlanCache;
 use super::rows::{CommandTag, ResultRows};
 use super::vacuum::vacuum_or_analyze;
 use super::{Client, Session, explain};
@@ -18,6 +19,8 @@ pub(super) struct StatementCall<'a> {
     pub(super) text: &'a str,
     pub(super) types: &'a [Type],
     pub(super) parameters: &'a [Value],
+    /// Set if the statement is a prepared query.
+    pub(super) plans: Option<&'a PlanCache>,
 }
 
 pub(super) enum StatementResult {
@@ -38,6 +41,9 @@ impl Session {
         }
         let tag = match call.statement {
             Statement::Query(query) => {
+                if let Some(plans) = call.plans.filter(|_| !self.wants_first_rows) {
+                    return plans.start(query, self.context(call)?).map(StatementResult::Rows);
+                }
                 let (bound, context) = write::bind_and_lock(query, call.types, &self.context(call)?)?;
                 return match self.wants_first_rows {
                     true => ResultRows::on_demand(bound, context),
@@ -174,6 +180,9 @@ impl Session {
         }
         if matches!(what, Discard::All | Discard::Temporary) {
             context.transaction.drop_temporary(context.database, context.session_id)?;
+        }
+        if what == Discard::Plans {
+            self.prepared.values().flat_map(|prepared| &prepared.plans).for_each(PlanCache::discard);
         }
         if matches!(what, Discard::All | Discard::Sequences) {
             *self.backend.sequence_values.lock() = Default::default();

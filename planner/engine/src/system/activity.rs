@@ -57,7 +57,7 @@ pub(super) fn add(registry: &mut RelationRegistry) {
         12095,
         "pg_prepared_statements",
         "name text, statement text, prepare_time timestamptz, parameter_types regtype[], from_sql bool,
-        generic_plans int8=null, custom_plans int8=null",
+        generic_plans int8, custom_plans int8",
         |context| {
             let prepared = context.backend.prepared.lock();
             let rows = prepared.iter().map(|(name, p)| {
@@ -66,7 +66,9 @@ pub(super) fn add(registry: &mut RelationRegistry) {
                     &*without_passwords(&p.text),
                     p.prepared_micros,
                     p.parameter_oids.clone(),
-                    p.from_sql
+                    p.from_sql,
+                    p.plans.generic.load(Ordering::Relaxed),
+                    p.plans.custom.load(Ordering::Relaxed)
                 ]
             });
             Ok(rows.collect())

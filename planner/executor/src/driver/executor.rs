@@ -241,8 +241,8 @@ impl Executor {
                 self.with_cte(*id, CteRows::lazy(self, &plan.inputs[0])).start(&plan.inputs[1])
             }
             Operator::CteScan(id) => self.cte_scan(context, *id, columns),
-            Operator::RecursiveUnion { id, step, all } => {
-                self.recursive_union(context, *id, input(0)?, step, *all, columns)
+            Operator::RecursiveUnion { id, step, all, preparation } => {
+                self.recursive_union(context, plan, *id, step, *all, *preparation)
             }
             Operator::Exchange(exchange) => self.exchange(context, exchange, plan),
         }

@@ -6,6 +6,7 @@
 mod cte;
 mod executor;
 mod hash_lookup;
+mod recursion;
 mod rows;
 mod subplan;
 

@@ -61,7 +61,7 @@ impl Executor {
         outer: impl IntoIterator<Item = (VarId, Value)>,
     ) -> Result<Pipeline> {
         let profile = self.shared().profile.as_ref().map(|profile| profile.start(subplan.id));
-        let is_first = profile.as_ref().is_some_and(|profile| profile.count_run() == 0);
+        let is_first = profile.as_ref().is_some_and(|profile| profile.count_runs(1) == 0);
         let executor = self.with(|scope| {
             scope.outer.extend(outer);
             scope.is_unmeasured = !is_first;

@@ -101,8 +101,8 @@ impl OperatorProfile {
     }
 
     /// Tells how many runs came before.
-    pub(crate) fn count_run(&self) -> u64 {
-        self.runs.fetch_add(1, Ordering::Relaxed)
+    pub(crate) fn count_runs(&self, runs: u64) -> u64 {
+        self.runs.fetch_add(runs, Ordering::Relaxed)
     }
 
     pub(crate) fn follow_scan(&self, subset: &Arc<Subset>) {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::fold::{self, Fold, Groups, byte_views, dense, each_value, reduce};
 use super::sum::same_scale;
 use super::{AggregateFunction, AggregateRegistry, AggregateTag, Instance};
-use crate::{AggregateHandle, CatalogId, Handle};
+use crate::AggregateHandle;
 
 const ORDERED_TYPES: &[&str] = &[
     "int2",
@@ -56,6 +56,10 @@ pub(super) fn declare(registry: &mut AggregateRegistry) {
             }
         }
     }
+    registry
+        .add("any_value", "anyelement -> anyelement", FirstMember)
+        .ignores_order()
+        .tag(AggregateTag::AnyValue);
     registry.add("bool_and", "bool -> bool", Bits(|a, b| a & b));
     registry.add("every", "bool -> bool", Bits(|a, b| a & b));
     registry.add("bool_or", "bool -> bool", Bits(|a, b| a | b));
@@ -281,17 +285,11 @@ impl Fold for KeyedExtreme {
     }
 }
 
-/// Gives a group's first value. It shows a real member of a group whose key is not itself a value.
-/// SQL cannot name it, so its id lies past the catalog's.
-pub static MEMBER: LazyLock<AggregateHandle> = LazyLock::new(|| {
-    let member = AggregateFunction::new(
-        "member",
-        "anyelement -> anyelement",
-        Box::new(|call| Ok(fold::start(FirstMember, call))),
-    );
-    Handle::new(CatalogId(AggregateFunction::all().len()), member)
-});
+/// `any_value`, which also shows a real member of a group whose key is not itself a value.
+pub static MEMBER: LazyLock<AggregateHandle> =
+    LazyLock::new(|| AggregateFunction::overloads("any_value")[0].clone());
 
+#[derive(Clone)]
 struct FirstMember;
 
 impl Fold for FirstMember {

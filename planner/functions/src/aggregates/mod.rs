@@ -56,6 +56,7 @@ pub enum AggregateTag {
     Max,
     ArrayAgg,
     Mode,
+    AnyValue,
 }
 
 pub type AggregateHandle = Handle<AggregateFunction>;

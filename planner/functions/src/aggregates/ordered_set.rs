@@ -51,7 +51,7 @@ pub static MOST_FREQUENT: LazyLock<AggregateHandle> = LazyLock::new(|| {
     };
     let mut function = AggregateFunction::new("mode", "anyelement -> anyelement", Box::new(start));
     function.kind = AggregateKind::OrderedSet { direct: 0 };
-    Handle::new(CatalogId(AggregateFunction::all().len() + 1), function)
+    Handle::new(CatalogId(AggregateFunction::all().len()), function)
 });
 
 struct MostFrequent {

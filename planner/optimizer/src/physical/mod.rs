@@ -12,6 +12,7 @@ mod group_top_n;
 mod join;
 mod order;
 mod pacing;
+mod recursion;
 mod scan;
 mod scan_conditions;
 mod scan_top_n;
@@ -257,10 +258,8 @@ impl Planner<'_> {
             Plan::Expand { input, calls, ordinality } => self.project_set(input, calls, ordinality, wanted),
             Plan::With { id, definition, body } => self.with(*id, definition, body, wanted),
             Plan::CteScan { id, columns } => self.cte_scan(*id, columns),
-            &Plan::Recursive { id, ref seed, ref step, all, ref columns } => {
-                let seed = self.plan(seed)?;
-                let operator = Operator::RecursiveUnion { id, step: self.subplan(step)?, all };
-                self.node(operator, vec![seed], columns.clone())
+            Plan::Recursive { id, seed, step, all, columns } => {
+                self.recursive_union(*id, seed, step, *all, columns)
             }
             Plan::Exchange(exchange) => self.exchange(exchange),
         }

@@ -3,7 +3,7 @@
 //! A LEFT JOIN goes with them if it adds no column that is used, and cannot repeat a row. Views that join all of a
 //! table's dimensions then cost only what a query takes from them.
 
-use seine_plan::{Expr, ExprKind, JoinKind, Plan, QueryContext, Var, VarSet};
+use seine_plan::{Expr, JoinKind, Plan, QueryContext, Var, VarSet};
 
 use super::uniqueness::matches_at_most_one;
 
@@ -144,7 +144,6 @@ impl Pruner<'_> {
             needed.is_disjoint(&right.column_ids())
                 && matches_at_most_one(left, right, on, context)
                 && !on.is_volatile()
-                && !on.contains(&|expr| matches!(expr.kind, ExprKind::Rethrow { .. }))
                 && !right.is_volatile()
         })
     }

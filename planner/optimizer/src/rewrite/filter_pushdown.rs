@@ -172,7 +172,7 @@ fn join(mut kind: JoinKind, mut left: Plan, mut right: Plan, on: Expr, terms: Ve
         match (kind, uses(&term)) {
             // As in WHERE, so that it is computed for one pair at a time where that matters.
             (JoinKind::Inner, _) if term.is_volatile() => above.push(term),
-            _ if term.is_volatile() || matches!(term.kind, ExprKind::Rethrow { .. }) => kept.push(term),
+            _ if term.is_volatile() => kept.push(term),
             (JoinKind::Inner | JoinKind::Semi, (_, false)) => to_left.push(term),
             (JoinKind::Inner | JoinKind::Left | JoinKind::Semi | JoinKind::Anti, (false, _)) => {
                 to_right.push(term)

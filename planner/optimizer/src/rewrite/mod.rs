@@ -36,7 +36,7 @@ pub(crate) enum Rule {
 /// These put filters and joins in their places.
 pub(crate) const BEFORE_PRUNING: &[Rule] = &[
     Rule::Plan(|optimizer, plan| crate::as_of::recognize(plan, optimizer.vars, optimizer.context)),
-    Rule::Plan(|optimizer, plan| optimizer.flatten(plan)),
+    Rule::Plan(|optimizer, plan| optimizer.decorrelate(plan)),
     Rule::Plan(|_, plan| {
         null_safe_equality::rewrite(plan);
         Ok(())

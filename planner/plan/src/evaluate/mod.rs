@@ -9,8 +9,8 @@
 mod arrays;
 mod bindings;
 mod branch;
+mod catch;
 mod compare;
-mod deferred;
 mod element_set;
 mod evaluator;
 mod key_set;
@@ -199,7 +199,7 @@ impl<'a> Compiler<'a> {
             ExprKind::Subplan(call) => self.subplan(call, ty),
             ExprKind::Subquery(_) => bail!(INTERNAL_ERROR, "a subquery was not planned"),
             ExprKind::Catch(attempted) => self.catch(attempted),
-            ExprKind::Rethrow { error, value } => self.rethrow(error, value),
+            ExprKind::OnlyRow { rows, value } => self.only_row(rows, value),
         }
     }
 

@@ -3,10 +3,11 @@
 use std::sync::OnceLock;
 
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::Int64Type;
 use seine_functions::Operand;
 use seine_types::memory::batch_bytes;
 use seine_types::vector::Vector;
-use seine_types::{Result, Type, Value, bail};
+use seine_types::{Error, Result, Type, Value, err};
 
 use super::key_set::{KeySet, MEMBER_OVERHEAD_BYTES};
 use super::{Chunk, Compiler, Evaluator, Node, SubplanRunner, boolean};
@@ -17,11 +18,24 @@ fn scalar(rows: &RecordBatch) -> Result<Value> {
     match rows.num_rows() {
         0 => Ok(Value::Null),
         1 => Value::at(rows.column(0), 0),
-        _ => bail!(CARDINALITY_VIOLATION, "more than one row returned by a subquery used as an expression"),
+        _ => Err(too_many_rows()),
     }
 }
 
+fn too_many_rows() -> Error {
+    err!(CARDINALITY_VIOLATION, "more than one row returned by a subquery used as an expression")
+}
+
 impl Compiler<'_> {
+    pub(super) fn only_row(&mut self, rows: &Expr, value: &Expr) -> Result<Node> {
+        let rows = self.node(rows)?;
+        let value = self.node(value)?;
+        Ok(Box::new(move |chunk| match arrow::compute::max(rows(chunk)?.array.as_primitive::<Int64Type>()) {
+            Some(2..) => Err(too_many_rows()),
+            _ => value(chunk),
+        }))
+    }
+
     pub(super) fn subplan(&mut self, SubplanCall { kind, subplan }: &SubplanCall, ty: &Type) -> Result<Node> {
         let runner = self.bindings.subplan(subplan, &|id| self.position(id))?;
         let answer: fn(&RecordBatch) -> Result<Value> = match kind {

@@ -119,9 +119,9 @@ pub enum ExprKind {
     Subplan(Box<SubplanCall>),
     /// The error that computing the expression raises, as text, or NULL if there is none.
     Catch(Box<Expr>),
-    /// Raises an error that `Catch` gave, or gives `value` if that is NULL.
-    Rethrow {
-        error: Box<Expr>,
+    /// The `value` of a scalar subquery that has become a join. It fails if the count `rows` is more than 1.
+    OnlyRow {
+        rows: Box<Expr>,
         value: Box<Expr>,
     },
 }

@@ -27,7 +27,7 @@ impl Expr {
         !self.contains(&|expr| {
             matches!(
                 expr.kind,
-                ExprKind::Call(_) | ExprKind::Subquery(_) | ExprKind::Subplan(_) | ExprKind::Rethrow { .. }
+                ExprKind::Call(_) | ExprKind::Subquery(_) | ExprKind::Subplan(_) | ExprKind::OnlyRow { .. }
             )
         })
     }
@@ -37,7 +37,7 @@ impl Expr {
         self.contains(&|expr| match &expr.kind {
             ExprKind::Call(call) if cast::is_cast(expr) => !is_total_cast(&call.arguments[0].ty, &expr.ty),
             ExprKind::Call(call) => !is_total(call),
-            kind => matches!(kind, ExprKind::Rethrow { .. }),
+            kind => matches!(kind, ExprKind::OnlyRow { .. }),
         })
     }
 
@@ -79,10 +79,9 @@ impl Expr {
     fn is_null_with(&self, nulls: &VarSet) -> bool {
         match &self.kind {
             ExprKind::Var(id) => nulls.contains(id),
-            ExprKind::Relabel(inner)
-            | ExprKind::Not(inner)
-            | ExprKind::InList(inner, _)
-            | ExprKind::Rethrow { value: inner, .. } => inner.is_null_with(nulls),
+            ExprKind::Relabel(inner) | ExprKind::Not(inner) | ExprKind::InList(inner, _) => {
+                inner.is_null_with(nulls)
+            }
             ExprKind::Compare(Comparison::Distinct | Comparison::NotDistinct, ..) => false,
             ExprKind::Compare(_, a, b) => a.is_null_with(nulls) || b.is_null_with(nulls),
             ExprKind::Call(call) => {

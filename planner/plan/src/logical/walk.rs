@@ -20,12 +20,11 @@ macro_rules! expr_children {
                 ExprKind::Relabel(a)
                 | ExprKind::Not(a)
                 | ExprKind::IsNull(a)
-                | ExprKind::Field(a, _)
-                | ExprKind::Catch(a) => vec![a],
+                | ExprKind::Field(a, _) | ExprKind::Catch(a) => vec![a],
                 ExprKind::Compare(_, a, b)
                 | ExprKind::CompareArray(_, _, a, b)
                 | ExprKind::TestArray { array: a, test: b, .. }
-                | ExprKind::Rethrow { error: a, value: b }
+                | ExprKind::OnlyRow { rows: a, value: b }
                 | ExprKind::Let { value: a, body: b, .. } => vec![a, b],
                 ExprKind::InList(value, list) => [& $($m)? **value].into_iter().chain(list).collect(),
                 ExprKind::And(items)
@@ -267,6 +266,17 @@ impl Plan {
     pub fn contains(&self, test: &impl Fn(&Expr) -> bool) -> bool {
         self.exprs().into_iter().any(|expr| expr.contains(test))
             || self.inputs().into_iter().any(|input| input.contains(test))
+    }
+
+    /// Whether any node passes the test, those of subqueries included.
+    pub fn contains_node(&self, test: &mut dyn FnMut(&Plan) -> bool) -> bool {
+        fn in_expr(expr: &Expr, test: &mut dyn FnMut(&Plan) -> bool) -> bool {
+            expr.as_subquery().is_some_and(|subquery| subquery.plan.contains_node(test))
+                || expr.children().into_iter().any(|child| in_expr(child, test))
+        }
+        test(self)
+            || self.exprs().into_iter().any(|expr| in_expr(expr, test))
+            || self.inputs().into_iter().any(|input| input.contains_node(test))
     }
 
     pub fn is_volatile(&self) -> bool {

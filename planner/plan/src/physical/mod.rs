@@ -150,11 +150,13 @@ pub enum Operator {
     With(CteId),
     /// No input.
     CteScan(CteId),
-    /// Gives the input's rows, and then those of `step` until it gives none.
+    /// Gives the first input's rows, and then those of `step` until it gives none. With a preparation, a second input
+    /// is the step as a chain of filters, projections and hash joins whose build sides do not change.
     RecursiveUnion {
         id: CteId,
         step: Subplan,
         all: bool,
+        preparation: Option<Preparation>,
     },
     /// The input is a fragment that runs on workers.
     Exchange(RemoteExchange),
@@ -206,6 +208,14 @@ pub struct Subplan {
     /// The parameter slots: variables that it takes from outside.
     pub outer: VarSet,
     pub reuse: Reuse,
+}
+
+/// When the step of a recursive CTE is compiled once, for all later rounds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preparation {
+    pub after_rounds: u64,
+    /// Its hash tables hold for the whole statement, however often the CTE is run.
+    pub has_constant_tables: bool,
 }
 
 /// For how long a subplan's rows hold, given the same outer values.

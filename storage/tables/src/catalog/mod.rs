@@ -43,7 +43,7 @@ pub use journal::{
     LoadRisk,
 };
 pub use relation::*;
-pub use snapshot::Snapshot;
+pub use snapshot::{Definitions, Snapshot};
 pub use stored_sql::{StoredColumn, StoredName, StoredSql};
 
 /// The oids that every data folder starts with. They are PostgreSQL's, where it has the object.

@@ -32,6 +32,10 @@ pub struct Snapshot {
     pub(super) later: Option<Arc<LaterCommits>>,
 }
 
+/// One version of all the objects in the catalog. It holds no segments, so it pins no files.
+#[derive(Debug)]
+pub struct Definitions(OrdMap<Oid, Object>);
+
 macro_rules! lookups {
     ($($kind:ident: $one:ident, $all:ident;)+) => {$(
         pub fn $one(&self, oid: Oid) -> Option<&Arc<$kind>> {
@@ -114,6 +118,16 @@ impl Snapshot {
     /// Whether no other transaction changed a definition between two of one transaction's snapshots.
     pub fn has_same_definitions(&self, other: &Self) -> bool {
         self.definitions == other.definitions
+    }
+
+    /// `None` while the privileges that apply are newer than the objects.
+    pub fn definitions(&self) -> Option<Definitions> {
+        self.later.is_none().then(|| Definitions(self.objects.clone()))
+    }
+
+    /// Whether no object has changed since, not even in this transaction. It may err towards false.
+    pub fn has_definitions(&self, definitions: &Definitions) -> bool {
+        self.later.is_none() && self.objects.ptr_eq(&definitions.0)
     }
 
     /// Increases with every commit, so that a poller can tell when nothing has changed.

@@ -4,15 +4,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, StringViewArray, new_null_array};
+use arrow::array::{StringViewArray, new_null_array};
 use seine_functions::Operand;
-use seine_types::{Error, Result, SqlState, Type};
+use seine_types::{Result, Type};
 
 use super::branch::Branch;
 use super::{Chunk, Compiler, Node};
 use crate::Expr;
-
-const SQLSTATE_LENGTH: usize = 5;
 
 impl Compiler<'_> {
     pub(super) fn catch(&mut self, attempted: &Expr) -> Result<Node> {
@@ -25,20 +23,6 @@ impl Compiler<'_> {
             let mut errors = Vec::with_capacity(chunk.rows);
             find_errors(&attempted, chunk, &Vec::from_iter(0..chunk.rows as u32), &mut errors)?;
             Ok(Operand::column(Arc::new(StringViewArray::from(errors))))
-        }))
-    }
-
-    pub(super) fn rethrow(&mut self, error: &Expr, value: &Expr) -> Result<Node> {
-        let error = self.node(error)?;
-        let value = self.node(value)?;
-        Ok(Box::new(move |chunk| {
-            let errors = error(chunk)?.array;
-            if errors.null_count() == errors.len() {
-                return value(chunk);
-            }
-            let first = errors.as_string_view().iter().flatten().next().unwrap_or_default();
-            let (code, message) = first.split_at_checked(SQLSTATE_LENGTH).unwrap_or_default();
-            Err(Error::new(SqlState::from_code(code).unwrap_or(SqlState::INTERNAL_ERROR), message))
         }))
     }
 }
