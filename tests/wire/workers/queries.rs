@@ -114,6 +114,23 @@ fn tasks_get_the_snapshot_and_settings_and_give_back_errors() {
 }
 
 #[test]
+fn auto_keeps_a_query_on_the_server_unless_the_workers_have_more_slots() {
+    let nodes = Distributed::start();
+    let mut client = nodes.server.connect();
+    client.run("CREATE TABLE big AS SELECT g FROM generate_series(1, 1100000) g; SET seine.threads = 1");
+    let mut uses_workers = |settings: &str| {
+        let plan = client.run(&format!("{settings}; EXPLAIN SELECT sum(g) FROM big"));
+        plan.concat().contains("Workers")
+    };
+    let _first = nodes.worker("a", 1);
+    eventually("the server hears of the worker", || uses_workers("SET seine.distributed_rows = 1000"));
+    assert!(!uses_workers("RESET seine.distributed_rows"));
+
+    let _second = nodes.worker("b", 1);
+    eventually("two slots beat one thread", || uses_workers("RESET seine.distributed_rows"));
+}
+
+#[test]
 fn auto_gives_the_workers_only_what_reads_many_rows() {
     let nodes = Distributed::start();
     let mut client = nodes.server.connect();

@@ -24,6 +24,17 @@ pub(crate) use ship::RemoteJobs;
 
 use crate::context::StatementContext;
 
+/// A query that reads fewer rows is done on the server before a job would have started.
+const MIN_GAINFUL_ROWS: u64 = 1_000_000;
+/// How many slots do the work of one of the server's threads, since tasks must also shuffle rows.
+const SLOTS_PER_THREAD: f64 = 1.5;
+
+/// Compares the workers with the threads that the statement could have on the server just now.
+fn workers_are_faster(slots: usize, context: &StatementContext) -> bool {
+    let threads = context.settings.threads.min(context.engine.compute.idle_threads()).max(1);
+    slots as f64 > threads as f64 * SLOTS_PER_THREAD
+}
+
 /// The workers that a plan may use. `None` if the settings, or the sizes of its tables, keep it on the server.
 pub(crate) fn worker_capacity(plan: &Plan, context: &StatementContext) -> Result<Option<WorkerCapacity>> {
     let workers = context.engine.remote.get();
@@ -37,7 +48,12 @@ pub(crate) fn worker_capacity(plan: &Plan, context: &StatementContext) -> Result
     for relation in scanned_relations(plan) {
         largest = largest.max(Some(context.snapshot.rows(relation)?));
     }
-    let min_rows = if is_forced { 0 } else { context.settings.distributed_rows };
+    let min_rows = match context.settings.distributed_rows {
+        _ if is_forced => 0,
+        Some(rows) => rows,
+        None if workers_are_faster(slots, context) => MIN_GAINFUL_ROWS,
+        None => return Ok(None),
+    };
     let Some(table_rows) = largest.filter(|&rows| rows >= min_rows) else { return Ok(None) };
     if slots == 0 {
         let workers = workers.ok_or_else(|| unavailable("the server has no \"scheduler\" setting"))?;

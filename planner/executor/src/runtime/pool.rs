@@ -26,6 +26,7 @@ pub(super) struct JobQueue {
 #[derive(Default)]
 struct QueueState {
     jobs: VecDeque<Job>,
+    idle_threads: usize,
     is_closed: bool,
 }
 
@@ -40,6 +41,11 @@ impl ComputePool {
                 .map_err(|cause| Error::io("start the compute threads", &cause))?;
         }
         Ok(Arc::new(pool))
+    }
+
+    /// How many of its threads have no work just now.
+    pub fn idle_threads(&self) -> usize {
+        self.queue.state.lock().idle_threads
     }
 
     pub(super) fn queue(&self) -> &Arc<JobQueue> {
@@ -78,7 +84,9 @@ impl JobQueue {
 
     fn next_job(&self) -> Option<Job> {
         let mut state = self.state.lock();
+        state.idle_threads += 1;
         self.has_job.wait_while(&mut state, |state| state.jobs.is_empty() && !state.is_closed);
+        state.idle_threads -= 1;
         state.jobs.pop_front()
     }
 }

@@ -51,8 +51,10 @@ pub fn cut_into_fragments(
     context: &Arc<QueryContext>,
     capacity: WorkerCapacity,
 ) -> Result<Plan> {
-    // Each task of a spatial join reads the candidates, so more tasks than slots would only repeat that.
-    let per_slot = match walk::any_node(&plan, |node| matches!(node, Plan::Spatial(_))) {
+    // Each task of a spatial join reads the candidates, so more tasks than slots would only repeat that. And a
+    // lone task needs no shuffle.
+    let has_spatial_join = walk::any_node(&plan, |node| matches!(node, Plan::Spatial(_)));
+    let per_slot = match has_spatial_join || capacity.slots == 1 {
         true => 1,
         false => (capacity.table_rows / capacity.slots as u64 / ROWS_PER_TASK).clamp(1, MAX_TASKS_PER_SLOT),
     };
@@ -101,6 +103,14 @@ impl<'a> Fragmenter<'a> {
         let rows = self.estimator.rows(&plan)?;
         let is_portable = portable::node(&plan);
         match plan {
+            // The only task has every row, so whatever it can compute needs no exchange below it.
+            Plan::Join { .. } | Plan::Aggregate(_) | Plan::Window(_)
+                if self.tasks == 1
+                    && portable::tree(&plan)
+                    && self.table_rows(&plan)? >= self.min_rows.max(1) =>
+            {
+                Ok(Piece { plan, is_spread: true, is_portable: true, rows })
+            }
             Plan::Scan(ref mut scan) => {
                 // A task's share of a table has an oid of its own, which `tableoid` must not show.
                 let is_partitioned = is_portable

@@ -50,7 +50,8 @@ pub struct Settings {
     pub spatial_strategy: SpatialStrategy,
     pub distributed: Distributed,
     /// How many rows a statement must read for `Distributed::Auto` to give it to the workers.
-    pub distributed_rows: u64,
+    /// `None` leaves the choice to an estimate.
+    pub distributed_rows: Option<u64>,
     /// Schema names, with `$user` not yet replaced.
     pub search_path: Vec<String>,
     pub client_min_messages: Severity,
@@ -146,7 +147,7 @@ impl Default for Settings {
             history: true,
             spatial_strategy: SpatialStrategy::Auto,
             distributed: Distributed::Auto,
-            distributed_rows: 1_000_000,
+            distributed_rows: None,
             search_path: vec!["$user".into(), "public".into()],
             client_min_messages: Severity::Notice,
             statement_timeout: None,

@@ -166,11 +166,11 @@ pub static DEFINITIONS: &[Definition] = &[
     })),
     setting(
         "seine.distributed_rows",
-        COUNT,
-        "1000000",
-        "The rows that a query must read to be worth the workers.",
+        Kind::Integer(-1, i32::MAX as i64),
+        "-1",
+        "The rows that a query must read to go to the workers, or -1 to send it if that looks faster.",
     )
-    .applies(store!(distributed_rows, |text| text.parse().unwrap_or(0))),
+    .applies(store!(distributed_rows, |text| text.parse().ok())),
     setting("application_name", Kind::Text, "", "The client's name for itself.").reported(),
     setting("bytea_output", Kind::Choice(&["escape", "hex"]), "hex", "The text form of bytea.").applies(
         store!(bytea_output, |text| if text == "hex" { ByteaOutput::Hex } else { ByteaOutput::Escape }),
