@@ -1,6 +1,6 @@
 //! The declared types of a function, and their short written form.
 
-use seine_types::{RegKind, Type};
+use seine_types::{BUILTINS, Type};
 
 /// A declared parameter or result type.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,41 +64,6 @@ pub fn exact_type(name: &str) -> Type {
     if let Some(element) = name.strip_suffix("[]") {
         return Type::array_of(exact_type(element));
     }
-    match name {
-        "bool" => Type::Bool,
-        "int2" => Type::Int2,
-        "int4" => Type::Int4,
-        "int8" => Type::Int8,
-        "float4" => Type::Float4,
-        "float8" => Type::Float8,
-        "numeric" => Type::NUMERIC,
-        "text" => Type::Text,
-        "varchar" => Type::Varchar(None),
-        "bpchar" => Type::Char(None),
-        "name" => Type::Name,
-        "char" => Type::SingleChar,
-        "bytea" => Type::Bytea,
-        "date" => Type::Date,
-        "time" => Type::Time(None),
-        "timestamp" => Type::Timestamp(None),
-        "timestamptz" => Type::TimestampTz(None),
-        "interval" => Type::INTERVAL,
-        "uuid" => Type::Uuid,
-        "json" => Type::Json,
-        "jsonb" => Type::Jsonb,
-        "oid" => Type::Oid,
-        "regclass" => Type::Reg(RegKind::Class),
-        "regtype" => Type::Reg(RegKind::Type),
-        "regproc" => Type::Reg(RegKind::Proc),
-        "regnamespace" => Type::Reg(RegKind::Namespace),
-        "regrole" => Type::Reg(RegKind::Role),
-        "int2vector" => Type::Int2Vector,
-        "oidvector" => Type::OidVector,
-        "geometry" => Type::Geometry(None),
-        "geography" => Type::Geography(None),
-        "box2d" => Type::Box2d,
-        "box3d" => Type::Box3d,
-        "void" => Type::Void,
-        other => panic!("a signature names the unknown type {other}"),
-    }
+    let builtin = BUILTINS.iter().find(|builtin| builtin.name == name);
+    builtin.unwrap_or_else(|| panic!("a signature names the unknown type {name}")).ty.clone()
 }

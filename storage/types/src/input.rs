@@ -142,7 +142,7 @@ pub fn parse_binary(bytes: &[u8], ty: &Type, context: &EvalContext) -> Result<Va
 }
 
 #[inline]
-fn sized<const N: usize>(bytes: &[u8]) -> Result<[u8; N]> {
+pub(crate) fn sized<const N: usize>(bytes: &[u8]) -> Result<[u8; N]> {
     bytes.try_into().map_err(|_| match bytes.len() < N {
         true => err!(PROTOCOL_VIOLATION, "insufficient data left in message"),
         false => err!(INVALID_BINARY_REPRESENTATION, "incorrect binary data format"),
@@ -264,8 +264,7 @@ impl<'a> Field<'a> {
                 geometry::parse_binary(bytes, ty, context, out)?
             }
             (Self::Text(text), Type::Bytea) => scalar::parse_bytea(text, out)?,
-            (Self::Text(text), Type::Uuid) => out.extend(scalar::parse_uuid(text)?),
-            (Self::Text(text), _) => {
+            (Self::Text(text), Type::Interval(_)) => {
                 let style = context.settings.interval_style;
                 let modifier = IntervalModifier::of(ty);
                 out.extend(
@@ -278,7 +277,9 @@ impl<'a> Field<'a> {
             (Self::Binary(bytes), Type::Interval(Some(_))) => out.extend(
                 IntervalModifier::of(ty).apply(Interval::from_bytes(&sized::<16>(bytes)?)?).to_bytes(),
             ),
-            (Self::Binary(bytes), _) => out.extend(sized::<16>(bytes)?),
+            (Self::Binary(bytes), Type::Interval(None)) => out.extend(sized::<16>(bytes)?),
+            (Self::Text(text), _) => (ty.byte_codec()?.parse_text)(text, out)?,
+            (Self::Binary(bytes), _) => (ty.byte_codec()?.parse_binary)(bytes, out)?,
         }
         Ok(())
     }

@@ -34,12 +34,13 @@ pub mod scalar;
 pub mod settings;
 pub mod time;
 mod to_json;
+mod uuid;
 mod value;
 pub mod vector;
 
 pub use cancel::Cancel;
 pub use context::{EvalContext, EvalHost};
-pub use data_type::{DECIMAL_DIGITS, Label, NumericForm, Oid, RegKind, Type};
+pub use data_type::{BUILTINS, Builtin, Category, DECIMAL_DIGITS, Label, NumericForm, Oid, RegKind, Type};
 pub use encoding::Encoding;
 pub use error::{Error, ErrorFields, Result, SqlState, contain_panic, is_out_of_descriptors};
 pub use escape::escaped_byte;
@@ -47,8 +48,8 @@ pub use input::{ColumnInput, parse_binary, parse_text};
 pub use interval::Interval;
 pub use keywords::quote_identifier;
 pub use names::{
-    BUILTINS, Builtin, Category, bare_name, builtin_name, category, enum_labels, from_oid, is_preferred,
-    length, modifier, name, oid, unmodified, with_modifier, with_modifiers,
+    bare_name, builtin_name, category, enum_labels, from_oid, is_preferred, length, modifier, name, oid,
+    unmodified, with_modifier, with_modifiers,
 };
 pub use nested::delimiter;
 pub use numeric::{Decimal, DecimalBuilder, DecimalColumn};

@@ -2,97 +2,10 @@
 
 use std::fmt::Display;
 
+use crate::data_type::{BUILTINS, Builtin, Category};
 use crate::{
     EvalContext, IntervalModifier, Label, NumericForm, Oid, RegKind, Result, Type, bail, err, geometry,
     quote_identifier, row_type,
-};
-
-/// `pg_type.typcategory`; `category as u8` is its letter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Category {
-    Array = b'A',
-    Boolean = b'B',
-    DateTime = b'D',
-    Enum = b'E',
-    Numeric = b'N',
-    Pseudo = b'P',
-    String = b'S',
-    Timespan = b'T',
-    User = b'U',
-    Unknown = b'X',
-    Internal = b'Z',
-}
-
-/// A row of `pg_type`.
-pub struct Builtin {
-    pub ty: Type,
-    /// The catalog's name, such as `int4`.
-    pub name: &'static str,
-    pub oid: u32,
-    /// Zero if there is no such array type.
-    pub array_oid: u32,
-    length: i16,
-    category: Category,
-    /// The name that SQL gives it, such as `integer`.
-    shown: &'static str,
-}
-
-macro_rules! builtins {
-    ($($ty:expr, $name:literal $(as $shown:literal)?, $oid:literal, $array:literal, $length:literal, $category:ident;)+) => {
-        &[$(Builtin {
-            ty: $ty,
-            name: $name,
-            oid: $oid,
-            array_oid: $array,
-            length: $length,
-            category: Category::$category,
-            shown: [$($shown,)? $name][0],
-        }),+]
-    };
-}
-
-/// Every built-in type but arrays and `record`.
-pub static BUILTINS: &[Builtin] = builtins! {
-    Type::Int4, "int4" as "integer", 23, 1007, 4, Numeric;
-    Type::Int8, "int8" as "bigint", 20, 1016, 8, Numeric;
-    Type::Text, "text", 25, 1009, -1, String;
-    Type::Float8, "float8" as "double precision", 701, 1022, 8, Numeric;
-    Type::NUMERIC, "numeric", 1700, 1231, -1, Numeric;
-    Type::Unknown, "unknown", 705, 0, -2, Unknown;
-    Type::Bool, "bool" as "boolean", 16, 1000, 1, Boolean;
-    Type::Int2, "int2" as "smallint", 21, 1005, 2, Numeric;
-    Type::Float4, "float4" as "real", 700, 1021, 4, Numeric;
-    Type::Varchar(None), "varchar" as "character varying", 1043, 1015, -1, String;
-    Type::Char(None), "bpchar" as "character", 1042, 1014, -1, String;
-    Type::Name, "name", 19, 1003, 64, String;
-    Type::SingleChar, "char" as "\"char\"", 18, 1002, 1, Internal;
-    Type::Bytea, "bytea", 17, 1001, -1, User;
-    Type::Date, "date", 1082, 1182, 4, DateTime;
-    Type::Time(None), "time" as "time without time zone", 1083, 1183, 8, DateTime;
-    Type::Timestamp(None), "timestamp" as "timestamp without time zone", 1114, 1115, 8, DateTime;
-    Type::TimestampTz(None), "timestamptz" as "timestamp with time zone", 1184, 1185, 8, DateTime;
-    Type::INTERVAL, "interval", 1186, 1187, 16, Timespan;
-    Type::Uuid, "uuid", 2950, 2951, 16, User;
-    Type::Json, "json", 114, 199, -1, User;
-    Type::Jsonb, "jsonb", 3802, 3807, -1, User;
-    Type::Oid, "oid", 26, 1028, 4, Numeric;
-    Type::Reg(RegKind::Class), "regclass", 2205, 2210, 4, Numeric;
-    Type::Reg(RegKind::Type), "regtype", 2206, 2211, 4, Numeric;
-    Type::Reg(RegKind::Proc), "regproc", 24, 1008, 4, Numeric;
-    Type::Reg(RegKind::Procedure), "regprocedure", 2202, 2207, 4, Numeric;
-    Type::Reg(RegKind::Oper), "regoper", 2203, 2208, 4, Numeric;
-    Type::Reg(RegKind::Operator), "regoperator", 2204, 2209, 4, Numeric;
-    Type::Reg(RegKind::Namespace), "regnamespace", 4089, 4090, 4, Numeric;
-    Type::Reg(RegKind::Role), "regrole", 4096, 4097, 4, Numeric;
-    Type::Int2Vector, "int2vector", 22, 1006, -1, Array;
-    Type::OidVector, "oidvector", 30, 1013, -1, Array;
-    Type::Void, "void", 2278, 0, 4, Pseudo;
-    // PostGIS's have no fixed oids, so clients look them up by name.
-    Type::Geometry(None), "geometry", 13_100, 13_101, -1, User;
-    Type::Geography(None), "geography", 13_102, 13_103, -1, User;
-    Type::Box2d, "box2d", 13_104, 13_105, -1, User;
-    Type::Box3d, "box3d", 13_106, 13_107, -1, User;
 };
 
 const RECORD_OID: u32 = 2249;

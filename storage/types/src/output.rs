@@ -160,10 +160,6 @@ fn text_writer<'a>(array: &'a ArrayRef, ty: &Type, context: &'a EvalContext) -> 
             scalar::write_bytea(bytes, settings.bytea_output == ByteaOutput::Escape, out);
             Ok(())
         }),
-        Type::Uuid => each_view(array, |bytes, out| {
-            scalar::write_uuid(bytes, out);
-            Ok(())
-        }),
         Type::Date => each::<Int32Type>(array, move |date, out| format::date(date, settings, out)),
         Type::Time(_) => each::<Int64Type>(array, format::time),
         Type::Timestamp(_) => {
@@ -193,6 +189,13 @@ fn text_writer<'a>(array: &'a ArrayRef, ty: &Type, context: &'a EvalContext) -> 
         Type::Int2Vector => nested::vector_text(array.as_list(), &Type::Int2, context)?,
         Type::OidVector => nested::vector_text(array.as_list(), &Type::Oid, context)?,
         Type::Record(ref fields) => nested::record_text(array.as_struct(), fields, context)?,
+        _ => {
+            let write_text = ty.byte_codec()?.write_text;
+            each_view(array, move |bytes, out| {
+                write_text(bytes, out);
+                Ok(())
+            })
+        }
     })
 }
 
@@ -211,7 +214,7 @@ fn binary_writer<'a>(array: &'a ArrayRef, ty: &Type, context: &'a EvalContext) -
         Type::Text | Type::Varchar(_) | Type::Char(_) | Type::Name | Type::Json | Type::Unknown => {
             verbatim(array)
         }
-        Type::Void | Type::Bytea | Type::Uuid | Type::Interval(_) => verbatim(array),
+        Type::Void | Type::Bytea | Type::Interval(_) => verbatim(array),
         Type::SingleChar => each_view(array, |text, out| {
             out.push(scalar::single_char_byte(scalar::utf8(text)?));
             Ok(())
@@ -230,5 +233,6 @@ fn binary_writer<'a>(array: &'a ArrayRef, ty: &Type, context: &'a EvalContext) -
         Type::Int2Vector => nested::array_binary(array.as_list(), &Type::Int2, 0, context)?,
         Type::OidVector => nested::array_binary(array.as_list(), &Type::Oid, 0, context)?,
         Type::Record(ref fields) => nested::record_binary(array.as_struct(), fields, context)?,
+        _ => ty.byte_codec().map(|_| verbatim(array))?,
     })
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::{Error, Result, Type, bail, builtin_name, err};
 
 const MAX_NAME_BYTES: usize = 63;
-const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
+pub(crate) const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 #[cold]
 pub(crate) fn invalid_text(type_name: &str, text: &[u8]) -> Error {
@@ -159,7 +159,7 @@ pub fn single_char_text(byte: u8) -> String {
     }
 }
 
-fn hex_value(digit: u8) -> Option<u8> {
+pub(crate) fn hex_value(digit: u8) -> Option<u8> {
     char::from(digit).to_digit(16).map(|value| value as u8)
 }
 
@@ -218,32 +218,4 @@ pub(crate) fn write_bytea(bytes: &[u8], escaped: bool, out: &mut Vec<u8>) {
             _ => out.extend([b'\\', b'0' + (byte >> 6), b'0' + (byte >> 3 & 7), b'0' + (byte & 7)]),
         }
     }
-}
-
-/// Takes braces around the digits, and a hyphen after any group of four.
-pub(crate) fn parse_uuid(text: &[u8]) -> Result<[u8; 16]> {
-    let read = || {
-        let mut rest = text.strip_prefix(b"{").map_or(Some(text), |inner| inner.strip_suffix(b"}"))?;
-        let mut bytes = [0; 16];
-        for (position, byte) in bytes.iter_mut().enumerate() {
-            if position > 0 && position % 2 == 0 {
-                rest = rest.strip_prefix(b"-").unwrap_or(rest);
-            }
-            let ([high, low], after) = rest.split_first_chunk()?;
-            *byte = hex_value(*high)? << 4 | hex_value(*low)?;
-            rest = after;
-        }
-        rest.is_empty().then_some(bytes)
-    };
-    read().ok_or_else(|| invalid_text("uuid", text))
-}
-
-pub(crate) fn write_uuid(bytes: &[u8], out: &mut Vec<u8>) {
-    const PLACES: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
-    let mut text = [b'-'; 36];
-    for (place, byte) in PLACES.into_iter().zip(bytes) {
-        text[place] = HEX_DIGITS[usize::from(byte >> 4)];
-        text[place + 1] = HEX_DIGITS[usize::from(byte & 15)];
-    }
-    out.extend_from_slice(&text);
 }
