@@ -63,7 +63,7 @@ impl Optimizer<'_> {
         } else {
             plan = column_pruning::exactly(plan, columns);
         }
-        cte_streaming::stream_ctes(&mut plan, self.context);
+        cte_streaming::stream_ctes(&mut plan);
         self.rewrite_subqueries(&mut plan)?;
         Ok(plan)
     }

@@ -214,11 +214,32 @@ impl Prober {
             }
             self.next_cursor = self.cursors.len();
         } else {
+            if join.joiner.filter.is_none() {
+                self.skip_marked_keys();
+            }
             let pairs = self.candidates(|row| !is_matched(row));
             self.keep_matches(pairs)?;
         }
         self.settle();
         Ok(Batch::empty())
+    }
+
+    /// Drops the cursors, after the current one, whose key's first build row is marked. Whoever marked that row
+    /// marks all the others.
+    fn skip_marked_keys(&mut self) {
+        let join = &*self.join;
+        let mut firsts = Pairs::default();
+        for mut cursor in self.cursors.iter().skip(self.next_cursor + 1).copied() {
+            let first = join.table.advance(&self.keys, &mut cursor);
+            if let Some(row) = first.filter(|&row| join.build_matched[row as usize].load(Relaxed)) {
+                firsts.push(cursor.probe_row, row);
+            }
+        }
+        if let Some(equal) = join.table.compare_keys(&self.keys, &firsts.probe_rows, &firsts.build_rows) {
+            firsts.retain(&equal);
+        }
+        let mut skipped = firsts.probe_rows.into_iter().peekable();
+        self.cursors.retain(|cursor| skipped.next_if_eq(&cursor.probe_row).is_none());
     }
 
     /// Semi and anti joins that give probe rows. One match settles a row, so each round tries only the next few

@@ -62,7 +62,12 @@ impl Planner<'_> {
 
     /// Scans in one thread where the order of rows shows in these calls, so that a seed repeats its results.
     pub(super) fn feeding(&self, effects: &SideEffects) -> Cow<'_, Self> {
-        match effects.uses(State::Seed) || effects.interfere() || self.consumer.paces(effects) {
+        // Another thread could also go on waiting for an advisory lock after the statement has failed.
+        match effects.uses(State::Seed)
+            || effects.changes(State::AdvisoryLocks)
+            || effects.interfere()
+            || self.consumer.paces(effects)
+        {
             true => Cow::Owned(Self { threads: 1, ..self.clone() }),
             false => Cow::Borrowed(self),
         }

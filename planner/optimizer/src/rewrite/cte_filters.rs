@@ -3,7 +3,7 @@
 //! The OR is made for each column by itself, since one that also tested an aggregate could not go below the
 //! grouping. The readers keep their own filters.
 
-use seine_plan::{CteId, Expr, Plan, QueryContext, SideEffects, Var, VarSet};
+use seine_plan::{Aggregate, CteId, Expr, Plan, QueryContext, SideEffects, Var, VarId, VarSet};
 use seine_types::Result;
 
 use super::constant_folding::merge_equalities;
@@ -14,6 +14,26 @@ use crate::Optimizer;
 /// Whether nothing can tell how often, or for which rows, the plan is computed.
 pub(super) fn is_pure(plan: &Plan, context: &QueryContext) -> bool {
     !plan.is_volatile() && SideEffects::of_plan(plan, context).is_empty()
+}
+
+/// Whether a filter on a column could raise an error if it were pushed down, and so computed the column for rows
+/// that the plan drops.
+pub(super) fn may_fail_to_compute(plan: &Plan, column: VarId) -> bool {
+    match plan {
+        Plan::Project { input, columns } | Plan::Aggregate(Aggregate { input, keys: columns, .. }) => {
+            columns.iter().filter(|(var, _)| var.id == column).any(|(_, expr)| {
+                expr.may_fail() || expr.free_vars().into_iter().any(|used| may_fail_to_compute(input, used))
+            })
+        }
+        Plan::Union { columns, .. } | Plan::SetOperation { columns, .. } => {
+            columns.iter().position(|var| var.id == column).is_some_and(|position| {
+                plan.inputs()
+                    .into_iter()
+                    .any(|input| may_fail_to_compute(input, input.columns()[position].id))
+            })
+        }
+        _ => plan.inputs().into_iter().any(|input| may_fail_to_compute(input, column)),
+    }
 }
 
 /// A scan of the CTE, and the terms of the filter just above it.
@@ -30,6 +50,9 @@ pub(super) fn filter_cte(optimizer: &mut Optimizer<'_>, plan: &mut Plan) -> Resu
     }
     let mut filters = Vec::new();
     for (position, column) in definition.columns().into_iter().enumerate() {
+        if may_fail_to_compute(definition, column.id) {
+            continue;
+        }
         let mut arms = Vec::new();
         for reader in &readers {
             let own = &reader.columns[position];

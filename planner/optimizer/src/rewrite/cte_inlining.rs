@@ -8,7 +8,7 @@ use seine_functions::Cost;
 use seine_plan::{Expr, ExprKind, JoinKind, Plan, Var, Vars};
 use seine_types::Result;
 
-use super::cte_filters::is_pure;
+use super::cte_filters::{is_pure, may_fail_to_compute};
 use super::filter_inference::infer_filters;
 use super::filter_pushdown::push;
 use crate::Optimizer;
@@ -27,7 +27,7 @@ pub(super) fn inline_cte(optimizer: &mut Optimizer<'_>, plan: &mut Plan) -> Resu
     }
     let is_reader = |node: &Plan| matches!(node, Plan::CteScan { id: scanned, .. } if scanned == id);
     let mut readers = 0;
-    let mut may_fail = false;
+    let mut may_fail = definition.columns().iter().any(|column| may_fail_to_compute(definition, column.id));
     body.visit(&mut |node| {
         readers += usize::from(is_reader(node));
         may_fail |= matches!(node, Plan::Filter { predicate, .. } | Plan::Join { on: predicate, .. }

@@ -1,16 +1,13 @@
-//! Reads a CTE with side effects as its rows are made, so that a LIMIT or a later call sees them one by one.
+//! Reads a CTE as its rows are made, so that a LIMIT ends it and a later call sees its side effects one by one.
 //!
 //! This comes after filters are placed, since none may move into such a CTE.
 
-use seine_plan::{CteId, Plan, QueryContext, SideEffects};
+use seine_plan::{CteId, Plan};
 
-/// Puts each such CTE in the place of its scan, if that is read exactly once.
-pub(crate) fn stream_ctes(plan: &mut Plan, context: &QueryContext) {
-    plan.inputs_mut().into_iter().for_each(|input| stream_ctes(input, context));
+/// Puts each CTE in the place of its scan, if that is read exactly once.
+pub(crate) fn stream_ctes(plan: &mut Plan) {
+    plan.inputs_mut().into_iter().for_each(stream_ctes);
     let Plan::With { id, definition, body } = plan else { return };
-    if SideEffects::of_plan(definition, context).is_empty() {
-        return;
-    }
     if let Some(scan) = only_scan(*id, body) {
         let sources = definition.columns().into_iter().map(|var| var.expr());
         *scan = definition.take().project(scan.columns().into_iter().zip(sources).collect());
