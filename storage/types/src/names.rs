@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::data_type::{BUILTINS, Builtin, Category};
 use crate::{
-    EvalContext, IntervalModifier, Label, NumericForm, Oid, RegKind, Result, Type, bail, err, geometry,
+    EvalContext, IntervalModifier, Label, NumericForm, Oid, Result, Type, bail, err, geometry,
     quote_identifier, row_type,
 };
 

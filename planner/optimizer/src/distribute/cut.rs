@@ -109,7 +109,7 @@ impl<'a> Fragmenter<'a> {
                     && portable::tree(&plan)
                     && self.table_rows(&plan)? >= self.min_rows.max(1) =>
             {
-                Ok(Piece { plan, is_spread: true, is_portable: true, rows })
+                Ok(PlacedPlan { plan, is_partitioned: true, is_portable: true, rows })
             }
             Plan::Scan(ref mut scan) => {
                 // A task's share of a table has an oid of its own, which `tableoid` must not show.
