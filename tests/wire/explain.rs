@@ -153,7 +153,7 @@ fn estimates_see_common_values_and_columns_that_go_together() {
         ("SELECT id FROM events WHERE account = 0", "Scan on events"),
         ("SELECT id FROM events WHERE day < 73 AND day % 2 = 0 AND day + 1 < 80", "Scan on events"),
         ("SELECT id FROM events JOIN days USING (day) WHERE season = 2", "Hash Join"),
-        ("WITH c AS MATERIALIZED (SELECT code FROM events GROUP BY 1) SELECT count(*) FROM c", "CTE Scan"),
+        ("WITH c AS MATERIALIZED (SELECT code FROM events GROUP BY 1) TABLE c UNION ALL TABLE c", "CTE Scan"),
     ] {
         let plan = Explained::analyze(&mut client, query);
         let rows = |key: &str| plan.operator(operator)[key].as_f64().unwrap();

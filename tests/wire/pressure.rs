@@ -157,7 +157,7 @@ fn endless_statements() -> Vec<String> {
         "SELECT length(regexp_replace(repeat('a', 2000000), 'a*b|a', 'x', 'g'))".into(),
         "SELECT count(*) FROM regexp_matches(repeat('a', 200000), '(a+)+b|(a)', 'g')".into(),
         "SELECT repeat('a', 2000000) LIKE '%' || repeat('a_', 100000) || 'b%'".into(),
-        "SELECT jsonb_agg(i) @> jsonb_agg(300001 - i) FROM generate_series(1, 300000) i".into(),
+        "SELECT jsonb_agg(i) @> jsonb_agg(100001 - i) FROM generate_series(1, 100000) i".into(),
     ]
 }
 
@@ -215,7 +215,7 @@ fn a_timeout_does_not_wait_for_a_long_call() {
         "ST_Union(a, b)",
         "ST_Union(ST_Collect(a, b))",
         "ST_Relate(a, b)",
-        "ST_HausdorffDistance(a, b)",
+        "ST_HausdorffDistance(a, c)",
         "ST_Distance(a::geography, c::geography)",
         "regexp_match(repeat('a', 200000), '(?:(?=(?:a|b)*$)a)*(a)')",
     ];

@@ -241,7 +241,7 @@ fn temp_file_limit_counts_all_the_files_of_a_statement() {
 #[test]
 fn kept_rows_spill() {
     let mut pair = Pair::start(TABLES);
-    pair.spills("WITH c AS MATERIALIZED (SELECT * FROM a) SELECT max(s), (SELECT sum(i) FROM c) FROM c");
+    pair.spills("WITH c AS (SELECT * FROM a OFFSET 0) SELECT max(s), (SELECT sum(i) FROM c) FROM c");
     pair.spills(
         "WITH RECURSIVE r AS (SELECT j, s, 1 n FROM b UNION ALL SELECT j, s, n + 1 FROM r WHERE n < 3)
          SELECT count(*), sum(j * n), max(s) FROM r",

@@ -41,7 +41,7 @@ pub(crate) fn group_top_n(context: &OperatorContext, plan: &GroupTopN, input: Pi
             options: plan.key.options(),
             groups,
             heaps,
-            held: HeldRows::default(),
+            held: BufferedRows::default(),
             min_tested_rows: context.query.settings.morsel_rows,
             next_test_rows: context.query.settings.morsel_rows,
             is_collecting: true,
@@ -95,14 +95,14 @@ struct Candidates {
 }
 
 #[derive(Default)]
-struct HeldRows {
+struct BufferedRows {
     batches: VecDeque<Candidates>,
     rows: usize,
     bytes: usize,
     tally: Tally,
 }
 
-impl HeldRows {
+impl BufferedRows {
     fn add(&mut self, Candidates { batch, ranks }: Candidates) -> Result<()> {
         if !batch.is_empty() {
             let (batch, bytes) = self.tally.add(&batch.to_arrow()?)?;
@@ -124,7 +124,7 @@ struct TopNFilter {
     /// `None` if all rows are one group.
     groups: Option<GroupTable>,
     heaps: Heaps,
-    held: HeldRows,
+    held: BufferedRows,
     min_tested_rows: usize,
     next_test_rows: usize,
     is_collecting: bool,

@@ -228,7 +228,9 @@ impl OpenPartition {
         if let Pieces::One(first) = &self.pieces {
             let mut spool = Spool::new(budget);
             spool.push(first.to_arrow()?)?;
-            self.pieces = Pieces::Spooled { spool, recent: Mutex::default(), peer_memory: budget.reserve() };
+            // The bitmap cannot spill. A budget of its own keeps it from failing because the sort below has overdrawn.
+            let peer_memory = budget.account().budget(1).reserve();
+            self.pieces = Pieces::Spooled { spool, recent: Mutex::default(), peer_memory };
         }
         if let Pieces::Spooled { spool, peer_memory: memory, .. } = &mut self.pieces {
             spool.push(rows.to_arrow()?)?;

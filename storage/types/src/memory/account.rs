@@ -46,7 +46,7 @@ pub trait Evict: Send + Sync {
 
 /// The part of an account that the pool keeps.
 #[derive(Debug, Default)]
-pub(super) struct Standing {
+pub(super) struct AccountStatus {
     pub(super) usage: Usage,
     pub(super) admitted: AtomicBool,
     pub(super) queued: AtomicBool,
@@ -62,7 +62,7 @@ pub(super) struct Standing {
     away_millis: AtomicU64,
 }
 
-impl Standing {
+impl AccountStatus {
     pub(super) fn touch(&self, now: Instant) {
         self.moved_at_millis.store(millis(now), Relaxed);
     }
@@ -99,14 +99,14 @@ fn since(start_millis: u64) -> u64 {
 #[derive(Debug)]
 pub struct Account {
     pub pool: Arc<Pool>,
-    pub(super) standing: Arc<Standing>,
+    pub(super) status: Arc<AccountStatus>,
     pub cancel: Cancel,
     pub(super) scratch: Arc<ScratchUsage>,
 }
 
 impl Account {
     pub(super) fn new(pool: Arc<Pool>, cancel: Cancel) -> Self {
-        Self { pool, standing: Arc::default(), cancel, scratch: Arc::default() }
+        Self { pool, status: Arc::default(), cancel, scratch: Arc::default() }
     }
 
     /// Limits the total size of the statement's scratch files. Only the first call counts.
@@ -115,18 +115,18 @@ impl Account {
     }
 
     pub fn usage(&self) -> &Usage {
-        &self.standing.usage
+        &self.status.usage
     }
 
     /// What the statement waits for, as `pg_stat_activity` names it.
     pub fn waits_for(&self) -> Option<&'static str> {
-        if self.standing.queued.load(Relaxed) {
+        if self.status.queued.load(Relaxed) {
             return Some("HeavyQueue");
         }
-        if self.standing.awaits_scan.load(Relaxed) {
+        if self.status.awaits_scan.load(Relaxed) {
             return Some("ScanQueue");
         }
-        (self.standing.starved.load(Relaxed) > 0).then_some("FreeMemory")
+        (self.status.starved.load(Relaxed) > 0).then_some("FreeMemory")
     }
 
     /// For one operator, whose partitions will each take an equal part.
@@ -142,11 +142,11 @@ impl Account {
 
     /// Queues a statement that is about to move this many rows, if they are many and too many others do so.
     pub fn expect_rows(&self, rows: usize) -> Result<()> {
-        let passes = rows < MIN_QUEUED_ROWS || self.standing.scans.load(Relaxed) || self.has_turn();
+        let passes = rows < MIN_QUEUED_ROWS || self.status.scans.load(Relaxed) || self.has_turn();
         if passes || rayon::current_thread_index().is_some() {
             return Ok(());
         }
-        self.pool.scans.enter(&self.standing, &self.cancel)
+        self.pool.scans.enter(&self.status, &self.cancel)
     }
 
     /// `memory_limit`, which all statements share.
@@ -156,29 +156,29 @@ impl Account {
 
     /// Tells that rows are moving, and fails if the statement has been stopped.
     pub fn progress(&self, now: Instant) -> Result<()> {
-        self.standing.touch(now);
+        self.status.touch(now);
         self.cancel.check()
     }
 
     /// The consumer asks for rows.
     pub fn resume(&self) {
-        let standing = &self.standing;
-        standing.away_millis.fetch_add(since(standing.away_since_millis.swap(0, Relaxed)), Relaxed);
+        let status = &self.status;
+        status.away_millis.fetch_add(since(status.away_since_millis.swap(0, Relaxed)), Relaxed);
     }
 
     /// The consumer has been given rows, and may take any time over them.
     pub fn pause(&self) {
-        self.standing.away_since_millis.store(millis(Instant::now()), Relaxed);
+        self.status.away_since_millis.store(millis(Instant::now()), Relaxed);
     }
 
     /// Says how to free the statement's memory if it stays paused.
     pub fn offer(&self, evict: Weak<dyn Evict>) {
-        *self.standing.evict.lock() = Some(evict);
+        *self.status.evict.lock() = Some(evict);
     }
 
     /// Whether it is one of the few heavy statements that may run at once.
     pub fn has_turn(&self) -> bool {
-        self.standing.admitted.load(Relaxed)
+        self.status.admitted.load(Relaxed)
     }
 
     pub fn is_small(&self) -> bool {
@@ -187,11 +187,11 @@ impl Account {
 
     /// Gives up the statement's turn or its place in the queue.
     pub fn end_turn(&self) {
-        if self.standing.admitted.load(Relaxed) || self.standing.queued.load(Relaxed) {
-            self.pool.dismiss(&self.standing);
+        if self.status.admitted.load(Relaxed) || self.status.queued.load(Relaxed) {
+            self.pool.dismiss(&self.status);
         }
-        if self.standing.scans.load(Relaxed) || self.standing.awaits_scan.load(Relaxed) {
-            self.pool.scans.leave(&self.standing);
+        if self.status.scans.load(Relaxed) || self.status.awaits_scan.load(Relaxed) {
+            self.pool.scans.leave(&self.status);
         }
     }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::account::{Account, Standing};
+use super::account::{Account, AccountStatus};
 use super::scan_queue::ScanQueue;
 use crate::{Cancel, Error, Result, STACK_BYTES, err};
 
@@ -48,8 +48,8 @@ struct State {
     used_bytes: usize,
     /// What statements are waiting for. It counts as used, so that those that can spill do.
     wanted_bytes: usize,
-    heavy: Vec<Arc<Standing>>,
-    queue: VecDeque<Arc<Standing>>,
+    heavy: Vec<Arc<AccountStatus>>,
+    queue: VecDeque<Arc<AccountStatus>>,
 }
 
 impl Pool {
@@ -102,7 +102,7 @@ impl Pool {
         if total <= TINY_BYTES {
             return Ok(());
         }
-        account.standing.touch(Instant::now());
+        account.status.touch(Instant::now());
         let is_crowded = || {
             let state = self.state.lock();
             let heavy_bytes = state.heavy.iter().map(|heavy| heavy.usage.bytes()).sum();
@@ -113,7 +113,7 @@ impl Pool {
 
     /// Waits for a turn, first come first served.
     pub(super) fn admit(&self, account: &Account) -> Result<()> {
-        let me = &account.standing;
+        let me = &account.status;
         // Those who have a turn need the bulk pool's threads, so none of these may wait for one.
         if me.admitted.load(Relaxed) || rayon::current_thread_index().is_some() {
             return Ok(());
@@ -141,7 +141,7 @@ impl Pool {
     fn begin_turns(&self, state: &mut State) {
         while let Some(next) = state.queue.front().cloned() {
             self.evict_others(state, &next);
-            let has_turn = |heavy: &&Arc<Standing>| {
+            let has_turn = |heavy: &&Arc<AccountStatus>| {
                 heavy.starved.load(Relaxed) > 0 || heavy.is_moving() && !heavy.is_held_back()
             };
             let taken = state.heavy.iter().filter(has_turn).count();
@@ -158,18 +158,18 @@ impl Pool {
         }
     }
 
-    pub(super) fn dismiss(&self, standing: &Arc<Standing>) {
+    pub(super) fn dismiss(&self, status: &Arc<AccountStatus>) {
         let mut state = self.state.lock();
-        state.heavy.retain(|other| !Arc::ptr_eq(other, standing));
-        state.queue.retain(|other| !Arc::ptr_eq(other, standing));
-        standing.admitted.store(false, Relaxed);
-        standing.queued.store(false, Relaxed);
+        state.heavy.retain(|other| !Arc::ptr_eq(other, status));
+        state.queue.retain(|other| !Arc::ptr_eq(other, status));
+        status.admitted.store(false, Relaxed);
+        status.queued.store(false, Relaxed);
         self.begin_turns(&mut state);
         self.changed.notify_all();
     }
 
     /// Has the statements that their clients hold back run ahead into scratch files, each at most once.
-    fn evict_others(&self, state: &State, me: &Arc<Standing>) {
+    fn evict_others(&self, state: &State, me: &Arc<AccountStatus>) {
         let idle = || state.heavy.iter().filter(|other| !Arc::ptr_eq(other, me) && other.is_held_back());
         if idle().map(|other| other.usage.bytes()).sum::<usize>() <= self.limit_bytes / MARGIN_DIVISOR {
             return;
@@ -192,14 +192,14 @@ impl Pool {
             state.used_bytes += bytes;
             account.usage().add(bytes);
         } else {
-            self.evict_others(&state, &account.standing);
+            self.evict_others(&state, &account.status);
         }
         granted
     }
 
     /// Takes `bytes` for what cannot spill. It waits while others may yet make room.
     pub(super) fn take(&self, account: &Account, bytes: usize) -> Result<()> {
-        let me = &account.standing;
+        let me = &account.status;
         let try_take = |state: &mut State| {
             let total = me.usage.bytes() + bytes;
             if total > self.limit_bytes {

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::account::Standing;
+use super::account::AccountStatus;
 use super::pool::POLL_INTERVAL;
 use crate::{Cancel, Result};
 
@@ -28,8 +28,8 @@ pub(super) struct ScanQueue {
 
 #[derive(Debug, Default)]
 struct State {
-    running: Vec<Arc<Standing>>,
-    waiting: VecDeque<Arc<Standing>>,
+    running: Vec<Arc<AccountStatus>>,
+    waiting: VecDeque<Arc<AccountStatus>>,
 }
 
 impl ScanQueue {
@@ -42,7 +42,7 @@ impl ScanQueue {
     }
 
     /// Waits for a turn, first come first served.
-    pub(super) fn enter(&self, me: &Arc<Standing>, cancel: &Cancel) -> Result<()> {
+    pub(super) fn enter(&self, me: &Arc<AccountStatus>, cancel: &Cancel) -> Result<()> {
         let mut state = self.state.lock();
         if !me.scans.load(Relaxed) && !me.awaits_scan.swap(true, Relaxed) {
             state.waiting.push_back(me.clone());
@@ -61,7 +61,7 @@ impl ScanQueue {
         Ok(())
     }
 
-    pub(super) fn leave(&self, me: &Arc<Standing>) {
+    pub(super) fn leave(&self, me: &Arc<AccountStatus>) {
         let mut state = self.state.lock();
         state.running.retain(|other| !Arc::ptr_eq(other, me));
         state.waiting.retain(|other| !Arc::ptr_eq(other, me));
@@ -73,7 +73,7 @@ impl ScanQueue {
     fn begin_turns(&self, state: &mut State) {
         // The queue of heavy statements never waits for this one, so those in it will move.
         let has_turn =
-            |other: &&Arc<Standing>| other.queued.load(Relaxed) || other.is_moving() && !other.is_held_back();
+            |other: &&Arc<AccountStatus>| other.queued.load(Relaxed) || other.is_moving() && !other.is_held_back();
         while (state.running.len() < self.turns || state.running.iter().filter(has_turn).count() < self.turns)
             && let Some(next) = state.waiting.pop_front()
         {

@@ -34,13 +34,13 @@ pub(super) enum Work {
 }
 
 /// Rows of one side, and the memory for them.
-pub(super) struct Held {
+pub(super) struct SideBuffer {
     pub(super) side: usize,
     pub(super) batches: Vec<RecordBatch>,
     pub(super) memory: Reservation,
 }
 
-impl Held {
+impl SideBuffer {
     /// This many threads each hold their own. The probes leave most of the room to the candidates.
     pub(super) fn new(join: &Join, side: usize, threads: usize) -> Self {
         let parts = if side == PROBES { 2 * threads } else { threads };
@@ -152,12 +152,12 @@ impl Join {
         mut input: InputBatches,
         start_candidates: StartCandidates<'_>,
     ) -> Result<Work> {
-        let mut held = Held::new(self, PROBES, 1);
+        let mut held = SideBuffer::new(self, PROBES, 1);
         while let Some(batch) = input.next().transpose()? {
             if !held.try_add(self, &batch)? {
                 held.add(self, batch);
                 let probes = self.spill(held, None, Some(input))?;
-                let candidates = Held::new(self, CANDIDATES, 1);
+                let candidates = SideBuffer::new(self, CANDIDATES, 1);
                 let candidates =
                     self.spill(candidates, None, Some(self.candidates(start_candidates, None)?))?;
                 return Spilled::work(self, probes, candidates);
@@ -171,7 +171,7 @@ impl Join {
             return Ok(Work::Prepared(Arc::new(prepared)));
         }
 
-        let mut held = Held::new(self, CANDIDATES, 1);
+        let mut held = SideBuffer::new(self, CANDIDATES, 1);
         if probes.side.rows() > 0 {
             let reach = self
                 .scanned
@@ -182,7 +182,7 @@ impl Join {
             while let Some(batch) = input.next().transpose()? {
                 if !held.sift(self, &probes, batch, self.workers())? {
                     let candidates = self.spill(held, probes.side.srid, Some(input))?;
-                    let mut held = Held::new(self, PROBES, 1);
+                    let mut held = SideBuffer::new(self, PROBES, 1);
                     held.batches.clone_from(&probes.side.batches);
                     let spilled = self.spill(held, None, None)?;
                     drop(probes);

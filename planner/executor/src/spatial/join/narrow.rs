@@ -116,7 +116,7 @@ impl Scanned {
             return Ok(Some(first));
         }
         let mut input = start(Some(first), true)?;
-        let mut held = Held::new(join, CANDIDATES, 1);
+        let mut held = SideBuffer::new(join, CANDIDATES, 1);
         while let Some(batch) = input.next().transpose()?
             && held.sift(join, probes, batch, join.workers())?
         {}

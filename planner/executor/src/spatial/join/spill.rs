@@ -18,7 +18,7 @@ use seine_tables::spatial::{Region, SpatialSummary};
 use seine_types::Result;
 use seine_types::memory::{Page, ScratchFile};
 
-use super::hold::{Held, Work};
+use super::hold::{SideBuffer, Work};
 use super::narrow::{Reach, locating};
 use super::probe::{Part, Prober};
 use super::queue::{Partners, Probes};
@@ -46,7 +46,7 @@ impl Join {
     /// Writes the held rows and the rest of their input. See [`Side::new`] for `srid`.
     pub(super) fn spill(
         &self,
-        mut held: Held,
+        mut held: SideBuffer,
         srid: Option<i32>,
         mut rest: Option<InputBatches>,
     ) -> Result<Vec<Piece>> {
@@ -64,7 +64,7 @@ impl Join {
         Ok(pieces)
     }
 
-    fn write_run(&self, held: &mut Held, srid: Option<i32>, file: &ScratchFile) -> Result<Vec<Piece>> {
+    fn write_run(&self, held: &mut SideBuffer, srid: Option<i32>, file: &ScratchFile) -> Result<Vec<Piece>> {
         let side = Side::new(self, held.side, std::mem::take(&mut held.batches), srid, self.workers())?;
         let size = (side.rows() / PIECES_PER_RUN).clamp(MIN_PIECE_ROWS, MAX_PIECE_ROWS);
         let mut runs = compact_runs(&side, size, self.workers())?;
@@ -138,8 +138,8 @@ impl Share {
         Workers { threads: (self.join.threads / self.join.partitions).max(1), ..self.join.workers() }
     }
 
-    fn held(&self, side: usize) -> Held {
-        Held::new(&self.join, side, self.join.partitions)
+    fn held(&self, side: usize) -> SideBuffer {
+        SideBuffer::new(&self.join, side, self.join.partitions)
     }
 
     fn next_turn(&mut self) -> Result<Option<Turn>> {
@@ -215,7 +215,7 @@ impl Share {
         let join = &self.join;
         let workers = self.workers();
         let (mut held, mut is_read) = (self.held(CANDIDATES), vec![false; extents.len()]);
-        let mut read = |held: &mut Held, reach| -> Result<bool> {
+        let mut read = |held: &mut SideBuffer, reach| -> Result<bool> {
             for piece in pieces_in(reach, extents) {
                 if !std::mem::replace(&mut is_read[piece], true)
                     && !held.sift(join, probes, self.spilled.candidates[piece].page.read()?, workers)?
