@@ -113,8 +113,7 @@ fn threads_share_a_sorted_table_by_ranges_of_its_key() {
     let join = "SELECT count(*), sum(l.id), sum(r.n) FROM @ l
                 FULL JOIN (SELECT k, count(*) AS n FROM @ GROUP BY k) r ON l.k = r.k AND r.k % 2 = 0";
     compare(client, join);
-    let join =
-        "SELECT count(*), sum(DISTINCT id) FROM @ l WHERE EXISTS (SELECT FROM @ r WHERE r.k = l.k AND r.id > 150000)";
+    let join = "SELECT count(*), sum(DISTINCT id) FROM @ l WHERE EXISTS (SELECT FROM @ r WHERE r.k = l.k AND r.id > 150000)";
     compare(client, join);
     assert!(plan(client, join).contains("Merge"));
 }

@@ -15,7 +15,8 @@ pub fn cast(expr: Expr, to: &Type, explicit: bool, context: &EvalContext) -> Res
         return Ok(expr);
     }
     if self::context(&expr.ty, to).is_none() {
-        let (from, to) = (seine_types::bare_name(&expr.ty, context), seine_types::bare_name(to, context));
+        let from = seine_types::bare_name(&expr.ty, context);
+        let to = seine_types::bare_name(to, context);
         bail!(CANNOT_COERCE, "cannot cast type {from} to {to}");
     }
     match (expr.kind, expr.ty, to) {

@@ -68,7 +68,8 @@ fn unify(types: &[&Type], construct: &str, context: &EvalContext) -> Result<Type
         return Ok(Type::Record(unified.collect::<Result<_>>()?));
     }
     if let Some(ty) = known().find(|ty| !implicit(ty, chosen)) {
-        let (from, to) = (bare_name(ty, context), bare_name(chosen, context));
+        let from = bare_name(ty, context);
+        let to = bare_name(chosen, context);
         bail!(CANNOT_COERCE, "{construct} could not convert type {from} to {to}");
     }
     Ok(match chosen {
@@ -146,7 +147,8 @@ fn comparison_type(left: &Type, right: &Type) -> Option<Type> {
 }
 
 fn no_operator(left: &Type, symbol: &str, right: &Type, context: &EvalContext) -> Error {
-    let (left, right) = (bare_name(left, context), bare_name(right, context));
+    let left = bare_name(left, context);
+    let right = bare_name(right, context);
     err!(UNDEFINED_FUNCTION, "operator does not exist: {left} {symbol} {right}").hint(
         "No operator matches the given name and argument types. You might need to add explicit type casts.",
     )

@@ -33,15 +33,17 @@ pub(crate) fn advise(operator: &OperatorReport, context: &StatementContext) -> V
 }
 
 fn index(operator: &OperatorReport, actual: &Actual, context: &StatementContext) -> Option<Advice> {
-    let (scan, tested) = (operator.scan.as_ref()?, operator.tested.as_ref()?);
-    let (selected, total) = (scan.counters.blocks_selected, scan.counters.blocks_total);
+    let scan = operator.scan.as_ref()?;
+    let tested = operator.tested.as_ref()?;
+    let selected = scan.counters.blocks_selected;
+    let total = scan.counters.blocks_total;
     if tested.positions.is_empty() || !actual.flow.ended || (selected * 2 <= total && selected < FEW_BLOCKS) {
         return None;
     }
     let table = current(tested, context)?;
     let in_blocks = context.snapshot.rows(table.oid).ok()? * selected / total.max(1);
-    let (examined, matched) =
-        (in_blocks.min(scan.index_rows.unwrap_or(u64::MAX)), scan.counters.rows_matched);
+    let examined = in_blocks.min(scan.index_rows.unwrap_or(u64::MAX));
+    let matched = scan.counters.rows_matched;
     if examined < MIN_ROWS || matched * SELECTIVE_ONE_IN > examined {
         return None;
     }
@@ -61,11 +63,13 @@ fn order(operator: &OperatorReport, context: &StatementContext) -> Option<Advice
     let wanted = operator.wanted_order.as_ref()?;
     let rows = operator.inputs.first()?.actual?.flow.rows;
     let table = current(wanted, context).filter(|_| rows >= MIN_ROWS)?;
-    let (columns, name) = (names(table, wanted.positions.iter().copied())?, qualified(table, context));
+    let columns = names(table, wanted.positions.iter().copied())?;
+    let name = qualified(table, context);
     let ids = |table: &Relation| wanted.positions.iter().map(|&at| table.columns[at].id).collect::<Vec<_>>();
     let mut remedy = String::new();
     for member in context.snapshot.tables_of(table.oid).ok()? {
-        let (ids, name) = (ids(member), qualified(member, context));
+        let ids = ids(member);
+        let name = qualified(member, context);
         let contents = context.snapshot.contents(member.oid);
         if !member.options.sort_by.starts_with(&ids) {
             remedy += &format!("ALTER TABLE {name} SET (sort_by = '{}'); ", columns.replace('\'', "''"));

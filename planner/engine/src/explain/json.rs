@@ -88,7 +88,8 @@ fn quoted(text: &str) -> String {
 
 /// An array of the expressions in a text that has commas between them.
 fn list(text: &str) -> String {
-    let (mut depth, mut quote) = (0, None);
+    let mut depth = 0;
+    let mut quote = None;
     let items = text.split(|character| {
         match (character, quote) {
             (_, Some(open)) => quote = quote.filter(|_| character != open),

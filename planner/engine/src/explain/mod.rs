@@ -41,8 +41,12 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn parse(options: &[NamedOption]) -> Result<Self> {
-        let (mut analyze, mut json, mut costs) = (false, false, true);
-        let (mut buffers, mut timing, mut summary) = (None, None, None);
+        let mut analyze = false;
+        let mut json = false;
+        let mut costs = true;
+        let mut buffers = None;
+        let mut timing = None;
+        let mut summary = None;
         for option in options {
             match option.name.text.as_str() {
                 "analyze" => analyze = option.boolean()?,

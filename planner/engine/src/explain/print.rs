@@ -51,7 +51,8 @@ fn heading(operator: &OperatorReport, options: &Options) -> String {
         Some(Actual { flow, loops, .. }) => {
             let time = options.timing.then(|| format!("time={} ms ", milliseconds(flow.elapsed)));
             let loops = loops.map(|loops| format!(" loops={loops}"));
-            let (time, loops) = (time.unwrap_or_default(), loops.unwrap_or_default());
+            let time = time.unwrap_or_default();
+            let loops = loops.unwrap_or_default();
             heading + &format!("  (actual {time}rows={}{loops})", flow.rows)
         }
         None if options.analyze && operator.machines == LOCAL => heading + "  (never executed)",

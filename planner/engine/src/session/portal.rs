@@ -66,7 +66,8 @@ impl Session {
             let mut fields = session.fields(&prepared);
             let columns = fields.as_deref_mut().unwrap_or_default();
             if formats.len() > 1 && formats.len() != columns.len() {
-                let (formats, columns) = (formats.len(), columns.len());
+                let formats = formats.len();
+                let columns = columns.len();
                 bail!(
                     PROTOCOL_VIOLATION,
                     "bind message has {formats} result formats but query has {columns} columns"

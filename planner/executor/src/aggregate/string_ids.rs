@@ -48,7 +48,9 @@ fn is_inline(view: u128) -> bool {
 /// The bytes of a string that is not inline.
 #[inline(always)]
 fn long_bytes(view: u128, blocks: &[impl Deref<Target = [u8]>]) -> &[u8] {
-    let (length, block, offset) = (view as u32, (view >> 64) as u32, (view >> 96) as u32);
+    let length = view as u32;
+    let block = (view >> 64) as u32;
+    let offset = (view >> 96) as u32;
     &blocks[block as usize][offset as usize..][..length as usize]
 }
 

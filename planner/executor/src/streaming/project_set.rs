@@ -205,7 +205,8 @@ impl Expansion {
         let max_rows = context.settings.batch_rows;
         let mut pieces =
             vec![Vec::<ArrayRef>::new(); sources.iter().map(|source| source.layouts.len()).sum()];
-        let (mut parents, mut ordinals) = (Vec::new(), Vec::new());
+        let mut parents = Vec::new();
+        let mut ordinals = Vec::new();
         while parents.len() < max_rows && self.row < self.input.rows {
             context.cancel.check()?;
             if self.cursors.is_empty() {

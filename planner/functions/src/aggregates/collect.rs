@@ -210,8 +210,8 @@ impl Fold for Join {
             bail!(INTERNAL_ERROR, "string_agg was given neither text nor bytes");
         };
         for (row, group) in groups.valid(values.nulls()) {
-            let (joined, separator) =
-                (&mut states[group], if separators.is_valid(row) { separators.value(row) } else { &[] });
+            let joined = &mut states[group];
+            let separator = if separators.is_valid(row) { separators.value(row) } else { &[] };
             joined.first_separator_length.get_or_insert(separator.len());
             joined.bytes.0.extend_from_slice(separator);
             joined.bytes.0.extend_from_slice(values.value(row));

@@ -83,7 +83,8 @@ impl Fold for CountDistinct {
         let keys = call.keys(columns, 0)?;
         if let Some(views) = byte_views(&keys) {
             for (row, group) in groups.valid(keys.nulls()) {
-                let (seen, key) = (&mut states[group], views.value(row));
+                let seen = &mut states[group];
+                let key = views.value(row);
                 if key.len() <= INLINE_BYTES {
                     seen.short.insert(views.views()[row]);
                 } else if !seen.long.contains(key) {

@@ -249,10 +249,8 @@ impl Fold for KeyedExtreme {
         groups: Groups<'_>,
     ) -> Result<()> {
         let keys = call.keys(columns, 0)?;
-        let (views, keeps_first) = (
-            byte_views(&keys),
-            !matches!(call.result, Type::Interval(_) | Type::Numeric(_) | Type::Array(_)),
-        );
+        let views = byte_views(&keys);
+        let keeps_first = !matches!(call.result, Type::Interval(_) | Type::Numeric(_) | Type::Array(_));
         for (row, group) in groups.valid(keys.nulls()) {
             if let Some((best, _)) = &states[group] {
                 let ordering = match &views {

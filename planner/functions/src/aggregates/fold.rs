@@ -252,7 +252,8 @@ impl<F: Fold> Accumulator for Folding<F> {
     }
 
     fn take_states(&mut self, groups: usize) -> Result<ArrayRef> {
-        let (mut bytes, mut offsets) = (Vec::new(), Vec::with_capacity(groups + 1));
+        let mut bytes = Vec::new();
+        let mut offsets = Vec::with_capacity(groups + 1);
         offsets.push(0);
         for state in self.take(groups) {
             bytes = postcard::to_extend(&state, bytes).map_err(broken_state)?;

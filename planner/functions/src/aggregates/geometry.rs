@@ -93,7 +93,8 @@ impl Fold for Gather {
     fn finish(&self, call: &Instance, states: Vec<Buffer>) -> Result<ArrayRef> {
         call.results(&mut states.into_iter().map(|Buffer(kept)| {
             call.context.cancel.check()?;
-            let (mut rest, mut shapes) = (&kept[..], Vec::new());
+            let mut rest = &kept[..];
+            let mut shapes = Vec::new();
             while let Some((length, after)) = rest.split_first_chunk()
                 && let Some((shape, after)) = after.split_at_checked(u32::from_le_bytes(*length) as usize)
             {

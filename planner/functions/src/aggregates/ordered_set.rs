@@ -143,10 +143,11 @@ impl Fold for Hypothetical {
             call.order.iter().map(|(ty, options)| SortField::new_with_options(key_layout(ty), *options));
         let converter = RowConverter::new(fields.collect())?;
         let all = (0..2 * width).map(|argument| call.keys(columns, argument)).collect::<Result<Vec<_>>>()?;
-        let (supposed, real) =
-            (converter.convert_columns(&all[..width])?, converter.convert_columns(&all[width..])?);
+        let supposed = converter.convert_columns(&all[..width])?;
+        let real = converter.convert_columns(&all[width..])?;
         for (row, group) in groups.valid(None) {
-            let (standing, ordering) = (&mut states[group], real.row(row).cmp(&supposed.row(row)));
+            let standing = &mut states[group];
+            let ordering = real.row(row).cmp(&supposed.row(row));
             standing.rows += 1;
             standing.before += i64::from(ordering.is_lt());
             standing.tied += i64::from(ordering.is_eq());

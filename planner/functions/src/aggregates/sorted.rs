@@ -92,9 +92,12 @@ impl Fold for Sorted {
     }
 
     fn finish(&self, call: &Instance, states: Vec<Buffer>) -> Result<ArrayRef> {
-        let (mut inner, parser) = ((self.inner)(&self.call)?, self.arguments.parser());
+        let mut inner = (self.inner)(&self.call)?;
+        let parser = self.arguments.parser();
         inner.reserve(states.len());
-        let (mut arguments, mut groups, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        let mut arguments = Vec::new();
+        let mut groups = Vec::new();
+        let mut rows = Vec::new();
         for (group, state) in states.iter().enumerate() {
             call.context.cancel.check()?;
             let mut rest = state.0.as_slice();

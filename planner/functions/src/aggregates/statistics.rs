@@ -77,7 +77,8 @@ struct Moments {
 impl Moments {
     fn of_row(x: f64, y: f64) -> Self {
         let spread = |finite: bool| if finite { 0.0 } else { f64::NAN };
-        let (xx, yy) = (spread(x.is_finite()), spread(y.is_finite()));
+        let xx = spread(x.is_finite());
+        let yy = spread(y.is_finite());
         Self { count: 1.0, x: x + 0.0, y: y + 0.0, xx, yy, xy: xx + yy }
     }
 }
@@ -122,7 +123,9 @@ impl FloatMoments {
             *sums = if before.count == 0.0 { *later } else { before };
             return Ok(());
         }
-        let (count, x, y) = (before.count + later.count, before.x + later.x, before.y + later.y);
+        let count = before.count + later.count;
+        let x = before.x + later.x;
+        let y = before.y + later.y;
         let (xx, yy, xy) = if later.count > 1.0 {
             let dx = before.x / before.count - later.x / later.count;
             let dy = before.y / before.count - later.y / later.count;
@@ -131,7 +134,9 @@ impl FloatMoments {
         } else {
             self.terms_of_row(&before, later.x, later.y)
         };
-        let (xx, yy, xy) = (before.xx + later.xx + xx, before.yy + later.yy + yy, before.xy + later.xy + xy);
+        let xx = before.xx + later.xx + xx;
+        let yy = before.yy + later.yy + yy;
+        let xy = before.xy + later.xy + xy;
         *sums = Moments { count, x, y, xx, yy, xy };
         let overflowed = |sum: f64, squares: f64, a: f64, b: f64| {
             !(sum.is_finite() && squares.is_finite()) && a.is_finite() && b.is_finite()

@@ -220,7 +220,8 @@ impl Fold for FloatSum {
         columns: &[ArrayRef],
         groups: Groups<'_>,
     ) -> Result<()> {
-        let (column, mut overflowed) = (&columns[0], false);
+        let column = &columns[0];
+        let mut overflowed = false;
         if column.data_type() == &DataType::Float32 {
             let single = !self.average;
             each_value::<Float32Type, _>(column, groups, totals, |total, v| {

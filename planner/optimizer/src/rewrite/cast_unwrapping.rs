@@ -41,7 +41,8 @@ fn widened(expr: &Expr) -> Option<&Expr> {
 
 /// The constant as a value of the narrow type with no other between them, and how that compares with it.
 fn nearest(constant: &Expr, narrow: &Type, compute: Compute<'_>) -> Option<(Expr, Ordering)> {
-    let (wide, narrow) = (&constant.ty, loosened(narrow));
+    let wide = &constant.ty;
+    let narrow = loosened(narrow);
     let wanted = wide.key(constant.as_const()?).ok()?;
     let near = compute(&cast::known(constant.clone(), &narrow)).ok()?;
     let order = |value: Value| {

@@ -40,7 +40,9 @@ pub(crate) fn push(mut plan: Plan, terms: Vec<Expr>) -> Plan {
             if let Plan::Project { input, columns } = &mut **input
                 && (offset.is_none() || !columns.iter().any(|(_, expr)| expr.is_volatile()))
             {
-                let (input, offset, count) = (Box::new(input.take()), offset.take(), count.take());
+                let input = Box::new(input.take());
+                let offset = offset.take();
+                let count = count.take();
                 let limit = Plan::Limit { input, offset, count, ties: Vec::new() };
                 return filter(push(limit, Vec::new()).project(std::mem::take(columns)), terms);
             }
@@ -144,7 +146,8 @@ pub(crate) fn size(expr: &Expr) -> usize {
 }
 
 fn join(mut kind: JoinKind, mut left: Plan, mut right: Plan, on: Expr, terms: Vec<Expr>) -> Plan {
-    let (left_ids, right_ids) = (left.column_ids(), right.column_ids());
+    let left_ids = left.column_ids();
+    let right_ids = right.column_ids();
     // An outer join whose padded rows are all filtered out need not make them.
     let rejects = |nulls| terms.iter().any(|term| term.rejects_nulls(nulls));
     // In an inner join this term would be computed for every group, even those that no left row asks for.
@@ -163,7 +166,10 @@ fn join(mut kind: JoinKind, mut left: Plan, mut right: Plan, on: Expr, terms: Ve
         JoinKind::Left if rejects(&right_ids) => kind = JoinKind::Inner,
         _ => {}
     }
-    let (mut to_left, mut to_right, mut kept, mut above) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut to_left = Vec::new();
+    let mut to_right = Vec::new();
+    let mut kept = Vec::new();
+    let mut above = Vec::new();
     let uses = |term: &Expr| {
         let used = term.free_vars();
         (!used.is_disjoint(&left_ids), !used.is_disjoint(&right_ids))
@@ -191,8 +197,8 @@ fn join(mut kind: JoinKind, mut left: Plan, mut right: Plan, on: Expr, terms: Ve
     for (left_key, right_key) in
         kept.iter().filter_map(|term| term.as_join_key(Comparison::Equal, &left_ids, &right_ids))
     {
-        let (for_right, for_left) =
-            (implied(&to_left, left_key, right_key), implied(&to_right, right_key, left_key));
+        let for_right = implied(&to_left, left_key, right_key);
+        let for_left = implied(&to_right, right_key, left_key);
         to_right.extend(for_right);
         if matches!(kind, JoinKind::Inner | JoinKind::Semi) {
             to_left.extend(for_left);

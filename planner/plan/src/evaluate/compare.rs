@@ -42,15 +42,18 @@ impl Compiler<'_> {
     }
 
     pub(super) fn compare(&mut self, comparison: Comparison, left: &Expr, right: &Expr) -> Result<Node> {
-        let (left, right) = (self.key(left)?, self.key(right)?);
+        let left = self.key(left)?;
+        let right = self.key(right)?;
         Ok(Box::new(move |chunk| {
-            let (left, right) = (left(chunk)?, right(chunk)?);
+            let left = left(chunk)?;
+            let right = right(chunk)?;
             Ok(boolean(compare_keys(comparison, &left, &right)?, left.constant && right.constant))
         }))
     }
 
     pub(super) fn in_list(&mut self, value: &Expr, list: &[Expr]) -> Result<Node> {
-        let (ty, value) = (value.ty.clone(), self.key(value)?);
+        let ty = value.ty.clone();
+        let value = self.key(value)?;
         let constants: Option<Vec<&Value>> = list.iter().map(Expr::as_const).collect();
         if let Some(constants) = constants.filter(|constants| constants.len() > SHORT_LIST_ITEMS) {
             let set = KeySet::new(&keys(&ty, &Value::array(&ty.layout(), constants)?, self.context)?)?;

@@ -236,7 +236,8 @@ impl<'a> Compiler<'a> {
         let follows_settings =
             function.volatility != Volatility::Immutable && self.context.calls.changes_settings;
         let types: Vec<_> = arguments.iter().map(|argument| argument.ty.clone()).collect();
-        let (nodes, result) = (self.nodes(arguments)?, result.clone());
+        let nodes = self.nodes(arguments)?;
+        let result = result.clone();
         Ok(Box::new(move |chunk| {
             let arguments = nodes.iter().map(|node| node(chunk)).collect::<Result<Vec<_>>>()?;
             let constant = !runs_for_each_row && arguments.iter().all(|argument| argument.constant);

@@ -80,7 +80,8 @@ impl Reservation {
             return false;
         }
         let floor = account.pool.limit_bytes() / FLOOR_DIVISOR / partitions;
-        let (floor, total) = (floor.clamp(MIN_FLOOR_BYTES, MAX_FLOOR_BYTES), self.bytes + bytes);
+        let floor = floor.clamp(MIN_FLOOR_BYTES, MAX_FLOOR_BYTES);
+        let total = self.bytes + bytes;
         let suits =
             |free| total <= floor || bytes <= free && total <= (free + usage.bytes()) / 2 / partitions;
         let granted = account.pool.take_if(account, bytes, suits);
@@ -117,7 +118,8 @@ impl Reservation {
     /// Takes memory whatever is free: for what is in use already, or is the least that work can go on with.
     pub fn overdraw_to(&mut self, bytes: usize) {
         self.shrink_to(bytes);
-        let (account, more) = (&self.budget.account, bytes - self.bytes);
+        let account = &self.budget.account;
+        let more = bytes - self.bytes;
         account.pool.take_if(account, more, |_| true);
         self.record(more);
     }

@@ -248,7 +248,8 @@ impl Pool {
     }
 
     pub fn exhausted(&self, needed_bytes: usize) -> Error {
-        let (needed, limit) = (needed_bytes >> 10, self.limit_bytes >> 10);
+        let needed = needed_bytes >> 10;
+        let limit = self.limit_bytes >> 10;
         err!(OUT_OF_MEMORY, "out of memory")
             .detail(format!("The statement needs {needed} kB at once, and all share a limit of {limit} kB."))
             .hint("Raise memory_limit, or make the query hold fewer rows at once.")

@@ -72,8 +72,9 @@ impl ScanQueue {
 
     fn begin_turns(&self, state: &mut State) {
         // The queue of heavy statements never waits for this one, so those in it will move.
-        let has_turn =
-            |other: &&Arc<AccountStatus>| other.queued.load(Relaxed) || other.is_moving() && !other.is_held_back();
+        let has_turn = |other: &&Arc<AccountStatus>| {
+            other.queued.load(Relaxed) || other.is_moving() && !other.is_held_back()
+        };
         while (state.running.len() < self.turns || state.running.iter().filter(has_turn).count() < self.turns)
             && let Some(next) = state.waiting.pop_front()
         {

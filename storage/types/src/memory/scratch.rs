@@ -53,7 +53,8 @@ impl ScratchFile {
     /// The scratch folders take files in turn.
     pub fn create(budget: &Budget) -> Result<Self> {
         static FILES: AtomicUsize = AtomicUsize::new(0);
-        let (folders, number) = (&budget.account.pool.scratch_dirs, FILES.fetch_add(1, Ordering::Relaxed));
+        let folders = &budget.account.pool.scratch_dirs;
+        let number = FILES.fetch_add(1, Ordering::Relaxed);
         let folder = folders.get(number % folders.len().max(1)).cloned().unwrap_or_else(std::env::temp_dir);
         let path = folder.join(format!("spill-{:016x}", rand::random::<u64>()));
         let file = File::options().read(true).write(true).create_new(true).mode(FILE_MODE).open(&path);

@@ -72,7 +72,9 @@ pub struct Tally {
 impl Tally {
     /// The batch to keep, which is a copy of any column that pins far more than it uses, and what it adds.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<(RecordBatch, usize)> {
-        let (mut columns, mut bytes, mut unseen) = (batch.columns().to_vec(), 0, Vec::new());
+        let mut columns = batch.columns().to_vec();
+        let mut bytes = 0;
+        let mut unseen = Vec::new();
         for column in &mut columns {
             self.find_unseen(&column.to_data(), &mut unseen);
             let pinned: usize = unseen.iter().map(|(_, bytes)| bytes).sum();

@@ -196,7 +196,8 @@ impl Decimal {
             _ if divisor.is_zero() => return Err(division_by_zero()),
             (Self::Finite(a, a_scale), Self::Finite(b, b_scale)) => {
                 let shift = scale + b_scale - a_scale;
-                let (a, b) = (a.shifted(shift.max(0) as u32), b.shifted((-shift).max(0) as u32));
+                let a = a.shifted(shift.max(0) as u32);
+                let b = b.shifted((-shift).max(0) as u32);
                 let quotient =
                     if rounding == Rounding::Nearest { a.div_rounded(&b) } else { a.div_rem(&b).0 };
                 Self::Finite(quotient, scale)

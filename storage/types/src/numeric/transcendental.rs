@@ -85,7 +85,9 @@ impl Decimal {
         let working = scale + self.exp_magnitude().max(0) + GUARD_DIGITS;
         let halvings = (estimate.abs() * 100.0).max(1.0).log2().ceil() as u32;
         let small = self.abs().quotient(&(1_i64 << halvings).into(), working)?;
-        let (mut sum, mut term, mut count) = (ONE, ONE, 0);
+        let mut sum = ONE;
+        let mut term = ONE;
+        let mut count = 0;
         while !term.is_zero() {
             count += 1;
             term = (&term * &small).quotient(&count.into(), working)?;
@@ -156,7 +158,8 @@ impl Decimal {
         let near_one = (0..ROOTS).try_fold(self.clone(), |number, _| number.sqrt_to(scale))?;
         let mut power = (&near_one - &ONE).quotient(&(&near_one + &ONE), scale)?;
         let square = (&power * &power).round(scale);
-        let (mut sum, mut odd) = (Self::ZERO, 1);
+        let mut sum = Self::ZERO;
+        let mut odd = 1;
         while !power.is_zero() {
             sum = &sum + &power.quotient(&odd.into(), scale)?;
             (power, odd) = ((&power * &square).round(scale), odd + 2);
@@ -176,7 +179,8 @@ impl Decimal {
             (true, true) if *base == ONE => return Err(division_by_zero()),
             (true, true) => {}
         }
-        let (own, of_base) = (self.ln_magnitude(), base.ln_magnitude());
+        let own = self.ln_magnitude();
+        let of_base = base.ln_magnitude();
         let scale = result_scale(own - of_base, &[self, base]);
         let working = scale + own.max(0) - 2 * of_base.min(0) + GUARD_DIGITS;
         self.ln_to(working)?.quotient(&base.ln_to(working)?, scale)

@@ -47,7 +47,8 @@ impl Civil {
         let quarter_days = 4 * (days + DAYS_TO_1970 + ERAS_BEFORE_ZERO * DAYS_PER_ERA) as u64 + 3;
         let century = quarter_days / DAYS_PER_ERA as u64;
         let in_century = (quarter_days % DAYS_PER_ERA as u64) as u32 | 3;
-        let (year, day_of_year) = (in_century / 1461, in_century % 1461 / 4);
+        let year = in_century / 1461;
+        let day_of_year = in_century % 1461 / 4;
         let month = (5 * day_of_year + 2) / 153;
         let day = day_of_year - (153 * month + 2) / 5 + 1;
         let after_december = u32::from(month >= 10);
@@ -62,7 +63,8 @@ impl Civil {
     #[inline]
     pub fn days(self) -> i64 {
         let before_march = i64::from(self.month <= 2);
-        let (year, month) = (self.year - before_march, self.month - 3 + 12 * before_march);
+        let year = self.year - before_march;
+        let month = self.month - 3 + 12 * before_march;
         let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
         year * 365 + leap_days + (153 * month + 2) / 5 + self.day - 1 - DAYS_TO_1970
     }

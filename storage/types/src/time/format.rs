@@ -36,7 +36,8 @@ fn write_infinity(negative: bool, out: &mut Vec<u8>) {
 
 #[inline]
 fn write_day(civil: Civil, style: DateStyle, order: DateOrder, out: &mut Vec<u8>) {
-    let (month, day) = (two_digits(civil.month), two_digits(civil.day));
+    let month = two_digits(civil.month);
+    let day = two_digits(civil.day);
     let separator = match style {
         DateStyle::Iso => {
             write_year(civil.year, out);
@@ -98,8 +99,9 @@ pub fn timestamp(timestamp: i64, zone: Option<&TimeZone>, settings: &Settings, o
     let (days, micros) = zone::local_day_and_time(zone, timestamp);
     let civil = Civil::of(days);
     if settings.date_style == DateStyle::Postgres {
-        let (name, month, day) =
-            (&WEEKDAYS[weekday(days) as usize][..3], &civil.month_name()[..3], civil.day);
+        let name = &WEEKDAYS[weekday(days) as usize][..3];
+        let month = &civil.month_name()[..3];
+        let day = civil.day;
         out.extend_from_slice(
             match settings.date_order {
                 DateOrder::Dmy => format!("{name} {day:02} {month} "),

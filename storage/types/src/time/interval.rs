@@ -69,7 +69,8 @@ fn scale(interval: Interval, apply: &dyn Fn(f64) -> f64) -> Result<Interval> {
     const SECONDS_PER_DAY: f64 = (DAY / SECOND) as f64;
     // Rounding keeps 0.999999999 of a day, which is a float's error, from counting as no day.
     let tidy = |value: f64| (value * 1e6).round_ties_even() / 1e6;
-    let (months, days) = (apply(interval.months.into()), apply(interval.days.into()));
+    let months = apply(interval.months.into());
+    let days = apply(interval.days.into());
     let spilled_days = tidy(months.fract() * DAYS_PER_MONTH as f64);
     let spilled_seconds = tidy((days.fract() + spilled_days - spilled_days.trunc()) * SECONDS_PER_DAY);
     let days = days.trunc() + spilled_days.trunc() + (spilled_seconds / SECONDS_PER_DAY).trunc();
@@ -100,7 +101,8 @@ pub fn shift(mut timestamp: i64, by: Interval, zone: Option<&TimeZone>) -> Resul
 
 /// Turns each 24 hours into a day, and gives the days and the time one sign.
 pub fn justify_hours(interval: Interval) -> Result<Interval> {
-    let (total, day) = (join(interval.days.into(), interval.micros), i128::from(DAY));
+    let total = join(interval.days.into(), interval.micros);
+    let day = i128::from(DAY);
     new(interval.months.into(), (total / day) as i64, total % day)
 }
 

@@ -114,7 +114,8 @@ fn with_units(
         style == IntervalStyle::SqlStandard && signs == 1 && matches!(tokens[0], Token::Signed(true, _));
     let mut parts = Parts::default();
     let mut unit = fields.map_or(Unit::Second, |(_, last)| unit_of(last));
-    let (mut used, mut ago) = (Vec::new(), false);
+    let mut used = Vec::new();
+    let mut ago = false;
     for token in tokens.into_iter().rev() {
         let (negative, number) = match token {
             Token::Word("ago") => {
@@ -135,7 +136,8 @@ fn with_units(
             grow(&mut parts.micros, clock_micros(number, short_is_minutes)?, sign)?;
             vec![Unit::Hour, Unit::Minute, Unit::Second, Unit::Millisecond, Unit::Microsecond]
         } else if let Some((years, months)) = number.split_once('-') {
-            let (years, months) = (whole_number(years)?, whole_number(months)?);
+            let years = whole_number(years)?;
+            let months = whole_number(months)?;
             if months > 11 {
                 return Err(Fault::FieldRange);
             }

@@ -87,8 +87,9 @@ fn iso_date(text: &[u8]) -> Option<(i64, &[u8])> {
 #[inline]
 fn iso_time(text: &[u8]) -> Option<(i64, &[u8])> {
     let (time @ [_, _, b':', _, _, b':', _, _], rest) = text.split_first_chunk::<8>()? else { return None };
-    let (hour, minute, second) =
-        (plain_digits(&time[..2])?, plain_digits(&time[3..5])?, plain_digits(&time[6..])?);
+    let hour = plain_digits(&time[..2])?;
+    let minute = plain_digits(&time[3..5])?;
+    let second = plain_digits(&time[6..])?;
     let whole = (hour < 24 && minute < 60 && second < 60)
         .then_some(hour * HOUR + minute * MINUTE + second * SECOND)?;
     let Some(rest) = rest.strip_prefix(b".") else { return Some((whole, rest)) };
@@ -129,7 +130,8 @@ fn read(text: &[u8], type_name: &str, context: &EvalContext) -> Result<Moment> {
     let moment = Reading::of(&lower, false, context).and_then(|reading| match reading.special {
         Some(timestamp) => Ok(Moment::Special(timestamp)),
         None => {
-            let (days, time) = (reading.days()?, reading.time_of_day()?.unwrap_or(0));
+            let days = reading.days()?;
+            let time = reading.time_of_day()?.unwrap_or(0);
             Ok(Moment::Finite { days, time, zone: reading.zone })
         }
     });
@@ -248,7 +250,8 @@ impl Reading {
     }
 
     fn word(&mut self, word: &str, context: &EvalContext) -> Parsed<()> {
-        let (session, now) = (&context.settings.time_zone, context.transaction_micros);
+        let session = &context.settings.time_zone;
+        let now = context.transaction_micros;
         let (today, time) = zone::local_day_and_time(Some(session), now);
         match word {
             "am" | "pm" => fill(&mut self.afternoon, word == "pm"),
@@ -312,7 +315,9 @@ impl Reading {
             4 => whole_number(digits)? * 100,
             _ => return Err(Fault::Syntax),
         };
-        let (hour, minute, second) = (packed / 10_000, packed / 100 % 100, packed % 100);
+        let hour = packed / 10_000;
+        let minute = packed / 100 % 100;
+        let second = packed % 100;
         if minute > 59 || second > 60 {
             return Err(Fault::FieldRange);
         }
