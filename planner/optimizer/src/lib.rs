@@ -20,7 +20,9 @@ mod join_order;
 mod physical;
 mod rewrite;
 mod spatial;
+mod state;
 
+use state::Optimizer;
 use std::sync::Arc;
 
 use seine_plan::{Expr, ExprKind, Plan, QueryContext, SubqueryKind, Var, Vars};
@@ -44,12 +46,6 @@ pub fn optimize_in_shape(mut plan: Plan, vars: &mut Vars, context: &Arc<QueryCon
     fold(&mut plan, context)?;
     Optimizer { vars, context, estimator: Estimator::new(context) }.rewrite_subqueries(&mut plan)?;
     Ok(plan)
-}
-
-struct Optimizer<'a> {
-    vars: &'a mut Vars,
-    context: &'a Arc<QueryContext>,
-    estimator: Estimator,
 }
 
 impl Optimizer<'_> {

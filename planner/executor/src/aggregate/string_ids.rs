@@ -147,7 +147,7 @@ impl StringIds {
         let KeyColumn { values: KeyValues::Bytes(strings), nulls } = KeyColumn::new(array)? else {
             bail!(INTERNAL_ERROR, "a key of strings has the layout {}", array.data_type());
         };
-        let blocks = &strings.data_buffers()[..];
+        let blocks = strings.data_buffers();
         let mut ids = vec![NULL_ID; strings.len()];
         let mut tags = [0; CHUNK_KEYS];
         // The view under a NULL is arbitrary.

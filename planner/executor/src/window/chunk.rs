@@ -31,7 +31,7 @@ pub(super) struct Chunk {
 
 enum Pieces {
     One(Batch),
-    Spooled { spool: Spool, recent: Mutex<VecDeque<(usize, Batch)>>, peer_memory: Reservation },
+    Spooled { spool: Box<Spool>, recent: Mutex<VecDeque<(usize, Batch)>>, peer_memory: Reservation },
 }
 
 /// The part of a piece or a partition that lies within some rows.
@@ -226,7 +226,7 @@ impl Cutter {
 impl OpenPartition {
     fn push(&mut self, rows: &Batch, budget: &Budget) -> Result<()> {
         if let Pieces::One(first) = &self.pieces {
-            let mut spool = Spool::new(budget);
+            let mut spool = Box::new(Spool::new(budget));
             spool.push(first.to_arrow()?)?;
             // The bitmap cannot spill. A budget of its own keeps it from failing because the sort below has overdrawn.
             let peer_memory = budget.account().budget(1).reserve();

@@ -60,8 +60,9 @@ impl Leaves {
             return rows.map(|row| (first_state + self.at(row)) as u32).collect();
         };
         let mut states = Vec::with_capacity(rows.len());
-        for leaf in self.at(rows.start)..=self.at(rows.end - 1) {
-            states.resize(cuts[leaf].min(rows.end) - rows.start, (first_state + leaf) as u32);
+        let leaves = self.at(rows.start)..=self.at(rows.end - 1);
+        for (leaf, &cut) in leaves.clone().zip(&cuts[leaves]) {
+            states.resize(cut.min(rows.end) - rows.start, (first_state + leaf) as u32);
         }
         states
     }

@@ -48,8 +48,9 @@ mod running_aggregate;
 use seine_plan::{Expr, Plan, QueryContext, VarSet, Vars};
 use seine_types::Result;
 
+use crate::estimate::Estimator;
 use crate::rewrite::filter_pushdown::push;
-use crate::{Estimator, Optimizer};
+use crate::state::Optimizer;
 
 impl Optimizer<'_> {
     pub(super) fn decorrelate(&mut self, plan: &mut Plan) -> Result<()> {

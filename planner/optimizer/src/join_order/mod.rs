@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use seine_plan::{Expr, JoinKind, Plan, Var, VarId};
 use seine_types::Result;
 
-use crate::Optimizer;
+use crate::state::Optimizer;
 use graph::JoinGraph;
 
 /// An inner join that is not lateral, and whose condition may be tested anywhere.

@@ -4,7 +4,7 @@ use seine_plan::{Expr, JoinKind, Plan, VarSet};
 use seine_types::Result;
 
 use super::is_movable;
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 /// Each move estimates its part of the tree again, so in a larger tree only cross products cause one.
 const MAX_ESTIMATED_JOINS: usize = 32;

@@ -3,7 +3,7 @@
 use seine_plan::{Expr, ExprKind, JoinKind, Plan, VarSet};
 use seine_types::Result;
 
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 pub(super) fn recognize_anti_join(_: &mut Optimizer<'_>, plan: &mut Plan) -> Result<()> {
     let Plan::Filter { input, predicate } = plan else { return Ok(()) };

@@ -9,7 +9,7 @@ use seine_types::Result;
 use super::constant_folding::merge_equalities;
 use super::filter_inference::infer_filters;
 use super::filter_pushdown::{push, restated};
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 /// Whether nothing can tell how often, or for which rows, the plan is computed.
 pub(super) fn is_pure(plan: &Plan, context: &QueryContext) -> bool {

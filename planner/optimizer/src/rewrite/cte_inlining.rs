@@ -11,7 +11,7 @@ use seine_types::Result;
 use super::cte_filters::{is_pure, may_fail_to_compute};
 use super::filter_inference::infer_filters;
 use super::filter_pushdown::push;
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 /// A definition is copied only if it gives at least this fraction of the rows that it reads.
 const MIN_KEPT_FRACTION: f64 = 0.25;

@@ -4,7 +4,7 @@ use seine_plan::{Expr, Plan, VarSet};
 use seine_types::Result;
 
 use super::column_pruning::{exactly, retain_by};
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 pub(super) fn prune_cte(optimizer: &mut Optimizer<'_>, plan: &mut Plan) -> Result<()> {
     let Plan::With { id, definition, body } = plan else { return Ok(()) };

@@ -12,7 +12,7 @@ use seine_types::Result;
 
 use super::filter_pushdown::restated;
 use super::uniqueness::{NullKeys, unique_key};
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 pub(super) fn remove_dependent_keys(optimizer: &mut Optimizer<'_>, plan: &mut Plan) -> Result<()> {
     if !matches!(plan, Plan::Aggregate(Aggregate { keys, sets: None, .. }) if keys.len() > 1) {

@@ -12,8 +12,8 @@ use seine_types::{NumericForm, Result, Type, Value};
 
 use super::column_pruning::exactly;
 use super::filter_pushdown::restated;
-use crate::Optimizer;
 use crate::join_order::is_renaming;
+use crate::state::Optimizer;
 
 /// The early grouping must make the rows at least this many times fewer.
 const MIN_ROWS_PER_GROUP: f64 = 8.0;

@@ -6,7 +6,7 @@ use seine_plan::{Comparison, Expr, ExprKind, JoinKind, Plan, Var};
 use seine_types::Result;
 
 use super::filter_pushdown::{implied, push};
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 /// No more facts than this are carried up from one node.
 const MAX_FACTS: usize = 64;

@@ -8,7 +8,7 @@ use seine_functions::is_own_key;
 use seine_plan::{Comparison, Expr, ExprKind, JoinKind, Plan, Var, VarId, VarSet};
 use seine_types::Result;
 
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 /// Among this many terms, repeats are looked for. They come from inferring the same filter along several paths.
 const MAX_COMPARED_TERMS: usize = 64;

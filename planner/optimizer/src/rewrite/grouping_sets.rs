@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use seine_plan::{Aggregate, AggregateCall, CteId, Expr, GroupingSets, Plan, Var, Vars};
 use seine_types::Result;
 
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 /// Each level of a cascade is an operator of its own.
 const MAX_CASCADED_SETS: usize = 32;

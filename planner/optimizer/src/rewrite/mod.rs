@@ -24,7 +24,7 @@ mod uniqueness;
 use seine_plan::Plan;
 use seine_types::Result;
 
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 pub(crate) enum Rule {
     /// Is given the whole plan.

@@ -17,7 +17,7 @@ use seine_types::time::{DAY, SECOND, zone};
 use seine_types::vector::Batch;
 use seine_types::{Result, Type, Value};
 
-use crate::Optimizer;
+use crate::state::Optimizer;
 
 /// An end is looked for within this many days of 1970.
 const SEARCHED_DAYS: i64 = 700_000;

@@ -45,7 +45,7 @@ pub(crate) use distance::Distance;
 pub(crate) use limit::Limited;
 pub(crate) use scalar::LateralRewriter;
 
-use crate::Estimator;
+use crate::estimate::Estimator;
 
 /// A hash join that makes fewer pairs than this for each input row needs no search within its groups.
 const PAIRS_WORTH_A_SEARCH: f64 = 16.0;

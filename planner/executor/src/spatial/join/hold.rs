@@ -117,7 +117,7 @@ impl SideBuffer {
         let leading = roaring::MultiOps::union(leads.into_iter().map(|Leads { candidates, .. }| candidates));
         let rows: Vec<u32> = leading.iter().collect();
 
-        let Candidates::Held(side) = &prepared.candidates else { return Ok(bounds) };
+        let Candidates::Buffered(side) = &prepared.candidates else { return Ok(bounds) };
         let winners =
             workers.map(rows.chunks(MAX_BATCH_ROWS).collect(), |rows| compacted(&side.take(rows)?))?;
         drop(prepared);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use seine_tables::spatial::{Region, RegionFilter, RegionUse, pieces};
 use seine_types::{Oid, Result};
 
-use super::hold::Held;
+use super::hold::SideBuffer;
 use super::queue::{Partners, Probe, Probes};
 use super::{CANDIDATES, Join, StartCandidates};
 use crate::spatial::search::{Boxes, Extent, PROBES_PER_TASK, Workers};

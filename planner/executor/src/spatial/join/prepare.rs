@@ -32,28 +32,28 @@ pub(super) struct Prepared {
 }
 
 pub(super) enum Candidates {
-    Held(Side),
+    Buffered(Side),
     Stored(StoredSide),
 }
 
 impl Candidates {
     pub(super) fn kinds(&self) -> &Kinds {
         match self {
-            Self::Held(side) => &side.kinds,
+            Self::Buffered(side) => &side.kinds,
             Self::Stored(side) => &side.kinds,
         }
     }
 
     pub(super) fn count(&self) -> usize {
         match self {
-            Self::Held(side) => side.rows(),
+            Self::Buffered(side) => side.rows(),
             Self::Stored(side) => side.count(),
         }
     }
 
     pub(super) fn rows(&self) -> Box<dyn Iterator<Item = u32> + '_> {
         match self {
-            Self::Held(side) => Box::new(0..side.rows() as u32),
+            Self::Buffered(side) => Box::new(0..side.rows() as u32),
             Self::Stored(side) => Box::new(side.rows()),
         }
     }
@@ -61,7 +61,7 @@ impl Candidates {
     /// The columns at these positions, for as many of the first rows as make a batch. That is at least one.
     pub(super) fn gather_first(&self, positions: &[usize], rows: &[u32]) -> Result<Vec<ArrayRef>> {
         match self {
-            Self::Held(side) => side.gather(positions, &rows[..rows.len().min(side.batch_rows)]),
+            Self::Buffered(side) => side.gather(positions, &rows[..rows.len().min(side.batch_rows)]),
             Self::Stored(side) => side.gather_first(positions, rows),
         }
     }
@@ -114,7 +114,7 @@ impl Prepared {
             }
         };
         let outlines = Outlines::new(extents.len());
-        Ok(Self::of(probes, Candidates::Held(side), searchers, outlines))
+        Ok(Self::of(probes, Candidates::Buffered(side), searchers, outlines))
     }
 
     pub(super) fn of(

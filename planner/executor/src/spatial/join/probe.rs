@@ -216,7 +216,7 @@ impl Prober {
                 let squared_radius = probes.squared_radius(probe.row);
                 self.nearest.start(at, wanted, squared_radius);
                 proposal.is_related &= match (searcher.boxes(), candidates) {
-                    (Some(boxes), Candidates::Held(candidates)) => {
+                    (Some(boxes), Candidates::Buffered(candidates)) => {
                         let search = ShapeSearch { join: &self.join, probes, candidates, outlines, boxes };
                         search.run(
                             Point { at, row: probe.row },
