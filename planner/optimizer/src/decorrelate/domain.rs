@@ -214,7 +214,9 @@ impl Decorrelator<'_> {
         }
         if has_reach {
             let reached = self.vars.fresh("reached", Type::Bool);
-            computed.push((reached.clone(), reach.only(Expr::boolean(true))));
+            // False, since after a NULL an AND still computes its other terms.
+            let exits = reach.exits.iter().map(|exit| (exit.clone(), Expr::boolean(false)));
+            computed.push((reached.clone(), case(exits.collect(), Expr::boolean(true))));
             columns.push(reached);
         }
 

@@ -50,6 +50,15 @@ fn unknown_if(condition: Expr) -> Expr {
     case(vec![(condition, Expr::null(Type::Bool))], Expr::boolean(false))
 }
 
+/// Whether a member is computed from the outer row alone, and may fail. In a join, its test would move to the outer
+/// side, and meet the rows for which the subquery is empty.
+fn has_failing_outer_member(plan: &Plan, outer: &VarSet) -> bool {
+    let is_failing = |expr: &Expr| expr.may_fail() && uses(expr, outer) && expr.free_vars().is_subset(outer);
+    plan.contains_node(&mut |node| {
+        matches!(node, Plan::Project { .. }) && node.exprs().into_iter().any(is_failing)
+    })
+}
+
 impl Decorrelator<'_> {
     /// `None` if it is better left as it is. With `null_is_false`, the result may be false in place of NULL.
     pub(super) fn restate_any(
@@ -63,7 +72,11 @@ impl Decorrelator<'_> {
             return None;
         }
         let inner = plan.column_ids();
-        let is_correlated = !plan.free_vars().is_disjoint(&outer.plan.column_ids());
+        let outer_columns = outer.plan.column_ids();
+        let is_correlated = !plan.free_vars().is_disjoint(&outer_columns);
+        if has_failing_outer_member(plan, &outer_columns) {
+            return None;
+        }
         let tests: Option<Vec<_>> =
             test.clone().into_conjuncts().iter().map(|term| MemberTest::of(term, &inner)).collect();
         let tests = tests.unwrap_or_default();
