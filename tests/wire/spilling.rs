@@ -247,7 +247,8 @@ fn kept_rows_spill() {
          SELECT count(*), sum(j * n), max(s) FROM r",
     );
     pair.spills(
-        "SELECT count(*), count(x), sum(i), max(s) FROM (VALUES (9), (-1)) v (x) LEFT JOIN a ON i < x",
+        "SELECT count(*), count(x), sum(i), max(s) FROM (VALUES (9), (-1)) v (x)
+         LEFT JOIN a ON greatest(i, x) > i",
     );
     pair.agree("SELECT sum(length((SELECT s FROM b WHERE b.j = x LIMIT 1))) FROM generate_series(1, 40) x");
 

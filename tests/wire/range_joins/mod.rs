@@ -107,7 +107,9 @@ fn searches_match_postgres() {
     let seine = Seine::start();
     let queries: Vec<_> = lines(include_str!("conditions.txt")).flat_map(joins).collect();
     let mut client = compare(&seine, &SIZES, &Mode::chosen(&Mode::ALL), &queries);
-    for [sql, _] in &queries {
+    // In a subquery, a bound that may fail keeps its guard around it, and so is not searched.
+    let is_guarded = |sql: &str| sql.contains("EXISTS") && sql.contains("<> 0 AND l.i / l.k <");
+    for [sql, _] in queries.iter().filter(|[sql, _]| !is_guarded(sql)) {
         assert_planned_with(&mut client, sql, "Search: ");
     }
 }
